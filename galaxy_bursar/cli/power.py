@@ -113,13 +113,9 @@ def _names(hostlists: list[str]) -> list[str]:
 
 def _print_nodes(memory: "PowerMemory", as_json: bool) -> None:
     def control(name: str) -> str:
-        return (
-            "always-on"
-            if name in memory.always_on
-            else "controlled"
-            if name in memory.controlled
-            else "removed"
-        )
+        if name in memory.always_on:
+            return "always-on"
+        return "controlled" if name in memory.controlled else "removed"
 
     rows = [(name, control(name), phase.value) for name, phase in memory.phases().items()]
     if as_json:
