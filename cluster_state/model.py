@@ -61,6 +61,7 @@ class Needs(NamedTuple):
     hosts: frozenset[str] = frozenset()
     # A task's slots cannot be divided among nodes.
     slots_per_task: int = 1
+    excluded_hosts: frozenset[str] = frozenset()
 
     @property
     def size(self) -> tuple[object, ...]:
@@ -189,9 +190,9 @@ class Node(NamedTuple):
 
     def is_wanted_by(self, needs: Needs) -> bool:
         """By its name and features alone."""
-        return (not needs.hosts or self.name in needs.hosts) and all(
-            not choice.isdisjoint(self.features) for choice in needs.features
-        )
+        if self.name in needs.excluded_hosts or (needs.hosts and self.name not in needs.hosts):
+            return False
+        return all(not choice.isdisjoint(self.features) for choice in needs.features)
 
     def fits(self, needs: Needs, queue: str | None = None) -> bool:
         """Whether, empty and in service, it could hold one node's share of the job."""

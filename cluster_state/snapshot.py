@@ -148,14 +148,14 @@ class Snapshot:
         """Of the queue's nodes that have the features and names asked for; indexed once for each choice."""
         if queue not in self.queues_by_name:
             return _NO_NODES
-        key = queue, needs.features, needs.hosts
+        key = queue, needs.features, needs.hosts, needs.excluded_hosts
         capacity = self._capacities.get(key)
         if capacity is None:
             nodes = self.nodes_in(queue)
             if needs.hosts:
                 named = (self.nodes_by_name.get(name) for name in needs.hosts)
                 nodes = tuple(node for node in named if node and queue in node.queues)
-            if needs.features:
+            if needs.features or needs.excluded_hosts:
                 nodes = tuple(node for node in nodes if node.is_wanted_by(needs))
             capacity = self._capacities[key] = Capacity(nodes, queue)
         return capacity
@@ -190,7 +190,7 @@ class Snapshot:
         return job.queues or (() if job.placement else self.queues_by_name.keys())
 
     @cached_property
-    def _capacities(self) -> dict[tuple[str, tuple[frozenset[str], ...], frozenset[str]], Capacity]:
+    def _capacities(self) -> dict[tuple[object, ...], Capacity]:
         return {}
 
     @cached_property
