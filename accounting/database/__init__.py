@@ -1,7 +1,8 @@
 """The product's database: SQLite for one host, PostgreSQL for several."""
 
-from accounting.database.connections import SCHEMA_REVISION, Database, InvalidDatabaseUrl, SchemaMismatch
+from accounting.database.connections import SCHEMA_REVISION, Database, SchemaMismatch, error_cause
 from accounting.database.schema import VERSION_TABLE, Serial, metadata
+from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_password
 
 __all__ = [
     "SCHEMA_REVISION",
@@ -10,5 +11,8 @@ __all__ = [
     "InvalidDatabaseUrl",
     "SchemaMismatch",
     "Serial",
+    "error_cause",
     "metadata",
+    "parse_url",
+    "without_password",
 ]

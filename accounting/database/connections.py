@@ -8,11 +8,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, inspect, make_url, select
+from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, inspect, select
 
 from accounting.bank import Unreachable
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
 from accounting.database.schema import VERSION_TABLE
+from accounting.database.urls import parse_url, without_password
 
 # The newest migration. Spelled out, so that handlers need not load Alembic.
 SCHEMA_REVISION = "0001"
@@ -26,17 +27,13 @@ class SchemaMismatch(Unreachable):
     """The tables are missing or belong to another release. Only `bursar init` changes them."""
 
 
-class InvalidDatabaseUrl(ValueError):
-    pass
-
-
 class Database:
     """Safe to share between threads and to keep across a fork. Connects at first use."""
 
     def __init__(self, url: str | Path, timeout_seconds: float = 30, *, checks_custody: bool = True) -> None:
         self.url = str(url)
         self._checks_custody = checks_custody
-        self._url = URL.create("sqlite", database=str(url)) if isinstance(url, Path) else _parse(url)
+        self._url = URL.create("sqlite", database=str(url)) if isinstance(url, Path) else parse_url(url)
         self._timeout_seconds = timeout_seconds
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         self.path = Path(self._url.database or "").absolute() if self.is_sqlite else None
@@ -45,9 +42,7 @@ class Database:
 
     def __str__(self) -> str:
         """Where the database is, without its password."""
-        if self.path:
-            return str(self.path)
-        return self._url.difference_update_query(["password", "sslpassword"]).render_as_string()
+        return str(self.path or without_password(self._url))
 
     def transaction(self) -> AbstractContextManager[Connection]:
         """Commits durably at the end. One at a time on SQLite; READ COMMITTED on PostgreSQL."""
@@ -181,8 +176,7 @@ class Database:
             raise
 
     def _unreachable(self, error: Exception) -> Unreachable:
-        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
-        return Unreachable(f"The database {self} cannot be used: {cause}.")
+        return Unreachable(f"The database {self} cannot be used: {error_cause(error)}.")
 
     def _mismatch(self, revision: str | None) -> SchemaMismatch:
         if revision is None:
@@ -241,16 +235,6 @@ class Database:
         )
 
 
-def _parse(text: str) -> URL:
-    expected = "The database must be given as sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
-    try:
-        url = make_url(text)
-    except (exc.ArgumentError, ValueError):
-        raise InvalidDatabaseUrl(f"{expected}.") from None
-    if "@" in (url.host or ""):
-        raise InvalidDatabaseUrl(f"{expected}, with any '@' in the password written as %40.")
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg2")
-    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-        raise InvalidDatabaseUrl(f"{expected}.")
-    return url
+def error_cause(error: Exception) -> str:
+    """The driver's first line, to end a sentence with. The rest can quote the statement and its rows."""
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, MetaData, Row, Table, exc, func, select
 
 from accounting.bank import BankError, InvalidRequest
-from accounting.database.connections import Database
+from accounting.database.connections import Database, error_cause
 from accounting.database.custody import Custody, custody
 from accounting.database.schema import VERSION_TABLE
 from accounting.ledger.audit import audit
@@ -115,9 +115,8 @@ def _insert(connection: Connection, table: Table, page: Sequence[Row[Any]]) -> N
     try:
         connection.execute(table.insert(), [row._asdict() for row in page])
     except (exc.DataError, exc.IntegrityError, ValueError) as error:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
         raise BankError(
-            f"The target rejects a row of {table.name}: {cause}. The books have not moved."
+            f"The target rejects a row of {table.name}: {error_cause(error)}. The books have not moved."
         ) from None
 
 

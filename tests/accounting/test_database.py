@@ -3,6 +3,7 @@ import os
 import signal
 import stat
 import time
+import traceback
 from contextlib import closing
 
 import pytest
@@ -20,7 +21,10 @@ from accounting.database import (
     InvalidDatabaseUrl,
     SchemaMismatch,
     metadata,
+    parse_url,
+    without_password,
 )
+from accounting.gold.importing import open_source
 from accounting.people import People
 from accounting.tables import users
 
@@ -121,15 +125,34 @@ def test_a_damaged_file_and_a_missing_directory_are_unreachable(tmp_path):
     "url",
     [
         "sqlite://",
-        "mysql://u:secret@host/db",
-        "postgresql://u:se@cret@host/db",
-        "postgresql://u:secret@h:x/db",
+        "mysql://u:secret@127.0.0.1:1/db",
+        "postgresql://u:secret@127.0.0.1:x/db",
+        "postgresql://u:se@cret@127.0.0.1:1/db",
+        "postgresql://u:se@127.0.0.1:1/cret@127.0.0.1:1/db",
+        "postgresql://u:se@127.0.0.1:1?cret@127.0.0.1:1/db",
+        "postgresql://u:se%00cret@127.0.0.1:1/db",
+        "postgresql://127.0.0.1:1/db?password=se@cret",
+        "postgresql://127.0.0.1:1/db?password=se&cret=1",
+        "postgresql://127.0.0.1:1/db?Password=secret",
+        "postgresql://127.0.0.1:1/db&password=secret",
+        "postgresql://127.0.0.1:1/db?sslmode=require;password=secret",
+        "host=127.0.0.1 password=secret",
     ],
 )
-def test_a_bad_url_is_refused_without_being_repeated(url):
+@pytest.mark.parametrize("opener", [Database, lambda url: open_source(url).__enter__()], ids=["own", "gold"])
+def test_a_bad_url_is_refused_without_being_repeated(opener, url):
     with pytest.raises(InvalidDatabaseUrl) as error:
-        Database(url)
-    assert "cret" not in str(error.value)
+        opener(url)
+    assert "cret" not in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize(
+    "login", ["u:se/c?r#e:t%40@127.0.0.1:1/db", "u@127.0.0.1:1/db?password=se/c?r#e:t%40"]
+)
+def test_a_password_may_hold_punctuation_and_is_never_shown(login):
+    url = parse_url(f" postgres://{login}\r\n")
+    assert (url.password or url.query["password"]) == "se/c?r#e:t@"
+    assert without_password(url).replace(":***", "") == "postgresql://u@127.0.0.1:1/db"
 
 
 def test_a_server_restart_is_survived_and_no_message_holds_the_password(postgres):

@@ -2,7 +2,7 @@
 
 from accounting.gold.importing.copying import ImportOptions, import_gold
 from accounting.gold.importing.report import ImportReport
-from accounting.gold.importing.source import InvalidSource, open_source
+from accounting.gold.importing.source import open_source
 from accounting.gold.importing.target import ImportRefused
 
-__all__ = ["ImportOptions", "ImportRefused", "ImportReport", "InvalidSource", "import_gold", "open_source"]
+__all__ = ["ImportOptions", "ImportRefused", "ImportReport", "import_gold", "open_source"]

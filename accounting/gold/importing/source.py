@@ -1,7 +1,6 @@
 """Gold's database: read only, and as of one moment."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 import psycopg2
 import psycopg2.errors
 from psycopg2.extensions import connection as Connection  # noqa: N812
-from psycopg2.extensions import parse_dsn
 from psycopg2.extras import NamedTupleCursor
 
 from accounting.bank import InvalidRequest, Unreachable
+from accounting.database import error_cause, parse_url
 
 # Gold's own test for a row that has not been deleted.
 LIVE = "g_deleted <> 'True'"
@@ -69,29 +68,17 @@ def open_source(url: str) -> Iterator[Source]:
                 cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
             yield Source(connection)
     except (psycopg2.errors.UndefinedTable, psycopg2.errors.UndefinedColumn) as error:
-        raise InvalidSource(f"That is not a database of Gold 2.2: {_cause(error)}.") from None
+        raise InvalidSource(f"That is not a database of Gold 2.2: {error_cause(error)}.") from None
     except psycopg2.errors.CharacterNotInRepertoire as error:
         advice = "Add ?client_encoding=LATIN1 to the URL"
         raise InvalidSource(
-            f"Gold's database holds text that is not UTF-8: {_cause(error)}. {advice}."
+            f"Gold's database holds text that is not UTF-8: {error_cause(error)}. {advice}."
         ) from None
     except psycopg2.Error as error:
-        raise Unreachable(f"Gold's database cannot be read: {_cause(error)}.") from None
+        raise Unreachable(f"Gold's database cannot be read: {error_cause(error)}.") from None
 
 
-def _parameters(url: str) -> dict[str, Any]:
-    try:
-        parameters: dict[str, Any] = parse_dsn(re.sub(r"^(postgres(?:ql)?)\+\w+:", r"\1:", url.strip()))
-    except psycopg2.ProgrammingError:
-        # Its text would quote the password.
-        parameters = {}
-    if not parameters or "@" in parameters.get("host", ""):
-        raise InvalidSource(
-            "Give Gold's database as postgresql://USER:PASSWORD@HOST/NAME, "
-            "with any '@' in the password written as %40."
-        )
-    return parameters
-
-
-def _cause(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")
+def _parameters(text: str) -> dict[str, Any]:
+    url = parse_url(text, "Gold's database", allows_sqlite=False)
+    _, parameters = url.get_dialect()().create_connect_args(url)
+    return dict(parameters)
