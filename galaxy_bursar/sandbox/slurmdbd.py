@@ -6,6 +6,8 @@ from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.munge import Munge
 from galaxy_bursar.sandbox.processes import Daemon, run
 
+_DATABASE = "slurm_acct_db"
+
 
 class SlurmAccounting:
     def __init__(self, directory: Path, munge: Munge) -> None:
@@ -30,6 +32,7 @@ class SlurmAccounting:
             "PrivateData": "jobs,usage",
             "StorageType": "accounting_storage/mysql",
             "StorageHost": "localhost",
+            "StorageLoc": _DATABASE,
             "StorageUser": host.current_user(),
         }
         text = "".join(f"{key}={value}\n" for key, value in settings.items())
@@ -67,6 +70,8 @@ class SlurmAccounting:
         if not data.exists():
             # Without the system tables slurmdbd starts, but loses its stored procedures and so its users.
             run([host.find_program("mariadb-install-db", "mariadb-server-core"), *options, "--skip-test-db"])
+            # slurmdbd would create it and connect again, which MariaDB 11.8's client does not survive.
+            (data / _DATABASE).mkdir()
         self._socket_path.unlink(missing_ok=True)
         access = ["--skip-networking", "--skip-grant-tables", f"--socket={self._socket_path}"]
         self._mariadb.start([program, *options, *access, f"--user={host.current_user()}"])
