@@ -3,22 +3,31 @@
 import math
 import os
 import sqlite3
+import stat
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, inspect, select
+from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, inspect
 
 from accounting.bank import Unreachable
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
 from accounting.database.schema import VERSION_TABLE
-from accounting.database.urls import parse_url, without_password
+from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_password
 
 # The newest migration. Spelled out, so that handlers need not load Alembic.
 SCHEMA_REVISION = "0001"
+# An SQLite database is these files.
+SQLITE_SUFFIXES = ("", "-wal", "-shm")
 
 _READ_STANDING = f"SELECT version_num, host, moved_to, backed_up_at FROM {VERSION_TABLE}, {custody.name}"
+# A server tuned for Galaxy may confirm commits that a crash then loses. A stricter setting is kept.
+_COMMIT_DURABLY = (
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+)
+# SQL_ASCII stores whatever bytes it is given.
+_ENCODINGS_FOR_ALL_TEXT = ("UTF8", "SQL_ASCII")
 _UPGRADE_LOCK_ID = int.from_bytes(b"bursar", "big")
 _POOL: dict[str, Any] = {"poolclass": QueuePool, "pool_size": 5, "max_overflow": 25, "pool_use_lifo": True}
 
@@ -44,13 +53,13 @@ class Database:
         """Where the database is, without its password."""
         return str(self.path or without_password(self._url))
 
-    def transaction(self) -> AbstractContextManager[Connection]:
-        """Commits durably at the end. One at a time on SQLite; READ COMMITTED on PostgreSQL."""
-        return self._session(write=True)
+    def transaction(self, *, dry_run: bool = False) -> AbstractContextManager[Connection]:
+        """Commits durably, unless it is a dry run. One at a time on SQLite; READ COMMITTED on PostgreSQL."""
+        return self._session(write=True, commit=not dry_run)
 
     def reading(self) -> AbstractContextManager[Connection]:
         """One consistent snapshot, which blocks no writer."""
-        return self._session(write=False)
+        return self._session(write=False, commit=False)
 
     def upgrade(self) -> None:
         """Create the tables or bring them to this release, all or nothing."""
@@ -68,6 +77,7 @@ class Database:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 else:
+                    self._check_encoding(connection)
                     # A migration takes as long as it takes, so this connection never returns to the pool.
                     driver_connection: Any = connection.connection.dbapi_connection
                     connection.detach()
@@ -82,8 +92,10 @@ class Database:
                     ) from None
                 if self.is_sqlite:
                     connection.execute(custody.update().filter_by(host=None).values(host=this_host()))
-                Custody(*connection.execute(select(custody)).one()).check(self)
+                Custody.read(connection).check(self)
                 connection.commit()
+        if self.path:
+            _close_to_others(self.path)
 
     def close(self) -> None:
         """Drop the idle connections. The next transaction opens a new one."""
@@ -92,10 +104,10 @@ class Database:
         self._engine.dispose(close=self.is_sqlite or self._pid == os.getpid())
 
     @contextmanager
-    def _session(self, write: bool) -> Iterator[Connection]:
+    def _session(self, write: bool, commit: bool) -> Iterator[Connection]:
         with self._translating_errors(), self._begin(write) as connection:
             yield connection
-            if write:
+            if commit:
                 connection.commit()
 
     def _begin(self, write: bool) -> Connection:
@@ -149,7 +161,7 @@ class Database:
             return f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; {limit}"
         # A frozen handler must not keep an account locked.
         idle_limit = f"SET LOCAL idle_in_transaction_session_timeout = {2 * limit_ms}"
-        return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {limit}; {idle_limit}"
+        return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {limit}; {idle_limit}; {_COMMIT_DURABLY}"
 
     def _connect(self) -> Connection:
         if self._pid != os.getpid():
@@ -186,6 +198,14 @@ class Database:
             "Install the same release everywhere and run `bursar init`."
         )
 
+    def _check_encoding(self, connection: Connection) -> None:
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in _ENCODINGS_FOR_ALL_TEXT:
+            raise InvalidDatabaseUrl(
+                f"The database {self} has the encoding {encoding}, which cannot hold every name. "
+                "Make one with `createdb --encoding=UTF8 --locale=C --template=template0`."
+            )
+
     def _create_file(self, path: Path) -> None:
         try:
             # SQLite gives the write-ahead log the same permissions.
@@ -221,6 +241,7 @@ class Database:
         defaults = {
             "connection_factory": Patient,
             "application_name": "bursar",
+            "client_encoding": "UTF8",
             "connect_timeout": max(2, min(10, round(self._timeout_seconds))),
             "keepalives_idle": 30,
             "keepalives_interval": 10,
@@ -233,6 +254,13 @@ class Database:
             pool_timeout=self._timeout_seconds,
             **_POOL,
         )
+
+
+def _close_to_others(path: Path) -> None:
+    """For a file that was made beforehand. Only now is it known to be ours."""
+    for file in (Path(f"{path.resolve()}{suffix}") for suffix in SQLITE_SUFFIXES):
+        with suppress(FileNotFoundError, PermissionError):
+            file.chmod(file.stat().st_mode & ~stat.S_IRWXO)
 
 
 def error_cause(error: Exception) -> str:

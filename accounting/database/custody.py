@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Table, Text
+from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
 
 from accounting.bank import Unreachable
 from accounting.database.schema import metadata
@@ -33,6 +33,10 @@ class Custody(NamedTuple):
     host: str | None
     moved_to: str | None
     backed_up_at: int | None
+
+    @classmethod
+    def read(cls, connection: Connection) -> "Custody":
+        return cls(*connection.execute(select(custody)).one())
 
     def check(self, database: object) -> None:
         if self.moved_to:

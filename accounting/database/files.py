@@ -1,7 +1,6 @@
 """Backs up, restores and claims an SQLite file. A copy gets its name only once it is whole and checked."""
 
 import os
-import shutil
 import sqlite3
 import tempfile
 import time
@@ -10,10 +9,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import select
-
 from accounting.bank import BankError, InvalidRequest, Unreachable
-from accounting.database.connections import Database, SchemaMismatch
+from accounting.database.connections import SQLITE_SUFFIXES, Database, SchemaMismatch
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
 from accounting.ledger.audit import Audit, audit
 
@@ -43,7 +40,7 @@ def back_up(path: Path, backup: Path) -> Audit:
         with closing(open_unchecked(copy)) as database, database.transaction() as connection:
             connection.execute(custody.update().values(host=None, backed_up_at=taken_at))
             result = audit(connection)
-        shutil.copymode(path, copy)
+        _copy_permissions(path, copy)
         _put_in_place(copy, backup)
     return result
 
@@ -71,7 +68,7 @@ def restore(backup: Path, path: Path) -> Restoration:
 def claim(path: Path) -> str | None:
     """Make this host the file's one host. Returns the one before."""
     with closing(open_unchecked(path)) as database, database.transaction() as connection:
-        found = Custody(*connection.execute(select(custody)).one())
+        found = Custody.read(connection)
         found._replace(host=None).check(path)
         connection.execute(custody.update().values(host=this_host()))
     # The first look at a file's host does not read the write-ahead log.
@@ -83,7 +80,7 @@ def claim(path: Path) -> str | None:
 
 def _read_custody(path: Path) -> Custody:
     with closing(open_unchecked(path)) as database, database.reading() as connection:
-        return Custody(*connection.execute(select(custody)).one())
+        return Custody.read(connection)
 
 
 def _refuse_if_moved(found: Custody, path: Path) -> None:
@@ -118,7 +115,7 @@ def _checked_copy(source: Path, beside: Path) -> Iterator[Path]:
 
 
 def _copy_permissions(model: Path, copy: Path) -> None:
-    """Root may restore the file that Galaxy's user must write."""
+    """Never open to others. The owner is kept, since root may copy the file that Galaxy's user must write."""
     status = model.stat()
     copy.chmod(status.st_mode & 0o660 | 0o600)
     with suppress(PermissionError):
@@ -129,13 +126,13 @@ def _set_aside(path: Path) -> Path | None:
     now = int(time.time())
     # Marked as a backup, it refuses a process that still has it open. A damaged file refuses anyway.
     with suppress(Unreachable), closing(open_unchecked(path)) as old, old.transaction() as connection:
-        found = Custody(*connection.execute(select(custody)).one())
+        found = Custody.read(connection)
         _refuse_if_moved(found, path)
         connection.execute(custody.update().values(host=None, backed_up_at=found.backed_up_at or now))
     stem = f"{path.name}.replaced-{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}"
     kept = path.with_name(f"{stem}-{os.urandom(2).hex()}")
     # A write-ahead log left behind would be played into the restored file.
-    for suffix in ("", "-wal", "-shm"):
+    for suffix in SQLITE_SUFFIXES:
         with suppress(FileNotFoundError):
             os.rename(f"{path}{suffix}", f"{kept}{suffix}")
     return kept if kept.exists() else None

@@ -51,7 +51,7 @@ def move_books(source: Database, target: Database, progress: Progress = lambda *
 
 
 def _check_source(connection: Connection, source: Database, target: Database) -> None:
-    found = Custody(*connection.execute(select(custody)).one())
+    found = Custody.read(connection)
     (found._replace(moved_to=None) if found.moved_to == str(target) else found).check(source)
 
 

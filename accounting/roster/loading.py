@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
@@ -54,19 +53,12 @@ class LoadedProject:
     grants: list[LoadedGrant] = field(default_factory=list)
 
 
-class _DryRunIsOver(Exception):
-    """Rolls the transaction back."""
-
-
 def load_sheet(
     database: Database, sheet: Sheet, actor: Actor, now: int, options: Options
 ) -> list[LoadedProject]:
     """Raises InvalidSheet. A dry run takes every step that a real one does, so it meets the same problems."""
-    with suppress(_DryRunIsOver), database.transaction() as connection:
-        loaded = _Loader(connection, actor, now, options).load(sheet)
-        if options.dry_run:
-            raise _DryRunIsOver
-    return loaded
+    with database.transaction(dry_run=options.dry_run) as connection:
+        return _Loader(connection, actor, now, options).load(sheet)
 
 
 class _Loader:

@@ -113,6 +113,45 @@ def test_a_sqlite_file_is_private_and_durable(tmp_path):
             assert {path.stat().st_mode & stat.S_IRWXO for path in tmp_path.iterdir()} == {0}
 
 
+def test_a_file_that_was_made_beforehand_is_closed_to_others(tmp_path):
+    (path := tmp_path / "bursar.sqlite").touch()
+    path.chmod(0o664)
+    with closing(Database(path)) as database:
+        database.upgrade()
+        People(database).invite("member@example.org")
+        assert [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()] == [0o660] * 3
+
+
+@pytest.mark.parametrize(("configured", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+def test_a_commit_is_durable_however_the_server_is_tuned(postgres, configured, used):
+    url = postgres.create_database()
+    with outside(url) as connection:
+        connection.exec_driver_sql(
+            f"ALTER DATABASE {make_url(url).database} SET synchronous_commit = {configured}"
+        )
+    with closing(Database(url)) as database:
+        database.upgrade()
+        with database.transaction() as connection:
+            assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == used
+
+
+def test_any_text_can_be_stored_or_the_database_is_refused(postgres):
+    server = create_engine(postgres.url("postgres"), poolclass=NullPool, isolation_level="AUTOCOMMIT")
+    with server.connect() as connection:
+        for name in ("sql_ascii", "latin1"):
+            connection.exec_driver_sql(
+                f"CREATE DATABASE {name} ENCODING '{name}' LOCALE 'C' TEMPLATE template0"
+            )
+    with closing(Database(postgres.url("sql_ascii"))) as database:
+        database.upgrade()
+        assert People(database).invite("łucja@example.org").email == "łucja@example.org"
+    with (
+        closing(Database(postgres.url("latin1"))) as database,
+        pytest.raises(InvalidDatabaseUrl, match="UTF8"),
+    ):
+        database.upgrade()
+
+
 def test_a_damaged_file_and_a_missing_directory_are_unreachable(tmp_path):
     (tmp_path / "notes").write_text("not a database " * 100)
     with pytest.raises(Unreachable, match="not a database"):

@@ -1,7 +1,6 @@
 """The import from beginning to end, in one transaction of the ledger and one snapshot of Gold."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
@@ -54,14 +53,10 @@ class ImportOptions:
     clock: Clock = time.time
 
 
-class _RolledBack(Exception):
-    pass
-
-
 def import_gold(source: Source, database: Database, options: ImportOptions) -> ImportReport:
     """All or nothing, and once for a ledger. A dry run does all of it, and then takes it back."""
     report = ImportReport()
-    with suppress(_RolledBack), database.transaction() as connection:
+    with database.transaction(dry_run=options.dry_run) as connection:
         if not options.dry_run:
             lock_out_new_steps(connection)
         if connection.scalar(select(steps.c.key).limit(1)):
@@ -73,8 +68,6 @@ def import_gold(source: Source, database: Database, options: ImportOptions) -> I
             _copy(source, Target(connection, now, options.actor, report), options)
         else:
             report.imported_before_at = _earlier_import(connection, fingerprint)
-        if options.dry_run:
-            raise _RolledBack
     return report
 
 

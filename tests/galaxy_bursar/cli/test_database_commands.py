@@ -70,6 +70,12 @@ def become(monkeypatch):
     return lambda host: monkeypatch.setattr(socket, "gethostname", lambda: host)
 
 
+def test_a_backup_is_closed_to_others_even_if_the_books_are_not():
+    Path("bursar.sqlite").chmod(0o644)
+    bursar("database", "backup", "copy.sqlite")
+    assert Path("copy.sqlite").stat().st_mode & 0o777 == 0o640
+
+
 def test_a_second_host_is_refused_before_it_touches_the_file(site, become, tmp_path):
     site.database.close()
     first_host = socket.gethostname().lower()
