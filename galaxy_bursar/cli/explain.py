@@ -88,7 +88,7 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Decide and price one job, changing nothing."""
-    from galaxy_runner.policy import Refusal, Request, decide
+    from galaxy_runner.policy import Refusal, Request
     from galaxy_runner.spec.values import shown
 
     settings = read_config(config)
@@ -104,7 +104,7 @@ def explain(
     view, notes = cluster_view(source, live)
     try:
         if user is None:
-            explanation = _describe(decide(request, settings, view), settings)
+            explanation = _without_funds(request, settings, view)
         else:
             explanation = _with_funds(request, settings, view, user)
     except Refusal as refusal:
@@ -161,7 +161,7 @@ def _project_field(settings: "Config") -> str:
     )
 
 
-def _describe(decision: "Decision", settings: "Config") -> Explanation:
+def _describe(decision: "Decision", price: int) -> Explanation:
     spec, resources = decision.spec, decision.resources
     return Explanation(
         decision="submit",
@@ -175,16 +175,22 @@ def _describe(decision: "Decision", settings: "Config") -> Explanation:
         gpus=resources.gpus,
         memory_mb_per_node=decision.memory_mb_per_node or None,
         seconds=decision.seconds,
-        price=_price(Run(resources, decision.seconds), settings),
+        price=price,
     )
 
 
-def _price(run: Run, settings: "Config") -> int:
-    if settings.gold is None:
-        return settings.rates.price([run])
-    from galaxy_runner.books import open_books
+def _without_funds(request: "Request", settings: "Config", view: "ClusterView") -> Explanation:
+    from galaxy_runner.policy import affordable, decide
 
-    return open_books(settings).bank.quote(run)
+    def quote(run: Run) -> int:
+        if settings.gold is None:
+            return settings.rates.price([run])
+        from galaxy_runner.books import open_books
+
+        return open_books(settings).bank.quote(run)
+
+    decision = affordable(decide(request, settings, view), None, quote)
+    return _describe(decision, quote(Run(decision.resources, decision.seconds)))
 
 
 def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who: str) -> Explanation:
@@ -210,9 +216,8 @@ def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who
             balance = books.bank.balance(payer)
         except Denied as denial:
             refusal = refusal_for(denial, decision.project)
-            return replace(
-                _describe(decision, settings), decision="refuse", message=str(refusal), cause=refusal.cause
-            )
+            described = _describe(decision, books.bank.quote(Run(decision.resources, decision.seconds)))
+            return replace(described, decision="refuse", message=str(refusal), cause=refusal.cause)
         decision = affordable(decision, balance, lambda run: books.bank.quote(run, payer))
         funding = fit_to_funds(
             decision,
@@ -225,11 +230,10 @@ def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who
     if decision.wait_message and funding.action != "refuse":
         funding = replace(funding, action="wait", message=decision.wait_message)
     return replace(
-        _describe(replace(decision, spec=decision.spec.with_seconds(funding.seconds)), settings),
+        _describe(replace(decision, spec=decision.spec.with_seconds(funding.seconds)), funding.price),
         decision=funding.action,
         message=funding.message or "This job is within the site's limits, and its project can pay for it.",
         cause="low_balance" if funding.action == "refuse" else None,
-        price=funding.price,
         available=balance.available,
     )
 

@@ -98,6 +98,7 @@ class Judge:
         # The bank was never asked about this payer, so its answer of today stands in.
         if (attempt.refusal_cause or not is_same_payer) and (denial := self._denial(payer)):
             return denial
+        decision = affordable(decision, None, lambda run: self._quote(run, payer))
         price = self._quote(Run(decision.resources, decision.seconds), payer)
         return replace(
             self._accepted(attempt, decision, decision.seconds, price, payer), is_funds_unknown=True

@@ -59,7 +59,7 @@ def check_groups(config: Config, report: Report) -> None:
         where = f"partition {partition.name}"
         if len(members) == 1:
             report.warn("idle_group", where, f"no other partition is in its group, {partition.group}")
-        rates = config.rates.partitions
+        rates = {} if config.gold else config.rates.partitions
         for other in members:
             is_dearer = rates.get(other.name, 1) > rates.get(partition.name, 1)
             is_later = members.index(other) > members.index(partition)

@@ -2,6 +2,7 @@
 
 from galaxy_runner.policy.decision import Decision, Request, decide, paying_project
 from galaxy_runner.policy.funds import Funding, affordable, fit_to_funds
+from galaxy_runner.policy.pool import index_for_decisions
 from galaxy_runner.policy.refusals import INTERNAL_ERROR_MESSAGE, Refusal, refusal_for
 from galaxy_runner.policy.view import ClusterView, Traffic
 
@@ -16,6 +17,7 @@ __all__ = [
     "affordable",
     "decide",
     "fit_to_funds",
+    "index_for_decisions",
     "paying_project",
     "refusal_for",
 ]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, NamedTuple
 
+from accounting.settings import Rates
 from cluster_state.summaries import Demand
 from galaxy_runner.policy.limits import excesses
 from galaxy_runner.policy.outlook import is_up, outlook
@@ -19,6 +20,9 @@ from galaxy_runner.spec import UnknownNodeSize
 if TYPE_CHECKING:
     from galaxy_runner.config import Config
 
+# Gold's own prices take a request each, so they are asked only about the partition that is chosen.
+_GUESS_AT_GOLDS_RATES = Rates()
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -28,7 +32,9 @@ class Choice:
     # If any, the job must wait for a place in one of these.
     awaited: tuple[str, ...] = ()
     wait_message: str = ""
-    is_dearer: bool = False
+    # Whether it may cost more than the partition that the job was routed to, and whether the site allows it.
+    may_be_dearer: bool = False
+    is_overflow: bool = False
     # Whether the portal's other jobs could have changed it.
     depends_on_traffic: bool = False
 
@@ -37,6 +43,7 @@ class _Option(NamedTuple):
     name: str
     cpus: int
     credits_per_second: Fraction
+    may_be_dearer: bool = False
     is_overflow: bool = False
 
 
@@ -56,12 +63,15 @@ def reached_cap(partition: Partition | None, traffic: Traffic) -> str | None:
     return next((words for words, is_reached in caps if is_reached), None)
 
 
-def choose(fit: Fit, routed: tuple[str, ...], config: Config, traffic: Traffic, allow_dearer: bool) -> Choice:
+def choose(
+    fit: Fit, routed: tuple[str, ...], config: Config, traffic: Traffic, too_dear: Collection[str]
+) -> Choice:
     """`routed` is where the job goes by the limits alone."""
     reasons: list[str] = []
-    options = list(_options(fit, routed[0], config, allow_dearer, reasons)) if len(routed) == 1 else []
+    options = list(_options(fit, routed[0], config, too_dear, reasons)) if len(routed) == 1 else []
     if traffic.went_to is not None:
-        return _as_it_went(options, routed, traffic.went_to)
+        taken = (_taking(option) for option in options if option.name == traffic.went_to)
+        return next(taken, Choice(routed))
     names = [option.name for option in options] or list(routed)
     has_caps = any(fit.listed[name].has_cap for name in names if name in fit.listed)
     usable = _not_down(fit, names, reasons) or list(routed)
@@ -83,19 +93,15 @@ def choose(fit: Fit, routed: tuple[str, ...], config: Config, traffic: Traffic, 
     best = _soonest(fit, [each for each in options if each.name in with_place], config, traffic, reasons)
     if best.name != routed[0]:
         reasons.append(f"partition {best.name} takes it in place of {routed[0]}")
-    is_dearer = best.credits_per_second > options[0].credits_per_second
-    return Choice((best.name,), tuple(reasons), is_dearer=is_dearer, depends_on_traffic=True)
+    return replace(_taking(best), reasons=tuple(reasons), depends_on_traffic=True)
 
 
-def _as_it_went(options: list[_Option], routed: tuple[str, ...], went_to: str) -> Choice:
-    for option in options:
-        if option.name == went_to:
-            return Choice((went_to,), is_dearer=option.credits_per_second > options[0].credits_per_second)
-    return Choice(routed)
+def _taking(option: _Option) -> Choice:
+    return Choice((option.name,), may_be_dearer=option.may_be_dearer, is_overflow=option.is_overflow)
 
 
 def _options(
-    fit: Fit, first: str, config: Config, allow_dearer: bool, reasons: list[str]
+    fit: Fit, first: str, config: Config, too_dear: Collection[str], reasons: list[str]
 ) -> Iterator[_Option]:
     """The first, then whatever the site lets stand in for it. Nothing where there is no choice."""
     entry = fit.listed.get(first)
@@ -118,10 +124,12 @@ def _options(
         if option is None:
             continue
         is_dearer = option.credits_per_second > home.credits_per_second
-        if is_dearer and not (allow_dearer and name in entry.overflow_to):
+        may_be_dearer = is_dearer or config.gold is not None
+        if name in too_dear or (is_dearer and name not in entry.overflow_to):
             reasons.append(f"partition {name} is passed over: it would cost more than {first}")
         else:
-            yield option._replace(is_overflow=is_dearer or name not in equivalents)
+            is_overflow = name in entry.overflow_to and (may_be_dearer or name not in equivalents)
+            yield option._replace(may_be_dearer=may_be_dearer, is_overflow=is_overflow)
 
 
 def _priced(fit: Fit, name: str, config: Config) -> _Option | None:
@@ -130,7 +138,8 @@ def _priced(fit: Fit, name: str, config: Config) -> _Option | None:
     except UnknownNodeSize:
         return None
     resources = replace(fit.spec.resources_of(footprint), partition=name)
-    return _Option(name, footprint.cpus, config.rates.per_second(resources))
+    rates = _GUESS_AT_GOLDS_RATES if config.gold else config.rates
+    return _Option(name, footprint.cpus, rates.per_second(resources))
 
 
 def _not_down(fit: Fit, names: list[str], reasons: list[str]) -> list[str]:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from accounting.bank import Resources
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 from galaxy_runner.policy.choice import Choice, choose
-from galaxy_runner.policy.form import Answers, Given
+from galaxy_runner.policy.form import Answers, Bounds, Given
 from galaxy_runner.policy.limits import enforce_site_limits, spread_within
-from galaxy_runner.policy.pool import off_the_pool, with_lent_nodes, with_pool
+from galaxy_runner.policy.pool import off_the_pool, with_lent_nodes, with_pool, without_dearer_pool
 from galaxy_runner.policy.refusals import Refusal
 from galaxy_runner.policy.routing import Fit, route
 from galaxy_runner.policy.settings import Defaults, Limits
@@ -40,6 +40,11 @@ class Request:
     anonymous: bool = False
     resubmission: bool = False
     resources_final: bool = False
+    # Galaxy holds a tool's form to its bounds, but not an invocation.
+    invocation_bounds: Bounds = field(default_factory=dict)
+
+    def answers(self, config: Config) -> Answers:
+        return Answers(config.form, self.form, self.invocation, self.invocation_bounds)
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,10 @@ class Decision:
     awaited_partitions: tuple[str, ...] = ()
     # If not, the decision is the same whatever the view's traffic, which nobody then needs to count.
     depends_on_traffic: bool = False
-    # For a job that overflows to a dearer partition: what it does if its project cannot pay for that now.
-    cheaper: Decision | None = None
+    # If its partition may cost more than the one that it was routed to: what to do if that is too much.
+    fallback: Decision | None = None
+    # If so, the site allows the higher price, provided that the project can pay it now.
+    is_overflow: bool = False
 
     @property
     def seconds(self) -> int:
@@ -76,7 +83,7 @@ def decide(
     except SpecError as error:
         raise _bad_destination(str(error)) from None
     reasons = list(spec.warnings)
-    answers = Answers(config.form, request.form, request.invocation)
+    answers = request.answers(config)
 
     project = ""
     if needs_project:
@@ -98,8 +105,15 @@ def decide(
     fit = Fit(off_the_pool(spec, pool, reasons), config.partitions, with_lent_nodes(view, pool))
     routed = route(fit, reasons)
 
-    def placed(choice: Choice) -> Decision:
-        choice = with_pool(choice, fit.spec, config, view)
+    def placed(too_dear: tuple[str, ...]) -> Decision:
+        choice = choose(fit, routed, config, view.traffic, too_dear)
+        fallback = placed((*too_dear, *choice.partitions)) if choice.may_be_dearer else None
+        offered = with_pool(choice, fit.spec, config, view)
+        if config.gold and offered.partitions != choice.partitions:
+            fallback = decided(without_dearer_pool(choice), fallback)
+        return decided(offered, fallback)
+
+    def decided(choice: Choice, fallback: Decision | None) -> Decision:
         enforce_site_limits(fit.limited_footprint(choice.partitions), fit.spec.seconds or 0, config.limits)
         limits: dict[str, Limits] = {"this portal": config.limits}
         limits |= {f"partition {name}": fit.listed[name] for name in choice.partitions if name in fit.listed}
@@ -118,17 +132,18 @@ def decide(
             wait_message=_NODE_SIZE_IS_AWAITED if waits_for_size else choice.wait_message,
             awaited_partitions=choice.awaited,
             depends_on_traffic=choice.depends_on_traffic,
-            cheaper=placed(choose(fit, routed, config, view.traffic, False)) if choice.is_dearer else None,
+            fallback=fallback,
+            is_overflow=choice.is_overflow,
         )
 
-    return placed(choose(fit, routed, config, view.traffic, allow_dearer=True))
+    return placed(too_dear=())
 
 
 def _to_price(resources: Resources, fit: Fit, config: Config) -> Resources:
     """The charge has the multipliers of the partition and QoS that Slurm fills in, so the hold needs them."""
-    if resources.partition is None and config.rates.partitions:
+    if resources.partition is None and (config.gold or config.rates.partitions):
         resources = replace(resources, partition=",".join(fit.slurms_choice()) or None)
-    if resources.qos is None and _SLURMS_DEFAULT_QOS in config.rates.qos:
+    if resources.qos is None and (config.gold or _SLURMS_DEFAULT_QOS in config.rates.qos):
         resources = replace(resources, qos=_SLURMS_DEFAULT_QOS)
     return resources
 
@@ -176,8 +191,8 @@ def _sized(spec: Spec, request: Request, answers: Answers, reasons: list[str]) -
 def paying_project(request: Request, config: Config) -> str:
     """Also of a request that `decide` refuses. Empty if that is for its project or its specification."""
     try:
-        answers = Answers(config.form, request.form, request.invocation)
-        return _project(request, answers, parse_spec(request.native_spec), config.defaults).value
+        spec = parse_spec(request.native_spec)
+        return _project(request, request.answers(config), spec, config.defaults).value
     except (Refusal, SpecError):
         return ""
 

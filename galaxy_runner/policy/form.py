@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -15,6 +15,8 @@ from galaxy_runner.spec import values
 from galaxy_runner.spec.values import shown
 
 T = TypeVar("T")
+# The `min` and `max` of fields, by name, as Galaxy's form writes them. Either may be blank.
+Bounds = Mapping[str, Sequence[str]]
 
 _MOST: dict[Meaning, int] = {
     "nodes": values.MAX_COUNT,
@@ -26,6 +28,7 @@ _MOST: dict[Meaning, int] = {
     "time": values.MAX_SECONDS,
 }
 _WITH_UNIT = ("memory_per_node", "memory_per_cpu", "time")
+_FORM, _INVOCATION = "the form", "the workflow invocation"
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20}")
 
 
@@ -39,15 +42,20 @@ class Answers:
     """The user's values by meaning. Only those that count are read, and so only those can be refused."""
 
     def __init__(
-        self, fields: Mapping[str, FormField], form: Mapping[str, object], invocation: Mapping[str, object]
+        self,
+        fields: Mapping[str, FormField],
+        form: Mapping[str, object],
+        invocation: Mapping[str, object],
+        invocation_bounds: Bounds,
     ) -> None:
+        self._invocation_bounds = invocation_bounds
         self._sources = {
             source: [
                 (name, field, entered[name])
                 for name, field in fields.items()
                 if not _is_blank(entered.get(name), field)
             ]
-            for source, entered in (("the form", form), ("the workflow invocation", invocation))
+            for source, entered in ((_FORM, form), (_INVOCATION, invocation))
         }
 
     def gives(self, meaning: Meaning) -> bool:
@@ -62,6 +70,8 @@ class Answers:
         for name, field, entered in self._sources[source]:
             if field.means in meanings:
                 found.setdefault(field.means, {})[name] = _number(name, field, entered, source)
+                if source == _INVOCATION and name in self._invocation_bounds:
+                    _check_bounds(name, entered, *self._invocation_bounds[name])
         return Given({meaning: _agreed(named, source) for meaning, named in found.items()}, source)
 
     def number(self, meaning: Meaning) -> Given[int] | None:
@@ -118,6 +128,14 @@ def _number(name: str, field: FormField, entered: object, source: str) -> int:
             return math.ceil(number)
     kind = f"a number of {field.unit_name}" if has_unit else "a whole number"
     raise _invalid(name, entered, source, f"{kind} above 0 and up to {most // scale:,}")
+
+
+def _check_bounds(name: str, number: object, least: str, most: str) -> None:
+    value = Decimal(_as_text(number) or 0)
+    if least and value < Decimal(least):
+        raise _invalid(name, number, _INVOCATION, f"at least {least}")
+    if most and value > Decimal(most):
+        raise _invalid(name, number, _INVOCATION, f"at most {most}")
 
 
 def _name(name: str, field: FormField, entered: object, source: str) -> str:

@@ -22,10 +22,20 @@ class Funding:
     message: str = ""
 
 
-def affordable(decision: Decision, balance: Balance, quote: Callable[[Run], int]) -> Decision:
-    """A job is never refused, cut short or kept waiting for the sake of a dearer partition."""
-    if decision.cheaper and quote(Run(decision.resources, decision.seconds)) > balance.available:
-        return decision.cheaper
+def affordable(decision: Decision, balance: Balance | None, quote: Callable[[Run], int]) -> Decision:
+    """Only an overflow costs more, and no job is refused, cut short or kept waiting for the sake of one.
+
+    The prices are the bank's own. Without a balance, the project is taken to have enough.
+    """
+    moved = []
+    while decision.fallback:
+        moved.append(decision)
+        decision = decision.fallback
+    usual_price = quote(Run(decision.resources, decision.seconds)) if moved else 0
+    for each in moved:
+        price = quote(Run(each.resources, each.seconds))
+        if price <= usual_price or (each.is_overflow and (balance is None or price <= balance.available)):
+            return each
     return decision
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cluster_state.capacity import Capacity
 from cluster_state.control_settings import PoolSettings
 from cluster_state.model import Needs
 from cluster_state.snapshot import Snapshot
@@ -16,6 +15,17 @@ from galaxy_runner.spec import Spec
 
 if TYPE_CHECKING:
     from galaxy_runner.config import Config
+
+_DEARER = "it would cost more"
+
+
+def index_for_decisions(snapshot: Snapshot, config: Config) -> None:
+    """For the thread that reads the cluster: the snapshot keeps the indexes, so no job waits for them."""
+    pool = config.cluster.pool
+    if pool and pool.name in snapshot.queues_by_name:
+        _ = snapshot.with_nodes_shared(pool.name, pool.ordinary).summaries
+        for partition in (pool.name, pool.ordinary):
+            _would_always_hold(Needs(), partition, pool, snapshot)
 
 
 def with_lent_nodes(view: ClusterView, pool: PoolSettings | None) -> ClusterView:
@@ -46,9 +56,17 @@ def with_pool(choice: Choice, spec: Spec, config: Config, view: ClusterView) -> 
     if pool.ordinary not in names or not is_for_pool:
         return choice
     if obstacle := _obstacle(needs, config, pool, snapshot):
-        return replace(choice, reasons=(*choice.reasons, f"the multicore pool is passed over: {obstacle}"))
+        return _passed_over(choice, obstacle)
     reason = f"partition {pool.name}, the multicore pool, may start it in place of {pool.ordinary}"
     return replace(choice, partitions=(pool.name, *names), reasons=(*choice.reasons, reason))
+
+
+def without_dearer_pool(choice: Choice) -> Choice:
+    return _passed_over(choice, _DEARER)
+
+
+def _passed_over(choice: Choice, obstacle: str) -> Choice:
+    return replace(choice, reasons=(*choice.reasons, f"the multicore pool is passed over: {obstacle}"))
 
 
 def _obstacle(needs: Needs, config: Config, pool: PoolSettings, snapshot: Snapshot) -> str | None:
@@ -59,8 +77,8 @@ def _obstacle(needs: Needs, config: Config, pool: PoolSettings, snapshot: Snapsh
         return f"partition {pool.name} is closed"
     if queue.broken_limit(needs):
         return f"the job is beyond the limits of partition {pool.name}"
-    if rates.get(pool.name, 1) > rates.get(pool.ordinary, 1):
-        return f"it would cost more than {pool.ordinary}"
+    if not config.gold and rates.get(pool.name, 1) > rates.get(pool.ordinary, 1):
+        return _DEARER
     # Slurm rejects a job of several partitions that none could hold, so only nodes that stay put count.
     if snapshot.needs_every_queue and not _would_always_hold(needs, pool.name, pool, snapshot):
         return "with EnforcePartLimits=ALL, Slurm rejects a job whenever the pool is too small for it"
@@ -72,6 +90,6 @@ def _obstacle(needs: Needs, config: Config, pool: PoolSettings, snapshot: Snapsh
 
 
 def _would_always_hold(needs: Needs, partition: str, pool: PoolSettings, snapshot: Snapshot) -> bool:
-    nodes = snapshot.nodes_in(partition)
-    staying = [node for node in nodes if node.name not in pool.candidate_names and node.is_wanted_by(needs)]
-    return Capacity(staying, partition).could_ever_hold(needs)
+    # The same set for each job is hashed once, and finds the snapshot's index without a comparison.
+    movable = pool.candidate_names | needs.excluded_hosts if needs.excluded_hosts else pool.candidate_names
+    return snapshot.capacity(partition, needs._replace(excluded_hosts=movable)).could_ever_hold(needs)

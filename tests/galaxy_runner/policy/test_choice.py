@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from accounting.bank import AccountBalance, Balance
 from cluster_state.model import JobState, NodeState, Power, Queue
 from cluster_state.summaries import Demand
 from galaxy_runner.config import ConfigError
-from galaxy_runner.policy import ClusterView, Request, Traffic, decide
+from galaxy_runner.policy import ClusterView, Request, Traffic, affordable, decide
 from tests.galaxy_runner.policy.clusters import cluster, job, nodes
+from tests.galaxy_runner.policy.gold import GOLD, priced_by
 
 TWINS = """
 defaults: {time: 24h}
@@ -99,7 +101,31 @@ def test_a_job_overflows_only_to_start_at_once(overflowing):
     assert partition(overflowing, cluster(FULL_A, FULL_B, nodes("hugemem", 9, used=14))) == "a"
     assert partition(overflowing, cluster(FULL_A, B, HUGE), "-p a") == "hugemem"
     decision = decide(Request(""), overflowing, cluster(FULL_A, FULL_B, HUGE))
-    assert (decision.resources.partition, decision.cheaper.resources.partition) == ("hugemem", "a")
+    assert (decision.resources.partition, decision.fallback.resources.partition) == ("hugemem", "a")
+
+
+@pytest.mark.parametrize(
+    ("multipliers", "hours", "expected"),
+    [
+        ({}, 100, "b"),
+        ({"b": 2}, 100, "c"),
+        ({"b": 2, "c": 2, "hugemem": 3}, 100, "hugemem"),
+        ({"b": 2, "c": 2, "hugemem": 3}, 50, "a"),
+        ({"b": 2, "c": 2}, 1, "hugemem"),
+    ],
+)
+def test_with_gold_its_own_prices_say_what_is_dearer(configure, multipliers, hours, expected):
+    site = TWINS.replace("{name: a,", "{name: a, overflow_to: hugemem,") + "  - {name: c, group: general}\n"
+    config = configure(GOLD + "rates: {partitions: {b: 9}}", site)
+    decision = decide(Request(""), config, cluster(FULL_A, nodes("b", 2), nodes("c"), HUGE))
+    balance = Balance((AccountBalance(1, "alpha", hours * 3600, 0, 0),))
+    assert affordable(decision, balance, priced_by(multipliers)).spec.partition == expected
+
+
+def test_with_gold_a_job_is_held_at_the_partition_and_qos_that_slurm_fills_in(configure):
+    view = cluster(A, B, queues=[Queue("b", is_default=True)])
+    resources = decide(Request(""), configure(GOLD, "defaults: {time: 1h}\n"), view).resources
+    assert (resources.partition, resources.qos) == ("b", "normal")
 
 
 def test_a_job_at_a_cap_takes_an_equivalent_or_waits(twins):

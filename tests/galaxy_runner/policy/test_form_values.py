@@ -174,3 +174,13 @@ def test_configured_fields_and_units(configure):
 def test_a_stored_request_decides_alike(site):
     request = Request("-c 2", {"memory": 8}, {"time": 2}, "alpha", resubmission=True)
     assert decide(Request(**json.loads(json.dumps(asdict(request)))), site) == decide(request, site)
+
+
+def test_an_invocation_is_held_to_the_bounds_of_the_form(site):
+    def seconds(time):
+        return decide(Request("", {}, {"time": time}, invocation_bounds={"time": ["0.5", "9"]}), site).seconds
+
+    assert [seconds(time) for time in ("0.5", "9", "0")] == [1800, 9 * 3600, 24 * 3600]
+    for time, bound in (("0.4", "at least 0.5"), ("9.5", "at most 9")):
+        with pytest.raises(Refusal, match=f"'time' of the workflow invocation .* must be {bound}"):
+            seconds(time)

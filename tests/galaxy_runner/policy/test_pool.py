@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from cluster_state.capacity import Capacity
 from cluster_state.model import Queue
 from galaxy_runner.config import ConfigError
-from galaxy_runner.policy import ClusterView, Request, decide
+from galaxy_runner.policy import ClusterView, Request, affordable, decide, index_for_decisions
 from tests.galaxy_runner.policy.clusters import cluster, nodes
+from tests.galaxy_runner.policy.gold import GOLD, priced_by
 
 POOL = "cluster: {pool: {candidates: 'normal16-[0-1],multicore32-0'}}\n"
 EMPTY = cluster(nodes("normal", 4), nodes("hugemem", memory_gb=1024), queues=[Queue("multicore")])
@@ -66,3 +68,17 @@ def test_the_pool_has_the_ordinary_partitions_price_and_limits(configure):
     assert partition("-c 8", configure(POOL + "rates: {partitions: {multicore: 2}}")) == "normal"
     with pytest.raises(ConfigError, match="remove multicore from `partitions`"):
         configure("  - {name: multicore}\n" + POOL)
+
+
+@pytest.mark.parametrize(("multipliers", "expected"), [({"normal": 2}, BOTH), ({"multicore": 2}, "normal")])
+def test_with_gold_a_pool_that_it_prices_higher_is_passed_over(configure, multipliers, expected):
+    decision = decide(Request("-c 8"), configure(POOL + GOLD), EMPTY)
+    assert affordable(decision, None, priced_by(multipliers)).spec.partition == expected
+
+
+def test_no_decision_walks_the_nodes_of_an_indexed_snapshot(pooled, mocker):
+    view = ClusterView(replace(EMPTY.snapshot))
+    index_for_decisions(view.snapshot, pooled)
+    indexing = mocker.spy(Capacity, "__init__")
+    assert [partition(text, pooled, view) for text in ("-c 8", "-N 2 -c 16")] == [BOTH, BOTH]
+    assert indexing.call_count == 0

@@ -1,6 +1,6 @@
 import pytest
 
-from galaxy_runner.portal.workflow_field import workflow_field
+from galaxy_runner.portal.workflow_field import bounds_of, workflow_field
 
 
 @pytest.mark.parametrize(
@@ -24,3 +24,13 @@ def test_a_field_starts_blank_and_can_send_only_text(attributes, options, offere
     assert not {"min", "max"} & set(field)
     assert (field["type"] == "select") == bool(offered)
     assert {each["value"]: each["label"] for each in field.get("data", ())} == (offered or {})
+
+
+def test_bounds_that_no_list_can_keep_are_told_and_left_to_the_runner():
+    params = {
+        "time": '<param name="time" type="float" min="0.5" max="9" help="In hours."/>',
+        "memory": '<param name="memory" type="integer" max="900000"/>',
+        "nodes": '<param name="nodes" type="integer" max=""/>',
+    }
+    assert workflow_field(params["time"])["help"] == "In hours. At least 0.5. At most 9."
+    assert bounds_of(params, {"memory", "nodes", "other"}) == {"memory": ["", "900000"]}

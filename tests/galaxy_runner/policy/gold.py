@@ -1,0 +1,9 @@
+"""A site whose bank is Gold. The policy only ever sees its prices."""
+
+from accounting.settings import Rates
+
+GOLD = "gold: {address: localhost, key_file: key, actor: portal, machine: hpc}\n"
+
+
+def priced_by(multipliers):
+    return lambda run: Rates(partitions=multipliers).price([run])
