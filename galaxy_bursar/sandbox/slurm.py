@@ -42,9 +42,9 @@ _MAX_DIRECTORY_BYTES = 107 - len("/spool/node1/node1_67108863.4294967291")
 class SlurmCluster:
     """Real daemons on free loopback ports, with nodes that claim more than the machine has.
 
-    `extra_conf` adds to or replaces the settings of slurm.conf. With `sibling`, a running cluster, this one
-    uses its munge and slurmdbd, so that `--clusters` reaches either from the other. Started by root, the
-    cluster takes jobs from any user who can enter `directory`.
+    `extra_conf` adds to or replaces the settings of slurm.conf, and `extra_dbd_conf` those of slurmdbd.conf.
+    With `sibling`, a running cluster, this one uses its munge and slurmdbd, so that `--clusters` reaches
+    either from the other. Started by root, the cluster takes jobs from any user who can enter `directory`.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class SlurmCluster:
         accounting: bool = True,
         *,
         extra_conf: Mapping[str, str] | None = None,
+        extra_dbd_conf: Mapping[str, str] | None = None,
         name: str = "sandbox",
         sibling: "SlurmCluster | None" = None,
     ) -> None:
@@ -72,7 +73,7 @@ class SlurmCluster:
         if accounting and sibling:
             self._accounting = sibling._require_accounting()
         elif accounting:
-            self._accounting = SlurmAccounting(directory, self._munge)
+            self._accounting = SlurmAccounting(directory, self._munge, extra_dbd_conf or {})
         self._controller_port = host.free_port()
         self._controller = Daemon(directory, "slurmctld")
         self._slurmds = {node.name: Daemon(directory, f"slurmd-{node.name}") for node in NODES}
@@ -208,6 +209,15 @@ class SlurmCluster:
             lines.append(f"PartitionName={partition} Nodes={names} Default={default} MaxTime=INFINITE")
         host.write_file(self.conf_path, "\n".join(lines) + "\n")
         host.write_file(self.directory / "gres.conf", "\n".join(gres_lines) + "\n")
+        host.write_file(self.directory / "cgroup.conf", f"CgroupPlugin={self._idle_cgroup_plugin()}\n")
+
+    def _idle_cgroup_plugin(self) -> str:
+        """Left to find cgroup v2, slurmd asks systemd for a scope of its own, and dies if it gets none.
+
+        Before `disabled` existed, the v1 plugin served: it does nothing until it is used.
+        """
+        version = self.run("sinfo", "--version").stdout.split()[-1]
+        return "disabled" if version >= "24.05" else "cgroup/v1"
 
     def _settings(self) -> dict[str, object]:
         settings: dict[str, object] = {

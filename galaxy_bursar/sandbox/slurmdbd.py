@@ -1,5 +1,6 @@
 """Slurm's accounting: slurmdbd on a private MariaDB."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from galaxy_bursar.sandbox import host
@@ -10,10 +11,11 @@ _DATABASE = "slurm_acct_db"
 
 
 class SlurmAccounting:
-    def __init__(self, directory: Path, munge: Munge) -> None:
+    def __init__(self, directory: Path, munge: Munge, extra_conf: Mapping[str, str]) -> None:
         self.port = host.free_port()
         self._directory = directory
         self._munge = munge
+        self._extra_conf = extra_conf
         self._socket_path = directory / "mariadb" / "socket"
         self._mariadb = Daemon(directory, "mariadb")
         self._slurmdbd = Daemon(directory, "slurmdbd")
@@ -34,6 +36,7 @@ class SlurmAccounting:
             "StorageHost": "localhost",
             "StorageLoc": _DATABASE,
             "StorageUser": host.current_user(),
+            **self._extra_conf,
         }
         text = "".join(f"{key}={value}\n" for key, value in settings.items())
         host.write_secret(self._directory / "slurmdbd.conf", text)
