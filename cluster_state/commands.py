@@ -6,16 +6,22 @@ import shlex
 import subprocess
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from cluster_state.remote import SSH_FAILED, shell_on
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
 
 # Slurm reads these as extra options, so a login script could filter a listing or enlarge a job.
-_OPTION_PREFIXES = ("SACCT_", "SBATCH_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_", "SLURM_CLUSTERS")
+_OPTION_PREFIXES = (
+    *("SACCT_", "SBATCH_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"),
+    *("SLURM_CLUSTERS", "SLURM_HINT"),
+)
+# `sbatch` would hand these to the job, and Slurm would store them with it.
+SECRET_VARIABLES = ("GOLDDB", "PGPASSWORD")
 _FIXED_FORMATS = {"LC_ALL": "C", "TZ": "UTC", "SLURM_TIME_FORMAT": "%s"}
 # At the controller's MaxJobCount, `sbatch` would go on like this for two minutes.
-_RETRYING = "sleeping and retrying"
+_RETRYING = re.compile(r", (?:sleeping and )?retrying")
 _LOOK_SECONDS = 0.25
 _LOST_SERVER = re.compile(r"error:.*(connect|contact|database|timed out)", re.IGNORECASE)
 # Whatever comes before it was printed by a login script.
@@ -40,6 +46,15 @@ class CommandFailed(NoAnswer):
         super().__init__(f"{program} failed: {self.stderr or 'it gave no reason'}")
 
 
+def child_environment() -> dict[str, str]:
+    """This process's own, without its passwords and without what Slurm would take as options."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in SECRET_VARIABLES and not name.startswith(_OPTION_PREFIXES)
+    }
+
+
 def run_command(
     arguments: Sequence[str],
     *,
@@ -53,7 +68,7 @@ def run_command(
     With a `login`, the command runs there through `ssh`.
     """
     program = f"{arguments[0]} on {login}" if login else arguments[0]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OPTION_PREFIXES)}
+    environment = child_environment()
     try:
         finished = _run(
             shell_on(login) if login else arguments,
@@ -99,12 +114,14 @@ def _run(
                     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
                 except subprocess.TimeoutExpired as so_far:
                     said = (so_far.stderr or b"").decode(errors="replace")
-                    if _RETRYING in said:
-                        raise CommandFailed(command[0], said.partition(_RETRYING)[0].rstrip(", ")) from None
+                    if retrying := _RETRYING.search(said):
+                        raise CommandFailed(command[0], said[: retrying.start()]) from None
                     if time.monotonic() >= deadline:
                         raise
         finally:
-            process.kill()
+            # `sudo` may be beyond our signals, which must not pass for a command that never started.
+            with suppress(PermissionError):
+                process.kill()
 
 
 def _remote_script(arguments: Sequence[str], submits_job: bool) -> str:

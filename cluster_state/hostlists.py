@@ -1,12 +1,15 @@
 """Host lists in Slurm's notation, such as `node[01-03,7],gpu1`."""
 
 import re
-from itertools import product
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import groupby, product
 from math import prod
 
 _MOST_HOSTS = 1_000_000
 _PATTERN = r"(?:[^,\[\]\s]|\[\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*\])+"
 _LIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*")
+_NUMBERED = re.compile(r"(.*\D)(\d{1,9})", re.ASCII)
 
 
 def expand_hosts(hostlist: str) -> list[str]:
@@ -23,6 +26,22 @@ def expand_hosts(hostlist: str) -> list[str]:
             raise ValueError(f"{hostlist!r} names more than {_MOST_HOSTS:,} hosts")
         names += map("".join, product(*choices))
     return names
+
+
+def fold_hosts(names: Iterable[str]) -> str:
+    """A short list of the same hosts, since Linux allows one argument no more than 128 KiB."""
+    patterns = []
+    numbers: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for name in sorted(set(names)):
+        if match := _NUMBERED.fullmatch(name):
+            numbers[match[1], len(match[2])].append(int(match[2]))
+        else:
+            patterns.append(name)
+    for (prefix, width), ordered in numbers.items():
+        for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+            first, *rest = (str(number).zfill(width) for _, number in pairs)
+            patterns.append(f"{prefix}[{first}-{rest[-1]}]" if rest else prefix + first)
+    return ",".join(patterns)
 
 
 def _numbers(ranges: str) -> list[str]:

@@ -1,10 +1,11 @@
 """Asks Slurm about many jobs at once, and cancels them. A cluster of None is the local one."""
 
 import pwd
-from collections.abc import Callable, Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime, timezone
 
-from cluster_state.commands import CommandFailed, run_command
+from cluster_state.commands import CommandFailed, NoAnswer, run_command
 from cluster_state.remote import login_of
 from cluster_state.slurm.records import (
     FIELD_SEPARATOR,
@@ -26,10 +27,15 @@ _SACCT_FIELDS = (
 )
 # Far below Linux's 128 KiB for one argument.
 _MOST_IDS_PER_COMMAND = 5000
+_SHORTEST_PERIOD_SECONDS = 600
 
 
 class NoAccounting(Exception):
     """The cluster runs without slurmdbd. Unlike an outage, waiting does not help."""
+
+
+class _PeriodTooLong(NoAnswer):
+    """For slurmdbd's MaxQueryTimeRange, which binds everyone but Slurm's operators."""
 
 
 def list_queue(uids: Collection[int], cluster: str | None = None) -> Listing:
@@ -69,6 +75,36 @@ def _ask_history(
     cluster: str | None,
     job_ids: Collection[str] = (),
 ) -> str:
+    def ask(ids: Collection[str]) -> str:
+        return _sacct(fields, uids, since, until, cluster, ids)
+
+    try:
+        return ask(job_ids if len(job_ids) <= _MOST_IDS_PER_COMMAND else ())
+    except _PeriodTooLong:
+        # Asking by id is exempt, and lists no run twice as asking for each part of the period would.
+        return "".join(map(ask, _batches(job_ids or _ids_in_history(uids, since, until, cluster))))
+
+
+def _ids_in_history(
+    uids: Collection[int], since: float, until: float | None, cluster: str | None
+) -> set[str]:
+    try:
+        return set(lines_of(_sacct(("JobIDRaw",), uids, since, until, cluster)))
+    except _PeriodTooLong:
+        middle = (since + (until or time.time())) // 2
+        if middle - since < _SHORTEST_PERIOD_SECONDS / 2:
+            raise
+        return _ids_in_history(uids, since, middle, cluster) | _ids_in_history(uids, middle, until, cluster)
+
+
+def _sacct(
+    fields: Sequence[str],
+    uids: Collection[int],
+    since: float,
+    until: float | None,
+    cluster: str | None,
+    job_ids: Collection[str] = (),
+) -> str:
     arguments = [
         *("sacct", "--allocations", "--duplicates", "--parsable2", f"--delimiter={FIELD_SEPARATOR}"),
         *_listing_options(uids, cluster, everyone="--allusers"),
@@ -76,22 +112,28 @@ def _ask_history(
         f"--endtime={_timestamp(until) if until else 'now'}",
         f"--format={','.join(fields)}",
     ]
-    if 0 < len(job_ids) <= _MOST_IDS_PER_COMMAND:
+    if job_ids:
         arguments.append(f"--jobs={','.join(sorted(job_ids))}")
     try:
         return run_command(arguments, login=login_of(cluster))
     except CommandFailed as failure:
         if "accounting storage is disabled" in failure.stderr.lower():
             raise NoAccounting from None
+        if "too wide of a date range" in failure.stderr.lower():
+            raise _PeriodTooLong(f"slurmdbd's MaxQueryTimeRange is too short: {failure}") from None
         raise
 
 
 def cancel_jobs(job_ids: Collection[str], cluster: str | None = None) -> None:
     """Only a later listing shows that it worked."""
+    for batch in _batches(job_ids):
+        run_command(["scancel", "--quiet", *_cluster_option(cluster), *batch], login=login_of(cluster))
+
+
+def _batches(job_ids: Collection[str]) -> Iterator[list[str]]:
     ordered = sorted(job_ids)
     for start in range(0, len(ordered), _MOST_IDS_PER_COMMAND):
-        batch = ordered[start : start + _MOST_IDS_PER_COMMAND]
-        run_command(["scancel", "--quiet", *_cluster_option(cluster), *batch], login=login_of(cluster))
+        yield ordered[start : start + _MOST_IDS_PER_COMMAND]
 
 
 def _listing(
