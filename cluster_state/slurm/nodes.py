@@ -17,7 +17,9 @@ _ONE_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,(=]+)?(?=$|,)")
 
 _DOWN = {"DOWN", "ERROR", "FUTURE", "INVALID", "INVALID_REG", "REBOOT_ISSUED"}
 _SILENT = {"NOT_RESPONDING", "UNKNOWN"}
-_CLOSED = {"DRAIN", "FAIL", "MAINT", "MAINTENANCE", "REBOOT_REQUESTED"}
+_CLOSED = {"DRAIN", "EXTERNAL", "FAIL", "MAINT", "MAINTENANCE", "REBOOT_REQUESTED"}
+# BLOCKED is idle, but in a part of the network that one job has taken for itself.
+_RESERVED = {"BLOCKED", "RESERVED"}
 _POWER = {"POWERING_UP": Power.WAKING, "POWERING_DOWN": Power.FALLING_ASLEEP, "POWERED_DOWN": Power.ASLEEP}
 
 
@@ -97,7 +99,7 @@ def _state(text: str) -> tuple[frozenset[str], NodeState, Power]:
         return flags, NodeState.DOWN, power
     if flags & _CLOSED:
         return flags, NodeState.CLOSED, power
-    return flags, NodeState.RESERVED if "RESERVED" in flags else NodeState.UP, power
+    return flags, NodeState.RESERVED if flags & _RESERVED else NodeState.UP, power
 
 
 @lru_cache(maxsize=1024)
@@ -130,6 +132,7 @@ def _partition(fields: Mapping[str, str], settings: Mapping[str, str], listed: C
         or "YES" in (fields.get("RootOnly"), fields.get("ReqResv"))
         or (number(fields, "MinNodes") or 1) > 1,
         whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE"
+        or fields.get("Exclusive") in ("NODE", "TOPO")
         or settings.get("SelectType") == "select/linear",
         unlisted_nodes=0 if listed is None else max(0, int(fields["TotalNodes"]) - listed[name]),
         max_seconds=time_limit_seconds(fields["MaxTime"]),

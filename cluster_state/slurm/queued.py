@@ -1,4 +1,4 @@
-"""Every visible job, from one `squeue`."""
+"""Every visible job, from `squeue`."""
 
 import re
 from functools import lru_cache
@@ -20,9 +20,12 @@ FIELDS = (
     *("UserName", "GroupName", *_REQUEST_FIELDS, "Reason", "Account"),
 )
 FORMAT = f":{FIELD_SEPARATOR},".join(FIELDS) + f":{RECORD_END}"
+# A second listing, which follows the jobs: before 24.05, `--Format` has no field for `--exclude`.
+EXCLUSIONS_FORMAT = "%F excludes %x"
+EXCLUSION = re.compile(r"^(\d+) excludes ([^\s(]+)\n", re.MULTILINE)
 
 _STATES = {
-    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED"), JobState.WAITING),
+    **dict.fromkeys(("EXPEDITING", "PENDING", "REQUEUED", "REQUEUE_FED"), JobState.WAITING),
     **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), JobState.HELD),
     **dict.fromkeys(("SUSPENDED", "STOPPED"), JobState.SUSPENDED),
 }
@@ -38,11 +41,17 @@ _TOTAL_MEMORY = re.compile(r"(?:^|,)mem=([^,]+)")
 _NOTHING = ("", "(null)", "N/A")
 
 
+def squeue_format(version: str) -> str:
+    """From 26.05, OverSubscribe is NO for ordinary jobs too, and a new field tells the exclusive ones."""
+    return FORMAT.replace("OverSubscribe:", "OverSubscribe:/,Exclusive:") if version >= "26.05" else FORMAT
+
+
 def parse_jobs(text: str) -> list[Job]:
     # `--clusters` puts a heading first.
     *records, rest = re.sub(r"\ACLUSTER: .*\n", "", text).split(f"{RECORD_END}\n")
-    if rest.strip():
+    if EXCLUSION.sub("", rest).strip():
         raise UnreadableOutput("Slurm's list of jobs was cut off, or was not saved by `bursar status --save`")
+    exclusions = dict(EXCLUSION.findall(rest))
     jobs = []
     # Most jobs ask for the same as many others.
     known_needs: dict[tuple[str, ...], Needs] = {}
@@ -55,6 +64,8 @@ def parse_jobs(text: str) -> list[Job]:
             continue
         request, reason, account = tuple(fields[9:-2]), fields[-2], fields[-1]
         needs = known_needs.get(request) or known_needs.setdefault(request, _needs(*request))
+        if exclusions and (excluded := exclusions.get(job_id.partition("_")[0])):
+            needs = needs._replace(excluded_hosts=_hosts(excluded))
         state, is_blocked = _state(state_text, reason)
         if is_blocked and "," in partitions and reason in _OF_ONE_PARTITION:
             is_blocked = priority == "0"
@@ -127,7 +138,7 @@ def _needs(
     total = _TOTAL_MEMORY.search(tres)
     # squeue prints memory per CPU and per node alike; only the total tells them apart.
     is_per_slot = bool(total and slots > nodes and _memory_mb(total[1]) > memory_mb * (nodes + slots) / 2)
-    hosts = frozenset(() if named_nodes in _NOTHING else expand_hosts(named_nodes))
+    hosts = _hosts(named_nodes)
     return Needs(
         slots=max(slots, nodes),
         nodes=nodes,
@@ -138,10 +149,15 @@ def _needs(
             count_gpus(gres_per_node), count_gpus(gres_per_job) // nodes, count_gpus(gres_per_task)
         ),
         seconds=time_limit_seconds(time_limit),
-        whole_nodes=oversubscribe == "NO",
+        whole_nodes=oversubscribe in ("NO", "TOPO") or oversubscribe.endswith(("/NODE", "/TOPO")),
         features=parse_constraint(constraint),
         hosts=hosts if len(hosts) >= nodes else frozenset(),
     )
+
+
+@lru_cache(maxsize=1024)
+def _hosts(hostlist: str) -> frozenset[str]:
+    return frozenset(() if hostlist in _NOTHING else expand_hosts(hostlist))
 
 
 def _memory_mb(text: str) -> int:

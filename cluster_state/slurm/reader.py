@@ -1,4 +1,4 @@
-"""A snapshot of Slurm, by commands that any user may run and whose output is alike from 22.05 on."""
+"""A snapshot of Slurm, by commands that any user may run."""
 
 import os
 import re
@@ -30,8 +30,11 @@ def fetch(server: str | None, timeout_seconds: float) -> Outputs:
     if os.geteuid() == 0 or settings.get("SlurmUser", "").endswith(f"({os.geteuid()})"):
         settings.pop("PrivateData", None)  # nothing is hidden from these two
     partitions = ask("scontrol", "--oneliner", "show", "partition")
+    columns = queued.squeue_format(settings.get("SLURM_VERSION", ""))
     # Nodes last: a job that starts meanwhile then makes its node look busy, never idle.
-    jobs = ask("squeue", "--array", "--noheader", "--noconvert", f"--Format={queued.FORMAT}")
+    jobs = ask("squeue", "--array", "--noheader", "--noconvert", f"--Format={columns}")
+    exclusions = ask("squeue", "--states=PENDING", "--noheader", f"--format={queued.EXCLUSIONS_FORMAT}")
+    jobs += "".join(line[0] for line in queued.EXCLUSION.finditer(exclusions))
     nodes = ask("scontrol", "--oneliner", "--details", "show", "node")
     kept = "".join(f"{name} = {settings[name]}\n" for name in _SETTINGS_USED if name in settings)
     return Outputs(nodes, jobs, kept + partitions)

@@ -30,6 +30,7 @@ KNOWN_STATES = (
     | {
         "COMPLETING",
         "CONFIGURING",
+        "EXPEDITING",
         "PENDING",
         "REQUEUED",
         "REQUEUE_FED",

@@ -53,7 +53,7 @@ def ids(cluster):
         "array": submit("-N1", "-n16", "--mem-per-cpu=100", "--array=1-9:2", "-t60", "-Acms"),
         "held": submit("--hold", "-pnormal,hugemem", "--exclusive", "--gpus=2"),
         "dependent": submit(f"--dependency=afterok:{ids['wide']}"),
-        "deferred": submit("--begin=now+1hour", "-n1", "--gpus-per-task=1"),
+        "deferred": submit("--begin=now+1hour", "-n1", "--gpus-per-task=1", "--exclude=node1,huge1"),
     }
     snapshot_when(lambda snapshot: snapshot.job_counts.held == 3 and snapshot.job_counts.suspended == 1)
     return ids
@@ -90,6 +90,7 @@ def test_jobs(ids):
     )
     assert (held.state, held.needs.whole_nodes, held.needs.gpus_per_node) == (JobState.HELD, True, 2)
     assert by_id(snapshot)[ids["deferred"]].needs.gpus_per_node == 1
+    assert by_id(snapshot)[ids["deferred"]].needs.excluded_hosts == {"node1", "huge1"}
     assert set(held.queues) == {"normal", "hugemem"}
     assert {job.id for job in snapshot.jobs_on("node1")} == {ids["wide"], ids["greedy"]}
     assert {job.id for job in snapshot.startable_jobs} == {
