@@ -224,6 +224,9 @@ class Queue(NamedTuple):
     is_restricted: bool = False
     # Every job gets whole nodes, whatever it asks for.
     whole_nodes: bool = False
+    # Slurm hands out whole cores, and counts each of a core's threads as a slot.
+    slots_per_core: int = 1
+    one_task_per_core: bool = False
     # Nodes that it has but the scheduler does not list, such as Slurm's powered-down cloud nodes.
     unlisted_nodes: int = 0
     max_seconds: int | None = None
