@@ -1,20 +1,21 @@
 """Loads bursar.yml, and follows its edits."""
 
-import difflib
 import logging
 import os
 import re
+import stat
 import threading
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator, model_validator
-from pydantic_core import ErrorDetails
 
 from accounting.gold.settings import GoldSettings
 from accounting.settings import BankSettings, Rates
 from cluster_state.settings import ClusterSettings
+from galaxy_runner.config_mistakes import first_mistake
 from galaxy_runner.dispatch.settings import DispatchSettings
 from galaxy_runner.policy.settings import (
     BUILT_IN_FIELDS,
@@ -32,16 +33,10 @@ from galaxy_runner.yaml_file import YamlError, read_yaml
 log = logging.getLogger(__name__)
 
 DEFAULT_DATABASE = "bursar.sqlite"
-MAX_FILE_MB = 10
+MAX_FILE_MB = 1
 
+_WITH_PASSWORD = re.compile(r"postgresql[^:]*://(?:[^:/]*:.+@|.*[?&](?:ssl)?password=)")
 _Model = TypeVar("_Model", bound=BaseModel)
-
-_PLAIN_MESSAGES = {
-    "missing": "this key is required",
-    "model_type": "expected keys with values",
-    "dict_type": "expected keys with values",
-    "tuple_type": "expected a list",
-}
 
 
 class ConfigError(Exception):
@@ -125,8 +120,7 @@ class Config(_Settings):
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
-    path = Path(os.path.abspath(path))
-    return _parse(path, _read(path))
+    return _parse(_read(Path(os.path.abspath(path))))
 
 
 class _ClusterOnly(Section):
@@ -134,12 +128,12 @@ class _ClusterOnly(Section):
 
 
 def load_cluster_settings(path: Path) -> ClusterSettings:
-    """A site that only watches its cluster has no other section, and so needs no `defaults`."""
-    path = Path(os.path.abspath(path))
-    sections = _sections(path, _read(path))
+    """A site that only watches or controls its cluster has no other section, and so needs no `defaults`."""
+    file = _read(Path(os.path.abspath(path)))
+    sections = _sections(file)
     if isinstance(sections, dict) and sections.keys() == {"cluster"}:
-        return _validated(_ClusterOnly, {"cluster": sections["cluster"] or {}}, path).cluster
-    return _validated(_Settings, sections, path).cluster
+        return _validated(_ClusterOnly, {"cluster": sections["cluster"] or {}}, file.path).cluster
+    return _parse(file).cluster
 
 
 class LiveConfig:
@@ -148,85 +142,104 @@ class LiveConfig:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(os.path.abspath(path))
         self._lock = threading.Lock()
-        content = _read(self._path)
-        self._config = _parse(self._path, content)
-        self._content: bytes | None = content
+        file = _read(self._path)
+        self._config = _parse(file)
+        self._last_read: _File | None = file
 
     def current(self) -> Config:
         """The same object until the file changes."""
         with self._lock:
             # The content is compared, since two edits can share a size and a time stamp.
-            content = None
+            file = None
             try:
-                content = _read(self._path)
-                if content != self._content:
-                    self._config = _parse(self._path, content)
+                file = _read(self._path)
+                if file != self._last_read:
+                    self._config = _parse(file)
                     log.info("Reloaded %s", self._path)
             except ConfigError as error:
-                if content != self._content:
+                if file != self._last_read:
                     log.error("Keeping the last good configuration. %s", error)
-            self._content = content
+            self._last_read = file
             return self._config
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, max_mb: int) -> bytes:
     """Of any configuration file, ours or Galaxy's."""
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_MB * 2**20 + 1)
+            content = file.read(max_mb * 2**20 + 1)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
-    if len(content) > MAX_FILE_MB * 2**20:
-        raise ConfigError(f"{path} is over {MAX_FILE_MB} MB, the most for a configuration file")
+    if len(content) > max_mb * 2**20:
+        raise ConfigError(f"{path} is over {max_mb} MB, the most for a file of its kind")
     return content
 
 
-def _read(path: Path) -> bytes:
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    content: bytes = field(repr=False)
+    is_world_readable: bool
+
+
+def _read(path: Path) -> _File:
     try:
-        return read_bytes(path)
+        return _File(path, read_bytes(path, MAX_FILE_MB), _others_may(stat.S_IROTH, path))
     except ConfigError as error:
         if not isinstance(error.__cause__, FileNotFoundError):
             raise
     raise ConfigError(f"{path} does not exist: run `bursar init`, or name the file with --config")
 
 
-def _parse(path: Path, content: bytes) -> Config:
-    settings = _validated(_Settings, _sections(path, content), path)
+def _others_may(permission: int, path: Path) -> bool:
+    try:
+        return bool(path.stat().st_mode & permission)
+    except OSError:
+        return False
+
+
+def _parse(file: _File) -> Config:
+    settings = _validated(_Settings, _sections(file), file.path)
+    if _WITH_PASSWORD.match(settings.database_url) and _is_open_to_everyone(file):
+        raise ConfigError(
+            f"{file.path} holds the database's password, and everyone on this host can read it: "
+            "run `chmod o-r` on it, or move the password to ~/.pgpass"
+        )
     values = dict(settings)
     if settings.gold:
         values["bank"] = BankSettings(machine=settings.gold.machine)
-    return Config.model_construct(settings.model_fields_set, path=path, **values)
+    return Config.model_construct(settings.model_fields_set, path=file.path, **values)
 
 
-def _sections(path: Path, content: bytes) -> object:
+def _is_open_to_everyone(file: _File) -> bool:
+    return file.is_world_readable and all(_others_may(stat.S_IXOTH, up) for up in file.path.resolve().parents)
+
+
+def _sections(file: _File) -> object:
     try:
-        sections = read_yaml(content)
+        sections = read_yaml(file.content)
     except YamlError as error:
         problem = str(error)
     else:
         return {} if sections is None else sections
-    raise _without_password(path, problem)
+    # Outside the handler, so that no traceback leads to an error that quotes the file.
+    raise ConfigError(f"{file.path}: {problem}")
 
 
 def _validated(model: type[_Model], sections: object, path: Path) -> _Model:
     try:
         return model.model_validate(sections, context={"directory": path.parent})
     except ValidationError as error:
-        # A misspelt key also leaves the right one missing, and is the better clue.
-        problem = _describe(min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden"))
-    raise _without_password(path, problem)
-
-
-def _without_password(path: Path, problem: str) -> ConfigError:
-    """To be raised outside the handler, since the first error quotes the file."""
-    return ConfigError(f"{path}: {re.sub(r'://.*@', '://***@', problem)}")
+        problem = first_mistake(error, model)
+    raise ConfigError(f"{path}: {problem}")
 
 
 def _database_url(database: str, directory: Path) -> str:
-    if not database.isprintable():
-        raise ValueError("it holds an invisible or control character: retype it")
+    database = database.strip()
+    if "\n" in database:
+        raise ValueError("write it on one line")
     scheme, separator, rest = database.partition("://")
-    if not separator and database.strip() and not re.search("[:@=]", database):
+    if not separator and database and not re.search("[:@=]", database):
         return _sqlite_url(directory / os.path.expanduser(database))
     backend = scheme.partition("+")[0]
     if backend == "sqlite" and re.match(r"/(?!:memory:)[^?]", rest):
@@ -241,28 +254,3 @@ def _sqlite_url(path: Path) -> str:
     if "?" in str(path):
         raise ValueError("the path of an SQLite file cannot hold a question mark")
     return f"sqlite:///{path}"
-
-
-def _describe(error: ErrorDetails) -> str:
-    location = [part for part in error["loc"] if part != "[key]"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
-    if error["type"] == "extra_forbidden":
-        known = _keys_at(location[:-1])
-        written = str(location[-1])
-        close = [key for key in known if key.startswith(written)] or difflib.get_close_matches(written, known)
-        message = (
-            f"unknown key; did you mean {close[0]}?" if close else f"unknown key; use {', '.join(known)}"
-        )
-    else:
-        message = _PLAIN_MESSAGES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-        message = message.replace("Input should", "it should")
-    return f"{key}: {message}" if key else message
-
-
-def _keys_at(location: list[int | str]) -> list[str]:
-    model: type[BaseModel] = _Settings
-    for part in location:
-        if field := model.model_fields.get(str(part)):
-            kinds = (field.annotation, *get_args(field.annotation))
-            model = next((kind for kind in kinds if hasattr(kind, "model_fields")), model)
-    return [field.alias or name for name, field in model.model_fields.items()]

@@ -4,29 +4,33 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import yaml
-
 from galaxy_runner.config import ConfigError, read_bytes
-from galaxy_runner.yaml_file import describe_yaml_error
+from galaxy_runner.yaml_file import YamlError, read_galaxys_yaml
+
+MAX_FILE_MB = 10
 
 
 def is_xml(path: Path) -> bool:
-    return read_bytes(path).removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<")
+    """Galaxy goes by the name, whatever is in the file."""
+    return ".xml" in path.name
 
 
 def read_xml(path: Path) -> ElementTree.Element:
     try:
-        return ElementTree.fromstring(read_bytes(path))
-    except ElementTree.ParseError as error:
+        return ElementTree.fromstring(read_bytes(path, MAX_FILE_MB))
+    # The last two are for an encoding that the parser lacks.
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise ConfigError(f"{path}: not valid XML ({error})") from None
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    content = read_bytes(path, MAX_FILE_MB)
+    if content.lstrip().startswith(b"<") and not content.lstrip().startswith(b"<<"):
+        raise ConfigError(f"{path} holds XML, which Galaxy reads only from a file with .xml in its name")
     try:
-        content = yaml.safe_load(read_bytes(path))
-    except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{path}: {describe_yaml_error(error)}") from None
-    return mapping(content, str(path))
+        return mapping(read_galaxys_yaml(content), str(path))
+    except YamlError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def mapping(value: object, where: str) -> dict[str, Any]:

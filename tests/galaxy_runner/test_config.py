@@ -5,10 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from galaxy_runner.config import ConfigError, LiveConfig, load_config
+from galaxy_runner.config import ConfigError, LiveConfig, load_cluster_settings, load_config
 
 ROOT = Path(__file__).parents[2]
 MINIMAL = "defaults: {time: 24h}\n"
+ALIAS_BOMB = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{level + 1}: &a{level + 1} {{<<: [{', '.join([f'*a{level}'] * 12)}]}}\n" for level in range(9)
+)
 
 
 @pytest.fixture
@@ -90,7 +93,19 @@ def test_sizes(path, size, memory_mb):
         ("defaults: {tme: 1h}", "defaults.tme: unknown key; did you mean time?"),
         ("defaults: {time: 1h, project: a b}", "defaults.project: a project's name is"),
         (MINIMAL + "limits: {max_mem: 1G}", "limits.max_mem: unknown key; did you mean max_memory_"),
-        (MINIMAL + 'database: "a\\0b"', "database: it holds an invisible"),
+        (MINIMAL + 'database: "a\\0b"', "line 2: it holds an invisible"),
+        (MINIMAL + "rates: {partitions: {\u200bhugemem: 2}}", "line 2: it holds an invisible"),
+        (MINIMAL + "database: \u201cbooks.db\u201d", "line 2: use straight quotes"),
+        (MINIMAL + "rates: {cpu: 1,5}", "line 2: in braces, write `key: value`"),
+        ("defaults:\n\ttime: 1h", "line 2: indent with spaces"),
+        ("defaults: {time: 1h, project: 2026.10}", "defaults.project: it should be text: put it in quotes"),
+        (
+            MINIMAL + "cluster: {pool: {candidates: [{host: a}]}}",
+            "cluster.pool.candidates[0].host: unknown key; did you mean hosts?",
+        ),
+        ("defaults: &a {time: *a}", "line 1: more than 500,000 values"),
+        pytest.param(ALIAS_BOMB, "line 6: more than 500,000 values", id="aliases"),
+        pytest.param("[" * 2000, "line 1: nested more than", id="nesting"),
         (MINIMAL + "partitons: []", "partitons: unknown key; did you mean partitions?"),
         (MINIMAL + "path: /x", "path: unknown key"),
         (
@@ -111,7 +126,7 @@ def test_sizes(path, size, memory_mb):
         (MINIMAL + "slurm_accounts: {alpha: a b}", "slurm_accounts.alpha: write one name"),
         (MINIMAL + "rates: {cpu: -1}", "rates.cpu: it should be"),
         (MINIMAL + "dispatch: {poll_seconds: 1:30}", "dispatch.poll_seconds: it should be"),
-        (MINIMAL + "database:", "database: it should be"),
+        (MINIMAL + "database:", "database: it has no value"),
         (MINIMAL + "database: 'sqlite://'", "database: write the path"),
         (MINIMAL + "database: what?/books.db", "database: the path of an SQLite file cannot"),
         (MINIMAL + "limits: !!bool maybe", "not valid YAML"),
@@ -138,6 +153,11 @@ def test_a_mistake_gets_one_line_naming_file_and_key(path, text, complaint):
         "database:postgresql://u:hunter2@h/d: x",
         "databse: postgresql://u:hunter2@h/d",
         "database: *hunter2",
+        "database: !a'hunter2 x",
+        "database:postgresql://h/d?password=hunter2: x",
+        "gold: {key:hunter2}",
+        "gold:\n  key=hunter2: a\n  key=hunter2: b",
+        "limits: {database: postgresql://u:a,hunter2@h/d}",
     ],
 )
 def test_passwords_stay_out_of_messages(path, line):
@@ -168,10 +188,41 @@ def test_yaml_takes_names_as_written_and_allows_anchors(path):
     assert [(entry.name, entry.max_nodes) for entry in config.partitions] == [("no", 2), ("010", 2)]
 
 
-def test_a_file_from_windows_reads_like_a_clean_one(path):
-    clean = load(path, "defaults:\n  time: 1h\n")
-    path.write_bytes(b"\xef\xbb\xbfdefaults:\r\n  time: 1h\r\n")
+@pytest.mark.parametrize(
+    "saved",
+    [
+        pytest.param(lambda text: "\ufeff" + text.replace("\n", "\r\n"), id="Windows"),
+        pytest.param(lambda text: text.replace(" ", "\xa0"), id="pasted from a web page"),
+        pytest.param(lambda text: text.replace(": 2", "\xa0: 2"), id="French spacing"),
+        pytest.param(lambda text: text.replace(": ", ":\t").replace("\n", "\t\n\t\n"), id="tabs"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(path, saved):
+    text = "database: données.db\ndefaults:\n  time: 1 h\nrates:\n  partitions:\n    hugemem: 2\n"
+    path.write_bytes(text.encode())
+    clean = load_config(path)
+    path.write_bytes(saved(text).encode())
     assert load_config(path) == clean
+
+
+@pytest.mark.parametrize("url", ["postgresql://u:hunter2@h/d", "postgresql://h/d?user=u&password=hunter2"])
+def test_a_password_that_everyone_can_read_is_refused(open_tmp_path, url):
+    path = open_tmp_path / "bursar.yml"
+    path.touch()
+    path.chmod(0o644)
+    load(path, f"{MINIMAL}database: postgresql://u@h:5432/d")
+    live = LiveConfig(path)
+    with pytest.raises(ConfigError, match="chmod o-r") as error:
+        load(path, f"{MINIMAL}database: {url}")
+    assert "hunter2" not in str(error.value)
+    assert live.current().database_url != url
+    path.chmod(0o640)
+    assert live.current().database_url == url
+
+
+def test_the_cluster_section_alone_needs_no_defaults(path):
+    path.write_text("cluster: {pool: {candidates: 'node[1-2]'}}")
+    assert load_cluster_settings(path).state_directory == path.parent
 
 
 def test_unreadable_files(path):
@@ -179,9 +230,12 @@ def test_unreadable_files(path):
         load_config(path)
     with pytest.raises(ConfigError, match="cannot be read"):
         load_config(path.parent)
-    path.write_bytes(b"defaults: \xff")
-    with pytest.raises(ConfigError, match="UTF-8"):
-        load_config(path)
+    for encoding in ("latin-1", "utf-16", "utf-16-le"):
+        path.write_bytes(f"{MINIMAL}# café".encode(encoding))
+        with pytest.raises(ConfigError, match=r"line [12]: .*UTF-8"):
+            load_config(path)
+    with pytest.raises(ConfigError, match="over 1 MB"):
+        load_config("/dev/zero")
 
 
 def test_an_edit_is_seen_even_with_the_same_size_and_time_stamp(path):
