@@ -29,6 +29,9 @@ _BEFORE_ANY_SNAPSHOT = ClusterView(is_awaited=True)
 def check_runners(config: Config, portal: Portal, report: Report) -> None:
     if portal.job_conf is None:
         return
+    if portal.job_conf_in_use:
+        message = f"Galaxy takes its job configuration from {portal.job_conf_in_use}, not from this file"
+        report.warn("unused_job_conf", portal.job_conf.path.name, message)
     ours = [runner for runner in portal.runners.values() if runner.load == OUR_RUNNER]
     if not ours:
         report.warn(
@@ -68,6 +71,8 @@ def check_destinations(config: Config, portal: Portal, report: Report) -> None:
         _check_spec(config, portal, destination, report)
         if destination.from_tpv:
             _check_override(config, portal, destination, report)
+    if portal.job_conf.has_macros:
+        report.skipped("the destinations that use XML macros")
     for source in portal.tpv.unread:
         report.skipped(f"TPV's rules in {source} (no such file here)")
     report.passed(f"{counted(len(ours), 'destination')} read from {portal.job_conf.path}")
@@ -94,6 +99,8 @@ def _decide_blank(config: Config, destination: Destination, view: ClusterView) -
 
 
 def _check_params(destination: Destination, is_ours: bool, report: Report) -> None:
+    for name in destination.stray_params:
+        report.fault("stray_param", destination.label, f"Galaxy ignores `{name}`: move it under `params`")
     for name, value in destination.params.items():
         if name in DESTINATION_PARAMS:
             is_computed = destination.from_tpv and "{" in str(value)

@@ -10,7 +10,11 @@ from galaxy_runner.policy.wording import counted
 
 def check_form(config: Config, portal: Portal, report: Report) -> None:
     groups = portal.job_conf.resource_groups if portal.job_conf else {}
-    grouped = [name for fields in groups.values() for name in fields]
+    for group, fields in groups.items():
+        if any(name != name.strip() for name in fields):
+            message = "Galaxy takes spaces and line breaks for part of a name, and loads no tool that uses it"
+            report.fault("bad_group", f"resource group {group}", f"{message}: remove them")
+    grouped = [name.strip() for fields in groups.values() for name in fields if name.strip()]
     for name in [*(portal.form.presets if portal.form else ()), *grouped]:
         if name not in config.form:
             report.fault(

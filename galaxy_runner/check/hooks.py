@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from galaxy_runner.check.files import as_bool, listed, read_mapping, read_xml
-from galaxy_runner.check.portal import Portal
+from galaxy_runner.check.portal import Portal, setting_path
 from galaxy_runner.check.report import Report
 from galaxy_runner.config import Config, ConfigError
 from galaxy_runner.portal import hooks
@@ -27,7 +27,7 @@ def check_hooks(config: Config, portal: Portal, report: Report) -> None:
         "the drop-down for workflow runs": not has_mapper
         and f"set `workflow_resource_params_mapper: {hooks.WORKFLOW_MAPPER}`",
         "the choice of a default project": _lack_of_preference(settings, portal),
-        "warnings": not as_bool(settings.get("enable_notification_system"))
+        "warnings": not portal.is_on("enable_notification_system")
         and "set `enable_notification_system: true`",
     }
     for what, remedy in missing.items():
@@ -80,8 +80,8 @@ def _check_drop_down(config: Config, portal: Portal, report: Report) -> bool:
 def _lack_of_preference(settings: Mapping[str, Any], portal: Portal) -> str | None:
     key = "user_preferences_extra_conf_path"
     assert portal.config_directory
-    path = portal.config_directory / str(settings.get(key) or "user_preferences_extra_conf.yml")
-    if not path.exists():
+    path = setting_path(settings, key, portal.config_directory, "user_preferences_extra_conf.yml")
+    if path is None or not path.exists():
         return f"set `{key}: {hooks.PREFERENCES_FILE}`"
     try:
         if hooks.offers_preference(read_mapping(path)):

@@ -6,7 +6,6 @@ from accounting.bank import Denied, InactiveProject, Payer, UnknownProject, Unre
 from accounting.gold.bank import GoldBank
 from accounting.people import ANONYMOUS_USER_ID, NEWCOMER_ID
 from galaxy_runner.books import open_books
-from galaxy_runner.check.files import as_bool
 from galaxy_runner.check.gold import check_gold
 from galaxy_runner.check.portal import Portal
 from galaxy_runner.check.report import Report, Severity
@@ -51,26 +50,16 @@ def check_bank(config: Config, report: Report) -> None:
 
 
 def check_addresses(portal: Portal, report: Report) -> None:
-    settings = portal.settings
-    if settings is None:
+    """Other settings only hide the field: Galaxy's API lets a user change their address all the same."""
+    if portal.settings is None:
         report.skipped("whether Galaxy verifies e-mail addresses (name galaxy.yml with --galaxy-config)")
-        return
-
-    def is_on(key: str, default: object = False) -> bool:
-        return bool(as_bool(settings.get(key, default)))
-
-    can_register = is_on("allow_local_account_creation", settings.get("allow_user_creation", True))
-    can_change_address = is_on("enable_account_interface", True)
-    if is_on("use_remote_user") or is_on("disable_local_accounts") or is_on("user_activation_on"):
-        report.passed("Galaxy verifies e-mail addresses, or takes them from its identity provider")
-    elif can_register or can_change_address:
-        take = "register with" if can_register else "change to"
+    elif portal.is_on("user_activation_on"):
+        report.passed("Galaxy verifies e-mail addresses")
+    else:
         report.warn(
             "unverified_addresses",
             "galaxy.yml",
-            f"Galaxy does not verify e-mail addresses, so anyone can {take} "
-            "the address of a member who has not yet run a job, and spend that project's hours: "
-            "set `user_activation_on`, or use an identity provider",
+            "Galaxy does not verify e-mail addresses, so any user can take the address of a member who has "
+            "no account yet, and spend that project's hours: set `user_activation_on`, or add people to "
+            "projects only once they have logged in",
         )
-    else:
-        report.passed("only Galaxy's administrators can set e-mail addresses")

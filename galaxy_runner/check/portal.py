@@ -32,6 +32,12 @@ class Portal:
     tpv: Tpv = field(default_factory=Tpv)
     # What Galaxy's relative paths start from.
     config_directory: Path | None = None
+    # Only if Galaxy's settings lead to another file than the one that was named.
+    job_conf_in_use: Path | None = None
+
+    def is_on(self, setting: str) -> bool:
+        """Galaxy knows fewer spellings in galaxy.yml than in a job configuration."""
+        return str((self.settings or {}).get(setting)).lower() in ("true", "yes", "on", "1")
 
     @property
     def runners(self) -> dict[str, Runner]:
@@ -67,39 +73,52 @@ def read_portal(
         job_conf_path, galaxy_config_path = None, job_conf_path
     if job_conf_path and not galaxy_config_path:
         galaxy_config_path = _first_file(job_conf_path.parent, "galaxy.yml")
+    anchor = galaxy_config_path or job_conf_path
+    if anchor is None:
+        return Portal(form=_read_form(form_path) if form_path else None)
+    anchor = anchor.absolute()
     settings = _read_settings(galaxy_config_path) if galaxy_config_path else None
     known = settings or {}
-    anchor = galaxy_config_path or job_conf_path
-    directory = anchor.absolute().parent / str(known.get("config_dir") or "") if anchor else None
+    # A relative one starts where Galaxy is started, which is usually above its configuration.
+    directory = anchor.parent.parent / str(known["config_dir"]) if known.get("config_dir") else anchor.parent
 
-    conf = None
+    is_inline = "job_config" in known
+    galaxys = setting_path(known, "job_config_file", directory, "job_conf.yml", "job_conf.xml")
+    in_use = anchor if is_inline else galaxys
     if job_conf_path:
-        conf = _read_job_conf(job_conf_path)
-    elif anchor and known.get("job_config"):
-        conf = from_mapping(anchor.absolute(), mapping(known["job_config"], f"{anchor}: job_config"))
-    elif directory:
-        path = _setting_path(known, "job_config_file", directory, "job_conf.yml", "job_conf.xml")
-        if path is None:
-            raise ConfigError(f"{anchor} has no `job_config`, and no job_conf.yml or .xml is beside it")
-        conf = _read_job_conf(path)
-    if directory and not form_path:
-        form_path = _setting_path(
-            known, "job_resource_params_file", directory, "job_resource_params_conf.xml"
-        )
+        conf = _read_job_conf(job_conf_path, known)
+    elif is_inline:
+        conf = from_mapping(anchor, mapping(known["job_config"], f"{anchor}: job_config"))
+    elif galaxys:
+        conf = _read_job_conf(galaxys, known)
+    else:
+        raise ConfigError(f"{anchor} has no `job_config`, and no job_conf.yml or .xml is beside it")
+    is_another = settings is not None and in_use and in_use.resolve() != conf.path.resolve()
+    form_path = form_path or setting_path(
+        known, "job_resource_params_file", directory, "job_resource_params_conf.xml"
+    )
     form = _read_form(form_path) if form_path else None
-    return Portal(conf, settings, form, read_tpv(conf) if conf else Tpv(), directory)
+    return Portal(conf, settings, form, read_tpv(conf), directory, in_use if is_another else None)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
     content = read_mapping(path)
     if "galaxy" not in content:
         raise ConfigError(f"{path} is not Galaxy's configuration: it has no `galaxy` section")
-    return mapping(content["galaxy"], f"{path}: galaxy")
+    written = mapping(content["galaxy"], f"{path}: galaxy")
+    return _from_environment("GALAXY_CONFIG_") | written | _from_environment("GALAXY_CONFIG_OVERRIDE_")
 
 
-def _read_job_conf(path: Path) -> JobConf:
+def _from_environment(prefix: str) -> dict[str, str]:
+    names = (name for name in os.environ if name.startswith(prefix))
+    return {name.removeprefix(prefix).lower(): os.environ[name] for name in names}
+
+
+def _read_job_conf(path: Path, settings: Mapping[str, Any]) -> JobConf:
     path = path.absolute()
-    return from_xml(path, read_xml(path)) if is_xml(path) else from_mapping(path, read_mapping(path))
+    if is_xml(path):
+        return from_xml(path, read_xml(path), settings)
+    return from_mapping(path, read_mapping(path))
 
 
 def _read_form(path: Path) -> Form:
@@ -114,7 +133,7 @@ def _preset(param: Element) -> str:
     return (chosen[0] if chosen else param).get("value", "")
 
 
-def _setting_path(settings: Mapping[str, Any], key: str, directory: Path, *defaults: str) -> Path | None:
+def setting_path(settings: Mapping[str, Any], key: str, directory: Path, *defaults: str) -> Path | None:
     if not settings.get(key):
         return _first_file(directory, *defaults)
     named = str(settings[key])

@@ -57,6 +57,14 @@ def test_rates_that_charge_no_job(rates, found):
     assert findings("--offline") == (0, found)
 
 
+@pytest.mark.parametrize(
+    ("default", "found"), [("", ["warning unheld_memory"]), (", memory_per_cpu: 4G", [])]
+)
+def test_a_rate_for_memory_needs_a_default_amount(default, found):
+    write("bursar.yml", f"defaults: {{time: 1h{default}}}\nrates: {{memory_gb: 1}}")
+    assert findings("--offline") == (0, found)
+
+
 @pytest.mark.parametrize("name", ["job_conf.xml", "job_conf.yml"])
 def test_the_samples_are_clean(name):
     shutil.copy(ROOT / "job_resource_params_conf.xml.sample", "job_resource_params_conf.xml")
@@ -84,6 +92,7 @@ def test_the_samples_are_clean(name):
         ({"bursar_fre": True}, 1, "fault unknown_param"),
         ({"busar_observe": True}, 1, "fault unknown_param"),
         ({"params": {"bursar_free": "maybe"}}, 1, "fault bad_param"),
+        ({"params": {}, "bursar_observe": True}, 1, "fault stray_param"),
     ],
 )
 def test_destinations(params, status, finding):
@@ -119,10 +128,10 @@ def test_form_fields():
     ("settings", "warned"),
     [
         ({}, True),
-        ({"allow_user_creation": False}, True),
-        ({"allow_local_account_creation": False, "enable_account_interface": False}, False),
+        ({"allow_local_account_creation": False, "enable_account_interface": False}, True),
+        ({"use_remote_user": "true"}, True),
+        ({"user_activation_on": "y"}, True),
         ({"user_activation_on": True}, False),
-        ({"use_remote_user": "true"}, False),
     ],
 )
 def test_addresses_with_the_job_configuration_inside_galaxy_yml(settings, warned):
@@ -158,12 +167,64 @@ def test_tpv_destinations(params, tools, expected):
 
 
 @pytest.mark.parametrize(
-    "content", ["<job_conf>", "<tool/>", "runners: [1]", "a: [", "a: 1", "galaxy: {}", ""]
+    ("name", "content", "complaint"),
+    [
+        ("broken.xml", "<job_conf>", "not valid XML"),
+        ("broken.xml", "<?xml version='1.0' encoding='utf8-bom'?><job_conf/>", "not valid XML"),
+        ("broken.xml", "<tool/>", "not a job configuration"),
+        ("broken.yml", "<job_conf/>", "with .xml in its name"),
+        ("broken.yml", "runners: [1]", "expected keys"),
+        ("broken.yml", "runners: {}\nresources: {groups: {all: 'time,project'}}", "needs a list"),
+        ("broken.yml", "galaxy:\n  database_connection: 'postgresql://u:hunter2@h/d", "line 2: not valid"),
+        ("broken.yml", "galaxy: {id_secret: !!bool hunter2}", "not valid YAML"),
+        ("broken.yml", "runners: &all {slurm: *all}", "aliases"),
+        ("broken.yml", "galaxy: {}", "no `job_config`"),
+        ("broken.yml", "", "not a job configuration"),
+    ],
 )
-def test_an_unusable_job_configuration_is_bad_usage(content):
-    status, report = check("--offline", write("broken", content))
+def test_an_unusable_job_configuration_is_bad_usage(name, content, complaint):
+    status, report = check("--offline", write(name, content))
     assert status == 2
-    assert "broken" in report["message"]
+    assert name in report["message"]
+    assert complaint in report["message"]
+    assert "hunter2" not in report["message"]
+
+
+def xml_job_conf(destinations="", more=""):
+    config = f"<param id='config'>{Path('bursar.yml').absolute()}</param>"
+    plugins = f"<plugins><plugin id='slurm' type='runner' load='{RUNNER}'>{config}</plugin></plugins>"
+    return write(
+        "job_conf.xml", f"<job_conf>{plugins}<destinations>{destinations}</destinations>{more}</job_conf>"
+    )
+
+
+def test_a_space_in_a_resource_group_is_part_of_a_name_to_galaxy():
+    conf = xml_job_conf(more="<resources><group id='all'>time, project</group></resources>")
+    assert findings("--offline", conf) == (1, ["fault bad_group"])
+
+
+def test_destinations_with_macros_are_said_to_be_unchecked():
+    destination = (
+        "<destination id='a' runner='slurm'><param id='nativeSpecification'>-n CORES</param></destination>"
+    )
+    status, report = check(
+        "--offline", xml_job_conf(destination, "<macros><token name='CORES'>2</token></macros>")
+    )
+    assert (status, "the destinations that use XML macros" in report["not_checked"]) == (0, True)
+
+
+def test_a_parameter_may_come_from_galaxys_settings_and_those_from_the_environment(monkeypatch):
+    xml_job_conf(
+        "<destination id='a' runner='slurm'><param id='nativeSpecification' from_config='s'/></destination>"
+    )
+    write("galaxy.yml", {"galaxy": {"s": "--array=1-3", "user_activation_on": False}})
+    monkeypatch.setenv("GALAXY_CONFIG_OVERRIDE_USER_ACTIVATION_ON", "True")
+    assert findings("--offline", "galaxy.yml") == (1, ["fault bad_specification"])
+
+
+def test_a_job_configuration_that_galaxy_does_not_read():
+    write("galaxy.yml", {"galaxy": {"user_activation_on": True, "job_config": job_conf()}})
+    assert lint(job_conf()) == (0, ["warning unused_job_conf"])
 
 
 def test_services_that_do_not_answer_still_leave_the_findings(monkeypatch):

@@ -15,6 +15,8 @@ ROOT = Path(__file__).parents[3]
 @pytest.fixture
 def check(tmp_path):
     """Of the samples, with the lines that docs/portal.md gives for galaxy.yml."""
+    tmp_path = tmp_path / "config"
+    tmp_path.mkdir()
     [lines] = re.findall(r"```yaml\n(galaxy:.*?)```", (ROOT / "docs/portal.md").read_text(), re.DOTALL)
     installed = "/srv/galaxy/venv/lib/python3.11/site-packages"
     documented = yaml.safe_load(lines.replace(installed, str(hooks.WEBHOOKS_DIRECTORY.parents[2])))["galaxy"]
@@ -59,6 +61,7 @@ def test_a_site_without_the_page_is_told_its_path_and_not_warned(check):
         ({"enable_notification_system": False}, "warning", "enable_notification_system: true"),
         ({"user_preferences_extra_conf_path": None}, "warning", str(hooks.PREFERENCES_FILE)),
         ({"user_preferences_extra_conf_path": "own.yml"}, "warning", "copy the `bursar` entry"),
+        ({"user_preferences_extra_conf_path": "config/own.yml"}, "warning", "copy the `bursar` entry"),
         ({"form_edit": (", locals()", "")}, "fault", hooks.drop_down("project")),
         ({"form_edit": ('"select" optional="true"', '"select"')}, "fault", 'optional="true"'),
     ],
