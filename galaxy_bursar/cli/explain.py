@@ -1,6 +1,5 @@
 """`bursar explain`."""
 
-import os
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ from accounting.bank import Denied, Payer, Run
 from cluster_state.model import BatchSystem
 from galaxy_bursar.cli.bank_options import Office
 from galaxy_bursar.cli.cluster_source import ClusterSource, JobsFileOption, NodesFileOption, QueuesFileOption
+from galaxy_bursar.cli.cluster_view import LiveOption, cluster_view
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     CommandError,
@@ -26,10 +26,6 @@ from galaxy_bursar.cli.common import (
 if TYPE_CHECKING:
     from galaxy_runner.config import Config
     from galaxy_runner.policy import ClusterView, Decision, Request
-
-# Where Slurm's commands look for their cluster. With none of these they would search the network for one.
-_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
-_UNASKED_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -73,14 +69,7 @@ def explain(
     resources_final: Annotated[
         bool, typer.Option("--resources-final", help="As on a destination with bursar_resources_final.")
     ] = False,
-    live: Annotated[
-        bool | None,
-        typer.Option(
-            "--live/--offline",
-            show_default=False,
-            help="Insist on reading the cluster, or do not try. Else it is read if this host has one.",
-        ),
-    ] = None,
+    live: LiveOption = None,
     nodes_file: NodesFileOption = None,
     jobs_file: JobsFileOption = None,
     queues_file: QueuesFileOption = None,
@@ -123,23 +112,6 @@ def explain(
         _print(explanation)
     if explanation.decision == "refuse":
         raise typer.Exit(ExitStatus.REFUSED)
-
-
-def cluster_view(source: ClusterSource, live: bool | None) -> tuple["ClusterView", list[str]]:
-    """With a note if there is no snapshot."""
-    from cluster_state.commands import NoAnswer
-    from cluster_state.readers import read_cluster
-    from galaxy_runner.policy import ClusterView
-
-    if source.is_saved or live:
-        return ClusterView(source.read()), []
-    why = "the cluster was not read"
-    if live is None and (os.environ.get("SLURM_CONF") or any(map(os.path.exists, _SLURM_CONFS))):
-        try:
-            return ClusterView(read_cluster(timeout_seconds=_UNASKED_TIMEOUT_SECONDS)), []
-        except NoAnswer as error:
-            why = f"the cluster could not be read ({' '.join(str(error).split())})"
-    return ClusterView(), [f"{why}, so the configured limits alone decide"]
 
 
 def _fields(option: str, pairs: list[str] | None) -> dict[str, str]:

@@ -19,6 +19,7 @@ from galaxy_bursar.cli.bank_options import (
     timestamp,
 )
 from galaxy_bursar.cli.cluster_source import ClusterSource, NodesFileOption, QueuesFileOption
+from galaxy_bursar.cli.cluster_view import LiveOption, cluster_view
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     CommandError,
@@ -32,7 +33,6 @@ from galaxy_bursar.cli.common import (
     read_config,
     say,
 )
-from galaxy_bursar.cli.explain import cluster_view
 from galaxy_bursar.cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 
 Replayed = tuple["Attempt", "Verdict", "Verdict"]
 
-_MAX_CONFIG_BYTES = 1024**2
 _COMPARED = ("project", "cause", "partition", "seconds", "price", "cost")
 _HEADLINES = {
     "refused": "would be refused",
@@ -68,14 +67,7 @@ def what_if(
         bool, typer.Option("--recorded", help="Compare with what happened, not with today's configuration.")
     ] = False,
     top: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows each table shows.")] = 10,
-    live: Annotated[
-        bool | None,
-        typer.Option(
-            "--live/--offline",
-            show_default=False,
-            help="Insist on reading the cluster's nodes, or do not try. Else they are read if this host can.",
-        ),
-    ] = None,
+    live: LiveOption = None,
     nodes_file: NodesFileOption = None,
     queues_file: QueuesFileOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -135,8 +127,6 @@ def what_if(
 def _read_proposal(path: Path, current: "Config") -> "Config":
     if not path.is_file():
         raise CommandError(f"There is no file {path}. Copy {current.path.name} to it, and edit the copy.")
-    if path.stat().st_size > _MAX_CONFIG_BYTES:
-        raise CommandError(f"{path} is larger than 1 MB, so it is hardly a copy of {current.path.name}.")
     proposed = read_config(path)
     if proposed.gold and not current.gold:
         raise CommandError(

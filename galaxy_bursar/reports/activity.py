@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, case, cast, func, select
 
+from accounting.daily_use import SECONDS_PER_DAY
 from accounting.gold.tables import bookings as gold_bookings
 from accounting.ledger import Ledger, Period
 from accounting.ledger.bookings import load_runs
@@ -19,7 +20,6 @@ from galaxy_runner.books import Books
 from galaxy_runner.dispatch.attempt import Billing, Outcome, State
 from galaxy_runner.dispatch.tables import attempts
 
-SECONDS_PER_DAY = 86_400
 _UNKNOWN_PARTITION = "(not recorded)"
 _ROWS_PER_PAGE = 5000
 

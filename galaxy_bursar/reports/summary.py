@@ -1,12 +1,12 @@
 """A period's figures as plain values, largest first: the report's JSON, and what its page is made from."""
 
 from collections.abc import Mapping
-from datetime import datetime, timezone
 from typing import Any
 
 from accounting.ledger import Period
-from galaxy_bursar.reports.activity import SECONDS_PER_DAY, Use, read_activity
+from galaxy_bursar.reports.activity import Use, read_activity
 from galaxy_runner.books import Books
+from galaxy_runner.portal.wording import date_of, last_day
 
 _TOOLS_PER_CAUSE = 3
 
@@ -32,8 +32,8 @@ def summarise(books: Books, period: Period, project: str | None) -> dict[str, An
         for tool, found in sorted(activity.holds.items(), key=lambda item: (-item[1].held, item[0]))
     ]
     return {
-        "start": _day(period.starts_at),
-        "end": _day(period.ends_at - SECONDS_PER_DAY),
+        "start": date_of(period.starts_at),
+        "end": last_day(period.ends_at),
         "project": project,
         **vars(activity.total),
         "held": sum(each.held for each in activity.holds.values()),
@@ -41,7 +41,7 @@ def summarise(books: Books, period: Period, project: str | None) -> dict[str, An
         "refused": sum(each.refused for each in activity.refusals.values()),
         "free_jobs": activity.free_jobs,
         "unsettled_jobs": activity.unsettled_jobs,
-        "by_day": [{"day": _day(at), **vars(use)} for at, use in sorted(activity.by_day.items())],
+        "by_day": [{"day": date_of(at), **vars(use)} for at, use in sorted(activity.by_day.items())],
         "by_project": _ranked("project", activity.by_project),
         "by_user": _ranked("user", {labels[id_]: use for id_, use in activity.by_user.items()}),
         "by_tool": _ranked("tool", activity.by_tool),
@@ -54,7 +54,3 @@ def summarise(books: Books, period: Period, project: str | None) -> dict[str, An
 def _ranked(label: str, uses: Mapping[str, Use]) -> list[dict[str, Any]]:
     ranked = sorted(uses.items(), key=lambda item: (-item[1].used - item[1].observed, item[0]))
     return [{label: name, **vars(use)} for name, use in ranked]
-
-
-def _day(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).date().isoformat()

@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from galaxy_runner.policy.settings import Section
 
 
-class WarningSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class WarningSettings(Section):
     percent_left: tuple[Annotated[int, Field(strict=True, ge=0, lt=100)], ...] = (20, 5)
     days_left: tuple[Annotated[int, Field(strict=True, gt=0, le=3650)], ...] = (30, 7)
-    check_seconds: int = Field(default=900, gt=0)
+    check_seconds: int = Field(default=900, strict=True, gt=0)
