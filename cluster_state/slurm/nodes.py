@@ -14,6 +14,7 @@ _REASON = re.compile(r"\sReason=(.*?)(?: \[[^\]\s]+@[^\]]*\]|$)", re.MULTILINE)
 # The part in brackets lists sockets or devices, and may hold commas.
 _GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::(?:\(null\)|[^:,(=]+))??[:=](\d+)(?=$|[,(])")
 _ONE_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,(=]+)?(?=$|,)")
+_WHOLE_CORES = re.compile(r"\bCR_(CORE|SOCKET)(_MEMORY)?\b")
 
 _DOWN = {"DOWN", "ERROR", "FUTURE", "INVALID", "INVALID_REG", "REBOOT_ISSUED"}
 _SILENT = {"NOT_RESPONDING", "UNKNOWN"}
@@ -24,9 +25,7 @@ _POWER = {"POWERING_UP": Power.WAKING, "POWERING_DOWN": Power.FALLING_ASLEEP, "P
 
 
 def parse_nodes(text: str) -> list[Node]:
-    what = "Slurm's list of nodes"
-    require_last_line(text, what)
-    return [_node(record, fields) for record, fields in _records(text, "NodeName", "AllocTRES", what)]
+    return [_node(record, fields) for record, fields in _node_records(text)]
 
 
 def parse_settings(text: str) -> dict[str, str]:
@@ -34,13 +33,23 @@ def parse_settings(text: str) -> dict[str, str]:
     return {name: value.strip() for name, value in _SETTING.findall(text)}
 
 
-def parse_partitions(text: str, nodes: Sequence[Node]) -> list[Queue]:
-    what = "Slurm's list of partitions"
-    require_last_line(text, what)
+def parse_slots_per_core(nodes_text: str) -> dict[str, int]:
+    """The most in each partition. A site may count a core as one CPU whatever its threads."""
+    most: dict[str, int] = {}
+    if re.search(r"ThreadsPerCore=[2-9]", nodes_text):
+        for _, fields in _node_records(nodes_text):
+            cores = int(fields.get("Sockets", 1)) * int(fields.get("CoresPerSocket", 1))
+            slots = min(int(fields["CPUTot"]) // cores, int(fields.get("ThreadsPerCore", 1)))
+            for name in _names(fields.get("Partitions", "")):
+                most[name] = max(most.get(name, 1), slots)
+    return most
+
+
+def parse_partitions(text: str, nodes: Sequence[Node], slots_per_core: Mapping[str, int]) -> list[Queue]:
     settings = parse_settings(text)
     listed = Counter(queue for node in nodes for queue in node.queues)
-    records = _records(text, "PartitionName", "TotalNodes", what)
-    return [_partition(fields, settings, listed if nodes else None) for _, fields in records]
+    records = _records(text, "PartitionName", "TotalNodes", "Slurm's list of partitions")
+    return [_partition(fields, settings, listed if nodes else None, slots_per_core) for _, fields in records]
 
 
 @lru_cache(maxsize=1024)
@@ -53,7 +62,12 @@ def time_limit_seconds(text: str) -> int | None:
     return clock_seconds(text) if text[:1].isdigit() else None
 
 
+def _node_records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    return _records(text, "NodeName", "AllocTRES", "Slurm's list of nodes")
+
+
 def _records(text: str, first_key: str, late_key: str, what: str) -> Iterator[tuple[str, dict[str, str]]]:
+    require_last_line(text, what)
     records = f"\n{text}".split(f"\n{first_key}=")[1:]
     if not records:
         raise UnreadableOutput(f"{what} has no line that starts with {first_key}=")
@@ -112,7 +126,12 @@ def _feature_set(text: str) -> frozenset[str]:
     return frozenset(_names(text))
 
 
-def _partition(fields: Mapping[str, str], settings: Mapping[str, str], listed: Counter[str] | None) -> Queue:
+def _partition(
+    fields: Mapping[str, str],
+    settings: Mapping[str, str],
+    listed: Counter[str] | None,
+    slots_per_core: Mapping[str, int],
+) -> Queue:
     def number(source: Mapping[str, str], key: str) -> int | None:
         text = source.get(key, "")
         return int(text) or None if text.isdigit() else None
@@ -123,6 +142,7 @@ def _partition(fields: Mapping[str, str], settings: Mapping[str, str], listed: C
         return number(fields if has_own else settings, f"{kind}MemPer{unit}")
 
     name = fields["PartitionName"]
+    selection = f"{fields.get('SelectTypeParameters')},{settings.get('SelectTypeParameters')}"
     return Queue(
         name=name,
         accepts_jobs=fields["State"] in ("UP", "DOWN"),
@@ -134,6 +154,8 @@ def _partition(fields: Mapping[str, str], settings: Mapping[str, str], listed: C
         whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE"
         or fields.get("Exclusive") in ("NODE", "TOPO")
         or settings.get("SelectType") == "select/linear",
+        slots_per_core=slots_per_core.get(name, 1) if _WHOLE_CORES.search(selection) else 1,
+        one_task_per_core="ONE_TASK_PER_CORE" in selection,
         unlisted_nodes=0 if listed is None else max(0, int(fields["TotalNodes"]) - listed[name]),
         max_seconds=time_limit_seconds(fields["MaxTime"]),
         default_seconds=time_limit_seconds(fields.get("DefaultTime", "")),

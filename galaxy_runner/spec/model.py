@@ -1,5 +1,6 @@
 """A specification as a value: what it occupies, and how it is written."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -13,6 +14,7 @@ from galaxy_runner.spec.values import (
     divide_up,
     gpus_in_gres,
     read_gpu_count,
+    round_up,
     whole_minutes,
     without_gres_prefix,
 )
@@ -21,6 +23,7 @@ MemoryScope = Literal["node", "cpu", "gpu"]
 MEMORY_OPTIONS: dict[MemoryScope, str] = {"node": "mem", "cpu": "mem-per-cpu", "gpu": "mem-per-gpu"}
 # Setting cores aside for the system implies --exclusive.
 WHOLE_NODE_OPTIONS = ("exclusive", "core-spec", "thread-spec")
+_ONE_THREAD_HINTS = frozenset({"compute_bound", "memory_bound", "nomultithread"})
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class NodeSize:
     always_whole: bool = False
     # Slurm's MaxMemPerCPU: a job that asks for more is given more CPUs.
     max_memory_mb_per_cpu: int | None = None
+    # Slurm hands out whole cores, and counts each of a core's threads as a CPU.
+    cpus_per_core: int = 1
+    one_task_per_core: bool = False
 
 
 class UnknownNodeSize(SpecError):
@@ -136,10 +142,20 @@ class Spec:
         gpus, gpus_per_node = self._gpus(tasks_per_node)
         cpus_per_gpu = int(self.value_of("cpus-per-gpu") or 0)
         cpus_per_task, least_per_node, memory = self._with_cpus_for_memory(node)
+        # A job is also allocated, and charged for, the threads of its cores that it leaves idle.
+        core, with_idle = node.cpus_per_core, self._with_idle_threads(cpus_per_task, node)
+        if with_idle > cpus_per_task:
+            least_per_node = divide_up(least_per_node, cpus_per_task) * with_idle
+            cpus_per_task, cpus_per_gpu = with_idle, self._with_idle_threads(cpus_per_gpu, node)
         # Slurm allocates the tasks per node in full on every node, even to a job of fewer tasks.
         tasks = self.ntasks_per_node * most if self.ntasks_per_node else self.ntasks
-        cpus = max(tasks * cpus_per_task, least_per_node * most, gpus * cpus_per_gpu)
+        cpus = max(
+            _in_whole_cores(tasks, cpus_per_task, most, core, is_even=bool(self.ntasks_per_node)),
+            _in_whole_cores(gpus, cpus_per_gpu, most, core, is_even=False),
+            round_up(least_per_node, core) * most,
+        )
         cpus_per_node = max(tasks_per_node * cpus_per_task, least_per_node, gpus_per_node * cpus_per_gpu)
+        cpus_per_node = round_up(cpus_per_node, core)
         if self.whole_nodes or node.always_whole:
             if node.cpus and self.nodes is None and self.ntasks_per_node is None:
                 is_spread = Option("spread-job") in self.options
@@ -153,6 +169,21 @@ class Spec:
         return Footprint(
             most, cpus, cpus_per_node, memory.mb * in_job, memory.mb * on_node, gpus, gpus_per_node
         )
+
+    def _with_idle_threads(self, cpus_per_task: int, node: NodeSize) -> int:
+        per_core = node.cpus_per_core
+        used_per_core = min(self._threads_per_core or per_core, per_core)
+        tasks_per_core = int(self.value_of("ntasks-per-core") or (1 if node.one_task_per_core else per_core))
+        if used_per_core == per_core <= tasks_per_core:
+            return cpus_per_task
+        return divide_up(cpus_per_task, used_per_core) * per_core
+
+    @property
+    def _threads_per_core(self) -> int | None:
+        if _ONE_THREAD_HINTS.intersection((self.value_of("hint") or "").split(",")):
+            return 1
+        layout = re.fullmatch(r".*:.*:([0-9]{1,5})", self.value_of("extra-node-info") or "")
+        return int(self.value_of("threads-per-core") or (layout[1] if layout else 0)) or None
 
     def _with_cpus_for_memory(self, node: NodeSize) -> tuple[int, int, Memory]:
         """CPUs per task, the fewest CPUs on a node and the memory, as Slurm amends them at submission."""
@@ -220,3 +251,11 @@ class Spec:
             else option.argument()
             for option in self.canonical_options()
         ]
+
+
+def _in_whole_cores(count: int, cpus_each: int, nodes: int, cpus_per_core: int, is_even: bool) -> int:
+    """The most CPUs that so many tasks or GPUs take, when each node's share is rounded up to whole cores."""
+    if is_even:
+        return round_up(count // nodes * cpus_each, cpus_per_core) * nodes
+    wasted = min(count, nodes) * (cpus_per_core - 1) if cpus_each % cpus_per_core else 0
+    return (count * cpus_each + wasted) // cpus_per_core * cpus_per_core

@@ -11,6 +11,8 @@ _ONLY_PRINTS = "sbatch would print something and submit nothing"
 _OTHER_USER = "use Galaxy's drmaa_external_runjob_script to run jobs as another user"
 REFUSED = {
     "array": "one Galaxy job is one Slurm job, and an array would run it several times",
+    "autocomplete": _ONLY_PRINTS,
+    "external": "Slurm would not run Galaxy's job script",
     "gid": _OTHER_USER,
     "gpus-per-socket": "its GPUs cannot be counted beforehand, so use --gres=gpu:N",
     "help": _ONLY_PRINTS,
@@ -33,7 +35,8 @@ INTERPRETED = frozenset(
         *("cpus-per-task", "mincpus", "nodelist", "nodes", "ntasks", "ntasks-per-node"),
         *("mem", "mem-per-cpu", "mem-per-gpu"),
         *("cpus-per-gpu", "gpus", "gpus-per-node", "gpus-per-task", "gres"),
-        *("core-spec", "exclusive", "oversubscribe", "thread-spec"),
+        *("core-spec", "exclusive", "overcommit", "oversubscribe", "spread-job", "thread-spec"),
+        *("extra-node-info", "hint", "ntasks-per-core", "threads-per-core"),
     }
 )
 
@@ -42,7 +45,8 @@ _FLAGS = frozenset(
     {
         *("contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "nice", "no-kill", "no-requeue"),
         *("oom-kill-step", "overcommit", "oversubscribe", "parsable", "propagate", "reboot", "requeue"),
-        *("spread-job", "stepmgr", "use-min-nodes", "verbose"),
+        *("consolidate-segments", "resv-ports", "spread-job", "spread-segments", "stepmgr"),
+        *("use-min-nodes", "verbose"),
     }
 )
 
@@ -51,11 +55,11 @@ _OTHERS = frozenset(
     {
         *("acctg-freq", "batch", "bb", "bbf", "begin", "chdir", "cluster-constraint", "comment"),
         *("constraint", "container", "cores-per-socket", "cpu-freq", "deadline", "delay-boot", "dependency"),
-        *("distribution", "error", "exclude", "export", "export-file", "extra", "extra-node-info"),
-        *("gpu-bind", "gpu-freq", "gres-flags", "hint", "input", "kill-on-invalid-dep", "licenses"),
-        *("mail-type", "mail-user", "mcs-label", "mem-bind", "network", "ntasks-per-core"),
+        *("distribution", "error", "exclude", "export", "export-file", "extra"),
+        *("gpu-bind", "gpu-freq", "gres-flags", "input", "kill-on-invalid-dep", "licenses"),
+        *("mail-type", "mail-user", "mcs-label", "mem-bind", "network"),
         *("ntasks-per-socket", "open-mode", "output", "power", "prefer", "priority", "profile"),
-        *("reservation", "segment", "signal", "sockets-per-node", "switches", "threads-per-core"),
+        *("reservation", "segment", "signal", "sockets-per-node", "switches"),
         *("time-min", "tmp", "tres-bind", "wait-all-nodes", "wckey"),
     }
 )

@@ -19,13 +19,19 @@ _KEPT: dict[str, Callable[[str], object]] = {
     "core-spec": str,
     "cpus-per-gpu": _read_count_per_node,
     "exclusive": str,
+    "extra-node-info": str,
     "gpus": values.read_gpu_count,
     "gpus-per-node": values.read_gpu_count,
     "gpus-per-task": values.read_gpu_count,
     "gres": values.gpus_in_gres,
+    "hint": str,
     "nodelist": values.count_hosts,
+    "ntasks-per-core": _read_count_per_node,
+    "overcommit": str,
     "oversubscribe": str,
+    "spread-job": str,
     "thread-spec": str,
+    "threads-per-core": _read_count_per_node,
 }
 
 

@@ -40,9 +40,13 @@ def divide_up(amount: int, parts: int) -> int:
     return -(-amount // parts)
 
 
+def round_up(amount: int, step: int) -> int:
+    return divide_up(amount, step) * step
+
+
 def whole_minutes(seconds: int) -> int:
     """Round up, as sbatch does. slurm-drmaa drops the seconds, and no minutes means no limit."""
-    return divide_up(seconds, 60) * 60
+    return round_up(seconds, 60)
 
 
 def clock(seconds: int) -> str:

@@ -14,8 +14,9 @@ from galaxy_bursar.sandbox.processes import wait_until
 from galaxy_runner.config import load_config
 from galaxy_runner.policy import ClusterView, Request, decide
 from galaxy_runner.policy.hardware import Hardware
-from galaxy_runner.spec import drmaa_problems, parse_spec
+from galaxy_runner.spec import NodeSize, drmaa_problems, parse_spec
 from galaxy_runner.spec.values import read_memory_mb, read_seconds
+from tests.cluster_state.harness import slurm_set_up_with
 
 CONFIG = """
 defaults: {time: 24h, memory_per_cpu: 300M}
@@ -138,6 +139,32 @@ def test_the_cpus_that_slurm_adds_for_memory_were_priced(slurm, tmp_path, monkey
         slurm.run("scancel", "--partition=lean")
         wait_until(lambda: not slurm.run("squeue", "-h", "-p", "lean").stdout, "its jobs to end")
         slurm.run("scontrol", "delete", "PartitionName=lean")
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("flag", ["", ",CR_ONE_TASK_PER_CORE"])
+def test_whole_cores_were_priced_where_a_core_has_two_threads(flag):
+    settings = {
+        "NodeName": "DEFAULT Sockets=2 CoresPerSocket=4 ThreadsPerCore=2",
+        "SelectTypeParameters": f"CR_Core_Memory{flag}",
+        "DefMemPerCPU": "100",
+    }
+    texts = [
+        *("-n1", "-c3", "-n3", "-n2 -c3", "-N2 -n2", "-N2 --ntasks-per-node=3", "--mincpus=3"),
+        *("-c3 --hint=nomultithread", "-n3 --threads-per-core=1", "-n2 -c3 --ntasks-per-core=1"),
+        "-n3 -B 2:3:1",
+    ]
+    with slurm_set_up_with(settings) as slurm:
+        queue = read_cluster().queues_by_name["normal"]
+        node = NodeSize(cpus_per_core=queue.slots_per_core, one_task_per_core=queue.one_task_per_core)
+        priced, allocated = {}, {}
+        for text in texts:
+            spec = parse_spec(text)
+            job_id = slurm.submit("sleep 60", *spec.arguments())
+            priced[text], allocated[text] = spec.resources(node).cpus, granted(slurm, job_id)["cpus"]
+            slurm.run("scancel", job_id)
+            wait_until(lambda: not slurm.run("squeue", "-h").stdout, "the job to end")
+    assert priced == allocated
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def test_canonical_form(text, rendered):
         ],
         *[(text, "--wait is not supported") for text in ("--wait", "-W", "-vW")],
         ("--wr=ls", "--wrap is not supported"),
+        ("--external", "--external is not supported"),
         ("--test", "--test-only is not supported"),
         ("-n 1 : -n 2", "heterogeneous"),
         ("--bork : -n 2", "heterogeneous"),
@@ -100,7 +101,7 @@ def test_no_abbreviation_passes_uninterpreted(name):
             passed += [option.name for option in parse_spec(f"--{name[:length]}=2").options]
         except SpecError:
             continue
-    assert set(passed) <= INTERPRETED
+    assert set(passed) <= INTERPRETED | {"extra"}  # an option of its own
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_no_abbreviation_passes_uninterpreted(name):
         ("-G a100:2 --cpus-per-gpu=3 --mem-per-gpu=1G", Resources(6, 1, 2048, 2)),
         ("-n 3 --gpus-per-task=2 -p a,b -q high", Resources(3, 1, 0, 6, "a,b", "high")),
         ("--exclus -n 20 --mem-per-cpu=10", Resources(32, 2, 320, 8)),
-        ("--exclusive --spread-job -n 3", Resources(48, 3, 0, 12)),
+        ("--exclusive --spread-j -n 3", Resources(48, 3, 0, 12)),
         ("--mem=0 -N 2", Resources(2, 2, 128_000)),
     ],
 )
