@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from accounting.bank import Actor, InvalidRequest, NotFound
 from accounting.changes import Change, read_changes, record_change
-from accounting.database import Database
+from accounting.database import Database, in_batches
 from accounting.gold.tables import addresses as gold_addresses
 from accounting.merging import hand_over
 from accounting.names import PROJECT_NAME_RULE, is_email, is_project_name
@@ -24,7 +24,6 @@ NEWCOMER_ID = 0
 _GALAXY = Actor("galaxy")
 _BY_GALAXY_ID = select(users).where(users.c.galaxy_user_id == bindparam("galaxy_user_id"))
 _TAKE_TURN = select(users.c.id).where(users.c.id == ANONYMOUS_USER_ID).with_for_update()
-_IDS_PER_QUERY = 500
 
 
 @dataclass(frozen=True)
@@ -91,11 +90,11 @@ class People:
 
     def labels(self, user_ids: Collection[int]) -> dict[int, str]:
         """What to call each of these users in a report."""
-        wanted = list(set(user_ids))
+        wanted = set(user_ids)
         labels = {user_id: f"user {user_id}" for user_id in wanted}
         with self._database.reading() as connection:
-            for start in range(0, len(wanted), _IDS_PER_QUERY):
-                query = select(users).where(users.c.id.in_(wanted[start : start + _IDS_PER_QUERY]))
+            for batch in in_batches(wanted):
+                query = select(users).where(users.c.id.in_(batch))
                 labels.update((row.id, User(*row).label) for row in connection.execute(query))
         return labels
 

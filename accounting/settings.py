@@ -5,13 +5,21 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from accounting.bank import CREDITS_PER_HOUR, Resources, Run
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 
 MB_PER_GB = 1024
 
+
+def _check_machine(machine: str) -> str:
+    if not is_project_name(machine):
+        raise ValueError(f"a machine's name is {PROJECT_NAME_RULE}")
+    return machine
+
+
+MachineName = Annotated[str, AfterValidator(_check_machine)]
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000, decimal_places=20, allow_inf_nan=False)]
 Hours = Annotated[Decimal, Field(ge=0, le=1_000_000_000, decimal_places=20, allow_inf_nan=False)]
 
@@ -53,16 +61,9 @@ class BankSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     # What accounts call this cluster when they are open to some machines only.
-    machine: str = "cluster"
+    machine: MachineName = "cluster"
     # What the default project gives each user, once, in an account of their own.
     starter_hours: Hours | None = None
-
-    @field_validator("machine")
-    @classmethod
-    def _check_machine(cls, machine: str) -> str:
-        if not is_project_name(machine):
-            raise ValueError(f"a machine's name is {PROJECT_NAME_RULE}")
-        return machine
 
     @property
     def starter_credits(self) -> int:

@@ -1,9 +1,10 @@
-"""Credits as people read them."""
+"""Credits and days as people read them."""
 
 from accounting.bank import CREDITS_PER_HOUR
 
 # Far from the database's 64 bits, and exact in a JSON reader that uses doubles.
 MAX_CREDITS = 10**15
+SECONDS_PER_DAY = 86_400
 
 
 def describe_credits(credits: int) -> str:

@@ -6,7 +6,9 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
+from accounting import refusals
 from accounting.bank import (
     Actor,
     Balance,
@@ -14,16 +16,12 @@ from accounting.bank import (
     Booking,
     BookingState,
     Denied,
-    InsufficientFunds,
     InvalidRequest,
-    KeyConflict,
     Payer,
     Run,
-    UnknownKey,
-    Unreachable,
 )
 from accounting.database import Database
-from accounting.gold.client import NO_FUNDS, GoldClient, GoldRefusal, InternalError, NoReply, NotPermitted
+from accounting.gold.client import NO_FUNDS, GoldClient, GoldRefusal, InternalError, NotPermitted
 from accounting.gold.courier import Courier, InDoubt, charged
 from accounting.gold.funds import AccountNames, Funds, check_project_name, denial
 from accounting.gold.pricing import Pricing, Properties, check_runs, identity
@@ -36,7 +34,10 @@ from accounting.ledger.bookings import dump_runs, load_runs
 from accounting.ledger.posting import Kind, check_credits, check_key
 from accounting.names import is_key
 from accounting.people import NEWCOMER_ID
-from accounting.units import describe_credits
+
+# Gold gives this the code of every refusal.
+_UNTRACED_CHARGE = "could not be found in the transaction logs"
+_GREFUND_FLAGS = {"JobId": "-J", "Id": "-j", "Amount": "-z", "Description": "-d", "Account": "-a"}
 
 
 class ChargeRefused(BankError):
@@ -86,7 +87,7 @@ class GoldBank:
         while True:
             if entry := self.courier.at_rest(key):
                 if (entry.payer, entry.held_runs) != (payer, runs):
-                    raise KeyConflict(f"The key {key} was used before with other values. Choose a new one.")
+                    raise refusals.key_used_otherwise(key)
                 return entry.booking
             user, accounts = self._admit(payer)
             pricing = Pricing(self.client, identity(payer, user))
@@ -104,13 +105,11 @@ class GoldBank:
         while True:
             entry = self._entry(key)
             if entry.state == BookingState.RELEASED:
-                raise KeyConflict(f"The hold {key} was released, so it cannot be charged.")
+                raise refusals.cannot_charge_released(key)
             if entry.state == BookingState.CHARGED:
                 if text in (entry.charged_runs, entry.corrected_runs):
                     return entry.booking
-                raise KeyConflict(
-                    f"{key} was already charged {describe_credits(entry.charged_credits)}, for other usage."
-                )
+                raise refusals.charged_otherwise(entry.booking)
             changes = {"state": BookingState.CHARGED.value, "charged_runs": text, **NOTHING_OWED}
             # With no runs there is nothing to price, and Gold would still add its fees.
             intent = Intent(Action.CHARGE if runs else Action.RELEASE, changes, actor=actor)
@@ -125,9 +124,7 @@ class GoldBank:
         while True:
             entry = self._entry(key)
             if entry.charged_runs is not None:
-                raise KeyConflict(
-                    f"{key} was already charged, so it has no hold. `bursar refund` undoes a charge."
-                )
+                raise refusals.cannot_release_charged(key)
             if entry.state != BookingState.HELD:
                 if self.store.write_off(entry):
                     return entry.booking
@@ -148,13 +145,12 @@ class GoldBank:
             if is_done:
                 return entry.booking
             if entry.state != BookingState.CHARGED:
-                raise KeyConflict(f"{key} is {entry.state}, not charged, so there is nothing to refund.")
+                raise refusals.cannot_refund_uncharged(entry.booking)
             amount = credits or entry.net_credits
             if not 0 < amount <= entry.net_credits:
                 if self.store.is_done(operation):
                     continue
-                left = describe_credits(entry.net_credits)
-                raise BankError(f"Of the charge {key}, only {left} are left to refund.")
+                raise refusals.refund_too_large(entry.booking)
             changes = {"refunded_credits": entry.refunded_credits + amount}
             intent = Intent(Action.REFUND, changes, f"refund {refund_key}", operation=operation, actor=actor)
             if step := self.store.begin(entry, intent):
@@ -167,7 +163,7 @@ class GoldBank:
         while True:
             entry = self._entry(key)
             if entry.state == BookingState.HELD:
-                raise KeyConflict(f"{key} is still held, so there is no charge to correct.")
+                raise refusals.cannot_correct_held(key)
             if text == (entry.corrected_runs or entry.charged_runs):
                 # This takes back any correction that Gold has refused since.
                 if self.store.write_off(entry):
@@ -210,7 +206,7 @@ class GoldBank:
     def _entry(self, key: str) -> Entry:
         if is_key(key) and (entry := self.courier.at_rest(key)):
             return entry
-        raise UnknownKey(f"Nothing was reserved under the key {key!r}. `bursar holds` lists the open holds.")
+        raise refusals.unknown_key(key)
 
     def _admit(self, payer: Payer) -> tuple[str, AccountNames]:
         """Never left to Gold, which reserves 0 credits for anybody."""
@@ -243,7 +239,7 @@ class GoldBank:
             # Gold's own check steps around debts.
             balance = self.funds.balance(accounts)
             if price > balance.available:
-                raise _shortage(payer, price, balance)
+                raise refusals.insufficient_funds(payer, price, balance)
             if price > balance.available - in_doubt:
                 raise InDoubt(f"Gold may still be reserving what is left in project {payer.project}.")
             # A hold would otherwise lapse while its job waits in the queue.
@@ -257,7 +253,7 @@ class GoldBank:
             if refusal.code != NO_FUNDS:
                 raise denial(refusal) from None
             # The same code stands for a user who has just left the project; `balance` raises that.
-            raise _shortage(payer, price, self.balance(payer)) from None
+            raise refusals.insufficient_funds(payer, price, self.balance(payer)) from None
 
     def _release(self, key: str) -> Request:
         return Request("Reservation", "Delete", where=[Where("Name", self.courier.job_id(key))])
@@ -295,18 +291,19 @@ class GoldBank:
                 options["Amount"] = amount
             return Request("Job", "Refund", options=options) if amount else 0
 
-        again = f"repeat this with `--key {operation[0]}`" if operation else "repeat this"
         try:
             self.courier.deliver(step, prepare)
         except NotPermitted as refusal:
             if "Id" not in options:
                 raise
-            # By its description, the repeat finds that refund and sends no other.
-            flags = {"-J": options["JobId"], "-j": options["Id"], "-z": options.get("Amount"), "-d": marker}
-            given = " ".join(f"{flag} {shlex.quote(str(value))}" for flag, value in flags.items() if value)
-            raise BankError(f"{refusal} Run `grefund {given}`, and then {again} to record it.") from None
-        except NoReply as silence:
-            raise Unreachable(f"{silence} The refund may have been made. To make it once, {again}.") from None
+            raise BankError(f"{refusal} {_refund_by_hand(options, operation)}") from None
+        except GoldRefusal as refusal:
+            if _UNTRACED_CHARGE not in refusal.reason:
+                raise
+            raise BankError(
+                f"Gold does not know which account to refund, as when an allocation ends during its job. "
+                f"{_refund_by_hand(options | {'Account': 'ACCOUNT'}, operation)}"
+            ) from None
 
     def _pricing(self, entry: Entry, records: Sequence[Row]) -> Pricing:
         """For the user of the hold, whom only Gold remembers by name."""
@@ -329,12 +326,8 @@ class GoldBank:
             raise ChargeRefused(f"{refusal} The charge {key} stays owed.") from None
 
 
-def _shortage(payer: Payer, price: int, balance: Balance) -> InsufficientFunds:
-    held = f", with {describe_credits(balance.reserved)} held for other jobs" if balance.reserved else ""
-    return InsufficientFunds(
-        f"This needs {describe_credits(price)}, but project {payer.project} has "
-        f"{describe_credits(balance.available)} available{held}. "
-        "Ask for less time or fewer resources, or ask the project's manager for more hours.",
-        price,
-        balance,
-    )
+def _refund_by_hand(options: Properties, operation: list[Any]) -> str:
+    """By its description, the repeat finds that refund and sends no other."""
+    words = [word for name, value in options.items() for word in (_GREFUND_FLAGS[name], str(value))]
+    again = f"repeat this with `--key {operation[0]}`" if operation else "repeat this"
+    return f"Run `grefund {shlex.join(words)}`, and then {again} to record it."

@@ -1,5 +1,6 @@
 """One request to `goldd`, with a failure that says whether it may have taken effect."""
 
+import codecs
 import socket
 import time
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from accounting.gold.settings import GoldSettings
 from accounting.gold.wire import GarbledReply, Get, Reply, Request, Row, Where, decode, encode
 
 MAX_REPLY_BYTES = 32 * 2**20
+MAX_KEY_FILE_BYTES = 4096
 ROWS_PER_PAGE = 2000
 
 REFUSED = 740
@@ -89,11 +91,15 @@ class GoldClient:
         path = self.settings.key_file
         try:
             with path.open("rb") as file:
-                key = file.readline(4096).rstrip(b"\r\n")
+                content = file.read(MAX_KEY_FILE_BYTES + 1)
         except OSError as error:
             raise NoEffect(f"gold.key_file cannot be read: {error.strerror}.") from None
-        if not key:
-            raise NoEffect(f"{path} does not start with Gold's key. Copy Gold's etc/auth_key.")
+        # The key is bytes. Gold's installer drops the spaces around it.
+        key = content.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0].strip()
+        if len(content) > MAX_KEY_FILE_BYTES:
+            raise NoEffect(f"{path} is larger than {MAX_KEY_FILE_BYTES:,} bytes. Copy Gold's etc/auth_key.")
+        if not key or b"\0" in key:
+            raise NoEffect(f"{path} does not start with Gold's key in plain text. Copy Gold's etc/auth_key.")
         return key
 
     def _exchange(self, message: bytes, send_by: float | None) -> bytes:

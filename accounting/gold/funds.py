@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from accounting import refusals
 from accounting.bank import (
     AccountBalance,
     Balance,
     Denied,
     DisabledUser,
-    InactiveProject,
     NotAMember,
     Payer,
-    UnknownProject,
 )
 from accounting.gold.client import GoldClient, GoldRefusal, NoEffect
 from accounting.gold.wire import Get, Request, Where, any_of, is_safe
@@ -113,9 +112,7 @@ class Funds:
             accounts = {id_: name for id_, name in accounts.items() if id_ in usable}
         if accounts or payer.project in self._joined("User", user):
             return accounts
-        raise NotAMember(
-            f"This user is not a member of project {payer.project}. Choose another, or ask to be added to it."
-        )
+        raise refusals.not_a_member(payer.project)
 
     def _for_other_projects_members(self, payer: Payer, user: str, account_ids: list[int]) -> set[int]:
         """Gold lists a shared account for the members of all its projects, and reserves for this one's."""
@@ -154,7 +151,7 @@ class Funds:
 
 def check_project_name(project: str) -> None:
     if not (is_project_name(project) and is_safe(project)) or project in SPECIAL_NAMES:
-        raise UnknownProject(f"There is no project {project!r}. Check the spelling.")
+        raise refusals.unknown_project(project)
 
 
 def denial(refusal: GoldRefusal) -> Denied | NoEffect:
@@ -164,10 +161,8 @@ def denial(refusal: GoldRefusal) -> Denied | NoEffect:
     if subject == "Project":
         name = rest.partition(" ")[0]
         if is_inactive:
-            return InactiveProject(
-                f"Project {name} has been disabled. Choose another, or ask an administrator."
-            )
-        return UnknownProject(f"There is no project {name!r}. Check the spelling.")
+            return refusals.inactive_project(name)
+        return refusals.unknown_project(name)
     if subject == "User":
         if is_inactive:
             return DisabledUser("This user has been disabled in Gold. Ask the portal's administrators why.")

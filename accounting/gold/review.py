@@ -12,7 +12,7 @@ from accounting.gold.store import Entry
 from accounting.gold.tables import bookings, steps
 from accounting.gold.wire import Request, Row, Where
 from accounting.ledger.bookings import load_runs
-from accounting.units import describe_credits
+from accounting.units import SECONDS_PER_DAY, describe_credits
 
 # Longer than a job is likely to wait and run.
 STALE_AFTER_DAYS = 60
@@ -121,7 +121,7 @@ class Review:
         now = time.time()
         if hold.number("EndTime") <= now:
             cause = "has lapsed without a charge"
-        elif hold.number("StartTime") < now - STALE_AFTER_DAYS * 86_400:
+        elif hold.number("StartTime") < now - STALE_AFTER_DAYS * SECONDS_PER_DAY:
             cause = f"has tied up credits for more than {STALE_AFTER_DAYS} days"
         else:
             return

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from accounting.gold.wire import SAFE_TEXT_RULE, is_safe
-from accounting.names import PROJECT_NAME_RULE, is_project_name
+from accounting.settings import MachineName
 
 DEFAULT_PORT = 7112
 
@@ -19,7 +19,7 @@ class GoldSettings(BaseModel):
     key_file: Path
     # The Gold user whose roles apply to our requests.
     actor: str
-    machine: str
+    machine: MachineName
     # The Gold user who pays for visitors who are not logged in.
     anonymous_user: str | None = None
     timeout_seconds: float = Field(default=30, gt=0, le=3600)
@@ -43,13 +43,6 @@ class GoldSettings(BaseModel):
         if name is not None and not (name and is_safe(name)):
             raise ValueError(f"write the name of a Gold user, in {SAFE_TEXT_RULE}")
         return name
-
-    @field_validator("machine")
-    @classmethod
-    def _check_machine(cls, machine: str) -> str:
-        if not is_project_name(machine):
-            raise ValueError(f"a machine's name is {PROJECT_NAME_RULE}")
-        return machine
 
     @property
     def host_and_port(self) -> tuple[str, int]:

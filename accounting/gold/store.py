@@ -11,10 +11,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, select
 
-from accounting.bank import Actor, Booking, BookingState, KeyConflict, Payer, Unreachable
+from accounting import refusals
+from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable
 from accounting.changes import record_change, without_addresses
 from accounting.daily_use import add_use
-from accounting.database import Database
+from accounting.database import BATCH_SIZE, Database, in_batches
 from accounting.gold.tables import bookings, imports, namespace, steps
 from accounting.ledger.posting import claim as claim_operation
 from accounting.tables import operations
@@ -23,7 +24,6 @@ from accounting.tables import operations
 CORRECTION_MARKER = "bursar correction"
 NOTHING_OWED = {"owed_runs": None, "refusal": None}
 
-_KEYS_PER_QUERY = 500
 _STEP_COLUMNS = [column for column in steps.c if column.name != "key"]
 _ENTRIES = select(bookings, *_STEP_COLUMNS).outerjoin(steps, steps.c.key == bookings.c.key)
 
@@ -117,22 +117,21 @@ class Store:
         return self.get_many([key]).get(key)
 
     def get_many(self, keys: Collection[str]) -> dict[str, Entry]:
-        wanted = list(keys)
         found: dict[str, Entry] = {}
         with self._database.reading() as connection:
-            for start in range(0, len(wanted), _KEYS_PER_QUERY):
-                query = _ENTRIES.where(bookings.c.key.in_(wanted[start : start + _KEYS_PER_QUERY]))
+            for batch in in_batches(keys):
+                query = _ENTRIES.where(bookings.c.key.in_(batch))
                 found.update((row.key, _entry(row)) for row in connection.execute(query))
         return found
 
     def scan(self, *conditions: ColumnElement[bool]) -> Iterator[Entry]:
-        page = _ENTRIES.where(*conditions).order_by(bookings.c.key).limit(_KEYS_PER_QUERY)
+        page = _ENTRIES.where(*conditions).order_by(bookings.c.key).limit(BATCH_SIZE)
         after = ""
         while True:
             with self._database.reading() as connection:
                 rows = connection.execute(page.where(bookings.c.key > after)).all()
             yield from map(_entry, rows)
-            if len(rows) < _KEYS_PER_QUERY:
+            if len(rows) < BATCH_SIZE:
                 return
             after = rows[-1].key
 
@@ -143,9 +142,7 @@ class Store:
             if request is None:
                 return False
             if request != json.dumps(operation[1:]):
-                raise KeyConflict(
-                    f"The key {operation[0]} was used before with other values. Choose a new one."
-                )
+                raise refusals.key_used_otherwise(operation[0])
             # It is claimed together with its step, and freed with it if that fails.
             return not any(step.intent.operation == operation for step in _steps(connection))
 

@@ -5,7 +5,8 @@ from itertools import product
 
 from sqlalchemy import select
 
-from accounting.bank import DisabledUser, NotAMember, NotFound
+from accounting import refusals
+from accounting.bank import NotAMember, NotFound
 from accounting.database import Database
 from accounting.gold.client import GoldClient
 from accounting.gold.tables import addresses
@@ -33,9 +34,7 @@ class GoldUsers:
         """Like `names`, for a person who is about to spend. Never empty: raises Denied."""
         try:
             if user_id != NEWCOMER_ID and not self._people.get(user_id).active:
-                raise DisabledUser(
-                    "This user's spending has been disabled. Ask the portal's administrators why."
-                )
+                raise refusals.disabled_user()
             names = self.names(user_id)
         except NotFound:
             names = []

@@ -90,7 +90,7 @@ class Request:
 
 
 class Row(dict[str, str]):
-    """One returned object. A nested value is named by its path, as in `Reservation/Amount`."""
+    """One returned object."""
 
     def __missing__(self, name: str) -> str:
         raise GarbledReply(f"Gold's reply lacks {name}.")
@@ -184,7 +184,7 @@ def decode(received: bytes) -> Reply:
         code=int(code),
         message=" ".join(response.findtext("Status/Message", "").split()).rstrip("."),
         count=Row(Count=count).credits("Count") if count else None,
-        rows=[_row(datum) for datum in response.iterfind("Data/*")],
+        rows=[Row({child.tag: child.text or "" for child in datum}) for datum in response.iterfind("Data/*")],
     )
 
 
@@ -201,9 +201,3 @@ def _envelope(received: bytes) -> ElementTree.Element:
         return ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
         raise GarbledReply(f"Gold's reply is not XML: {error}.") from None
-
-
-def _row(datum: ElementTree.Element) -> Row:
-    row = Row({child.tag: child.text or "" for child in datum})
-    row.update({f"{child.tag}/{leaf.tag}": leaf.text or "" for child in datum for leaf in child})
-    return row

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, literal_column, select
 
-from accounting.bank import DisabledUser, InactiveProject, NotAMember, Payer, UnknownProject
+from accounting import refusals
+from accounting.bank import NotAMember, Payer
 from accounting.names import is_project_name, personal_account_name, starter_key
 from accounting.people import ANONYMOUS_USER_ID, NEWCOMER_ID
 from accounting.tables import (
@@ -73,7 +74,7 @@ class Access:
 
     def standing(self, connection: Connection, payer: Payer, key: str = "") -> Standing:
         if not is_project_name(payer.project):
-            raise UnknownProject(f"There is no project {payer.project!r}. Check the spelling.")
+            raise refusals.unknown_project(payer.project)
         values = {"user_id": payer.user_id, "project": payer.project, "key": key}
         standing = Standing(*connection.execute(_STANDING, values).one())
         if payer.user_id == ANONYMOUS_USER_ID:
@@ -89,14 +90,12 @@ class Access:
                 f"User {payer.user_id} is not known here, and so not a member of {payer.project}."
             )
         if not standing.user_active:
-            raise DisabledUser("This user's spending has been disabled. Ask the portal's administrators why.")
+            raise refusals.disabled_user()
         # The first starter allowance creates the default project.
         if standing.project_active is None and not self._offers_starter(payer):
-            raise UnknownProject(f"There is no project {payer.project!r}. Check the spelling.")
+            raise refusals.unknown_project(payer.project)
         if standing.project_active is False:
-            raise InactiveProject(
-                f"Project {payer.project} has been disabled. Choose another, or ask an administrator."
-            )
+            raise refusals.inactive_project(payer.project)
 
     def reach(self, connection: Connection, payer: Payer, member: bool, *, lock: bool = False) -> Reach:
         if payer.user_id == ANONYMOUS_USER_ID and not member:
@@ -151,6 +150,4 @@ class Access:
 def not_a_member(payer: Payer) -> NotAMember:
     if payer.user_id == ANONYMOUS_USER_ID:
         return NotAMember(f"Anonymous users are not members of project {payer.project}. Log in first.")
-    return NotAMember(
-        f"This user is not a member of project {payer.project}. Choose another, or ask to be added to it."
-    )
+    return refusals.not_a_member(payer.project)

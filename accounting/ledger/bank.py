@@ -7,21 +7,19 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, literal_column, select
 
+from accounting import refusals
 from accounting.bank import (
     AccountBalance,
     Actor,
     Balance,
-    BankError,
     Booking,
     BookingState,
     Denied,
-    InsufficientFunds,
     InvalidRequest,
-    KeyConflict,
     Payer,
     Run,
 )
-from accounting.database import Database
+from accounting.database import BATCH_SIZE, Database, in_batches
 from accounting.ledger.access import Access, Reach, not_a_member
 from accounting.ledger.accounts import Accounts, check_name
 from accounting.ledger.audit import Audit, audit
@@ -46,9 +44,7 @@ from accounting.names import is_key, personal_account_name
 from accounting.people import NEWCOMER_ID
 from accounting.settings import BankSettings, Rates
 from accounting.tables import bookings
-from accounting.units import describe_credits
 
-_KEYS_PER_QUERY = 500
 _UPDATE = bookings.update().where(bookings.c.key == bindparam("booking_key"))
 _BY_KEYS = select(bookings).where(bookings.c.key.in_(bindparam("keys", expanding=True)))
 _HELD_AFTER = (
@@ -56,7 +52,7 @@ _HELD_AFTER = (
     # Spelled out, or the index of open holds would not be seen to apply.
     .where(bookings.c.state == literal_column("'held'"), bookings.c.key > bindparam("after"))
     .order_by(bookings.c.key)
-    .limit(_KEYS_PER_QUERY)
+    .limit(BATCH_SIZE)
 )
 
 
@@ -131,7 +127,7 @@ class Ledger:
                 # The same call from another process may have finished while this one waited for the lock.
                 if row := find_row(connection, key):
                     return _repeated_hold(row, payer, runs)
-                raise _insufficient_funds(payer, price, balance)
+                raise refusals.insufficient_funds(payer, price, balance)
 
             posting.concerning(payer.project, payer.user_id, key)
             order = in_spending_order(posting.allocations.values(), posting.now, reach.personal)
@@ -147,13 +143,11 @@ class Ledger:
             booking = as_booking(row)
             price, text = checked_price(load_rates(row.rates), runs), dump_runs(runs)
             if booking.state is BookingState.RELEASED:
-                raise KeyConflict(f"The hold {key} was released, so it cannot be charged.")
+                raise refusals.cannot_charge_released(key)
             if booking.state is BookingState.CHARGED:
                 if text in (row.charged_runs, row.corrected_runs):
                     return booking
-                raise KeyConflict(
-                    f"{key} was already charged {describe_credits(booking.charged_credits)}, for other usage."
-                )
+                raise refusals.charged_otherwise(booking)
             access = self._access if price > booking.held_credits else None
             settlement = Settlement(connection, self._clock, booking, actor, access=access)
             settlement.drop_hold(Kind.CHARGE, price)
@@ -167,9 +161,7 @@ class Ledger:
             booking = as_booking(row)
             # A charge that was imported has no runs.
             if row.charged_runs or (booking.state is BookingState.CHARGED and not row.corrected_runs):
-                raise KeyConflict(
-                    f"{key} was already charged, so it has no hold. `bursar refund` undoes a charge."
-                )
+                raise refusals.cannot_release_charged(key)
             if booking.state is not BookingState.HELD:
                 return booking
             settlement = Settlement(connection, self._clock, booking, actor)
@@ -188,13 +180,11 @@ class Ledger:
             if not is_new:
                 return booking
             if booking.state is not BookingState.CHARGED:
-                raise KeyConflict(
-                    f"{key} is {booking.state.value}, not charged, so there is nothing to refund."
-                )
+                raise refusals.cannot_refund_uncharged(booking)
             left = booking.charged_credits - booking.refunded_credits
             credits = credits or left
             if not 0 < credits <= left:
-                raise BankError(f"Of the charge {key}, only {describe_credits(left)} are left to refund.")
+                raise refusals.refund_too_large(booking)
             settlement = Settlement(connection, self._clock, booking, actor, with_ended=True)
             settlement.give_back(Kind.REFUND, credits)
             settlement.posting.write()
@@ -206,7 +196,7 @@ class Ledger:
             booking = as_booking(row)
             price, text = checked_price(load_rates(row.rates), runs), dump_runs(runs)
             if booking.state is BookingState.HELD:
-                raise KeyConflict(f"{key} is still held, so there is no charge to correct.")
+                raise refusals.cannot_correct_held(key)
             if text == (row.corrected_runs or row.charged_runs):
                 return booking
             more = price - booking.charged_credits
@@ -230,8 +220,8 @@ class Ledger:
         found: dict[str, Booking] = {}
         if wanted:
             with self._database.reading() as connection:
-                for start in range(0, len(wanted), _KEYS_PER_QUERY):
-                    rows = connection.execute(_BY_KEYS, {"keys": wanted[start : start + _KEYS_PER_QUERY]})
+                for batch in in_batches(wanted):
+                    rows = connection.execute(_BY_KEYS, {"keys": batch})
                     found.update((row.key, as_booking(row)) for row in rows)
         return found
 
@@ -242,7 +232,7 @@ class Ledger:
             with self._database.reading() as connection:
                 rows = connection.execute(_HELD_AFTER, {"after": after}).all()
             yield from map(as_booking, rows)
-            if len(rows) < _KEYS_PER_QUERY:
+            if len(rows) < BATCH_SIZE:
                 return
             after = rows[-1].key
 
@@ -311,7 +301,7 @@ def _save(connection: Connection, booking: Booking, **more: object) -> Booking:
 def _repeated_hold(row: Row[Any], payer: Payer, runs: str) -> Booking:
     booking = as_booking(row)
     if booking.payer != payer or row.held_runs != runs:
-        raise KeyConflict(f"The key {booking.key} was used before with other values. Choose a new one.")
+        raise refusals.key_used_otherwise(booking.key)
     return booking
 
 
@@ -321,16 +311,3 @@ def _with_starter(balance: Balance, payer: Payer, credits: int) -> Balance:
     unopened = AccountBalance(0, f"{payer.project}/starter", 0, 0, 0)
     own = next((account for account in balance.accounts if account.name == name), unopened)
     return Balance((*others, replace(own, amount=own.amount + credits)))
-
-
-def _insufficient_funds(payer: Payer, price: int, balance: Balance) -> InsufficientFunds:
-    message = (
-        f"This needs {describe_credits(price)}, but project {payer.project} has "
-        f"{describe_credits(balance.available)} available"
-    )
-    if not balance.accounts:
-        message += f": none of its accounts is open to this user on {payer.machine}"
-    elif balance.reserved:
-        message += f", with {describe_credits(balance.reserved)} held for other jobs"
-    advice = "Ask for less time or fewer resources, or ask the project's manager for more hours."
-    return InsufficientFunds(f"{message}. {advice}", price, balance)

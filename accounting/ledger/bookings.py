@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
 
-from accounting.bank import Booking, BookingState, InvalidRequest, Payer, Resources, Run, UnknownKey
+from accounting import refusals
+from accounting.bank import Booking, BookingState, InvalidRequest, Payer, Resources, Run
 from accounting.names import is_key
 from accounting.settings import Rates
 from accounting.tables import bookings
@@ -26,7 +27,7 @@ def find_row(connection: Connection, key: str, *, lock: bool = False) -> Row[Any
 def get_row(connection: Connection, key: str, *, lock: bool = False) -> Row[Any]:
     row = find_row(connection, key, lock=lock)
     if row is None:
-        raise UnknownKey(f"Nothing was reserved under the key {key!r}. `bursar holds` lists the open holds.")
+        raise refusals.unknown_key(key)
     return row
 
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, timedelta
 
 from accounting.bank import AccountBalance, Balance, InvalidRequest
+from accounting.units import SECONDS_PER_DAY
 
 # 10000-01-01, later than any date that can be written.
 FOREVER = 253_402_300_800
 
+_EPOCH = date(1970, 1, 1)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, order=True)
 class Period:
     """From `starts_at` up to, and not including, `ends_at`."""
 
@@ -19,6 +23,20 @@ class Period:
     def __post_init__(self) -> None:
         if not 0 <= self.starts_at < self.ends_at <= FOREVER:
             raise InvalidRequest("The end must not be before the start, nor the start before 1970.")
+
+    @classmethod
+    def of_days(cls, first: date | None, last: date | None) -> "Period":
+        """Whole days in UTC, the last included. None is no bound."""
+        return cls(
+            (first - _EPOCH).days * SECONDS_PER_DAY if first else 0,
+            ((last - _EPOCH).days + 1) * SECONDS_PER_DAY if last else FOREVER,
+        )
+
+    @property
+    def days(self) -> tuple[date | None, date | None]:
+        """The first and the last. People name an allocation by these, though Gold's start at any hour."""
+        first, last = (_EPOCH + timedelta(at // SECONDS_PER_DAY) for at in (self.starts_at, self.ends_at - 1))
+        return first if self.starts_at else None, last if self.ends_at < FOREVER else None
 
 
 ALWAYS = Period()

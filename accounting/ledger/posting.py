@@ -11,7 +11,8 @@ from typing import Any
 
 from sqlalchemy import BindParameter, Connection, bindparam, or_, select
 
-from accounting.bank import Actor, InvalidRequest, KeyConflict
+from accounting import refusals
+from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
 from accounting.ledger.funds import Allocation, Period, in_spending_order, own_credits, spread
@@ -86,7 +87,7 @@ def claim(connection: Connection, key: str | None, *request: object) -> bool:
     if insert_if_absent(connection, operations, key=key, request=text):
         return True
     if connection.scalar(select(operations.c.request).where(operations.c.key == key)) != text:
-        raise KeyConflict(f"The key {key} was used before with other values. Choose a new one.")
+        raise refusals.key_used_otherwise(key)
     return False
 
 
@@ -113,6 +114,11 @@ class Posting:
     def concerning(self, project: str | None, user_id: int | None, booking_key: str | None = None) -> None:
         """Whom the entries that follow are about."""
         self._subject = {"booking_key": booking_key, "project": project, "user_id": user_id}
+
+    def allocations_on(self, account_id: int, period: Period) -> list[Allocation]:
+        """The account's allocations with the same first and last day. Only Gold's can be several."""
+        own = (each for each in self.allocations.values() if each.account_id == account_id)
+        return sorted((each for each in own if each.period.days == period.days), key=lambda each: each.id)
 
     def allocation_for(self, account_id: int, period: Period) -> Allocation:
         """The account's allocation with these dates, opened empty if there is none."""

@@ -43,13 +43,10 @@ class Treasury:
                 return False
             account_id = resolve(connection, account, create=True)
             posting = self._posting(connection, [account_id], account, actor)
-            allocation = posting.allocation_for(account_id, period)
             if credits:
-                posting.add(Kind.DEPOSIT, allocation, amount=credits)
-            if credit_limit is not None and credit_limit != allocation.credit_limit:
-                posting.add(
-                    Kind.CREDIT_LIMIT, allocation, credit_limit=credit_limit - allocation.credit_limit
-                )
+                posting.add(Kind.DEPOSIT, posting.allocation_for(account_id, period), amount=credits)
+            if credit_limit is not None:
+                _replace_credit_limit(posting, account_id, period, credit_limit)
             posting.write()
             return True
 
@@ -118,6 +115,15 @@ class Treasury:
         return posting
 
 
+def _replace_credit_limit(posting: Posting, account_id: int, period: Period, credits: int) -> None:
+    first, *others = posting.allocations_on(account_id, period) or [
+        posting.allocation_for(account_id, period)
+    ]
+    for allocation, limit in [(first, credits), *((other, 0) for other in others)]:
+        if limit != allocation.credit_limit:
+            posting.add(Kind.CREDIT_LIMIT, allocation, credit_limit=limit - allocation.credit_limit)
+
+
 def take_credits(
     posting: Posting, account_id: int, name: str, credits: int, period: Period | None
 ) -> list[Part]:
@@ -128,8 +134,8 @@ def take_credits(
     if period is None:
         sources = in_spending_order(allocations, now, frozenset())
     else:
-        sources = [each for each in allocations if each.period == period and each.ends_at > now]
-    not_started = any(each.starts_at > now for each in sources)
+        sources = [each for each in posting.allocations_on(account_id, period) if each.ends_at > now]
+    not_started = all(each.starts_at > now for each in sources)
     room = None if not_started else {account_id: balance.amount - balance.reserved}
     parts = spread(credits, sources, [own_credits], room)
     found = sum(share for _, share in parts)

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 
 from sqlalchemy import Connection, select
 
@@ -11,13 +10,13 @@ from accounting.bank import Actor, BankError, InsufficientFunds
 from accounting.changes import one_line, record_change
 from accounting.database import Database
 from accounting.ledger.accounts import check_unused, open_shared_account
-from accounting.ledger.funds import FOREVER, Period
+from accounting.ledger.funds import Period
 from accounting.ledger.posting import Kind, Posting, lock_accounts
 from accounting.ledger.projects import create_project, join_project
 from accounting.ledger.sql import insert_if_absent
 from accounting.ledger.treasury import take_credits
 from accounting.people import invite_all
-from accounting.roster.sheet import Grant, ListedProject, Sheet
+from accounting.roster.sheet import ListedHours, ListedProject, Sheet
 from accounting.roster.table import InvalidSheet
 from accounting.tables import operations, projects
 from accounting.units import describe_credits
@@ -36,7 +35,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class LoadedGrant:
+class LoadedHours:
     period: Period
     credits: int
     # By this run: 0 if it was there already, and below 0 where it was adjusted down.
@@ -50,7 +49,7 @@ class LoadedProject:
     members: int = 0
     # Those who were not members before, or have been made managers.
     joined: list[str] = field(default_factory=list)
-    grants: list[LoadedGrant] = field(default_factory=list)
+    hours: list[LoadedHours] = field(default_factory=list)
 
 
 def load_sheet(
@@ -82,7 +81,7 @@ class _Loader:
         account_ids = [open_shared_account(self._connection, project.name) for project in sheet.projects]
         lock_accounts(self._connection, account_ids)
         for project, account_id, result in zip(sheet.projects, account_ids, loaded, strict=True):
-            result.grants = self._fund(project, account_id, imported.get(project.name, {}))
+            result.hours = self._fund(project, account_id, imported.get(project.name, {}))
         self._stop_at_problems()
         return loaded
 
@@ -128,37 +127,37 @@ class _Loader:
 
     def _fund(
         self, project: ListedProject, account_id: int, imported: dict[Period, int]
-    ) -> list[LoadedGrant]:
+    ) -> list[LoadedHours]:
         loaded = []
-        for period, grant in sorted(project.grants.items(), key=lambda item: tuple(vars(item[0]).values())):
-            more = grant.credits - imported.get(period, 0)
-            if doubt := self._doubt(project, period, grant, imported):
-                self._problems[grant.row] = doubt
+        for period, listed in sorted(project.hours.items()):
+            more = listed.credits - imported.get(period, 0)
+            if doubt := self._doubt(project, period, listed, imported):
+                self._problems[listed.row] = doubt
             elif more:
                 try:
                     self._book(project.name, account_id, period, more)
                 except InsufficientFunds as shortage:
-                    self._problems[grant.row] = f"the hours cannot be lowered that far. {shortage}"
-                self._remember(project.name, period, grant.credits)
-            loaded.append(LoadedGrant(period, grant.credits, more))
+                    self._problems[listed.row] = f"the hours cannot be lowered that far. {shortage}"
+                self._remember(project.name, period, listed.credits)
+            loaded.append(LoadedHours(period, listed.credits, more))
         return loaded
 
     def _doubt(
-        self, project: ListedProject, period: Period, grant: Grant, imported: dict[Period, int]
+        self, project: ListedProject, period: Period, listed: ListedHours, imported: dict[Period, int]
     ) -> str:
         """An edited row could be a correction or a further grant, and only the operator knows."""
         if period in imported:
-            if imported[period] == grant.credits or self._options.adjust:
+            if imported[period] == listed.credits or self._options.adjust:
                 return ""
             return (
                 f"project {project.name} got {describe_credits(imported[period])} for these dates from an "
-                f"earlier import, and this row says {describe_credits(grant.credits)}. "
+                f"earlier import, and this row says {describe_credits(listed.credits)}. "
                 "Give --adjust to book the difference, or use `bursar deposit` for further hours."
             )
         for earlier, credits in imported.items():
             overlaps = earlier.starts_at < period.ends_at and period.starts_at < earlier.ends_at
-            is_alike = overlaps and 0 < credits == grant.credits
-            if is_alike and earlier not in project.grants and not self._options.additional:
+            is_alike = overlaps and 0 < credits == listed.credits
+            if is_alike and earlier not in project.hours and not self._options.additional:
                 return (
                     f"project {project.name} got the same hours {_in_words(earlier)} from an earlier import. "
                     "If they are further hours, give --additional. To move them, add a row with the old "
@@ -187,8 +186,5 @@ def _unpunctuated(name: str) -> str:
 
 
 def _in_words(period: Period) -> str:
-    first, last = (datetime.fromtimestamp(at, timezone.utc) for at in (period.starts_at, period.ends_at - 1))
-    bounds = [f"from {first.date()}"] * (period.starts_at > 0) + [f"until {last.date()}"] * (
-        period.ends_at < FOREVER
-    )
+    bounds = (f"{word} {day}" for word, day in zip(("from", "until"), period.days, strict=True) if day)
     return " ".join(bounds) or "without dates"

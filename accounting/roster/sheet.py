@@ -1,27 +1,24 @@
 """What a spreadsheet asks for, checked in full before the books are opened."""
 
-import calendar
 import codecs
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import date
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from accounting.ledger.funds import FOREVER, Period
+from accounting.ledger.funds import Period
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 from accounting.roster import cells
 from accounting.roster.table import InvalidSheet, read_table
 from accounting.units import describe_credits
 
 MAX_BYTES = 10 * 1024**2
-_SECONDS_PER_DAY = 86_400
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 T = TypeVar("T")
 
 
-class Grant(NamedTuple):
+class ListedHours(NamedTuple):
     row: int
     credits: int
 
@@ -33,7 +30,7 @@ class ListedProject:
     description: str = ""
     # Whether each address is a manager's.
     members: dict[str, bool] = field(default_factory=dict)
-    grants: dict[Period, Grant] = field(default_factory=dict)
+    hours: dict[Period, ListedHours] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,7 @@ def _add_row(
     for address in addresses:
         project.members[address] = is_manager or project.members.get(address, False)
     if credits is not None:
-        first = project.grants.setdefault(_period(start, end), Grant(number, credits))
+        first = project.hours.setdefault(Period.of_days(start, end), ListedHours(number, credits))
         if first.credits != credits:
             raise _BadRow(
                 f"it gives project {name} {describe_credits(credits)}, and row {first.row} gives it "
@@ -130,10 +127,3 @@ def _project_name(text: str) -> str:
     if not is_project_name(text):
         raise cells.BadCell(f"cannot be a project's name: use {PROJECT_NAME_RULE}.")
     return text
-
-
-def _period(start: date | None, end: date | None) -> Period:
-    return Period(
-        calendar.timegm(start.timetuple()) if start else 0,
-        calendar.timegm(end.timetuple()) + _SECONDS_PER_DAY if end else FOREVER,
-    )

@@ -16,7 +16,6 @@ from galaxy_bursar.cli.bank_options import (
     UserOption,
     amount,
     conclude,
-    days,
     open_office,
     period,
     print_section,
@@ -71,7 +70,7 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
     history = office.history(account.history)
     allocations = []
     for allocation in account.allocations:
-        start, end = days(allocation.period)
+        start, end = allocation.period.days
         figures = {
             key: getattr(allocation, key) if as_json else hours(getattr(allocation, key)) for key in _AMOUNTS
         }
@@ -147,12 +146,16 @@ def credit_limit(
     as_json: JsonOption = False,
 ) -> None:
     """Set how far below zero the allocation with these dates may go."""
-    from accounting.ledger import AccountRef
+    from accounting.ledger import AccountRef, Scope
 
     limit, dates = amount(hours, credits, least=0), period(start, end)
-    open_office(config, with_gold="gchalloc -L").ledger.treasury.set_credit_limit(
-        AccountRef(name=name), limit, operator(reason), dates
-    )
-    conclude(
-        as_json, f"The credit limit of {name} is {describe_credits(limit)}.", account=name, credit_limit=limit
-    )
+    ledger = open_office(config, with_gold="gchalloc -L").ledger
+    ledger.treasury.set_credit_limit(AccountRef(name=name), limit, operator(reason), dates)
+    [account] = ledger.reports.balance(Scope(account=name)).accounts
+    message = f"The credit limit of {name} is {describe_credits(limit)}."
+    if account.credit_limit != limit:
+        message += (
+            f" That is for these dates; its limits today come to {describe_credits(account.credit_limit)}. "
+            f"`bursar account show {name}` lists them."
+        )
+    conclude(as_json, message, account=name, credit_limit=limit)

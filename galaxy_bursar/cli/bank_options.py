@@ -1,18 +1,21 @@
 """The options that the bank's commands share, and their conversion to the bank's values."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accounting.bank import CREDITS_PER_HOUR, InvalidRequest, NotFound
+from accounting.bank import CREDITS_PER_HOUR, InvalidRequest, NotFound, Unreachable
 from accounting.names import is_email
 from accounting.units import MAX_CREDITS
+from accounting.units import SECONDS_PER_DAY as SECONDS_PER_DAY
 from galaxy_bursar.cli.common import CommandError, open_configured_books, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -21,8 +24,6 @@ if TYPE_CHECKING:
     from accounting.ledger import AccountRef, Ledger, Period
     from accounting.people import People, User
     from galaxy_runner.books import Books
-
-SECONDS_PER_DAY = 86_400
 
 _USER_HELP = "An e-mail address, a user's number, or 'anonymous'."
 
@@ -154,35 +155,37 @@ def amount(hours: str | None, credits: int | None, least: int = 1) -> int:
 
 
 def period(start: str | None, end: str | None) -> "Period":
-    from accounting.ledger.funds import FOREVER, Period
+    from accounting.ledger import Period
 
-    starts_at = 0 if start is None else _midnight(start, "--start")
-    ends_at = FOREVER if end is None else _midnight(end, "--end") + SECONDS_PER_DAY
-    if ends_at <= starts_at:
+    first, last = _day(start, "--start"), _day(end, "--end")
+    if first and last and last < first:
         raise CommandError(f"--end {end} is before --start {start}.")
-    return Period(starts_at, ends_at)
+    return Period.of_days(first, last)
 
 
-def _midnight(text: str, option: str) -> int:
-    try:
-        seconds = int(datetime.strptime(text, "%Y-%m-%d").replace(tzinfo=timezone.utc).timestamp())
-    except ValueError:
-        seconds = -1
-    if seconds < 0:
-        raise CommandError(f"{option} must be a date from 1970 on, written YYYY-MM-DD, not {text!r}.")
-    return seconds
+def _day(text: str | None, option: str) -> date | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        day = datetime.strptime(text, "%Y-%m-%d").replace(tzinfo=timezone.utc).date()
+        if day.year >= 1970:
+            return day
+    raise CommandError(f"{option} must be a date from 1970 on, written YYYY-MM-DD, not {text!r}.")
 
 
 def timestamp(seconds: int) -> str:
     return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def days(span: "Period") -> tuple[str | None, str | None]:
-    """The first and the last day; None where there is no bound."""
-    from accounting.ledger.funds import FOREVER
-
-    first = timestamp(span.starts_at)[:10] if span.starts_at else None
-    return first, timestamp(span.ends_at - 1)[:10] if span.ends_at < FOREVER else None
+@contextmanager
+def once(key: str | None) -> Iterator[str]:
+    """The key for an entry. After an outage nobody can tell whether it was made, so the error names it."""
+    key = f"manual:{secrets.token_hex(8)}" if key is None else key
+    try:
+        yield key
+    except Unreachable as error:
+        error.args = (f"{error} Repeat this with `--key {key}`, so that it is not done twice.",)
+        raise
 
 
 def conclude(as_json: bool, message: str, **facts: object) -> None:

@@ -1,6 +1,5 @@
 """`bursar reserve`, `charge`, `release` and `refund`: by hand, what the runner does for a job."""
 
-import uuid
 from dataclasses import replace
 from typing import Annotated
 
@@ -15,6 +14,7 @@ from galaxy_bursar.cli.bank_options import (
     MachineOption,
     amount,
     conclude,
+    once,
     open_office,
     timestamp,
 )
@@ -125,7 +125,8 @@ def refund(
     if refund_key is None and part is None and 0 < before.refunded_credits == before.charged_credits:
         booking = before
     else:
-        booking = bank.refund(key, refund_key or f"refund:{uuid.uuid4().hex}", part, operator(reason))
+        with once(refund_key) as refund_key:
+            booking = bank.refund(key, refund_key, part, operator(reason))
     returned = booking.refunded_credits - before.refunded_credits
     message = (
         f"Refunded {describe_credits(returned)}."

@@ -19,6 +19,7 @@ from galaxy_bursar.cli.bank_options import (
     amount,
     conclude,
     credits_of_hours,
+    once,
     open_office,
     period,
 )
@@ -59,16 +60,17 @@ def deposit(
     office = open_office(config, with_gold="gdeposit")
     is_newcomer = _is_newcomer(office, user)
     target = office.account(project, user, account, invite=True)
-    done = office.ledger.treasury.deposit(
-        target, credits, operator(reason), dates, credit_limit=limit, key=key
-    )
-    message = f"Deposited {describe_credits(credits)} in {target.account_name}."
-    if dates.ends_at <= time.time():
-        message += f" They expired on {end} and cannot be spent."
-    elif dates.starts_at > time.time():
-        message += f" They can be spent from {start}."
-    message += _NEWCOMER.format(user) if is_newcomer else ""
-    _report(office, as_json, done, message, target, credits=credits, start=start, end=end)
+    with once(key) as key:
+        done = office.ledger.treasury.deposit(
+            target, credits, operator(reason), dates, credit_limit=limit, key=key
+        )
+        message = f"Deposited {describe_credits(credits)} in {target.account_name}."
+        if dates.ends_at <= time.time():
+            message += f" They expired on {end} and cannot be spent."
+        elif dates.starts_at > time.time():
+            message += f" They can be spent from {start}."
+        message += _NEWCOMER.format(user) if is_newcomer else ""
+        _report(office, as_json, done, message, target, credits=credits, start=start, end=end)
 
 
 def withdraw(
@@ -88,18 +90,18 @@ def withdraw(
     credits, dates = amount(hours, credits), None if start is None and end is None else period(start, end)
     office = open_office(config, with_gold="gwithdraw")
     source = office.account(project, user, account)
-    done = office.ledger.treasury.withdraw(source, credits, operator(reason), dates, key=key)
-    message = f"Withdrew {describe_credits(credits)} from {source.account_name}."
-    _report(office, as_json, done, message, source, credits=credits)
+    with once(key) as key:
+        done = office.ledger.treasury.withdraw(source, credits, operator(reason), dates, key=key)
+        message = f"Withdrew {describe_credits(credits)} from {source.account_name}."
+        _report(office, as_json, done, message, source, credits=credits)
 
 
 def transfer(
     from_project: Annotated[
-        str | None,
-        typer.Option("--from", "--from-project", metavar="PROJECT", help="The project that gives."),
+        str | None, typer.Option("--from", metavar="PROJECT", help="The project that gives.")
     ] = None,
     to_project: Annotated[
-        str | None, typer.Option("--to", "--to-project", metavar="PROJECT", help="The project that receives.")
+        str | None, typer.Option("--to", metavar="PROJECT", help="The project that receives.")
     ] = None,
     from_user: Annotated[
         str | None, typer.Option(metavar="USER", help="From this user's personal account.")
@@ -127,10 +129,13 @@ def transfer(
     is_newcomer = _is_newcomer(office, to_user)
     source = office.account(from_project, from_user, from_account)
     target = office.account(to_project, to_user, to_account, invite=True)
-    done = office.ledger.treasury.transfer(source, target, credits, operator(reason), dates, key=key)
-    message = f"Transferred {describe_credits(credits)} from {source.account_name} to {target.account_name}."
-    message += _NEWCOMER.format(to_user) if is_newcomer else ""
-    _report(office, as_json, done, message, target, credits=credits, source=source.account_name)
+    with once(key) as key:
+        done = office.ledger.treasury.transfer(source, target, credits, operator(reason), dates, key=key)
+        message = (
+            f"Transferred {describe_credits(credits)} from {source.account_name} to {target.account_name}."
+        )
+        message += _NEWCOMER.format(to_user) if is_newcomer else ""
+        _report(office, as_json, done, message, target, credits=credits, source=source.account_name)
 
 
 def _is_newcomer(office: Office, user: str | None) -> bool:

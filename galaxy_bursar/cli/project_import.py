@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.units import describe_credits
-from galaxy_bursar.cli.bank_options import conclude, days, open_office
+from galaxy_bursar.cli.bank_options import conclude, open_office
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -68,7 +68,7 @@ def import_(
 
     disabled = {project.name for project in office.ledger.projects.all() if not project.active}
     notes = [*sheet.notes, *(note for each in loaded for note in _notes(each, each.name in disabled, now))]
-    amounts = [grant.deposited for project in loaded for grant in project.grants]
+    amounts = [each.deposited for project in loaded for each in project.hours]
     added, joined = sum(each.is_new for each in loaded), sum(len(each.joined) for each in loaded)
     deposited, withdrawn = sum(max(each, 0) for each in amounts), sum(max(-each, 0) for each in amounts)
     message = f"{counted(added, 'project')}, {counted(joined, 'member')} and {describe_credits(deposited)}"
@@ -95,17 +95,17 @@ def import_(
 def _notes(project: "LoadedProject", is_disabled: bool, now: int) -> list[str]:
     notes = [f"Project {project.name} is disabled, and stays so."] if is_disabled else []
     return notes + [
-        f"The hours of {project.name} that ended on {days(grant.period)[1]} cannot be spent."
-        for grant in project.grants
-        if grant.deposited > 0 and grant.period.ends_at <= now
+        f"The hours of {project.name} that ended on {each.period.days[1]} cannot be spent."
+        for each in project.hours
+        if each.deposited > 0 and each.period.ends_at <= now
     ]
 
 
 def _facts(project: "LoadedProject") -> dict[str, object]:
     allocations = [
-        {"start": start, "end": end, "credits": grant.credits, "deposited": grant.deposited}
-        for grant in project.grants
-        for start, end in [days(grant.period)]
+        {"start": start, "end": end, "credits": each.credits, "deposited": each.deposited}
+        for each in project.hours
+        for start, end in [each.period.days]
     ]
     return {
         "name": project.name,
@@ -120,9 +120,9 @@ def _print(loaded: list["LoadedProject"], notes: list[str]) -> None:
     rows = []
     for project in loaded:
         who: list[object] = ["yes" if project.is_new else "no", project.members, len(project.joined)]
-        grants = [[*days(each.period), hours(each.credits), hours(each.deposited)] for each in project.grants]
-        for grant in grants or [[None] * 4]:
-            rows.append([project.name, *who, *grant])
+        figures = [[*each.period.days, hours(each.credits), hours(each.deposited)] for each in project.hours]
+        for cells in figures or [[None] * 4]:
+            rows.append([project.name, *who, *cells])
             who = [None] * len(who)
     print_table(["Project", "New", "Members", "Added", "Start", "End", "Hours", "Deposited"], rows)
     for note in notes:

@@ -31,7 +31,7 @@ def saved(text, encoding="utf-8"):
 
 def meaning(text, encoding="utf-8"):
     return [
-        (project.name, project.members, {period: grant.credits for period, grant in project.grants.items()})
+        (project.name, project.members, {period: listed.credits for period, listed in project.hours.items()})
         for project in read_sheet(saved(text, encoding), encoding).projects
     ]
 
@@ -132,13 +132,13 @@ def test_rival_imports_and_a_longer_list_double_nothing(site):
     listed = read_sheet(saved(CLEAN))
     with ThreadPoolExecutor(3) as pool:
         runs = list(pool.map(lambda _: load_sheet(site.database, listed, ADMIN, 0, Options()), range(3)))
-    assert sorted(run[0].grants[0].deposited / HOUR for run in runs) == [0, 0, 1500.5]
+    assert sorted(run[0].hours[0].deposited / HOUR for run in runs) == [0, 0, 1500.5]
     alpha, _ = load(site, CLEAN + "alpha,late@example.org,1500.5,2020-01-15,2999-06-30\n")
     assert (alpha.joined, amounts(site), amounts(site, "beta")) == (["late@example.org"], [1500.5], [20])
 
 
 def test_a_dry_run_a_bad_row_and_a_crash_all_leave_nothing(site, mocker):
-    assert load(site, CLEAN, dry_run=True)[1].grants[0].deposited == 20 * HOUR
+    assert load(site, CLEAN, dry_run=True)[1].hours[0].deposited == 20 * HOUR
     site.bank.accounts.add("GAMMA", ADMIN)
     with pytest.raises(InvalidSheet, match=r"Row 5: .* already an account GAMMA"):
         load(site, CLEAN + "gamma,,1,,\n")

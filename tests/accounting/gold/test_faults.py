@@ -17,7 +17,7 @@ from accounting.gold.client import GoldClient, GoldRefusal, HungUp, NoEffect, No
 from accounting.gold.courier import InDoubt
 from accounting.gold.review import Review
 from accounting.gold.settings import GoldSettings
-from accounting.gold.wire import Request
+from accounting.gold.wire import Request, encode
 from accounting.people import People
 from tests.accounting.gold.network import RECORDED_KEY, closed_port, recorded, serving, subject
 from tests.accounting.harness import ADMIN, run
@@ -84,6 +84,24 @@ def test_nothing_is_sent_without_a_server_or_a_key(section, call, tmp_path):
         GoldClient(GoldSettings(address=address, **section)).call(ANY_REQUEST)
     with pytest.raises(NoEffect, match="key_file cannot be read"):
         call(pytest.fail, key_file=tmp_path / "absent")
+
+
+@pytest.mark.parametrize("saved", [b"%b", b"%b\r\n", b"\xef\xbb\xbf%b\r\n", b" %b \n\nolder key\n"])
+def test_a_key_file_signs_alike_however_it_was_saved(call, tmp_path, saved):
+    requests = []
+    (tmp_path / "gold.key").write_bytes(saved % RECORDED_KEY)
+    call(lambda request: requests.append(request) or reply_to(4))
+    assert requests == [encode(ANY_REQUEST, "root", RECORDED_KEY)]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"", "plain text"), ("key".encode("utf-16"), "plain text"), (b"k" * 4097, "larger")],
+)
+def test_what_cannot_be_a_key_file_is_refused(call, tmp_path, content, words):
+    (tmp_path / "gold.key").write_bytes(content)
+    with pytest.raises(NoEffect, match=words):
+        call(pytest.fail)
 
 
 class Script:
@@ -175,11 +193,11 @@ def test_of_simultaneous_charges_one_is_sent(script, bank, payer):
     assert script.received["Job Charge"] == 1
 
 
-def test_a_refund_whose_reply_is_lost_names_the_key_that_makes_it_once(script, bank, payer):
+def test_a_refund_whose_reply_is_lost_is_made_once(script, bank, payer):
     bank.hold("job", payer, ASKED)
     bank.charge("job", USED)
     script.answers["Job Refund"] = b""
-    with pytest.raises(Unreachable, match="`--key back`"):
+    with pytest.raises(Unreachable):
         bank.refund("job", "back", 10, ADMIN)
     script.answers["Transaction Query"] = rows({"Amount": 10})
     assert bank.refund("job", "back", 10, ADMIN).refunded_credits == 10

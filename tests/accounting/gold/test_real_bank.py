@@ -275,6 +275,25 @@ def test_faults_of_the_setup_make_a_job_wait_and_leave_its_key_free(site, payer,
     assert site.bank.hold("job", payer, run(1)).held_credits == 1
 
 
+def run_grefund(site, advice):
+    words = shlex.split(re.search("`grefund (.*?)`", advice)[1])
+    names = {"-J": "JobId", "-j": "Id", "-z": "Amount", "-d": "Description", "-a": "Account"}
+    options = {names[flag]: value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    site.gold.root.call(Request("Job", "Refund", options=options))
+
+
+def test_a_job_that_outlived_its_allocation_is_corrected_once_by_golds_command(site, payer):
+    site.bank.hold("job", payer, run(100))
+    ended = Request("Allocation", "Modify", where=[Where("Account", site.account_id)], set={"EndTime": 1000})
+    site.gold.root.call(ended)
+    site.bank.charge("job", [run(100)])
+    with pytest.raises(BankError, match="which account") as refusal:
+        site.bank.correct("job", [run(80)], ADMIN)
+    run_grefund(site, str(refusal.value).replace("ACCOUNT", site.account_id))
+    assert site.bank.correct("job", [run(80)], ADMIN).charged_credits == 80
+    assert site.gold.charges() == [80]
+
+
 @pytest.mark.parametrize("name", ["refund", "correct down"])
 def test_without_the_right_to_refund_golds_command_does_it_once(site, payer, name):
     _, step, balance = STEPS[name]
@@ -285,11 +304,7 @@ def test_without_the_right_to_refund_golds_command_does_it_once(site, payer, nam
     with pytest.raises(BankError, match="does not allow") as refusal:
         step(site.bank, payer)
     assert site.bank.store.get("paid").net_credits == 100
-
-    words = shlex.split(re.search("`grefund (.*?)`", str(refusal.value))[1])
-    names = {"-J": "JobId", "-j": "Id", "-z": "Amount", "-d": "Description"}
-    options = {names[flag]: value for flag, value in zip(words[::2], words[1::2], strict=True)}
-    site.gold.root.call(Request("Job", "Refund", options=options))
+    run_grefund(site, str(refusal.value))
     step(site.bank, payer)
     assert site.gold.balance() == balance
     assert site.gold.charges() == [site.bank.store.get("paid").net_credits]

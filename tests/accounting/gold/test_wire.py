@@ -48,8 +48,7 @@ def test_a_reply_is_understood(path):
     assert bool(reply.rows) == (b"<Data>" in received)
 
 
-def test_rows_and_nested_values():
-    assert decode(recorded(3)[1]).rows[0].credits("Reservation/Amount") == 2400
+def test_rows():
     assert [row["Project"] for row in decode(recorded(31)[1]).rows] == ["genomics", "closed"]
     with pytest.raises(GarbledReply, match="lacks Charge"):
         decode(recorded(3)[1]).rows[0].credits("Charge")

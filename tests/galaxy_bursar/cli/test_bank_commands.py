@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -10,9 +11,13 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import Connection
+from sqlalchemy.exc import OperationalError
 from typer.testing import CliRunner
 
+from accounting.bank import Actor
 from accounting.database import Database
+from accounting.ledger import AccountRef, Ledger, Period
 from accounting.people import People
 from galaxy_bursar.cli import app
 from galaxy_runner.dispatch.attempt import Attempt, Billing, State
@@ -60,6 +65,44 @@ def test_field_report_28_balance_and_refusal_give_the_same_figure():
     refusal = facts(f"reserve job -p alpha -u {MEMBER} --cpus 21 --seconds 3600", status=1)
     assert (refusal["error"], refusal["available"]) == ("insufficient_funds", balance["available"])
     assert "20.00 hours" in refusal["message"]
+
+
+@pytest.mark.parametrize(
+    ("line", "hours_left"),
+    [
+        ("deposit -p alpha --hours 1", 91),
+        ("withdraw -p alpha --hours 1", 89),
+        ("transfer --from alpha --to beta --hours 1", 89),
+        ("refund job --hours 1", 91),
+    ],
+)
+def test_an_entry_whose_commit_gets_no_answer_can_be_repeated(monkeypatch, line, hours_left):
+    def commit_unconfirmed(connection, commit=Connection.commit):
+        commit(connection)
+        raise OperationalError("COMMIT", None, Exception("server closed the connection unexpectedly"))
+
+    bursar("project add beta")
+    bursar(f"reserve job -p alpha -u {MEMBER} --cpus 10 --seconds 3600")
+    bursar("charge job --seconds 3600")
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "commit", commit_unconfirmed)
+        advice = re.search("`(--key .*)`", bursar(line, status=3))[1]
+    assert "nothing changed" in bursar(f"{line} {advice}")
+    assert available_hours() == hours_left
+
+
+def test_an_allocation_from_another_time_zone_is_named_by_the_days_shown(database):
+    ledger = Ledger(database)
+    # 2091 in New York, as Gold would have it there.
+    period = Period(3_818_466_000, 3_850_002_000)
+    ledger.treasury.deposit(AccountRef("alpha"), 7200, Actor("gold"), period, credit_limit=3600)
+    shown = facts("account show alpha")["allocations"][0]
+    dates = f"--start {shown['start']} --end {shown['end']}"
+    bursar(f"withdraw -p alpha --hours 1 {dates}")
+    assert "today come to 0.00" in bursar(f"account credit-limit alpha --hours 5 {dates}")
+    assert facts("account show alpha")["allocations"][:-1] == [
+        shown | {"amount": 3600, "credit_limit": 18000}
+    ]
 
 
 def test_a_small_charge_is_not_shown_as_minus_zero_hours():
