@@ -48,6 +48,10 @@ def parse_spec(text: str) -> Spec:
         read(name, reader)
     if read("oversubscribe", str):
         raise SpecError("--oversubscribe (--share) takes no value")
+    # So does the last of these two, which sbatch from 23.11 would reject together.
+    sharing = [option.name for option in options if option.name in ("exclusive", "oversubscribe")]
+    for name in set(sharing) - set(sharing[-1:]):
+        del last[name]
     memory, warnings = _memory(options)
     seconds = read("time", values.read_seconds)
     if seconds and values.has_two_fields(time := last["time"].value or ""):
@@ -69,7 +73,7 @@ def parse_spec(text: str) -> Spec:
         options=tuple(
             option
             for option in options
-            if option.name not in INTERPRETED or (option.name in _KEPT and option is last[option.name])
+            if option.name not in INTERPRETED or (option.name in _KEPT and option is last.get(option.name))
         ),
         job_name=read("job-name", str),
         project=read("project", values.read_name),

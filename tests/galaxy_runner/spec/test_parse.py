@@ -39,6 +39,8 @@ from galaxy_runner.spec.options import INTERPRETED, REFUSED
         ("--comment='a b' --mail-user=it's", '--ntasks=1 --comment="a b" --mail-user=it\'s'),
         ("--comment='x --array=1-9'", '--ntasks=1 --comment="x --array=1-9"'),
         ("-o a=b", "--ntasks=1 -o a=b"),
+        ("--exclusive --share", "--ntasks=1 --share"),
+        ("-s --exclusive", "--ntasks=1 --exclusive"),
         ("-sN2", "--nodes=2-2 --ntasks=2 --share"),
     ],
 )
