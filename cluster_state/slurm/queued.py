@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from cluster_state.hostlists import expand_hosts
 from cluster_state.model import Job, JobState, Needs
-from cluster_state.outputs import UnreadableOutput, size_mb
+from cluster_state.outputs import UnreadableOutput
 from cluster_state.slurm.nodes import count_gpus, time_limit_seconds
-from cluster_state.slurm.records import ENDED_STATES, FIELD_SEPARATOR
+from cluster_state.slurm.records import ENDED_STATES, FIELD_SEPARATOR, memory_mb
 
 # Without accounting, an account is any text that a user likes, so it comes last and has its own end mark.
 RECORD_END = "\x1e"
@@ -134,17 +134,17 @@ def _needs(
 ) -> Needs:
     slots = max(1, int(cpus))
     nodes = max(1, int(node_range.partition("-")[0]))
-    memory_mb = _memory_mb(min_memory)
+    asked_mb = 0 if min_memory in _NOTHING else memory_mb(min_memory)
     total = _TOTAL_MEMORY.search(tres)
     # squeue prints memory per CPU and per node alike; only the total tells them apart.
-    is_per_slot = bool(total and slots > nodes and _memory_mb(total[1]) > memory_mb * (nodes + slots) / 2)
+    is_per_slot = bool(total and slots > nodes and memory_mb(total[1]) > asked_mb * (nodes + slots) / 2)
     hosts = _hosts(named_nodes)
     return Needs(
         slots=max(slots, nodes),
         nodes=nodes,
         min_slots_per_node=max(1, int(min_cpus)),
-        memory_mb_per_node=0 if is_per_slot else memory_mb,
-        memory_mb_per_slot=memory_mb if is_per_slot else 0,
+        memory_mb_per_node=0 if is_per_slot else asked_mb,
+        memory_mb_per_slot=asked_mb if is_per_slot else 0,
         gpus_per_node=max(
             count_gpus(gres_per_node), count_gpus(gres_per_job) // nodes, count_gpus(gres_per_task)
         ),
@@ -158,10 +158,6 @@ def _needs(
 @lru_cache(maxsize=1024)
 def _hosts(hostlist: str) -> frozenset[str]:
     return frozenset(() if hostlist in _NOTHING else expand_hosts(hostlist))
-
-
-def _memory_mb(text: str) -> int:
-    return 0 if text in _NOTHING else int(text) if text.isdigit() else size_mb(text)
 
 
 def _placement(node_list: str, slots: int) -> tuple[tuple[str, int], ...]:

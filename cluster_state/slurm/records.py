@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cluster_state.commands import NoAnswer
+from cluster_state.outputs import clock_seconds, size_mb
 
 # A control character, because names and directories may hold any printable one.
 FIELD_SEPARATOR = "\x1f"
@@ -41,9 +42,7 @@ KNOWN_STATES = (
     }
 )
 
-_ELAPSED = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)")
-_MEMORY = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)")
-_MB_PER_UNIT = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+_ELAPSED = re.compile(r"((\d+-)?\d+:)?\d+:\d+")
 
 
 class UnreadableRecord(ValueError):
@@ -91,11 +90,9 @@ class JobRecord(NamedTuple):
     @property
     def elapsed_seconds(self) -> int:
         """By Slurm's own count, which leaves suspension out and ignores clock changes."""
-        match = _ELAPSED.fullmatch(self.elapsed)
-        if not match:
+        if not _ELAPSED.fullmatch(self.elapsed):
             raise UnreadableRecord(f"Slurm job {self.job_id} has the run time {self.elapsed!r}")
-        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+        return clock_seconds(self.elapsed)
 
     @property
     def allocation(self) -> Allocation:
@@ -106,7 +103,7 @@ class JobRecord(NamedTuple):
             return Allocation(
                 cpus=int(counts["cpu"]),
                 nodes=int(counts["node"]),
-                memory_mb=_memory_mb(counts.get("mem", "0")),
+                memory_mb=memory_mb(counts.get("mem", "0")),
                 gpus=int(counts.get("gres/gpu", typed_gpus)),
             )
         except (KeyError, ValueError):
@@ -145,8 +142,6 @@ def parse_listing(output: str, field_count: int, make_record: Callable[[list[str
     return listing
 
 
-def _memory_mb(text: str) -> int:
-    match = _MEMORY.fullmatch(text)
-    if not match:
-        raise ValueError(text)
-    return round(float(match[1]) * _MB_PER_UNIT[match[2]])
+def memory_mb(text: str) -> int:
+    """Of a size as Slurm prints it, where a bare number is megabytes."""
+    return int(text) if text.isdigit() else size_mb(text)

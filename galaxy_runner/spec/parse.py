@@ -48,7 +48,7 @@ def parse_spec(text: str) -> Spec:
         read(name, reader)
     if read("oversubscribe", str):
         raise SpecError("--oversubscribe (--share) takes no value")
-    # So does the last of these two, which sbatch from 23.11 would reject together.
+    # So does the last of these two, which sbatch from 23.02 would reject together.
     sharing = [option.name for option in options if option.name in ("exclusive", "oversubscribe")]
     for name in set(sharing) - set(sharing[-1:]):
         del last[name]

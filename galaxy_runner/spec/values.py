@@ -4,6 +4,8 @@ import math
 import re
 from fractions import Fraction
 
+from cluster_state.hostlists import expand_hosts
+
 # Slurm keeps counts per task and per node in 16 bits, and slurm-drmaa reads memory into a C int.
 MAX_COUNT_PER_NODE = 65_533
 MAX_MEMORY_MB = 2**31 - 1
@@ -18,7 +20,6 @@ SLURM_NAME = re.compile(r"[^\s,=\"'-][^\s,=\"']*")
 _SIZE = re.compile(rf"({DECIMAL})(?:([KMGT])(?:i?B)?)?", re.IGNORECASE | re.ASCII)
 _TIME = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?")
 _GRES_PREFIX = re.compile(r"(^|,)gres[:/]")
-_HOST = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
 
 
 class SpecError(ValueError):
@@ -141,18 +142,9 @@ def read_gpu_count(text: str) -> int:
 
 
 def count_hosts(hostlist: str) -> int:
-    """Count without expanding, so that a mistyped range costs nothing."""
-    hosts = _HOST.findall(hostlist)
-    if "/" in hostlist or ",".join(hosts) != hostlist:
+    if "/" in hostlist:  # sbatch would read a file
         raise SpecError("write the nodes themselves, such as node[1-4],big1")
-    return sum(math.prod(map(_count_range, re.findall(r"\[(.*?)\]", host))) for host in set(hosts))
-
-
-def _count_range(ranges: str) -> int:
-    total = 0
-    for part in ranges.split(","):
-        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise SpecError("write ranges of nodes such as node[1-4,7]")
-        total += int(match[2] or match[1]) - int(match[1]) + 1
-    return total
+    try:
+        return len(set(expand_hosts(hostlist)))
+    except ValueError:
+        raise SpecError("write ranges of nodes such as node[1-4,7]") from None
