@@ -9,7 +9,8 @@ KEY_RULE = "up to 200 letters, digits and any of _ . : + = / -"
 _PROJECT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 # No '@': keys stay in the journal for ever, so they must not be addresses.
 _KEY = re.compile(r"[A-Za-z0-9_.:+=/-]{1,200}")
-_EMAIL = re.compile(r"[^\s@,;<>]+@[^\s@,;<>]+")
+# With `mailto:`, brackets or a full stop pasted around it, an address would never match its Galaxy account.
+_EMAIL = re.compile(r'[^\s@,;:<>()\[\]"]+@[\w-]+(\.[\w-]+)*')
 
 
 def is_project_name(text: str) -> bool:
