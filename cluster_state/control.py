@@ -1,7 +1,6 @@
 """What the pool and the power controller share: their state on disk, and the snapshot that they act on."""
 
 import fcntl
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from cluster_state.commands import NoAnswer
+from cluster_state.files import flush_to_disk
 from cluster_state.model import BatchSystem
 from cluster_state.readers import installed_batch_system, read_cluster
 from cluster_state.settings import ClusterSettings
@@ -63,16 +63,10 @@ class StateFile(Generic[State]):
         """Needs the lock. The state is on disk when this returns."""
         draft = self.path.with_suffix(".partial")
         with writing(self.path):
-            with draft.open("wb") as file:
-                file.write(self._json.dump_json(state, indent=1))
-                file.flush()
-                os.fsync(file.fileno())
+            draft.write_bytes(self._json.dump_json(state, indent=1))
+            flush_to_disk(draft)
             draft.replace(self.path)
-            directory = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                os.fsync(directory)
-            finally:
-                os.close(directory)
+            flush_to_disk(self.path.parent)
 
     @contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:

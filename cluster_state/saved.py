@@ -6,9 +6,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from cluster_state.files import read_text
 from cluster_state.outputs import Outputs, UnreadableOutput
 from cluster_state.snapshot import Snapshot
 
+_MOST_MB = 1000
 _HEADING = re.compile(r"# Saved by bursar at (\d{1,11}) .*\n")
 _END = "\n# End of saved output"
 
@@ -25,11 +27,16 @@ def save_outputs(outputs: Outputs, taken_at: float, directory: Path) -> None:
     heading = f"# Saved by bursar at {int(taken_at)} ({when:%Y-%m-%d %H:%M:%S} UTC)\n"
     directory.mkdir(parents=True, exist_ok=True)
     for kind, text in outputs._asdict().items():
-        (directory / f"{kind}.txt").write_text(f"{heading}{text or ''}{_END}\n", encoding="utf-8")
+        path = directory / f"{kind}.txt"
+        # Torque shows a manager every job's environment, and Slurm shows root what it hides from others.
+        path.touch(0o600)
+        path.chmod(0o600)
+        path.write_text(f"{heading}{text or ''}{_END}\n", encoding="utf-8")
 
 
 def read_file(path: Path) -> SavedFile:
-    text = read_text(path)
+    # A scheduler prints job names and the like in whatever encoding their owners used.
+    text = read_text(path, _MOST_MB, errors="replace")
     heading = _HEADING.match(text)
     if not heading:
         return SavedFile(text, path.stat().st_mtime, text.lstrip().startswith(("<", "[")))
@@ -37,10 +44,6 @@ def read_file(path: Path) -> SavedFile:
     if not end or rest.strip():
         raise UnreadableOutput(f"{path.name} was cut off or added to: it does not end as it was saved")
     return SavedFile(body, int(heading[1]), True)
-
-
-def read_text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
 def cross_checked(snapshot: Snapshot, nodes_file: SavedFile) -> Snapshot:

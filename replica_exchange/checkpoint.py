@@ -12,9 +12,9 @@ from typing import BinaryIO
 
 from pydantic import BaseModel, ValidationError
 
+from cluster_state.files import flush_to_disk
 from replica_exchange.errors import BadInput, RunFailed
 from replica_exchange.exchange import Trial, after_swaps
-from replica_exchange.files import flush_to_disk
 
 CHECKPOINT_FILE = "checkpoint.jsonl"
 

@@ -104,6 +104,13 @@ def _sections(path: Path) -> dict[str, dict[str, str]]:
     parser.optionxform = _key_name  # type: ignore[method-assign, assignment]
     try:
         parser.read_string(_INDENT.sub("", text), path.name)
+    # These two would quote the line, which in a file given by mistake may hold a password.
+    except configparser.MissingSectionHeaderError as error:
+        raise BadInput(
+            f"{path}: line {error.lineno} comes before any section, such as [{_DEFAULT}]."
+        ) from None
+    except configparser.ParsingError as error:
+        raise BadInput(f"{path}: line {error.errors[0][0]} is neither [SECTION] nor KEY = VALUE.") from None
     except configparser.Error as error:
         raise BadInput(f"{path} is not a valid INI file: {' '.join(str(error).split())}") from None
     return {name.strip(): dict(parser[name]) for name in parser.sections()}

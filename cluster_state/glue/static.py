@@ -33,7 +33,8 @@ class _Entry(NamedTuple):
     attributes: dict[str, list[str]]
 
     def all(self, name: str) -> list[str]:
-        return self.attributes.get(name.lower(), [])
+        """Only names and rules are asked for, which have no space in them but may have a comment after."""
+        return [re.sub(r"\s+#.*", "", value) for value in self.attributes.get(name.lower(), [])]
 
     def one(self, name: str) -> str:
         """From the entry, else from its own name or that of an entry above it."""
@@ -94,6 +95,9 @@ def glue2_targets(text: str) -> list[Target]:
 
 
 def _entries(text: str) -> list[_Entry]:
+    if indented := re.search(r"^[ \t]+(dn|objectClass|Glue\w+):", text, re.MULTILINE | re.IGNORECASE):
+        number = text.count("\n", 0, indented.start()) + 1
+        raise BadStaticFile(f"line {number} is indented, which in LDIF joins it to the line above")
     # BDII takes entries with no empty line between them, so sites have such files.
     spaced = re.sub(
         r"^dn:",

@@ -2,13 +2,15 @@
 
 import gzip
 import io
+import math
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
-MAX_TRACE_BYTES = 500 * 1024**2
+# Uncompressed. It holds some twenty million jobs.
+_MOST_TRACE_MB = 2000
 MAX_NODES = 10_000
 MAX_DAYS = 3660
 _MAX_LINE_BYTES = 1024**2
@@ -29,25 +31,38 @@ class TraceJob(NamedTuple):
 
 
 class Trace(NamedTuple):
-    jobs: Sequence[TraceJob]
+    jobs: list[TraceJob]
     # Those that never ran, or whose size is unknown.
-    skipped: int = 0
+    skipped: int
 
 
-def read_trace(path: Path) -> Trace:
+def read_trace(path: Path, days: float | None = None) -> Trace:
+    """Jobs after the first `days` are not kept, so a long trace need not fit in memory."""
+    span_seconds = math.inf if days is None else days * 86400
+    jobs, skipped, first = [], 0, math.inf
     try:
-        read = [_job(number, line) for number, line in _lines(path)]
+        for number, line in _lines(path):
+            job = _job(number, line)
+            if job is None:
+                skipped += 1
+            elif job.submitted_at <= first + span_seconds:
+                first = min(first, job.submitted_at)
+                jobs.append(job)
     except (OSError, EOFError, zlib.error) as error:
         raise BadReplay(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
     except BadReplay as error:
         raise BadReplay(f"{path}: {error}") from None
-    jobs = sorted(filter(None, read), key=lambda job: job.submitted_at)
     if not jobs:
         raise BadReplay(f"{path} has no job that ran")
-    first = jobs[0].submitted_at
-    if jobs[-1].submitted_at - first > _MAX_SECONDS:
+    jobs.sort(key=lambda job: job.submitted_at)
+    jobs = [
+        TraceJob(job.submitted_at - first, *job[1:])
+        for job in jobs
+        if job.submitted_at <= first + span_seconds
+    ]
+    if jobs[-1].submitted_at > _MAX_SECONDS:
         raise BadReplay(f"{path} spans more than {MAX_DAYS:,} days")
-    return Trace([job._replace(submitted_at=job.submitted_at - first) for job in jobs], len(read) - len(jobs))
+    return Trace(jobs, skipped)
 
 
 def parse_nodes(text: str) -> dict[str, int]:
@@ -64,25 +79,42 @@ def parse_nodes(text: str) -> dict[str, int]:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    size = 0
     with path.open("rb") as raw:
-        content = gzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
-        file = io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
+        # Only comments hold more than digits, and old ones are in any encoding.
+        file = io.TextIOWrapper(_measured(raw), encoding="utf-8-sig", errors="replace")
+        previous = ""
         for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), ""), start=1):
-            size += len(line)
-            if size > MAX_TRACE_BYTES or len(line) == _MAX_LINE_BYTES:
-                raise BadReplay(f"a trace has at most {MAX_TRACE_BYTES // 1024**2} MB, and 1 MB a line")
-            if line.strip() and not line.lstrip().startswith(";"):
-                yield number, line
+            if len(line) == _MAX_LINE_BYTES:
+                raise BadReplay(f"line {number} is longer than 1 MB")
+            if "\0" in line:
+                raise BadReplay("it is neither UTF-8 text nor gzip")
+            if fields := line.partition(";")[0].strip():
+                if not line.endswith("\n") and len(fields.split()) < len(previous.split()):
+                    raise BadReplay(f"it was cut off in line {number}")
+                previous = fields
+                yield number, fields
+
+
+def _measured(raw: IO[bytes]) -> IO[bytes]:
+    """The uncompressed content. Looking past the limit takes seconds; parsing up to it would take minutes."""
+    most_bytes = _MOST_TRACE_MB * 1024**2
+    if not raw.seekable():
+        raw = io.BytesIO(raw.read(most_bytes + 1))
+    is_gzip = raw.read(2) == _GZIP_MAGIC
+    content = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if is_gzip else raw
+    for stream in (raw, content):
+        stream.seek(most_bytes)
+        if stream.read(1):
+            raise BadReplay(f"it is larger than {_MOST_TRACE_MB:,} MB uncompressed, the most that is read")
+        stream.seek(0)
+    return content
 
 
 def _job(number: int, line: str) -> TraceJob | None:
     try:
         _, submitted, _, ran, cores, _, _, cores_asked, limit = map(float, line.split(maxsplit=9)[:9])
     except ValueError:
-        raise BadReplay(
-            f"line {number} does not start with the nine numbers of a job: {line.strip()[:40]!r}"
-        ) from None
+        raise BadReplay(f"line {number} does not start with the nine numbers of a job") from None
     if (
         not all(abs(value) < 1e12 for value in (submitted, cores, cores_asked, limit))
         or not ran < _MAX_SECONDS

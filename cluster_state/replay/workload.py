@@ -55,12 +55,11 @@ def load_workload(path: Path, nodes: str, compression: float = 1, days: float | 
     if days is not None and not 0 < days <= MAX_DAYS:
         raise BadReplay(f"The days to replay are above 0, and at most {MAX_DAYS:,}")
     machine = Machine(parse_nodes(nodes))
-    trace = read_trace(path)
-    jobs = [job for job in trace.jobs if days is None or job.submitted_at <= days * 86400]
+    jobs, skipped = read_trace(path, days)
     fitting = {cores for cores in {job.cores for job in jobs} if machine.layout(cores)}
     kept = [job._replace(submitted_at=job.submitted_at / compression) for job in jobs if job.cores in fitting]
     if not kept:
         raise BadReplay(
             f"No job of {path} fits {nodes}: the smallest has {min(job.cores for job in jobs):,} cores"
         )
-    return Workload(machine, kept, compression, trace.skipped, len(jobs) - len(kept))
+    return Workload(machine, kept, compression, skipped, len(jobs) - len(kept))

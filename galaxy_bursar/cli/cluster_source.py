@@ -92,13 +92,14 @@ class ClusterSource:
         return with_sleepers(snapshot, self.settings)
 
     def _read_saved(self) -> "Snapshot":
+        from cluster_state.files import UnreadableFile
         from cluster_state.outputs import UnreadableOutput
         from cluster_state.readers import read_saved
 
         try:
             return read_saved(self.batch_system, self.nodes_file, self.jobs_file, self.queues_files)
-        except OSError as error:
-            raise CommandError(f"{error.filename} cannot be read: {error.strerror}") from None
+        except UnreadableFile as error:
+            raise CommandError(str(error)) from None
         except UnreadableOutput as error:
             files = ", ".join(
                 str(path) for path in (self.nodes_file, self.jobs_file, *self.queues_files) if path

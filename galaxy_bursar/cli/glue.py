@@ -22,6 +22,8 @@ from galaxy_bursar.cli.status import print_groups, print_totals
 if TYPE_CHECKING:
     from cluster_state.glue.static import Target
 
+_MOST_LDIF_MB = 20
+
 
 def glue(
     glue1_ldif: Annotated[
@@ -75,13 +77,13 @@ def glue(
 
 
 def _read_targets(path: Path | None, find: Callable[[str], list["Target"]]) -> list["Target"]:
+    from cluster_state.files import UnreadableFile, read_text
     from cluster_state.glue.static import BadStaticFile
-    from cluster_state.saved import read_text
 
     try:
-        return find(read_text(path)) if path else []
-    except OSError as error:
-        raise CommandError(f"{path} cannot be read: {error.strerror}") from None
+        return find(read_text(path, _MOST_LDIF_MB)) if path else []
+    except UnreadableFile as error:
+        raise CommandError(str(error)) from None
     except BadStaticFile as error:
         raise CommandError(f"{path}: {error}") from None
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from cluster_state.files import flush_to_disk
 from replica_exchange.engines.interface import Segment
 from replica_exchange.errors import BadInput, SegmentFailed
-from replica_exchange.files import flush_to_disk, read_input
+from replica_exchange.files import read_input
 from replica_exchange.ini import RunConfig
 
 try:

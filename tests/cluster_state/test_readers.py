@@ -106,6 +106,7 @@ def test_what_bursar_saved_keeps_its_time_and_shows_any_cut(tmp_path):
     path = tmp_path / "nodes.txt"
     snapshot = read_saved(None, path, tmp_path / "jobs.txt")
     assert (len(snapshot.nodes), snapshot.jobs, snapshot.taken_at) == (2, (), 1_800_000_000)
+    assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {0o600}
     lines = path.read_text().splitlines(keepends=True)
     for kept in range(len(lines)):
         path.write_text("".join(lines[:kept]))

@@ -2,13 +2,14 @@
 
 import gzip
 import random
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from cluster_state.replay.cluster import Machine, SimulatedCluster
 from cluster_state.replay.mcfloat import Mcfloat, Thresholds
-from cluster_state.replay.trace import TraceJob
+from cluster_state.replay.trace import BadReplay, TraceJob, read_trace
 from tests.accounting.gold.commands import bursar, facts
 from tests.cluster_state.control.scenes import POOL, node, running, scene, waiting
 
@@ -93,6 +94,8 @@ def test_the_table_says_what_was_done_to_the_trace_however_it_was_saved():
     [
         ("", "", "no job that ran"),
         ("job,cores\n", "", "line 1 does not start"),
+        (swf((0, 1, 1), (5, 1, 1))[:-7], "", "cut off in line 3"),
+        (swf((0, 1, 1)).encode("utf-16").decode("latin-1"), "", "neither UTF-8 text nor gzip"),
         (swf((0, "nan", 1)), "", "line 2 has a time"),
         (swf((0, 1, 99)), "", "No job of t.swf fits"),
         (swf((0, 1, 1)), "--nodes 8", "NODESxCORES"),
@@ -106,6 +109,26 @@ def test_the_table_says_what_was_done_to_the_trace_however_it_was_saved():
 def test_bad_input_is_named(text, options, words):
     Path("t.swf").write_text(text)
     assert words in bursar(f"replay pool t.swf --nodes 2x8 {options}", status=2)
+
+
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+@pytest.mark.parametrize("is_pipe", [False, True])
+def test_a_trace_is_measured_before_it_is_parsed(monkeypatch, packed, is_pipe):
+    monkeypatch.setattr("cluster_state.replay.trace._MOST_TRACE_MB", 1)
+
+    def read(text):
+        Path("t.swf").write_bytes(packed(text.encode()))
+        with subprocess.Popen(["cat", "t.swf"], stdout=subprocess.PIPE) as cat:
+            return read_trace(Path(f"/dev/fd/{cat.stdout.fileno()}" if is_pipe else "t.swf"))
+
+    assert read("1 0 -1 60 4 -1 -1 4 90; é\n").jobs == [TraceJob(0, 60, 4, 90)]
+    with pytest.raises(BadReplay, match="larger than 1 MB"):
+        read("rubbish\n" * (2**17 + 1))
+
+
+def test_days_count_from_the_first_job_wherever_it_is_listed():
+    Path("t.swf").write_text(swf((200_000, 1, 1), (100, 2, 1), (90_000, 3, 1), (86_500, 4, 1)))
+    assert [job[:2] for job in read_trace(Path("t.swf"), days=1).jobs] == [(0, 2), (86_400, 4)]
 
 
 @pytest.mark.parametrize("options", ["--boot-seconds 2000", "--try timeout_seconds=100"])

@@ -136,6 +136,16 @@ def test_a_static_file_as_bdii_prints_it():
     )
 
 
+def test_a_static_file_as_people_edit_it():
+    clean = recording("glue/static.ldif")
+    text = (
+        clean.read_text().replace("VO:atlas", "VO:atlas # à nous").replace(": ", ":\t").replace("\n", " \n")
+    )
+    Path("edited.ldif").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    edited, expected = (glue(f"--glue1-ldif={path}", *saved("htcondor")) for path in ("edited.ldif", clean))
+    assert edited.stdout == expected.stdout
+
+
 def test_console():
     output = glue("--console", *saved("htcondor")).stdout
     assert "16 total, 7 used, 2 free" in output
@@ -156,9 +166,26 @@ def test_nothing_is_published_without_an_answer_or_from_half_of_one(tmp_path, mo
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "cannot be read"), ("", "no GLUE 1 computing element"), ("dn: o=grid\nrubbish\n", "not LDIF")],
+    [
+        (None, "cannot be read"),
+        ("", "no GLUE 1 computing element"),
+        ("dn: o=grid\nrubbish\n", "not LDIF"),
+        ("dn: o=grid\no: grid\n  GlueCEName: main\n", "line 3 is indented"),
+    ],
 )
 def test_a_bad_static_file(content, message):
     if content is not None:
         Path("static.ldif").write_text(content)
     assert message in glue("--glue1-ldif=static.ldif", *saved("htcondor"), status=2).stderr
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
+def test_a_static_file_in_another_encoding_is_named_as_such(encoding):
+    Path("static.ldif").write_text(f"dn: {ELEMENT}\nGlueCEName: générale\n", encoding=encoding)
+    assert "not UTF-8" in glue("--glue1-ldif=static.ldif", *saved("htcondor"), status=2).stderr
+
+
+def test_an_endless_file_is_refused(monkeypatch):
+    monkeypatch.setattr("cluster_state.saved._MOST_MB", 1)
+    assert "larger than 20 MB" in glue("--glue1-ldif=/dev/zero", status=2).stderr
+    assert "larger than 1 MB" in glue("--console", "--nodes-file=/dev/zero", status=2).stderr
