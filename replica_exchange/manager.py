@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cluster_state.commands import NoAnswer
+from cluster_state.files import flush_to_disk
 from replica_exchange import exchange
 from replica_exchange.checkpoint import Checkpoint, Round, Sample
 from replica_exchange.engines import Engine, Segment
 from replica_exchange.errors import RunFailed, SegmentFailed
-from replica_exchange.files import flush_to_disk
 from replica_exchange.pilots.allocation import Allocation, Supply
 from replica_exchange.pilots.batch import ERROR_FILE, OUTPUT_FILE, Batch, Task
+from replica_exchange.pilots.pace import Pace
 from replica_exchange.pilots.placement import Lane, plan_lanes
 from replica_exchange.pilots.workspace import INPUTS, SEGMENTS, Workspace
 from replica_exchange.settings import Launch, RunSettings
@@ -59,10 +60,13 @@ class Manager:
         self._staged: dict[Workspace, set[str]] = defaultdict(set)
         # For how many rounds running every replica has failed there, and then succeeded elsewhere.
         self._fruitless_rounds: Counter[Allocation] = Counter()
+        self._pace = Pace(supply.has_ended)
         # The rest is of the round under way.
         self._suspects: set[Allocation] = set()
         self._samples: dict[int, Sample] = {}
         self._failures: Counter[int] = Counter()
+        # By a task's directory.
+        self._replica_in: dict[str, int] = {}
 
     @property
     def _round_number(self) -> int:
@@ -116,7 +120,7 @@ class Manager:
 
     def _run_segments(self, replicas: Sequence[int]) -> None:
         pools, lanes = self._plan(len(replicas))
-        replica_in: dict[str, int] = {}
+        self._replica_in = {}
         lanes_of: dict[Allocation, list[list[Task]]] = defaultdict(list)
         for number, lane in enumerate(lanes):
             pool = pools[lane.pool]
@@ -124,7 +128,7 @@ class Manager:
                 replica: self._task(replica, pool, lane.cores) for replica in replicas[number :: len(lanes)]
             }
             lanes_of[pool.allocation].append(list(tasks.values()))
-            replica_in |= {task.directory: replica for replica, task in tasks.items()}
+            self._replica_in |= {task.directory: replica for replica, task in tasks.items()}
         batches = [Batch(where, own, self._obsolete(where.workspace)) for where, own in lanes_of.items()]
         for batch in batches:
             needed = {str(Path(path).parent) for task in batch.tasks for path in task.needs if path != INPUTS}
@@ -133,7 +137,7 @@ class Manager:
         threads = ThreadPoolExecutor(len(batches))
         try:
             for batch, statuses in self._as_they_end(batches, threads):
-                self._take_results(batch, statuses, replica_in)
+                self._take_results(batch, statuses)
         finally:
             for batch in batches:
                 batch.stop()
@@ -142,10 +146,14 @@ class Manager:
 
     def _as_they_end(
         self, batches: Sequence[Batch], threads: ThreadPoolExecutor
-    ) -> Iterator[tuple[Batch, dict[str, int]]]:
+    ) -> Iterator[tuple[Batch, dict[str, int | None]]]:
         running = {threads.submit(batch.run): batch for batch in batches}
         while running:
-            for future in wait(running, _LOOK_AT_PILOTS_SECONDS, FIRST_COMPLETED).done:
+            done = wait(running, _LOOK_AT_PILOTS_SECONDS, FIRST_COMPLETED).done
+            for batch in running.values():
+                for task, seconds in batch.successes():
+                    self._pace.note_success(batch.allocation, task.cores, seconds)
+            for future in done:
                 batch = running.pop(future)
                 try:
                     statuses, trouble = future.result(), None
@@ -153,10 +161,15 @@ class Manager:
                     statuses, trouble = {}, str(silence)
                 self._supply.note_contact(batch.allocation, trouble)
                 yield batch, statuses
-            # On a node that has died, a step neither ends nor fails.
             for batch in running.values():
+                # On a node that has died, a step neither ends nor fails.
                 if self._supply.has_ended(batch.allocation):
                     batch.stop()
+                batch.stop_if_hung(self._limit_seconds)
+
+    def _limit_seconds(self, task: Task) -> float | None:
+        failures = self._failures[self._replica_in[task.directory]]
+        return self._settings.replica_timeout_seconds or self._pace.limit_seconds(task.cores, failures)
 
     def _task(self, replica: int, pool: _Pool, cores: int) -> Task:
         history, allocation = self._history, pool.allocation
@@ -197,10 +210,10 @@ class Manager:
         self._staged[workspace] -= obsolete
         return obsolete
 
-    def _take_results(self, batch: Batch, statuses: dict[str, int], replica_in: dict[str, int]) -> None:
+    def _take_results(self, batch: Batch, statuses: dict[str, int | None]) -> None:
         failures = {}
         for directory, status in statuses.items():
-            replica = replica_in[directory]
+            replica = self._replica_in[directory]
             try:
                 self._samples[replica] = self._sample(replica, directory, status)
             except SegmentFailed as error:
@@ -217,7 +230,7 @@ class Manager:
         if len(failures) == len(statuses):
             self._suspects.add(batch.allocation)
         for directory, failure in failures.items():
-            self._count_failure(replica_in[directory], batch.allocation, directory, failure)
+            self._count_failure(self._replica_in[directory], batch.allocation, directory, failure)
 
     def _give_up_broken_pilots(self) -> None:
         self._fruitless_rounds.update(self._suspects)
@@ -225,8 +238,10 @@ class Manager:
             if self._fruitless_rounds[allocation] >= _MOST_FRUITLESS_ROUNDS:
                 self._supply.give_up(allocation, "replicas that run elsewhere keep failing there")
 
-    def _sample(self, replica: int, directory: str, status: int) -> Sample:
+    def _sample(self, replica: int, directory: str, status: int | None) -> Sample:
         path = self._home / directory
+        if status is None:
+            raise SegmentFailed("it was stopped as hung; if it is only slow, raise replica_timeout")
         if status:
             raise SegmentFailed(f"exit status {status}: {_last_words(path)}")
         energy = self._engine.potential_kj_per_mol(path)

@@ -62,7 +62,6 @@ class PaidRun:
     @contextlib.contextmanager
     def pilots(self, tell: Callable[[str], None]) -> Iterator[Fleet]:
         """Those of the last quote."""
-        workspaces = {order.workspace for order in self._orders}
         fleet = Fleet(
             self._site,
             self._orders,
@@ -74,7 +73,7 @@ class PaidRun:
         )
         with fleet:
             yield fleet
-        for workspace in workspaces:
+        for workspace in fleet.workspaces:
             try:
                 workspace.clear()
             except NoAnswer as silence:

@@ -106,6 +106,8 @@ class RunSettings(_Section):
     adaptive_sampling: bool = False
     seed: int | None = Field(default=None, ge=0, lt=2**63)
     retries: int = Field(default=2, ge=0, le=100)
+    # None is judged by the replicas that have finished.
+    replica_timeout_seconds: Seconds | None = Field(default=None, alias="replica_timeout")
     idle_seconds: int = Field(default=120, ge=5, le=3600)
     user: str | None = None
     engine: Annotated[Literal["namd", "openmm"], BeforeValidator(_lower)] = "namd"

@@ -1,11 +1,13 @@
 """Cores that can run tasks now: a pilot's, those of the job that we are in, or this host's."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from cluster_state.commands import NoAnswer, run_command
 from cluster_state.hostlists import expand_hosts
 from replica_exchange.errors import RunFailed
 from replica_exchange.pilots.workspace import Workspace
@@ -30,6 +32,15 @@ class Allocation:
     @property
     def cores(self) -> int:
         return sum(node.cores for node in self.nodes)
+
+    def cancel_steps(self) -> None:
+        """Those that nobody waits for any more still hold their cores."""
+        login = self.workspace.login
+        listing = ["squeue", "--steps", "--noheader", f"--jobs={self.slurm_job_id}", "--format=%i"]
+        steps = run_command(listing, login=login).split()
+        if tasks := [step for step in steps if step.rpartition(".")[2].isdecimal()]:
+            with contextlib.suppress(NoAnswer):  # they may have just ended
+                run_command(["scancel", "--quiet", *tasks], login=login)
 
 
 class Supply(Protocol):

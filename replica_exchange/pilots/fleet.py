@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from accounting.bank import Unreachable
-from cluster_state.commands import NoAnswer, run_command
+from cluster_state.commands import NoAnswer
 from galaxy_runner.dispatch.attempt import (
     UNSENT_STATES,
     Attempt,
@@ -29,6 +29,7 @@ from replica_exchange.errors import RunFailed
 from replica_exchange.pilots.allocation import Allocation, nodes_of
 from replica_exchange.pilots.heartbeat import Heartbeat, pilot_directory
 from replica_exchange.pilots.orders import Order
+from replica_exchange.pilots.workspace import INPUTS
 
 log = logging.getLogger(__name__)
 
@@ -59,13 +60,13 @@ class _Pilot:
         return not self.is_wanted or bool(self.attempt and self.attempt.outcome)
 
 
-def handler_name(run_name: str) -> str:
+def _handler_name(run_name: str) -> str:
     return f"remd-{run_name}"
 
 
 def pilots_of(site: Site, run_name: str, created_at: float) -> list[Attempt]:
     """Those of earlier starts too."""
-    mine = (attempts.c.created_at >= created_at, attempts.c.handler == handler_name(run_name))
+    mine = (attempts.c.created_at >= created_at, attempts.c.handler == _handler_name(run_name))
     return site.store.find(*mine, order=attempts.c.created_at)
 
 
@@ -85,13 +86,14 @@ class Fleet:
     ) -> None:
         self._site = site
         self._pilots = [_Pilot(order) for order in orders]
-        self._handler = handler_name(run_name)
+        self._handler = _handler_name(run_name)
         self._created_at = created_at
         self._user_id = user_id
         self._idle_seconds = idle_seconds
         self._tell = tell
         self._dispatcher = Dispatcher(site, self._handler, self)
-        self._heartbeats = [Heartbeat(each, idle_seconds) for each in {order.workspace for order in orders}]
+        self.workspaces = {order.workspace for order in orders}
+        self._heartbeats = [Heartbeat(each, idle_seconds) for each in self.workspaces]
         self._thread = threading.Thread(target=self._watch, name="pilots", daemon=True)
         self._wake = threading.Event()
         self._news = threading.Condition()
@@ -103,6 +105,9 @@ class Fleet:
         try:
             for heartbeat in self._heartbeats:
                 heartbeat.start()
+            # Before anything is held: no pilot is paid to wait for them, or to find that rsync fails.
+            for workspace in self.workspaces:
+                workspace.push([INPUTS])
             self._thread.start()
         except BaseException:
             self.__exit__()
@@ -281,11 +286,11 @@ class Fleet:
         words = order.workspace.run('[ ! -e "$1" ] || cat "$1"', cores_file).split()
         if len(words) != 2:
             return
-        if pilot.is_adopted:
-            _cancel_steps(job_id, attempt.login)
         allocation = Allocation(
             f"pilot {order.name}", order.workspace, order.settings, nodes_of(*words), job_id
         )
+        if pilot.is_adopted:
+            allocation.cancel_steps()
         self._note_contact(pilot, None)
         pilot.allocation = allocation
         self._report(pilot, f"is running as Slurm job {job_id}, with {allocation.cores} cores.")
@@ -310,11 +315,3 @@ def _ending(pilot: _Pilot) -> str:
     if pilot.is_wanted and pilot.attempt and pilot.attempt.outcome:
         return f"Pilot {pilot.order.name} {_how_it_ended(pilot.attempt.outcome, pilot.attempt.message)}"
     return pilot.last_news
-
-
-def _cancel_steps(job_id: str, login: str | None) -> None:
-    """Those of a manager that was killed hold cores, for results that nobody will read."""
-    steps = run_command(["squeue", "--steps", "--noheader", f"--jobs={job_id}", "--format=%i"], login=login)
-    if tasks := [step for step in steps.split() if step.rpartition(".")[2].isdecimal()]:
-        with contextlib.suppress(NoAnswer):  # they may have just ended
-            run_command(["scancel", "--quiet", *tasks], login=login)

@@ -9,6 +9,7 @@ import pytest
 
 from galaxy_bursar.cli.remd import _interrupted_once
 from replica_exchange.ini import read_run_config
+from replica_exchange.pilots.pace import Pace
 from replica_exchange.run import open_run
 from tests.replica_exchange.harness import energies, namd_run, remd, samples, walks, wrapper
 
@@ -143,3 +144,34 @@ def test_adaptive_sampling_runs_as_many_as_fit(tmp_path):
     assert [each["samples"] for each in report["temperatures"]] == [4] * 6
     assert all(pair["trials"] for pair in report["pairs"])
     assert {len(set(line)) for line in walks(tmp_path)} == {6}
+
+
+def test_a_hung_replica_is_stopped_and_retried_and_the_others_work_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("replica_exchange.pilots.pace.LEAST_SECONDS", 3)
+    script = (
+        f"echo $replica >>{tmp_path}/starts\n[ $replica != 2 ] || ! mkdir {tmp_path}/once || exec sleep 600"
+    )
+    report = remd(namd_run(tmp_path, rounds=1, executable=wrapper(tmp_path / "n", script)), "--cores", 2)
+    assert "Replica 2 failed in round 1, on this host (it was stopped as hung" in report["said"]
+    assert sorted((tmp_path / "starts").read_text().split()) == ["0", "1", "2", "2", "3"]
+
+
+def test_replica_timeout_bounds_a_run_in_which_nothing_ever_finishes(tmp_path, monkeypatch):
+    monkeypatch.setattr("galaxy_runner.spec.values.whole_minutes", lambda seconds: seconds)
+    hanging = wrapper(tmp_path / "n", "exec sleep 600")
+    report = remd(namd_run(tmp_path, executable=hanging, replica_timeout="1s", retries=0), status=1)
+    assert re.search("stopped as hung.*no retry left", report["message"])
+
+
+def test_the_limit_follows_the_slowest_success_in_a_pilot_that_still_runs():
+    ended = set()
+    pace = Pace(ended.__contains__)
+    assert pace.limit_seconds(cores=8, failures=0) is None
+    pace.note_success("fast", cores=8, seconds=1)
+    assert pace.limit_seconds(cores=8, failures=0) == 600
+    pace.note_success("slow", cores=8, seconds=100)
+    pace.note_success("slow", cores=8, seconds=70)
+    assert [pace.limit_seconds(cores, failures=0) for cores in (2, 8, 32)] == [4000, 1000, 1000]
+    assert pace.limit_seconds(cores=8, failures=2) == 4000
+    ended |= {"fast", "slow"}
+    assert pace.limit_seconds(cores=8, failures=0) is None

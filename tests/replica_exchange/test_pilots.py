@@ -219,6 +219,39 @@ def test_a_failing_replica_ends_the_run_and_its_pilots(scene):
     assert f"({scene.assert_charged_exactly():,} credits)." in result.stdout.splitlines()[-1]
 
 
+@pytest.mark.parametrize("where", [Scene.here, Scene.there])
+def test_a_hung_step_gives_its_core_back_for_the_retry(scene, monkeypatch, where):
+    monkeypatch.setattr("replica_exchange.pilots.pace.LEAST_SECONDS", 5)
+    monkeypatch.setattr("replica_exchange.pilots.pace._SLOWDOWN", 3)
+    script = f"[ $replica != 1 ] || ! mkdir {scene.directory}/once || exec sleep 600"
+    executable = wrapper(scene.directory / "n", script)
+    report = remd(scene.namd_run({"one": where(scene, 1)}, replicas=2, rounds=1, executable=executable))
+    assert "Replica 1 failed in round 1, on pilot one (it was stopped as hung" in report["said"]
+    assert report["cost"] == scene.assert_charged_exactly()
+
+
+def test_no_password_reaches_a_pilot_a_replica_or_a_file(scene, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
+    monkeypatch.setenv("KEPT", "for a module")
+    # The pilot's launcher is a bash script, and so reads this first.
+    (scene.directory / "at-start").write_text('[ -z "$SLURM_JOB_ID" ] || env >pilot.env')
+    monkeypatch.setenv("BASH_ENV", str(scene.directory / "at-start"))
+    executable = wrapper(scene.directory / "n", "env >replica.env")
+    remd(scene.namd_run({"near": scene.here(2)}, replicas=2, rounds=1, executable=executable))
+    files = {path: path.read_bytes() for path in (scene.directory / "run").rglob("*") if path.is_file()}
+    assert {path.name for path in files if b"for a module" in files[path]} == {"replica.env", "pilot.env"}
+    assert [path for path in files if b"hunter2" in files[path]] == []
+
+
+def test_inputs_that_cannot_be_sent_hold_nothing(scene, monkeypatch):
+    rsync = scene.directory / "rsync"
+    rsync.write_text("#!/bin/sh\necho 'is your shell clean?' >&2; exit 2\n")
+    rsync.chmod(0o755)
+    monkeypatch.setenv("PATH", str(scene.directory), prepend=os.pathsep)
+    report = remd(scene.namd_run({"far": scene.there()}, idle_seconds=5), status=3)
+    assert ("is your shell clean?" in report["message"], scene.pilots()) == (True, [])
+
+
 def test_a_site_where_nothing_works_is_given_up(scene):
     gate, broken = Gate(scene.directory), wrapper(scene.directory / "broken", "exit 1")
     sites = {"bad": scene.here(2, executable=broken), "good": scene.here(2, executable=gate.executable)}
