@@ -69,6 +69,11 @@ class Needs(NamedTuple):
         return self[:_SECONDS_AT] + self[_SECONDS_AT + 1 :]
 
     @property
+    def is_choosy(self) -> bool:
+        """Whether a node's name or features can rule it out."""
+        return bool(self.features or self.hosts or self.excluded_hosts)
+
+    @property
     def slots_per_node(self) -> int:
         """On the fullest node, when the job is laid out as thinly as it allows."""
         return max(self.min_slots_per_node, 1 if self.spreads else -(-self.slots // self.nodes))

@@ -9,7 +9,8 @@ from cluster_state.commands import NoAnswer
 from cluster_state.control import CannotControl, Outcome, StateFile, controlled_system, snapshot_to_act_on
 from cluster_state.control_settings import PoolLimits, PoolSettings
 from cluster_state.model import BatchSystem
-from cluster_state.pool.actuators import ACTUATORS
+from cluster_state.pool.actuators import ACTUATORS, release_on_slurm
+from cluster_state.pool.demand import jobs_to_release
 from cluster_state.pool.members import Move, Sides, is_draining
 from cluster_state.pool.orders import Order, plan_order
 from cluster_state.pool.plan import PoolMemory, PoolPlan, plan_pool
@@ -97,7 +98,7 @@ class PoolController:
             else:
                 plan = plan_pool(snapshot, settings, state.memory)
             if dry_run:
-                return PoolReport([_outcome(move) for move in plan.moves], plan)
+                return PoolReport([*map(_outcome, plan.moves), *self._release(snapshot, dry_run)], plan)
             for remark in (*(f"{name} is kept: {why}" for name, why in plan.kept.items()), *plan.notes):
                 log.debug("%s", remark)
 
@@ -108,14 +109,29 @@ class PoolController:
 
             # A node stays on record until it is known to have left.
             remember({move.node for move in plan.moves} & state.memory.members)
-            if not plan.moves:
-                return PoolReport([], plan)
-            errors = self._move(plan.moves, snapshot, settings)
-            remember(errors.keys() & state.memory.members)
-            return PoolReport([_outcome(move, errors.get(move.node, "")) for move in plan.moves], plan)
+            errors: dict[str, str] = {}
+            if plan.moves:
+                snapshot, errors = self._move(plan.moves, snapshot, settings)
+                remember(errors.keys() & state.memory.members)
+            moved = [_outcome(move, errors.get(move.node, "")) for move in plan.moves]
+            return PoolReport([*moved, *self._release(snapshot, dry_run)], plan)
 
-    def _move(self, moves: tuple[Move, ...], snapshot: Snapshot, settings: PoolSettings) -> dict[str, str]:
-        """Returns what went wrong, by node. A second look at the cluster is the judge."""
+    def _release(self, snapshot: Snapshot, dry_run: bool) -> list[Outcome]:
+        job_ids = [job.id for job in jobs_to_release(snapshot, self._configured)]
+        reason, cause = "Slurm held it for want of a node that is now back", ""
+        if job_ids and not dry_run:
+            log.info("job %s: release, because %s", ", ".join(job_ids), reason)
+            try:
+                release_on_slurm(job_ids, self._cluster.timeout_seconds)
+            except NoAnswer as error:
+                cause = " ".join(str(error).split())
+                log.error("The jobs were not all released: %s", cause)
+        return [Outcome(f"job {job_id}", "release", reason, cause) for job_id in job_ids]
+
+    def _move(
+        self, moves: tuple[Move, ...], snapshot: Snapshot, settings: PoolSettings
+    ) -> tuple[Snapshot, dict[str, str]]:
+        """Returns a second look at the cluster, and by its evidence what went wrong with each node."""
         for move in moves:
             log.info("%s: %s, because %s", *_outcome(move)[:3])
         actuator, timeout_seconds = ACTUATORS[snapshot.batch_system], self._cluster.timeout_seconds
@@ -128,13 +144,14 @@ class PoolController:
                     actuator(nodes, source, target, timeout_seconds)
         except NoAnswer as error:
             cause = " ".join(str(error).split())
-        after = Sides(read_cluster(snapshot.batch_system, timeout_seconds=timeout_seconds), settings)
+        snapshot = read_cluster(snapshot.batch_system, timeout_seconds=timeout_seconds)
+        after = Sides(snapshot, settings)
         errors = {}
         for move in moves:
             if move.node not in (after.members if move.joins else after.ordinary.keys() - after.half_moved):
                 errors[move.node] = cause
                 log.error("%s did not %s: %s", move.node, _outcome(move).action, cause)
-        return errors
+        return snapshot, errors
 
 
 def _outcome(move: Move, error: str = "") -> Outcome:

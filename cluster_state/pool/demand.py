@@ -54,15 +54,15 @@ def multicore_demand(
 def wide_demand(snapshot: Snapshot, settings: PoolSettings) -> Iterator[tuple[Job, Shares]]:
     """The jobs that the pool might strand, by leaving too few nodes outside.
 
-    The last node of each kind stays outside, so these are jobs of several nodes, or of named ones.
-    Those that name nodes count even while held: released with one in the pool, Slurm holds them for good.
+    The last node of each kind stays outside, so these are jobs of several nodes, or that name or exclude some.
+    Those that name nodes count even while held, so that they can start when they are released.
     """
     seen = set()
     by_property = snapshot.batch_system is BatchSystem.TORQUE
     held = [job for job in snapshot.jobs if not job.placement and job.state is JobState.HELD]
     for job in (*snapshot.waiting_jobs, *(job for job in held if job.needs.hosts)):
         needs = job.needs
-        if not (needs.nodes > 1 or needs.spreads or needs.hosts):
+        if not (needs.nodes > 1 or needs.spreads or needs.hosts or needs.excluded_hosts):
             continue
         is_ordinary = settings.job_queue not in job.queues if by_property else settings.ordinary in job.queues
         if is_ordinary and (needs.hosts or _lacks_room(job)) and (needs.size, job.queues) not in seen:
@@ -70,13 +70,24 @@ def wide_demand(snapshot: Snapshot, settings: PoolSettings) -> Iterator[tuple[Jo
             yield job, Shares.of(_on_either_side(needs, settings), snapshot)
 
 
-def given_up_jobs(snapshot: Snapshot) -> list[Job]:
-    """Slurm holds a job that no node of its partition suits, and not only until such a node is back."""
-    return [job for job in snapshot.waiting_jobs if job.is_blocked and job.reason == "BadConstraints"]
+def jobs_to_release(snapshot: Snapshot, settings: PoolSettings) -> list[Job]:
+    """Those that Slurm gave up on while the nodes that suit them were on the other side."""
+    sides = (settings.name, settings.ordinary)
+    return [
+        job
+        for job in snapshot.waiting_jobs
+        if _is_given_up(job)
+        and any(snapshot.can_run(job.needs, name) for name in job.queues if name in sides)
+    ]
+
+
+def _is_given_up(job: Job) -> bool:
+    """Slurm holds a job that no node of its partition suits, and does not look at it again."""
+    return job.reason == "BadConstraints" and not job.priority
 
 
 def _lacks_room(job: Job) -> bool:
-    return not job.is_blocked or bool(_SMALL_PARTITION.match(job.reason))
+    return not job.is_blocked or _is_given_up(job) or bool(_SMALL_PARTITION.match(job.reason))
 
 
 def _on_either_side(needs: Needs, settings: PoolSettings) -> Needs:

@@ -28,7 +28,7 @@ class Shares(NamedTuple):
             largest = max(needs.slots_within(node.sizes()[0]) for node in snapshot.nodes)
             nodes = max(nodes, -(-needs.slots // max(largest, 1)))
         memory_mb = needs.memory_mb_per_node or needs.memory_mb_per_slot
-        asks_more = memory_mb or needs.gpus_per_node or needs.whole_nodes or needs.features or needs.hosts
+        asks_more = memory_mb or needs.gpus_per_node or needs.whole_nodes or needs.is_choosy
         return cls(needs, max(needs.min_slots_per_node, -(-needs.slots // nodes)), nodes, not asks_more)
 
     def fit(self, node: Node) -> bool:

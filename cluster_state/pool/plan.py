@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cluster_state.control_settings import USUAL_MAX_IDLE_SLOTS, PoolSettings
 from cluster_state.model import Node, NodeState
-from cluster_state.pool.demand import Demand, given_up_jobs, multicore_demand, wide_demand
+from cluster_state.pool.demand import Demand, multicore_demand, wide_demand
 from cluster_state.pool.drain import Drain
 from cluster_state.pool.members import Move, Sides, idle_slots, is_multicore
 from cluster_state.snapshot import Snapshot
@@ -71,10 +71,6 @@ class _Pass:
         self._notes = dict.fromkeys(
             f"job {job_id} is passed over: it had room in the pool and did not start"
             for job_id in self._room_since
-        )
-        self._notes |= dict.fromkeys(
-            f"job {job.id} found no node to suit it. Once one is back, it needs `scontrol release {job.id}`"
-            for job in given_up_jobs(snapshot)
         )
         self._draining = self._idle = 0
         self._is_contested = any(

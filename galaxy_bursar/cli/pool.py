@@ -11,7 +11,6 @@ from galaxy_bursar.cli.common import (
     JsonOption,
     print_json,
     print_table,
-    read_config,
     say,
 )
 from galaxy_bursar.cli.controllers import (
@@ -75,6 +74,7 @@ def pool(
     """
     from cluster_state.pool.controller import PoolController
     from cluster_state.pool.orders import Order
+    from galaxy_runner.config import load_cluster_settings
 
     values = (max_draining_nodes, max_idle_slots, max_idle_slots_per_node, share)
     limits = _limits({key: value for key, value in zip(_FLAG_OF, values, strict=True) if value is not None})
@@ -83,7 +83,7 @@ def pool(
     orders = [order for order, is_asked in zip(Order, asked, strict=True) if is_asked]
     if len(orders) + info + (stores or query) > 1:
         raise CommandError("Give one of -A, -E, -D, -R and -i, or else flags for the limits.")
-    cluster = read_config(config).cluster
+    cluster = load_cluster_settings(config)
     controller = PoolController(cluster)
     log = logged(log_file or cluster.state_directory / "bursar-pool.log", log_level, dry_run)
     if info:

@@ -137,6 +137,11 @@ def test_the_list_of_nodes_and_the_energy_are_kept_between_commands(shown):
     assert metrics["bursar_energy_saved_joules_total"] >= (92 - 10) * 100
 
 
+def test_the_pool_needs_no_other_section():
+    Path("bursar.yml").write_text("cluster: {pool: {candidates: a}}")
+    assert facts("pool -q")["candidates"] == ["a"]
+
+
 @pytest.mark.parametrize("line", ["pool", "pool -q", "power", "power add a"])
 def test_without_its_section_a_controller_says_so_and_writes_nothing(line):
     configure()

@@ -175,6 +175,39 @@ def test_a_held_job_that_names_a_node_runs_when_it_is_released(cluster):
     assert cluster.job_state(quick) == "RUNNING"
 
 
+def test_jobs_that_a_move_made_slurm_give_up_on_are_released_unless_a_person_holds_them(cluster):
+    configure(cluster={"pool": POOL})
+    busy = [running(cluster, f"-w{name}", "-c16") for name in ("node1", "node2")]
+    choosy, held = (cluster.submit("true", "--exclude=node2", "--mem=100") for _ in range(2))
+    cluster.run("scontrol", "update", "PartitionName=multicore", "Nodes=node1")
+    cluster.run("scontrol", "update", "PartitionName=normal", "Nodes=node2")
+    snapshot_when(lambda snapshot: [job.priority for job in snapshot.waiting_jobs] == [0, 0])
+    cluster.run("scontrol", "hold", held)
+    assert actions("pool") == [("node1", "leave"), (f"job {choosy}", "release")]
+    cluster.run("scancel", *busy)
+    wait_for(lambda: cluster.job_state(choosy) == "COMPLETED", "the released job to run")
+    assert cluster.job_state(held) == "PENDING"
+
+
+def test_a_job_of_the_pool_alone_runs_though_its_node_was_taken_away(cluster):
+    configure(cluster={"pool": POOL})
+    busy = [running(cluster, f"-w{name}", "-c16") for name in ("node1", "node2")]
+    cluster.run("scontrol", "update", "PartitionName=multicore", "Nodes=node1")
+    alone = cluster.submit("true", "-pmulticore", "--exclude=node2", "-c16", "--mem=100")
+    cluster.run("scontrol", "update", "PartitionName=multicore", "Nodes=node2")
+    snapshot_when(lambda snapshot: [job.priority for job in snapshot.waiting_jobs] == [0])
+    assert actions("pool") == [("node1", "join"), ("node2", "leave"), (f"job {alone}", "release")]
+    cluster.run("scancel", *busy)
+    wait_for(lambda: cluster.job_state(alone) == "COMPLETED", "the released job to run")
+
+
+def test_a_node_moves_out_of_a_partition_of_all_nodes(cluster):
+    configure(cluster={"pool": {"candidates": "node1"}})
+    cluster.run("scontrol", "update", "PartitionName=normal", "Nodes=ALL")
+    assert actions("pool -A") == [("node1", "join")]
+    assert [node.name for node in read_cluster().nodes_in("normal")] == ["huge1", "node2"]
+
+
 def test_power_saving_without_a_suspend_time_is_named_as_off():
     settings = {key: value for key, value in SETTINGS.items() if key != "SuspendTime"}
     with slurm_set_up_with(settings):

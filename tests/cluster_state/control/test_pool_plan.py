@@ -6,6 +6,7 @@ import pytest
 
 from cluster_state.control_settings import PoolSettings
 from cluster_state.model import JobState, NodeState
+from cluster_state.pool.demand import jobs_to_release
 from cluster_state.pool.members import idle_slots, is_draining
 from cluster_state.pool.plan import PoolMemory, plan_pool
 from tests.cluster_state.control.scenes import (
@@ -149,7 +150,14 @@ def test_a_node_stays_outside_for_a_job_that_names_it_but_cannot_start_yet(why):
     assert moves([node("quick", running(8), queues=POOL), full("slow")], [named]) == ["-quick"]
 
 
-def test_a_job_that_slurm_has_given_up_on_is_pointed_out():
-    job = waiting(1, job_id="7")._replace(is_blocked=True, reason="BadConstraints")
-    plan = plan_pool(scene([full("a"), full("b")], [job]), PoolSettings(candidates="a"), PoolMemory())
-    assert ["scontrol release 7" in note for note in plan.notes] == [True]
+def test_a_node_stays_outside_for_a_job_that_excludes_the_others():
+    choosy = waiting(1, excluded_hosts=frozenset({"slow", "other"}))
+    assert moves([full("quick", 1), full("slow", 9), full("other", 20)], [choosy, waiting(8)]) == ["+slow"]
+
+
+def test_a_job_that_slurm_has_given_up_on_gets_a_node_and_is_released_only_then():
+    job = waiting(8, POOL)._replace(is_blocked=True, reason="BadConstraints")
+    settings = PoolSettings(candidates="a")
+    assert moves([full("a", 1), full("b")], [job]) == ["+a"]
+    assert jobs_to_release(scene([full("a"), full("b")], [job]), settings) == []
+    assert jobs_to_release(scene([full("a", queues=POOL), full("b")], [job]), settings) == [job]
