@@ -99,6 +99,8 @@ def _job(ad: Ad, job_id: str, state: JobState, machines: Mapping[str, str]) -> J
     cpus = max(1, ad.number(*["CpusProvisioned"] * has_started, "RequestCpus") or 1)
     shares = max(1, ad.number("MinHosts") or 1)
     memory_mb = ad.number("RequestMemory", "MemoryProvisioned", "MemoryUsage") or 0
+    # Only our own query can tell.
+    is_blocked = state is JobState.WAITING and ad.is_true("MatchesNoSlot")
     held: Counter[str] = Counter()
     if has_started:
         for slot in filter(None, (ad.text("RemoteHosts") or ad.text("RemoteHost")).split(",")):
@@ -121,7 +123,8 @@ def _job(ad: Ad, job_id: str, state: JobState, machines: Mapping[str, str]) -> J
         submitted_at=ad.number("QDate"),
         started_at=ad.number("JobCurrentStartDate") if has_started else None,
         priority=ad.number("JobPrio") or 0,
-        reason=ad.text("HoldReason"),
+        is_blocked=is_blocked,
+        reason=ad.text("HoldReason") or ("no slot meets its Requirements" if is_blocked else ""),
         vo=ad.text("x509UserProxyVOName"),
         fqan=ad.text("x509UserProxyFirstFQAN"),
     )

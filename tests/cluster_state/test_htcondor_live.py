@@ -56,6 +56,8 @@ def ids():
         submit("held", "hold=true", vo("cms"), 'My.AcctGroup="caf\xe9"', 'My.MaxRuntime=real("INF")')
         snapshot_when(lambda snapshot: (snapshot.job_counts.running, snapshot.slots.used) == (3, 6), HTCONDOR)
         submit("too_wide", "request_cpus=9", vo("atlas"))
+        submit("choosy", 'requirements=Arch=="none"', vo("atlas"))
+        submit("patient", "My.Wanted=2", "requirements=SlotID==Wanted && Memory>=16000", vo("atlas"))
         submit("factory", "request_cpus=8", "max_materialize=2", vo("cms"), count=20)
         snapshot_when(lambda snapshot: f"{ids['factory']}.1" in by_id(snapshot), HTCONDOR)
         yield ids
@@ -71,8 +73,12 @@ def test_slots_and_jobs(ids):
         run("condor_status", "-schedd", "-af", "MaxJobsRunning")
     )
     counts = {name: counts[:3] for name, counts in snapshot.counts_by_vo_or_account.items()}
-    assert counts == {"": (1, 0, 0), "atlas": (1, 1, 0), "cms": (0, 20, 1), "group_lhcb.prod": (1, 0, 0)}
-    assert sum(job.copies for job in snapshot.startable_jobs) == 20
+    assert counts == {"": (1, 0, 0), "atlas": (1, 3, 0), "cms": (0, 20, 1), "group_lhcb.prod": (1, 0, 0)}
+    assert sum(job.copies for job in snapshot.startable_jobs) == 21
+    assert {job.id for job in snapshot.jobs if job.is_blocked} == {
+        f"{ids['choosy']}.0",
+        f"{ids['too_wide']}.0",
+    }
     wide = by_id(snapshot)[f"{ids['wide']}.0"]
     assert wide.needs == Needs(4, min_slots_per_node=4, memory_mb_per_node=2048, seconds=5400)
     assert wide.placement == ((snapshot.nodes[0].name, 4),)
