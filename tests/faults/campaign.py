@@ -15,7 +15,7 @@ from functools import partial
 
 from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
-from tests.faults.checks import problems_in
+from tests.faults.checks import faults_left_out, problems_in
 from tests.faults.evidence import Evidence, gather, open_attempts
 from tests.faults.plan import HOURS_BY_PROJECT, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
@@ -68,7 +68,8 @@ def run_campaign(plan, make_portal, directory, slurm, postgres):
     if (audit := _bursar(stage, slurm, "audit")).returncode:
         problems.append(f"audit: {audit.stdout}{audit.stderr}")
     injected = Counter(fault for job in plan.jobs if (fault := stage.read(job, "injected")))
-    return Result(evidence, injected + Counter(campaign.faults), Counter(campaign.mended), problems)
+    faults = injected + Counter(campaign.faults)
+    return Result(evidence, faults, Counter(campaign.mended), problems + faults_left_out(plan, faults))
 
 
 def _bursar(stage, slurm, *arguments, timeout_seconds=None):

@@ -104,3 +104,14 @@ def _grouped(items, key):
     for item in items:
         groups[key(item)].append(item)
     return groups
+
+
+def faults_left_out(plan, faults):
+    """A campaign that is clean because it broke nothing proves nothing."""
+    least = Counter(job.fault for job in plan.jobs if job.fault)
+    least.update(outage.subject for outage in plan.outages)
+    # The last of these may be due only when every job has ended.
+    least["deleted_at_random"] //= 2
+    least["killed_at_random"] = len(plan.kills) // 2
+    least["reconcile_run"] = 1
+    return [f"missing fault: {name} {faults[name]} times, not {least[name]}" for name in least - faults]

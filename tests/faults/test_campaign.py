@@ -8,7 +8,7 @@ import pytest
 from tests.conftest import scratch
 from tests.faults.bare_portal import BarePortal, never_fence
 from tests.faults.campaign import run_campaign
-from tests.faults.checks import problems_in
+from tests.faults.checks import faults_left_out, problems_in
 from tests.faults.plan import JOB_FAULTS, OUTAGES, SHORT, Size, make_plan
 
 
@@ -24,8 +24,15 @@ def result(slurm, postgres):
 
 def test_a_short_campaign_meets_every_fault_and_is_clean(result):
     assert result.problems == []
-    assert result.faults.keys() >= {*JOB_FAULTS, *OUTAGES, "killed_at_random", "reconcile_run"}
     assert result.evidence.attempts_that_waited
+
+
+@pytest.mark.parametrize("fault", [*JOB_FAULTS, *OUTAGES, "killed_at_random", "reconcile_run"])
+def test_a_fault_that_was_never_injected_is_a_problem(result, fault):
+    faults = result.faults.copy()
+    del faults[fault]
+    (problem,) = faults_left_out(make_plan(SHORT, seed=1), faults)
+    assert fault in problem
 
 
 def test_without_the_fence_late_submissions_run_twice_and_are_caught(slurm, postgres, open_tmp_path):
