@@ -16,10 +16,8 @@ SCRIPTS = f"{sys.executable} {Path(__file__).with_name('real_user_scripts.py')}"
 MOST_JOBS_ON_CAPPED = 25
 NEEDS_16_GB = ("sleep $seconds", r"sleep 1 && { [ \$SLURM_MEM_PER_NODE -ge 16384 ] || exit 42; }")
 EXIT_42_IS_MEMORY = ('detect_errors="exit_code"', 'detect_errors="exit_code" oom_exit_code="42"')
-ONE_SECOND_LIMIT = (
-    "<command",
-    '<requirements><resource type="timelimit">1</resource></requirements><command',
-)
+MOST_OUTPUT_MB = 100
+OUTGROWS_THE_LIMIT = ("python -I", f"truncate --size={2 * MOST_OUTPUT_MB}M '$output' && python -I")
 COPIES_WHEN_TOLD = [
     ("<inputs>", '<inputs><param name="gate" type="text"/>'),
     ("sleep $seconds", "until [ -e '$gate' ]; do sleep 1; done"),
@@ -90,6 +88,7 @@ def tools_and_destinations(directory):
         "resources_final": ("resources", destination("--ntasks=2 --mem=500", bursar_resources_final=True)),
         "resources_observed": ("resources", destination("--mem=500 --time=05:00", bursar_observe=True)),
         "resources_rejected": ("resources", destination("--constraint=nonesuch")),
+        "resources_held_in_brief": ("resources", destination("--mem=100 --partition=brief --hold")),
         "resources_elsewhere": ("resources", destination("--clusters=limited --mem=100")),
         "resources_too_wide": ("resources", destination("--clusters=limited --ntasks=8 --mem=100")),
         "resources_by_tpv": ("resources", tpv_rules(directory), NEEDS_16_GB, EXIT_42_IS_MEMORY),
@@ -118,7 +117,7 @@ def tools_and_destinations(directory):
         ),
         "work_retried_for_time": ("work", destination(resubmit=on_failure("walltime_reached", "roomy"))),
         "work_on_one_node": ("work", destination("--mem=100 --partition=hugemem --no-requeue")),
-        "work_for_a_second": ("work", destination(), ONE_SECOND_LIMIT),
+        "work_with_a_huge_output": ("work", destination(), OUTGROWS_THE_LIMIT),
         "work_until_told": ("work", destination(), *WAITS_FOR_A_FILE),
         "copy_capped": ("copy", destination(), *COPIES_WHEN_TOLD),
     }
@@ -143,6 +142,7 @@ def shared_galaxy(slurm, limited_slurm, postgres):
                     "value": MOST_JOBS_ON_CAPPED,
                 },
                 {"type": "registered_user_concurrent_jobs", "value": MOST_JOBS_ON_CAPPED},
+                {"type": "output_size", "value": f"{MOST_OUTPUT_MB}MB"},
             ],
         }
         # The books share Galaxy's database, which Galaxy sets up only while it is empty.
