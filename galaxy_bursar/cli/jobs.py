@@ -54,7 +54,6 @@ _COLUMNS = {
     "cost": "Cost",
     "message": "Message",
 }
-_ROWS_PER_PAGE = 1000
 _LARGEST_ID = 2**63 - 1
 
 KeyArgument = Annotated[str | None, typer.Argument(metavar="[KEY]", help="Show this attempt in full.")]
@@ -153,17 +152,9 @@ def _newest_first(books: "Books", conditions: list["ColumnElement[bool]"]) -> It
     from galaxy_runner.dispatch.store import AttemptStore
     from galaxy_runner.dispatch.tables import attempts
 
-    store, created_at = AttemptStore(books.database), attempts.c.created_at
-    page = store.find(*conditions, order=created_at.desc(), limit=_ROWS_PER_PAGE)
-    while page:
-        last = page[-1].created_at
-        # Rows that tie with the last may straddle the limit.
-        page = [each for each in page if each.created_at != last] + store.find(
-            *conditions, created_at == last
-        )
+    for page in AttemptStore(books.database).pages(*conditions, by=attempts.c.created_at, descending=True):
         labels = books.people.labels([each.user_id for each in page if each.user_id])
         yield from (_record(attempt, labels) for attempt in page)
-        page = store.find(*conditions, created_at < last, order=created_at.desc(), limit=_ROWS_PER_PAGE)
 
 
 def _record(attempt: "Attempt", labels: Mapping[int, str]) -> dict[str, Any]:

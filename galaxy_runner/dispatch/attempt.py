@@ -9,6 +9,9 @@ from typing import Any
 from accounting.bank import Payer, Resources, Run
 from cluster_state.remote import login_of
 
+# slurmdbd cuts a longer job name without a word, and the key comes last.
+_LONGEST_NAME_BYTES = 255
+
 
 class State(str, Enum):
     WAITING = "waiting"
@@ -145,6 +148,11 @@ class Attempt:
         return self.key if self.submissions <= 1 else f"{self.key}.{self.submissions}"
 
     @property
+    def notice(self) -> str:
+        """For the user. An observed attempt's message only records what enforcing would have said."""
+        return "" if self.billing is Billing.OBSERVED else self.message
+
+    @property
     def login(self) -> str | None:
         """For a pilot on a remote site: where `ssh` finds its Slurm, its directory and its Unix user."""
         return login_of(self.clusters[0]) if self.clusters else None
@@ -171,7 +179,10 @@ def creation_stamp(created_at: float) -> str:
 def slurm_job_name(label: str, attempt: Attempt) -> str:
     """Only a paying job names its project: books restored from a backup have nothing else to go by."""
     payer = [attempt.project] if attempt.billing is Billing.CHARGED else []
-    return "::".join([re.sub(":{2,}", ":", label).rstrip(":"), *payer, attempt.token])
+    end = "::".join(["", *payer, attempt.token])
+    room_bytes = max(0, _LONGEST_NAME_BYTES - len(end.encode()))
+    start = re.sub(":{2,}", ":", label).encode()[:room_bytes].decode(errors="ignore")
+    return start.rstrip(":") + end
 
 
 _KEY = re.compile(r"[0-9a-z]+-\w+-[0-9a-f]+-\d+")

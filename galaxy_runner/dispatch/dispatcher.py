@@ -1,6 +1,7 @@
 """All that a portal calls to get a job run and paid for."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from galaxy_runner.dispatch.attempt import UNSENT_STATES, Attempt, Outcome, State
 from galaxy_runner.dispatch.line import Line
@@ -9,9 +10,12 @@ from galaxy_runner.dispatch.opening import Job, open_attempt
 from galaxy_runner.dispatch.sending import JobScript, send
 from galaxy_runner.dispatch.settlement import end_unsent
 from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.store import Superseded
+from galaxy_runner.dispatch.store import Superseded, in_states
 from galaxy_runner.dispatch.submitters import Submitter
+from galaxy_runner.dispatch.tables import attempts
 from galaxy_runner.dispatch.throttle import Throttle
+from galaxy_runner.dispatch.trace import Chown
+from galaxy_runner.dispatch.tracking import judge_by_marker
 
 
 class Dispatcher:
@@ -20,12 +24,13 @@ class Dispatcher:
     `run_round` belongs to one thread and never raises Unreachable; the rest may be called from any.
     """
 
-    def __init__(self, site: Site, handler: str, portal: Portal) -> None:
+    def __init__(self, site: Site, handler: str, portal: Portal, chown: Chown | None = None) -> None:
         self.site = site
         self.throttle = Throttle()
         self._handler = handler
+        self._chown = chown
         self._line = Line(site, handler)
-        self._monitor = Monitor(site, handler, portal, self._line, self.throttle)
+        self._monitor = Monitor(site, handler, portal, self._line, self.throttle, chown)
 
     def open(self, job: Job) -> Attempt:
         """The job's attempt, adopted or new, and held if it need not wait."""
@@ -42,7 +47,7 @@ class Dispatcher:
             redirected = self._line.redirect(attempt)
             if redirected is not attempt:
                 self.throttle.note_accepted(attempt)  # so that those behind it follow without a pause
-            return send(self.site, self.throttle, redirected, script, submitter)
+            return send(self.site, self.throttle, redirected, script, submitter, self._chown)
         except Superseded:
             return self.site.store.get(attempt.key)
 
@@ -58,3 +63,14 @@ class Dispatcher:
 
     def run_round(self, watched: Iterable[Attempt]) -> Round:
         return self._monitor.run_round(watched)
+
+    def wind_up(self) -> None:
+        """For a handler that stops: each submission in doubt is either known to Slurm, or can never start."""
+        store = self.site.store
+        for attempt in store.find(in_states(State.SUBMITTING), attempts.c.handler == self._handler):
+            # Twice, since the job may start between the look and the fence.
+            for _ in range(2):
+                if (step := judge_by_marker(attempt)) and step.secure(self._chown):
+                    with suppress(Superseded):
+                        store.move(attempt, **step.changes)
+                    break

@@ -27,7 +27,8 @@ class LocalFiles:
             return None
 
     def try_link(self, name: str, target: str) -> None:
-        with contextlib.suppress(FileExistsError, FileNotFoundError, PermissionError):
+        """Raises PermissionError if the directory is another user's."""
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
             (self.directory / name).symlink_to(target)
 
     def try_touch(self, name: str) -> None:

@@ -15,6 +15,7 @@ from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.stopping import Cancellation, cancel
 from galaxy_runner.dispatch.store import Superseded
 from galaxy_runner.dispatch.throttle import Throttle
+from galaxy_runner.dispatch.trace import Chown
 from galaxy_runner.dispatch.tracking import Step, Tracking, track
 
 log = logging.getLogger(__name__)
@@ -43,12 +44,15 @@ class Round:
 
 
 class Monitor:
-    def __init__(self, site: Site, handler: str, portal: Portal, line: Line, throttle: Throttle) -> None:
+    def __init__(
+        self, site: Site, handler: str, portal: Portal, line: Line, throttle: Throttle, chown: Chown | None
+    ) -> None:
         self._site = site
         self._handler = handler
         self._portal = portal
         self._line = line
         self._throttle = throttle
+        self._chown = chown
         # Kept between rounds, so that only changed rows are read and jobs can end with the database down.
         self._attempts: dict[str, Attempt] = {}
         self._unsaved_keys: set[str] = set()
@@ -114,7 +118,10 @@ class Monitor:
 
     def _take(self, step: Step) -> None:
         attempt = step.attempt
-        if not step.secure():
+        if not step.secure(self._chown):
+            self._troubles.add(
+                f"({attempt.key}) Not given up: it has started, or its directory is out of reach"
+            )
             return
         if self._database_is_up:
             try:

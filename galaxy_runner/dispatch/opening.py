@@ -21,7 +21,7 @@ from galaxy_runner.dispatch.placing import decided_fields
 from galaxy_runner.dispatch.settlement import end_unsent
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.tracking import ending
-from galaxy_runner.policy import Refusal, Request, decide, paying_project, refusal_for
+from galaxy_runner.policy import Decision, Refusal, Request, affordable, decide, paying_project, refusal_for
 
 _CLUSTERS_OPTION = re.compile(r"(?:^|\s)(?:--?clusters?[= ]|-M ?)([\w,.-]+)")
 
@@ -113,16 +113,19 @@ def _inherited(attempt: Attempt, slurm_job_id: str, job_created_at: float) -> At
     )
 
 
-def _decided(site: Site, attempt: Attempt, request: Request) -> Attempt:
+def _decide(site: Site, attempt: Attempt, request: Request) -> Decision:
     """Raises Refusal."""
     needs_project = attempt.billing is not Billing.FREE
-    decision = decide(request, site.config, site.cluster.view(), needs_project=needs_project)
+    return decide(request, site.config, site.cluster.view(), needs_project=needs_project)
+
+
+def _with_decision(attempt: Attempt, decision: Decision) -> Attempt:
     return replace(attempt, reasons=decision.reasons, **decided_fields(decision))
 
 
 def _enforced(site: Site, attempt: Attempt, request: Request) -> Attempt:
     try:
-        return _decided(site, attempt, request)
+        return _with_decision(attempt, _decide(site, attempt, request))
     except Refusal as refusal:
         refused = replace(attempt, **ending(Outcome.REFUSED, UsageSource.NOT_RUN, ()))
         return _with_refusal(site, refused, request, refusal)
@@ -136,9 +139,14 @@ def _with_refusal(site: Site, attempt: Attempt, request: Request, refusal: Refus
 def _observed(site: Site, attempt: Attempt, request: Request) -> Attempt:
     """Records what enforcing would have done, and goes on whatever that is."""
     try:
-        attempt = _decided(site, attempt, request)
+        decision = _decide(site, attempt, request)
+        attempt = _with_decision(attempt, decision)
         try:
-            balance = site.bank.balance(attempt.payer)
+            payer = attempt.payer
+            balance = site.bank.balance(payer)
+            attempt = _with_decision(
+                attempt, affordable(decision, balance, lambda run: site.bank.quote(run, payer))
+            )
             attempt = replace(attempt, budget=balance.available_without_holds)
             funding = check_funds(site, attempt, balance)
         except Denied as denial:

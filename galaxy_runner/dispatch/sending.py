@@ -15,7 +15,7 @@ from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.store import AttemptStore, SlurmIsFull
 from galaxy_runner.dispatch.submitters import OutcomeUnknown, Rejected, Submission, Submitter, TryLater
 from galaxy_runner.dispatch.throttle import Throttle
-from galaxy_runner.dispatch.trace import Trace
+from galaxy_runner.dispatch.trace import Chown, Trace
 from galaxy_runner.dispatch.tracking import ending
 from galaxy_runner.spec import SpecError, parse_spec
 
@@ -32,14 +32,16 @@ class JobScript:
 
 
 def send(
-    site: Site, throttle: Throttle, attempt: Attempt, script: JobScript, submitter: Submitter
+    site: Site,
+    throttle: Throttle,
+    attempt: Attempt,
+    script: JobScript,
+    submitter: Submitter,
+    chown: Chown | None = None,
 ) -> Attempt:
     """Returns the attempt still held if it must wait, and still submitting if Slurm may have it."""
     if throttle.obstacle(attempt):
         return attempt
-    # While the directory was the real user's, the last submission could not be fenced.
-    if attempt.submissions and not Trace(attempt).fence():
-        return site.store.move(attempt, state=State.SUBMITTING, deadline_at=time.time())
     settings = site.settings
     # The launcher comes first: from `submitting` on, its directory is the evidence.
     submission = _prepare(replace(attempt, submissions=attempt.submissions + 1), script, site)
@@ -54,7 +56,7 @@ def send(
     except SlurmIsFull:
         throttle.note_turned_away(attempt, PORTAL_IS_FULL)
         return attempt
-    changes = _submit(attempt, submission, submitter, throttle)
+    changes = _submit(attempt, submission, submitter, throttle, chown)
     try:
         return _record(site.store, attempt, changes) if changes else attempt
     except Unreachable as outage:
@@ -65,7 +67,7 @@ def send(
 
 
 def _submit(
-    attempt: Attempt, submission: Submission, submitter: Submitter, throttle: Throttle
+    attempt: Attempt, submission: Submission, submitter: Submitter, throttle: Throttle, chown: Chown | None
 ) -> dict[str, Any]:
     try:
         slurm_job_id = submitter.submit(submission)
@@ -89,7 +91,7 @@ def _submit(
         throttle.note_accepted(attempt)
         return {"state": State.SUBMITTED, "slurm_job_id": slurm_job_id, "deadline_at": None}
     # Errors are told apart by their text. The fence makes a misreading harmless.
-    return changes if Trace(attempt).fence() else {}
+    return changes if Trace(attempt).fence(chown) else {}
 
 
 @retry(

@@ -24,8 +24,10 @@ class Spool:
 
     def keep(self, ended: Attempt) -> None:
         """On disk when this returns, since Galaxy is about to delete the job's own evidence."""
-        self.directory.mkdir(mode=0o700, exist_ok=True)
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = self.directory / f"{ended.key}.partial"
+        # The request may hold an address, and a directory that the site made may be open to all.
+        partial.touch(mode=0o600)
         with partial.open("wb") as file:
             file.write(_ATTEMPT.dump_json(ended))
             file.flush()
@@ -40,6 +42,9 @@ class Spool:
     def entries(self) -> list[Path]:
         return sorted(self.directory.glob("*.json"))
 
+    def rejected_entries(self) -> list[Path]:
+        return sorted(self.directory.glob("*.rejected"))
+
     def replay(self, store: AttemptStore) -> None:
         for entry in self.entries():
             try:
@@ -47,6 +52,8 @@ class Spool:
                 entry.unlink()
             except (FileNotFoundError, Superseded):
                 continue  # Another process is at the same entry.
+            except PermissionError:
+                continue  # It is another Unix user's, who will replay it.
             except (ValidationError, KeyError):
                 log.exception("Setting %s aside: it is damaged, or its attempt is not in the database", entry)
                 entry.replace(entry.with_suffix(".rejected"))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
 
 from accounting.bank import Resources
-from accounting.database import Database
+from accounting.database import Database, in_batches
 from galaxy_runner.dispatch.attempt import (
     OPEN_STATES,
     SENT_STATES,
@@ -115,16 +115,19 @@ class AttemptStore:
         return self.get_many([key])[key]
 
     def get_many(self, keys: Collection[str]) -> dict[str, Attempt]:
-        ordered = list(keys)
+        found = (self.find(attempts.c.key.in_(batch)) for batch in in_batches(keys))
+        return {attempt.key: attempt for batch in found for attempt in batch}
+
+    def last_of_each(self, job_keys: Collection[str]) -> dict[str, Attempt]:
+        """By job key, for those that have an attempt."""
         return {
-            attempt.key: attempt
-            for start in range(0, len(ordered), _ROWS_PER_PAGE)
-            for attempt in self.find(attempts.c.key.in_(ordered[start : start + _ROWS_PER_PAGE]))
+            attempt.job_key: attempt
+            for batch in in_batches(job_keys)
+            for attempt in self.find(attempts.c.job_key.in_(batch), order=attempts.c.number)
         }
 
     def last_of(self, job_key: str) -> Attempt | None:
-        found = self.find(attempts.c.job_key == job_key, order=attempts.c.number.desc(), limit=1)
-        return found[0] if found else None
+        return self.last_of_each([job_key]).get(job_key)
 
     def find(
         self,
@@ -136,15 +139,19 @@ class AttemptStore:
             rows = connection.execute(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit))
             return [_to_attempt(row) for row in rows]
 
-    def pages(self, *conditions: ColumnElement[bool], by: ColumnElement[Any]) -> Iterator[list[Attempt]]:
+    def pages(
+        self, *conditions: ColumnElement[bool], by: ColumnElement[Any], descending: bool = False
+    ) -> Iterator[list[Attempt]]:
         """All matches in order of an indexed column, a page at a time, with no transaction left open."""
-        page = self.find(*conditions, order=by, limit=_ROWS_PER_PAGE)
+        order = by.desc() if descending else by
+        page = self.find(*conditions, order=order, limit=_ROWS_PER_PAGE)
         while len(page) == _ROWS_PER_PAGE:
             last = getattr(page[-1], str(by.key))
             # Rows that tie with the last may straddle the limit, so they are fetched together.
             before = [attempt for attempt in page if getattr(attempt, str(by.key)) != last]
             yield before + self.find(*conditions, by == last)
-            page = self.find(*conditions, by > last, order=by, limit=_ROWS_PER_PAGE)
+            beyond = by < last if descending else by > last
+            page = self.find(*conditions, beyond, order=order, limit=_ROWS_PER_PAGE)
         if page:
             yield page
 

@@ -33,10 +33,14 @@ _MAYBE_DELIVERED = re.compile(
 )
 _PASSING = re.compile(
     r"connect(ion)? failure|connection refused|standby|temporarily|queue full|MaxSubmit|GrpSubmit|munge"
-    r"|protocol authentication|talking to the database|inactive or drain",
+    r"|protocol authentication|talking to the database|inactive or drain|rate limit exceeded"
+    r"|create job record|nodes are busy|submissions disabled|authentication credential|connect to database",
     re.IGNORECASE,
 )
+# slurm-drmaa's one text for too large a job and for too many jobs.
 _UNSPECIFIED_LIMIT = "violates accounting/QOS policy"
+# From Slurm 24.11 on it takes the call's result for the error's number, so that every failure reads thus.
+_UNSPECIFIED_ERROR = "slurm_submit_batch_job error (-1)"
 _SLURM_JOB_ID = re.compile(r"(\d+)(?:[;.]([\w.-]+))?")
 
 
@@ -83,13 +87,15 @@ class Drmaa:
     session: DrmaaSession
 
     def submit(self, submission: Submission) -> str:
+        # The library pastes this into a shell script. Left as the launcher's parent, that shell would die of
+        # Slurm's SIGTERM, and the launcher be killed before it had logged the job's end.
+        command = f"exec {shlex.quote(str(submission.launcher))}"
         try:
-            return _slurm_job_id(self.session.run_job(**_job_template(submission)), submission)
-        except OutcomeUnknown:
-            raise
+            answer = self.session.run_job(**_job_template(submission) | {"remoteCommand": command})
         # The package's exception classes exist only where a library loads, and say less than their text.
         except Exception as error:
             raise _explained(_classify(str(error)), submission, if_passed=TryLater) from error
+        return _slurm_job_id(answer, submission)
 
 
 @dataclass(frozen=True)
@@ -118,8 +124,8 @@ def _job_template(submission: Submission) -> dict[str, str]:
         "remoteCommand": str(submission.launcher),
         "jobName": submission.name,
         "workingDirectory": submission.directory,
-        "outputPath": f":{submission.stdout_file}",
-        "errorPath": f":{submission.stderr_file}",
+        "outputPath": f":{_unexpanded(submission.stdout_file)}",
+        "errorPath": f":{_unexpanded(submission.stderr_file)}",
         "nativeSpecification": submission.native_spec,
     }
 
@@ -129,11 +135,15 @@ def _sbatch_command(submission: Submission, *options: str) -> list[str]:
         *("sbatch", "--parsable", *options, *submission.arguments),
         f"--job-name={submission.name}",
         f"--chdir={submission.directory}",
-        # Slurm expands % in these two.
-        f"--output={submission.stdout_file.replace('%', '%%')}",
-        f"--error={submission.stderr_file.replace('%', '%%')}",
+        f"--output={_unexpanded(submission.stdout_file)}",
+        f"--error={_unexpanded(submission.stderr_file)}",
         str(submission.launcher),
     ]
+
+
+def _unexpanded(stream_file: str) -> str:
+    """Slurm expands % in the names of a job's output and error files."""
+    return stream_file.replace("%", "%%")
 
 
 def _run_submitter(command: list[str], submission: Submission, login: str | None = None) -> str:
@@ -174,13 +184,21 @@ def _reason(error_text: str) -> str:
 
 
 def _explained(failure: Exception, submission: Submission, if_passed: type[Exception]) -> Exception:
-    """The library has one text for too large a job and for too many jobs. `sbatch` names the limit."""
-    if not isinstance(failure, Rejected) or _UNSPECIFIED_LIMIT not in str(failure):
+    """Where the library does not name the cause, a trial with `sbatch` does."""
+    if not isinstance(failure, Rejected):
+        return failure
+    if_unanswered: type[Exception]
+    if _UNSPECIFIED_ERROR in str(failure):
+        # It may have been a time-out. Such retries are counted, so a broken library still fails its jobs.
+        if_passed = if_unanswered = OutcomeUnknown
+    elif _UNSPECIFIED_LIMIT in str(failure):
+        if_unanswered = TryLater
+    else:
         return failure
     try:
         run_command(_sbatch_command(submission, "--test-only"), submits_job=True)
     except CommandFailed as trial:
         return _classify(trial.stderr)
     except NoAnswer:
-        return TryLater(str(failure))
+        return if_unanswered(str(failure))
     return if_passed(str(failure))

@@ -1,17 +1,17 @@
 """Paces submissions while Slurm is down or has no room, so that a backlog neither hammers it nor fails."""
 
-import re
 import threading
 import time
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tenacity import RetryCallState, Retrying, wait_exponential_jitter
 
 from galaxy_runner.dispatch.attempt import Attempt
+from galaxy_runner.spec import parse_spec
 
 _BACKOFF = wait_exponential_jitter(initial=1, max=30, jitter=2)
-_ACCOUNT = re.compile(r"--account=(\S+)")
 
 
 @dataclass
@@ -79,5 +79,10 @@ class Throttle:
 def _lane_of(attempt: Attempt) -> Hashable:
     resources = attempt.resources
     queue = (resources.partition, resources.qos) if resources else None
-    accounts = tuple(_ACCOUNT.findall(attempt.native_spec))
-    return attempt.unix_uid, attempt.clusters, attempt.project, accounts, queue
+    return attempt.unix_uid, attempt.clusters, attempt.project, _account_in(attempt.native_spec), queue
+
+
+# Asked of every held job in every round.
+@lru_cache(maxsize=1024)
+def _account_in(native_spec: str) -> str | None:
+    return parse_spec(native_spec).account

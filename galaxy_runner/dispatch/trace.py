@@ -1,15 +1,20 @@
 """What one submission leaves in the job's directory: its launcher, its start marker and a log of its runs."""
 
+import os
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
 from accounting.bank import Resources, Run
-from cluster_state.commands import NoAnswer
+from cluster_state.commands import SECRET_VARIABLES, NoAnswer
 from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, join_slurm_id, split_slurm_id
 from galaxy_runner.dispatch.job_files import LocalFiles, RemoteFiles
+
+# Gives an attempt's directory to a Unix user, where jobs run as the real user.
+Chown = Callable[[Attempt, int], None]
 
 _MARKER = "owner"
 _FENCE = "given-up"
@@ -45,6 +50,8 @@ class Trace:
     def write_launcher(self, job_script: str, stderr_file: str) -> Path:
         paths = {"trace": str(self._directory), "stderr_file": stderr_file, "job_script": job_script}
         settings = "".join(f"{name}={shlex.quote(path)}\n" for name, path in paths.items())
+        # slurm-drmaa exports the handler's whole environment.
+        settings += f"unset {' '.join(SECRET_VARIABLES)}\n"
         body = files(__package__).joinpath("launcher.sh").read_text(encoding="utf-8")
         # bash, because dash drops exported functions, such as `module`, from the job's environment.
         self._files.write_script("launch.sh", f"#!/bin/bash\n{settings}\n{body}")
@@ -65,15 +72,23 @@ class Trace:
         """Unlike a missing marker, this needs the directory to be there and readable."""
         return self._files.can_enter() and self.owner is None
 
-    def fence(self) -> bool:
+    def fence(self, chown: Chown | None = None) -> bool:
         """Keep this submission from ever starting. False if it has started already, or may yet."""
-        # A directory that is gone cannot be started in. One that belongs to the real user cannot be
-        # fenced; there the monitor's cancelling of late arrivals has to do.
         try:
+            # A directory that is gone cannot be started in.
             self._files.try_link(_MARKER, _FENCE)
             return self.owner is None
         except NoAnswer:
             return False
+        except PermissionError:
+            return chown is not None and self._fence_real_users(chown)
+
+    def _fence_real_users(self, chown: Chown) -> bool:
+        chown(self._attempt, os.getuid())
+        is_fenced = self.fence()
+        if not is_fenced:
+            chown(self._attempt, self._attempt.unix_uid)  # The job got there first, and needs its directory.
+        return is_fenced
 
     def close(self) -> None:
         """Keep a later `scontrol requeue` from running the job again over its results."""

@@ -19,7 +19,7 @@ from galaxy_runner.dispatch.attempt import (
     key_in,
 )
 from galaxy_runner.dispatch.survey import Answers, ask_accounting, ask_controllers, slurm_id_of
-from galaxy_runner.dispatch.trace import Trace
+from galaxy_runner.dispatch.trace import Chown, Trace
 from galaxy_runner.dispatch.usage import billable_logged_runs, billable_runs, has_every_end, outcome_of
 
 MOST_LOST_SUBMISSIONS = 5
@@ -36,10 +36,10 @@ class Step:
     # It rests on the job never starting, so it counts only once the submission is fenced.
     needs_fence: bool = False
 
-    def secure(self) -> bool:
-        """Do in the job's directory what must precede the step. False if the job got there first."""
+    def secure(self, chown: Chown | None = None) -> bool:
+        """Do in the job's directory what must precede the step. False if it cannot be fenced."""
         if self.needs_fence:
-            return Trace(self.attempt).fence()
+            return Trace(self.attempt).fence(chown)
         if self.changes.get("state") is State.ENDED:
             Trace(self.attempt).close()
         return True
@@ -183,11 +183,8 @@ class _Tracker:
         if attempt.state is State.SUBMITTING:
             if not self._is_past_deadline(attempt):
                 return None
-            trace = Trace(attempt)
-            if owner := trace.owner:
-                return _found(attempt, owner)
-            if trace.never_started:
-                return _never_arrived(attempt)
+            if step := judge_by_marker(attempt):
+                return step
         self._missing.append(attempt)
         return None
 
@@ -256,6 +253,14 @@ def _ended_by_accounting(attempt: Attempt, rows: list[JobRecord]) -> Step:
             source, runs = UsageSource.DIRECTORY, (*billable_runs(rows[:-1]), finished)
     changes = {"slurm_job_id": slurm_id_of(last, attempt), "restarts": restarts}
     return Step(attempt, ending(outcome, source, runs) | changes)
+
+
+def judge_by_marker(attempt: Attempt) -> Step | None:
+    """What becomes of a submission that is not waited for any longer. None if its directory cannot tell."""
+    trace = Trace(attempt)
+    if owner := trace.owner:
+        return _found(attempt, owner)
+    return _never_arrived(attempt) if trace.never_started else None
 
 
 def _found(attempt: Attempt, slurm_job_id: str) -> Step:

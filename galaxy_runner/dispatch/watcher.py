@@ -10,7 +10,7 @@ from cluster_state.commands import NoAnswer
 from cluster_state.readers import read_cluster
 from cluster_state.snapshot import Snapshot
 from galaxy_runner.config import Config
-from galaxy_runner.policy import ClusterView
+from galaxy_runner.policy import ClusterView, index_for_decisions
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,9 @@ class ClusterWatcher:
         config = self._current_config()
         self._fresh_seconds = _FRESH_INTERVALS * config.dispatch.snapshot_seconds + _SLOW_READING_SECONDS
         try:
-            self._snapshot = read_cluster(timeout_seconds=config.cluster.timeout_seconds)
+            snapshot = read_cluster(timeout_seconds=config.cluster.timeout_seconds)
+            index_for_decisions(snapshot, config)
+            self._snapshot = snapshot
         except Exception as error:
             if repr(error) != self._last_trouble:
                 log.warning(

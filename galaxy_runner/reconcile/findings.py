@@ -7,6 +7,8 @@ from enum import Enum
 from accounting.bank import Run
 from galaxy_runner.dispatch.attempt import Attempt
 
+CANCEL_REMEDY = "--fix cancels it. If Slurm refuses, run as the job's owner or give --kill-script."
+
 
 class Kind(str, Enum):
     HOLD_WITHOUT_JOB = "hold_without_job"
@@ -19,6 +21,7 @@ class Kind(str, Enum):
     UNKNOWN_JOB = "unknown_job"
     STRAY_JOB = "stray_job"
     UNWANTED_JOB = "unwanted_job"
+    STUCK_JOB = "stuck_job"
     NOT_IN_GALAXY = "not_in_galaxy"
     PARKED_JOB = "parked_job"
     BAD_RECORD = "bad_record"

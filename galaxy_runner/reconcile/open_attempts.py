@@ -22,8 +22,11 @@ def compare_open_attempts(inquiry: Inquiry) -> None:
     unknown = {each.key for each in inquiry.report.remaining if each.kind is Kind.UNKNOWN_JOB}
     keys = [key for key in keys if key not in unknown]
     inquiry.options.progress("Open attempts", 0, len(keys))
-    verdicts = _without_handlers_work(inquiry, Look(inquiry, keys).verdicts())
+    look = Look(inquiry, keys)
+    verdicts = _without_handlers_work(inquiry, look.verdicts())
     inquiry.report.differences += _mend(inquiry, verdicts) if inquiry.options.fix else _differences(verdicts)
+    # Last, so that a job which has just been cancelled is not among them.
+    inquiry.report.differences += look.stuck_jobs()
 
 
 def _without_handlers_work(inquiry: Inquiry, verdicts: list[Verdict]) -> list[Verdict]:
@@ -31,22 +34,22 @@ def _without_handlers_work(inquiry: Inquiry, verdicts: list[Verdict]) -> list[Ve
     watched = {verdict.attempt.key: verdict.attempt for verdict in verdicts if verdict.needs_patience}
     if not watched:
         return verdicts
-    stuck = set(watched)
+    undone = set(watched)
     patience_seconds = 2 * inquiry.config.dispatch.poll_seconds + PATIENCE_SECONDS
     for _ in inquiry.looks("Leaving live handlers their turn", patience_seconds):
-        stuck = {now.key for now in inquiry.load(stuck) if _is_stuck(watched[now.key], now)}
-        if not stuck:
+        undone = {now.key for now in inquiry.load(undone) if _is_left_undone(watched[now.key], now)}
+        if not undone:
             break
     # The wait has aged what was seen of the others too.
-    keys = stuck | {verdict.attempt.key for verdict in verdicts if not verdict.needs_patience}
+    keys = undone | {verdict.attempt.key for verdict in verdicts if not verdict.needs_patience}
     return [
         verdict
         for verdict in Look(inquiry, keys).verdicts()
-        if verdict.attempt.key in stuck or not verdict.needs_patience
+        if verdict.attempt.key in undone or not verdict.needs_patience
     ]
 
 
-def _is_stuck(before: Attempt, now: Attempt) -> bool:
+def _is_left_undone(before: Attempt, now: Attempt) -> bool:
     is_owed = now.state is State.ENDED and now.usage_source is not UsageSource.PENDING
     return is_owed or now.version == before.version
 

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Row, Select, func, select
 
-from accounting.database import Database
+from accounting.database import Database, in_batches
 from cluster_state.remote import login_of
 from galaxy_runner.dispatch.attempt import OPEN_STATES, Billing, split_slurm_id
 from galaxy_runner.dispatch.store import in_states
 from galaxy_runner.dispatch.tables import attempts, handlers, installation
 
-_KEYS_PER_QUERY = 1000
 _ATTEMPTS_PER_PAGE = 2000
 _LATEST_ATTEMPTS = 1000
 _WAS_IN_SLURM = attempts.c.slurm_job_id.is_not(None)
@@ -39,12 +38,11 @@ class Queries:
         return {name for (name,) in self._rows(query)}
 
     def summaries(self, keys: Collection[str]) -> dict[str, Summary]:
-        ordered = list(keys)
         columns = select(*(attempts.c[name] for name in Summary._fields))
         return {
             row.key: Summary(*row)
-            for start in range(0, len(ordered), _KEYS_PER_QUERY)
-            for row in self._rows(columns.where(attempts.c.key.in_(ordered[start : start + _KEYS_PER_QUERY])))
+            for batch in in_batches(keys)
+            for row in self._rows(columns.where(attempts.c.key.in_(batch)))
         }
 
     def start_of_history(self) -> float:

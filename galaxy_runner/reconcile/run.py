@@ -73,7 +73,7 @@ def _name_parked_jobs(inquiry: Inquiry) -> None:
 
 
 def _name_rejected_outcomes(inquiry: Inquiry) -> None:
-    for entry in sorted(spool_of(inquiry.config).directory.glob("*.rejected")):
+    for entry in spool_of(inquiry.config).rejected_entries():
         message = f"{entry} holds an outcome that is damaged, or whose attempt was not in the database."
         remedy = "Check the attempt with `bursar jobs KEY`, then delete the file."
         inquiry.record(Difference(Kind.BAD_RECORD, entry.stem, message, remedy))

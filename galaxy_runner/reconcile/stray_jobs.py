@@ -9,10 +9,8 @@ from cluster_state.slurm.jobs import NoAccounting
 from galaxy_runner.dispatch.attempt import Attempt
 from galaxy_runner.dispatch.stopping import Cancellation, cancel
 from galaxy_runner.dispatch.survey import ask_accounting, ask_controllers, slurm_id_of
-from galaxy_runner.reconcile.findings import Difference, Kind
+from galaxy_runner.reconcile.findings import CANCEL_REMEDY, Difference, Kind
 from galaxy_runner.reconcile.inquiry import Inquiry
-
-_REMEDY = "--fix cancels it. If Slurm refuses, run as the job's owner or give --kill-script."
 
 
 def compare_stray_jobs(inquiry: Inquiry, keys: Collection[str]) -> None:
@@ -30,7 +28,7 @@ def compare_stray_jobs(inquiry: Inquiry, keys: Collection[str]) -> None:
         for slurm_job_id in slurm_job_ids:
             message = f"Slurm still has this job, although its attempt is {attempt.state.value}."
             difference = Difference(
-                Kind.STRAY_JOB, key, message, _REMEDY, attempt.galaxy_job_id, slurm_job_id
+                Kind.STRAY_JOB, key, message, CANCEL_REMEDY, attempt.galaxy_job_id, slurm_job_id
             )
             inquiry.record(replace(difference, fixed=slurm_job_id not in live.get(key, ())))
 

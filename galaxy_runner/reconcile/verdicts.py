@@ -1,5 +1,6 @@
 """Judges open attempts from one look at Slurm, the bank and Galaxy. It changes nothing."""
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -12,18 +13,21 @@ from cluster_state.slurm.jobs import NoAccounting
 from galaxy_runner.dispatch.attempt import SENT_STATES, UNSENT_STATES, Attempt, Billing, State, UsageSource
 from galaxy_runner.dispatch.galaxy_jobs import is_unwanted
 from galaxy_runner.dispatch.site import spool_of
+from galaxy_runner.dispatch.stuck import stuck_reasons
 from galaxy_runner.dispatch.survey import ask_accounting
 from galaxy_runner.dispatch.tracking import Step, track
 from galaxy_runner.reconcile import mending
-from galaxy_runner.reconcile.findings import Difference, Kind, describe_usage, difference_of
+from galaxy_runner.reconcile.findings import CANCEL_REMEDY, Difference, Kind, describe_usage, difference_of
 from galaxy_runner.reconcile.history import usage_in_history
 from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
 
 # Slurm said that the job ended, as against a conclusion drawn from its silence.
 _SLURMS_WORD = (UsageSource.CONTROLLER, UsageSource.ACCOUNTING, UsageSource.PENDING)
 _SETTLE = "--fix settles it."
-_CANCEL = "--fix cancels it. If Slurm refuses, run as the job's owner or give --kill-script."
 _WITHDRAW = "--fix withdraws it and releases any hold. A job that Galaxy still wants gets a new attempt."
+_IS_STUCK = "Slurm cannot start it as the cluster is set up ({reason}), and it keeps its hold."
+_UNSTICK = "Remove the cause, and it starts. Or `scancel` it: the job fails and its hold is released."
+_REAL_USERS = "While its directory is the real user's, that takes root; or start its handler."
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,20 @@ class Look:
                 verdicts += self._judge_progress(attempt)
         return verdicts
 
+    def stuck_jobs(self) -> list[Difference]:
+        queued_keys = self._tracking.live_jobs.keys() - self._tracking.running
+        queued = [attempt for attempt in self.attempts if attempt.key in queued_keys]
+        try:
+            reasons = stuck_reasons(queued)
+        except NoAnswer as silence:
+            self._inquiry.report.note_silence(silence)
+            return []
+        return [
+            difference_of(attempt, Kind.STUCK_JOB, _IS_STUCK.format(reason=reasons[attempt.key]), _UNSTICK)
+            for attempt in queued
+            if attempt.key in reasons
+        ]
+
     def _judge_hold(self, attempt: Attempt) -> Iterator[Verdict]:
         if not _should_have_booking(attempt) or attempt.runs == ():
             return
@@ -107,7 +125,7 @@ class Look:
             return
         elif live_ids:
             message = f"Galaxy's job is in the state {job.state}, and Slurm still has it."
-            yield self._verdict(attempt, Kind.UNWANTED_JOB, message, _CANCEL, cancel_ids=live_ids)
+            yield self._verdict(attempt, Kind.UNWANTED_JOB, message, CANCEL_REMEDY, cancel_ids=live_ids)
         elif attempt.state in UNSENT_STATES and self._is_cared_for(attempt):
             yield self._withdrawal(attempt, f"Galaxy's job is in the state {job.state}")
 
@@ -115,7 +133,7 @@ class Look:
         key = attempt.key
         if stray_ids := self._tracking.stray_jobs.get(key):
             message = f"Slurm job {', '.join(stray_ids)} is a duplicate, or came after it was given up."
-            yield self._verdict(attempt, Kind.STRAY_JOB, message, _CANCEL, cancel_ids=stray_ids)
+            yield self._verdict(attempt, Kind.STRAY_JOB, message, CANCEL_REMEDY, cancel_ids=stray_ids)
         if key in self._spooled_keys:
             message = "It ended while the database was down, and its outcome is still in the spool."
             mend = partial(mending.replay_spool, self._inquiry)
@@ -140,7 +158,8 @@ class Look:
             return
         if step.needs_fence:
             message = "It was sent to Slurm, but Slurm does not have it and it never started."
-            yield self._verdict(attempt, _kind_of_unsent(attempt), message, _WITHDRAW, mend)
+            remedy = _WITHDRAW if os.getuid() in (0, attempt.unix_uid) else f"{_WITHDRAW} {_REAL_USERS}"
+            yield self._verdict(attempt, _kind_of_unsent(attempt), message, remedy, mend)
         elif source:
             yield self._ended(attempt, step.changes, mend)
         elif step.changes.get("deadline_at") and self.is_answered:

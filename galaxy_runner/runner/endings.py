@@ -34,12 +34,15 @@ def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) ->
     assert attempt is not None
     if generation_of(wrapper.get_job()) != attempt.generation:
         return  # Ended already, as by a call that lost the database at its very end.
-    unpark(watch, notice="" if attempt.outcome in NEVER_IN_SLURM else watch.shown_message)
+    unpark(watch, notice="" if attempt.outcome in NEVER_IN_SLURM else attempt.notice)
     state = wrapper.get_job().state if wrapper.is_task else wrapper.get_state()
+    was_stopped = state in (_STATES.STOPPING, _STATES.STOPPED)
     if state in (_STATES.DELETED, _STATES.DELETING):
         wrapper.reclaim_ownership()
         if wrapper.cleanup_job in ("always", "onsuccess"):
             wrapper.cleanup()
+    elif was_stopped and attempt.outcome is Outcome.WITHDRAWN:
+        refuse(wrapper, "This job was stopped before it had started. Nothing was charged.")
     elif state in (*model.Job.terminal_states, _STATES.PAUSED) or attempt.outcome is Outcome.WITHDRAWN:
         return
     elif attempt.outcome is Outcome.UNFUNDED and pause_if_unfunded and not wrapper.is_task:
@@ -48,7 +51,7 @@ def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) ->
     elif attempt.outcome in NEVER_IN_SLURM:
         refuse(wrapper, attempt.message)
     else:
-        _end_after_slurm(runner, watch, attempt, was_stopped=state in (_STATES.STOPPING, _STATES.STOPPED))
+        _end_after_slurm(runner, watch, attempt, was_stopped)
 
 
 def refuse(wrapper: MinimalJobWrapper, message: str) -> None:

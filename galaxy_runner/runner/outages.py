@@ -1,10 +1,13 @@
 """Tells an outage of Galaxy's own database, which a job must outlast, from an error that fails the job."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import exc
+from galaxy import model
+from galaxy.jobs import MinimalJobWrapper
+from sqlalchemy import exc, update
 from sqlalchemy.orm import Session, scoped_session
 
 from galaxy_runner.policy.wording import first_line
@@ -24,10 +27,18 @@ def noticing_outage(session: scoped_session[Session]) -> Iterator[None]:
     try:
         yield
     except exc.SQLAlchemyError as error:
-        if not (isinstance(error, _OUTAGES) or getattr(error, "connection_invalidated", False)):
+        if not _comes_of_outage(error):
             raise
         roll_back(session)
         raise GalaxyDatabaseDown(first_line(error)) from error
+
+
+def _comes_of_outage(error: BaseException | None) -> bool:
+    """Galaxy answers a lost commit by failing the job, which raises another error on the same session."""
+    if error is None:
+        return False
+    is_outage = isinstance(error, _OUTAGES) or getattr(error, "connection_invalidated", False)
+    return is_outage or _comes_of_outage(error.__context__)
 
 
 def roll_back(session: scoped_session[Session]) -> None:
@@ -44,3 +55,35 @@ def outlast_outages(loop: Callable[[], None], session: scoped_session[Session]) 
         except exc.DBAPIError as error:
             log.warning("Galaxy's database went away during a transaction: %s", first_line(error))
             session.remove()
+
+
+class HalfQueuedJobs:
+    """Galaxy commits `queued` in the middle of queueing a job, and never offers such a job again."""
+
+    def __init__(self, session: scoped_session[Session]) -> None:
+        self._session = session
+        self._earlier_states: dict[int, str] = {}
+        # Held while undoing, so that a job which Galaxy is queueing anew is left alone.
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def queueing(self, wrapper: MinimalJobWrapper) -> Iterator[None]:
+        with self._lock:
+            self._earlier_states.pop(wrapper.job_id, None)
+        state = wrapper.get_job().state
+        try:
+            yield
+        except Exception:
+            roll_back(self._session)
+            with self._lock:
+                self._earlier_states[wrapper.job_id] = state
+            raise
+
+    def undo(self) -> None:
+        """Not by `set_state`, whose entry in the job's history would count as another resubmission."""
+        with self._lock, suppress(GalaxyDatabaseDown), noticing_outage(self._session):
+            for job_id, state in list(self._earlier_states.items()):
+                queued = update(model.Job).filter_by(id=job_id, state=model.Job.states.QUEUED)
+                self._session.execute(queued.values(state=state))
+                self._session.commit()
+                del self._earlier_states[job_id]

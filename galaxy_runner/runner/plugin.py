@@ -16,18 +16,28 @@ from galaxy.jobs.runners.slurm import SlurmJobRunner
 from galaxy.util import asbool
 
 from accounting.bank import Unreachable
-from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, State
+from cluster_state.commands import NoAnswer
+from galaxy_runner.dispatch.attempt import Attempt, Outcome, State
 from galaxy_runner.dispatch.dispatcher import Dispatcher
+from galaxy_runner.dispatch.galaxy_jobs import handler_name
 from galaxy_runner.dispatch.monitor import Round
 from galaxy_runner.dispatch.sending import JobScript
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.store import Superseded
+from galaxy_runner.dispatch.stuck import stuck_reasons
 from galaxy_runner.dispatch.submitters import Drmaa, RealUserScript, Sbatch, Submitter
 from galaxy_runner.parameters import CONFIG_PARAM, STOCK_PARAMS
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier
 from galaxy_runner.runner.endings import end_job, refuse
-from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, outlast_outages, roll_back
+from galaxy_runner.runner.leaving import record_slurm_ids
+from galaxy_runner.runner.outages import (
+    GalaxyDatabaseDown,
+    HalfQueuedJobs,
+    noticing_outage,
+    outlast_outages,
+    roll_back,
+)
 from galaxy_runner.runner.parking import hand_back_parked_jobs, park, unpark, wake
 from galaxy_runner.runner.reading import NoRealUser, describe, real_user_script
 from galaxy_runner.runner.sweep import GalaxyPortal
@@ -38,6 +48,10 @@ log = logging.getLogger(__name__)
 _STATES = model.Job.states
 _BOOKS_ARE_DOWN = "Waiting: the portal's accounts cannot be reached. This job starts when they are back."
 _IN_ITS_TURN = "Waiting: this job starts in its turn."
+_IS_STUCK = (
+    "Waiting: the cluster cannot start this job as it is set up now ({reason}). The job keeps its hold. "
+    "Delete it and ask for other resources, or tell the portal's administrators."
+)
 
 
 class BursarJobRunner(SlurmJobRunner):
@@ -63,10 +77,12 @@ class BursarJobRunner(SlurmJobRunner):
         self._site = Site(Path(self.runner_params.config).absolute())
         self._notifier = Notifier(app, self._site)
         self._next_round_at = 0.0
+        self._next_stuck_check_at = 0.0
         # Spares the workers from each waiting for the same dead server, and keeps the jobs in order.
         self._books_are_down = False
         # Jobs that came while Galaxy's own database was down.
         self._unread: SimpleQueue[MinimalJobWrapper] = SimpleQueue()
+        self._half_queued = HalfQueuedJobs(self.sa_session)
 
     def start(self) -> None:
         assert self.app.job_manager.job_handler.dispatcher
@@ -74,9 +90,8 @@ class BursarJobRunner(SlurmJobRunner):
         self._runner_id = next(name for name, runner in runners.items() if runner is self)
         our_ids = [name for name, runner in runners.items() if isinstance(runner, BursarJobRunner)]
         self._portal = GalaxyPortal(self.app, our_ids)
-        self._dispatcher = Dispatcher(
-            self._site, f"{self.app.config.server_name}/{self._runner_id}", self._portal
-        )
+        handler = handler_name(self.app.config.server_name, self._runner_id)
+        self._dispatcher = Dispatcher(self._site, handler, self._portal, self._portal.chown)
         self._hand_back_parked_jobs()
         self._site.cluster.start()
         self._notifier.start()
@@ -88,13 +103,20 @@ class BursarJobRunner(SlurmJobRunner):
         self._notifier.stop()
         self._site.cluster.stop()
         super().shutdown()
-        self._hand_back_parked_jobs()
+        try:
+            self._leave_no_job_to_be_sent_twice()
+        finally:
+            self._hand_back_parked_jobs()
 
     def monitor(self) -> None:
         outlast_outages(super().monitor, self.sa_session)
 
     def run_next(self) -> None:
         outlast_outages(super().run_next, self.sa_session)
+
+    def put(self, job_wrapper: MinimalJobWrapper) -> None:
+        with self._half_queued.queueing(job_wrapper):
+            super().put(job_wrapper)
 
     def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
         try:
@@ -123,6 +145,9 @@ class BursarJobRunner(SlurmJobRunner):
         if time.monotonic() >= self._next_round_at:
             self._next_round_at = time.monotonic() + self._site.settings.poll_seconds
             self._run_round()
+        if time.monotonic() >= self._next_stuck_check_at:
+            self._next_stuck_check_at = time.monotonic() + self._site.settings.snapshot_seconds
+            self._note_stuck_jobs()
         for watch in self._watches:
             if watch.running and watch.attempt and not watch.is_over_limit:
                 self._check_running_job(watch, watch.attempt)
@@ -134,6 +159,14 @@ class BursarJobRunner(SlurmJobRunner):
     def _hand_back_parked_jobs(self) -> None:
         with self.app.model.session() as session:
             hand_back_parked_jobs(session, self.app.config.server_name, self._runner_id)
+
+    def _leave_no_job_to_be_sent_twice(self) -> None:
+        try:
+            self._dispatcher.wind_up()
+            with self.app.model.session() as session:
+                record_slurm_ids(session, self._site.store, self.app.config.server_name, self._runner_id)
+        except Unreachable as outage:
+            log.warning("Start this runner again before any other, as the books are unreachable: %s", outage)
 
     # In a worker thread
 
@@ -182,7 +215,7 @@ class BursarJobRunner(SlurmJobRunner):
         if self._dispatcher.throttle.obstacle(attempt):
             return True
         wrapper = watch.job_wrapper
-        if attempt.submissions:
+        if attempt.submissions or attempt.number > 1:
             wrapper.reclaim_ownership()
         if not (watch.has_script or self._write_script(watch)) or wrapper.get_state() != _STATES.QUEUED:
             try:
@@ -229,6 +262,7 @@ class BursarJobRunner(SlurmJobRunner):
     # In the monitor thread
 
     def _run_round(self) -> None:
+        self._half_queued.undo()
         for _ in range(self._unread.qsize()):
             self.mark_as_queued(self._unread.get())
         self._open_deferred()
@@ -279,13 +313,28 @@ class BursarJobRunner(SlurmJobRunner):
                 self.work_queue.put((self._dispatch, watch))
                 return False
             at_galaxys_limit.add(limited_by)
+        is_running = attempt is not None and attempt.key in news.running
+        if is_running:
+            watch.stuck_reason = ""
         self._show(watch)
-        if attempt and not watch.running and attempt.key in news.running:
+        if is_running and not watch.running:
             # A job that was stopped a moment ago must stay so, or the sweep would never cancel it.
             if wrapper.get_state() == _STATES.QUEUED:
                 wrapper.change_state(_STATES.RUNNING)
             watch.running = True
         return True
+
+    def _note_stuck_jobs(self) -> None:
+        queued = [(watch, watch.attempt) for watch in self._watches if watch.attempt and not watch.running]
+        try:
+            reasons = stuck_reasons(attempt for _, attempt in queued)
+        except NoAnswer:
+            return  # The round reports it.
+        for watch, attempt in queued:
+            reason = reasons.get(attempt.key, "")
+            if reason and reason != watch.stuck_reason:
+                log.warning("%s Slurm cannot start job %s: %s", watch.log_prefix, watch.job_id, reason)
+            watch.stuck_reason = reason
 
     def _check_running_job(self, watch: Watch, attempt: Attempt) -> None:
         try:
@@ -305,13 +354,13 @@ class BursarJobRunner(SlurmJobRunner):
             if watch.job_id is None:
                 park(watch, _BOOKS_ARE_DOWN)
             return
-        notice = "" if attempt.billing is Billing.OBSERVED else attempt.message
+        notice = attempt.notice
         if attempt.state is State.WAITING:
             park(watch, notice or _IN_ITS_TURN)
         elif attempt.state is State.HELD:
             park(watch, self._dispatcher.throttle.obstacle(attempt) or _IN_ITS_TURN)
         elif not attempt.outcome:
-            unpark(watch, notice)
+            unpark(watch, _IS_STUCK.format(reason=watch.stuck_reason) if watch.stuck_reason else notice)
             self._record_slurm_id(watch, attempt)
 
     def _record_slurm_id(self, watch: Watch, attempt: Attempt) -> None:

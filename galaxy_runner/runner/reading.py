@@ -7,7 +7,7 @@ from typing import Any
 
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
-from galaxy.util import asbool
+from galaxy.util import asbool, parse_resource_parameters
 
 from galaxy_runner.dispatch.attempt import Billing
 from galaxy_runner.dispatch.galaxy_jobs import epoch_seconds
@@ -15,6 +15,7 @@ from galaxy_runner.dispatch.opening import Job
 from galaxy_runner.parameters import FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.context import chosen_project
+from galaxy_runner.portal.workflow_field import bounds_of
 
 _STATES = model.Job.states
 
@@ -27,13 +28,15 @@ def describe(wrapper: MinimalJobWrapper, observe_everywhere: bool, slurm_job_id:
     job = wrapper.get_job()
     resubmission = any(entry.state == _STATES.RESUBMITTED for entry in job.state_history)
     params = _own_params(wrapper) if resubmission else wrapper.job_destination.params
+    invocation = _stored_mapping(job, "__workflow_resource_params__")
     return Job(
         id_tag=wrapper.get_id_tag(),
         created_at=epoch_seconds(job.create_time),
         request=Request(
             native_spec=next((str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None), ""),
             form=_form_values(job),
-            invocation=_stored_mapping(job, "__workflow_resource_params__"),
+            invocation=invocation,
+            invocation_bounds=bounds_of(_workflow_form(wrapper.app), invocation) if invocation else {},
             anonymous=job.user is None,
             resubmission=resubmission,
             resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, False)),
@@ -57,16 +60,16 @@ def generation_of(job: model.Job) -> int:
 
 def real_user_script(wrapper: MinimalJobWrapper) -> str | None:
     script: str | None = wrapper.get_destination_configuration("drmaa_external_runjob_script", None)
-    return script
+    return script or None
 
 
 def _own_params(wrapper: MinimalJobWrapper) -> Mapping[str, Any]:
     """Galaxy lets a resubmission inherit the last destination's parameters, `bursar_free` among them."""
     destination = wrapper.job_destination
-    try:
-        configured = wrapper.app.job_config.get_destination(destination.id).params
-    except KeyError:
+    job_config = wrapper.app.job_config
+    if destination.id not in job_config.destinations:
         return destination.params  # A rule made it afresh.
+    configured = job_config.get_destination(destination.id).params
     names_a_spec = any(name in configured for name in SPEC_PARAMS)
     return {
         name: value
@@ -87,6 +90,12 @@ def _form_values(job: model.Job) -> dict[str, Any]:
     if str(values.get("__job_resource__select")).lower() not in ("1", "yes", "true"):
         return {}
     return {name: value for name, value in values.items() if not name.startswith("__")}
+
+
+def _workflow_form(app: Any) -> Mapping[str, str]:
+    """Its own file if there is one, as in Galaxy; else the tools' form."""
+    form: Mapping[str, str] = parse_resource_parameters(app.config.workflow_resource_params_file or "")
+    return form or app.job_config.resource_parameters
 
 
 def _stored_mapping(job: model.Job, parameter: str) -> dict[str, Any]:

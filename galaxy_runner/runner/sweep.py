@@ -1,16 +1,17 @@
-"""Finds the attempts that Galaxy no longer wants. It forgets a deleted job; its database does not."""
+"""Answers dispatch's questions from Galaxy's database, which unlike Galaxy remembers a deleted job."""
 
+import pwd
 from collections.abc import Collection
 
 from galaxy import model
 from galaxy.structured_app import MinimalManagerApp
+from galaxy.util.path import external_chown
 from sqlalchemy import select
 
 from galaxy_runner.dispatch.attempt import Attempt
-from galaxy_runner.dispatch.galaxy_jobs import GalaxyJob, is_unwanted
+from galaxy_runner.dispatch.galaxy_jobs import is_unwanted, read_jobs
 
 _STATES = model.Job.states
-_IDS_PER_QUERY = 1000
 
 
 class GalaxyPortal:
@@ -25,21 +26,30 @@ class GalaxyPortal:
             return set()
         self.over_limit_keys.intersection_update(attempt.key for attempt in attempts)
         in_our_care = self._job_ids_in_our_care()
-        doubtful = [attempt for attempt in attempts if attempt.galaxy_job_id not in in_our_care]
-        jobs = self._jobs([attempt.galaxy_job_id for attempt in doubtful if attempt.galaxy_job_id])
+        doubtful = [
+            (attempt, job_id)
+            for attempt in attempts
+            if (job_id := attempt.galaxy_job_id) and job_id not in in_our_care
+        ]
+        jobs = read_jobs(self._session.connection(), [job_id for _, job_id in doubtful])
         return self.over_limit_keys | {
             attempt.key
-            for attempt in doubtful
-            if (job := jobs.get(attempt.galaxy_job_id)) and is_unwanted(attempt, job, self._runner_ids)
+            for attempt, job_id in doubtful
+            if job_id in jobs and is_unwanted(attempt, jobs[job_id], self._runner_ids)
         }
 
     def kill_script(self, attempt: Attempt) -> str | None:
+        return self._script(attempt, "drmaa_external_killjob_script")
+
+    def chown(self, attempt: Attempt, uid: int) -> None:
+        if script := self._script(attempt, "external_chown_script"):
+            external_chown(attempt.directory, pwd.getpwuid(uid), script, description="working directory")
+
+    def _script(self, attempt: Attempt, setting: str) -> str | None:
         job = self._session.get(model.Job, attempt.galaxy_job_id)
         if job is None:
             return None
-        script: str | None = job.get_destination_configuration(
-            job.destination_params or {}, self._app.config, "drmaa_external_killjob_script"
-        )
+        script: str | None = job.get_destination_configuration({}, self._app.config, setting)
         return script
 
     def _job_ids_in_our_care(self) -> set[int]:
@@ -49,13 +59,3 @@ class GalaxyPortal:
             model.Job.job_runner_name.in_(self._runner_ids),
         )
         return set(self._session.scalars(query))
-
-    def _jobs(self, job_ids: list[int]) -> dict[int | None, GalaxyJob]:
-        columns = select(model.Job.id, model.Job.state, model.Job.job_runner_name, model.Job.create_time)
-        return {
-            row.id: GalaxyJob(*row)
-            for start in range(0, len(job_ids), _IDS_PER_QUERY)
-            for row in self._session.execute(
-                columns.where(model.Job.id.in_(job_ids[start : start + _IDS_PER_QUERY]))
-            )
-        }

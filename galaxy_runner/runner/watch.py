@@ -18,6 +18,8 @@ class Watch(DRMAAJobState):
         self.has_script = False
         self.is_parked = False
         self.shown_message = ""
+        # Why Slurm cannot start the job as the cluster is set up.
+        self.stuck_reason = ""
         # Over one of Galaxy's own limits: it fails once Slurm has stopped it and its usage is stored.
         self.is_over_limit = False
         self.stop_job = False

@@ -85,7 +85,7 @@ class BarePortal:
 
 def never_fence():
     """Breaks a guard: a submission that is given up can still start."""
-    Trace.fence = lambda trace: True
+    Trace.fence = lambda trace, chown=None: True
 
 
 def _serve(stage, name, jobs, environment, tamper):

@@ -231,3 +231,14 @@ def test_an_unprivileged_slurm_user_under_private_data(slurm, make_portal, inter
     assert (cancelled.attempt.outcome, forgotten.attempt.outcome) == (Outcome.CANCELLED, Outcome.COMPLETED)
     assert forgotten.attempt.usage_source is UsageSource.ACCOUNTING
     assert forgotten.attempt.cost == accounted_cpu_seconds(slurm, forgotten.attempt.slurm_job_id) >= 9
+
+
+def test_a_long_job_name_keeps_its_key_in_sacct(slurm, make_portal):
+    portal = make_portal(slurm)
+    job = portal.create()
+    job.script = replace(job.script, label="é" * 200)
+    portal.send(portal.open(job))
+    portal.run_until_closed()
+    accounted_cpu_seconds(slurm, job.attempt.slurm_job_id)
+    name = slurm.run("sacct", "-nPX", "-j", job.attempt.slurm_job_id, "-o", "JobName").stdout.strip()
+    assert name.endswith(f"é::alpha::{job.attempt.key}")

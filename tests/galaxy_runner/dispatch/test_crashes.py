@@ -8,6 +8,7 @@ import pytest
 
 from accounting.bank import BookingState
 from galaxy_runner.dispatch.attempt import CLOSED_STATES, Outcome, State
+from galaxy_runner.dispatch.dispatcher import Dispatcher
 from galaxy_runner.dispatch.submitters import OutcomeUnknown, Sbatch
 from galaxy_runner.dispatch.tracking import MOST_LOST_SUBMISSIONS
 from tests.galaxy_runner.dispatch.harness import HOUR, SMALL, Portal, accounted_cpu_seconds, wait_for
@@ -116,29 +117,94 @@ def test_a_submission_that_arrives_after_it_was_given_up_does_not_run(slurm, mak
     assert job.attempt.cost == accounted_cpu_seconds(slurm, job.attempt.slurm_job_id)
 
 
-@pytest.mark.parametrize("arrives", ["before the retry", "after it"])
-def test_nor_does_it_run_twice_where_the_directory_was_the_real_users(
-    slurm, make_portal, intercept, mocker, arrives
-):
+class RealUsersDirectory:
+    """Refuses the handler's links, as a directory does that a site's script has given away."""
+
+    def __init__(self, monkeypatch, when_taken_back=lambda: None):
+        self.changes_of_owner = 0
+        self._when_taken_back = when_taken_back
+        link = Path.symlink_to
+
+        def link_if_ours(path, target):
+            if not (self.is_taken_back or path.is_symlink()):
+                raise PermissionError
+            link(path, target)
+
+        monkeypatch.setattr(Path, "symlink_to", link_if_ours)
+
+    @property
+    def is_taken_back(self):
+        return self.changes_of_owner % 2 == 1
+
+    def chown(self, attempt, uid):
+        self.changes_of_owner += 1
+        if self.is_taken_back:
+            self._when_taken_back()
+
+
+@pytest.fixture
+def in_doubt(slurm, make_portal, intercept, mocker):
+    """A portal, its job, and what makes that job's unanswered submission arrive after all."""
     portal = make_portal(slurm)
     submit = mocker.spy(portal.submitter, "submit")
     intercept("sbatch", "echo 'Socket timed out' >&2; exit 1")
     job = portal.start()
     intercept("sbatch", None)
-    (given_up,) = submit.call_args.args
-    job.attempt = portal.site.store.move(job.attempt, deadline_at=1)
-    refusal = mocker.patch.object(Path, "symlink_to", side_effect=PermissionError)
-    portal.watch()
-    assert job.attempt.state is State.HELD
-    mocker.stop(refusal)  # The runner takes the directory back before it sends again.
+    (submission,) = submit.call_args.args
 
-    if arrives == "after it":
-        portal.send(job)
-    late = Sbatch().submit(given_up)
-    wait_for(lambda: slurm.job_state(late) in ("COMPLETED", "FAILED"), "the late arrival to end")
+    def arrive():
+        late = Sbatch().submit(submission)
+        wait_for(lambda: slurm.job_state(late) in ("COMPLETED", "FAILED"), "the late arrival to end")
+        return late
+
+    return portal, job, arrive
+
+
+def give_up(portal, job, chown):
+    portal.dispatcher = Dispatcher(portal.site, portal.handler, portal, chown)
+    job.attempt = portal.site.store.move(job.attempt, deadline_at=1)
+    portal.watch()
+
+
+def test_nor_does_it_run_as_the_real_user_once_its_hold_is_released(in_doubt, monkeypatch):
+    portal, job, arrive = in_doubt
+    job.is_wanted = False
+    give_up(portal, job, RealUsersDirectory(monkeypatch).chown)
+    portal.run_until_closed()
+    arrive()
+    assert (job.attempt.state, job.starts) == (State.RELEASED, 0)
+
+
+def test_a_job_that_starts_as_its_directory_is_taken_back_gets_it_again(in_doubt, monkeypatch):
+    portal, job, arrive = in_doubt
+    directory = RealUsersDirectory(monkeypatch, when_taken_back=arrive)
+    give_up(portal, job, directory.chown)
+    portal.run_until_closed()
+    assert (job.attempt.outcome, job.starts, directory.changes_of_owner) == (Outcome.COMPLETED, 1, 2)
+
+
+def test_a_submission_that_cannot_be_fenced_keeps_its_hold(in_doubt, monkeypatch, caplog):
+    portal, job, _ = in_doubt
+    RealUsersDirectory(monkeypatch)
+    give_up(portal, job, chown=None)
+    assert (job.attempt.state, portal.balance().reserved) == (State.SUBMITTING, HOUR)
+    assert "its directory is out of reach" in caplog.text
+
+
+@pytest.mark.parametrize("arrives_first", [False, True])
+def test_a_handler_that_stops_leaves_no_submission_in_doubt(in_doubt, arrives_first):
+    portal, job, arrive = in_doubt
+    slurm_job_id = arrive() if arrives_first else None
+    portal.dispatcher.wind_up()
+    left = portal.site.store.get(job.attempt.key)
+    assert (left.state, left.slurm_job_id) == (State.SUBMITTED if arrives_first else State.HELD, slurm_job_id)
+    if not arrives_first:
+        arrive()
+    assert job.starts == arrives_first
+    portal.restart()
+    portal.open(job)
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
-    assert (job.attempt.slurm_job_id == late) is (arrives == "before the retry")
 
 
 def test_of_two_copies_of_one_submission_the_one_that_ran_counts(slurm, make_portal, intercept):

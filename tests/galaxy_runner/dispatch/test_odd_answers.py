@@ -185,3 +185,18 @@ def test_a_charge_may_exceed_the_hold(portal, answer):
     portal.round()
     assert portal.balance().available == 100 * HOUR - 4 * (48 * HOUR + 30) < 0
     assert job.attempt.outcome is Outcome.TIMEOUT
+
+
+@pytest.mark.parametrize(
+    ("error", "state"),
+    [
+        ("Rate limit exceeded, please retry momentarily", State.HELD),
+        ("Unable to create job record, try again", State.HELD),
+        ("System submissions disabled", State.HELD),
+        ("Invalid authentication credential", State.HELD),
+        ("Name an account and try again", State.ENDED),
+    ],
+)
+def test_a_job_waits_out_an_error_that_will_pass(portal, intercept, error, state):
+    intercept("sbatch", f"echo 'sbatch: error: Batch job submission failed: {error}' >&2; exit 1")
+    assert portal.start().attempt.state is state

@@ -121,7 +121,7 @@ def test_with_the_database_down_jobs_still_end_and_are_charged_later(slurm, post
         finish(slurm, ending)
         cancelled.is_wanted = False
         portal.run_until(lambda: ending.attempt.outcome and cancelled.attempt.outcome)
-        assert len(portal.site.spool.entries()) == 2
+        assert [entry.stat().st_mode & 0o777 for entry in portal.site.spool.entries()] == [0o600] * 2
     finally:
         postgres.start()
 

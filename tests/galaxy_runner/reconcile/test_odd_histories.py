@@ -347,6 +347,7 @@ def test_a_routine_run_leaves_old_attempts_to_a_full_one(portal, answer, open_tm
         (["--galaxy-database", "universe"], "must be given as"),
         (["--galaxy-database", "sqlite:///{directory}/absent.sqlite"], "does not exist"),
         (["--galaxy-database", "sqlite:///{directory}/bursar.sqlite"], "not a Galaxy database"),
+        (["--galaxy-database", "postgresql://galaxy:se@x/cret@/galaxy?host={directory}"], "%40"),
     ],
 )
 def test_bad_usage_names_its_cause(portal, open_tmp_path, arguments, cause):

@@ -320,3 +320,12 @@ def test_without_accounting_a_forgotten_job_is_settled_from_its_directory_or_unr
     assert run(portal, fix=True).differences == []
     assert (stored(portal, cleaned).state, stored(portal, cleaned).cost) == (State.SETTLED, 500)
     assert_clean(portal)
+
+
+def test_a_job_that_slurm_cannot_start_is_named_and_left_for_the_administrator(portal, slurm):
+    too_wide = portal.start(spec=f"{SMALL} --partition=hugemem --nodes=2 --ntasks=2")
+    portal.start(spec=IN_TEN_DAYS)
+    (stuck,) = wait_for(lambda: run(portal, fix=True).differences, "Slurm to give its reason")
+    assert (stuck.kind.value, stuck.key, stuck.fixed) == ("stuck_job", too_wide.attempt.key, False)
+    assert "(Partition" in stuck.message
+    assert slurm.job_state(too_wide.attempt.slurm_job_id) == "PENDING"

@@ -5,9 +5,9 @@ from queue import Queue
 from unittest.mock import Mock
 
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, exc, text
 
-from galaxy_runner.runner.outages import roll_back
+from galaxy_runner.runner.outages import GalaxyDatabaseDown, HalfQueuedJobs, noticing_outage, roll_back
 
 
 @pytest.fixture
@@ -70,3 +70,50 @@ def test_the_session_can_be_rolled_back_and_used_again(runner):
     lose_connection(runner.sa_session)
     roll_back(runner.sa_session)
     assert runner.sa_session.scalar(text("SELECT 1")) == 1
+
+
+def test_an_error_that_follows_from_a_lost_commit_is_an_outage(runner):
+    session = runner.sa_session
+
+    def finish_or_fail_as_galaxy_does():
+        try:
+            session.commit()
+        except exc.DBAPIError:
+            session.scalar(text("SELECT 1"))
+
+    lose_connection(session)
+    with pytest.raises(GalaxyDatabaseDown), noticing_outage(session):
+        finish_or_fail_as_galaxy_does()
+
+
+@pytest.mark.parametrize("state", ["new", "resubmitted"])
+@pytest.mark.parametrize("is_offered_again", [False, True])
+def test_a_job_that_was_half_queued_is_offered_again_once(runner, state, is_offered_again):
+    session = runner.sa_session
+    runner._half_queued = HalfQueuedJobs(session)
+    session.execute(text("CREATE TABLE job (id int, state text, update_time timestamp)"))
+    session.execute(text("INSERT INTO job VALUES (7, :state)"), {"state": state})
+    session.commit()
+
+    def enqueue():
+        session.execute(text("UPDATE job SET state = 'queued'"))
+        session.commit()
+        return True
+
+    def enqueue_until_cut_off():
+        # Galaxy offers the job again by itself only if the outage came before this commit.
+        if not is_offered_again:
+            enqueue()
+        lose_connection(session)
+        session.execute(text("SELECT 1"))
+
+    wrapper = Mock(job_id=7, get_job=lambda: Mock(state=state), enqueue=enqueue_until_cut_off)
+    wrapper.fail = lambda *_, **__: session.execute(text("SELECT 1"))
+    with pytest.raises(exc.SQLAlchemyError):
+        runner.put(wrapper)
+    if is_offered_again:
+        wrapper.enqueue = enqueue
+        runner.put(wrapper)
+    runner._half_queued.undo()
+    found = session.scalar(text("SELECT state FROM job")), runner.work_queue.qsize()
+    assert found == (("queued", 1) if is_offered_again else (state, 0))

@@ -79,9 +79,14 @@ def test_in_and_out_again_with_a_lost_job_between(small_site, gate, monkeypatch)
     running = run_until_told("out", 8)
     waiting = member.run(time=8)
     assert client.wait(waiting, "waiting") == "waiting"
+    # As if the handler had been told to stop between Slurm's answer and Galaxy's note of it.
+    number = portal.number_of(running)
+    portal.sql("UPDATE job SET job_runner_external_id = NULL, state = 'queued' WHERE id = :id", id=number)
     change_to(STOCK_RUNNER)
     gate("out").touch()
     assert (client.wait(running), client.wait(waiting)) == ("ok", "ok")
+    names = portal.slurm.run("squeue", "-h", "-t", "all", "-o", "%j").stdout.split()
+    assert sum(name.startswith(f"g{number}_work_until_told") for name in names) == 1
 
     for name, value in portal.slurm.environment.items():
         monkeypatch.setenv(name, value)

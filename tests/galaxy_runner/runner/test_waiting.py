@@ -68,6 +68,41 @@ def test_a_waiting_job_shows_why_and_can_be_cancelled(portal):
     assert (member.client.wait(waiting), member.balance().reserved) == ("deleted", 0)
 
 
+def test_a_job_that_is_stopped_as_it_waits_comes_to_an_end(portal, gate):
+    member = portal.member(hours=3)
+    portal.slurm_id_once_running(member, member.run("work_until_told", {"gate": str(gate("go"))}, time=2))
+    waiting = member.run(time=2)
+    assert member.client.wait(waiting, "waiting") == "waiting"
+    portal.sql("UPDATE job SET state = 'stop' WHERE id = :id", id=portal.number_of(waiting))
+    wait_for(lambda: "stopped before it had started" in member.client.message(waiting), "the job to end")
+    gate("go").touch()
+    assert portal.closed_attempts(waiting)[0].submissions == 0
+
+
+def test_a_job_that_slurm_cannot_start_says_so_until_the_partition_is_mended(portal, member, edit_config):
+    edit_config(dispatch={"poll_seconds": 0.2, "snapshot_seconds": 1})
+    slurm = portal.slurm
+    slurm.run("scontrol", "create", "PartitionName=brief", "Nodes=ALL")
+    try:
+        job_id = member.run("resources_held_in_brief", time=2)
+        slurm_id = wait_for(
+            lambda: [each.slurm_job_id for each in portal.attempts(job_id) if each.slurm_job_id], "Slurm"
+        )[0]
+        slurm.run("scontrol", "update", "PartitionName=brief", "MaxTime=10")
+        slurm.run("scontrol", "release", slurm_id)
+        wait_for(lambda: "(PartitionTimeLimit)" in member.client.message(job_id), "the user to be told")
+        assert f"Slurm cannot start job {slurm_id}: PartitionTimeLimit" in portal.galaxy.log()
+        slurm.run("scontrol", "update", "PartitionName=brief", "MaxTime=UNLIMITED")
+        assert member.client.wait(job_id) == "ok"
+        assert member.client.message(job_id) == ""
+    finally:
+        slurm.run("scancel", "--partition=brief")
+        wait_for(
+            lambda: not slurm.run("scontrol", "delete", "PartitionName=brief", check=False).returncode,
+            "the partition to go",
+        )
+
+
 def test_a_time_limit_cut_to_the_balance_is_said_on_the_job(portal):
     member = portal.member(hours=5)
     job_id = member.run(ntasks_per_node=2)

@@ -1,0 +1,53 @@
+"""Finds jobs that Slurm has accepted, and will not start until someone changes the cluster.
+
+They are reported and never cancelled, since an administrator may be about to mend the partition.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from cluster_state.commands import run_command
+from cluster_state.model import Job, JobState
+from cluster_state.slurm import queued
+from galaxy_runner.dispatch.attempt import Attempt, State, split_slurm_id
+
+# Slurm's reasons that no other job's end can remove.
+_LASTING_REASON = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|MaxMemPerLimit|Invalid(Account|QOS)"
+    r"|(Account|QOS)NotAllowed|(Assoc|QOS)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+|DependencyNeverSatisfied"
+    r"|Reservation(Deleted|Invalid)|JobHoldMaxRequeue|.*requeued.held"
+)
+
+
+def stuck_reasons(attempts: Iterable[Attempt]) -> dict[str, str]:
+    """Slurm's reason, by key. One `squeue` for each cluster; raises NoAnswer."""
+    by_cluster: dict[str | None, dict[str, Attempt]] = defaultdict(dict)
+    for attempt in attempts:
+        if attempt.state is State.SUBMITTED and attempt.slurm_job_id and not attempt.login:
+            job_id, cluster = split_slurm_id(attempt.slurm_job_id)
+            by_cluster[cluster][job_id] = attempt
+    return {
+        by_id[job.id].key: job.reason
+        for cluster, by_id in by_cluster.items()
+        for job in _pending_jobs({attempt.unix_uid for attempt in by_id.values()}, cluster)
+        if job.id in by_id and _is_stuck(job)
+    }
+
+
+def _pending_jobs(uids: set[int], cluster: str | None) -> list[Job]:
+    command = [
+        "squeue",
+        "--all",
+        "--states=PENDING",
+        "--noheader",
+        "--noconvert",
+        f"--Format={queued.FORMAT}",
+    ]
+    command.append(f"--user={','.join(map(str, sorted(uids)))}")
+    return queued.parse_jobs(run_command([*command, f"--clusters={cluster}"] if cluster else command))
+
+
+def _is_stuck(job: Job) -> bool:
+    # A job of several partitions can show the reason of one, and yet start in another.
+    return (job.is_blocked or job.state is JobState.HELD) and bool(_LASTING_REASON.fullmatch(job.reason))
