@@ -3,10 +3,13 @@
 import pwd
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from cluster_state.commands import CommandFailed, NoAnswer, run_command
+from cluster_state.model import Job
 from cluster_state.remote import login_of
+from cluster_state.slurm import queued
 from cluster_state.slurm.records import (
     FIELD_SEPARATOR,
     JobRecord,
@@ -48,6 +51,12 @@ def list_queue(uids: Collection[int], cluster: str | None = None) -> Listing:
     return _listing(output, len(_SQUEUE_FIELDS), lambda fields: JobRecord(*fields), cluster)
 
 
+def list_pending(uids: Collection[int], cluster: str | None = None) -> list[Job]:
+    """The users' waiting jobs, each with Slurm's reason."""
+    options = ["--all", "--states=PENDING", *_listing_options(uids, cluster), f"--Format={queued.FORMAT}"]
+    return queued.parse_jobs(run_command(["squeue", *options], login=login_of(cluster)))
+
+
 def list_history(
     uids: Collection[int],
     since: float,
@@ -57,7 +66,9 @@ def list_history(
 ) -> Listing:
     """Every run of the users' jobs that were eligible in the period, oldest first within a job."""
     output = _ask_history(_SACCT_FIELDS, uids, since, until, cluster, job_ids)
-    return _listing(output, len(_SACCT_FIELDS), accounted_record, cluster)
+    listing = _listing(output, len(_SACCT_FIELDS), accounted_record, cluster)
+    # In a federation, every cluster that was offered a job and did not get it has such a row.
+    return replace(listing, records=[record for record in listing.records if record.state != "REVOKED"])
 
 
 def list_history_names(
@@ -112,6 +123,8 @@ def _sacct(
         f"--endtime={_timestamp(until) if until else 'now'}",
         f"--format={','.join(fields)}",
     ]
+    if not _cluster_option(cluster):
+        arguments.append("--federation")  # a sibling may have run the job
     if job_ids:
         arguments.append(f"--jobs={','.join(sorted(job_ids))}")
     try:

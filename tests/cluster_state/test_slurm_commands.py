@@ -70,3 +70,25 @@ def test_history_beyond_the_longest_period_that_slurmdbd_allows(open_tmp_path, m
         wait_until(lambda: ended(ids[:2]) + ended(ids[2:]) == ids, "the jobs to end")
         assert ended() == ended(ids) == ids
         assert sorted(jobs.list_history_names(uids, since)) == ["job0", "job1", "job2"]
+
+
+@pytest.mark.service
+def test_history_has_the_one_run_of_a_job_that_a_federated_sibling_took(open_tmp_path, monkeypatch):
+    with (
+        SlurmCluster(open_tmp_path / "a") as origin,
+        SlurmCluster(open_tmp_path / "b", name="sibling", sibling=origin),
+    ):
+        monkeypatch.setenv("SLURM_CONF", str(origin.conf_path))
+        origin.run("sacctmgr", "-i", "add", "federation", "both", "clusters=sandbox,sibling")
+        wait_until(lambda: "Synced:Yes" in origin.run("scontrol", "show", "federation").stdout, "the sibling")
+        origin.run("scontrol", "update", "PartitionName=normal", "State=DOWN")
+        job_id = origin.submit("true")
+
+        def history():
+            records = jobs.list_history([os.getuid()], time.time() - 3600).records
+            return [(record.job_id, record.cluster, record.state) for record in records]
+
+        wait_until(lambda: history() == [(job_id, "sibling", "COMPLETED")], "the sibling's run alone")
+        # Until the origin forgets the job, nobody must take it for lost.
+        (queued,) = jobs.list_queue([os.getuid()]).records
+        assert (queued.job_id, queued.has_ended) == (job_id, False)
