@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import closing
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,9 +34,10 @@ def init(
 ) -> None:
     """Write bursar.yml unless there is one; create or upgrade the database."""
     from accounting.database import Database
+    from galaxy_bursar.samples import read_sample
     from galaxy_runner.books import refuse_to_overlook_gold
 
-    text = (files("galaxy_bursar") / "samples" / "bursar.yml.sample").read_text()
+    text = read_sample("bursar.yml")
     drafted: list[dict[str, object]] = []
     if from_slurm:
         from cluster_state.readers import read_cluster

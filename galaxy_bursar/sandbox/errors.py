@@ -10,10 +10,5 @@ class MissingProgram(SandboxError):
         super().__init__(f"{program} is not installed: {remedy}.")
 
 
-class MissingGalaxy(MissingProgram):
-    def __init__(self) -> None:
-        super().__init__("Galaxy", "run `make setup`, or `pip install '.[sandbox]'` in the source directory")
-
-
 class UnusableDirectory(SandboxError):
     """The sandbox cannot go where it was told to."""

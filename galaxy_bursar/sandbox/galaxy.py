@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sysconfig
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
@@ -12,17 +11,16 @@ from xml.sax.saxutils import quoteattr
 
 import yaml
 
+from galaxy_bursar.samples import read_sample
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import GalaxyClient
-from galaxy_bursar.sandbox.errors import MissingGalaxy, SandboxError
+from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.job_conf import merged, xml_job_conf, yaml_job_conf
 from galaxy_bursar.sandbox.processes import Daemon
-from galaxy_bursar.sandbox.samples import read_sample
 from galaxy_runner.portal import hooks
 
 ADMIN_EMAIL = "admin@example.org"
 
-_PROGRAMS = Path(sysconfig.get_path("scripts"))
 _TOOL_DIRECTORY = Path(str(files("galaxy_bursar.sandbox") / "tools"))
 _TOOL_FILES = ("resources.xml", "work.xml", "copy.xml")
 _REMD_TOOL = Path(str(files("replica_exchange") / "tools" / "replica_exchange.xml"))
@@ -91,7 +89,8 @@ class GalaxyServer:
 
     def start(self) -> None:
         """Returns once Galaxy takes jobs. If that fails, nothing is left running."""
-        command = [_find("galaxy-web"), "-c", str(self._config_path), "-b", f"{host.LOOPBACK}:{self.port}"]
+        program = host.find_galaxy_program("galaxy-web")
+        command = [program, "-c", str(self._config_path), "-b", f"{host.LOOPBACK}:{self.port}"]
         if self.web.is_running():
             raise SandboxError(f"Galaxy is already running in {self.directory}.")
         try:
@@ -166,8 +165,9 @@ class GalaxyServer:
         host.write_secret(self._config_path, yaml.safe_dump({"galaxy": settings}, sort_keys=False))
 
     def _start_handlers(self, handlers: Sequence[Daemon]) -> None:
+        program = host.find_galaxy_program("galaxy-main")
         for handler in handlers:
-            command = [_find("galaxy-main"), "-c", str(self._config_path), "--server-name", handler.name]
+            command = [program, "-c", str(self._config_path), "--server-name", handler.name]
             handler.start(command, self._process_environment())
         for handler in handlers:
             handler.wait_for_log(
@@ -175,7 +175,7 @@ class GalaxyServer:
             )
 
     def _process_environment(self) -> dict[str, str]:
-        path = [str(self.directory / "bin"), str(_PROGRAMS), *os.get_exec_path()]
+        path = [str(self.directory / "bin"), str(host.PYTHON_PROGRAMS), *os.get_exec_path()]
         return {
             "PATH": os.pathsep.join(path),
             "VIRTUAL_ENV": "",  # or the job script activates it, which reorders the PATH
@@ -218,10 +218,3 @@ class GalaxyServer:
             "workflow_monitor_sleep": _POLL_SECONDS,
             "check_job_script_integrity": False,
         }
-
-
-def _find(program: str) -> str:
-    # Only the Galaxy beside this package can load its runner.
-    if not (_PROGRAMS / program).exists():
-        raise MissingGalaxy
-    return str(_PROGRAMS / program)

@@ -6,6 +6,7 @@ import pwd
 import random
 import shutil
 import socket
+import sysconfig
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ from galaxy_bursar.sandbox.errors import MissingProgram, SandboxError
 
 LOOPBACK = "127.0.0.1"
 UNPRIVILEGED_USER = "nobody"
+PYTHON_PROGRAMS = Path(sysconfig.get_path("scripts"))
 
 # Below the kernel's range for outgoing connections, so that none takes a port while its daemon restarts.
 _PORTS = range(15000, 32000)
@@ -27,6 +29,16 @@ def find_program(name: str, debian_package: str, also_in: Iterable[Path] = ()) -
     if path is None:
         raise MissingProgram(name, f"run `make setup`, or install Debian's package {debian_package}")
     return path
+
+
+def find_galaxy_program(name: str) -> str:
+    # Only the Galaxy beside this package can load its runner.
+    if not (PYTHON_PROGRAMS / name).exists():
+        raise MissingProgram(
+            "Galaxy",
+            "in galaxy-bursar's source, run `make setup`, or `pip install '.[sandbox]'` in a new environment",
+        )
+    return str(PYTHON_PROGRAMS / name)
 
 
 def free_port() -> int:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import yaml
 
-from galaxy_bursar.sandbox.samples import read_sample
+from galaxy_bursar.samples import read_sample
 
 
 def merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from galaxy_bursar.samples import read_sample
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.errors import MissingGalaxy, UnusableDirectory
+from galaxy_bursar.sandbox.errors import UnusableDirectory
 from galaxy_bursar.sandbox.processes import recorded_daemons, run
-from galaxy_bursar.sandbox.samples import read_sample
 from galaxy_bursar.sandbox.slurm import SlurmCluster
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def start(directory: Path, report: Callable[[str], None]) -> Portal:
     with _locked(directory):
         if any(daemon.is_running() for daemon in recorded_daemons(directory)):
             raise UnusableDirectory(
-                f"A sandbox is already up in {directory}. End it with `bursar sandbox down`."
+                f"A sandbox is already up. End it with `bursar sandbox down --directory {directory}`."
             )
         _stop_daemons(directory)
         _empty(directory)
@@ -95,10 +95,10 @@ def remove(directory: Path, *, keep_files: bool = False) -> bool:
 
 
 def _plan(directory: Path) -> Portal:
-    try:
-        from galaxy_bursar.sandbox.galaxy import GalaxyServer
-    except ModuleNotFoundError as error:
-        raise MissingGalaxy from error
+    # Before anything starts, and before the import, which needs packages that come with Galaxy.
+    host.find_galaxy_program("galaxy-web")
+    from galaxy_bursar.sandbox.galaxy import GalaxyServer
+
     slurm = SlurmCluster(directory / "slurm")
     config = directory / "bank" / "bursar.yml"
     galaxy = GalaxyServer(directory / "galaxy", config, slurm.environment, job_conf_format="xml")

@@ -58,21 +58,9 @@ class SshServer:
     def _write_keys(self) -> None:
         keygen = host.find_program("ssh-keygen", "openssh-client")
         for name in ("host_key", "user_key"):
-            if not (self.directory / name).exists():
-                run(
-                    [
-                        keygen,
-                        "-q",
-                        "-t",
-                        "ed25519",
-                        "-N",
-                        "",
-                        "-C",
-                        "sandbox",
-                        "-f",
-                        str(self.directory / name),
-                    ]
-                )
+            key = self.directory / name
+            if not key.exists():
+                run([keygen, "-q", "-t", "ed25519", "-N", "", "-C", "sandbox", "-f", str(key)])
         host_key = (self.directory / "host_key.pub").read_text(encoding="ascii")
         host.write_file(self.directory / "known_hosts", f"[{host.LOOPBACK}]:{self.port} {host_key}")
 

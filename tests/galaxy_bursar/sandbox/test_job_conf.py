@@ -2,8 +2,8 @@ from xml.etree import ElementTree
 
 import yaml
 
+from galaxy_bursar.samples import read_sample
 from galaxy_bursar.sandbox.job_conf import merged
-from galaxy_bursar.sandbox.samples import read_sample
 
 
 def parameters(element):

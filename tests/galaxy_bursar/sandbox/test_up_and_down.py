@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
@@ -75,6 +76,13 @@ def test_a_failed_start_leaves_no_process(open_tmp_path, mocker):
         start(open_tmp_path, report=print)
     assert (open_tmp_path / "slurm" / "slurmctld.log").exists()
     assert processes_working_in(open_tmp_path) == []
+
+
+def test_without_galaxy_nothing_is_started_or_written(open_tmp_path, mocker):
+    mocker.patch.object(host, "PYTHON_PROGRAMS", open_tmp_path)
+    with pytest.raises(SandboxError, match="Galaxy is not installed"):
+        start(open_tmp_path, report=print)
+    assert os.listdir(open_tmp_path) == []
 
 
 def test_a_directory_with_other_files_is_neither_used_nor_deleted(open_tmp_path):
