@@ -1,5 +1,9 @@
 """The `bursar` command. Each module holds a few related commands, registered here in the help's order."""
 
+from typing import Annotated
+
+import typer
+
 from galaxy_bursar.cli import (
     accounts,
     bookings,
@@ -25,7 +29,7 @@ from galaxy_bursar.cli import (
     users,
     what_if,
 )
-from galaxy_bursar.cli.common import command_group
+from galaxy_bursar.cli.common import DEFAULT_CONFIG, ConfigOption, command_group, say
 
 app = command_group("Spend project allocations on a Slurm cluster from Galaxy.")
 app.command()(init.init)
@@ -60,6 +64,24 @@ app.add_typer(power.app, name="power")
 app.add_typer(replay.app, name="replay")
 app.add_typer(remd.app, name="remd")
 app.add_typer(sandbox.app, name="sandbox")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"galaxy-bursar {version('galaxy-bursar')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _take_options(
+    config: ConfigOption = DEFAULT_CONFIG,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Each option's own callback does its work."""
 
 
 def main() -> None:

@@ -98,7 +98,7 @@ def command_group(summary: str) -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
-        pretty_exceptions_enable=False,
+        pretty_exceptions_enable=False,  # they can show locals, and so passwords
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
 
