@@ -29,7 +29,7 @@ class Room:
         node = self.node
         if queue not in node.queues or (needs.whole_nodes and not self.is_empty):
             return 0
-        if (needs.hosts or needs.features) and not node.is_wanted_by(needs):
+        if needs.is_choosy and not node.is_wanted_by(needs):
             return 0
         slots = min(self.slots, self.queue_slots.get(queue, self.slots))
         return needs.slots_within(Shape(slots, self.memory_mb, self.gpus))

@@ -72,6 +72,7 @@ def test_no_plan_touches_a_node_that_it_must_not():
         ([waiting(1, copies=8)], ["a"]),
         ([waiting(1, copies=9)], ["a", "b"]),
         ([waiting(12)], ["big"]),
+        ([waiting(1, excluded_hosts=frozenset("a"))], ["b"]),
         ([waiting(1, gpus_per_node=1)], ["big"]),
         ([waiting(16, nodes=2)], ["a", "b"]),
         ([waiting(64)], []),
