@@ -12,7 +12,6 @@ from galaxy_bursar.cli.common import (
     command_group,
     print_json,
     print_table,
-    read_config,
     say,
 )
 from galaxy_bursar.cli.controllers import (
@@ -44,6 +43,7 @@ def one_pass(
     as_json: JsonOption = False,
 ) -> None:
     from cluster_state.power.controller import PowerController
+    from galaxy_runner.config import load_cluster_settings
 
     if context.invoked_subcommand:
         if dry_run or log_file or as_json:
@@ -51,7 +51,7 @@ def one_pass(
                 f"-n, -l and --json before `{context.invoked_subcommand}` are for a pass alone."
             )
         return
-    cluster = read_config(config).cluster
+    cluster = load_cluster_settings(config)
     controller = PowerController(cluster)
     with logged(log_file or cluster.state_directory / _LOG, log_level, dry_run):
         outcomes, plan, meter = controller.run(dry_run)
@@ -71,8 +71,9 @@ def add(
 ) -> None:
     """Put nodes under control, or change whether they are always on."""
     from cluster_state.power.controller import PowerController
+    from galaxy_runner.config import load_cluster_settings
 
-    names, cluster = _names(hosts), read_config(config).cluster
+    names, cluster = _names(hosts), load_cluster_settings(config)
     controller = PowerController(cluster)
     with logged(cluster.state_directory / _LOG):
         controller.add(names, always_on)
@@ -83,8 +84,9 @@ def add(
 def remove(hosts: HostsArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Take nodes out of control. The next pass wakes those that sleep."""
     from cluster_state.power.controller import PowerController
+    from galaxy_runner.config import load_cluster_settings
 
-    names, cluster = _names(hosts), read_config(config).cluster
+    names, cluster = _names(hosts), load_cluster_settings(config)
     controller = PowerController(cluster)
     with logged(cluster.state_directory / _LOG):
         controller.remove(names)
@@ -95,8 +97,9 @@ def remove(hosts: HostsArgument, config: ConfigOption = DEFAULT_CONFIG, as_json:
 def list_nodes(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show the nodes under control, as of the last pass."""
     from cluster_state.power.controller import PowerController
+    from galaxy_runner.config import load_cluster_settings
 
-    _print_nodes(PowerController(read_config(config).cluster).memory(), as_json)
+    _print_nodes(PowerController(load_cluster_settings(config)).memory(), as_json)
 
 
 def _names(hostlists: list[str]) -> list[str]:
