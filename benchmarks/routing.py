@@ -6,6 +6,7 @@ thread does. A decision is the whole of `decide`, from the text of a specificati
 just sent. It is timed for jobs that have a choice of partitions, once with room to spare and once with a
 queue everywhere, and for jobs that the nodes rule out. Every job asks for other memory and time than the
 last, so no answer is remembered. The two sizes take turns, and the figure is the ratio of their median times.
+The last figure is for jobs of two nodes that are also offered to a multicore pool, on 10,000 nodes and on 9.
 """
 
 import random
@@ -19,7 +20,7 @@ from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, Queue
 from cluster_state.snapshot import Snapshot
 from cluster_state.summaries import Demand
 from galaxy_runner.config import Config, load_config
-from galaxy_runner.policy import ClusterView, Refusal, Request, Traffic, decide
+from galaxy_runner.policy import ClusterView, Refusal, Request, Traffic, decide, index_for_decisions
 
 ROUNDS = 2000
 
@@ -30,6 +31,7 @@ partitions:
   - {name: new, group: general, max_memory_per_node: 61G}
   - {name: hugemem, max_memory_per_node: 900G, max_jobs_per_user: 5}
 """
+_POOL = "cluster: {pool: {ordinary: old, candidates: 'node[6-4999]'}}"
 _PARTITIONS = ("old", "new", "hugemem")
 _JOBS_PER_NODE = 10
 _SIZES = ((32, 128_000), (48, 192_000), (64, 256_000), (128, 512_000))
@@ -57,7 +59,8 @@ def _cluster(node_count: int, waiting_per_node: int) -> ClusterView:
                 used_memory_mb += needs.memory_mb_per_node
             jobs.append(job)
         nodes.append(Node(name, slots, used_slots, memory_mb, used_memory_mb, queues=queues))
-    snapshot = Snapshot(BatchSystem.SLURM, 600, tuple(nodes), tuple(map(Queue, _PARTITIONS)), tuple(jobs))
+    partitions = tuple(map(Queue, (*_PARTITIONS, "multicore")))
+    snapshot = Snapshot(BatchSystem.SLURM, 600, tuple(nodes), partitions, tuple(jobs))
     _ = snapshot.summaries
     return ClusterView(snapshot, traffic=_TRAFFIC)
 
@@ -76,10 +79,17 @@ def _refuse(config: Config, view: ClusterView, number: int) -> None:
     raise RuntimeError("A job that no node can hold was accepted")
 
 
+def _offer_to_pool(config: Config, view: ClusterView, number: int) -> None:
+    request = Request(f"--partition=old --nodes=2 --cpus-per-task=4 --mem={1000 + number}")
+    if "multicore" not in decide(request, config, view).spec.partitions:
+        raise RuntimeError("A multicore job was not offered to the pool")
+
+
 def _ratio(what: str, work: Callable[[ClusterView, int], None], views: dict[str, ClusterView]) -> Figure:
     seconds = median_seconds({size: partial(work, view) for size, view in views.items()}, ROUNDS)
+    few = len(views["small"].snapshot.nodes) if views["small"].snapshot else 0
     return ratio_at_most(
-        f"{what}: 10,000 nodes and 100,000 jobs / 3 nodes", seconds["large"], seconds["small"], 2
+        f"{what}: 10,000 nodes and 100,000 jobs / {few} nodes", seconds["large"], seconds["small"], 2
     )
 
 
@@ -88,7 +98,14 @@ def figures() -> Iterator[Figure]:
         path = Path(directory, "bursar.yml")
         path.write_text(_SITE)
         config = load_config(path)
+        path.write_text(_SITE + _POOL)
+        pooled = load_config(path)
     for what, waiting_per_node, expected in (("with room", 0, "has room"), ("when busy", 5, "is busy")):
         views = {"small": _cluster(3, waiting_per_node), "large": _cluster(10_000, waiting_per_node)}
         yield _ratio(f"routing {what}", partial(_route, config, expected), views)
     yield _ratio("refusal", partial(_refuse, config), views)
+    views["small"] = _cluster(9, 5)
+    for view in views.values():
+        assert view.snapshot
+        index_for_decisions(view.snapshot, pooled)
+    yield _ratio("routing with a pool", partial(_offer_to_pool, pooled), views)
