@@ -3,12 +3,12 @@
 import contextlib
 import getpass
 import math
-import re
 from collections.abc import Mapping
 
 from cluster_state.commands import NoAnswer, run_command
 from cluster_state.model import Queue
 from cluster_state.readers import read_cluster
+from cluster_state.slurm.nodes import parse_settings
 from cluster_state.snapshot import Snapshot
 from galaxy_runner.check.job_conf import Destination
 from galaxy_runner.check.limits import check_limits
@@ -25,7 +25,7 @@ def check_cluster(config: Config, portal: Portal, galaxy_user: str | None, repor
     """Returns what it saw of the cluster."""
     try:
         snapshot = read_cluster(timeout_seconds=config.cluster.timeout_seconds)
-        settings = dict(re.findall(r"^(\w+) *= (.*)$", _ask("scontrol", "show", "config"), re.MULTILINE))
+        settings = parse_settings(_ask("scontrol", "show", "config"))
     except NoAnswer as error:
         report.add(Severity.UNREACHABLE, "slurm", "Slurm", " ".join(str(error).split()))
         return None

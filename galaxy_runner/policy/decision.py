@@ -153,10 +153,17 @@ def _on_the_nodes(asked: Spec, final: Spec, node: NodeSize, footprint: Footprint
         yield f"{counted(final.ntasks_per_node or 0, 'task')} per node, so that no node exceeds a limit"
     if (final.whole_nodes or node.always_whole) and node.cpus:
         yield f"it takes whole nodes, of up to {counted(node.cpus, 'CPU')}"
-    elif node.max_memory_mb_per_cpu and footprint.cpus > final.known_footprint().cpus:
+        return
+    cpus_for_memory = final.known_footprint(replace(node, cpus_per_core=1)).cpus
+    if node.max_memory_mb_per_cpu and cpus_for_memory > final.known_footprint().cpus:
         yield (
             f"Slurm allows {size(node.max_memory_mb_per_cpu)} per CPU there, "
-            f"so it allocates up to {counted(footprint.cpus, 'CPU')} for this memory"
+            f"so it allocates up to {counted(cpus_for_memory, 'CPU')} for this memory"
+        )
+    if footprint.cpus > cpus_for_memory:
+        yield (
+            f"Slurm hands out whole cores of {counted(node.cpus_per_core, 'CPU')} there, "
+            f"so it allocates up to {counted(footprint.cpus, 'CPU')}"
         )
 
 

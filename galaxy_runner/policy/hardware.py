@@ -60,8 +60,15 @@ class Hardware:
             return None
         slots, memories, gpus = zip(*usable, strict=True)
         queue = self.snapshot.queues_by_name[partition]
-        memory_mb = max(filter(None, memories), default=None)
-        return NodeSize(max(slots), memory_mb, max(gpus), queue.whole_nodes, queue.max_memory_mb_per_slot)
+        return NodeSize(
+            cpus=max(slots),
+            memory_mb=max(filter(None, memories), default=None),
+            gpus=max(gpus),
+            always_whole=queue.whole_nodes,
+            max_memory_mb_per_cpu=queue.max_memory_mb_per_slot,
+            cpus_per_core=queue.slots_per_core,
+            one_task_per_core=queue.one_task_per_core,
+        )
 
     def _capacity(self, partition: str) -> Capacity:
         return self.snapshot.capacity(partition, self.needs)

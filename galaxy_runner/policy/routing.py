@@ -46,13 +46,15 @@ class Fit:
             max_memory_mb_per_cpu=min(
                 filter(None, (node.max_memory_mb_per_cpu for node in nodes)), default=None
             ),
+            cpus_per_core=max(node.cpus_per_core for node in nodes),
+            one_task_per_core=any(node.one_task_per_core for node in nodes),
         )
 
     def limited_footprint(self, names: Sequence[str]) -> Footprint:
         """What limits count: a job answers only for the CPUs and whole nodes that it asked for."""
         if not self.spec.whole_nodes and self.spec.memory != ALL_MEMORY:
             return self.spec.known_footprint()
-        node = replace(self.node_size(names), always_whole=False, max_memory_mb_per_cpu=None)
+        node = replace(self.node_size(names), always_whole=False, max_memory_mb_per_cpu=None, cpus_per_core=1)
         return self.spec.known_footprint(node)
 
     def _node_size(self, name: str) -> NodeSize:

@@ -191,3 +191,11 @@ def test_the_multipliers_of_slurms_default_partition_and_qos_are_held(configure)
         decision = decide(Request(text), site, view)
         assert site.rates.per_second(decision.resources) == credits_per_second
     assert decide(Request(""), site, view).spec.render() == "--ntasks=1 --time=1:00:00"
+
+
+def test_whole_cores_are_held_and_count_against_no_limit(configure):
+    view = cluster(nodes("normal"), queues=[Queue("normal", slots_per_core=2, max_memory_mb_per_slot=4096)])
+    decision = decide(Request("-c 3 --mem=1G"), configure("limits: {max_cpus_per_job: 3}"), view)
+    assert decision.resources.cpus == 4
+    assert decision.reasons[-1] == "Slurm hands out whole cores of 2 CPUs there, so it allocates up to 4 CPUs"
+    assert not any("for this memory" in reason for reason in decision.reasons)
