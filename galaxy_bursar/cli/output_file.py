@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,8 +12,8 @@ if TYPE_CHECKING:
     from galaxy_runner.books import Books
 
 
-def write_output(path: Path, text: str, config: Path, books: "Books") -> None:
-    """A reader finds the old content or the new, never a part."""
+def write_output(path: Path, text: str, config: Path, books: "Books", mode: int = 0o666) -> None:
+    """A reader finds the old content or the new, never a part. A file that exists keeps its own mode."""
     target = Path(os.path.realpath(path))
     if target in (own.resolve() for own in (config, books.database.path) if own):
         raise CommandError(f"{path} is bursar's own configuration or database. Name another file.")
@@ -20,7 +21,7 @@ def write_output(path: Path, text: str, config: Path, books: "Books") -> None:
     try:
         if path.exists() and not path.is_file():
             raise CommandError(f"{path} is not a regular file. Name a file to write.")
-        file = draft.open("x", encoding="utf-8")
+        file = open(draft, "x", encoding="utf-8", opener=partial(os.open, mode=mode))  # noqa: SIM115
         try:
             with file:
                 if target.exists():

@@ -53,7 +53,9 @@ def report(
     if output:
         from galaxy_bursar.reports.page import render_page
 
-        write_output(output, render_page(summary, bank.machine, not isinstance(bank, Ledger)), config, books)
+        page = render_page(summary, bank.machine, not isinstance(bank, Ledger))
+        # Like the ledger, it tells who spent what.
+        write_output(output, page, config, books, mode=0o660)
     if as_json:
         print_json({"file": output, **summary})
     else:

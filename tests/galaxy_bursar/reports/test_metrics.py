@@ -3,11 +3,12 @@
 import time
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from accounting.bank import Unreachable
 from accounting.ledger.reports import Reports
-from tests.accounting.gold.commands import bursar, facts
+from tests.accounting.gold.commands import bursar, configure, facts
 from tests.galaxy_bursar.reports.history import HOUR
 
 
@@ -49,3 +50,11 @@ def test_an_outage_replaces_the_old_figures_and_keeps_the_rest(history, mocker):
     assert (found["bursar_metrics_up", "balances"], found["bursar_attempts", "held"]) == (0, 1)
     assert ("bursar_account_amount_credits", "alpha") not in found
     assert facts("metrics", status=3)["failures"] == {"balances": "The bank is away."}
+
+
+@pytest.mark.parametrize("command", ["metrics", "metrics --json", "report", "what-if bursar.yml --offline"])
+def test_an_unreachable_database_is_named_without_its_password(tmp_path, command):
+    configure(database=f"postgresql://bursar:hunter2@/books?host={tmp_path}")
+    output = bursar(command, status=3)
+    assert "books" in output
+    assert "hunter2" not in output

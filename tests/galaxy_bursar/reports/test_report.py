@@ -85,3 +85,8 @@ def test_bad_options_are_named_and_overwrite_nothing(history):
     ]:
         assert words in bursar(f"report {options}", status)
     assert facts("audit")["ok"]
+
+
+def test_the_page_is_not_world_readable(history):
+    bursar("report")
+    assert Path("bursar-report.html").stat().st_mode & 0o007 == 0
