@@ -199,18 +199,6 @@ class Node(NamedTuple):
             return False
         return all(not choice.isdisjoint(self.features) for choice in needs.features)
 
-    def fits(self, needs: Needs, queue: str | None = None) -> bool:
-        """Whether, empty and in service, it could hold one node's share of the job."""
-        return self._holds(needs, self.sizes(queue))
-
-    def fits_now(self, needs: Needs, queue: str | None = None) -> bool:
-        return (self.is_empty or not needs.whole_nodes) and self._holds(needs, self.vacancies(queue))
-
-    def _holds(self, needs: Needs, shapes: list[Shape]) -> bool:
-        return self.is_wanted_by(needs) and any(
-            needs.slots_within(shape) >= needs.slots_per_node for shape in shapes
-        )
-
     def _cap(self, queue: str | None) -> QueueSlots | None:
         for cap in self.queue_slots:
             if cap.queue == queue:
@@ -297,10 +285,3 @@ class Job(NamedTuple):
     @property
     def vo_or_account(self) -> str:
         return self.vo or self.account
-
-    @property
-    def ends_by(self) -> float | None:
-        """When its time limit runs out."""
-        if self.started_at is None or self.needs.seconds is None:
-            return None
-        return self.started_at + self.needs.seconds

@@ -54,7 +54,7 @@ def multicore_demand(
 def wide_demand(snapshot: Snapshot, settings: PoolSettings) -> Iterator[tuple[Job, Shares]]:
     """The jobs that the pool might strand, by leaving too few nodes outside.
 
-    The last node of each kind stays outside, so these are jobs of several nodes, or that name or exclude some.
+    The last node of each kind stays outside, so these need several nodes, or name or exclude some.
     Those that name nodes count even while held, so that they can start when they are released.
     """
     seen = set()

@@ -84,7 +84,7 @@ def test_jobs(ids):
     assert wide.placement == (("node1", 2), ("node2", 2))
     assert wide.needs == Needs(4, 2, min_slots_per_node=2, memory_mb_per_slot=500, seconds=5400)
     assert wide.owner == host.current_user()
-    assert abs(wide.ends_by - 5400 - time.time()) < 300
+    assert abs(wide.started_at - time.time()) < 300
     assert gpu.needs == Needs(
         2, min_slots_per_node=2, memory_mb_per_node=1024, gpus_per_node=1, seconds=172800
     )

@@ -100,9 +100,12 @@ def test_only_jobs_that_lack_room_are_demand():
 def test_the_index_agrees_with_placing_jobs_one_by_one():
     chance = random.Random(5)
 
+    def holds(each, shapes, needs):
+        return each.is_wanted_by(needs) and any(needs.slots_within(shape) >= needs.slots for shape in shapes)
+
     def place_until_full(each, needs):
         placed = 0
-        while each.fits_now(needs):
+        while (each.is_empty or not needs.whole_nodes) and holds(each, each.vacancies(), needs):
             placed += 1
             each = each._replace(
                 used_slots=each.used_slots + needs.slots,
@@ -140,7 +143,9 @@ def test_the_index_agrees_with_placing_jobs_one_by_one():
             room = sum(place_until_full(each, needs) for each in nodes)
             assert snapshot.room_for(needs, "main") == room
             assert snapshot.room_for(needs, "main", at_most=2) == min(2, room)
-            assert snapshot.could_ever_run(needs, "main") == any(each.fits(needs) for each in nodes)
+            assert snapshot.could_ever_run(needs, "main") == any(
+                holds(each, each.sizes(), needs) for each in nodes
+            )
 
 
 @pytest.mark.parametrize(
