@@ -7,9 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from cluster_state.commands import run_command
 from cluster_state.model import Job, JobState
-from cluster_state.slurm import queued
+from cluster_state.slurm.jobs import list_pending
 from galaxy_runner.dispatch.attempt import Attempt, State, split_slurm_id
 
 # Slurm's reasons that no other job's end can remove.
@@ -30,22 +29,9 @@ def stuck_reasons(attempts: Iterable[Attempt]) -> dict[str, str]:
     return {
         by_id[job.id].key: job.reason
         for cluster, by_id in by_cluster.items()
-        for job in _pending_jobs({attempt.unix_uid for attempt in by_id.values()}, cluster)
+        for job in list_pending({attempt.unix_uid for attempt in by_id.values()}, cluster)
         if job.id in by_id and _is_stuck(job)
     }
-
-
-def _pending_jobs(uids: set[int], cluster: str | None) -> list[Job]:
-    command = [
-        "squeue",
-        "--all",
-        "--states=PENDING",
-        "--noheader",
-        "--noconvert",
-        f"--Format={queued.FORMAT}",
-    ]
-    command.append(f"--user={','.join(map(str, sorted(uids)))}")
-    return queued.parse_jobs(run_command([*command, f"--clusters={cluster}"] if cluster else command))
 
 
 def _is_stuck(job: Job) -> bool:

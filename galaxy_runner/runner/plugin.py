@@ -77,7 +77,7 @@ class BursarJobRunner(SlurmJobRunner):
         self._site = Site(Path(self.runner_params.config).absolute())
         self._notifier = Notifier(app, self._site)
         self._next_round_at = 0.0
-        self._next_stuck_check_at = 0.0
+        self._stuck_checked_at = 0.0
         # Spares the workers from each waiting for the same dead server, and keeps the jobs in order.
         self._books_are_down = False
         # Jobs that came while Galaxy's own database was down.
@@ -145,9 +145,6 @@ class BursarJobRunner(SlurmJobRunner):
         if time.monotonic() >= self._next_round_at:
             self._next_round_at = time.monotonic() + self._site.settings.poll_seconds
             self._run_round()
-        if time.monotonic() >= self._next_stuck_check_at:
-            self._next_stuck_check_at = time.monotonic() + self._site.settings.snapshot_seconds
-            self._note_stuck_jobs()
         for watch in self._watches:
             if watch.running and watch.attempt and not watch.is_over_limit:
                 self._check_running_job(watch, watch.attempt)
@@ -270,6 +267,9 @@ class BursarJobRunner(SlurmJobRunner):
         for watch in self._watches:
             if watch.attempt:
                 watch.attempt = news.attempts.get(watch.attempt.key, watch.attempt)
+        if time.monotonic() >= self._stuck_checked_at + self._site.settings.snapshot_seconds:
+            self._stuck_checked_at = time.monotonic()
+            self._note_stuck_jobs(news.running)
         at_galaxys_limit: set[tuple[int | None, str | None]] = set()
         kept = []
         for watch in sorted(self._watches, key=lambda each: (each.attempt and each.attempt.admitted_at) or 0):
@@ -324,8 +324,11 @@ class BursarJobRunner(SlurmJobRunner):
             watch.running = True
         return True
 
-    def _note_stuck_jobs(self) -> None:
-        queued = [(watch, watch.attempt) for watch in self._watches if watch.attempt and not watch.running]
+    def _note_stuck_jobs(self, running: set[str]) -> None:
+        # Not by `watch.running`, which stays true of a job that Slurm has requeued.
+        queued = [
+            (watch, each) for watch in self._watches if (each := watch.attempt) and each.key not in running
+        ]
         try:
             reasons = stuck_reasons(attempt for _, attempt in queued)
         except NoAnswer:

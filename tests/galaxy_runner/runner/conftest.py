@@ -88,7 +88,6 @@ def tools_and_destinations(directory):
         "resources_final": ("resources", destination("--ntasks=2 --mem=500", bursar_resources_final=True)),
         "resources_observed": ("resources", destination("--mem=500 --time=05:00", bursar_observe=True)),
         "resources_rejected": ("resources", destination("--constraint=nonesuch")),
-        "resources_held_in_brief": ("resources", destination("--mem=100 --partition=brief --hold")),
         "resources_elsewhere": ("resources", destination("--clusters=limited --mem=100")),
         "resources_too_wide": ("resources", destination("--clusters=limited --ntasks=8 --mem=100")),
         "resources_by_tpv": ("resources", tpv_rules(directory), NEEDS_16_GB, EXIT_42_IS_MEMORY),
@@ -182,8 +181,8 @@ def edit_config(portal):
     original = path.read_text()
 
     def edit(**sections):
-        path.with_suffix(".new").write_text(yaml.safe_dump(yaml.safe_load(original) | sections))
-        path.with_suffix(".new").replace(path)
+        text = yaml.safe_dump(yaml.safe_load(original) | sections)
+        host.write_secret(path.with_suffix(".new"), text).replace(path)
 
     yield edit
     path.write_text(original)

@@ -79,17 +79,21 @@ def test_a_job_that_is_stopped_as_it_waits_comes_to_an_end(portal, gate):
     assert portal.closed_attempts(waiting)[0].submissions == 0
 
 
-def test_a_job_that_slurm_cannot_start_says_so_until_the_partition_is_mended(portal, member, edit_config):
+def test_a_job_that_slurm_cannot_start_says_so_until_the_partition_is_mended(
+    portal, member, edit_config, gate
+):
     edit_config(dispatch={"poll_seconds": 0.2, "snapshot_seconds": 1})
     slurm = portal.slurm
+    job_id = member.run("work_until_told", {"gate": str(gate("go"))}, time=2)
+    slurm_id = portal.slurm_id_once_running(member, job_id)
     slurm.run("scontrol", "create", "PartitionName=brief", "Nodes=ALL")
     try:
-        job_id = member.run("resources_held_in_brief", time=2)
-        slurm_id = wait_for(
-            lambda: [each.slurm_job_id for each in portal.attempts(job_id) if each.slurm_job_id], "Slurm"
-        )[0]
+        slurm.run("scontrol", "requeuehold", slurm_id)
+        wait_for(lambda: slurm.job_state(slurm_id) == "PENDING", "the job to be queued again")
+        slurm.run("scontrol", "update", f"JobId={slurm_id}", "Partition=brief")
         slurm.run("scontrol", "update", "PartitionName=brief", "MaxTime=10")
         slurm.run("scontrol", "release", slurm_id)
+        gate("go").touch()
         wait_for(lambda: "(PartitionTimeLimit)" in member.client.message(job_id), "the user to be told")
         assert f"Slurm cannot start job {slurm_id}: PartitionTimeLimit" in portal.galaxy.log()
         slurm.run("scontrol", "update", "PartitionName=brief", "MaxTime=UNLIMITED")
