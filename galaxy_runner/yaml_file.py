@@ -59,6 +59,10 @@ def _load(text: str, loader: type[yaml.SafeLoader]) -> object:
         words = re.sub(r"""(['"])[^\s<]{3,}\1""", "'...'", words)
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         problem = f"{line}not valid YAML ({words})"
+        if space := _OTHER_SPACE.search(text):
+            problem += (
+                f"; line {_line_of(text, space.start())} has a no-break space, which is no space to YAML"
+            )
     # PyYAML lets built-in errors through for a value that does not suit its tag.
     except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
         problem = "not valid YAML (a date is impossible, or a value does not suit its tag)"

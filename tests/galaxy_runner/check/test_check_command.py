@@ -178,6 +178,7 @@ def test_tpv_destinations(params, tools, expected):
         ("broken.yml", "galaxy:\n  database_connection: 'postgresql://u:hunter2@h/d", "line 2: not valid"),
         ("broken.yml", "galaxy: {id_secret: !!bool hunter2}", "not valid YAML"),
         ("broken.yml", "runners: &all {slurm: *all}", "aliases"),
+        ("broken.yml", "galaxy:\n  brand:\xa0Ours\n  a: 1", "line 2 has a no-break space"),
         ("broken.yml", "galaxy: {}", "no `job_config`"),
         ("broken.yml", "", "not a job configuration"),
     ],
