@@ -11,7 +11,7 @@ from cluster_state.outputs import Outputs, UnreadableOutput
 from cluster_state.snapshot import Snapshot
 
 _MOST_MB = 1000
-_HEADING = re.compile(r"# Saved by bursar at (\d{1,11}) .*\n")
+_HEADING = re.compile(r"\s*# Saved by bursar at (\d{1,11}) .*\n")
 _END = "\n# End of saved output"
 
 

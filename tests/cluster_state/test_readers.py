@@ -104,6 +104,7 @@ def test_a_file_saved_on_windows(tmp_path, system, kind, name):
 def test_what_bursar_saved_keeps_its_time_and_shows_any_cut(tmp_path):
     save_outputs(Outputs(recording("torque/pbsnodes_a_down.txt").read_text()), 1_800_000_000, tmp_path)
     path = tmp_path / "nodes.txt"
+    path.write_text("\n" + path.read_text())
     snapshot = read_saved(None, path, tmp_path / "jobs.txt")
     assert (len(snapshot.nodes), snapshot.jobs, snapshot.taken_at) == (2, (), 1_800_000_000)
     assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {0o600}
