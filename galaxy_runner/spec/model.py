@@ -147,7 +147,7 @@ class Spec:
         if with_idle > cpus_per_task:
             least_per_node = divide_up(least_per_node, cpus_per_task) * with_idle
             cpus_per_task, cpus_per_gpu = with_idle, self._with_idle_threads(cpus_per_gpu, node)
-        # Slurm allocates the tasks per node in full on every node, even to a job of fewer tasks.
+        # Slurm 22.05 allocates the tasks per node in full on every node, even to a job of fewer tasks.
         tasks = self.ntasks_per_node * most if self.ntasks_per_node else self.ntasks
         cpus = max(
             _in_whole_cores(tasks, cpus_per_task, most, core, is_even=bool(self.ntasks_per_node)),
