@@ -29,7 +29,8 @@ demo: setup
 	@$(BIN)/python -m galaxy_bursar.sandbox.demo
 
 test: setup
-	@scripts/install-packages chromium slapd glue-schema openssh-client openssh-server rsync
+	@# libatomic1 is for Playwright's Node.js.
+	@scripts/install-packages chromium libatomic1 slapd glue-schema openssh-client openssh-server rsync
 	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 test-quick: .venv/installed
