@@ -12,6 +12,7 @@ from galaxy.schema.notifications import NotificationCreateRequest
 from sqlalchemy import func, select
 
 from accounting.bank import Unreachable
+from accounting.database import in_batches
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.portal.context import Viewer, viewer_of
 from galaxy_runner.portal.directory import directory_of
@@ -21,7 +22,6 @@ from galaxy_runner.portal.warning import recent_spenders, take_turn, warn
 log = logging.getLogger(__name__)
 
 _CONFIG_CHECK_SECONDS = 1.0
-_USERS_PER_QUERY = 500
 
 
 class Notifier:
@@ -63,12 +63,12 @@ class Notifier:
                 log.exception("Galaxy's user %s could not be warned", viewer.galaxy_user_id)
 
     def _audience(self) -> list[Viewer]:
-        ids = list(recent_spenders(self._site))
-        addresses = list(directory_of(self._site.books).addresses_to_warn())
+        ids = recent_spenders(self._site)
+        addresses = directory_of(self._site.books).addresses_to_warn()
         conditions = [
-            column.in_(wanted[start : start + _USERS_PER_QUERY])
+            column.in_(batch)
             for column, wanted in ((model.User.id, ids), (func.lower(model.User.email), addresses))
-            for start in range(0, len(wanted), _USERS_PER_QUERY)
+            for batch in in_batches(wanted)
         ]
         with self._app.model.new_session() as session:
             found = {
@@ -92,6 +92,6 @@ class Notifier:
             }
         )
         try:
-            self._app[NotificationManager].send_notification_internal(request, force_sync=True)
+            self._app[NotificationManager].send_notification_to_recipients(request)
         finally:
             self._app.model.context.remove()
