@@ -6,7 +6,7 @@ Either bank adds to these totals in the transaction that books a charge, a corre
 from sqlalchemy import Connection, func, literal, select, text
 
 from accounting.tables import ANYONE, MOVES_CREDITS, daily_use, journal
-from accounting.units import SECONDS_PER_DAY as SECONDS_PER_DAY
+from accounting.units import SECONDS_PER_DAY
 
 # The last locks of their transaction, and always in this order.
 _ADD = text(

@@ -14,9 +14,10 @@ from pathlib import Path
 from sqlalchemy import text
 
 from accounting.bank import Actor
-from accounting.daily_use import SECONDS_PER_DAY, rebuild_use
+from accounting.daily_use import rebuild_use
 from accounting.database import Database
 from accounting.ledger import Ledger
+from accounting.units import SECONDS_PER_DAY
 from benchmarks.books import KEY_END, KEY_START, USED
 from benchmarks.figures import Figure, median_seconds, ratio_at_most, report
 from benchmarks.history import History

@@ -15,7 +15,6 @@ import typer
 from accounting.bank import CREDITS_PER_HOUR, InvalidRequest, NotFound, Unreachable
 from accounting.names import is_email
 from accounting.units import MAX_CREDITS
-from accounting.units import SECONDS_PER_DAY as SECONDS_PER_DAY
 from galaxy_bursar.cli.common import CommandError, open_configured_books, print_json, print_table, say
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.bank_options import SECONDS_PER_DAY, EndOption, ProjectOption, StartOption, period
+from accounting.units import SECONDS_PER_DAY
+from galaxy_bursar.cli.bank_options import EndOption, ProjectOption, StartOption, period
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     CommandError,

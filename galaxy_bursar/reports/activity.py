@@ -8,12 +8,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, case, cast, func, select
 
-from accounting.daily_use import SECONDS_PER_DAY
 from accounting.gold.tables import bookings as gold_bookings
 from accounting.ledger import Ledger, Period
 from accounting.ledger.bookings import load_runs
 from accounting.ledger.posting import Kind
 from accounting.tables import MOVES_CREDITS, bookings, journal
+from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.refusals import CAUSE, WAS_REFUSED
 from galaxy_runner.books import Books

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from accounting.daily_use import SECONDS_PER_DAY, day_of
+from accounting.daily_use import day_of
 from accounting.ledger.funds import FOREVER, Allocation
+from accounting.units import SECONDS_PER_DAY
 
 PACE_DAYS = 30
 # A project's first day of work says little about its pace.

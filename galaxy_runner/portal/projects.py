@@ -1,9 +1,10 @@
 """A project's figures, from its balance and daily totals alone."""
 
 from accounting.bank import Balance
-from accounting.daily_use import SECONDS_PER_DAY, day_of, use_by_day, use_by_user
+from accounting.daily_use import day_of, use_by_day, use_by_user
 from accounting.ledger.funds import FOREVER, Allocation
 from accounting.tables import ANYONE
+from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.portal.forecast import Lot, lots_of, pace_per_day, run_out
 from galaxy_runner.portal.visit import Holding, NotYours, Visit
 from galaxy_runner.portal.wording import Facts, amount, date_of, last_day

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from accounting.bank import Balance
-from accounting.daily_use import SECONDS_PER_DAY
+from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.forecast import Lot
 from galaxy_runner.portal.settings import WarningSettings

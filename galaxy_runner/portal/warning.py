@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pydantic import TypeAdapter
 from sqlalchemy import select
 
-from accounting.daily_use import SECONDS_PER_DAY, day_of, use_by_day
+from accounting.daily_use import day_of, use_by_day
 from accounting.ledger.funds import Allocation
 from accounting.ledger.sql import insert_if_absent
 from accounting.tables import ANYONE, daily_use, users
+from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.tables import turns, warnings
 from galaxy_runner.portal.context import Viewer
