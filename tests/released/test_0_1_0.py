@@ -1,0 +1,81 @@
+"""What release 0.1.0 stored still opens. The files in 0.1.0/ were written by it, and must not change."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cluster_state.control import StateFile
+from cluster_state.pool.controller import PoolState
+from cluster_state.power.state import PowerState
+from galaxy_runner.dispatch.attempt import State
+from tests.accounting.gold.commands import bursar, configure, facts
+from tests.galaxy_runner.dispatch.harness import Portal
+
+HOUR = 3600
+SPOOLED_KEY = "d50f63b3-2-1a2cb644ddc-1"
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).with_name("0.1.0"), tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def books():
+    """100 hours; a job that cost 4 credits and one in Slurm; by hand, a hold and a part-refunded charge."""
+    with closing(sqlite3.connect("bursar.sqlite")) as database:
+        database.executescript(Path("books.sql").read_text())
+    configure()
+    bursar("database claim")
+    bursar("init")
+
+
+def balance():
+    totals = facts("balance -p alpha -u user1@example.org")
+    return totals["amount"], totals["reserved"]
+
+
+def test_the_books_add_up_and_their_keys_still_repeat(books):
+    bursar("reserve by-hand -p alpha -u user1@example.org --cpus 4 --seconds 3600")
+    bursar("charge refunded --cpus 1 --seconds 500")
+    assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
+    assert sorted(job["state"] for job in facts("jobs")["jobs"]) == ["settled", "submitted"]
+    bursar("audit")
+
+
+def test_a_job_that_ended_during_an_outage_is_charged_from_the_spool(books, monkeypatch):
+    amount, reserved = balance()
+    monkeypatch.setenv("PATH", "")
+    portal = Portal("bursar.yml")
+    portal.round()
+    assert portal.site.store.get(SPOOLED_KEY).state is State.SETTLED
+    assert balance() == (amount - 4, reserved - HOUR)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("bursar-pool.json", PoolState), ("bursar-power.json", PowerState)]
+)
+def test_a_controller_forgets_nothing(name, kind):
+    def contents():
+        return json.loads(Path(name).read_text(), object_hook=_with_names_sorted)
+
+    before, file = contents(), StateFile(Path(name), kind)
+    file.write(file.read())
+    assert contents() == before
+
+
+def _with_names_sorted(fields):
+    return fields | {"controlled": sorted(fields["controlled"])} if "controlled" in fields else fields
+
+
+def test_replica_exchange_resumes():
+    settings, checkpoint = Path("remd/remd.conf"), Path("remd/remd-work/checkpoint.jsonl")
+    before = checkpoint.read_text().splitlines()
+    settings.write_text(settings.read_text().replace("exchange_count = 2", "exchange_count = 3"))
+    bursar(f"remd run {settings}")
+    assert checkpoint.read_text().splitlines()[:-1] == before
