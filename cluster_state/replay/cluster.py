@@ -82,7 +82,6 @@ class SimulatedCluster:
         self.started_at = [math.inf] * len(jobs)
         self.boot_wait_seconds = 0.0
         self.wakings = self.moves = self.unfinished = 0
-        self.has_changed = True
         self._pool_idle_slots = 0
         self.pool_idle_slot_seconds = 0.0
         self._asleep_seconds = [0.0] * len(self.names)
@@ -128,7 +127,6 @@ class SimulatedCluster:
             while self._arrived < len(jobs) and jobs[self._arrived].submitted_at <= due:
                 self._arrive(self._arrived)
             self._schedule(self._arrived > arrived)
-            self.has_changed = True
         self._advance(moment)
 
     def move(self, node: int, joins: bool) -> None:
@@ -193,7 +191,6 @@ class SimulatedCluster:
     def _touch(self, node: int) -> None:
         self._stale.add(node)
         self._with_new_room.add(node)
-        self.has_changed = True
 
     def _after(self, seconds: float, kind: int, node: int) -> None:
         heapq.heappush(self._events, (self.now + seconds, next(self._serials), kind, (node,), 0))
@@ -295,7 +292,6 @@ class SimulatedCluster:
             self.used_slot_seconds[node] += width * job.run_seconds
             self._stale.add(node)
         heapq.heappush(self._events, (start + job.run_seconds, serial, _END, nodes, width))
-        self.has_changed = True
         return start
 
 
