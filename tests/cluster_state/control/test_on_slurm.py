@@ -168,7 +168,7 @@ def test_a_held_job_that_names_a_node_runs_when_it_is_released(cluster):
     running(cluster, "-wnode2", "-c16", "-t600")
     quick = running(cluster, "-wnode1", "-c8", "-t30")
     named = cluster.submit("sleep 600", "--hold", "-wnode1", "--mem=100")
-    cluster.submit("sleep 600", "-pmulticore", "-c16", "--mem=100")
+    cluster.submit("sleep 600", "-pmulticore,normal", "-c16", "--mem=100", "--nice=1000")
     assert ("node1", "join") not in actions("pool")
     cluster.run("scontrol", "release", named)
     wait_for(lambda: cluster.job_state(named) == "RUNNING", "the released job to start")

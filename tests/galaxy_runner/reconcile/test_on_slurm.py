@@ -322,10 +322,13 @@ def test_without_accounting_a_forgotten_job_is_settled_from_its_directory_or_unr
     assert_clean(portal)
 
 
-def test_a_job_that_slurm_cannot_start_is_named_and_left_for_the_administrator(portal, slurm):
-    too_wide = portal.start(spec=f"{SMALL} --partition=hugemem --nodes=2 --ntasks=2")
+def test_a_job_that_slurm_cannot_start_is_named_and_left_for_the_administrator(portal, slurm, request):
+    limit = ("scontrol", "update", "PartitionName=hugemem")
+    slurm.run(*limit, "MaxTime=1")
+    request.addfinalizer(lambda: slurm.run(*limit, "MaxTime=INFINITE"))
+    too_long = portal.start(spec=f"{SMALL} --partition=hugemem")
     portal.start(spec=IN_TEN_DAYS)
     (stuck,) = wait_for(lambda: run(portal, fix=True).differences, "Slurm to give its reason")
-    assert (stuck.kind.value, stuck.key, stuck.fixed) == ("stuck_job", too_wide.attempt.key, False)
+    assert (stuck.kind.value, stuck.key, stuck.fixed) == ("stuck_job", too_long.attempt.key, False)
     assert "(Partition" in stuck.message
-    assert slurm.job_state(too_wide.attempt.slurm_job_id) == "PENDING"
+    assert slurm.job_state(too_long.attempt.slurm_job_id) == "PENDING"
