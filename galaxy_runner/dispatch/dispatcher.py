@@ -1,5 +1,6 @@
 """All that a portal calls to get a job run and paid for."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -16,6 +17,8 @@ from galaxy_runner.dispatch.tables import attempts
 from galaxy_runner.dispatch.throttle import Throttle
 from galaxy_runner.dispatch.trace import Chown
 from galaxy_runner.dispatch.tracking import judge_by_marker
+
+log = logging.getLogger(__name__)
 
 
 class Dispatcher:
@@ -66,11 +69,22 @@ class Dispatcher:
 
     def wind_up(self) -> None:
         """For a handler that stops: each submission in doubt is either known to Slurm, or can never start."""
-        store = self.site.store
-        for attempt in store.find(in_states(State.SUBMITTING), attempts.c.handler == self._handler):
-            # Twice, since the job may start between the look and the fence.
-            for _ in range(2):
-                if (step := judge_by_marker(attempt)) and step.secure(self._chown):
-                    with suppress(Superseded):
-                        store.move(attempt, **step.changes)
-                    break
+        for attempt in self.site.store.find(in_states(State.SUBMITTING), attempts.c.handler == self._handler):
+            try:
+                # Twice, since the job may start between the look and the fence.
+                if self._adopt_or_fence(attempt) or self._adopt_or_fence(attempt):
+                    continue
+                why = "its directory is out of reach"
+            except OSError as error:
+                why = str(error)
+            log.warning(
+                "(%s) May yet start, so start this runner again before any other: %s", attempt.key, why
+            )
+
+    def _adopt_or_fence(self, attempt: Attempt) -> bool:
+        step = judge_by_marker(attempt)
+        if step is None or not step.secure(self._chown):
+            return False
+        with suppress(Superseded):
+            self.site.store.move(attempt, **step.changes)
+        return True

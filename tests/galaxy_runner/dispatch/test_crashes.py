@@ -207,6 +207,26 @@ def test_a_handler_that_stops_leaves_no_submission_in_doubt(in_doubt, arrives_fi
     assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
 
 
+@pytest.mark.parametrize("error", [PermissionError, OSError])
+def test_it_names_one_that_it_cannot_fence_and_goes_on(in_doubt, intercept, mocker, caplog, error):
+    portal, first, _ = in_doubt
+    intercept("sbatch", "echo 'Socket timed out' >&2; exit 1")
+    second = portal.start()
+    link = Path.symlink_to
+
+    def link_unless_first(path, target):
+        if first.directory in path.parents:
+            raise error
+        link(path, target)
+
+    mocker.patch.object(Path, "symlink_to", link_unless_first)
+    portal.dispatcher.wind_up()
+    states = [portal.site.store.get(job.attempt.key).state for job in (first, second)]
+    assert states == [State.SUBMITTING, State.HELD]
+    assert f"({first.attempt.key}) May yet start" in caplog.text
+    assert f"({second.attempt.key}) May yet start" not in caplog.text
+
+
 def test_of_two_copies_of_one_submission_the_one_that_ran_counts(slurm, make_portal, intercept):
     portal = make_portal(slurm)
     intercept("sbatch", '$REAL "$@" >/dev/null; exec $REAL --hold "$@"')
