@@ -49,7 +49,7 @@ _STATES = model.Job.states
 _BOOKS_ARE_DOWN = "Waiting: the portal's accounts cannot be reached. This job starts when they are back."
 _IN_ITS_TURN = "Waiting: this job starts in its turn."
 _IS_STUCK = (
-    "Waiting: the cluster cannot start this job as it is set up now ({reason}). The job keeps its hold. "
+    "Waiting: the cluster cannot start this job as it is set up now ({reason}). It keeps any hold. "
     "Delete it and ask for other resources, or tell the portal's administrators."
 )
 
@@ -332,7 +332,7 @@ class BursarJobRunner(SlurmJobRunner):
         try:
             reasons = stuck_reasons(attempt for _, attempt in queued)
         except NoAnswer:
-            return  # The round reports it.
+            return  # The round, or the reading of the cluster, reports it.
         for watch, attempt in queued:
             reason = reasons.get(attempt.key, "")
             if reason and reason != watch.stuck_reason:

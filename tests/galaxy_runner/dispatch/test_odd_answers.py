@@ -5,8 +5,11 @@ import os
 
 import pytest
 
+from cluster_state.commands import NoAnswer
+from cluster_state.slurm import queued
 from cluster_state.slurm.records import FIELD_SEPARATOR
 from galaxy_runner.dispatch.attempt import Outcome, State
+from galaxy_runner.dispatch.stuck import stuck_reasons
 from tests.galaxy_runner.dispatch.harness import HOUR, SMALL
 
 END = "2026-01-01T00:00:00"
@@ -200,3 +203,10 @@ def test_a_charge_may_exceed_the_hold(portal, answer):
 def test_a_job_waits_out_an_error_that_will_pass(portal, intercept, error, state):
     intercept("sbatch", f"echo 'sbatch: error: Batch job submission failed: {error}' >&2; exit 1")
     assert portal.start().attempt.state is state
+
+
+def test_a_list_of_waiting_jobs_that_cannot_be_read_is_no_answer(portal, answer):
+    job = portal.start()
+    answer("squeue", FIELD_SEPARATOR.join("?" for _ in queued.FIELDS) + f"{queued.RECORD_END}\n")
+    with pytest.raises(NoAnswer, match="cannot be read"):
+        stuck_reasons([job.attempt])
