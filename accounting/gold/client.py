@@ -1,6 +1,7 @@
 """One request to `goldd`, with a failure that says whether it may have taken effect."""
 
 import codecs
+import shlex
 import socket
 import time
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from accounting.bank import BankError, Unreachable
 from accounting.gold.settings import GoldSettings
 from accounting.gold.wire import GarbledReply, Get, Reply, Request, Row, Where, decode, encode
+from accounting.permissions import is_open_to_everyone
 
 MAX_REPLY_BYTES = 32 * 2**20
 MAX_KEY_FILE_BYTES = 4096
@@ -94,6 +96,12 @@ class GoldClient:
                 content = file.read(MAX_KEY_FILE_BYTES + 1)
         except OSError as error:
             raise NoEffect(f"gold.key_file cannot be read: {error.strerror}.") from None
+        # Here and not with the settings, so that jobs and their charges wait, as in an outage.
+        if is_open_to_everyone(path):
+            raise NoEffect(
+                "gold.key_file gives full power over Gold, and everyone on this host can read it: "
+                f"run `chmod o-r {shlex.quote(str(path))}`."
+            )
         # The key is bytes. Gold's installer drops the spaces around it.
         key = content.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0].strip()
         if len(content) > MAX_KEY_FILE_BYTES:

@@ -32,10 +32,6 @@ def check_gold(config: Config, bank: GoldBank, report: Report) -> None:
         return
     except Unreachable as error:
         report.add(Severity.UNREACHABLE, "bank", "the bank", str(error))
-        return
-    if settings.key_file.stat().st_mode & 0o004:
-        message = "everyone on this host can read it, and it gives full power over Gold: chmod o-r"
-        report.warn("gold_key_file", "gold.key_file", message)
 
 
 def _check_names(config: Config, bank: GoldBank, report: Report) -> None:

@@ -163,6 +163,22 @@ def test_a_charge_whose_reply_is_lost_is_looked_up_and_not_sent_again(script, ba
     assert script.received["Job Charge"] == 1
 
 
+def test_a_key_that_everyone_can_read_is_not_used_and_the_charge_waits(
+    script, bank, payer, sqlite, open_tmp_path
+):
+    bank.hold("job", payer, ASKED)
+    (key_file := open_tmp_path / "gold.key").write_bytes(RECORDED_KEY)
+    key_file.chmod(0o644)
+    exposed = GoldBank(sqlite, bank.client.settings.model_copy(update={"key_file": key_file}))
+    script.received.clear()
+    with pytest.raises(Unreachable, match=f"chmod o-r {key_file}"):
+        exposed.charge("job", USED)
+    assert not script.received
+    key_file.chmod(0o640)
+    assert exposed.charge("job", USED).charged_credits == 400
+    assert len(script.charges) == 1
+
+
 def test_a_charge_that_never_arrived_is_sent_again(script, bank, payer):
     bank.hold("job", payer, ASKED)
     script.answers["Job Charge"] = b""
