@@ -4,8 +4,10 @@ import math
 import os
 import sqlite3
 import stat
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,8 @@ class Database:
         self.path = Path(self._url.database or "").absolute() if self.is_sqlite else None
         self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
         self._pid = os.getpid()
+        if self.is_sqlite:
+            os.register_at_fork(before=partial(_close_idle_connections, weakref.ref(self._engine)))
 
     def __str__(self) -> str:
         """Where the database is, without its password."""
@@ -99,8 +103,8 @@ class Database:
 
     def close(self) -> None:
         """Drop the idle connections. The next transaction opens a new one."""
-        # After a fork, closing would end the parent's PostgreSQL sessions. Inherited SQLite handles
-        # must go, though: while one is open, SQLite believes that this process has the file's locks.
+        # After a fork, closing would end the parent's PostgreSQL sessions. An SQLite handle that slipped
+        # through must go, though: while it is open, SQLite believes that this process has the file's locks.
         self._engine.dispose(close=self.is_sqlite or self._pid == os.getpid())
 
     @contextmanager
@@ -254,6 +258,13 @@ class Database:
             pool_timeout=self._timeout_seconds,
             **_POOL,
         )
+
+
+def _close_idle_connections(reference: "weakref.ref[Engine]") -> None:
+    """Closed in a child, an inherited SQLite handle can delete a newer write-ahead log with its commits."""
+    if engine := reference():
+        # The pool stays, so that connections in use return to where the next fork finds them.
+        engine.pool.dispose()
 
 
 def _close_to_others(path: Path) -> None:

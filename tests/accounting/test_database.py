@@ -1,4 +1,5 @@
 import importlib
+import multiprocessing
 import os
 import signal
 import stat
@@ -111,6 +112,31 @@ def test_a_sqlite_file_is_private_and_durable(tmp_path):
             assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
             assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
             assert {path.stat().st_mode & stat.S_IRWXO for path in tmp_path.iterdir()} == {0}
+
+
+def test_a_forked_process_keeps_what_a_killed_one_committed(tmp_path):
+    context, path = multiprocessing.get_context("fork"), tmp_path / "bursar.sqlite"
+    go_on = context.Event()
+
+    def read_later():
+        go_on.wait(60)
+        People(database).everyone()
+
+    def commit_and_die():
+        people = People(Database(path))
+        people.invite("member@example.org")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    reader, writer = context.Process(target=read_later), context.Process(target=commit_and_die)
+    with closing(Database(path)) as database:
+        database.upgrade()
+        reader.start()
+    writer.start()
+    writer.join()
+    go_on.set()
+    reader.join()
+    with closing(Database(path)) as database:
+        assert People(database).find("member@example.org")
 
 
 def test_a_file_that_was_made_beforehand_is_closed_to_others(tmp_path):
