@@ -15,6 +15,7 @@ from accounting import refusals
 from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
+from accounting.database import in_batches
 from accounting.ledger.funds import Allocation, Period, in_spending_order, own_credits, spread
 from accounting.ledger.sql import insert_if_absent
 from accounting.names import KEY_RULE, is_key
@@ -64,8 +65,11 @@ def read_allocations(
 ) -> list[Allocation]:
     """With `live_at`, leaves out those that had ended by then with no hold and no debt."""
     query = _ALL_ALLOCATIONS if live_at is None else _LIVE_ALLOCATIONS
-    rows = connection.execute(query, {"account_ids": list(account_ids), "now": live_at})
-    return [Allocation(*row) for row in rows.all()]
+    return [
+        Allocation(*row)
+        for batch in in_batches(account_ids)
+        for row in connection.execute(query, {"account_ids": batch, "now": live_at}).all()
+    ]
 
 
 def check_key(key: str) -> None:

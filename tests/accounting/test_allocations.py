@@ -5,6 +5,7 @@ import pytest
 from accounting.bank import InsufficientFunds, InvalidRequest, KeyConflict
 from accounting.ledger import AccountRef, Scope
 from accounting.ledger.funds import ALWAYS
+from accounting.ledger.posting import read_allocations
 from accounting.settings import Rates
 from accounting.tables import bookings
 from tests.accounting.harness import ADMIN, DAY, START, days, run
@@ -226,3 +227,11 @@ def test_a_hold_with_a_date_lapses_and_a_jobs_hold_does_not(site, first_to_ask):
         "report": lambda: site.bank.reports.balance(Scope("alpha")).available,
     }
     assert ask[first_to_ask]() == 70
+
+
+def test_the_allocations_of_more_accounts_than_a_statement_can_name_are_read(site):
+    site.add_project(credits=100)
+    # More than the 999 to 250,000 that builds of SQLite allow.
+    with site.database.reading() as connection:
+        found = read_allocations(connection, range(250_001, 0, -1), None)
+    assert [allocation.amount for allocation in found] == [100]
