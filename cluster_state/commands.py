@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ _FIXED_FORMATS = {"LC_ALL": "C", "TZ": "UTC", "SLURM_TIME_FORMAT": "%s"}
 # At the controller's MaxJobCount, `sbatch` would go on like this for two minutes.
 _RETRYING = re.compile(r", (?:sleeping and )?retrying")
 _LOOK_SECONDS = 0.25
+# A shell exits with this plus the signal that killed its command, and `ssh` passes that on.
+_KILLED_IN_SHELL = 128
 _LOST_SERVER = re.compile(r"error:.*(connect|contact|database|timed out)", re.IGNORECASE)
 # Whatever comes before it was printed by a login script.
 _START_OF_OUTPUT = "--- bursar ---\n"
@@ -86,6 +89,9 @@ def run_command(
         _, has_started, finished.stdout = finished.stdout.partition(_START_OF_OUTPUT)
         if finished.returncode == SSH_FAILED or not has_started:
             raise CommandInterrupted(f"ssh to {login} failed: {finished.stderr.strip() or 'connection lost'}")
+    # A site's `sbatch` may be a shell script. Torque's commands use these statuses for their own errors.
+    if (login or submits_job) and (number := finished.returncode - _KILLED_IN_SHELL) in range(1, signal.NSIG):
+        raise CommandInterrupted(f"{program} was killed by signal {number}")
     # A listing that lost its server looks empty, so the exit status alone is not trusted.
     if finished.returncode or (not finished.stdout and _LOST_SERVER.search(finished.stderr)):
         raise CommandFailed(program, finished.stderr)

@@ -13,6 +13,8 @@ from cluster_state.slurm import jobs
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.processes import wait_until
 from galaxy_bursar.sandbox.slurm import SlurmCluster
+from galaxy_bursar.sandbox.sshd import SshServer
+from tests.conftest import scratch
 
 
 @pytest.mark.parametrize("name", ["PGPASSWORD", "GOLDDB", "SBATCH_EXCLUSIVE", "SLURM_HINT"])
@@ -37,6 +39,21 @@ def test_a_late_command_that_cannot_be_killed_may_have_done_its_work(mocker):
     mocker.patch.object(subprocess.Popen, "kill", side_effect=PermissionError)
     with pytest.raises(CommandInterrupted):
         run_command(["sleep", "1"], timeout_seconds=0.01)
+
+
+def test_a_submission_killed_inside_a_wrapper_may_have_done_its_work():
+    with pytest.raises(CommandInterrupted, match="signal 9"):
+        run_command(["sh", "-c", "sh -c 'kill -9 $$'; exit"], submits_job=True)
+
+
+@pytest.mark.service
+def test_a_command_killed_behind_ssh_may_have_done_its_work(monkeypatch):
+    with scratch("sshd") as directory, SshServer(directory, {}) as sshd:
+        monkeypatch.setenv("BURSAR_SSH_CONFIG", str(sshd.client_config))
+        with pytest.raises(CommandInterrupted, match="signal 9"):
+            run_command(["sh", "-c", "kill -9 $$"], login=sshd.alias)
+        with pytest.raises(CommandFailed):
+            run_command(["false"], login=sshd.alias)
 
 
 def test_folded_hosts_are_the_same_hosts():
