@@ -30,7 +30,7 @@ demo: setup
 
 test: setup
 	@# libatomic1 is for Playwright's Node.js.
-	@scripts/install-packages chromium libatomic1 slapd glue-schema openssh-client openssh-server rsync
+	@scripts/install-packages chromium libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync
 	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 test-quick: .venv/installed

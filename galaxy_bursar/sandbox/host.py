@@ -14,6 +14,7 @@ from pathlib import Path
 from galaxy_bursar.sandbox.errors import MissingProgram, SandboxError
 
 LOOPBACK = "127.0.0.1"
+_HOSTS_FILE = "hosts"
 UNPRIVILEGED_USER = "nobody"
 PYTHON_PROGRAMS = Path(sysconfig.get_path("scripts"))
 
@@ -62,15 +63,22 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-def loopback_name_environment() -> dict[str, str]:
-    """Makes the machine's name resolve to 127.0.0.1, for programs that listen at whatever it resolves to."""
+def write_hosts_file(directory: Path) -> None:
+    write_file(directory / _HOSTS_FILE, f"{LOOPBACK} localhost {socket.gethostname()}\n")
+
+
+def loopback_name_environment(directory: Path) -> dict[str, str]:
+    """Makes the machine's name resolve to 127.0.0.1, for programs that listen at whatever it resolves to.
+
+    It needs `write_hosts_file`. The name itself must stay, since SQLite books are bound to it.
+    """
     with contextlib.suppress(OSError):
         if socket.gethostbyname(socket.gethostname()) == LOOPBACK:
             return {}
     library = next(Path("/usr").glob("lib/*-linux-gnu*/libnss_wrapper.so"), None)
     if library is None:
         raise MissingProgram("nss_wrapper", "run `make setup`, or install Debian's package libnss-wrapper")
-    return {"LD_PRELOAD": str(library), "NSS_WRAPPER_HOSTNAME": "localhost"}
+    return {"LD_PRELOAD": str(library), "NSS_WRAPPER_HOSTS": str(directory / _HOSTS_FILE)}
 
 
 def current_user() -> str:

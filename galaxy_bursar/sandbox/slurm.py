@@ -65,7 +65,7 @@ class SlurmCluster:
         self.name = name
         self.conf_path = directory / "slurm.conf"
         # Slurm listens either everywhere or at the address of the machine's name.
-        self.environment = {"SLURM_CONF": str(self.conf_path), **host.loopback_name_environment()}
+        self.environment = {"SLURM_CONF": str(self.conf_path), **host.loopback_name_environment(directory)}
         self._extra_conf = dict(extra_conf or {})
         self._owns_shared_services = sibling is None
         self._munge: Munge = sibling._munge if sibling else Munge(directory)
@@ -96,6 +96,7 @@ class SlurmCluster:
             raise SandboxError(f"Slurm is already running in {self.directory}.")
         try:
             self._write_configuration()
+            host.write_hosts_file(self.directory)
             if self._owns_shared_services:
                 self._munge.start()
                 if self._accounting:

@@ -50,7 +50,7 @@ class SlurmAccounting:
         environment = {
             "SLURM_CONF": str(self._directory / "slurm.conf"),  # slurmdbd.conf is looked for beside it
             "MYSQL_UNIX_PORT": str(self._socket_path),  # slurmdbd.conf cannot name a socket
-            **host.loopback_name_environment(),
+            **host.loopback_name_environment(self._directory),
         }
         self._slurmdbd.start([host.find_program("slurmdbd", "slurmdbd"), "-D"], environment)
         self._slurmdbd.wait_until_ready(lambda: host.is_listening(self.port))

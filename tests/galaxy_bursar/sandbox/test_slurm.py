@@ -1,13 +1,15 @@
 import ipaddress
 import os
+import socket
 import sys
 
 import psutil
 import pytest
 
 from galaxy_bursar.sandbox.errors import SandboxError
-from galaxy_bursar.sandbox.processes import Daemon, wait_until
+from galaxy_bursar.sandbox.processes import Daemon, run, wait_until
 from galaxy_bursar.sandbox.slurm import SlurmCluster
+from tests.conftest import scratch
 
 
 def wait_for(cluster, job_id, state):
@@ -23,6 +25,17 @@ def test_a_job_gets_a_fake_gpu(slurm, open_tmp_path):
     job_id = slurm.submit("echo $SLURMD_NODENAME $SLURM_GPUS_ON_NODE", "--gres=gpu:2", f"--output={output}")
     wait_for(slurm, job_id, "COMPLETED")
     assert output.read_text().split() == ["node2", "2"]
+
+
+@pytest.mark.service
+def test_where_the_machines_name_has_another_address_slurm_stays_on_loopback_and_the_name_stays(mocker):
+    mocker.patch("socket.gethostbyname", return_value="127.0.1.1")  # as Debian's installer leaves it
+    with scratch("slurm") as directory, SlurmCluster(directory, accounting=False) as cluster:
+        program = "import socket as s; print(s.gethostname(), s.gethostbyname(s.gethostname()))"
+        assert "LD_PRELOAD" in cluster.environment
+        seen = run([sys.executable, "-c", program], cluster.environment).stdout
+        assert seen.split() == [socket.gethostname(), "127.0.0.1"]
+        wait_for(cluster, cluster.submit("true"), "COMPLETED")
 
 
 def test_a_job_over_its_memory_is_killed(slurm, open_tmp_path):
