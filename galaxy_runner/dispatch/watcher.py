@@ -22,7 +22,7 @@ _STOP_SECONDS = 5
 
 
 class ClusterWatcher:
-    """Asks Slurm nothing until it is started or refreshed."""
+    """Asks Slurm nothing until it is started, refreshed or asked for a view on demand."""
 
     def __init__(self, current_config: Callable[[], Config]) -> None:
         self._current_config = current_config
@@ -31,9 +31,25 @@ class ClusterWatcher:
         self._last_trouble = ""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="BursarRunner.cluster", daemon=True)
+        self._demand_lock = threading.Lock()
+        self._demanded_at = -math.inf
+        self._demanded_reading = threading.Thread()
 
     def start(self) -> None:
         self._thread.start()
+
+    def view_on_demand(self, patience_seconds: float) -> ClusterView:
+        """For a process that decides no jobs, and so is not started: it reads Slurm only when asked."""
+        with self._demand_lock:
+            interval_seconds = self._current_config().dispatch.snapshot_seconds
+            is_due = time.monotonic() >= self._demanded_at + interval_seconds
+            if is_due and not self._demanded_reading.is_alive():
+                self._demanded_at = time.monotonic()
+                self._demanded_reading = threading.Thread(target=self.refresh, daemon=True)
+                self._demanded_reading.start()
+            reading, waits_until = self._demanded_reading, self._demanded_at + patience_seconds
+        reading.join(max(0, waits_until - time.monotonic()))
+        return self.view()
 
     def stop(self) -> None:
         """A reading that hangs is left to its own time limit, and is the last."""

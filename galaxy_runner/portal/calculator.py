@@ -1,9 +1,10 @@
 """Prices a job by the runner's own policy."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from accounting.bank import Run
-from galaxy_runner.policy import Refusal, Request, decide, fit_to_funds
+from galaxy_runner.policy import Refusal, Request, affordable, decide, fit_to_funds
 from galaxy_runner.policy.settings import FormField
 from galaxy_runner.policy.wording import counted, duration
 from galaxy_runner.portal.visit import Visit
@@ -17,18 +18,25 @@ _FIELDS = {
     "hours": FormField(means="time"),
     "project": FormField(means="project"),
 }
+# For Slurm. Without its answer, the last one or else the configured limits decide.
+_PATIENCE_SECONDS = 5
 
 
 def quote(visit: Visit, entered: Mapping[str, str]) -> Facts:
     holding = visit.holding(entered.get("project", ""))
+    config = visit.config.model_copy(update={"form": _FIELDS})
     try:
-        decision = decide(Request("", form=entered), visit.config.model_copy(update={"form": _FIELDS}))
+        decision = decide(
+            Request("", form=entered), config, visit.site.cluster.view_on_demand(_PATIENCE_SECONDS)
+        )
     except Refusal as refusal:
         return {"decision": "refuse", "price": None, "job": "", "message": str(refusal)}
+    price_of = partial(visit.books.bank.quote, payer=holding.payer)
+    decision = affordable(decision, holding.balance, price_of)
     funding = fit_to_funds(
         decision,
         holding.balance,
-        lambda seconds: visit.books.bank.quote(Run(decision.resources, seconds), holding.payer),
+        lambda seconds: price_of(Run(decision.resources, seconds)),
         visit.config.dispatch.min_cut_minutes * 60,
     )
     resources = decision.resources

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from cluster_state.commands import NoAnswer
 from galaxy_runner.dispatch.site import Site
 from tests.galaxy_runner.dispatch.harness import fund, set_up_books, write_config
 from tests.galaxy_runner.portal.people import ANN, BOB
@@ -17,8 +18,9 @@ def portal_books(tmp_path_factory):
 
 
 @pytest.fixture
-def site(tmp_path, portal_books):
-    """Ann has 100 hours in alpha, and Bob 200 in beta. Neither has run a job."""
+def site(tmp_path, portal_books, mocker):
+    """Ann has 100 hours in alpha, and Bob 200 in beta. Neither has run a job. Slurm does not answer."""
+    mocker.patch("galaxy_runner.dispatch.watcher.read_cluster", side_effect=NoAnswer("no controller"))
     shutil.copy(portal_books, tmp_path)
     site = Site(write_config(tmp_path))
     yield site

@@ -9,12 +9,14 @@ import pytest
 
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Ledger, Period
+from cluster_state.readers import read_cluster
 from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, State
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, BadRequest
 from galaxy_runner.portal.visit import NotYours
 from galaxy_runner.portal.wording import date_of
+from tests.cluster_state.harness import slurm_set_up_with
 from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, fund, write_config
 from tests.galaxy_runner.portal.people import ADMIN, ANN, BOB, ask, payer, projects, spend
 
@@ -162,6 +164,19 @@ def test_the_calculator_routes_prices_and_refuses_as_the_runner_does(site, tmp_p
     assert "100 hours available" in price(cpus="11", hours="10")["message"]
     assert "900 GB" in price(memory="1024")["message"]
     assert "whole number" in price(cpus="many")["message"]
+
+
+@pytest.mark.service
+def test_the_calculator_prices_the_whole_cores_that_slurm_hands_out(site, mocker):
+    reading = mocker.patch("galaxy_runner.dispatch.watcher.read_cluster", wraps=read_cluster)
+    settings = {
+        "NodeName": "DEFAULT Sockets=2 CoresPerSocket=4 ThreadsPerCore=2",
+        "SelectTypeParameters": "CR_Core_Memory",
+    }
+    with slurm_set_up_with(settings):
+        prices = [ask(site, ANN, "price", project="alpha", cpus=cpus, hours="1")["price"] for cpus in "13"]
+    assert [price["text"] for price in prices] == ["2 hours", "4 hours"]
+    assert reading.call_count == 1
 
 
 @pytest.mark.parametrize("params", [{"view": "x"}, {"days": "0"}, {"view": "jobs", "before": "nan"}])
