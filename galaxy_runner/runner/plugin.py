@@ -39,7 +39,7 @@ from galaxy_runner.runner.outages import (
     roll_back,
 )
 from galaxy_runner.runner.parking import hand_back_parked_jobs, park, unpark, wake
-from galaxy_runner.runner.reading import NoRealUser, describe, real_user_script
+from galaxy_runner.runner.reading import NoRealUser, describe, read_workflow_form, real_user_script
 from galaxy_runner.runner.sweep import GalaxyPortal
 from galaxy_runner.runner.watch import Watch
 
@@ -89,6 +89,8 @@ class BursarJobRunner(SlurmJobRunner):
         runners = self.app.job_manager.job_handler.dispatcher.job_runners
         self._runner_id = next(name for name, runner in runners.items() if runner is self)
         our_ids = [name for name, runner in runners.items() if isinstance(runner, BursarJobRunner)]
+        # Once, like Galaxy, so that a file in the middle of an edit fails no job.
+        self._workflow_form = read_workflow_form(self.app)
         self._portal = GalaxyPortal(self.app, our_ids)
         handler = handler_name(self.app.config.server_name, self._runner_id)
         self._dispatcher = Dispatcher(self._site, handler, self._portal, self._portal.chown)
@@ -204,7 +206,7 @@ class BursarJobRunner(SlurmJobRunner):
         self.monitor_job(watch)
 
     def _open(self, watch: Watch) -> None:
-        job = describe(watch.job_wrapper, self._site.settings.observe, watch.job_id)
+        job = describe(watch.job_wrapper, self._workflow_form, self._site.settings.observe, watch.job_id)
         watch.attempt = self._dispatcher.open(job)
 
     def _send(self, watch: Watch, attempt: Attempt) -> bool:

@@ -24,7 +24,12 @@ class NoRealUser(Exception):
     """The destination submits as the real user, and this job's user has no Unix account."""
 
 
-def describe(wrapper: MinimalJobWrapper, observe_everywhere: bool, slurm_job_id: str | None) -> Job:
+def describe(
+    wrapper: MinimalJobWrapper,
+    workflow_form: Mapping[str, str],
+    observe_everywhere: bool,
+    slurm_job_id: str | None,
+) -> Job:
     job = wrapper.get_job()
     resubmission = any(entry.state == _STATES.RESUBMITTED for entry in job.state_history)
     params = _own_params(wrapper) if resubmission else wrapper.job_destination.params
@@ -36,7 +41,7 @@ def describe(wrapper: MinimalJobWrapper, observe_everywhere: bool, slurm_job_id:
             native_spec=next((str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None), ""),
             form=_form_values(job),
             invocation=invocation,
-            invocation_bounds=bounds_of(_workflow_form(wrapper.app), invocation) if invocation else {},
+            invocation_bounds=bounds_of(workflow_form, invocation) if invocation else {},
             anonymous=job.user is None,
             resubmission=resubmission,
             resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, False)),
@@ -92,8 +97,8 @@ def _form_values(job: model.Job) -> dict[str, Any]:
     return {name: value for name, value in values.items() if not name.startswith("__")}
 
 
-def _workflow_form(app: Any) -> Mapping[str, str]:
-    """Its own file if there is one, as in Galaxy; else the tools' form."""
+def read_workflow_form(app: Any) -> Mapping[str, str]:
+    """Its own file if there is one, else the tools' form, as in Galaxy."""
     form: Mapping[str, str] = parse_resource_parameters(app.config.workflow_resource_params_file or "")
     return form or app.job_config.resource_parameters
 
