@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import stat
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from accounting.gold.settings import GoldSettings
+from accounting.permissions import is_open_to_everyone
 from accounting.settings import BankSettings, Rates
 from cluster_state.settings import ClusterSettings
 from galaxy_runner.config_mistakes import first_mistake
@@ -179,28 +179,21 @@ def read_bytes(path: Path, max_mb: int) -> bytes:
 class _File:
     path: Path
     content: bytes = field(repr=False)
-    is_world_readable: bool
+    is_open_to_everyone: bool
 
 
 def _read(path: Path) -> _File:
     try:
-        return _File(path, read_bytes(path, MAX_FILE_MB), _others_may(stat.S_IROTH, path))
+        return _File(path, read_bytes(path, MAX_FILE_MB), is_open_to_everyone(path))
     except ConfigError as error:
         if not isinstance(error.__cause__, FileNotFoundError):
             raise
     raise ConfigError(f"{path} does not exist: run `bursar init`, or name the file with --config")
 
 
-def _others_may(permission: int, path: Path) -> bool:
-    try:
-        return bool(path.stat().st_mode & permission)
-    except OSError:
-        return False
-
-
 def _parse(file: _File) -> Config:
     settings = _validated(_Settings, _sections(file), file.path)
-    if _WITH_PASSWORD.match(settings.database_url) and _is_open_to_everyone(file):
+    if _WITH_PASSWORD.match(settings.database_url) and file.is_open_to_everyone:
         raise ConfigError(
             f"{file.path} holds the database's password, and everyone on this host can read it: "
             "run `chmod o-r` on it, or move the password to ~/.pgpass"
@@ -209,10 +202,6 @@ def _parse(file: _File) -> Config:
     if settings.gold:
         values["bank"] = BankSettings(machine=settings.gold.machine)
     return Config.model_construct(settings.model_fields_set, path=file.path, **values)
-
-
-def _is_open_to_everyone(file: _File) -> bool:
-    return file.is_world_readable and all(_others_may(stat.S_IXOTH, up) for up in file.path.resolve().parents)
 
 
 def _sections(file: _File) -> object:

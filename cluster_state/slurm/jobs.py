@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 
 from cluster_state.commands import CommandFailed, NoAnswer, run_command
 from cluster_state.model import Job
+from cluster_state.outputs import UnreadableOutput
 from cluster_state.remote import login_of
 from cluster_state.slurm import queued
 from cluster_state.slurm.records import (
@@ -54,7 +55,11 @@ def list_queue(uids: Collection[int], cluster: str | None = None) -> Listing:
 def list_pending(uids: Collection[int], cluster: str | None = None) -> list[Job]:
     """The users' waiting jobs, each with Slurm's reason."""
     options = ["--all", "--states=PENDING", *_listing_options(uids, cluster), f"--Format={queued.FORMAT}"]
-    return queued.parse_jobs(run_command(["squeue", *options], login=login_of(cluster)))
+    output = run_command(["squeue", *options], login=login_of(cluster))
+    try:
+        return queued.parse_jobs(output)
+    except (ValueError, OverflowError) as error:
+        raise UnreadableOutput(f"Slurm's list of waiting jobs cannot be read: {error}") from error
 
 
 def list_history(

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from cluster_state.model import Job, JobState
-from cluster_state.outputs import UnreadableOutput
 from cluster_state.slurm.jobs import list_pending
 from galaxy_runner.dispatch.attempt import Attempt, State, split_slurm_id
 
@@ -30,16 +29,9 @@ def stuck_reasons(attempts: Iterable[Attempt]) -> dict[str, str]:
     return {
         by_id[job.id].key: job.reason
         for cluster, by_id in by_cluster.items()
-        for job in _pending_jobs({attempt.unix_uid for attempt in by_id.values()}, cluster)
+        for job in list_pending({attempt.unix_uid for attempt in by_id.values()}, cluster)
         if job.id in by_id and _is_stuck(job)
     }
-
-
-def _pending_jobs(uids: set[int], cluster: str | None) -> list[Job]:
-    try:
-        return list_pending(uids, cluster)
-    except (ValueError, OverflowError) as error:
-        raise UnreadableOutput(f"Slurm's list of waiting jobs cannot be read: {error}") from error
 
 
 def _is_stuck(job: Job) -> bool:

@@ -33,7 +33,7 @@ def is_personal(visit: Visit, balance: Balance, allocations: list[Allocation]) -
 def whole_project(visit: Visit, project: str, days: int, now: int) -> Facts:
     """With every account and member, for those who oversee it."""
     if not visit.oversees(project):
-        raise NotYours
+        raise NotYours(to_manage=True)
     balance = visit.directory.whole_balance(project)
     allocations = visit.directory.allocations([account.id for account in balance.accounts], now)
     with visit.books.database.reading() as connection:
@@ -49,7 +49,7 @@ def whole_project(visit: Visit, project: str, days: int, now: int) -> Facts:
 def use_by_member(visit: Visit, project: str, days: int, now: int) -> list[tuple[str, int]]:
     """Most first. Former members count, and so do members who used nothing."""
     if not visit.oversees(project):
-        raise NotYours
+        raise NotYours(to_manage=True)
     with visit.books.database.reading() as connection:
         used = use_by_user(connection, project, _first_day(days, now))
     used = dict.fromkeys(visit.directory.member_ids(project), 0) | used

@@ -16,8 +16,8 @@ from galaxy_runner.portal.directory import directory_of
 class NotYours(Exception):
     """Says the same whether or not the project exists."""
 
-    def __init__(self) -> None:
-        super().__init__("This is not one of your projects.")
+    def __init__(self, to_manage: bool = False) -> None:
+        super().__init__(f"This is not one of your projects{' to manage' * to_manage}.")
 
 
 @dataclass(frozen=True)
