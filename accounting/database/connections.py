@@ -7,7 +7,7 @@ import stat
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from accounting.bank import Unreachable
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
 from accounting.database.schema import VERSION_TABLE
 from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_password
+from accounting.database.write_ahead_log import begin_writing, take_over_checkpoints
 
 # The newest migration. Spelled out, so that handlers need not load Alembic.
 SCHEMA_REVISION = "0001"
@@ -138,11 +139,13 @@ class Database:
         return connection
 
     def _start_and_check(self, connection: Connection, write: bool) -> None:
-        if self.is_sqlite:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-            query = _READ_STANDING
+        query = _READ_STANDING
+        if not self.is_sqlite:
+            query = f"{self._postgresql_preamble(write)}; {query}"
+        elif write:
+            begin_writing(connection, self._connect_to_file, self._write_ahead_log)
         else:
-            query = f"{self._postgresql_preamble(write)}; {_READ_STANDING}"
+            connection.exec_driver_sql("BEGIN")
         try:
             revision, *held = connection.exec_driver_sql(query).first() or (None,)
         except (exc.OperationalError, exc.ProgrammingError) as error:
@@ -217,23 +220,35 @@ class Database:
         except OSError as error:
             raise Unreachable(f"The database {self} cannot be created: {error.strerror}.") from None
 
-    def _sqlite_engine(self) -> Engine:
+    @cached_property
+    def _write_ahead_log(self) -> Path:
         assert self.path
-        path, uri = self.path, f"{self.path.as_uri()}?mode=rw"
+        return Path(f"{self.path.resolve()}-wal")
 
-        def connect() -> sqlite3.Connection:
-            if self._checks_custody:
-                refuse_another_hosts_file(path)
-            connection = sqlite3.connect(
-                uri, uri=True, timeout=self._timeout_seconds, isolation_level=None, check_same_thread=False
-            )
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA foreign_keys = ON")
-            return connection
-
+    def _sqlite_engine(self) -> Engine:
         return create_engine(
-            "sqlite://", creator=connect, hide_parameters=True, pool_timeout=self._timeout_seconds, **_POOL
+            "sqlite://",
+            creator=self._connect_to_file,
+            hide_parameters=True,
+            pool_timeout=self._timeout_seconds,
+            **_POOL,
         )
+
+    def _connect_to_file(self) -> sqlite3.Connection:
+        assert self.path
+        if self._checks_custody:
+            refuse_another_hosts_file(self.path)
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=self._timeout_seconds,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        take_over_checkpoints(connection)
+        return connection
 
     def _postgresql_engine(self) -> Engine:
         from accounting.database.watchdog import WatchedConnection
