@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from galaxy_bursar.sandbox.host import scratch_directory
+from galaxy_bursar.sandbox.host import scratch_directory, write_secret
 from galaxy_bursar.sandbox.postgres import PostgresServer
 
 JOBS = 1_000_000
@@ -47,7 +47,7 @@ _MORE_HISTORY = """
 
 
 def _import(label: str, gold_url: str, ledger_url: str, config: Path) -> Figure:
-    config.write_text(json.dumps({"database": ledger_url, "defaults": {"time": "1h"}, "rates": {}}))
+    write_secret(config, json.dumps({"database": ledger_url, "defaults": {"time": "1h"}, "rates": {}}))
     started = time.perf_counter()
     command = [
         sys.executable,
