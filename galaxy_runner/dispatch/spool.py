@@ -1,11 +1,11 @@
 """Keeps the outcome and usage of jobs that end while the database is down."""
 
 import logging
-import os
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from cluster_state.files import flush_to_disk
 from galaxy_runner.dispatch.attempt import SENT_STATES, Attempt
 from galaxy_runner.dispatch.store import AttemptStore, Superseded
 
@@ -28,16 +28,10 @@ class Spool:
         partial = self.directory / f"{ended.key}.partial"
         # The request may hold an address, and a directory that the site made may be open to all.
         partial.touch(mode=0o600)
-        with partial.open("wb") as file:
-            file.write(_ATTEMPT.dump_json(ended))
-            file.flush()
-            os.fsync(file.fileno())
+        partial.write_bytes(_ATTEMPT.dump_json(ended))
+        flush_to_disk(partial)
         partial.replace(partial.with_suffix(".json"))
-        descriptor = os.open(self.directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        flush_to_disk(self.directory)
 
     def entries(self) -> list[Path]:
         return sorted(self.directory.glob("*.json"))
