@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 
 from galaxy_runner.reconcile import open_attempts
+from tests.galaxy_runner.dispatch.harness import wait_for
 from tests.galaxy_runner.reconcile.scene import GalaxyTables
 
 
@@ -22,6 +25,9 @@ def portal(make_portal, slurm, new_database):
     yield portal
     if ids := [job.attempt.slurm_job_id for job in portal.jobs if job.attempt and job.attempt.slurm_job_id]:
         slurm.run("scancel", "--quiet", *ids, check=False)
+        # A dying job still writes to its directory, which is about to be removed.
+        live_ids = partial(slurm.run, "squeue", "--noheader", "--format=%i", check=False)
+        wait_for(lambda: set(ids).isdisjoint(live_ids().stdout.split()), "the cancelled jobs to end")
     portal.site.books.database.close()
 
 
