@@ -1,8 +1,10 @@
 """A private Slurm cluster that runs from one directory."""
 
 import os
+import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -91,7 +93,7 @@ class SlurmCluster:
 
     def start(self) -> None:
         """Returns once every node takes jobs. If that fails, nothing is left running."""
-        slurmd = host.find_program("slurmd", "slurmd")
+        host.find_program("slurmd", "slurmd")  # before anything is started
         if self._controller.is_running():
             raise SandboxError(f"Slurm is already running in {self.directory}.")
         try:
@@ -104,8 +106,8 @@ class SlurmCluster:
             if self._accounting:
                 self._register_users()
             self._launch_controller(clear_state=True)
-            for name, daemon in self._slurmds.items():
-                daemon.start([slurmd, "-D", "-N", name], self.environment)
+            for name in self._slurmds:
+                self._launch_node(name)
             self._wait_for_nodes()
         except BaseException:
             self.stop()
@@ -131,6 +133,26 @@ class SlurmCluster:
         """With `clear_state` the controller forgets every job, as after the loss of its state directory."""
         self._launch_controller(clear_state)
         self._wait_for_nodes()
+
+    def have_nodes_report(self) -> None:
+        """Each node lists its jobs for the controller, which by itself asks about every half hour."""
+        for daemon in self._slurmds.values():
+            if process := daemon.process:
+                process.send(signal.SIGHUP)
+
+    @contextmanager
+    def losing_launches(self, node_name: str) -> Iterator[None]:
+        """Jobs that Slurm starts on the idle node meanwhile, within MessageTimeout, never reach it."""
+        node = self._slurmds[node_name]
+        assert node.process is not None
+        node.process.send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.stop_controller()
+            node.kill()
+            self._launch_node(node_name)
+            self.start_controller()
 
     def stop_dbd(self) -> None:
         self._require_accounting().stop_dbd()
@@ -180,6 +202,9 @@ class SlurmCluster:
         command = [host.find_program("slurmctld", "slurmctld"), "-D", *(["-c"] if clear_state else [])]
         self._controller.start(command, self.environment)
         self._controller.wait_until_ready(lambda: host.is_listening(self._controller_port))
+
+    def _launch_node(self, name: str) -> None:
+        self._slurmds[name].start([host.find_program("slurmd", "slurmd"), "-D", "-N", name], self.environment)
 
     def _wait_for_nodes(self) -> None:
         def has_registered(name: str) -> bool:

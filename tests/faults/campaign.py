@@ -24,6 +24,8 @@ from tests.galaxy_runner.dispatch.harness import email_of, fund, set_up_books
 _DISPATCH = {"poll_seconds": 0.5, "submit_deadline_seconds": 5, "accounting_lag_seconds": 90}
 # With no job ending for so long, the rest count as lost.
 _STALL_SECONDS = 400
+# Longer than Slurm allows a job to start: BatchStartTimeout plus MessageTimeout.
+_NODE_REPORT_SECONDS = 30
 _RECONCILE_PAUSE_SECONDS = 8
 
 
@@ -98,6 +100,7 @@ class _Campaign:
 
     def play(self):
         parts = [self._await_the_end, self._run_users, self._hit_running_jobs, self._reconcile]
+        parts += [self._expose_lost_launches]
         parts += [partial(self._cause_outages, service) for service in ("controller", "slurmdbd", "database")]
         parts += [partial(self._torment_handler, number) for number in range(self._plan.handlers)]
         with ThreadPoolExecutor(len(parts)) as pool:
@@ -128,6 +131,14 @@ class _Campaign:
                 break
         raise _Over
 
+    def _expose_lost_launches(self):
+        """A stopping controller can drop a launch. The job then reads RUNNING until its node reports."""
+        while True:
+            endings = self._endings
+            self._pause(_NODE_REPORT_SECONDS)
+            if self._endings == endings:
+                self._slurm.have_nodes_report()
+
     def _run_users(self):
         actions = [(job.arrives_at, self._portal.submit, job) for job in self._plan.jobs]
         actions += [
@@ -151,17 +162,18 @@ class _Campaign:
             for job in list(jobs):
                 if starts := self._stage.starts(job):
                     is_due = self._now() >= due_at.setdefault(job, self._now() + job.fault_after_seconds)
-                    if is_due and self._hit(job, *starts[-1]):
+                    if is_due and self._hit(job, starts):
                         jobs.remove(job)
 
-    def _hit(self, job, slurm_job_id, restart):
+    def _hit(self, job, starts):
         """False if the controller did not answer."""
         if job.fault == "deleted_while_running":
             self._delete(job)
             return True
         command = ["scontrol", "requeue"] if job.fault == "requeued" else ["scancel"]
+        slurm_job_id, _ = starts[-1]
         # A command whose reply was lost has done its work.
-        is_done = restart != "0" or self._slurm.job_state(slurm_job_id) not in ("RUNNING", "")
+        is_done = len(starts) > 1 or self._slurm.job_state(slurm_job_id) not in ("RUNNING", "")
         if is_done or not self._slurm.run(*command, slurm_job_id, check=False).returncode:
             self.faults.append(job.fault)
             return True

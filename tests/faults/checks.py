@@ -76,7 +76,7 @@ def _unheld_runs(evidence):
 def _differences(evidence):
     """A job pays for the Slurm job that ran its script, or that its attempt ended with before it could.
 
-    Any other is a late submission that was turned away, and costs nothing.
+    Any other is a late submission that was turned away, and costs nothing. Nor does a run that Slurm lost.
     """
     runs = _grouped(evidence.slurm_runs, lambda run: run.job_id)
     attempts = _grouped(evidence.attempts, lambda attempt: attempt["galaxy_job_id"])
@@ -84,10 +84,11 @@ def _differences(evidence):
     used_in_all = 0
     for job in evidence.jobs:
         job_ids = {job_id for job_id, _ in evidence.starts[job.number]}
-        job_ids |= {attempt["slurm_job_id"] for attempt in attempts[job.number]} - {None}
+        launched = [attempt for attempt in attempts[job.number] if attempt["usage_source"] != "not_launched"]
+        job_ids |= {attempt["slurm_job_id"] for attempt in launched} - {None}
         if missing := [job_id for job_id in job_ids if not runs[job_id]]:
             yield f"difference: sacct does not have Slurm job {missing[0]} of job {job.number}"
-        used = sum(run.cpu_seconds for job_id in job_ids for run in runs[job_id])
+        used = sum(run.cpu_seconds for job_id in job_ids for run in runs[job_id] if run.state != "NODE_FAIL")
         used_in_all += used
         paid = [entry for attempt in attempts[job.number] for entry in entries[attempt["key"]]]
         charged = -sum(entry["amount"] for entry in paid if entry["project"] == job.project)

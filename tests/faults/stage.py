@@ -44,10 +44,13 @@ class Stage:
         for job in jobs:
             script = self.file(job, "job.sh")
             script.parent.mkdir(parents=True)
+            starts = self.file(job, "starts")
+            # Not by Slurm's restart count, which also counts a launch that was lost.
+            first_start_waits = f"[ $(wc -l < {starts}) -gt 1 ] || sleep 3000 || exit"
             lines = [
                 "#!/bin/bash",
-                f"echo $SLURM_JOB_ID ${{SLURM_RESTART_COUNT:-0}} >> {self.file(job, 'starts')}",
-                '[ -n "$SLURM_RESTART_COUNT" ] || sleep 3000 || exit' if job.fault in RUNNING_FAULTS else "",
+                f"echo $SLURM_JOB_ID ${{SLURM_RESTART_COUNT:-0}} >> {starts}",
+                first_start_waits if job.fault in RUNNING_FAULTS else "",
                 f"sleep {job.seconds}",
                 f"exit {job.exit_code}\n",
             ]
