@@ -1,7 +1,9 @@
 """Asks Slurm about many jobs at once, and cancels them. A cluster of None is the local one."""
 
 import pwd
+import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -29,6 +31,7 @@ _SACCT_FIELDS = (
     *("JobIDRaw", "Cluster", "UID", "State", "Elapsed", "AllocTRES"),
     *("Partition", "QOS", "NodeList", "WorkDir", "JobName", "End"),
 )
+_BATCH_STEP = re.compile(rf"(?P<job_id>\d+)\.batch{FIELD_SEPARATOR}(?P<exit_code>.*)")
 # Far below Linux's 128 KiB for one argument.
 _MOST_IDS_PER_COMMAND = 5000
 _SHORTEST_PERIOD_SECONDS = 600
@@ -83,6 +86,19 @@ def list_history_names(
     return lines_of(_ask_history(("JobName",), uids, since, until, cluster))
 
 
+def list_unlaunched(
+    uids: Collection[int], since: float, job_ids: Collection[str], cluster: str | None = None
+) -> set[str]:
+    """Those of the jobs whose every run ended with no word from its node about the batch script."""
+    exit_codes: dict[str, set[str]] = defaultdict(set)
+    for batch in _batches(job_ids):
+        output = _sacct(("JobIDRaw", "ExitCode"), uids, since, None, cluster, batch, with_steps=True)
+        for step in filter(None, map(_BATCH_STEP.fullmatch, lines_of(output))):
+            exit_codes[step["job_id"]].add(step["exit_code"])
+    # A step whose end slurmdbd has yet to hear of reads 0:0.
+    return {job_id for job_id, codes in exit_codes.items() if codes == {""}}
+
+
 def _ask_history(
     fields: Sequence[str],
     uids: Collection[int],
@@ -120,14 +136,17 @@ def _sacct(
     until: float | None,
     cluster: str | None,
     job_ids: Collection[str] = (),
+    with_steps: bool = False,
 ) -> str:
     arguments = [
-        *("sacct", "--allocations", "--duplicates", "--parsable2", f"--delimiter={FIELD_SEPARATOR}"),
+        *("sacct", "--duplicates", "--parsable2", f"--delimiter={FIELD_SEPARATOR}"),
         *_listing_options(uids, cluster, everyone="--allusers"),
         f"--starttime={_timestamp(since)}",
         f"--endtime={_timestamp(until) if until else 'now'}",
         f"--format={','.join(fields)}",
     ]
+    if not with_steps:
+        arguments.append("--allocations")
     if not _cluster_option(cluster):
         arguments.append("--federation")  # a sibling may have run the job
     if job_ids:

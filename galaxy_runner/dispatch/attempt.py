@@ -64,6 +64,8 @@ class UsageSource(str, Enum):
     DIRECTORY = "directory"
     # The job provably never started.
     NOT_RUN = "not_run"
+    # Slurm counted time for it, but no node ever began it.
+    NOT_LAUNCHED = "not_launched"
     # `sacct` has yet to report; `runs` holds what to charge if it never does.
     PENDING = "pending"
     UNKNOWN = "unknown"

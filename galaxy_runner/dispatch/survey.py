@@ -84,14 +84,14 @@ class Answers:
 
 
 def ask_controllers(attempts: Collection[Attempt]) -> Answers:
-    return _ask(attempts, lambda cluster, group: list_queue(_uids(group), cluster))
+    return _ask(attempts, lambda cluster, group: list_queue(uids_of(group), cluster))
 
 
 def ask_accounting(attempts: Collection[Attempt]) -> Answers:
     def history(cluster: str | None, group: list[Attempt]) -> Listing:
-        since = min(attempt.created_at for attempt in group) - CLOCK_MARGIN_SECONDS
         ids = [split_slurm_id(attempt.slurm_job_id)[0] for attempt in group if attempt.slurm_job_id]
-        return list_history(_uids(group), since, cluster, ids if len(ids) == len(group) else ())
+        since = start_of_search(group)
+        return list_history(uids_of(group), since, cluster, ids if len(ids) == len(group) else ())
 
     return _ask(attempts, history)
 
@@ -120,5 +120,9 @@ def _ask(attempts: Iterable[Attempt], query: Callable[[str | None, list[Attempt]
     return answers
 
 
-def _uids(attempts: Iterable[Attempt]) -> set[int]:
+def uids_of(attempts: Iterable[Attempt]) -> set[int]:
     return {attempt.unix_uid for attempt in attempts}
+
+
+def start_of_search(attempts: Iterable[Attempt]) -> float:
+    return min(attempt.created_at for attempt in attempts) - CLOCK_MARGIN_SECONDS

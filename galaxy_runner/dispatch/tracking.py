@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from accounting.bank import Run
@@ -18,6 +18,7 @@ from galaxy_runner.dispatch.attempt import (
     join_slurm_id,
     key_in,
 )
+from galaxy_runner.dispatch.launches import PROLOG_SECONDS, ask_whether_unlaunched, seems_unlaunched
 from galaxy_runner.dispatch.survey import Answers, ask_accounting, ask_controllers, slurm_id_of
 from galaxy_runner.dispatch.trace import Chown, Trace
 from galaxy_runner.dispatch.usage import billable_logged_runs, billable_runs, has_every_end, outcome_of
@@ -25,8 +26,6 @@ from galaxy_runner.dispatch.usage import billable_logged_runs, billable_runs, ha
 MOST_LOST_SUBMISSIONS = 5
 # How long NFS may hide a file that another host wrote.
 _SHARED_FILES_LAG_SECONDS = 60
-# By how much Slurm's count may rightly exceed the job's own log.
-_PROLOG_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,8 @@ class _Tracker:
         self._now = time.time()
         self._tracking = Tracking()
         self._missing: list[Attempt] = []
+        # Each attempt as it would end, if its job did run, and the step that would end it so.
+        self._doubted: list[tuple[Attempt, Step]] = []
 
     def track(self, attempts: Collection[Attempt]) -> Tracking:
         sent = {attempt.key: attempt for attempt in attempts if attempt.state in SENT_STATES}
@@ -104,6 +105,7 @@ class _Tracker:
         pending = [each for each in attempts if each.outcome and each.usage_source is UsageSource.PENDING]
         history = [*self._missing, *pending]
         self._judge_each(history, ask_accounting(history), self._judge_by_accounting)
+        self._judge_launches()
         return self._tracking
 
     def _without_unchanged(self, sent: dict[str, Attempt], queues: Answers) -> list[Attempt]:
@@ -127,11 +129,40 @@ class _Tracker:
         for attempt in attempts:
             try:
                 if step := judge(attempt, answers):
-                    self._tracking.steps[attempt.key] = step
+                    self._note_step(step)
             except NoAnswer:
                 continue
             except UnreadableRecord as problem:
                 self._tracking.problems[attempt.key] = str(problem)
+
+    def _note_step(self, step: Step) -> None:
+        moved = replace(step.attempt, **step.changes)
+        if step.changes.get("state") is State.ENDED and seems_unlaunched(moved):
+            self._doubted.append((moved, step))
+        else:
+            self._tracking.steps[moved.key] = step
+
+    def _judge_launches(self) -> None:
+        answers = ask_whether_unlaunched([ended for ended, _ in self._doubted])
+        self._tracking.unanswered += {each for each in answers.values() if isinstance(each, NoAnswer)}
+        for ended, as_counted in self._doubted:
+            if step := self._judge_launch(ended, as_counted, answers[ended.key]):
+                self._tracking.steps[ended.key] = step
+
+    def _judge_launch(
+        self, ended: Attempt, as_counted: Step, is_unlaunched: bool | NoAnswer | NoAccounting
+    ) -> Step | None:
+        attempt = as_counted.attempt
+        if isinstance(is_unlaunched, NoAnswer):
+            return self._keep_waiting_for_accounting(attempt)
+        if isinstance(is_unlaunched, NoAccounting):
+            return _never_launched(as_counted, UsageSource.UNKNOWN, None)
+        if is_unlaunched:
+            return _never_launched(as_counted, UsageSource.NOT_LAUNCHED, ())
+        if attempt.state is State.SUBMITTING or attempt.deadline_at is None:
+            found = {"state": State.SUBMITTED, "slurm_job_id": ended.slurm_job_id}
+            return Step(attempt, found | {"deadline_at": self._now + self._lag_seconds})
+        return as_counted if self._is_past_deadline(attempt) else None
 
     def _judge_by_controller(self, attempt: Attempt, answers: Answers) -> Step | None:
         records = answers.records_of(attempt)
@@ -249,7 +280,7 @@ def _ended_by_accounting(attempt: Attempt, rows: list[JobRecord]) -> Step:
     logged = Trace(attempt).logged_runs() if outcome is Outcome.CANCELLED else []
     if logged and (logged[-1].restart, logged[-1].outcome) == (restarts, Outcome.COMPLETED):
         outcome, finished = Outcome.COMPLETED, logged[-1].run
-        if not last.was_allocated or last.elapsed_seconds > finished.seconds + _PROLOG_SECONDS:
+        if not last.was_allocated or last.elapsed_seconds > finished.seconds + PROLOG_SECONDS:
             source, runs = UsageSource.DIRECTORY, (*billable_runs(rows[:-1]), finished)
     changes = {"slurm_job_id": slurm_id_of(last, attempt), "restarts": restarts}
     return Step(attempt, ending(outcome, source, runs) | changes)
@@ -278,6 +309,14 @@ def _never_arrived(attempt: Attempt) -> Step:
             "Please try again later, or tell the portal's administrators."
         )
     return Step(attempt, changes | {"lost_submissions": lost}, needs_fence=True)
+
+
+def _never_launched(as_counted: Step, source: UsageSource, runs: tuple[Run, ...] | None) -> Step:
+    attempt, outcome = as_counted.attempt, as_counted.changes["outcome"]
+    # As after a node failure the job runs again, but not for ever: its limit may be shorter than the prolog.
+    if outcome is Outcome.TIMEOUT and attempt.number < MOST_LOST_SUBMISSIONS:
+        outcome = Outcome.NODE_FAIL
+    return Step(attempt, as_counted.changes | ending(outcome, source, runs))
 
 
 def _keep_logged_usage(attempt: Attempt) -> Step:

@@ -26,6 +26,8 @@ def usage_in_history(attempt: Attempt, history: Answers) -> Usage | None:
     rows = runs_of_one_job(attempt, history.records_of(attempt))
     if not has_every_end(rows):
         return None
+    if attempt.usage_source is UsageSource.NOT_LAUNCHED:
+        return Usage((), attempt.restarts)
     runs = billable_runs(rows)
     if _lacks_runs(attempt, rows, runs) or _has_lost_its_end(attempt, rows):
         return None

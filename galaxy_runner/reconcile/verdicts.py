@@ -22,7 +22,7 @@ from galaxy_runner.reconcile.history import usage_in_history
 from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
 
 # Slurm said that the job ended, as against a conclusion drawn from its silence.
-_SLURMS_WORD = (UsageSource.CONTROLLER, UsageSource.ACCOUNTING, UsageSource.PENDING)
+_SLURMS_WORD = (UsageSource.CONTROLLER, UsageSource.ACCOUNTING, UsageSource.PENDING, UsageSource.NOT_LAUNCHED)
 _SETTLE = "--fix settles it."
 _WITHDRAW = "--fix withdraws it and releases any hold. A job that Galaxy still wants gets a new attempt."
 _IS_STUCK = "Slurm cannot start it as the cluster is set up ({reason}), and any hold stays."

@@ -1,7 +1,6 @@
 """Answers that a test cluster does not give of itself, put in the place of `squeue`'s and `sacct`'s."""
 
 import logging
-import os
 
 import pytest
 
@@ -11,24 +10,7 @@ from cluster_state.slurm.records import FIELD_SEPARATOR
 from galaxy_runner.dispatch.attempt import Outcome, State
 from galaxy_runner.dispatch.stuck import stuck_reasons
 from tests.galaxy_runner.dispatch.harness import HOUR, SMALL
-
-END = "2026-01-01T00:00:00"
-
-
-def row(job, state, elapsed="0:10", cpus=1, name=None, directory=None, restarts=None):
-    fields = [job.attempt.slurm_job_id, "cluster", os.getuid(), state, elapsed, f"cpu={cpus},mem=100M,node=1"]
-    fields += [
-        "normal",
-        "normal",
-        "node1",
-        directory or job.directory,
-        name or f"g::alpha::{job.attempt.key}",
-    ]
-    return FIELD_SEPARATOR.join(map(str, [*fields, END if restarts is None else restarts])) + "\n"
-
-
-def queue_row(job, state, restarts=0, **fields):
-    return row(job, state, restarts=restarts, **fields)
+from tests.galaxy_runner.dispatch.rows import END, queue_row, row
 
 
 @pytest.fixture
@@ -184,6 +166,7 @@ def test_a_cut_off_or_failed_listing_is_not_an_empty_queue(make_portal, answer, 
 
 def test_a_charge_may_exceed_the_hold(portal, answer):
     job = portal.start(spec=SMALL)
+    (job.directory / "bursar" / job.attempt.token / "owner").symlink_to("77.cluster")
     answer("squeue", queue_row(job, "TIMEOUT", elapsed="2-00:00:30", cpus=4))
     portal.round()
     assert portal.balance().available == 100 * HOUR - 4 * (48 * HOUR + 30) < 0

@@ -1,0 +1,46 @@
+"""Finds jobs that Slurm showed as running, and that no node ever began.
+
+A controller that is stopping can drop a launch, and a prolog can hang. The job's directory raises the doubt.
+Only Slurm can settle it, since a job could remove its own marker.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from cluster_state.commands import NoAnswer
+from cluster_state.slurm.jobs import NoAccounting, list_unlaunched
+from galaxy_runner.dispatch.attempt import Attempt, Outcome, split_slurm_id
+from galaxy_runner.dispatch.survey import start_of_search, uids_of
+from galaxy_runner.dispatch.trace import Trace
+
+# By how much Slurm's count may rightly exceed the job's own log.
+PROLOG_SECONDS = 60
+
+
+def seems_unlaunched(ended: Attempt) -> bool:
+    """Of an attempt as Slurm's record would end it."""
+    if not ended.runs or ended.outcome not in (Outcome.TIMEOUT, Outcome.CANCELLED):
+        return False
+    if ended.outcome is Outcome.CANCELLED and sum(run.seconds for run in ended.runs) <= PROLOG_SECONDS:
+        return False
+    trace = Trace(ended)
+    return trace.never_started and not trace.logged_runs()
+
+
+def ask_whether_unlaunched(doubted: Collection[Attempt]) -> dict[str, bool | NoAnswer | NoAccounting]:
+    """By key, from one `sacct` for each cluster. False may yet turn to True while slurmdbd lags."""
+    by_cluster: dict[str | None, dict[str, Attempt]] = defaultdict(dict)
+    for attempt in doubted:
+        assert attempt.slurm_job_id is not None
+        job_id, cluster = split_slurm_id(attempt.slurm_job_id)
+        by_cluster[cluster][job_id] = attempt
+    answers: dict[str, bool | NoAnswer | NoAccounting] = {}
+    for cluster, by_id in by_cluster.items():
+        group = by_id.values()
+        try:
+            unlaunched_ids = list_unlaunched(uids_of(group), start_of_search(group), by_id, cluster)
+        except (NoAnswer, NoAccounting) as silence:
+            answers |= {attempt.key: silence for attempt in group}
+        else:
+            answers |= {attempt.key: job_id in unlaunched_ids for job_id, attempt in by_id.items()}
+    return answers

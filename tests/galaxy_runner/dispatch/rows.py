@@ -1,0 +1,23 @@
+"""Lines as `sacct` and `squeue` print them for a job."""
+
+import os
+
+from cluster_state.slurm.records import FIELD_SEPARATOR
+
+END = "2026-01-01T00:00:00"
+
+
+def row(job, state, elapsed="0:10", cpus=1, name=None, directory=None, restarts=None):
+    fields = [job.attempt.slurm_job_id, "cluster", os.getuid(), state, elapsed, f"cpu={cpus},mem=100M,node=1"]
+    fields += [
+        "normal",
+        "normal",
+        "node1",
+        directory or job.directory,
+        name or f"g::alpha::{job.attempt.key}",
+    ]
+    return FIELD_SEPARATOR.join(map(str, [*fields, END if restarts is None else restarts])) + "\n"
+
+
+def queue_row(job, state, restarts=0, **fields):
+    return row(job, state, restarts=restarts, **fields)

@@ -1,0 +1,144 @@
+"""A job that Slurm shows as running, and that no node ever began, costs nothing."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from galaxy_bursar.sandbox.slurm import SlurmCluster
+from galaxy_runner.dispatch import launches
+from galaxy_runner.dispatch.attempt import Outcome, State, UsageSource
+from galaxy_runner.dispatch.tracking import MOST_LOST_SUBMISSIONS
+from tests.galaxy_runner.dispatch.harness import HOUR, SMALL, accounted_cpu_seconds, wait_for
+from tests.galaxy_runner.dispatch.rows import queue_row, row
+from tests.galaxy_runner.reconcile.scene import assert_clean
+
+ON_HUGE = f"{SMALL} --partition=hugemem"
+REMOVES_ITS_TRACES = "rm bursar/*/owner bursar/*/runs; sleep 300"
+
+
+@pytest.fixture
+def cluster(open_tmp_path):
+    # The controller must not give up on a launch before it is stopped.
+    with SlurmCluster(open_tmp_path / "slurm", extra_conf={"MessageTimeout": "60"}) as cluster:
+        yield cluster
+
+
+@pytest.mark.service
+def test_however_a_lost_launch_ends_it_is_free_and_no_job_can_feign_one(cluster, make_portal, monkeypatch):
+    monkeypatch.setattr(launches, "PROLOG_SECONDS", 0)
+    portal = make_portal(cluster, dispatch={"accounting_lag_seconds": 600})
+    feigned = portal.start(REMOVES_ITS_TRACES)
+    portal.run_until_started(feigned)
+    with cluster.losing_launches("huge1"):
+        timed_out, deleted, noticed = lost = [portal.start("sleep 1", ON_HUGE) for _ in range(3)]
+        portal.run_until(lambda: all(job.is_running for job in lost), "Slurm to show them as running")
+    cluster.time_out(timed_out.attempt.slurm_job_id)
+    deleted.is_wanted = feigned.is_wanted = False
+    portal.run_until_closed(timed_out, deleted)
+
+    portal.run_until(lambda: feigned.attempt.deadline_at, "the job without traces to be doubted")
+    feigned.attempt = portal.site.store.move(feigned.attempt, deadline_at=1.0)
+
+    def report_and_pause():
+        cluster.have_nodes_report()
+        time.sleep(3)
+
+    def is_missed():
+        return noticed.starts or cluster.job_state(noticed.attempt.slurm_job_id) != "RUNNING"
+
+    wait_for(is_missed, "Slurm to miss the job", between=report_and_pause)
+    portal.run_until_closed()
+
+    assert (timed_out.attempt.outcome, deleted.attempt.outcome) == (Outcome.NODE_FAIL, Outcome.CANCELLED)
+    for job in (timed_out, deleted):
+        assert accounted_cpu_seconds(cluster, job.attempt.slurm_job_id) > 0
+        assert (job.starts, job.attempt.state, job.attempt.cost) == (0, State.RELEASED, 0)
+    second_run = accounted_cpu_seconds(cluster, noticed.attempt.slurm_job_id, ["NODE_FAIL", "COMPLETED"])
+    assert (noticed.starts, noticed.attempt.cost) == (1, second_run)
+    assert feigned.attempt.cost == accounted_cpu_seconds(cluster, feigned.attempt.slurm_job_id) > 0
+    assert portal.balance().available == 100 * HOUR - second_run - feigned.attempt.cost
+    assert_clean(portal)
+
+
+@pytest.fixture
+def portal(make_portal, intercept):
+    intercept("sbatch", "echo 77")
+    return make_portal()
+
+
+@pytest.fixture
+def slurm_says(intercept, open_tmp_path):
+    """Injects the answers for a job that has ended, and the exit code of each run's batch step."""
+
+    def say(job, state, elapsed, exit_codes, is_forgotten=False):
+        answers = {
+            "queue": "" if is_forgotten else queue_row(job, state, elapsed=elapsed),
+            "runs": row(job, state, elapsed),
+            "steps": "77\x1f0:0\n" + "".join(f"77.batch\x1f{code}\n" for code in exit_codes),
+        }
+        for name, text in answers.items():
+            (open_tmp_path / name).write_text(text)
+        intercept("squeue", f"cat {open_tmp_path}/queue")
+        intercept("sacct", f'cd {open_tmp_path}; [[ "$*" = *--allocations* ]] && cat runs || cat steps')
+
+    return say
+
+
+def test_a_lost_launch_that_the_controller_has_forgotten_is_free_too(portal, slurm_says):
+    job = portal.start()
+    slurm_says(job, "TIMEOUT", "10:00", [""], is_forgotten=True)
+    portal.round()
+    assert (job.attempt.outcome, job.attempt.usage_source) == (Outcome.NODE_FAIL, UsageSource.NOT_LAUNCHED)
+    assert portal.balance().available == 100 * HOUR
+
+
+def test_a_doubted_job_keeps_its_hold_while_slurmdbd_is_down_or_behind(portal, slurm_says, intercept):
+    job = portal.start()
+    slurm_says(job, "CANCELLED", "10:00", ["0:0"])
+    portal.round()
+    portal.round()
+    intercept("sacct", "echo 'Connection refused' >&2; exit 1")
+    job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
+    portal.round()
+    assert (job.attempt.state, portal.balance().reserved) == (State.SUBMITTED, HOUR)
+    slurm_says(job, "CANCELLED", "10:00", [""])
+    portal.round()
+    assert (job.attempt.outcome, portal.balance().available) == (Outcome.CANCELLED, 100 * HOUR)
+
+
+@pytest.mark.parametrize("exit_codes", [["0:15"], ["", "0:0"], []])
+def test_unless_sacct_confirms_it_in_time_the_job_pays(portal, slurm_says, exit_codes):
+    job = portal.start()
+    slurm_says(job, "TIMEOUT", "10:00", exit_codes)
+    portal.round()
+    job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
+    portal.round()
+    assert (job.attempt.outcome, job.attempt.cost) == (Outcome.TIMEOUT, 600)
+
+
+def test_without_slurmdbd_its_usage_is_unresolved(portal, slurm_says, intercept):
+    job = portal.start()
+    slurm_says(job, "TIMEOUT", "10:00", [])
+    intercept("sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
+    portal.round()
+    assert (job.attempt.state, portal.balance().reserved) == (State.UNRESOLVED, HOUR)
+
+
+def test_a_job_that_is_cancelled_in_its_prolog_is_not_doubted(portal, slurm_says):
+    job = portal.start()
+    slurm_says(job, "CANCELLED", "0:05", [""])
+    portal.round()
+    assert job.attempt.cost == 5
+
+
+def test_a_job_that_is_never_launched_is_not_tried_for_ever(portal, slurm_says):
+    job, outcomes = portal.create(), []
+    for generation in range(MOST_LOST_SUBMISSIONS):
+        job.job = replace(job.job, generation=generation)
+        portal.send(portal.open(job))
+        slurm_says(job, "TIMEOUT", "10:00", [""])
+        portal.round()
+        outcomes.append(job.attempt.outcome)
+    assert outcomes == [Outcome.NODE_FAIL] * (MOST_LOST_SUBMISSIONS - 1) + [Outcome.TIMEOUT]
+    assert portal.balance().available == 100 * HOUR
