@@ -13,8 +13,10 @@ from cluster_state.model import Job
 from cluster_state.outputs import UnreadableOutput
 from cluster_state.remote import login_of
 from cluster_state.slurm import queued
+from cluster_state.slurm.nodes import parse_settings
 from cluster_state.slurm.records import (
     FIELD_SEPARATOR,
+    NO_END,
     JobRecord,
     Listing,
     accounted_record,
@@ -31,7 +33,9 @@ _SACCT_FIELDS = (
     *("JobIDRaw", "Cluster", "UID", "State", "Elapsed", "AllocTRES"),
     *("Partition", "QOS", "NodeList", "WorkDir", "JobName", "End"),
 )
-_BATCH_STEP = re.compile(rf"(?P<job_id>\d+)\.batch{FIELD_SEPARATOR}(?P<exit_code>.*)")
+_JOB_OR_BATCH_STEP = re.compile(
+    FIELD_SEPARATOR.join([r"(?P<job_id>\d+)(?P<step>\.batch)?", "(?P<end>.*)", "(?P<exit_code>.*)"])
+)
 # Far below Linux's 128 KiB for one argument.
 _MOST_IDS_PER_COMMAND = 5000
 _SHORTEST_PERIOD_SECONDS = 600
@@ -90,13 +94,24 @@ def list_unlaunched(
     uids: Collection[int], since: float, job_ids: Collection[str], cluster: str | None = None
 ) -> set[str]:
     """Those of the jobs whose every run ended with no word from its node about the batch script."""
+    ends: dict[str, set[str]] = defaultdict(set)
     exit_codes: dict[str, set[str]] = defaultdict(set)
     for batch in _batches(job_ids):
-        output = _sacct(("JobIDRaw", "ExitCode"), uids, since, None, cluster, batch, with_steps=True)
-        for step in filter(None, map(_BATCH_STEP.fullmatch, lines_of(output))):
-            exit_codes[step["job_id"]].add(step["exit_code"])
+        output = _sacct(("JobIDRaw", "End", "ExitCode"), uids, since, None, cluster, batch, with_steps=True)
+        for row in filter(None, map(_JOB_OR_BATCH_STEP.fullmatch, lines_of(output))):
+            ends[row["job_id"]].add(row["end"])
+            if row["step"]:
+                exit_codes[row["job_id"]].add(row["exit_code"])
     # A step whose end slurmdbd has yet to hear of reads 0:0.
-    return {job_id for job_id, codes in exit_codes.items() if codes == {""}}
+    unlaunched = {job_id for job_id, codes in exit_codes.items() if codes == {""}}
+    # While its nodes boot or PrologSlurmctld runs, a job has no step yet.
+    stepless = {job_id for job_id in ends.keys() - exit_codes.keys() if ends[job_id].isdisjoint(NO_END)}
+    return unlaunched | stepless if stepless and _stores_steps(cluster) else unlaunched
+
+
+def _stores_steps(cluster: str | None) -> bool:
+    output = run_command(["scontrol", *_cluster_option(cluster), "show", "config"], login=login_of(cluster))
+    return "nosteps" not in parse_settings(output).get("AccountingStorageEnforce", "nosteps")
 
 
 def _ask_history(

@@ -42,6 +42,9 @@ KNOWN_STATES = (
     }
 )
 
+# What `sacct` prints for an end that it does not have.
+NO_END = ("Unknown", "None")
+
 _ELAPSED = re.compile(r"((\d+-)?\d+:)?\d+:\d+")
 
 
@@ -121,8 +124,11 @@ def accounted_record(fields: list[str]) -> JobRecord:
     """From a row of `sacct`, whose last field is the run's end."""
     record = JobRecord(*fields[:-1])
     # slurmdbd can hear a run's final state before its end, and until then counts its time up to now.
-    is_counting = fields[-1] in ("Unknown", "None") and record.was_allocated
-    return record._replace(state_text="RUNNING") if is_counting else record
+    is_counting = fields[-1] in NO_END and record.was_allocated
+    # Or its end before its start. The end brings the resources; a run that never began has none.
+    has_run = bool(record.tres) and record.state not in ("PENDING", "REVOKED")
+    lacks_its_start = has_run and not record.was_allocated
+    return record._replace(state_text="RUNNING") if is_counting or lacks_its_start else record
 
 
 def lines_of(output: str) -> list[str]:

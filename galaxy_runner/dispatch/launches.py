@@ -19,9 +19,10 @@ PROLOG_SECONDS = 60
 
 def seems_unlaunched(ended: Attempt) -> bool:
     """Of an attempt as Slurm's record would end it."""
-    if not ended.runs or ended.outcome not in (Outcome.TIMEOUT, Outcome.CANCELLED):
-        return False
-    if ended.outcome is Outcome.CANCELLED and sum(run.seconds for run in ended.runs) <= PROLOG_SECONDS:
+    seconds = sum(run.seconds for run in ended.runs or ())
+    # The controller does not say how long the earlier runs of a requeued job took.
+    may_have_waited = seconds > PROLOG_SECONDS or ended.restarts > 0
+    if not (ended.outcome is Outcome.TIMEOUT or (ended.outcome is Outcome.CANCELLED and may_have_waited)):
         return False
     trace = Trace(ended)
     return trace.never_started and not trace.logged_runs()

@@ -24,6 +24,7 @@ from galaxy_runner.dispatch.trace import Chown, Trace
 from galaxy_runner.dispatch.usage import billable_logged_runs, billable_runs, has_every_end, outcome_of
 
 MOST_LOST_SUBMISSIONS = 5
+MOST_ATTEMPTS_AT_A_LAUNCH = 5
 # How long NFS may hide a file that another host wrote.
 _SHARED_FILES_LAG_SECONDS = 60
 
@@ -202,9 +203,11 @@ class _Tracker:
         if not restarts:
             return ending(outcome_of(record), UsageSource.CONTROLLER, last_run)
         # The controller remembers only the last run.
-        earlier = billable_logged_runs(
-            [run for run in Trace(attempt).logged_runs() if run.restart < restarts]
-        )
+        logged = Trace(attempt).logged_runs()
+        earlier = billable_logged_runs([run for run in logged if run.restart < restarts])
+        if record.state == "CANCELLED" and logged and logged[-1].restart < restarts and logged[-1].outcome:
+            # Cancelled while being requeued, a job still shows the run before, which the log has too.
+            last_run = ()
         return ending(outcome_of(record), UsageSource.PENDING, earlier + last_run) | {
             "restarts": restarts,
             "deadline_at": self._now + self._lag_seconds,
@@ -314,7 +317,7 @@ def _never_arrived(attempt: Attempt) -> Step:
 def _never_launched(as_counted: Step, source: UsageSource, runs: tuple[Run, ...] | None) -> Step:
     attempt, outcome = as_counted.attempt, as_counted.changes["outcome"]
     # As after a node failure the job runs again, but not for ever: its limit may be shorter than the prolog.
-    if outcome is Outcome.TIMEOUT and attempt.number < MOST_LOST_SUBMISSIONS:
+    if outcome is Outcome.TIMEOUT and attempt.number < MOST_ATTEMPTS_AT_A_LAUNCH:
         outcome = Outcome.NODE_FAIL
     return Step(attempt, as_counted.changes | ending(outcome, source, runs))
 

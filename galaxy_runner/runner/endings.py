@@ -9,7 +9,7 @@ from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import slurm
 from galaxy.util import asbool
 
-from galaxy_runner.dispatch.attempt import NEVER_IN_SLURM, Attempt, Billing, Outcome
+from galaxy_runner.dispatch.attempt import NEVER_IN_SLURM, Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.runner.parking import unpark
 from galaxy_runner.runner.reading import generation_of
 from galaxy_runner.runner.watch import Watch
@@ -27,6 +27,10 @@ _MESSAGES = {
     Outcome.FAILED: "This job failed on the cluster before the tool could finish.",
     Outcome.LOST: "The cluster has no record of this job, and it left no result. Run it again.",
 }
+_NEVER_LAUNCHED = (
+    "The cluster did not start this job within its time limit. Nothing was charged. "
+    "Please tell the portal's administrators."
+)
 
 
 def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) -> None:
@@ -76,6 +80,9 @@ def _end_after_slurm(runner: "BursarJobRunner", watch: Watch, attempt: Attempt, 
         runner.mark_as_resubmitted(
             watch, info="This job was resubmitted, free of charge, as its node failed."
         )
+    elif outcome is Outcome.TIMEOUT and attempt.usage_source is UsageSource.NOT_LAUNCHED:
+        watch.fail_message = _NEVER_LAUNCHED
+        runner.fail_job(watch)
     else:
         watch.fail_message = _MESSAGES[outcome]
         if outcome is Outcome.TIMEOUT:

@@ -242,3 +242,24 @@ def test_a_long_job_name_keeps_its_key_in_sacct(slurm, make_portal):
     accounted_cpu_seconds(slurm, job.attempt.slurm_job_id)
     name = slurm.run("sacct", "-nPX", "-j", job.attempt.slurm_job_id, "-o", "JobName").stdout.strip()
     assert name.endswith(f"é::alpha::{job.attempt.key}")
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("cluster_fixture", ["slurm", "slurm_without_accounting"])
+def test_a_job_cancelled_while_it_is_being_requeued_pays_for_its_run_once(
+    request, make_portal, cluster_fixture
+):
+    cluster = request.getfixturevalue(cluster_fixture)
+    portal = make_portal(cluster, dispatch={"accounting_lag_seconds": 600})
+    job = portal.start("trap 'sleep 1; exit' TERM; sleep 100 & wait")
+    portal.run_until_started(job)
+    time.sleep(2)
+    slurm_job_id = job.attempt.slurm_job_id
+    cluster.run("scontrol", "requeuehold", slurm_job_id)  # so that a late scancel meets no second run
+    cluster.run("scancel", slurm_job_id)
+    portal.run_until(lambda: job.attempt.outcome)
+    if job.attempt.deadline_at:  # sacct never gets a row for the cancellation
+        job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
+    portal.run_until_closed()
+    assert (job.starts, len(job.attempt.runs)) == (1, 1)
+    assert job.attempt.cost >= 2

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.slurm import SlurmCluster
 from galaxy_runner.dispatch import launches
 from galaxy_runner.dispatch.attempt import Outcome, State, UsageSource
-from galaxy_runner.dispatch.tracking import MOST_LOST_SUBMISSIONS
+from galaxy_runner.dispatch.tracking import MOST_ATTEMPTS_AT_A_LAUNCH
 from tests.galaxy_runner.dispatch.harness import HOUR, SMALL, accounted_cpu_seconds, wait_for
-from tests.galaxy_runner.dispatch.rows import queue_row, row
+from tests.galaxy_runner.dispatch.rows import END, queue_row, row
 from tests.galaxy_runner.reconcile.scene import assert_clean
 
 ON_HUGE = f"{SMALL} --partition=hugemem"
@@ -19,8 +20,11 @@ REMOVES_ITS_TRACES = "rm bursar/*/owner bursar/*/runs; sleep 300"
 
 @pytest.fixture
 def cluster(open_tmp_path):
+    prolog = open_tmp_path / "prolog"
+    host.write_file(prolog, '#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != hangs ] || exec /bin/sleep 300\n', 0o755)
     # The controller must not give up on a launch before it is stopped.
-    with SlurmCluster(open_tmp_path / "slurm", extra_conf={"MessageTimeout": "60"}) as cluster:
+    conf = {"MessageTimeout": "60", "PrologSlurmctld": str(prolog)}
+    with SlurmCluster(open_tmp_path / "slurm", extra_conf=conf) as cluster:
         yield cluster
 
 
@@ -31,11 +35,18 @@ def test_however_a_lost_launch_ends_it_is_free_and_no_job_can_feign_one(cluster,
     feigned = portal.start(REMOVES_ITS_TRACES)
     portal.run_until_started(feigned)
     with cluster.losing_launches("huge1"):
-        timed_out, deleted, noticed = lost = [portal.start("sleep 1", ON_HUGE) for _ in range(3)]
+        timed_out, deleted, held, noticed = lost = [portal.start("sleep 1", ON_HUGE) for _ in range(4)]
         portal.run_until(lambda: all(job.is_running for job in lost), "Slurm to show them as running")
     cluster.time_out(timed_out.attempt.slurm_job_id)
-    deleted.is_wanted = feigned.is_wanted = False
-    portal.run_until_closed(timed_out, deleted)
+    cluster.run("scontrol", "requeuehold", held.attempt.slurm_job_id)
+    in_prolog = portal.start(spec=f"{SMALL} --comment=hangs")
+    for job, state in ((held, "PENDING"), (in_prolog, "CONFIGURING")):
+        wait_for(lambda job=job, state=state: cluster.job_state(job.attempt.slurm_job_id) == state, state)
+    time.sleep(2)
+    for job in (deleted, held, in_prolog, feigned):
+        job.is_wanted = False
+    free = [timed_out, deleted, held, in_prolog]
+    portal.run_until_closed(*free)
 
     portal.run_until(lambda: feigned.attempt.deadline_at, "the job without traces to be doubted")
     feigned.attempt = portal.site.store.move(feigned.attempt, deadline_at=1.0)
@@ -50,8 +61,8 @@ def test_however_a_lost_launch_ends_it_is_free_and_no_job_can_feign_one(cluster,
     wait_for(is_missed, "Slurm to miss the job", between=report_and_pause)
     portal.run_until_closed()
 
-    assert (timed_out.attempt.outcome, deleted.attempt.outcome) == (Outcome.NODE_FAIL, Outcome.CANCELLED)
-    for job in (timed_out, deleted):
+    assert [job.attempt.outcome for job in free] == [Outcome.NODE_FAIL, *[Outcome.CANCELLED] * 3]
+    for job in free:
         assert accounted_cpu_seconds(cluster, job.attempt.slurm_job_id) > 0
         assert (job.starts, job.attempt.state, job.attempt.cost) == (0, State.RELEASED, 0)
     second_run = accounted_cpu_seconds(cluster, noticed.attempt.slurm_job_id, ["NODE_FAIL", "COMPLETED"])
@@ -75,7 +86,8 @@ def slurm_says(intercept, open_tmp_path):
         answers = {
             "queue": "" if is_forgotten else queue_row(job, state, elapsed=elapsed),
             "runs": row(job, state, elapsed),
-            "steps": "77\x1f0:0\n" + "".join(f"77.batch\x1f{code}\n" for code in exit_codes),
+            "steps": f"77\x1f{END}\x1f0:0\n"
+            + "".join(f"77.batch\x1f{END}\x1f{code}\n" for code in exit_codes),
         }
         for name, text in answers.items():
             (open_tmp_path / name).write_text(text)
@@ -108,7 +120,8 @@ def test_a_doubted_job_keeps_its_hold_while_slurmdbd_is_down_or_behind(portal, s
 
 
 @pytest.mark.parametrize("exit_codes", [["0:15"], ["", "0:0"], []])
-def test_unless_sacct_confirms_it_in_time_the_job_pays(portal, slurm_says, exit_codes):
+def test_unless_sacct_confirms_it_in_time_the_job_pays(portal, slurm_says, intercept, exit_codes):
+    intercept("scontrol", "echo 'AccountingStorageEnforce = associations,nosteps'")
     job = portal.start()
     slurm_says(job, "TIMEOUT", "10:00", exit_codes)
     portal.round()
@@ -134,11 +147,11 @@ def test_a_job_that_is_cancelled_in_its_prolog_is_not_doubted(portal, slurm_says
 
 def test_a_job_that_is_never_launched_is_not_tried_for_ever(portal, slurm_says):
     job, outcomes = portal.create(), []
-    for generation in range(MOST_LOST_SUBMISSIONS):
+    for generation in range(MOST_ATTEMPTS_AT_A_LAUNCH):
         job.job = replace(job.job, generation=generation)
         portal.send(portal.open(job))
         slurm_says(job, "TIMEOUT", "10:00", [""])
         portal.round()
         outcomes.append(job.attempt.outcome)
-    assert outcomes == [Outcome.NODE_FAIL] * (MOST_LOST_SUBMISSIONS - 1) + [Outcome.TIMEOUT]
+    assert outcomes == [Outcome.NODE_FAIL] * (MOST_ATTEMPTS_AT_A_LAUNCH - 1) + [Outcome.TIMEOUT]
     assert portal.balance().available == 100 * HOUR

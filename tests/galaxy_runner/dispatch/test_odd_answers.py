@@ -90,6 +90,35 @@ def test_a_run_whose_end_sacct_lacks_is_not_charged_up_to_now(portal, answer, is
     assert job.attempt.cost == 20
 
 
+@pytest.mark.parametrize("is_forgotten", [False, True])
+@pytest.mark.parametrize("state", ["COMPLETED", "FAILED", "CANCELLED"])
+def test_a_run_whose_start_sacct_lacks_is_not_free(portal, answer, is_forgotten, state):
+    job = portal.start()
+    (job.directory / "bursar" / job.attempt.token / "owner").symlink_to("77.cluster")
+    if not is_forgotten:
+        answer("squeue", queue_row(job, state, restarts=1))
+    answer("sacct", row(job, "REQUEUED"), row(job, state, "00:00:00").replace("node1", "None assigned"))
+    portal.round()
+    portal.round()
+    assert portal.balance().reserved == HOUR
+    answer("sacct", row(job, "REQUEUED"), row(job, state))
+    portal.round()
+    assert job.attempt.cost == 20
+
+
+@pytest.mark.parametrize(("notice", "cost"), [("JOB REQUEUE", 10), ("PREEMPTION", 0)])
+def test_a_run_that_the_controller_shows_again_after_a_requeue_counts_once(portal, answer, notice, cost):
+    job = portal.start()
+    log = f"start|0|1|100||normal|normal|0\nend|10|143|CANCELLED AT noon DUE TO {notice}\n"
+    (job.directory / "bursar" / job.attempt.token / "runs").write_text(log)
+    answer("squeue", queue_row(job, "CANCELLED", restarts=1))
+    answer("sacct", row(job, "REQUEUED"))
+    portal.round()
+    job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
+    portal.round()
+    assert (job.attempt.cost, portal.balance().reserved) == (cost, 0)
+
+
 @pytest.mark.parametrize("seen_first", ["COMPLETED", "NODE_FAIL"])
 def test_a_forgotten_job_is_not_settled_while_sacct_lacks_a_run_that_it_logged(portal, answer, seen_first):
     job = portal.start()
