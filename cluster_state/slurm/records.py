@@ -125,9 +125,9 @@ def accounted_record(fields: list[str]) -> JobRecord:
     record = JobRecord(*fields[:-1])
     # slurmdbd can hear a run's final state before its end, and until then counts its time up to now.
     is_counting = fields[-1] in NO_END and record.was_allocated
-    # Or its end before its start. The end brings the resources; a run that never began has none.
-    has_run = bool(record.tres) and record.state not in ("PENDING", "REVOKED")
-    lacks_its_start = has_run and not record.was_allocated
+    # Or its end, with the resources, before its start. An ended job, requeued and cancelled, reads the same.
+    may_have_run = bool(record.tres) and record.state not in ("PENDING", "REVOKED")
+    lacks_its_start = may_have_run and not record.was_allocated
     return record._replace(state_text="RUNNING") if is_counting or lacks_its_start else record
 
 

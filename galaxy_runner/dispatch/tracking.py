@@ -21,7 +21,13 @@ from galaxy_runner.dispatch.attempt import (
 from galaxy_runner.dispatch.launches import PROLOG_SECONDS, ask_whether_unlaunched, seems_unlaunched
 from galaxy_runner.dispatch.survey import Answers, ask_accounting, ask_controllers, slurm_id_of
 from galaxy_runner.dispatch.trace import Chown, Trace
-from galaxy_runner.dispatch.usage import billable_logged_runs, billable_runs, has_every_end, outcome_of
+from galaxy_runner.dispatch.usage import (
+    billable_logged_runs,
+    billable_runs,
+    has_every_end,
+    has_every_run,
+    outcome_of,
+)
 
 MOST_LOST_SUBMISSIONS = 5
 MOST_ATTEMPTS_AT_A_LAUNCH = 5
@@ -157,7 +163,7 @@ class _Tracker:
         if isinstance(is_unlaunched, NoAnswer):
             return self._keep_waiting_for_accounting(attempt)
         if isinstance(is_unlaunched, NoAccounting):
-            return _never_launched(as_counted, UsageSource.UNKNOWN, None)
+            return _never_launched(as_counted, UsageSource.UNKNOWN, None) if ended.runs else as_counted
         if is_unlaunched:
             return _never_launched(as_counted, UsageSource.NOT_LAUNCHED, ())
         if attempt.state is State.SUBMITTING or attempt.deadline_at is None:
@@ -205,9 +211,10 @@ class _Tracker:
         # The controller remembers only the last run.
         logged = Trace(attempt).logged_runs()
         earlier = billable_logged_runs([run for run in logged if run.restart < restarts])
-        if record.state == "CANCELLED" and logged and logged[-1].restart < restarts and logged[-1].outcome:
-            # Cancelled while being requeued, a job still shows the run before, which the log has too.
-            last_run = ()
+        if record.state == "CANCELLED" and logged and logged[-1].restart < restarts:
+            # It never began again. The controller may still show the run before, which must count only once.
+            restarts = logged[-1].restart
+            last_run = () if logged[-1].outcome else last_run
         return ending(outcome_of(record), UsageSource.PENDING, earlier + last_run) | {
             "restarts": restarts,
             "deadline_at": self._now + self._lag_seconds,
@@ -240,9 +247,7 @@ class _Tracker:
         return self._forgotten_after(attempt, self._lag_seconds)
 
     def _judge_requeued(self, attempt: Attempt, rows: list[JobRecord]) -> Step | None:
-        # An earlier run can read NODE_FAIL too, so an ended last row alone proves nothing.
-        complete = len(rows) > attempt.restarts and has_every_end(rows)
-        if complete:
+        if has_every_run(rows, attempt.outcome, attempt.restarts):
             return _final_usage(attempt, UsageSource.ACCOUNTING, billable_runs(rows))
         return _keep_logged_usage(attempt) if self._is_past_deadline(attempt) else None
 

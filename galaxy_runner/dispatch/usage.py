@@ -30,6 +30,18 @@ def has_every_end(rows: Sequence[JobRecord]) -> bool:
     return bool(rows) and rows[-1].has_ended and all(row.state != "RUNNING" for row in rows)
 
 
+def has_every_run(rows: Sequence[JobRecord], outcome: Outcome | None, restarts: int) -> bool:
+    """Of a job that is known to have ended so, and to have begun no run after that many restarts."""
+    known = [*rows[: restarts + 1], *(row for row in rows[restarts + 1 :] if row.was_allocated)]
+    # An earlier run can read NODE_FAIL too, so an ended last row alone proves nothing.
+    if len(known) <= restarts:
+        return False
+    # Cancelled while being requeued, a job never gets a last row.
+    if outcome is Outcome.CANCELLED and known[-1].state == "REQUEUED":
+        return all(row.state != "RUNNING" for row in known)
+    return has_every_end(known)
+
+
 def billable_runs(records: Sequence[JobRecord]) -> tuple[Run, ...]:
     return tuple(
         _run_of(record)

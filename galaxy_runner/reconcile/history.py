@@ -36,6 +36,8 @@ def usage_in_history(attempt: Attempt, history: Answers) -> Usage | None:
         while len(rows) > known_rows and len(runs) > len(attempt.runs) and _was_turned_away(rows[-1]):
             rows = rows[:-1]
             runs = billable_runs(rows)
+    if _was_requeued_after_its_end(attempt, rows):
+        return _usage_without_the_gap(attempt, rows)
     return Usage(runs, restarts=max(len(rows) - 1, 0))
 
 
@@ -58,6 +60,22 @@ def _has_lost_its_end(attempt: Attempt, rows: list[JobRecord]) -> bool:
     # `sacctmgr show runawayjobs` closes a job whose end slurmdbd missed as if it had taken no time.
     took_time = bool(attempt.runs and attempt.runs[-1].seconds > _TURNED_AWAY_WITHIN_SECONDS)
     return took_time and rows[-1].state == "COMPLETED" and rows[-1].elapsed_seconds == 0
+
+
+def _was_requeued_after_its_end(attempt: Attempt, rows: list[JobRecord]) -> bool:
+    # The job's own log shows a requeue as a cancellation, so only an end of its own counts there.
+    is_end_certain = attempt.usage_source in (UsageSource.CONTROLLER, UsageSource.ACCOUNTING) or (
+        attempt.usage_source is UsageSource.DIRECTORY and attempt.outcome in _RAN_ITS_COURSE
+    )
+    return is_end_certain and len(rows) > attempt.restarts and rows[attempt.restarts].state == "REQUEUED"
+
+
+def _usage_without_the_gap(attempt: Attempt, rows: list[JobRecord]) -> Usage:
+    """`sacct` counts the ended run on until the requeue, so up to there the attempt knows better."""
+    ended = attempt.restarts + 1
+    paid_rows = rows[: attempt.restarts if attempt.outcome in _MAY_BE_REQUEUED else ended]
+    known = (attempt.runs or ())[: len(billable_runs(paid_rows))]
+    return Usage(known + billable_runs(rows[ended:]), attempt.restarts)
 
 
 def _was_turned_away(row: JobRecord) -> bool:

@@ -257,9 +257,9 @@ def test_a_job_cancelled_while_it_is_being_requeued_pays_for_its_run_once(
     slurm_job_id = job.attempt.slurm_job_id
     cluster.run("scontrol", "requeuehold", slurm_job_id)  # so that a late scancel meets no second run
     cluster.run("scancel", slurm_job_id)
-    portal.run_until(lambda: job.attempt.outcome)
-    if job.attempt.deadline_at:  # sacct never gets a row for the cancellation
-        job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
     portal.run_until_closed()
     assert (job.starts, len(job.attempt.runs)) == (1, 1)
     assert job.attempt.cost >= 2
+    if cluster.has_accounting:
+        counted = cluster.run("sacct", "-nPXD", "-j", slurm_job_id, "-o", "CPUTimeRAW").stdout
+        assert job.attempt.cost == sum(map(int, counted.split()))

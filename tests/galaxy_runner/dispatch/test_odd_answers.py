@@ -112,11 +112,30 @@ def test_a_run_that_the_controller_shows_again_after_a_requeue_counts_once(porta
     log = f"start|0|1|100||normal|normal|0\nend|10|143|CANCELLED AT noon DUE TO {notice}\n"
     (job.directory / "bursar" / job.attempt.token / "runs").write_text(log)
     answer("squeue", queue_row(job, "CANCELLED", restarts=1))
-    answer("sacct", row(job, "REQUEUED"))
     portal.round()
     job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
     portal.round()
     assert (job.attempt.cost, portal.balance().reserved) == (cost, 0)
+
+
+@pytest.mark.parametrize(
+    ("states", "cost"),
+    [(["REQUEUED", "REQUEUED"], 20), (["REQUEUED", "PREEMPTED"], 10), (["REQUEUED", "REQUEUED", None], 20)],
+)
+def test_a_job_cancelled_in_a_requeue_pays_by_sacct_though_it_logged_no_end(portal, answer, states, cost):
+    job = portal.start()
+    log = "".join(f"start|0|1|100||normal|normal|{restart}\n" for restart in range(2))
+    (job.directory / "bursar" / job.attempt.token / "runs").write_text(log)
+    never_begun = row(job, "CANCELLED", "00:00:00").replace("node1", "None assigned")
+    rows = [row(job, state) if state else never_begun for state in states]
+    answer("squeue", queue_row(job, "CANCELLED", elapsed="9:00", restarts=2))
+    answer("sacct", rows[0])
+    portal.round()
+    portal.round()
+    assert portal.balance().reserved == HOUR
+    answer("sacct", *rows)
+    portal.round()
+    assert (job.attempt.outcome, job.attempt.cost) == (Outcome.CANCELLED, cost)
 
 
 @pytest.mark.parametrize("seen_first", ["COMPLETED", "NODE_FAIL"])

@@ -70,7 +70,7 @@ def portal(make_portal, answer, intercept, open_tmp_path):
 def settled(portal, *seconds, source=UsageSource.CONTROLLER, **changes):
     job = portal.start()
     runs = tuple(Run(ONE_CPU, each) for each in seconds)
-    alter(portal, job, **ending(Outcome.COMPLETED, source, runs), **changes)
+    alter(portal, job, **ending(Outcome.COMPLETED, source, runs) | changes)
     job.attempt = settle(portal.site.store, portal.bank, job.attempt)
     return job
 
@@ -142,7 +142,19 @@ def test_a_damaged_attempt_stops_no_other(portal, answer):
         ),
         pytest.param([100], {}, [("COMPLETED", 0)], id="closed as a runaway"),
         pytest.param(
-            [100], {}, [("REQUEUED", 100), ("FAILED", 1)], id="requeued after its end and turned away"
+            [100], {}, [("REQUEUED", 350), ("FAILED", 1)], id="requeued after its end and turned away"
+        ),
+        pytest.param(
+            [],
+            {"outcome": Outcome.NODE_FAIL},
+            [("REQUEUED", 350), ("FAILED", 1)],
+            id="requeued after its node had failed",
+        ),
+        pytest.param(
+            [100, 50],
+            {"outcome": Outcome.CANCELLED},
+            [("REQUEUED", 100), ("CANCELLED", 50)],
+            id="cancelled in the prolog of its second run",
         ),
     ],
 )
@@ -150,6 +162,13 @@ def test_a_history_that_proves_nothing_leaves_the_charge(portal, answer, charged
     job = settled(portal, *charged, **changes)
     answer("sacct", *(row(job, *each) for each in rows))
     assert_clean(portal, everything=True)
+
+
+def test_a_job_that_ran_again_after_its_end_pays_for_that_run_and_not_for_the_gap(portal, answer):
+    job = settled(portal, 100)
+    answer("sacct", row(job, "REQUEUED", 350), row(job, "COMPLETED", 50))
+    assert_mends(portal, [("wrong_charge", job)], everything=True)
+    assert stored(portal, job).cost == 150
 
 
 def test_a_duplicate_is_cancelled_and_not_billed(portal, answer, intercept, open_tmp_path):
