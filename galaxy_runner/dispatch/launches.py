@@ -4,13 +4,12 @@ A controller that is stopping can drop a launch, and a prolog can hang. The job'
 Only Slurm can settle it, since a job could remove its own marker.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting, list_unlaunched
-from galaxy_runner.dispatch.attempt import Attempt, Outcome, split_slurm_id
-from galaxy_runner.dispatch.survey import start_of_search, uids_of
+from galaxy_runner.dispatch.attempt import Attempt, Outcome
+from galaxy_runner.dispatch.survey import by_cluster_and_job_id, start_of_search, uids_of
 from galaxy_runner.dispatch.trace import Trace
 
 # By how much Slurm's count may rightly exceed the job's own log.
@@ -30,13 +29,8 @@ def seems_unlaunched(ended: Attempt) -> bool:
 
 def ask_whether_unlaunched(doubted: Collection[Attempt]) -> dict[str, bool | NoAnswer | NoAccounting]:
     """By key, from one `sacct` for each cluster. False may yet turn to True while slurmdbd lags."""
-    by_cluster: dict[str | None, dict[str, Attempt]] = defaultdict(dict)
-    for attempt in doubted:
-        assert attempt.slurm_job_id is not None
-        job_id, cluster = split_slurm_id(attempt.slurm_job_id)
-        by_cluster[cluster][job_id] = attempt
     answers: dict[str, bool | NoAnswer | NoAccounting] = {}
-    for cluster, by_id in by_cluster.items():
+    for cluster, by_id in by_cluster_and_job_id(doubted).items():
         group = by_id.values()
         try:
             unlaunched_ids = list_unlaunched(uids_of(group), start_of_search(group), by_id, cluster)

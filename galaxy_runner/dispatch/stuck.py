@@ -4,12 +4,12 @@ They are reported and never cancelled, since an administrator may be about to me
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 from cluster_state.model import Job, JobState
 from cluster_state.slurm.jobs import list_pending
-from galaxy_runner.dispatch.attempt import Attempt, State, split_slurm_id
+from galaxy_runner.dispatch.attempt import Attempt, State
+from galaxy_runner.dispatch.survey import by_cluster_and_job_id, uids_of
 
 # Slurm's reasons that no other job's end can remove.
 _LASTING_REASON = re.compile(
@@ -21,15 +21,11 @@ _LASTING_REASON = re.compile(
 
 def stuck_reasons(attempts: Iterable[Attempt]) -> dict[str, str]:
     """Slurm's reason, by key. One `squeue` for each cluster; raises NoAnswer."""
-    by_cluster: dict[str | None, dict[str, Attempt]] = defaultdict(dict)
-    for attempt in attempts:
-        if attempt.state is State.SUBMITTED and attempt.slurm_job_id and not attempt.login:
-            job_id, cluster = split_slurm_id(attempt.slurm_job_id)
-            by_cluster[cluster][job_id] = attempt
+    local = (attempt for attempt in attempts if attempt.state is State.SUBMITTED and not attempt.login)
     return {
         by_id[job.id].key: job.reason
-        for cluster, by_id in by_cluster.items()
-        for job in list_pending({attempt.unix_uid for attempt in by_id.values()}, cluster)
+        for cluster, by_id in by_cluster_and_job_id(local).items()
+        for job in list_pending(uids_of(by_id.values()), cluster)
         if job.id in by_id and _is_stuck(job)
     }
 

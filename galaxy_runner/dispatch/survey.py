@@ -120,6 +120,16 @@ def _ask(attempts: Iterable[Attempt], query: Callable[[str | None, list[Attempt]
     return answers
 
 
+def by_cluster_and_job_id(attempts: Iterable[Attempt]) -> dict[str | None, dict[str, Attempt]]:
+    """Those that have a Slurm id."""
+    by_cluster: dict[str | None, dict[str, Attempt]] = defaultdict(dict)
+    for attempt in attempts:
+        if attempt.slurm_job_id:
+            job_id, cluster = split_slurm_id(attempt.slurm_job_id)
+            by_cluster[cluster][job_id] = attempt
+    return by_cluster
+
+
 def uids_of(attempts: Iterable[Attempt]) -> set[int]:
     return {attempt.unix_uid for attempt in attempts}
 

@@ -143,11 +143,11 @@ class _Tracker:
                 self._tracking.problems[attempt.key] = str(problem)
 
     def _note_step(self, step: Step) -> None:
-        moved = replace(step.attempt, **step.changes)
-        if step.changes.get("state") is State.ENDED and seems_unlaunched(moved):
-            self._doubted.append((moved, step))
+        is_ending = step.changes.get("state") is State.ENDED
+        if is_ending and seems_unlaunched(ended := replace(step.attempt, **step.changes)):
+            self._doubted.append((ended, step))
         else:
-            self._tracking.steps[moved.key] = step
+            self._tracking.steps[step.attempt.key] = step
 
     def _judge_launches(self) -> None:
         answers = ask_whether_unlaunched([ended for ended, _ in self._doubted])

@@ -7,8 +7,9 @@ from cluster_state.slurm.records import FIELD_SEPARATOR
 END = "2026-01-01T00:00:00"
 
 
-def row(job, state, elapsed="0:10", cpus=1, name=None, directory=None, restarts=None):
-    fields = [job.attempt.slurm_job_id, "cluster", os.getuid(), state, elapsed, f"cpu={cpus},mem=100M,node=1"]
+def row(job, state, elapsed="0:10", cpus=1, name=None, directory=None, restarts=None, job_id=None):
+    job_id = job_id or job.attempt.slurm_job_id
+    fields = [job_id, "cluster", os.getuid(), state, elapsed, f"cpu={cpus},mem=100M,node=1"]
     fields += [
         "normal",
         "normal",

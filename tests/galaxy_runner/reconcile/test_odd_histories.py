@@ -14,6 +14,7 @@ from galaxy_runner.dispatch.settlement import settle
 from galaxy_runner.dispatch.tracking import ending
 from galaxy_runner.reconcile import GalaxyDatabase, queries, search
 from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, write_config
+from tests.galaxy_runner.dispatch.rows import row as slurm_row
 from tests.galaxy_runner.reconcile.scene import (
     alter,
     assert_clean,
@@ -30,20 +31,10 @@ from tests.galaxy_runner.reconcile.scene import (
 ONE_CPU = Resources(cpus=1, memory_mb=100, partition="normal", qos="normal")
 DAY = 24 * HOUR
 NAME_FIELD = 10
-END = "2026-01-01T00:00:00"
 
 
-def row(job, state, seconds=100, job_id=None, name=None, directory=None, restarts=None):
-    fields = [
-        job_id or job.attempt.slurm_job_id,
-        "cluster",
-        os.getuid(),
-        state,
-        f"{seconds // 60}:{seconds % 60}",
-    ]
-    fields += ["cpu=1,mem=100M,node=1", "normal", "normal", "node1", directory or job.directory]
-    fields += [name or f"g::alpha::{job.attempt.key}"]
-    return FIELD_SEPARATOR.join(map(str, [*fields, END if restarts is None else restarts])) + "\n"
+def row(job, state, seconds=100, **fields):
+    return slurm_row(job, state, f"{seconds // 60}:{seconds % 60}", **fields)
 
 
 @pytest.fixture
@@ -323,7 +314,8 @@ def test_a_routine_run_looks_back_to_where_restored_books_break_off(
     if has_attempts:
         alter(portal, settled(portal, 100), created_at=now - 10 * DAY, closed_at=now - 10 * DAY)
     key = make_job_key(portal.site.store.installation, "77", now - 8 * DAY) + "-1"
-    (open_tmp_path / "lost").write_text(row(None, "COMPLETED", 100, "900", f"g77::alpha::{key}", "/jobs/77"))
+    lost = row(None, "COMPLETED", job_id="900", name=f"g77::alpha::{key}", directory="/jobs/77")
+    (open_tmp_path / "lost").write_text(lost)
     ran_at = time.strftime("--starttime=%Y-%m-%d", time.gmtime(now - 8 * DAY))
     asks_early_enough = f'[[ $a = --starttime=* && $a < "{ran_at}" ]]'
     intercept("sacct", f'for a in "$@"; do {asks_early_enough} && cat {open_tmp_path}/lost; done; true')
