@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from accounting.bank import Unreachable
+from galaxy_runner.dispatch import monitor
 from galaxy_runner.dispatch.attempt import Outcome, State
 from galaxy_runner.dispatch.dispatcher import Dispatcher
 from galaxy_runner.dispatch.opening import Job
@@ -86,6 +87,8 @@ class BarePortal:
 def never_fence():
     """Breaks a guard: a submission that is given up can still start."""
     Trace.fence = lambda trace, chown=None: True
+    # Else it is a race whether the late job starts before the monitor cancels it.
+    monitor.cancel = lambda cancellations: None
 
 
 def _serve(stage, name, jobs, environment, tamper):
