@@ -84,8 +84,8 @@ def _submit(
         log.error("(%s) Slurm rejected %r: %s", attempt.key, submission.native_spec, rejection)
         changes = ending(Outcome.REJECTED, UsageSource.NOT_RUN, ())
         changes["message"] = (
-            f"The cluster rejected this job: {rejection}. Nothing was charged. "
-            "Change the job's resources, or tell the portal's administrators."
+            "Change the job's resources, or tell the portal's administrators. Nothing was charged. "
+            f"The cluster rejected this job: {rejection}."
         )
     else:
         throttle.note_accepted(attempt)

@@ -42,9 +42,11 @@ class Request:
     resources_final: bool = False
     # Galaxy holds a tool's form to its bounds, but not an invocation.
     invocation_bounds: Bounds = field(default_factory=dict)
+    # What the form calls the fields that were filled in, by name.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     def answers(self, config: Config) -> Answers:
-        return Answers(config.form, self.form, self.invocation, self.invocation_bounds)
+        return Answers(config.form, self.form, self.invocation, self.invocation_bounds, self.labels)
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,7 @@ def _sized(spec: Spec, request: Request, answers: Answers, reasons: list[str]) -
         return apply_answers(spec, answers, request.resubmission, reasons)
     except SpecError as error:
         raise Refusal(
-            "cpus", f"This job asks for too many CPUs: {error}. Ask for fewer and run it again."
+            "cpus", f"Ask for fewer CPUs and run it again. This job asks for too many CPUs: {error}."
         ) from None
 
 
@@ -214,8 +216,8 @@ def _project(request: Request, answers: Answers, spec: Spec, defaults: Defaults)
         if not is_project_name(preferred):
             raise Refusal(
                 "invalid_value",
-                f"Your default project is {shown(preferred)}, but a project's name is {PROJECT_NAME_RULE}. "
-                "Correct it, or choose a project on the form, and run the job again.",
+                "Correct your default project, or choose a project on the form, and run the job again. "
+                f"Your default project is {shown(preferred)}, but a project's name is {PROJECT_NAME_RULE}.",
             )
         return Given(preferred, "the user's default")
     if spec.project is None:
@@ -231,13 +233,13 @@ def _anonymous_project(chosen: Given[str] | None, defaults: Defaults) -> Given[s
     if defaults.anonymous_project is None:
         raise Refusal(
             "anonymous",
-            "This job runs on the cluster, which is open only to registered users. Log in and run it again.",
+            "Log in and run it again. This job runs on the cluster, which is open only to registered users.",
         )
     if chosen and chosen.value != defaults.anonymous_project:
         raise Refusal(
             "anonymous",
-            f"This job was to be paid from project '{chosen.value}', which is open only to its members. "
-            "Log in, or leave the project blank, and run it again.",
+            "Log in, or leave the project blank, and run it again. "
+            f"This job was to be paid from project '{chosen.value}', which is open only to its members.",
         )
     return Given(defaults.anonymous_project, "the defaults for anonymous users")
 
@@ -245,6 +247,5 @@ def _anonymous_project(chosen: Given[str] | None, defaults: Defaults) -> Given[s
 def _bad_destination(problem: str, cause: str = "bad_specification") -> Refusal:
     return Refusal(
         cause,
-        f"This job's cluster settings cannot be used: {problem}. "
-        "Ask the portal's administrators to correct them.",
+        f"Tell the portal's administrators. This job's cluster settings cannot be used: {problem}.",
     )

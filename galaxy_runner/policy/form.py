@@ -47,7 +47,9 @@ class Answers:
         form: Mapping[str, object],
         invocation: Mapping[str, object],
         invocation_bounds: Bounds,
+        labels: Mapping[str, str],
     ) -> None:
+        self._labels = labels
         self._invocation_bounds = invocation_bounds
         self._sources = {
             source: [
@@ -69,10 +71,10 @@ class Answers:
         found: dict[Meaning, dict[str, int]] = {}
         for name, field, entered in self._sources[source]:
             if field.means in meanings:
-                found.setdefault(field.means, {})[name] = _number(name, field, entered, source)
+                found.setdefault(field.means, {})[name] = _number(self._label(name), field, entered, source)
                 if source == _INVOCATION and name in self._invocation_bounds:
-                    _check_bounds(name, entered, *self._invocation_bounds[name])
-        return Given({meaning: _agreed(named, source) for meaning, named in found.items()}, source)
+                    _check_bounds(self._label(name), entered, *self._invocation_bounds[name])
+        return Given({meaning: self._agreed(named, source) for meaning, named in found.items()}, source)
 
     def number(self, meaning: Meaning) -> Given[int] | None:
         given = self.numbers(meaning)
@@ -83,11 +85,11 @@ class Answers:
         if source is None:
             return None
         named = {
-            name: _name(name, field, entered, source)
+            name: _name(self._label(name), field, entered, source)
             for name, field, entered in self._sources[source]
             if field.means == meaning
         }
-        return Given(_agreed(named, source), source)
+        return Given(self._agreed(named, source), source)
 
     def field_for(self, meaning: Meaning) -> FormField:
         """Of a meaning that was given."""
@@ -99,6 +101,20 @@ class Answers:
             if any(field.means in meanings for _, field, _ in entries):
                 return source
         return None
+
+    def _label(self, name: str) -> str:
+        return self._labels.get(name) or name
+
+    def _agreed(self, named: dict[str, T], source: str) -> T:
+        first, *others = named.values()
+        if any(other != first for other in others):
+            labels = " and ".join(f"'{self._label(name)}'" for name in named)
+            raise Refusal(
+                "conflicting_values",
+                "Fill in only one of these fields and run the job again. "
+                f"The fields {labels} of {source} mean the same but differ.",
+            )
+        return first
 
 
 def _as_text(entered: object) -> str | None:
@@ -118,7 +134,7 @@ def _is_blank(entered: object, field: FormField) -> bool:
     return entered is None or (text is not None and re.fullmatch(r"(0+(\.0*)?)?", text) is not None)
 
 
-def _number(name: str, field: FormField, entered: object, source: str) -> int:
+def _number(label: str, field: FormField, entered: object, source: str) -> int:
     has_unit = field.means in _WITH_UNIT
     scale, most = field.scale if has_unit else 1, _MOST[field.means]
     text = _as_text(entered)
@@ -127,42 +143,31 @@ def _number(name: str, field: FormField, entered: object, source: str) -> int:
         if 0 < number <= most and (has_unit or number.denominator == 1):
             return math.ceil(number)
     kind = f"a number of {field.unit_name}" if has_unit else "a whole number"
-    raise _invalid(name, entered, source, f"{kind} above 0 and up to {most // scale:,}")
+    raise _invalid(label, entered, source, f"{kind} above 0 and up to {most // scale:,}")
 
 
-def _check_bounds(name: str, number: object, least: str, most: str) -> None:
+def _check_bounds(label: str, number: object, least: str, most: str) -> None:
     value = Decimal(_as_text(number) or 0)
     if least and value < Decimal(least):
-        raise _invalid(name, number, _INVOCATION, f"at least {least}")
+        raise _invalid(label, number, _INVOCATION, f"at least {least}")
     if most and value > Decimal(most):
-        raise _invalid(name, number, _INVOCATION, f"at most {most}")
+        raise _invalid(label, number, _INVOCATION, f"at most {most}")
 
 
-def _name(name: str, field: FormField, entered: object, source: str) -> str:
+def _name(label: str, field: FormField, entered: object, source: str) -> str:
     text = _as_text(entered) or ""
     if field.means == "partition":
         if text not in field.choices:
-            raise _invalid(name, entered, source, f"one of {', '.join(field.choices)}")
+            raise _invalid(label, entered, source, f"one of {', '.join(field.choices)}")
         return field.choices[text]
     if not is_project_name(text):
-        raise _invalid(name, entered, source, f"a project's name: {PROJECT_NAME_RULE}")
+        raise _invalid(label, entered, source, f"a project's name: {PROJECT_NAME_RULE}")
     return text
 
 
-def _invalid(name: str, entered: object, source: str, allowed: str) -> Refusal:
+def _invalid(label: str, entered: object, source: str, allowed: str) -> Refusal:
     return Refusal(
         "invalid_value",
-        f"The field '{name}' of {source} is {shown(entered)}, but it must be {allowed}. "
-        "Correct it, or leave it blank for the default, and run the job again.",
+        "Correct this field, or leave it blank for the default, and run the job again. "
+        f"The field '{label}' of {source} is {shown(entered)}, but it must be {allowed}.",
     )
-
-
-def _agreed(named: dict[str, T], source: str) -> T:
-    first, *others = named.values()
-    if any(other != first for other in others):
-        raise Refusal(
-            "conflicting_values",
-            f"The fields {' and '.join(map(shown, named))} of {source} mean the same but differ. "
-            "Fill in only one of them and run the job again.",
-        )
-    return first

@@ -7,11 +7,12 @@ from typing import Literal
 from accounting.bank import Balance, Run
 from galaxy_runner.policy.decision import Decision
 from galaxy_runner.policy.refusals import funds_summary, low_balance_message
-from galaxy_runner.policy.wording import credit_hours, duration
+from galaxy_runner.policy.wording import duration
 from galaxy_runner.spec.values import divide_up
 
 # Enough for a price that grows in a straight line; any other is bisected from there.
 _INTERPOLATIONS = 4
+_AWAITS_HOURS = "Waiting: it starts when enough other jobs have ended."
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,15 @@ def fit_to_funds(
     budget = balance.available_without_holds
     notes = []
     if price > budget:
-        refusal = low_balance_message(decision.project, price, balance)
         floor = max(divide_up(floor_seconds, 60), 1)
         if decision.time_chosen_by_user or floor * 60 >= seconds or budget <= 0:
-            return Funding("refuse", seconds, price, refusal)
+            return Funding("refuse", seconds, price, low_balance_message(decision.project, price, balance))
         floor_price = price_of(floor * 60)
         if floor_price > budget:
-            least = f"Cut to {duration(floor * 60)}, it would still need {credit_hours(floor_price)}."
-            return Funding("refuse", seconds, price, f"{refusal} {least}")
+            refusal = low_balance_message(
+                decision.project, price, balance, (duration(floor * 60), floor_price)
+            )
+            return Funding("refuse", seconds, price, refusal)
         minutes, price = _longest_covered(budget, price_of, (floor, floor_price), (seconds // 60, price))
         notes.append(
             f"The time limit was cut from {duration(seconds)} to {duration(minutes * 60)}, which is what "
@@ -64,10 +66,8 @@ def fit_to_funds(
         seconds = minutes * 60
     if price <= balance.available:
         return Funding("submit", seconds, price, " ".join(notes))
-    waiting = (
-        f"Waiting: {funds_summary(decision.project, price, balance)}. It starts when enough of them end."
-    )
-    return Funding("wait", seconds, price, " ".join([waiting.replace("This job", "this job", 1), *notes]))
+    parts = [_AWAITS_HOURS, *notes, f"{funds_summary(decision.project, price, balance)}."]
+    return Funding("wait", seconds, price, " ".join(parts))
 
 
 def _longest_covered(

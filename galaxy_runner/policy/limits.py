@@ -95,5 +95,5 @@ def too_large(misfits: dict[str, list[Excess]]) -> Refusal:
     ]
     return Refusal(
         everywhere[0] if everywhere else nearest[0].cause,
-        f"This job asks for {asked}, but {allowed}. Ask for {' or '.join(remedies)} and run it again.",
+        f"Ask for {' or '.join(remedies)} and run it again. This job asks for {asked}, but {allowed}.",
     )

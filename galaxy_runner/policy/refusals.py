@@ -1,4 +1,4 @@
-"""Refusals, as the user reads them on the job."""
+"""Refusals, as the user reads them on the job. Galaxy shows 255 characters, so the advice comes first."""
 
 from accounting.bank import (
     Balance,
@@ -10,17 +10,17 @@ from accounting.bank import (
     UnknownProject,
 )
 from accounting.names import is_project_name
-from galaxy_runner.policy.wording import credit_hours
+from galaxy_runner.policy.wording import credit_hours, decimals_apart
 from galaxy_runner.spec.values import shown
 
 INTERNAL_ERROR_MESSAGE = (
-    "This job could not be started because of an error in the portal, not in your request. "
-    "Run it again later, and tell the portal's administrators if it fails again."
+    "Run this job again later, and tell the portal's administrators if it fails again. "
+    "It could not be started because of an error in the portal, not in your request."
 )
 
 
 class Refusal(Exception):
-    """The text says what was asked, what is allowed and what to do next. It is stored, so it names nobody."""
+    """The text says what to do, what was asked and what is allowed. It is stored, so it names nobody."""
 
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(cause, message)
@@ -39,53 +39,58 @@ def refusal_for(denied: Denied, project: str) -> Refusal:
     if isinstance(denied, UnknownProject):
         return Refusal(
             "unknown_project",
-            f"{asked}, which does not exist on this portal. {choose}; "
-            "an imported workflow may still name a project of another site.",
+            f"{choose}. {asked}, which does not exist on this portal. "
+            "An imported workflow may still name a project of another site.",
         )
     if isinstance(denied, InactiveProject):
         return Refusal(
             "inactive_project",
-            f"{asked}, which is not active. {choose}, or ask the portal's administrators to reopen it.",
+            f"{choose}, or ask the portal's administrators to reopen this one. {asked}, which is not active.",
         )
     if isinstance(denied, NotAMember):
         return Refusal(
             "not_a_member",
-            f"{asked}, but you are not a member of it. {choose}, or ask the project's manager to add you.",
+            f"{choose}, or ask this one's manager to add you. {asked}, but you are not a member of it.",
         )
     if isinstance(denied, DisabledUser):
         return Refusal(
             "disabled_user",
-            f"{asked}, but your access to the cluster is disabled. Ask the portal's administrators about it.",
+            f"Ask the portal's administrators for access. {asked}, "
+            "but your access to the cluster is disabled.",
         )
     if isinstance(denied, InsufficientFunds):
         if denied.price > denied.balance.available_without_holds:
             return Refusal("low_balance", low_balance_message(project, denied.price, denied.balance))
         return Refusal(
             "too_much_held",
-            f"{funds_summary(project, denied.price, denied.balance)}. "
-            "Run it again when some of those jobs have ended, or ask for less time.",
+            "Run it again when other jobs have ended, or ask for less time. "
+            f"{funds_summary(project, denied.price, denied.balance)}.",
         )
     return Refusal(
         "hold_failed",
-        f"{asked}, but the bank declined to reserve its price. {choose}, or ask the portal's administrators.",
+        f"{choose}, or ask the portal's administrators. {asked}, but the bank declined to reserve its price.",
     )
 
 
-def funds_summary(project: str, price: int, balance: Balance) -> str:
-    summary = (
-        f"This job needs {credit_hours(price)} of credit, and project '{project}' has "
-        f"{credit_hours(balance.available)} available to you"
-    )
+def funds_summary(project: str, price: int, balance: Balance, decimals: int = 0) -> str:
+    decimals = max(decimals, decimals_apart(price, balance.available))
+    held = f" while other jobs hold {credit_hours(balance.reserved, decimals)}" if balance.reserved else ""
     return (
-        f"{summary} while other jobs hold {credit_hours(balance.reserved)}" if balance.reserved else summary
+        f"This job needs {credit_hours(price, decimals)} of credit, and project '{project}' has "
+        f"{credit_hours(balance.available, decimals)} available to you{held}"
     )
 
 
-def low_balance_message(project: str, price: int, balance: Balance) -> str:
-    shortfall = credit_hours(price - balance.available_without_holds)
-    shrink = "Ask for less time or fewer CPUs, choose" if balance.available_without_holds > 0 else "Choose"
+def low_balance_message(
+    project: str, price: int, balance: Balance, cut: tuple[str, int] | None = None
+) -> str:
+    """`cut` is the shortest time that the job could be cut to, and its price, if that is too dear as well."""
+    budget = balance.available_without_holds
+    decimals = decimals_apart(cut[1] if cut else price, budget)
+    shrink = "Ask for less time or fewer CPUs, choose" if budget > 0 else "Choose"
+    least = f" Cut to {cut[0]}, it would still need {credit_hours(cut[1], decimals)}." if cut else ""
     return (
-        f"{funds_summary(project, price, balance)}: it is {shortfall} short"
-        f"{' even without those holds' if balance.reserved else ''}. "
-        f"{shrink} another project, or ask for more hours for this one."
+        f"{shrink} another project, or ask for more hours. "
+        f"{funds_summary(project, price, balance, decimals)}: it is {credit_hours(price - budget, decimals)} "
+        f"short{' even without those holds' if balance.reserved else ''}.{least}"
     )

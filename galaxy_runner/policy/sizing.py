@@ -104,8 +104,8 @@ def _with_cpus(spec: Spec, cpus: int, nodes: int, nodes_chosen: bool) -> Spec:
 def _uneven(problem: str) -> Refusal:
     return Refusal(
         "conflicting_values",
-        f"This job's {problem}. Choose numbers that divide evenly, or leave one of the fields blank, "
-        "and run the job again.",
+        "Choose numbers that divide evenly, or leave one of the fields blank, and run the job again. "
+        f"Its {problem}.",
     )
 
 

@@ -20,15 +20,21 @@ def duration(seconds: int) -> str:
     return " ".join(parts) or counted(seconds, "second")
 
 
-def credit_hours(credits: int) -> str:
-    if 0 < credits < CREDITS_PER_HOUR / 100:
+def credit_hours(credits: int, decimals: int = 2) -> str:
+    if decimals == 2 and 0 < credits < CREDITS_PER_HOUR / 100:
         return "less than 0.01 hours"
-    number = _trimmed(credits / CREDITS_PER_HOUR)
+    number = _trimmed(credits / CREDITS_PER_HOUR, decimals)
     return "1 hour" if number == "1" else f"{number} hours"
 
 
-def _trimmed(number: float) -> str:
-    return f"{number:,.2f}".rstrip("0").rstrip(".")
+def decimals_apart(credits: int, other: int) -> int:
+    """Enough for two amounts, and the gap between them, to read as different hours. A credit is 0.0003."""
+    return 4 if 0 < abs(credits - other) <= CREDITS_PER_HOUR / 100 else 2
+
+
+def _trimmed(number: float, decimals: int = 2) -> str:
+    # Adding zero keeps a debt of a few credits from reading "-0".
+    return f"{round(number, decimals) + 0.0:,.{decimals}f}".rstrip("0").rstrip(".")
 
 
 def first_line(error: Exception) -> str:

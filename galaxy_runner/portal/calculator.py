@@ -18,6 +18,7 @@ _FIELDS = {
     "hours": FormField(means="time"),
     "project": FormField(means="project"),
 }
+_LABELS = {"cpus": "CPUs", "memory": "Memory (GB)", "gpus": "GPUs", "hours": "Time (hours)"}
 # For Slurm. Without its answer, the last one or else the configured limits decide.
 _PATIENCE_SECONDS = 5
 
@@ -27,7 +28,9 @@ def quote(visit: Visit, entered: Mapping[str, str]) -> Facts:
     config = visit.config.model_copy(update={"form": _FIELDS})
     try:
         decision = decide(
-            Request("", form=entered), config, visit.site.cluster.view_on_demand(_PATIENCE_SECONDS)
+            Request("", form=entered, labels=_LABELS),
+            config,
+            visit.site.cluster.view_on_demand(_PATIENCE_SECONDS),
         )
     except Refusal as refusal:
         return {"decision": "refuse", "price": None, "job": "", "message": str(refusal)}

@@ -42,6 +42,15 @@ def bounds_of(params: Mapping[str, str], names: Collection[str]) -> dict[str, li
     return {name: each for name, each in bounds.items() if any(each)}
 
 
+def labels_of(params: Mapping[str, str], entered: Mapping[str, object]) -> dict[str, str]:
+    """Of the fields that were filled in."""
+    return {
+        name: " ".join(ElementTree.fromstring(xml).get("label", "").split())
+        for name, xml in params.items()
+        if entered.get(name) not in (None, "")
+    }
+
+
 def _bounds(param: ElementTree.Element) -> list[str]:
     written = (param.get(name, "").strip() for name in ("min", "max"))
     return [bound if _BOUND.fullmatch(bound) else "" for bound in written]

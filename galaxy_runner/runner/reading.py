@@ -15,7 +15,7 @@ from galaxy_runner.dispatch.opening import Job
 from galaxy_runner.parameters import FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.context import chosen_project
-from galaxy_runner.portal.workflow_field import bounds_of
+from galaxy_runner.portal.workflow_field import bounds_of, labels_of
 
 _STATES = model.Job.states
 
@@ -34,14 +34,17 @@ def describe(
     resubmission = any(entry.state == _STATES.RESUBMITTED for entry in job.state_history)
     params = _own_params(wrapper) if resubmission else wrapper.job_destination.params
     invocation = _stored_mapping(job, "__workflow_resource_params__")
+    form = _form_values(job)
     return Job(
         id_tag=wrapper.get_id_tag(),
         created_at=epoch_seconds(job.create_time),
         request=Request(
             native_spec=next((str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None), ""),
-            form=_form_values(job),
+            form=form,
             invocation=invocation,
             invocation_bounds=bounds_of(workflow_form, invocation) if invocation else {},
+            labels=labels_of(workflow_form, invocation)
+            | labels_of(wrapper.app.job_config.resource_parameters, form),
             anonymous=job.user is None,
             resubmission=resubmission,
             resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, False)),
@@ -116,6 +119,6 @@ def _unix_uid(wrapper: MinimalJobWrapper) -> int:
     if asbool(wrapper.job_destination.params.get("allow_guests", False)):
         return os.getuid()
     raise NoRealUser(
-        "This tool runs under your own account on the cluster, and no such account was found for you. "
-        "Ask the portal's administrators for one."
+        "Ask the portal's administrators for an account on the cluster. "
+        "This tool runs under your own, and no such account was found for you."
     )

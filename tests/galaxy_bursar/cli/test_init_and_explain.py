@@ -79,7 +79,7 @@ def test_explain_needs_no_database_and_makes_none():
 def test_a_refusal_exits_with_1_and_still_prints_json(option):
     status, job = report("explain", option, "--config", str(SAMPLE))
     assert (status, job["decision"], job["price"]) == (1, "refuse", None)
-    assert job["message"].startswith(("This job", "The field"))
+    assert job["message"].startswith(("Ask for", "Correct this field", "Tell the"))
 
 
 @pytest.mark.parametrize(("option", "status"), [("--param=memory", 2), (f"-u{MEMBER}", 3)])

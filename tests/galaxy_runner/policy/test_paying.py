@@ -88,10 +88,10 @@ def test_each_denial_has_its_refusal(denied, cause, words):
         ({}, balance(20, 5), "wait", 600, "cut from 24 hours to 10 hours"),
         ({}, balance(2), "submit", 60, "to 1 hour"),
         ({}, balance(1.99), "refuse", 1440, "it would still need 2 hours"),
-        ({}, balance(-2), "refuse", 1440, "50 hours short. Choose another project"),
+        ({}, balance(-2), "refuse", 1440, "Choose another project, or ask for more hours. This job needs 48"),
         ({}, Balance(()), "refuse", 1440, "48 hours short"),
-        ({"time": 24}, balance(47), "refuse", 1440, "1 hour short. Ask for less time"),
-        ({"time": 24}, balance(47.9997), "refuse", 1440, "less than 0.01 hours short"),
+        ({"time": 24}, balance(47), "refuse", 1440, "47 hours available to you: it is 1 hour short"),
+        ({"time": 24}, balance(47.9997), "refuse", 1440, "0.0003 hours short"),
     ],
 )
 def test_fit_to_funds(site, form, funds, action, minutes, words):

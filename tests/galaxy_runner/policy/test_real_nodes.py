@@ -97,7 +97,7 @@ def test_nodes_that_slurm_does_not_list_may_be_of_any_size(site):
 
 def test_a_partitions_time_limit_counts_unless_a_qos_may_lift_it(unrouted):
     view = cluster(NORMAL, queues=[Queue("normal", max_seconds=3600)])
-    with pytest.raises(Refusal, match=r"at most 1 hour\. Ask for less time"):
+    with pytest.raises(Refusal, match=r"Ask for less time .* at most 1 hour\."):
         decide(Request("-p normal"), unrouted, view)
     assert decide(Request("-p normal --qos=long"), unrouted, view).spec.partition == "normal"
 

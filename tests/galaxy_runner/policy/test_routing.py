@@ -47,7 +47,7 @@ def test_hugemem_follows_from_the_forms_memory_alone(site):
 
 def test_refusal_for_memory(site):
     with pytest.raises(
-        Refusal, match=r"asks for 1,024 GB .* at most 900 GB .* Ask for less memory"
+        Refusal, match=r"Ask for less memory .* asks for 1,024 GB .* at most 900 GB"
     ) as refused:
         decide(Request("", {"memory": 1024}), site)
     assert refused.value.cause == "memory"
@@ -55,7 +55,7 @@ def test_refusal_for_memory(site):
 
 def test_refusal_for_cpus_on_hugemem(site):
     with pytest.raises(
-        Refusal, match=r"6 CPUs per node.* hugemem allows at most 5 CPUs .* fewer CPUs"
+        Refusal, match=r"fewer CPUs .* 6 CPUs per node.* hugemem allows at most 5 CPUs"
     ) as refused:
         decide(Request("-c 6", {"memory": 200}), site)
     assert refused.value.cause == "cpus"
@@ -103,7 +103,7 @@ def test_whole_nodes_of_unknown_size_name_the_key_unless_free(site):
 
 
 def test_a_bad_destination_is_a_refusal(site):
-    with pytest.raises(Refusal, match=r"--array is not supported.*administrators") as refused:
+    with pytest.raises(Refusal, match=r"administrators.*--array is not supported") as refused:
         decide(Request("--array=1-3"), site)
     assert refused.value.cause == "bad_specification"
 

@@ -64,7 +64,7 @@ def test_refusals_reach_the_user_and_nothing_reaches_slurm(portal, member):
     cases = [
         (member, too_large, "900"),
         (member, negative, "-1"),
-        (member, text, "abc"),
+        (member, text, "'Memory per node (GB)' of the workflow invocation is 'abc'"),
         (member, injected, "a --qos=high"),
         (member, member.run(memory=200, ntasks_per_node=6), "5 CPUs"),
         (member, member.run(project=stranger.project), "not a member"),
