@@ -70,7 +70,7 @@ def check_destinations(config: Config, portal: Portal, report: Report) -> None:
     for destination in ours:
         _check_spec(config, portal, destination, report)
         if destination.from_tpv:
-            _check_override(config, portal, destination, report)
+            _check_form_counts(config, portal, destination, report)
     if portal.job_conf.has_macros:
         report.skipped("the destinations that use XML macros")
     for source in portal.tpv.unread:
@@ -164,21 +164,17 @@ def _check_for_drmaa(spec: Spec, uses_drmaa: bool, where: str, report: Report) -
         )
 
 
-def _check_override(config: Config, portal: Portal, destination: Destination, report: Report) -> None:
-    offered = portal.form.presets if portal.form else config.form
+def _check_form_counts(config: Config, portal: Portal, destination: Destination, report: Report) -> None:
     sizing = [
         name
-        for name in offered
+        for name in (portal.form.presets if portal.form else ())
         if name in config.form and config.form[name].means not in ("project", "ignore")
     ]
-    if not sizing or not destination.native_spec or RESOURCES_FINAL_PARAM in destination.params:
-        return
-    fields = f"the form ({', '.join(sizing)})" if portal.form else "a form"
-    applied_twice = ", although TPV's rules read the form themselves" if portal.tpv.reads_form else ""
-    report.add(
-        Severity.FAULT if portal.tpv.reads_form else Severity.WARNING,
-        "form_overrides_tpv",
-        destination.label,
-        f"{fields} would override the resources that TPV chose{applied_twice}: "
-        "set `bursar_resources_final` to true, or to false if that is meant",
-    )
+    if sizing and not portal.tpv.reads_form and RESOURCES_FINAL_PARAM not in destination.params:
+        report.warn(
+            "form_without_effect",
+            destination.label,
+            "TPV's sizing is final and its rules do not read the form, so what users enter "
+            f"({', '.join(sizing)}) is ignored: set `{RESOURCES_FINAL_PARAM}` to false to let it "
+            "override TPV, or to true if that is meant",
+        )

@@ -143,13 +143,14 @@ def test_addresses_with_the_job_configuration_inside_galaxy_yml(settings, warned
 @pytest.mark.parametrize(
     ("params", "tools", "expected"),
     [
-        ({}, {}, ["warning form_overrides_tpv"]),
-        ({}, {"bwa": {"cores": "job.get_param_values(app)['__job_resource']"}}, ["fault form_overrides_tpv"]),
+        ({}, {}, ["warning form_without_effect"]),
+        ({}, {"bwa": {"cores": "job.get_param_values(app)['__job_resource']"}}, []),
         ({"bursar_resources_final": True}, {}, []),
         ({"bursar_resources_final": False}, {}, []),
     ],
 )
 def test_tpv_destinations(params, tools, expected):
+    shutil.copy(ROOT / "job_resource_params_conf.xml.sample", "job_resource_params_conf.xml")
     template = "-n {cores}  --mem={round(mem*1024)} -p {queue} {'--gres=gpu:' + str(gpus) if gpus else ''}\n"
     destinations = {
         "base": {"abstract": True, "runner": "slurm", "params": {"native_specification": template}},
@@ -160,7 +161,8 @@ def test_tpv_destinations(params, tools, expected):
         write("tpv.yml", {"tools": tools, "destinations": destinations}),
     ]
     conf = job_conf() | {
-        "execution": {"environments": [{"id": "tpv", "runner": "dynamic_tpv", "tpv_config_files": sources}]}
+        "execution": {"environments": [{"id": "tpv", "runner": "dynamic_tpv", "tpv_config_files": sources}]},
+        "resources": {"groups": {"all": ["memory", "project"]}},
     }
     assert lint(conf)[1] == expected
     assert "https://example.org/tools.yml" in " ".join(check("--offline", "job_conf.yml")[1]["not_checked"])
