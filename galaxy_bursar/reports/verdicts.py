@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, Resources, Run
 from galaxy_runner.config import Config
-from galaxy_runner.dispatch.attempt import Attempt, Billing
+from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome
 from galaxy_runner.policy import (
     ClusterView,
     Decision,
@@ -49,7 +49,9 @@ class Verdict:
 
 
 def can_be_replayed(attempt: Attempt) -> bool:
-    """Not a job that another runner decided, or that was only found in Slurm."""
+    """Not a job that another runner decided, or that was only found in Slurm, nor one job twice."""
+    if attempt.outcome is Outcome.HANDED_BACK:
+        return False
     return attempt.billing is not Billing.INHERITED and "native_spec" in attempt.request
 
 

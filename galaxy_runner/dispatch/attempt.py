@@ -36,6 +36,8 @@ class Outcome(str, Enum):
     UNFUNDED = "unfunded"
     REJECTED = "rejected"
     WITHDRAWN = "withdrawn"
+    # The job goes on without this attempt: Galaxy keeps it back, or has sent it elsewhere.
+    HANDED_BACK = "handed_back"
 
     COMPLETED = "completed"
     FAILED = "failed"
@@ -47,7 +49,8 @@ class Outcome(str, Enum):
     LOST = "lost"
 
 
-NEVER_IN_SLURM = (Outcome.REFUSED, Outcome.UNFUNDED, Outcome.REJECTED, Outcome.WITHDRAWN)
+GIVEN_UP = (Outcome.WITHDRAWN, Outcome.HANDED_BACK)
+NEVER_IN_SLURM = (Outcome.REFUSED, Outcome.UNFUNDED, Outcome.REJECTED, *GIVEN_UP)
 
 
 class Billing(str, Enum):

@@ -54,15 +54,15 @@ class Dispatcher:
         except Superseded:
             return self.site.store.get(attempt.key)
 
-    def withdraw(self, attempt: Attempt) -> Attempt:
+    def withdraw(self, attempt: Attempt, outcome: Outcome = Outcome.WITHDRAWN) -> Attempt:
         """Give up an attempt that has not been sent."""
         attempt = self.site.store.get(attempt.key)
         if attempt.state not in UNSENT_STATES:
             return attempt
         try:
-            return end_unsent(self.site.store, attempt, Outcome.WITHDRAWN)
+            return end_unsent(self.site.store, attempt, outcome)
         except Superseded:
-            return self.withdraw(attempt)
+            return self.withdraw(attempt, outcome)
 
     def run_round(self, watched: Iterable[Attempt]) -> Round:
         return self._monitor.run_round(watched)

@@ -1,10 +1,10 @@
-"""What a row of Galaxy's job table says about an attempt. The runner and `reconcile` judge it alike."""
+"""Galaxy's job table without Galaxy's code, as the runner and `reconcile` both read and mend it."""
 
 from collections.abc import Collection
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from sqlalchemy import Connection, DateTime, column, select, table
+from sqlalchemy import ColumnElement, Connection, DateTime, column, delete, select, table, update
 
 from accounting.database import in_batches
 from galaxy_runner.dispatch.attempt import UNSENT_STATES, Attempt, creation_stamp
@@ -12,8 +12,17 @@ from galaxy_runner.dispatch.attempt import UNSENT_STATES, Attempt, creation_stam
 job_table = table(
     "job",
     *map(column, ("id", "state", "job_runner_name", "handler", "user_id", "tool_id", "destination_id")),
+    *map(column, ("destination_params", "info")),
     column("create_time", DateTime),
+    column("update_time", DateTime),
 )
+_files = table("dataset", column("id"), column("job_id"))
+_outputs = table(
+    "history_dataset_association", column("dataset_id"), column("info"), column("update_time", DateTime)
+)
+_entry_points = table("interactivetool_entry_point", column("job_id"))
+# Galaxy has waiting jobs of its own, which no runner has seen yet.
+IS_PARKED = (job_table.c.state == "waiting") & job_table.c.job_runner_name.is_not(None)
 # In the order of GalaxyJob's fields.
 JOBS = select(job_table.c.id, job_table.c.state, job_table.c.job_runner_name, job_table.c.create_time)
 _GIVEN_UP_STATES = ("deleted", "deleting", "error", "failed", "ok", "skipped", "stop", "stopped")
@@ -36,6 +45,34 @@ def read_jobs(connection: Connection, job_ids: Collection[int]) -> dict[int, Gal
         for batch in in_batches(job_ids)
         for row in connection.execute(JOBS.where(job_table.c.id.in_(batch)))
     }
+
+
+def hand_back(connection: Connection, *which: ColumnElement[bool]) -> None:
+    """Make parked jobs as they were before their first mapping: rules tell a retry by its parameters."""
+    parked = select(job_table.c.id).where(IS_PARKED, *which).order_by(job_table.c.id).with_for_update()
+    unmapped = dict.fromkeys(["job_runner_name", "destination_id", "destination_params"])
+    for job_ids in in_batches(connection.scalars(parked).all()):
+        jobs = update(job_table).where(job_table.c.id.in_(job_ids), IS_PARKED)
+        connection.execute(jobs.values(state="new", update_time=_now(), **unmapped))
+        # Galaxy adds them each time that it prepares the job.
+        connection.execute(delete(_entry_points).where(_entry_points.c.job_id.in_(job_ids)))
+        clear_waiting_messages(connection, job_ids)
+
+
+def clear_waiting_messages(connection: Connection, job_ids: Collection[int]) -> None:
+    """Also from copies of the outputs, which other histories may have by now."""
+    for batch in in_batches(job_ids):
+        files = select(_files.c.id).where(_files.c.job_id.in_(batch))
+        for rows, which in (
+            (job_table, job_table.c.id.in_(batch)),
+            (_outputs, _outputs.c.dataset_id.in_(files)),
+        ):
+            waiting = update(rows).where(which, rows.c.info.like("Waiting:%"))
+            connection.execute(waiting.values(info=None, update_time=_now()))
+
+
+def _now() -> datetime:
+    return datetime.now(timezone.utc).replace(tzinfo=None)
 
 
 def handler_name(server_name: str, runner_id: str) -> str:

@@ -17,9 +17,9 @@ from dataclasses import dataclass, field
 from sqlalchemy import ColumnElement, or_
 
 from accounting.bank import Balance, BankError, Denied, InsufficientFunds, Payer, UnknownKey
-from galaxy_runner.dispatch.attempt import SENT_STATES, Attempt, Billing, Outcome, State
+from galaxy_runner.dispatch.attempt import GIVEN_UP, SENT_STATES, Attempt, Billing, Outcome, State
 from galaxy_runner.dispatch.placing import Placing, decided_fields
-from galaxy_runner.dispatch.settlement import end_unsent
+from galaxy_runner.dispatch.settlement import end_unsent, settle
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.store import PartitionIsFull, Superseded, in_states
 from galaxy_runner.dispatch.tables import attempts
@@ -75,6 +75,8 @@ class Line:
     def join(self, attempt: Attempt) -> Attempt:
         """Hold for a newcomer at once unless others wait for the same things."""
         with self._lock:
+            if self._takes_over_turn(attempt):
+                return self._consider(attempt, _Walk(Placing(self._site), self._places_in_slurm()))
             places = self._places_in_slurm(_waits_before(attempt))
             placing = Placing(self._site, behind_waiting=True)
             return self._consider(attempt, _Walk(placing, places, self._store.awaited_accounts(time.time())))
@@ -108,6 +110,20 @@ class Line:
                 except (BankError, ValueError):
                     log.exception("(%s) Could not be admitted; the line goes on without it", attempt.key)
             self._last_options = options
+
+    def _takes_over_turn(self, attempt: Attempt) -> bool:
+        """Else a job that Galaxy maps anew after each wait might never get to the end of the line."""
+        if attempt.number == 1:
+            return False
+        earlier = self._store.find(
+            attempts.c.job_key == attempt.job_key, attempts.c.number == attempt.number - 1
+        )
+        if not earlier or earlier[0].outcome is not Outcome.HANDED_BACK or earlier[0].admitted_at is None:
+            return False
+        if earlier[0].state is State.ENDED:
+            with contextlib.suppress(Superseded):
+                settle(self._store, self._site.bank, earlier[0])  # Its hold would be in the way.
+        return True
 
     def _places_in_slurm(self, *also_taken_by: ColumnElement[bool]) -> float:
         most = self._site.settings.max_jobs_in_slurm
@@ -221,7 +237,7 @@ class Line:
             return self._admit(attempt, walk, price=booking.held_credits)
         except Superseded:
             # If it was withdrawn meanwhile, its release may have come before this hold.
-            if self._store.get(attempt.key).outcome is Outcome.WITHDRAWN:
+            if self._store.get(attempt.key).outcome in GIVEN_UP:
                 with contextlib.suppress(UnknownKey):
                     bank.release(attempt.key)
             raise

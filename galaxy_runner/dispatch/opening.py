@@ -58,7 +58,7 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     if last and _continues(last, job):
         return last if last.handler == handler else store.move(last, handler=handler)
     if last and last.state in UNSENT_STATES:
-        end_unsent(store, last, Outcome.WITHDRAWN)
+        last = end_unsent(store, last, Outcome.HANDED_BACK)
     people = site.books.people
     if job.user_id is not None:
         user = people.get(job.user_id)
@@ -73,7 +73,8 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         state=State.WAITING,
         billing=job.billing,
         handler=handler,
-        created_at=time.time(),
+        # Its place in the line.
+        created_at=last.created_at if last and last.outcome is Outcome.HANDED_BACK else time.time(),
         directory=job.directory,
         unix_uid=job.unix_uid,
         galaxy_job_id=job.galaxy_job_id,
@@ -95,8 +96,9 @@ def _continues(last: Attempt, job: Job) -> bool:
         return False
     if last.state not in UNSENT_STATES:
         return True
-    # After a restart the portal chooses the destination again, and forgets a resubmission's.
-    same_destination = (last.request["native_spec"], last.billing) == (job.request.native_spec, job.billing)
+    # After a wait the portal chooses the destination again. A restart makes it forget a resubmission's.
+    before = last.destination, last.request["native_spec"], last.billing, last.unix_uid
+    same_destination = before == (job.destination, job.request.native_spec, job.billing, job.unix_uid)
     return not job.slurm_job_id and (same_destination or job.request.resubmission)
 
 

@@ -15,6 +15,7 @@ class DispatchSettings(BaseModel):
     max_jobs_in_slurm: int | None = Field(default=None, gt=0)
     submit_deadline_seconds: int = Field(default=120, ge=2)
     accounting_lag_seconds: int = Field(default=300, ge=0)
+    deferred_hold_seconds: float = Field(default=60, gt=0)
     min_cut_minutes: int = Field(default=60, gt=0)
     when_short_of_funds: Literal["fail", "pause"] = "fail"
     spool_directory: Path = Path("bursar-spool")

@@ -22,7 +22,7 @@ class _Lane:
     tries: RetryCallState = field(default_factory=lambda: RetryCallState(Retrying(), None, (), {}))
     closed_until: float = 0
     permits: int = 1
-    permitted_keys: set[str] = field(default_factory=set)
+    permitted_job_keys: set[str] = field(default_factory=set)
 
     def back_off(self) -> None:
         self.closed_until = time.monotonic() + _BACKOFF(self.tries)
@@ -37,7 +37,7 @@ class Throttle:
     def obstacle(self, attempt: Attempt) -> str | None:
         """Why the attempt must not be sent now."""
         lane = self._lanes.get(_lane_of(attempt))
-        return lane.reason if lane and attempt.key not in lane.permitted_keys else None
+        return lane.reason if lane and attempt.job_key not in lane.permitted_job_keys else None
 
     def has_room(self, attempt: Attempt) -> bool:
         lane = self._lanes.get(_lane_of(attempt))
@@ -46,7 +46,7 @@ class Throttle:
     def permit(self, attempt: Attempt) -> None:
         with self._lock:
             if lane := self._lanes.get(_lane_of(attempt)):
-                lane.permitted_keys.add(attempt.key)
+                lane.permitted_job_keys.add(attempt.job_key)
                 lane.permits -= 1
                 if lane.permits <= 0:
                     lane.back_off()
@@ -62,7 +62,7 @@ class Throttle:
         with self._lock:
             lane = self._lanes.setdefault(_lane_of(attempt), _Lane(reason))
             lane.reason = reason
-            lane.permitted_keys.clear()
+            lane.permitted_job_keys.clear()
             lane.back_off()
             lane.tries.prepare_for_next_attempt()
 

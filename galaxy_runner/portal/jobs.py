@@ -22,7 +22,10 @@ _ENDINGS = {
 def newest_jobs(visit: Visit, most: int, *conditions: ColumnElement[bool]) -> list[Facts]:
     if visit.user_id is None:
         return []
-    own = attempts.c.user_id == visit.user_id
+    # An attempt that was handed back is no job of its own.
+    own = (attempts.c.user_id == visit.user_id) & attempts.c.outcome.is_distinct_from(
+        Outcome.HANDED_BACK.value
+    )
     found = visit.site.store.find(own, *conditions, order=attempts.c.created_at.desc(), limit=most)
     bookings = visit.books.bank.bookings([attempt.key for attempt in found])
     return [_job(attempt, bookings.get(attempt.key)) for attempt in found]

@@ -1,4 +1,4 @@
-"""Galaxy's database, read only, and without Galaxy's code."""
+"""Galaxy's database, without Galaxy's code. Only `hand_back` writes to it."""
 
 import sqlite3
 from collections.abc import Collection, Iterator
@@ -9,10 +9,19 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Engine, NullPool, column, create_engine, exc, inspect, select, table
 
 from accounting.bank import Unreachable
-from accounting.database import InvalidDatabaseUrl, error_cause, parse_url, without_password
-from galaxy_runner.dispatch.galaxy_jobs import JOBS, GalaxyJob, handler_name, job_table, read_jobs
+from accounting.database import InvalidDatabaseUrl, error_cause, in_batches, parse_url, without_password
+from galaxy_runner.dispatch.galaxy_jobs import (
+    IS_PARKED,
+    JOBS,
+    GalaxyJob,
+    hand_back,
+    handler_name,
+    job_table,
+    read_jobs,
+)
 
 _TIMEOUT_SECONDS = 60
+_LIMIT_TIME = f"SET LOCAL statement_timeout = {_TIMEOUT_SECONDS * 1000}"
 _user = table("galaxy_user", column("id"), column("email"))
 
 
@@ -49,13 +58,23 @@ class GalaxyDatabase:
 
     def parked_jobs(self) -> dict[int, str]:
         """The jobs in the state `waiting`, each with its handler as the attempts name it."""
-        query = select(job_table.c.id, job_table.c.handler, job_table.c.job_runner_name).where(
-            job_table.c.state == "waiting", job_table.c.job_runner_name.is_not(None)
-        )
+        query = select(job_table.c.id, job_table.c.handler, job_table.c.job_runner_name).where(IS_PARKED)
         with self._reading() as connection:
             return {
                 job_id: handler_name(handler, runner) for job_id, handler, runner in connection.execute(query)
             }
+
+    def hand_back(self, job_ids: Collection[int]) -> bool:
+        engine = _sqlite_engine(self._url, mode="rw") if self._is_sqlite else self._engine
+        try:
+            with engine.begin() as connection:
+                if not self._is_sqlite:
+                    connection.exec_driver_sql(_LIMIT_TIME)
+                for batch in in_batches(job_ids):
+                    hand_back(connection, job_table.c.id.in_(batch))
+        except exc.DBAPIError as error:
+            raise Unreachable(f"Galaxy's database {self} cannot be written: {error_cause(error)}.") from None
+        return True
 
     def origin(self, job_id: int) -> Origin | None:
         query = (
@@ -77,19 +96,17 @@ class GalaxyDatabase:
         try:
             with self._engine.connect() as connection:
                 if not self._is_sqlite:
-                    connection.exec_driver_sql(
-                        f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {_TIMEOUT_SECONDS * 1000}"
-                    )
+                    connection.exec_driver_sql(f"SET TRANSACTION READ ONLY; {_LIMIT_TIME}")
                 yield connection
         except exc.DBAPIError as error:
             raise Unreachable(f"Galaxy's database {self} cannot be read: {error_cause(error)}.") from None
 
 
-def _sqlite_engine(url: URL) -> Engine:
+def _sqlite_engine(url: URL, mode: str = "ro") -> Engine:
     path = Path(url.database or "").absolute()
     if not path.is_file():
         raise InvalidDatabaseUrl(f"Galaxy's database {path} does not exist.")
-    uri = f"{path.as_uri()}?mode=ro"
+    uri = f"{path.as_uri()}?mode={mode}"
     return create_engine(
         "sqlite://",
         creator=lambda: sqlite3.connect(uri, uri=True, timeout=_TIMEOUT_SECONDS),

@@ -54,22 +54,21 @@ def _compare(inquiry: Inquiry, since: float) -> None:
     compare_charges(inquiry, since, sightings.late)
     compare_holds(inquiry, [hold.key for hold in loose_holds], sightings)
     compare_with_gold(inquiry, since, sightings)
-    _name_parked_jobs(inquiry)
+    _hand_back_parked_jobs(inquiry)
     _name_rejected_outcomes(inquiry)
 
 
-def _name_parked_jobs(inquiry: Inquiry) -> None:
+def _hand_back_parked_jobs(inquiry: Inquiry) -> None:
     parked = inquiry.ask_galaxy(GalaxyDatabase.parked_jobs) or {}
     live_handlers = inquiry.queries.live_handlers()
-    for job_id, handler in sorted(parked.items()):
-        if handler not in live_handlers:
-            message = f"The handler {handler} left it in Galaxy's state `waiting`, where nothing picks it up."
-            remedy = (
-                "Start that handler with this runner, which hands the job back to Galaxy. Or, in Galaxy's "
-                "database: UPDATE job SET state = 'new', job_runner_name = NULL "
-                f"WHERE id = {job_id} AND state = 'waiting';"
-            )
-            inquiry.record(Difference(Kind.PARKED_JOB, None, message, remedy, job_id))
+    stranded = {job_id: handler for job_id, handler in parked.items() if handler not in live_handlers}
+    is_fixed = False
+    if stranded and inquiry.options.fix:
+        is_fixed = bool(inquiry.ask_galaxy(lambda galaxy: galaxy.hand_back(stranded)))
+    for job_id, handler in sorted(stranded.items()):
+        message = f"It waits in Galaxy for the handler {handler}, which is not running with this runner."
+        remedy = "--fix makes it a new job again, for whichever runner that handler starts with."
+        inquiry.record(Difference(Kind.PARKED_JOB, None, message, remedy, job_id, fixed=is_fixed))
 
 
 def _name_rejected_outcomes(inquiry: Inquiry) -> None:

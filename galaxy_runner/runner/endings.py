@@ -9,7 +9,7 @@ from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import slurm
 from galaxy.util import asbool
 
-from galaxy_runner.dispatch.attempt import NEVER_IN_SLURM, Attempt, Billing, Outcome, UsageSource
+from galaxy_runner.dispatch.attempt import GIVEN_UP, NEVER_IN_SLURM, Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.runner.parking import unpark
 from galaxy_runner.runner.reading import generation_of
 from galaxy_runner.runner.watch import Watch
@@ -45,9 +45,9 @@ def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) ->
         wrapper.reclaim_ownership()
         if wrapper.cleanup_job in ("always", "onsuccess"):
             wrapper.cleanup()
-    elif was_stopped and attempt.outcome is Outcome.WITHDRAWN:
+    elif was_stopped and attempt.outcome in GIVEN_UP:
         refuse(wrapper, "This job was stopped before it had started. Nothing was charged.")
-    elif state in (*model.Job.terminal_states, _STATES.PAUSED) or attempt.outcome is Outcome.WITHDRAWN:
+    elif state in (*model.Job.terminal_states, _STATES.PAUSED) or attempt.outcome in GIVEN_UP:
         return
     elif attempt.outcome is Outcome.UNFUNDED and pause_if_unfunded and not wrapper.is_task:
         wrapper.pause(message=f"Paused; resume it after a deposit. {attempt.message}")

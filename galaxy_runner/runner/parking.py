@@ -1,14 +1,15 @@
 """Keeps a job that must wait out of Galaxy's way, with the reason on its outputs.
 
-A parked job is in Galaxy's `waiting` state. Left `queued` it would count against Galaxy's concurrency
-limits, and one project's backlog would shut everyone else out. Left `new` it would do the same, since
-the handler counts each job that it offers.
+A parked job is in Galaxy's `waiting` state. Left `queued` it would count against Galaxy's and TPV's limits,
+and one project's backlog would shut everyone else out. Left `new` it would be mapped on every pass of the
+handler, counted each time, and fill its user's `ready_window_size`. When its turn comes it is made `new`
+again, so that Galaxy's rules and limits decide when it is back.
 """
 
 from galaxy import model
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from galaxy_runner.dispatch.galaxy_jobs import hand_back, job_table
 from galaxy_runner.runner.watch import Watch
 
 _STATES = model.Job.states
@@ -21,28 +22,27 @@ def park(watch: Watch, reason: str) -> None:
     job = _locked_job(watch)
     # Before the commit, which may work and still raise.
     watch.is_parked = True
-    # A task waits as it is, since its job is running.
-    if job.state == _STATES.QUEUED and not wrapper.is_task:
+    # A task waits as it is, since its job is running. A resubmitted job keeps the place that Galaxy gave
+    # it: as a new one it would go to its first destination again.
+    if job.state == _STATES.QUEUED and not wrapper.is_task and not _was_resubmitted(job):
         job.set_state(_STATES.WAITING)
-    if job.state == _STATES.WAITING:
+    if job.state in (_STATES.WAITING, _STATES.QUEUED) and not wrapper.is_task:
         _write_message(job, reason)
     wrapper.sa_session.commit()
     watch.shown_message = reason
 
 
 def wake(watch: Watch) -> bool:
-    """Queue a parked job again if Galaxy's own limits allow it."""
+    """True if the job never lost its place in Galaxy. Else Galaxy offers it again, as a new job."""
     wrapper = watch.job_wrapper
     if watch.is_parked and not wrapper.is_task:
-        # `enqueue` would queue even a job that was deleted a moment ago, hence the lock.
-        state = _locked_job(watch).state
-        if state == _STATES.WAITING and not wrapper.app.job_manager.job_lock:
-            is_queued = bool(wrapper.enqueue())
-        else:
-            # It is queued already if the database was lost in the middle of parking or waking it.
-            is_queued = state == _STATES.QUEUED
-            wrapper.sa_session.commit()
-        if not is_queued:
+        job = _locked_job(watch)
+        state, tool_id = job.state, job.tool_id
+        hand_back(wrapper.sa_session.connection(), job_table.c.id == job.id)
+        wrapper.sa_session.commit()
+        if state in (_STATES.WAITING, _STATES.NEW):
+            # Only a Galaxy that does not track its jobs in the database needs telling.
+            wrapper.app.job_manager.job_handler.job_queue.put(wrapper.job_id, tool_id)
             return False
     watch.is_parked = False
     return True
@@ -63,12 +63,12 @@ def unpark(watch: Watch, notice: str = "") -> None:
 
 def hand_back_parked_jobs(session: Session, handler: str, runner_id: str) -> None:
     """Galaxy does not recover `waiting` jobs. As `new` ones they come again, to whichever runner is there."""
-    parked = select(model.Job).filter_by(state=_STATES.WAITING, handler=handler, job_runner_name=runner_id)
-    for job in session.scalars(parked).all():
-        if job.set_state(_STATES.NEW):
-            job.job_runner_name = None
-            _write_message(job, "")
+    hand_back(session.connection(), job_table.c.handler == handler, job_table.c.job_runner_name == runner_id)
     session.commit()
+
+
+def _was_resubmitted(job: model.Job) -> bool:
+    return any(entry.state == _STATES.RESUBMITTED for entry in job.state_history)
 
 
 def _locked_job(watch: Watch) -> model.Job:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from galaxy import model
 from galaxy.app import GalaxyManagerApplication
@@ -17,9 +18,9 @@ from galaxy.util import asbool
 
 from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
-from galaxy_runner.dispatch.attempt import Attempt, Outcome, State
+from galaxy_runner.dispatch.attempt import GIVEN_UP, Attempt, Billing, Outcome, State
 from galaxy_runner.dispatch.dispatcher import Dispatcher
-from galaxy_runner.dispatch.galaxy_jobs import handler_name
+from galaxy_runner.dispatch.galaxy_jobs import handler_name, read_jobs
 from galaxy_runner.dispatch.monitor import Round
 from galaxy_runner.dispatch.sending import JobScript
 from galaxy_runner.dispatch.site import Site
@@ -29,6 +30,7 @@ from galaxy_runner.dispatch.submitters import Drmaa, RealUserScript, Sbatch, Sub
 from galaxy_runner.parameters import CONFIG_PARAM, STOCK_PARAMS
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier
+from galaxy_runner.runner.deleted_outputs import delete_jobs_without_outputs
 from galaxy_runner.runner.endings import end_job, refuse
 from galaxy_runner.runner.leaving import record_slurm_ids
 from galaxy_runner.runner.outages import (
@@ -39,7 +41,12 @@ from galaxy_runner.runner.outages import (
     roll_back,
 )
 from galaxy_runner.runner.parking import hand_back_parked_jobs, park, unpark, wake
-from galaxy_runner.runner.reading import NoRealUser, describe, read_workflow_form, real_user_script
+from galaxy_runner.runner.reading import (
+    NoRealUser,
+    describe,
+    read_workflow_form,
+    real_user_script,
+)
 from galaxy_runner.runner.sweep import GalaxyPortal
 from galaxy_runner.runner.watch import Watch
 
@@ -83,6 +90,8 @@ class BursarJobRunner(SlurmJobRunner):
         # Jobs that came while Galaxy's own database was down.
         self._unread: SimpleQueue[MinimalJobWrapper] = SimpleQueue()
         self._half_queued = HalfQueuedJobs(self.sa_session)
+        # By id tag. Galaxy offers a job that was handed back in a new wrapper, which outdates the last.
+        self._offered: WeakValueDictionary[str, MinimalJobWrapper] = WeakValueDictionary()
 
     def start(self) -> None:
         assert self.app.job_manager.job_handler.dispatcher
@@ -116,9 +125,10 @@ class BursarJobRunner(SlurmJobRunner):
     def run_next(self) -> None:
         outlast_outages(super().run_next, self.sa_session)
 
-    def put(self, job_wrapper: MinimalJobWrapper) -> None:
+    def put(self, job_wrapper: MinimalJobWrapper) -> bool:
+        self._offered[job_wrapper.get_id_tag()] = job_wrapper
         with self._half_queued.queueing(job_wrapper):
-            super().put(job_wrapper)
+            return super().put(job_wrapper)
 
     def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
         try:
@@ -134,6 +144,7 @@ class BursarJobRunner(SlurmJobRunner):
         if slurm_job_id is None:
             self.put(job_wrapper)
             return
+        self._offered[job_wrapper.get_id_tag()] = job_wrapper
         watch = Watch(job_wrapper, slurm_job_id)
         if job.state != _STATES.QUEUED:
             watch.running = True
@@ -178,6 +189,8 @@ class BursarJobRunner(SlurmJobRunner):
         """Take a job as far as it can go now, then leave it to the monitor."""
         try:
             with noticing_outage(self.sa_session):
+                if watch.attempt is None and self._needs_no_run(watch):
+                    return
                 if watch.attempt is None and not self._books_are_down:
                     self._open(watch)
                 attempt = watch.attempt
@@ -195,7 +208,7 @@ class BursarJobRunner(SlurmJobRunner):
             self._fail_unexpectedly(watch, error)
             return
         try:
-            if watch.attempt and watch.attempt.outcome and watch.attempt.outcome is not Outcome.WITHDRAWN:
+            if watch.attempt and watch.attempt.outcome and watch.attempt.outcome not in GIVEN_UP:
                 self._record_slurm_id(watch, watch.attempt)
                 self._end(watch)
                 return
@@ -204,6 +217,13 @@ class BursarJobRunner(SlurmJobRunner):
             # The job may be in Slurm by now, so a hiccup in Galaxy's database must not fail it.
             log.exception("%s Could not be updated in Galaxy; the monitor will try again", watch.log_prefix)
         self.monitor_job(watch)
+
+    def _needs_no_run(self, watch: Watch) -> bool:
+        """Galaxy searches its job cache again as it prepares a job, and a hit needs no hours."""
+        # With a script the job may be in Slurm, and must not be prepared again.
+        is_new = not os.path.exists(watch.job_file)
+        uses_cache = watch.job_wrapper.get_job().raw_param_dict().get("__use_cached_job__") == "true"
+        return is_new and uses_cache and not self._write_script(watch)
 
     def _open(self, watch: Watch) -> None:
         job = describe(watch.job_wrapper, self._workflow_form, self._site.settings.observe, watch.job_id)
@@ -216,6 +236,8 @@ class BursarJobRunner(SlurmJobRunner):
         wrapper = watch.job_wrapper
         if attempt.submissions or attempt.number > 1:
             wrapper.reclaim_ownership()
+        if attempt.billing is Billing.CHARGED:
+            delete_jobs_without_outputs(self.app, [wrapper.job_id])
         if not (watch.has_script or self._write_script(watch)) or wrapper.get_state() != _STATES.QUEUED:
             try:
                 self._dispatcher.withdraw(attempt)
@@ -272,11 +294,14 @@ class BursarJobRunner(SlurmJobRunner):
         if time.monotonic() >= self._stuck_checked_at + self._site.settings.snapshot_seconds:
             self._stuck_checked_at = time.monotonic()
             self._note_stuck_jobs(news.running)
-        at_galaxys_limit: set[tuple[int | None, str | None]] = set()
+        # Hours and places must not lie idle while Galaxy's limits keep a job back.
+        for attempt in self._portal.taken_back(self._site.settings.deferred_hold_seconds):
+            with contextlib.suppress(Unreachable):
+                self._dispatcher.withdraw(attempt, Outcome.HANDED_BACK)
         kept = []
         for watch in sorted(self._watches, key=lambda each: (each.attempt and each.attempt.admitted_at) or 0):
             try:
-                if self._follow(watch, news, at_galaxys_limit):
+                if self._follow(watch, news):
                     kept.append(watch)
             except Exception:
                 log.exception("%s Could not be updated in Galaxy; it will be tried again", watch.log_prefix)
@@ -299,22 +324,26 @@ class BursarJobRunner(SlurmJobRunner):
                 self.watched.remove(watch)
         self._books_are_down = False
 
-    def _follow(self, watch: Watch, news: Round, at_galaxys_limit: set[Any]) -> bool:
-        """Make the Galaxy job follow its attempt. False once a worker has it."""
+    def _follow(self, watch: Watch, news: Round) -> bool:
+        """Make the Galaxy job follow its attempt. False once a worker or Galaxy has it."""
         attempt, wrapper, throttle = watch.attempt, watch.job_wrapper, self._dispatcher.throttle
-        if attempt and attempt.outcome is Outcome.WITHDRAWN and _is_active(wrapper):
-            watch.attempt = None  # `reconcile` gave it up while this handler was silent: begin anew.
-        elif attempt and attempt.outcome:
+        if self._is_outdated(watch):
+            return False
+        if attempt and attempt.outcome in GIVEN_UP:
+            job = read_jobs(self.sa_session.connection(), [wrapper.job_id]).get(wrapper.job_id)
+            if job is None or not job.is_job_of(attempt) or job.runner_id != self._runner_id:
+                return False
+            if job.state in (_STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING):
+                watch.attempt = attempt = None  # Given up while this handler was silent or slow: begin anew.
+        if attempt and attempt.outcome:
             self._record_slurm_id(watch, attempt)
             self.work_queue.put((self._end_or_come_back, watch))
             return False
-        elif attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
-            limited_by = (wrapper.user_id, wrapper.job_destination.id)
-            if limited_by not in at_galaxys_limit and wake(watch):
-                throttle.permit(attempt)
+        if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
+            throttle.permit(attempt)
+            if wake(watch) and not self._is_outdated(watch):
                 self.work_queue.put((self._dispatch, watch))
-                return False
-            at_galaxys_limit.add(limited_by)
+            return False
         is_running = attempt is not None and attempt.key in news.running
         if is_running:
             watch.stuck_reason = ""
@@ -325,6 +354,9 @@ class BursarJobRunner(SlurmJobRunner):
                 wrapper.change_state(_STATES.RUNNING)
             watch.running = True
         return True
+
+    def _is_outdated(self, watch: Watch) -> bool:
+        return self._offered.get(watch.id_tag) is not watch.job_wrapper
 
     def _note_stuck_jobs(self, running: set[str]) -> None:
         # Not by `watch.running`, which stays true of a job that Slurm has requeued.
@@ -373,9 +405,3 @@ class BursarJobRunner(SlurmJobRunner):
             watch.job_wrapper.set_external_id(attempt.slurm_job_id)
             watch.job_id = attempt.slurm_job_id
             log.info("%s Attempt %s is Slurm job %s", watch.log_prefix, attempt.key, attempt.slurm_job_id)
-
-
-def _is_active(wrapper: MinimalJobWrapper) -> bool:
-    job = wrapper.get_job()
-    wrapper.sa_session.refresh(job, ["state"])
-    return job.state in (_STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING)

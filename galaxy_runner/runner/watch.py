@@ -26,4 +26,5 @@ class Watch(DRMAAJobState):
         # Galaxy would delete these before it finishes the job, which after a crash or an outage then fails
         # for lack of them. They go with the job's directory instead.
         self.cleanup_file_attributes = []
-        self.log_prefix = f"({wrapper.get_id_tag()})"
+        self.id_tag: str = wrapper.get_id_tag()
+        self.log_prefix = f"({self.id_tag})"

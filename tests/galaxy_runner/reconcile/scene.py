@@ -114,9 +114,12 @@ class GalaxyTables:
         self.url = url
         self._engine = create_engine(url, poolclass=NullPool)
         tables = MetaData()
-        self._jobs, self._users = (
+        self._jobs, self._users, *_ = (
             Table(table.name, tables, *(Column(column.name, column.type) for column in table.columns))
-            for table in (model.Job.__table__, model.User.__table__)
+            for table in (
+                *(model.Job.__table__, model.User.__table__, model.Dataset.__table__),
+                *(model.HistoryDatasetAssociation.table, model.InteractiveToolEntryPoint.__table__),
+            )
         )
         tables.create_all(self._engine)
         with self._engine.begin() as connection:

@@ -269,7 +269,7 @@ def test_an_ended_job_that_a_live_handler_leaves_uncharged_is_a_difference(porta
 
 
 @pytest.mark.parametrize("new_database", ["sqlite", "postgresql"], indirect=True)
-def test_jobs_parked_by_a_dead_handler_are_named(portal, galaxy):
+def test_jobs_parked_by_a_dead_handler_are_handed_back_to_galaxy(portal, galaxy):
     job = portal.create()
     galaxy.add(job, "waiting", handler="main", job_runner_name="slurm")
     variables = {"BURSAR_GALAXY_DATABASE": galaxy.url}
@@ -277,10 +277,11 @@ def test_jobs_parked_by_a_dead_handler_are_named(portal, galaxy):
     assert bursar(portal, "reconcile", env=variables).exit_code == 0
 
     portal.site.store.report_alive("main/slurm", 0)
-    status, report = bursar_json(portal, "reconcile", "--fix", env=variables)
+    status, report = bursar_json(portal, "reconcile", env=variables)
     (parked,) = report["differences"]
     assert (status, parked["kind"], parked["galaxy_job_id"]) == (1, "parked_job", job.job.galaxy_job_id)
-    galaxy.execute(parked["remedy"].partition("database: ")[2])
+    assert galaxy.execute("SELECT state FROM job") == [("waiting",)]
+    assert bursar(portal, "reconcile", "--fix", env=variables).exit_code == 0
     assert galaxy.execute("SELECT state, job_runner_name FROM job") == [("new", None)]
     assert bursar(portal, "reconcile", env=variables).exit_code == 0
 

@@ -1,0 +1,59 @@
+"""Deletes jobs whose results nobody can get any more.
+
+Galaxy does so when the last output is deleted by itself, but not in bulk, with its collection or with its
+history. Such a job would run, and its project pay for nothing.
+"""
+
+from collections.abc import Collection
+
+from galaxy.model import History, Job, JobToOutputLibraryDatasetAssociation
+from galaxy.model import HistoryDatasetAssociation as Dataset
+from galaxy.model import HistoryDatasetCollectionAssociation as DatasetCollection
+from galaxy.model import JobToOutputDatasetAssociation as Output
+from galaxy.model import JobToOutputDatasetCollectionAssociation as CollectionOutput
+from galaxy.structured_app import MinimalManagerApp
+from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy.orm import aliased
+
+from accounting.database import in_batches
+
+
+def delete_jobs_without_outputs(app: MinimalManagerApp, job_ids: Collection[int]) -> None:
+    session = app.model.context
+    for batch in in_batches(job_ids):
+        for job in session.scalars(select(Job).where(Job.id.in_(batch), _has_lost_all_outputs())).all():
+            session.refresh(job, ["state"], with_for_update=True)
+            job.mark_deleted(app.config.track_jobs_in_database)
+            session.commit()
+
+
+def _has_lost_all_outputs() -> ColumnElement[bool]:
+    of_job, collection_of_job = Output.job_id == Job.id, CollectionOutput.job_id == Job.id
+    original, original_collection = aliased(Dataset), aliased(DatasetCollection)
+    # A copy in any history keeps a job, since to move a dataset is to copy it and delete the original.
+    keeps_dataset = exists().where(
+        of_job,
+        original.id == Output.dataset_id,
+        Dataset.dataset_id == original.dataset_id,
+        _is_kept(Dataset),
+    )
+    # Mapped over a collection, a job has each output twice: as its dataset, and as the whole collection.
+    is_also_dataset = exists().where(
+        Output.job_id == CollectionOutput.job_id, Output.name == CollectionOutput.name
+    )
+    keeps_collection = exists().where(
+        collection_of_job,
+        ~is_also_dataset,
+        original_collection.id == CollectionOutput.dataset_collection_id,
+        DatasetCollection.collection_id == original_collection.collection_id,
+        _is_kept(DatasetCollection),
+    )
+    fills_library = exists().where(JobToOutputLibraryDatasetAssociation.job_id == Job.id)
+    had_outputs = exists().where(of_job) | exists().where(collection_of_job)
+    return ~keeps_dataset & ~keeps_collection & ~fills_library & had_outputs
+
+
+def _is_kept(item: type[Dataset] | type[DatasetCollection]) -> ColumnElement[bool]:
+    return item.deleted.is_not(True) & ~exists().where(
+        History.id == item.history_id, History.deleted.is_(True)
+    )
