@@ -59,6 +59,8 @@ def check(
         say(f"ok: {what}")
     for what in report.not_checked:
         say(f"not checked: {what}")
+    for group in report.destinations:
+        say(f"{group.coverage.value} ({len(group.names)}), {group.why}: {', '.join(group.names)}")
     for finding in report.findings:
         say(f"{finding.severity.value}: {finding.where}: {finding.message}")
     unreachable = "; a service did not answer" if status is ExitStatus.UNREACHABLE else ""

@@ -1,6 +1,7 @@
 """Finds what would go wrong in a site's setup, above all what would go wrong quietly."""
 
 from galaxy_runner.check.cluster import check_cluster
+from galaxy_runner.check.coverage import check_coverage
 from galaxy_runner.check.destinations import check_destinations, check_runners, check_that_jobs_fit
 from galaxy_runner.check.form import check_form
 from galaxy_runner.check.hooks import check_hooks
@@ -8,6 +9,7 @@ from galaxy_runner.check.limits import check_groups, check_rates
 from galaxy_runner.check.membership import check_addresses, check_bank
 from galaxy_runner.check.portal import Portal, read_portal
 from galaxy_runner.check.report import Report, Severity
+from galaxy_runner.check.versions import check_galaxy_version
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView
 
@@ -19,10 +21,12 @@ def check_site(
 ) -> Report:
     report = Report()
     report.passed(f"{config.path} is valid")
+    check_galaxy_version(portal, report)
     check_groups(config, report)
     check_rates(config, report)
     check_runners(config, portal, report)
     check_destinations(config, portal, report)
+    check_coverage(config, portal, report)
     check_form(config, portal, report)
     check_hooks(config, portal, report)
     check_addresses(portal, report)

@@ -14,6 +14,7 @@ from galaxy_runner.check.job_conf import Destination
 from galaxy_runner.check.limits import check_limits
 from galaxy_runner.check.portal import Portal
 from galaxy_runner.check.report import Report, Severity
+from galaxy_runner.check.versions import check_version
 from galaxy_runner.config import Config
 from galaxy_runner.policy.wording import counted, duration
 from galaxy_runner.spec import Spec, SpecError, parse_spec
@@ -31,6 +32,7 @@ def check_cluster(config: Config, portal: Portal, galaxy_user: str | None, repor
         return None
     partitions = snapshot.queues_by_name
     report.passed(f"Slurm answers, with {counted(len(partitions), 'partition')}")
+    check_version("Slurm", settings.get("SLURM_VERSION", ""), "", report)
     specs = []
     for destination in portal.destinations:
         # A line that does not parse has been reported already.

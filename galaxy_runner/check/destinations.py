@@ -71,11 +71,10 @@ def check_destinations(config: Config, portal: Portal, report: Report) -> None:
         _check_spec(config, portal, destination, report)
         if destination.from_tpv:
             _check_form_counts(config, portal, destination, report)
-    if portal.job_conf.has_macros:
-        report.skipped("the destinations that use XML macros")
     for source in portal.tpv.unread:
         report.skipped(f"TPV's rules in {source} (no such file here)")
-    report.passed(f"{counted(len(ours), 'destination')} read from {portal.job_conf.path}")
+    count = sum(destination.rule_of is None for destination in ours)
+    report.passed(f"{counted(count, 'destination')} read from {portal.job_conf.path}")
 
 
 def check_that_jobs_fit(config: Config, portal: Portal, view: ClusterView, report: Report) -> None:

@@ -32,6 +32,13 @@ class Destination:
     from_tpv: bool = False
     # Written beside `params`, where Galaxy does not look for them.
     stray_params: tuple[str, ...] = ()
+    # TPV's: the destination that this is a variant of, and an ancestor that no file here defines.
+    rule_of: str | None = None
+    unread_parent: str | None = None
+
+    @property
+    def is_tpv_gateway(self) -> bool:
+        return self.runner == "dynamic_tpv" or self.params.get("rules_module") == "tpv.rules"
 
     @property
     def label(self) -> str:
@@ -68,8 +75,8 @@ class JobConf:
     destinations: list[Destination]
     # Split as Galaxy splits them, which strips no space.
     resource_groups: dict[str, list[str]] = field(default_factory=dict)
-    # If so, the destinations that use any are left out.
-    has_macros: bool = False
+    # The ids of the destinations that are left out for using XML macros.
+    with_macros: tuple[str, ...] = ()
 
 
 def from_xml(path: Path, root: Element, settings: Mapping[str, Any]) -> JobConf:
@@ -83,16 +90,18 @@ def from_xml(path: Path, root: Element, settings: Mapping[str, Any]) -> JobConf:
     tokens = [re.escape(token.get("name", "")) for token in root.iterfind("macros/token[@name]")]
     # Those of an imported file are not known, but are named alike.
     macro = re.compile("|".join(["<expand ", r"@\w+@", *tokens]))
-    destinations = [
-        Destination(element.get("id", ""), element.get("runner", ""), _xml_params(element, settings))
-        for element in root.iterfind("destinations/destination")
-        if not (has_macros and macro.search(tostring(element, encoding="unicode")))
-    ]
+    destinations, with_macros = [], []
+    for element in root.iterfind("destinations/*"):
+        name = element.get("id", element.get("macro", ""))
+        if has_macros and macro.search(tostring(element, encoding="unicode")):
+            with_macros.append(name)
+        elif element.tag == "destination":
+            destinations.append(Destination(name, element.get("runner", ""), _xml_params(element, settings)))
     groups = {
         group.get("id", ""): list(filter(None, (group.get("fields") or group.text or "").split(",")))
         for group in root.iterfind("resources/group")
     }
-    return _enabled_only(JobConf(path, runners, destinations, groups, has_macros))
+    return _enabled_only(JobConf(path, runners, destinations, groups, tuple(with_macros)))
 
 
 def from_mapping(path: Path, content: Mapping[str, Any]) -> JobConf:

@@ -34,6 +34,8 @@ class Portal:
     config_directory: Path | None = None
     # Only if Galaxy's settings lead to another file than the one that was named.
     job_conf_in_use: Path | None = None
+    # Where a clone of Galaxy may be, the likeliest first.
+    possible_roots: tuple[Path, ...] = ()
 
     def is_on(self, setting: str) -> bool:
         """Galaxy knows fewer spellings in galaxy.yml than in a job configuration."""
@@ -98,7 +100,15 @@ def read_portal(
         known, "job_resource_params_file", directory, "job_resource_params_conf.xml"
     )
     form = _read_form(form_path) if form_path else None
-    return Portal(conf, settings, form, read_tpv(conf), directory, in_use if is_another else None)
+    roots = _possible_roots(galaxy_config_path, anchor.parent.parent)
+    return Portal(conf, settings, form, read_tpv(conf), directory, in_use if is_another else None, roots)
+
+
+def _possible_roots(galaxy_config_path: Path | None, above_config: Path) -> tuple[Path, ...]:
+    """Gravity's, then those of a plain clone and of Galaxy's Ansible role."""
+    content = read_mapping(galaxy_config_path) if galaxy_config_path else {}
+    named = mapping(content.get("gravity"), f"{galaxy_config_path}: gravity").get("galaxy_root")
+    return (*([above_config / str(named)] if named else []), above_config, above_config / "server")
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

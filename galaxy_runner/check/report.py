@@ -12,6 +12,19 @@ class Severity(str, Enum):
     UNREACHABLE = "unreachable"
 
 
+class Coverage(str, Enum):
+    CHARGED = "charged"
+    UNCHARGED = "uncharged"
+    UNCHECKED = "unchecked"
+
+
+@dataclass(frozen=True)
+class DestinationGroup:
+    coverage: Coverage
+    why: str
+    names: list[str]
+
+
 @dataclass(frozen=True)
 class Finding:
     severity: Severity
@@ -25,6 +38,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
+    destinations: list[DestinationGroup] = field(default_factory=list)
 
     def add(self, severity: Severity, code: str, where: str, message: str) -> None:
         finding = Finding(severity, code, where, message)
@@ -42,6 +56,10 @@ class Report:
 
     def skipped(self, what: str) -> None:
         self.not_checked.append(what)
+
+    def cover(self, coverage: Coverage, why: str, names: list[str]) -> None:
+        self.destinations.append(DestinationGroup(coverage, why, names))
+        self.destinations.sort(key=lambda group: list(Coverage).index(group.coverage))
 
     def count(self, severity: Severity) -> int:
         return sum(finding.severity is severity for finding in self.findings)

@@ -1,11 +1,16 @@
 """The destinations that Total Perspective Vortex would make. None of its code is run."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from galaxy_runner.check.files import listed, mapping, read_mapping
 from galaxy_runner.check.job_conf import Destination, JobConf
+
+# Loosely, so that a misspelt parameter is still seen.
+_OUR_PARAM = re.compile("bu.?sar|^native", re.IGNORECASE)
 
 
 @dataclass
@@ -13,12 +18,14 @@ class Tpv:
     destinations: list[Destination] = field(default_factory=list)
     reads_form: bool = False
     unread: list[str] = field(default_factory=list)
+    # Tools, roles and users, whose parameters TPV adds to those of any destination.
+    entity_params: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
 
 def read_tpv(conf: JobConf) -> Tpv:
     tpv = Tpv()
     for dispatcher in conf.destinations:
-        if dispatcher.runner != "dynamic_tpv" and dispatcher.params.get("rules_module") != "tpv.rules":
+        if not dispatcher.is_tpv_gateway:
             continue
         documents = []
         for source in listed(
@@ -33,6 +40,7 @@ def read_tpv(conf: JobConf) -> Tpv:
                 tpv.unread.append(str(source).rpartition("@")[2].partition("?")[0])
         tpv.reads_form |= any(word in repr(documents) for word in ("resource_params", "__job_resource"))
         tpv.destinations += _destinations(documents)
+        tpv.entity_params += _entity_params(documents)
     return tpv
 
 
@@ -58,26 +66,47 @@ def _destinations(documents: list[dict[str, Any]]) -> list[Destination]:
         if own.get("abstract"):
             continue
         entry = _inherited(name, entries, str(default_parent))
-        runner = str(entry.get("runner", ""))
-        destinations.append(Destination(name, runner, entry["params"], from_tpv=True))
-        for number, rule in enumerate(listed(entry.get("rules")), start=1):
-            if extra := mapping(mapping(rule, f"{name}'s rules").get("params"), f"{name}'s rules"):
-                params = entry["params"] | extra
-                destinations.append(Destination(f"{name}, rule {number}", runner, params, from_tpv=True))
+        runner, params = str(entry.get("runner", "")), entry["params"]
+        plain = Destination(name, runner, params, from_tpv=True, unread_parent=entry["unread_parent"])
+        destinations.append(plain)
+        for label, extra in _rule_params(name, entry):
+            destinations.append(replace(plain, id=label, params=params | extra, rule_of=name))
     return destinations
+
+
+def _entity_params(documents: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for document in documents:
+        for kind in ("tool", "role", "user"):
+            for name, content in mapping(document.get(f"{kind}s"), f"TPV's {kind}s").items():
+                label = f"TPV {kind} {name}"
+                entry = mapping(content, label)
+                yield label, mapping(entry.get("params"), label)
+                yield from _rule_params(label, entry)
+
+
+def _rule_params(name: str, entry: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Of the rules that bear on this runner. Most only choose a container."""
+    for number, content in enumerate(listed(entry.get("rules")), start=1):
+        rule = mapping(content, f"{name}'s rules")
+        params = mapping(rule.get("params"), f"{name}'s rules")
+        if any(map(_OUR_PARAM.search, params)):
+            yield f"{name} (rule {rule.get('id', number)})", params
 
 
 def _inherited(name: str, entries: dict[str, dict[str, Any]], default_parent: str) -> dict[str, Any]:
     line: list[str] = []
     while name in entries and name not in line:
         line.append(name)
-        name = str(entries[name].get("inherits"))
-    entry: dict[str, Any] = entries.get(default_parent, {})
+        name = str(entries[name].get("inherits") or "")
+    entry: dict[str, Any] = {} if default_parent in line else entries.get(default_parent, {})
     for ancestor in reversed(line):
         entry = _merged(entry, entries[ancestor])
-    return entry
+    return entry | {"unread_parent": name if name and name not in entries else None}
 
 
 def _merged(base: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
     params = mapping(base.get("params"), "TPV's params") | mapping(entry.get("params"), "TPV's params")
-    return {**base, **entry, "params": params}
+    # A rule replaces the inherited one that has its id.
+    rules = [mapping(rule, "TPV's rules") for rule in listed(base.get("rules")) + listed(entry.get("rules"))]
+    by_id = {str(rule.get("id", number)): rule for number, rule in enumerate(rules)}
+    return {**base, **entry, "params": params, "rules": list(by_id.values())}

@@ -213,7 +213,10 @@ def test_destinations_with_macros_are_said_to_be_unchecked():
     status, report = check(
         "--offline", xml_job_conf(destination, "<macros><token name='CORES'>2</token></macros>")
     )
-    assert (status, "the destinations that use XML macros" in report["not_checked"]) == (0, True)
+    assert status == 0
+    assert report["destinations"] == [
+        {"coverage": "unchecked", "why": "written with XML macros", "names": ["a"]}
+    ]
 
 
 def test_a_parameter_may_come_from_galaxys_settings_and_those_from_the_environment(monkeypatch):
