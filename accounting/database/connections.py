@@ -15,14 +15,13 @@ from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, i
 
 from accounting.bank import Unreachable
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
+from accounting.database.file_identity import SQLITE_SUFFIXES, FileIdentity
 from accounting.database.schema import VERSION_TABLE
 from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_password
 from accounting.database.write_ahead_log import begin_writing, take_over_checkpoints
 
 # The newest migration. Spelled out, so that handlers need not load Alembic.
 SCHEMA_REVISION = "0001"
-# An SQLite database is these files.
-SQLITE_SUFFIXES = ("", "-wal", "-shm")
 
 _READ_STANDING = f"SELECT version_num, host, moved_to, backed_up_at FROM {VERSION_TABLE}, {custody.name}"
 # A server tuned for Galaxy may confirm commits that a crash then loses. A stricter setting is kept.
@@ -49,6 +48,7 @@ class Database:
         self._timeout_seconds = timeout_seconds
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         self.path = Path(self._url.database or "").absolute() if self.is_sqlite else None
+        self._files = FileIdentity(self.path) if self.path else None
         self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
         self._pid = os.getpid()
         if self.is_sqlite:
@@ -114,6 +114,8 @@ class Database:
             yield connection
             if commit:
                 connection.commit()
+                if self._files:
+                    self._files.check(connection.info)
 
     def _begin(self, write: bool) -> Connection:
         try:
@@ -125,6 +127,8 @@ class Database:
             return self._begin_once(write)
 
     def _begin_once(self, write: bool) -> Connection:
+        if self._files:
+            self._files.check_path()
         connection = self._connect()
         try:
             self._start_and_check(connection, write)
@@ -159,6 +163,8 @@ class Database:
             raise self._mismatch(revision)
         if self._checks_custody:
             Custody(*held).check(self)
+        if self._files:
+            self._files.check(connection.info)
 
     def _postgresql_preamble(self, write: bool) -> str:
         # Set per transaction, in the round trip that checks the schema, so that PgBouncer can be used.

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accounting.bank import BankError, InvalidRequest, Unreachable
-from accounting.database.connections import SQLITE_SUFFIXES, Database, SchemaMismatch
+from accounting.database.connections import Database, SchemaMismatch
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
+from accounting.database.file_identity import SET_ASIDE, SQLITE_SUFFIXES
 from accounting.ledger.audit import Audit, audit
 
 _LOCK_WAIT_SECONDS = 30
@@ -129,7 +130,7 @@ def _set_aside(path: Path) -> Path | None:
         found = Custody.read(connection)
         _refuse_if_moved(found, path)
         connection.execute(custody.update().values(host=None, backed_up_at=found.backed_up_at or now))
-    stem = f"{path.name}.replaced-{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}"
+    stem = f"{path.name}{SET_ASIDE}{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}"
     kept = path.with_name(f"{stem}-{os.urandom(2).hex()}")
     # A write-ahead log left behind would be played into the restored file.
     for suffix in SQLITE_SUFFIXES:

@@ -1,0 +1,73 @@
+"""Notices that an SQLite database's files were deleted or replaced while in use.
+
+SQLite goes on committing to the files that it has open, though nobody will read them again.
+"""
+
+import glob
+import os
+from pathlib import Path
+from typing import Any
+
+from accounting.bank import Unreachable
+
+# An SQLite database is these files.
+SQLITE_SUFFIXES = ("", "-wal", "-shm")
+# `restore` keeps the books that it replaces under their name, this, and the time.
+SET_ASIDE = ".replaced-"
+
+# Device and inode; None where there is no such file.
+_Identity = tuple[int, int] | None
+
+
+class FileIdentity:
+    """Stays with the first books that were used. Only `restore` can put others in their place."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._books: _Identity = None
+        self._log_was_lost = False
+
+    def check_path(self) -> None:
+        """Before connecting: a new connection to other books would play these ones' log into them."""
+        books = self._books
+        if self._log_was_lost:
+            raise self._lost_log()
+        if books is None or _identity(self._path) == books:
+            return
+        if books not in map(_identity, glob.glob(f"{glob.escape(str(self._path))}{SET_ASIDE}*")):
+            raise self._lost_books()
+        self._books = None
+
+    def check(self, connection_notes: dict[Any, Any]) -> None:
+        """For a connection that has begun a transaction: it must have the files that are there now."""
+        if "files" not in connection_notes:
+            names = [self._path, *(f"{self._path.resolve()}{suffix}" for suffix in SQLITE_SUFFIXES[1:])]
+            connection_notes["files"] = [(name, _identity(name)) for name in names]
+        (_, books), *logs = connection_notes["files"]
+        if books is None or _identity(self._path) != books or self._books not in (None, books):
+            raise self._lost_books()
+        self._books = books
+        if any(log and _identity(name) != log for name, log in logs):
+            # For good: a new connection would start a second log beside the one that the others write.
+            self._log_was_lost = True
+            raise self._lost_log()
+
+    def _lost_books(self) -> Unreachable:
+        return Unreachable(
+            f"The database {self._path} was deleted, moved or replaced while in use. Put it back, or stop "
+            "Galaxy's handlers and run `bursar database restore` on a backup."
+        )
+
+    def _lost_log(self) -> Unreachable:
+        return Unreachable(
+            f"The -wal or -shm file of the database {self._path} was deleted or replaced while in use. "
+            "Restart Galaxy, then run `bursar audit` and `bursar reconcile`."
+        )
+
+
+def _identity(path: Path | str) -> _Identity:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
