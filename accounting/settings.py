@@ -1,7 +1,7 @@
 """The `rates` and `bank` sections of bursar.yml."""
 
 from collections.abc import Iterable
-from decimal import Decimal
+from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Annotated
 
@@ -11,6 +11,9 @@ from accounting.bank import CREDITS_PER_HOUR, Resources, Run
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 
 MB_PER_GB = 1024
+_MOST_DECIMALS = 20
+_SMALLEST = Decimal(f"1e-{_MOST_DECIMALS}")
+_EXACT = Context(prec=2 * _MOST_DECIMALS)
 
 
 def _check_machine(machine: str) -> str:
@@ -19,9 +22,19 @@ def _check_machine(machine: str) -> str:
     return machine
 
 
+def _check_decimals(number: Decimal) -> Decimal:
+    """Pydantic's own check rounds first and so passes 1e-999999999, whose exact fraction takes for ever."""
+    if number == number.quantize(_SMALLEST, context=_EXACT):
+        exponent = number.as_tuple().exponent
+        return number if abs(int(exponent)) <= _MOST_DECIMALS else number.normalize(_EXACT)
+    raise ValueError(f"write at most {_MOST_DECIMALS} decimal places")
+
+
 MachineName = Annotated[str, AfterValidator(_check_machine)]
-Rate = Annotated[Decimal, Field(ge=0, le=1_000_000, decimal_places=20, allow_inf_nan=False)]
-Hours = Annotated[Decimal, Field(ge=0, le=1_000_000_000, decimal_places=20, allow_inf_nan=False)]
+Rate = Annotated[Decimal, Field(ge=0, le=1_000_000, allow_inf_nan=False), AfterValidator(_check_decimals)]
+Hours = Annotated[
+    Decimal, Field(ge=0, le=1_000_000_000, allow_inf_nan=False), AfterValidator(_check_decimals)
+]
 
 
 class Rates(BaseModel):

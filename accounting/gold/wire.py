@@ -98,7 +98,8 @@ class Row(dict[str, str]):
     def credits(self, name: str) -> int:
         """Rounded as `gbalance` does. Gold keeps amounts as doubles, and leaves a null empty."""
         try:
-            return round(Decimal(self[name] or 0))
+            # Unlike `round`, this refuses 1e999999999 instead of working out its digits.
+            return int(Decimal(self[name] or 0).quantize(Decimal(1)))
         except (InvalidOperation, ValueError, OverflowError):
             raise GarbledReply(f"Gold's reply has no number for {name}.") from None
 

@@ -29,6 +29,10 @@ def test_a_price_is_exact_and_rounded_once(rates, runs, price):
         (Rates, {"cpu": float("nan")}),
         (Rates, {"qos": {"high": float("inf")}}),
         (Rates, {"cpus": 1}),
+        (Rates, {"cpu": "1e-999999999"}),
+        (Rates, {"gpu": "1." + "0" * 40 + "1"}),
+        (Rates, {"partitions": {"big": "1e-999999999"}}),
+        (BankSettings, {"starter_hours": "1e-999999999"}),
         (BankSettings, {"machine": "a b"}),
         (BankSettings, {"starter_hours": -1}),
     ],
@@ -36,3 +40,10 @@ def test_a_price_is_exact_and_rounded_once(rates, runs, price):
 def test_bad_settings_are_refused(model, values):
     with pytest.raises(ValidationError):
         model(**values)
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"), [("0e-999999999", "0"), ("0e999999999", "0"), ("2." + "0" * 50, "2")]
+)
+def test_needless_zeros_are_not_kept_to_be_worked_with(written, kept):
+    assert str(Rates(qos={"low": written}).qos["low"]) == kept
