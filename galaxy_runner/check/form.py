@@ -1,5 +1,6 @@
 """Checks that the resource form and bursar.yml speak of the same fields."""
 
+from galaxy_runner.check.files import read_xml
 from galaxy_runner.check.portal import Form, Portal
 from galaxy_runner.check.report import Report
 from galaxy_runner.config import Config
@@ -28,6 +29,7 @@ def check_form(config: Config, portal: Portal, report: Report) -> None:
         return
     _check_fields(config, portal.form, grouped, report)
     _check_presets(config, portal.form, report)
+    _check_fractions(config, portal.form, report)
     if portal.job_conf and not grouped:
         report.warn(
             "hidden_form", portal.job_conf.path.name, "it has no resource group, so no tool shows the form"
@@ -44,6 +46,19 @@ def _check_fields(config: Config, form: Form, grouped: list[str], report: Report
     for name, field in config.form.items():
         if name not in form.presets and name not in BUILT_IN_FIELDS and field.means != "ignore":
             report.warn("missing_field", f"form.{name}", f"{form.path} has no field of this name")
+
+
+def _check_fractions(config: Config, form: Form, report: Report) -> None:
+    for param in read_xml(form.path).iterfind("param[@type='integer']"):
+        field = config.form.get(param.get("name", ""))
+        # Nobody types a fraction of a second or a megabyte.
+        if field and field.means in ("time", "memory_per_node", "memory_per_cpu") and field.scale > 1:
+            report.warn(
+                "integer_field",
+                f"form field {param.get('name')}",
+                "Galaxy drops the point in an integer field, so a user who types 1.5 "
+                f'gets 15 {field.unit_name}: write type="float"',
+            )
 
 
 def _check_presets(config: Config, form: Form, report: Report) -> None:
