@@ -67,8 +67,16 @@ def explain(
     ] = None,
     resubmission: Annotated[bool, typer.Option("--resubmission", help="As a resubmitted job.")] = False,
     resources_final: Annotated[
-        bool, typer.Option("--resources-final", help="As on a destination with bursar_resources_final.")
+        bool,
+        typer.Option("--resources-final", help="As on TPV's destinations, or with bursar_resources_final."),
     ] = False,
+    tool_fields: Annotated[
+        str | None,
+        typer.Option(metavar="NAMES", help="The fields that the tool offers, with commas. By default, all."),
+    ] = None,
+    history_project: Annotated[
+        str | None, typer.Option(metavar="NAME", help="As in a history that has this project.")
+    ] = None,
     live: LiveOption = None,
     nodes_file: NodesFileOption = None,
     jobs_file: JobsFileOption = None,
@@ -84,7 +92,15 @@ def explain(
     form, invocation = _fields("--param", param), _fields("--invocation-param", invocation_param)
     if project is not None:
         form[_project_field(settings)] = project
-    request = Request(spec, form, invocation, resubmission=resubmission, resources_final=resources_final)
+    request = Request(
+        spec,
+        form,
+        invocation,
+        resubmission=resubmission,
+        resources_final=resources_final,
+        offered=None if tool_fields is None else {name.strip(): () for name in tool_fields.split(",")},
+        history_project=history_project,
+    )
     if jobs_file and not nodes_file:
         raise CommandError("--jobs-file needs --nodes-file.")
     source = ClusterSource(

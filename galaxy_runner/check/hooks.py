@@ -24,9 +24,9 @@ def check_hooks(config: Config, portal: Portal, report: Report) -> None:
     missing = {
         "the project drop-down": not has_drop_down
         and "copy the project field from job_resource_params_conf.xml.sample",
-        "the drop-down for workflow runs": not has_mapper
+        "`resource_params` for workflows that scripts invoke": not has_mapper
         and f"set `workflow_resource_params_mapper: {hooks.WORKFLOW_MAPPER}`",
-        "the choice of a default project": _lack_of_preference(settings, portal),
+        "the choice of a default project, or of a history's": _lack_of_preference(settings, portal),
         "warnings": not portal.is_on("enable_notification_system")
         and "set `enable_notification_system: true`",
     }
@@ -84,7 +84,10 @@ def _lack_of_preference(settings: Mapping[str, Any], portal: Portal) -> str | No
     if path is None or not path.exists():
         return f"set `{key}: {hooks.PREFERENCES_FILE}`"
     try:
-        if hooks.offers_preference(read_mapping(path)):
+        content = read_mapping(path)
+        if all(
+            hooks.offers_preference(content, each) for each in (hooks.PREFERENCE, hooks.HISTORY_PREFERENCE)
+        ):
             return None
     except ConfigError as error:
         return str(error)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from accounting.bank import Resources
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 from galaxy_runner.policy.choice import Choice, choose
-from galaxy_runner.policy.form import Answers, Bounds, Given
+from galaxy_runner.policy.form import Answers, Bounds, Given, Offered
 from galaxy_runner.policy.limits import enforce_site_limits, spread_within
 from galaxy_runner.policy.pool import off_the_pool, with_lent_nodes, with_pool, without_dearer_pool
 from galaxy_runner.policy.refusals import Refusal
@@ -44,9 +44,22 @@ class Request:
     invocation_bounds: Bounds = field(default_factory=dict)
     # What the form calls the fields that were filled in, by name.
     labels: Mapping[str, str] = field(default_factory=dict)
+    # None if the tool is not known. Then every field counts.
+    offered: Offered | None = None
+    # The values of an invocation of which this job is a rerun. Only its project counts.
+    repeated_run: Mapping[str, object] = field(default_factory=dict)
+    history_project: str | None = None
 
     def answers(self, config: Config) -> Answers:
-        return Answers(config.form, self.form, self.invocation, self.invocation_bounds, self.labels)
+        return Answers(
+            config.form,
+            self.form,
+            self.invocation,
+            self.invocation_bounds,
+            self.labels,
+            self.offered,
+            self.repeated_run,
+        )
 
 
 @dataclass(frozen=True)
@@ -189,6 +202,10 @@ def _sized(spec: Spec, request: Request, answers: Answers, reasons: list[str]) -
     if request.resources_final:
         reasons.append("the destination's resources are final, so the form gives only the project")
         return spec
+    reasons += [
+        f"the field {shown(name)} does not count, as the tool does not offer it"
+        for name in answers.passed_over
+    ]
     try:
         return apply_answers(spec, answers, request.resubmission, reasons)
     except SpecError as error:
@@ -212,14 +229,19 @@ def _project(request: Request, answers: Answers, spec: Spec, defaults: Defaults)
         return _anonymous_project(chosen, defaults)
     if chosen:
         return chosen
-    if preferred := (request.user_default_project or "").strip():
-        if not is_project_name(preferred):
-            raise Refusal(
-                "invalid_value",
-                "Correct your default project, or choose a project on the form, and run the job again. "
-                f"Your default project is {shown(preferred)}, but a project's name is {PROJECT_NAME_RULE}.",
-            )
-        return Given(preferred, "the user's default")
+    for preference, whose, source in (
+        (request.history_project, "this history's project", "the history"),
+        (request.user_default_project, "your default project", "the user's default"),
+    ):
+        if preferred := (preference or "").strip():
+            if not is_project_name(preferred):
+                raise Refusal(
+                    "invalid_value",
+                    f"Correct {whose}, or choose a project on the form, and run the job again. "
+                    f"{whose.capitalize()} is {shown(preferred)}, "
+                    f"but a project's name is {PROJECT_NAME_RULE}.",
+                )
+            return Given(preferred, source)
     if spec.project is None:
         return Given(defaults.project, "the defaults")
     if not is_project_name(spec.project):

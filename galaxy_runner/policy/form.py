@@ -17,6 +17,8 @@ from galaxy_runner.spec.values import shown
 T = TypeVar("T")
 # The `min` and `max` of fields, by name, as Galaxy's form writes them. Either may be blank.
 Bounds = Mapping[str, Sequence[str]]
+# The fields of a tool's form, by name, each with its values if it is a fixed list.
+Offered = Mapping[str, Sequence[str]]
 
 _MOST: dict[Meaning, int] = {
     "nodes": values.MAX_COUNT,
@@ -29,6 +31,7 @@ _MOST: dict[Meaning, int] = {
 }
 _WITH_UNIT = ("memory_per_node", "memory_per_cpu", "time")
 _FORM, _INVOCATION = "the form", "the workflow invocation"
+_REPEATED = "the workflow run that it repeats"
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20}")
 
 
@@ -48,17 +51,31 @@ class Answers:
         invocation: Mapping[str, object],
         invocation_bounds: Bounds,
         labels: Mapping[str, str],
+        offered: Offered | None = None,
+        repeated_run: Mapping[str, object] | None = None,
     ) -> None:
+        self._offered = offered or {}
         self._labels = labels
         self._invocation_bounds = invocation_bounds
-        self._sources = {
-            source: [
-                (name, field, entered[name])
-                for name, field in fields.items()
-                if not _is_blank(entered.get(name), field)
-            ]
-            for source, entered in ((_FORM, form), (_INVOCATION, invocation))
+        self._sources: dict[str, list[tuple[str, FormField, object]]] = {
+            source: [] for source in (_FORM, _INVOCATION, _REPEATED)
         }
+        # Entered, but not among the tool's fields.
+        self.passed_over: list[str] = []
+        for name, field in fields.items():
+            # Whatever the tool, no other project may pay than the one that was named.
+            is_project = field.means == "project"
+            for source, entered in (
+                (_FORM, form),
+                (_INVOCATION, invocation),
+                (_REPEATED, repeated_run or {}),
+            ):
+                if _is_blank(entered.get(name), field) or (source == _REPEATED and not is_project):
+                    continue
+                if is_project or offered is None or name in offered:
+                    self._sources[source].append((name, field, entered[name]))
+                elif field.means != "ignore" and name not in self.passed_over:
+                    self.passed_over.append(name)
 
     def gives(self, meaning: Meaning) -> bool:
         return self._source_of([meaning]) is not None
@@ -72,8 +89,7 @@ class Answers:
         for name, field, entered in self._sources[source]:
             if field.means in meanings:
                 found.setdefault(field.means, {})[name] = _number(self._label(name), field, entered, source)
-                if source == _INVOCATION and name in self._invocation_bounds:
-                    _check_bounds(self._label(name), entered, *self._invocation_bounds[name])
+                self._check_as_the_form_would(name, entered, source)
         return Given({meaning: self._agreed(named, source) for meaning, named in found.items()}, source)
 
     def number(self, meaning: Meaning) -> Given[int] | None:
@@ -89,6 +105,9 @@ class Answers:
             for name, field, entered in self._sources[source]
             if field.means == meaning
         }
+        for name, field, entered in self._sources[source]:
+            if field.means == meaning != "project":
+                self._check_as_the_form_would(name, entered, source)
         return Given(self._agreed(named, source), source)
 
     def field_for(self, meaning: Meaning) -> FormField:
@@ -101,6 +120,14 @@ class Answers:
             if any(field.means in meanings for _, field, _ in entries):
                 return source
         return None
+
+    def _check_as_the_form_would(self, name: str, entered: object, source: str) -> None:
+        if source == _FORM:
+            return
+        if (listed := self._offered.get(name)) and _as_text(entered) not in listed:
+            raise _invalid(self._label(name), entered, source, f"one of {', '.join(listed)}")
+        if name in self._invocation_bounds:
+            _check_bounds(self._label(name), entered, *self._invocation_bounds[name])
 
     def _label(self, name: str) -> str:
         return self._labels.get(name) or name

@@ -1,4 +1,4 @@
-"""The project drop-down of tool forms and workflow runs.
+"""The project drop-down of tool forms, and what a workflow's invocation may send.
 
 The list informs and never decides. Galaxy silently replaces a stored value that a list lacks, which would
 move a job to the default project, so the list always has the value that was asked for. The runner judges it.
@@ -11,9 +11,10 @@ from typing import Any
 
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.context import site_of, viewer_of
+from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.patience import Impatient
 from galaxy_runner.portal.visit import Visit
-from galaxy_runner.portal.workflow_field import as_select, workflow_field
+from galaxy_runner.portal.workflow_field import listed_values
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +40,24 @@ def project_options(trans: Any, values: object, field: str = "project") -> list[
 def workflow_fields(
     trans: Any, workflow_resource_params: Mapping[str, str], stored_workflow: object = None, **_: object
 ) -> list[dict[str, Any]]:
-    """A `workflow_resource_params_mapper`. Without a function there, Galaxy fails invocations with values."""
+    """A `workflow_resource_params_mapper`. Without a function there, Galaxy fails invocations with values.
+
+    The run form gets no field: one would bring up Galaxy's legacy form, where a rerun loses its inputs.
+    Without a stored workflow, Galaxy is validating an invocation, which must not depend on the bank.
+    """
+    if stored_workflow is not None:
+        return []
     form = site_of(trans.app).config.form
-    fields = []
-    for name, xml in workflow_resource_params.items():
-        field = workflow_field(xml)
-        if name not in form or form[name].means != "project":
-            fields.append(field)
-        # Without a stored workflow Galaxy is validating an invocation, which must not depend on the bank.
-        elif stored_workflow is not None:
-            labels = {value: label for label, value, _ in project_options(trans, None)}
-            fields.append(as_select(field, labels))
-    return fields
+    listed = {
+        name: listed_values(xml)
+        for name, xml in workflow_resource_params.items()
+        if name not in form or form[name].means != "project"
+    }
+    return [
+        {"name": name, "type": "select", "data": [{"value": value} for value in values]}
+        for name, values in listed.items()
+        if values
+    ]
 
 
 def _labels(trans: Any) -> tuple[dict[str, str], bool]:
@@ -66,6 +73,7 @@ def _labels(trans: Any) -> tuple[dict[str, str], bool]:
                 each.payer.project: each.balance.available for each in visit.holdings()
             }, visit.default_project
 
+        choice = choice_for(trans.app, trans.user, trans.history)
         reading, is_current = _available_by_project.read((site, viewer), ask)
     except Exception:
         log.exception("A form lacks its projects")
@@ -73,11 +81,16 @@ def _labels(trans: Any) -> tuple[dict[str, str], bool]:
     if reading is None:
         return {}, False
     available, default = reading.value
+    marks = (
+        {choice.project: " (default in this history)"}
+        if choice and choice.project
+        else {default: " (default)"}
+    )
     when = (
         "" if is_current else f" on {datetime.fromtimestamp(reading.read_at, timezone.utc):%d %b, %H:%M} UTC"
     )
     labels = {
-        project: f"{project}{' (default)' if project == default else ''}: {credit_hours(credits)} left{when}"
+        project: f"{project}{marks.get(project, '')}: {credit_hours(credits)} left{when}"
         for project, credits in available.items()
     }
     return labels, is_current

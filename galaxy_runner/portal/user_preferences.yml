@@ -8,3 +8,8 @@ preferences:
         type: text
         required: false
         help: Pays for jobs that name no project. The Compute hours page lists yours.
+      # Written by the Compute hours page.
+      - name: history_projects
+        label: Projects of histories
+        type: hidden
+        required: false

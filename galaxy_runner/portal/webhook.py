@@ -1,6 +1,7 @@
 """The page's one address. Galaxy opens it to everyone, so only `trans.user` says who is asking."""
 
 import logging
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,8 @@ from galaxy import exceptions
 from accounting.bank import BankError, Unreachable
 from galaxy_runner.config import ConfigError
 from galaxy_runner.portal.context import site_of, viewer_of
-from galaxy_runner.portal.hooks import PREFERENCE, offers_preference
+from galaxy_runner.portal.histories import Choice, choice_for, with_choice
+from galaxy_runner.portal.hooks import HISTORY_PREFERENCE, PREFERENCE, offers_preference
 from galaxy_runner.portal.page import BANK_IS_DOWN, BadRequest, answer
 from galaxy_runner.portal.visit import NotYours, Visit
 from galaxy_runner.portal.wording import Facts
@@ -30,7 +32,8 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
     app = trans.app
     try:
         visit = Visit(site_of(app), viewer_of(app, trans.user))
-        facts = answer(visit, {name: str(value) for name, value in params.items()})
+        texts = {name: str(value) for name, value in params.items()}
+        facts = _choice(trans, visit, texts) if texts.get("view") == "choice" else answer(visit, texts)
     except NotYours as refusal:
         raise exceptions.ItemAccessibilityException(str(refusal)) from None
     except (BadRequest, BankError) as error:
@@ -44,5 +47,29 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
         job |= {"id": number and trans.security.encode_id(number), "name": tool.name if tool else job["tool"]}
     if "projects" in facts:
         facts["user_id"] = trans.security.encode_id(trans.user.id)
-        facts["preference"] = PREFERENCE if offers_preference(app.config.user_preferences_extra) else None
+        offered = app.config.user_preferences_extra
+        facts["preference"] = PREFERENCE if offers_preference(offered, PREFERENCE) else None
+        facts["history"] = _current_history(trans) if offers_preference(offered, HISTORY_PREFERENCE) else None
     return facts
+
+
+def _current_history(trans: Any) -> Facts | None:
+    """A script has none."""
+    history = trans.get_history()
+    if history is None or history.user_id != trans.user.id:
+        return None
+    choice = choice_for(trans.app, trans.user, history)
+    project = choice.project if choice else ""
+    return {"id": trans.security.encode_id(history.id), "name": history.name, "project": project or None}
+
+
+def _choice(trans: Any, visit: Visit, params: Mapping[str, str]) -> Facts:
+    """The preference that would give a history a project. It is the page that saves it."""
+    history_id, project = params.get("history_id", ""), params.get("project", "")
+    if not history_id:
+        raise BadRequest("`history_id` must be the id of one of your histories.")
+    history = trans.app.history_manager.get_owned(trans.security.decode_id(history_id), trans.user)
+    if project:
+        visit.holding(project)
+    choice = Choice(project, time.time())
+    return {HISTORY_PREFERENCE: with_choice(trans.user, trans.security.encode_id(history.id), choice)}

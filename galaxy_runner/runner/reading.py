@@ -15,7 +15,9 @@ from galaxy_runner.dispatch.opening import Job
 from galaxy_runner.parameters import FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.context import chosen_project
+from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
+from galaxy_runner.runner.reruns import repeated_run
 
 _STATES = model.Job.states
 
@@ -35,6 +37,10 @@ def describe(
     params = _own_params(wrapper) if resubmission else wrapper.job_destination.params
     invocation = _stored_mapping(job, "__workflow_resource_params__")
     form = _form_values(job)
+    choice = choice_for(wrapper.app, job.user, job.history)
+    run = None if invocation else repeated_run(job)
+    if run and choice and choice.made_at > epoch_seconds(run.create_time):
+        run = None  # Or nothing in the browser could move a workflow off a project that has run dry.
     return Job(
         id_tag=wrapper.get_id_tag(),
         created_at=epoch_seconds(job.create_time),
@@ -47,7 +53,10 @@ def describe(
             | labels_of(wrapper.app.job_config.resource_parameters, form),
             anonymous=job.user is None,
             resubmission=resubmission,
-            resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, False)),
+            resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, _is_sized_by_tpv(wrapper))),
+            offered=_offered(wrapper.tool),
+            repeated_run=run.resource_parameters if run else {},
+            history_project=choice.project if choice else None,
         ),
         directory=os.path.abspath(wrapper.working_directory),
         unix_uid=_unix_uid(wrapper),
@@ -86,6 +95,22 @@ def _own_params(wrapper: MinimalJobWrapper) -> Mapping[str, Any]:
     }
 
 
+def _is_sized_by_tpv(wrapper: MinimalJobWrapper) -> bool:
+    """TPV leaves no mark on what it makes, and a site's own rule may hand a job on to it."""
+    configured = wrapper.app.job_config.destinations
+    if wrapper.job_destination.id in configured:
+        leading_here = [wrapper.tool.get_job_destination()] if wrapper.tool else []
+    else:
+        leading_here = [each for tagged in configured.values() for each in tagged]
+    return any(each.params.get("rules_module") == "tpv.rules" for each in leading_here)
+
+
+def _offered(tool: Any) -> dict[str, list[str]]:
+    group = tool.inputs.get("__job_resource") if tool else None
+    fields = [field for case in group.cases for field in case.inputs.values()] if group else []
+    return {field.name: [value for _, value, _ in getattr(field, "static_options", ())] for field in fields}
+
+
 def _billing(params: Mapping[str, Any], observe_everywhere: bool) -> Billing:
     if asbool(params.get(OBSERVE_PARAM, observe_everywhere)):
         return Billing.OBSERVED
@@ -101,9 +126,9 @@ def _form_values(job: model.Job) -> dict[str, Any]:
 
 
 def read_workflow_form(app: Any) -> Mapping[str, str]:
-    """Its own file if there is one, else the tools' form, as in Galaxy."""
+    """The fields of its own file, if there is one, and the rest of the tools' form."""
     form: Mapping[str, str] = parse_resource_parameters(app.config.workflow_resource_params_file or "")
-    return form or app.job_config.resource_parameters
+    return {**app.job_config.resource_parameters, **form}
 
 
 def _stored_mapping(job: model.Job, parameter: str) -> dict[str, Any]:

@@ -119,3 +119,10 @@ def test_a_newcomers_starter_allowance_counts():
     run("init")
     status, job = report("explain", "-u", MEMBER)
     assert (status, job["decision"], job["native_spec"]) == (0, "submit", "--ntasks=1 --time=5:00:00")
+
+
+def test_explain_heeds_the_tools_fields_and_the_historys_project():
+    run("init")
+    asked = ("explain", "--invocation-param=cores=16", "--history-project=lab")
+    jobs = [report(*asked, f"--tool-fields={fields}")[1] for fields in ("time, cores", "time", "")]
+    assert [(job["cpus"], job["project"]) for job in jobs] == [(16, "lab"), (1, "lab"), (1, "lab")]

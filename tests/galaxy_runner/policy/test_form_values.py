@@ -184,3 +184,29 @@ def test_an_invocation_is_held_to_the_bounds_of_the_form(site):
     for time, bound in (("0.4", "at least 0.5"), ("9.5", "at most 9")):
         with pytest.raises(Refusal, match=f"'time' of the workflow invocation .* must be {bound}"):
             seconds(time)
+
+
+def test_an_invocation_is_held_to_the_fields_and_lists_of_the_tools_form(site):
+    def decided(**invocation):
+        return decide(Request("", {}, invocation, offered={"cores": ["1", "2"]}), site)
+
+    decision = decided(cores="2", memory="not even read", project="alpha")
+    assert (decision.resources.cpus, decision.spec.memory, decision.project) == (2, None, "alpha")
+    assert "the field 'memory' does not count, as the tool does not offer it" in decision.reasons
+    with pytest.raises(Refusal, match="must be one of 1, 2"):
+        decided(cores="16")
+
+
+def test_who_pays_from_the_form_down_to_the_destination(site):
+    ranked = {
+        "form": {"project": "p0"},
+        "invocation": {"project": "p1"},
+        "repeated_run": {"project": "p2", "time": "1"},
+        "history_project": "p3",
+        "user_default_project": "p4",
+    }
+    requests = [Request("--project=p5", **dict(list(ranked.items())[rank:])) for rank in range(6)]
+    decisions = [decide(request, site) for request in requests]
+    assert [(each.project, each.seconds) for each in decisions] == [(f"p{n}", 24 * 3600) for n in range(6)]
+    with pytest.raises(Refusal, match="This history's project is 'a --qos=high'"):
+        decide(Request("", history_project="a --qos=high"), site)

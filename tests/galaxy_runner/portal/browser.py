@@ -36,9 +36,16 @@ def chromium():
 
 class Tab:
     def __init__(self, browser, url, device=DESKTOP):
+        self.url = url
         self.page = browser.new_context(base_url=url, **device).new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.hours = self.page.locator("#compute-hours-page")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.page.context.close()
 
     def log_in(self, email, password, then="/"):
         page = self.page
@@ -47,6 +54,10 @@ class Tab:
         page.locator("input[name=password]").fill(password)
         page.locator("button[name=login]").click()
         page.wait_for_url(lambda url: "/login" not in url)
+
+    def switch_history(self, history_id):
+        """Takes effect with the next page that is loaded."""
+        assert self.page.request.get("/history/set_as_current", params={"id": history_id}).ok
 
     def field(self, name):
         return self.page.locator(f'[id="form-element-{name}"]')
@@ -61,6 +72,30 @@ class Tab:
     def choose(self, name, text):
         """From the open drop-down."""
         self.field(name).get_by_role("option").filter(has_text=text).click()
+
+    def type(self, name, text):
+        """Key by key, since Galaxy's fields drop some keys."""
+        self.field(name).locator("input").first.press_sequentially(text)
+
+    def specify_resources(self):
+        self.options("__job_resource|__job_resource__select")
+        self.choose("__job_resource|__job_resource__select", "Specify")
+
+    def run_tool(self):
+        """From its open form."""
+        self.page.locator("#execute").first.click()
+
+    def run_job_again(self, job_id):
+        self.page.goto(f"/?job_id={job_id}")
+        self.run_tool()
+
+    def run_workflow(self, workflow_id):
+        self.page.goto(f"/workflows/run?id={workflow_id}")
+        self.page.locator("#run-workflow").click()
+
+    def rerun_workflow(self, invocation_id):
+        self.page.goto(f"/workflows/rerun?invocation_id={invocation_id}")
+        self.page.locator("#run-workflow").click()
 
     def open_hours(self):
         self.page.locator("#compute_hours a").click()

@@ -1,5 +1,7 @@
 """What Galaxy's API gives one user of the form and the page."""
 
+import json
+
 
 def page_data(client, **params):
     return client.get("/api/webhooks/compute_hours/data", **params)
@@ -17,16 +19,16 @@ def drop_down(client, tool="resources"):
     return [label for label, *_ in field["options"]]
 
 
-def store_workflow(client):
-    step = {"tool_id": "resources", "tool_version": "1.0", "state": {"seconds": 0}}
-    workflow = {"class": "GalaxyWorkflow", "name": "Analysis", "steps": [step]}
-    return client.post("/api/workflows", {"workflow": workflow})["id"]
+def save_preferences(client, changed):
+    """Beside those that the user has."""
+    user = client.get("/api/users/current")
+    kept = json.loads(user["preferences"].get("extra_user_preferences", "{}"))
+    client.request("PUT", f"/api/users/{user['id']}/information/inputs", kept | changed)
 
 
-def workflow_drop_down(client, workflow_id):
-    form = client.get(f"/api/workflows/{workflow_id}/download", style="run", history_id=client.history_id)
-    [field] = [each for each in form["workflow_resource_parameters"] if each["name"] == "project"]
-    return [option["label"] for option in field["data"]]
+def choose_for_history(client, project):
+    """As the page does."""
+    save_preferences(client, page_data(client, view="choice", history_id=client.history_id, project=project))
 
 
 def notifications(client):

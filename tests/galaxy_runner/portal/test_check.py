@@ -24,6 +24,7 @@ def check(tmp_path):
     job_conf = (ROOT / "job_conf.yml.sample").read_text().replace("/srv/galaxy/config", str(tmp_path))
     (tmp_path / "job_conf.yml").write_text(job_conf)
     (tmp_path / "own.yml").write_text("preferences: {other: {inputs: []}}")
+    (tmp_path / "older.yml").write_text("preferences: {bursar: {inputs: [{name: default_project}]}}")
 
     def run(form_edit=("", ""), **changes):
         form = (ROOT / "job_resource_params_conf.xml.sample").read_text().replace(*form_edit)
@@ -62,6 +63,9 @@ def test_a_site_without_the_page_is_told_its_path_and_not_warned(check):
         ({"user_preferences_extra_conf_path": None}, "warning", str(hooks.PREFERENCES_FILE)),
         ({"user_preferences_extra_conf_path": "own.yml"}, "warning", "copy the `bursar` entry"),
         ({"user_preferences_extra_conf_path": "config/own.yml"}, "warning", "copy the `bursar` entry"),
+        ({"user_preferences_extra_conf_path": "older.yml"}, "warning", "copy the `bursar` entry"),
+        ({"form_edit": ('(GB)" type="float"', '(GB)" type="integer"')}, "warning", "gets 15 GB"),
+        ({"form_edit": ('(hours)" type="float"', '(hours)" type="integer"')}, "warning", 'type="float"'),
         ({"form_edit": (", locals()", "")}, "fault", hooks.drop_down("project")),
         ({"form_edit": ('"select" optional="true"', '"select"')}, "fault", 'optional="true"'),
     ],

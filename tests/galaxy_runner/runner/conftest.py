@@ -62,6 +62,7 @@ def tpv_rules(directory):
                 "runner": "slurm",
                 "params": {
                     "native_specification": "--nodes=1   --ntasks={cores} --mem={round(mem*1024)}\n",
+                    "bursar_resources_final": False,
                     "use_metadata_binary": "true",
                 },
             }
@@ -78,6 +79,17 @@ def tpv_rules(directory):
     }
 
 
+def tpv_with_a_role():
+    """Gives 4 cores, or 2 to those who have the role `small`."""
+    params = {"native_specification": "--ntasks={cores} --mem=100", "use_metadata_binary": "true"}
+    rules = {
+        "tools": {"resources_.*": {"cores": 4}},
+        "roles": {"small": {"max_cores": 2}},
+        "destinations": {"sized_by_role": {"runner": "slurm", "params": params}},
+    }
+    return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
+
+
 def tools_and_destinations(directory):
     """By tool id: the sandbox tool that it copies, its destination, and changes to the copy."""
     return {
@@ -91,6 +103,9 @@ def tools_and_destinations(directory):
         "resources_elsewhere": ("resources", destination("--clusters=limited --mem=100")),
         "resources_too_wide": ("resources", destination("--clusters=limited --ntasks=8 --mem=100")),
         "resources_by_tpv": ("resources", tpv_rules(directory), NEEDS_16_GB, EXIT_42_IS_MEMORY),
+        "resources_by_role": ("resources", tpv_with_a_role()),
+        "resources_by_role_without_form": ("resources", tpv_with_a_role()),
+        "resources_without_form": ("resources", destination()),
         "resources_unembedded": ("resources", destination(embed_metadata_in_job=False)),
         "resources_interactive": ("resources", destination(bursar_free=True), *SERVES_A_PORT),
         "resources_broken": ("resources", destination(), ("sleep $seconds", "sleep $undefined")),
@@ -133,7 +148,15 @@ def shared_galaxy(slurm, limited_slurm, postgres):
         }
         job_conf = {
             "execution": {"environments": environments},
-            "tools": [{"id": tool_id, "environment": tool_id} for tool_id in tools],
+            "tools": [
+                {
+                    "id": tool_id,
+                    "environment": tool_id,
+                    "resources": "none" if "without_form" in tool_id else "all",
+                }
+                for tool_id in tools
+            ],
+            "resources": {"groups": {"none": []}},
             "limits": [
                 {
                     "type": "environment_total_concurrent_jobs",

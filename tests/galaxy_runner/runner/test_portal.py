@@ -23,8 +23,6 @@ from tests.galaxy_runner.portal.client import (
     notifications,
     own_projects,
     page_data,
-    store_workflow,
-    workflow_drop_down,
 )
 
 PROJECT_FIELD = "__job_resource|project"
@@ -53,8 +51,7 @@ def test_two_users_in_chromium(portal):
 
     def projects_on_the_form(tab, email):
         tab.log_in(email, password, then="/?tool_id=work")
-        tab.options("__job_resource|__job_resource__select")
-        tab.choose("__job_resource|__job_resource__select", "Specify")
+        tab.specify_resources()
         return [text for text in tab.options(PROJECT_FIELD)[1:] if not text.startswith("gx_default")]
 
     with chromium() as browser:
@@ -133,8 +130,7 @@ def test_forms_page_command_line_and_refusal_agree(portal):
     portal.site.bank.hold(key, payer_of(member), Run(Resources(1), 2 * HOUR))
     available = own_projects(client)[member.project]["available"]
     assert available == {"credits": 8.125 * HOUR, "text": "8.12 hours"}
-    for labels in (drop_down(client), workflow_drop_down(client, store_workflow(client))):
-        assert f"{member.project}: 8.12 hours left" in labels
+    assert f"{member.project}: 8.12 hours left" in drop_down(client)
     command = [
         "balance",
         "-p",

@@ -125,6 +125,30 @@ def test_a_final_destination_takes_only_the_project_from_the_form(member):
     assert granted(member, job_id, "cpus", "memory_mb_per_node") == ["2", "500"]
 
 
+def test_tpvs_sizing_is_final_whatever_the_form_or_an_invocation_asks(portal, member):
+    client, asked = member.client, {"project": member.project, "cores": 16}
+    role = {"name": "small", "description": "Two cores", "user_ids": [client.get("/api/users/current")["id"]]}
+    portal.galaxy.admin().post("/api/roles", role)
+    jobs = [
+        client.run_workflow("resources_by_role_without_form", resource_params=asked),
+        member.run("resources_by_role", ntasks_per_node=16),
+    ]
+    assert [granted(member, job_id, "cpus") for job_id in jobs] == [["2"], ["2"]]
+    assert [portal.closed_attempts(job_id)[0].project for job_id in jobs] == [member.project] * 2
+
+
+def test_only_fields_that_the_tool_offers_count_and_the_project_always_does(portal, member):
+    client, asked = member.client, {"project": member.project, "cores": 16, "memory": 2}
+    jobs = [
+        client.run_workflow("resources", resource_params=asked),
+        client.run_workflow("resources_without_form", resource_params=asked),
+        client.run_workflow("resources_without_form", resource_params=asked, step_resources={"cores": 8}),
+    ]
+    sizes = [granted(member, job_id, "cpus", "memory_mb_per_node") for job_id in jobs]
+    assert sizes == [["1", "2048"], ["1", "100"], ["1", "100"]]
+    assert [portal.closed_attempts(job_id)[0].project for job_id in jobs] == [member.project] * 3
+
+
 def test_an_observed_destination_changes_and_debits_nothing(portal, member):
     job_id = member.run("resources_observed", {"seconds": 1}, memory=200, ntasks_per_node=6)
     assert granted(member, job_id, "cpus", "time_limit", "partition") == ["1", "5:00:00", "normal"]

@@ -44,7 +44,7 @@ function tell(kind, text) {
 const reporting = (action) => (event) => action(event).catch((error) => tell("danger", error.message));
 
 // Galaxy's PUT replaces all preferences and addresses, so the others are sent back as they are.
-async function saveDefault(project) {
+async function savePreferences(changed) {
     const path = `users/${state.overview.user_id}/information/inputs`;
     const values = {};
     const keep = (prefix, inputs) =>
@@ -55,10 +55,11 @@ async function saveDefault(project) {
         if (group.type === "section") keep(group.name, group.inputs);
         if (group.type === "repeat") group.cache.forEach((inputs, n) => keep(`${group.name}_${n}`, inputs));
     }
-    const body = JSON.stringify({ ...values, [state.overview.preference]: project });
+    const body = JSON.stringify({ ...values, ...changed });
     await api(path, { method: "PUT", headers: { "Content-Type": "application/json" }, body });
     await load();
 }
+const saveDefault = (project) => savePreferences({ [state.overview.preference]: project });
 
 function downloadButton(view, more) {
     const download = async () => {
@@ -282,6 +283,33 @@ function chooser(label, options, chosen, onchange) {
     return html("select", { class: "custom-select", "aria-label": label, onchange: reporting((event) => onchange(event.target.value)) }, entries);
 }
 
+function historyPanel({ history, projects, default_project }) {
+    const names = projects.map((project) => project.name);
+    const isClosed = history.project && !names.includes(history.project);
+    const options = [["", `Your default project (${default_project})`], ...names.map((name) => [name, name])];
+    if (isClosed) options.push([history.project, `${history.project} (not open to you)`]);
+    const save = async (project) => {
+        list.disabled = true;
+        try {
+            await savePreferences(await ask("choice", { history_id: history.id, project }));
+        } finally {
+            // If that failed, the list must not show a project that does not pay.
+            list.value = history.project ?? "";
+            list.disabled = false;
+        }
+        page?.querySelector(".hours-history select")?.focus();
+        tell("success", `From now on, ${project || "your default project"} pays in the history “${history.name}”.`);
+    };
+    const list = chooser("Project of this history", options, history.project ?? "", save);
+    return html(
+        "section",
+        { class: "hours-panel hours-history" },
+        html("div", {}, html("h2", {}, `Who pays in the history “${history.name}”`), part("note", "For its workflows, and for its jobs that name no project.")),
+        list,
+        isClosed && alertBox("warning", `Project ${history.project} is not open to you, so these jobs are refused. Choose another.`),
+    );
+}
+
 async function load() {
     const [opened, days] = [page, state.days];
     const overview = await ask("overview");
@@ -296,12 +324,13 @@ async function load() {
     ];
     page.querySelector(".hours-choices").replaceChildren(...choices.filter(Boolean));
     page.querySelector(".hours-messages").replaceChildren();
-    page.querySelector(".hours-body").replaceChildren(part("cards", projects.map(card)), part("details"), jobsPanel(overview));
+    const payer = overview.history && !outage && (own.length || overview.history.project) ? [historyPanel(overview)] : [];
+    page.querySelector(".hours-body").replaceChildren(...payer, part("cards", projects.map(card)), part("details"), jobsPanel(overview));
     if (outage) tell("warning", outage);
     else if (!selected) tell("info", "You have no project yet. Ask a project's manager or the portal's administrators to add you.");
     else if (own.length && !own.includes(default_project)) {
         const whose = chosen_project ? "Your" : "The";
-        tell("warning", `${whose} default project, ${default_project}, is not open to you. Choose one of yours as your default, or on each job's form.`);
+        tell("warning", `${whose} default project, ${default_project}, is not open to you. Choose one of yours as your default, for a history, or on each job's form.`);
     }
     if (selected) await select(selected);
 }
