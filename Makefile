@@ -1,13 +1,16 @@
 BIN := .venv/bin
+# The newest of the oldest supported series. The main one is pinned in setup.cfg.
+OLDER_GALAXY := 26.0.2
 # More workers than a small machine has cores, since most tests spend their time waiting for Slurm.
 PARALLEL := --numprocesses=4 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: help setup system-packages demo test test-quick faults bench lint
+.PHONY: help setup system-packages demo test test-older-galaxy test-quick faults bench lint
 
 help:
 	@echo "make demo        run jobs through a private Galaxy and Slurm, and show what they cost"
 	@echo "make test        run every test, on real Galaxy, Slurm and PostgreSQL"
 	@echo "make test-quick  run the tests that need no service"
+	@echo "make test-older-galaxy  run the tests of waiting and charging on Galaxy $(OLDER_GALAXY)"
 	@echo "make faults      crash things under load, then check the books; SEED=2, PARTS=\"dispatchers galaxy collection\""
 	@echo "make bench       measure the speed targets; NAMES=\"bank monitor\" chooses some"
 	@echo "make lint        ruff, mypy and the import contract"
@@ -25,6 +28,10 @@ system-packages:
 	@scripts/install-venv .venv
 	@touch $@
 
+.venv-older/installed: setup.cfg scripts/install-venv Makefile
+	@scripts/install-venv .venv-older $(OLDER_GALAXY)
+	@touch $@
+
 demo: setup
 	@$(BIN)/python -m galaxy_bursar.sandbox.demo
 
@@ -32,6 +39,9 @@ test: setup
 	@# libatomic1 is for Playwright's Node.js.
 	@scripts/install-packages chromium libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync
 	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
+
+test-older-galaxy: system-packages .venv-older/installed
+	BURSAR_REQUIRE_SERVICES=1 .venv-older/bin/pytest $(or $(PYTEST_ARGS),tests/galaxy_runner/runner/test_after_waiting.py)
 
 test-quick: .venv/installed
 	$(BIN)/pytest -m "not service" $(PYTEST_ARGS)
