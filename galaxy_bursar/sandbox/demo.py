@@ -1,9 +1,10 @@
-"""`make demo`: six jobs through a private Galaxy and Slurm, each checked against what should happen."""
+"""`make demo`: jobs through a private Galaxy and Slurm, each checked against what should happen."""
 
 import json
 import signal
 import sys
 import textwrap
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,8 @@ from galaxy_runner.dispatch.attempt import key_in
 
 PROJECT = "genomics"
 JOB_SECONDS = 3
+# The project can hold the price of one such job, and not of two.
+LARGE_FORM = {"ntasks-per-node": 8, "time": 400, "project": PROJECT}
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,25 @@ def play(portal: Portal, scene: Scene) -> list[str]:
     return [f"{scene.title}: expected {expected}."]
 
 
+def play_waiting(portal: Portal) -> list[str]:
+    """One job holds most of the project's hours until the next is seen to wait for them."""
+    _heading("A job waits while another holds the hours, and then runs")
+    _show("Form", f"{_pairs(LARGE_FORM)}, twice")
+    user = portal.galaxy.user(MEMBER_EMAIL)
+    first = user.run_tool("resources", {"seconds": 300}, LARGE_FORM)
+    states = [user.wait(first, "running")]
+    second = user.run_tool("resources", {"seconds": JOB_SECONDS}, LARGE_FORM)
+    states.append(user.wait(second, "waiting"))
+    _show("Galaxy", user.message(second))
+    # So that it has used something by the time that it is deleted.
+    time.sleep(JOB_SECONDS)
+    user.cancel(first)
+    states.append(user.wait(second))
+    _show("Then", f"The first job is deleted, and the second ends as: {states[-1]}")
+    expected = ["running", "waiting", "ok"]
+    return [] if states == expected else [f"Waiting: expected the states {expected}, and saw {states}."]
+
+
 def compare_books(portal: Portal) -> list[str]:
     """Shows the statement beside Slurm's own accounting, and returns the differences."""
     wait_until(lambda: not json.loads(portal.bursar("holds", "--json"))["holds"], "the last charge")
@@ -97,7 +119,7 @@ def compare_books(portal: Portal) -> list[str]:
         if charged != int(cpu_seconds) or not charged:
             faults.append(f"Slurm job {job_id} used {cpu_seconds} CPU-seconds and was charged {charged}.")
     faults += [f"The charge {key} has no job in sacct." for key in charges]
-    expected_count = sum(1 for scene in SCENES if scene.granted)
+    expected_count = sum(1 for scene in SCENES if scene.granted) + 2  # and those of `play_waiting`
     if len(jobs) != expected_count:
         faults.append(f"{len(jobs)} jobs reached Slurm, and {expected_count} should have.")
     return faults
@@ -133,6 +155,7 @@ def main() -> int:
         portal = sandbox.start(directory, report=lambda step: print(f"{step} ...", flush=True))
         for scene in SCENES:
             faults += play(portal, scene)
+        faults += play_waiting(portal)
         faults += compare_books(portal)
     except SandboxError as error:
         faults.append(str(error))
