@@ -90,6 +90,26 @@ def tpv_with_a_role():
     return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
 
 
+def tpv_for_jobs_that_wait():
+    defer = {
+        "if": "helpers.concurrent_job_count_for_tool(app, tool, user) >= 2",
+        "execute": "from galaxy.jobs.mapper import JobNotReadyException\nraise JobNotReadyException()",
+    }
+    # Never the same twice, and wider for what looks like a resubmission.
+    anew = {"mem": "100 + len(job.state_history)", "cores": "2 if job.destination_params else 1"}
+    params = {"native_specification": "--ntasks={cores} --mem={mem}", "use_metadata_binary": "true"}
+    rules = {
+        "tools": {
+            "work_two_at_a_time": {"cores": 1, "mem": 100, "rules": [defer]},
+            "resources_mapped_anew": anew,
+        },
+        "destinations": {
+            "deferring": {"runner": "slurm", "params": params | {"bursar_resources_final": False}}
+        },
+    }
+    return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
+
+
 def tools_and_destinations(directory):
     """By tool id: the sandbox tool that it copies, its destination, and changes to the copy."""
     return {
@@ -133,6 +153,8 @@ def tools_and_destinations(directory):
         "work_on_one_node": ("work", destination("--mem=100 --partition=hugemem --no-requeue")),
         "work_with_a_huge_output": ("work", destination(), OUTGROWS_THE_LIMIT),
         "work_until_told": ("work", destination(), *WAITS_FOR_A_FILE),
+        "work_two_at_a_time": ("work", tpv_for_jobs_that_wait(), *WAITS_FOR_A_FILE),
+        "resources_mapped_anew": ("resources", tpv_for_jobs_that_wait()),
         "copy_capped": ("copy", destination(), *COPIES_WHEN_TOLD),
     }
 

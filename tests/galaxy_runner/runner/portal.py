@@ -8,11 +8,13 @@ from sqlalchemy import create_engine, text
 from sqlalchemy.pool import NullPool
 
 from accounting.bank import Payer
+from accounting.ledger import AccountRef
 from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_runner.dispatch.attempt import CLOSED_STATES
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.tables import attempts
-from tests.galaxy_runner.dispatch.harness import fund, wait_for
+from galaxy_runner.reconcile import GalaxyDatabase
+from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, fund, wait_for
 
 WAITS_FOR_A_FILE = [
     ("<inputs>", '<inputs><param name="gate" type="text"/>'),
@@ -42,10 +44,31 @@ class Member:
     client: GalaxyClient
     email: str
     project: str
+    password: str | None = None
 
     def run(self, tool="resources", inputs=None, **form):
         form = {name.replace("_", "-"): value for name, value in form.items()}
         return self.client.run_tool(tool, inputs, {"project": self.project, **form})
+
+    def finished(self, tool, **form):
+        job_id = self.run(tool, **form)
+        assert self.client.wait(job_id) == "ok"
+        return job_id
+
+    def take_hours(self, hours, gate):
+        """A job that holds them until the file exists."""
+        job_id = self.run("work_until_told", {"gate": str(gate)}, time=hours)
+        self.portal.slurm_id_once_running(self, job_id)
+        return job_id
+
+    def run_and_wait(self, tool="resources", inputs=None, **form):
+        """A job that cannot be paid for yet."""
+        job_id = self.run(tool, inputs, **form)
+        assert self.client.wait(job_id, "waiting") == "waiting", self.client.message(job_id)
+        return job_id
+
+    def withdraw(self, hours):
+        self.portal.site.bank.treasury.withdraw(AccountRef(self.project), hours * HOUR, TESTER)
 
     def balance(self):
         site = self.portal.site
@@ -59,11 +82,15 @@ class RealPortal:
         self.slurm = slurm
         self.site = Site(galaxy.bursar_config)
 
-    def member(self, hours=1000):
+    def member(self, hours=1000, password=None):
         number = next(_numbers)
         email, project = f"member{number}@example.org", f"project{number}"
         fund(self.site.books, project, hours, [email])
-        return Member(self, self.galaxy.user(email), email, project)
+        return Member(self, self.galaxy.user(email, password), email, project, password)
+
+    @property
+    def galaxy_database(self):
+        return GalaxyDatabase(self.galaxy.database_url)
 
     def sql(self, statement, **values):
         """On Galaxy's database."""
