@@ -121,6 +121,10 @@ class NotAMember(Denied):
     pass
 
 
+class UnconfirmedAddress(NotAMember):
+    """What was given to the user's address is not theirs until somebody confirms it."""
+
+
 class DisabledUser(Denied):
     pass
 

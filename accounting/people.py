@@ -35,7 +35,13 @@ class User:
     galaxy_user_id: int | None
     default_project: str | None
     active: bool
-    chosen_project: str | None = None
+    chosen_project: str | None
+    galaxy_created_at: float | None
+    address_since: float
+    verified: bool
+    claimed_email: str | None
+    named_at: float | None
+    erased: bool
 
     @property
     def preferred_project(self) -> str | None:

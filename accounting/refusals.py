@@ -10,6 +10,7 @@ from accounting.bank import (
     KeyConflict,
     NotAMember,
     Payer,
+    UnconfirmedAddress,
     UnknownKey,
     UnknownProject,
 )
@@ -31,6 +32,13 @@ def disabled_user() -> DisabledUser:
 def not_a_member(project: str) -> NotAMember:
     return NotAMember(
         f"This user is not a member of project {project}. Choose another, or ask to be added to it."
+    )
+
+
+def unconfirmed_address(user_id: int) -> UnconfirmedAddress:
+    return UnconfirmedAddress(
+        f"User {user_id} is not a member, as their address is unverified and was invited before they had it. "
+        f"If they are who was meant, run `bursar user confirm {user_id}`."
     )
 
 

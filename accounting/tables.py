@@ -1,6 +1,18 @@
 """The tables of people and of the built-in ledger. Times are seconds since the epoch."""
 
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    false,
+    text,
+)
 
 from accounting.database.schema import Serial, metadata
 
@@ -13,14 +25,36 @@ users = Table(
     "bursar_users",
     metadata,
     Column("id", Integer, primary_key=True),
+    # In lower case. Null for the anonymous user, an erased one, or one whose address passed on.
     Column("email", Text, unique=True),
-    # Set when the address passed to another Galaxy account, so that this user can still be found.
+    # The address before, by which this user can still be found.
     Column("former_email", Text),
     Column("galaxy_user_id", BigInteger, unique=True),
     Column("default_project", Text),
     Column("active", Boolean, nullable=False),
     # The default project that they chose in Galaxy, as of their last job. It outranks the other.
     Column("chosen_project", Text),
+    # Null until the account is next seen, where only its id was known.
+    Column("galaxy_created_at", Double),
+    # Since when the account has had its address at the latest. For an invitation, when it was made.
+    Column("address_since", Double, nullable=False, server_default="0"),
+    # Whether Galaxy or an administrator has vouched for the address.
+    Column("verified", Boolean, nullable=False, server_default=false()),
+    # In place of `email`, while that belongs to an invitation which is older than the account's hold on it.
+    Column("claimed_email", Text),
+    # When something was last given to this user by address, and not by number.
+    Column("named_at", Double),
+    Column("erased", Boolean, nullable=False, server_default=false()),
+    Index("bursar_users_by_claim", "claimed_email"),
+    Index("bursar_users_by_former_email", "former_email"),
+)
+
+# What stands behind Galaxy's addresses, as a handler last found it. At most one row.
+vouching = Table(
+    "bursar_vouching",
+    metadata,
+    Column("by_activation", Boolean, nullable=False),
+    Column("by_provider", Boolean, nullable=False),
 )
 
 projects = Table(

@@ -6,7 +6,7 @@ import sqlite3
 import stat
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_pass
 from accounting.database.write_ahead_log import begin_writing, take_over_checkpoints
 
 # The newest migration. Spelled out, so that handlers need not load Alembic.
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 
 _READ_STANDING = f"SELECT version_num, host, moved_to, backed_up_at FROM {VERSION_TABLE}, {custody.name}"
 # A server tuned for Galaxy may confirm commits that a crash then loses. A stricter setting is kept.
@@ -101,6 +101,20 @@ class Database:
                 connection.commit()
         if self.path:
             _close_to_others(self.path)
+
+    def scrub(self) -> None:
+        """Leave nothing that was deleted in an SQLite file or its log. PostgreSQL's autovacuum does its own."""
+        if not self.is_sqlite:
+            return
+        try:
+            with closing(self._connect_to_file()) as connection:
+                connection.execute("VACUUM")
+                # This kind keeps writers out meanwhile, and waits for the readers.
+                is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        except sqlite3.Error as error:
+            raise self._unreachable(error) from None
+        if is_busy:
+            raise Unreachable(f"The database {self} is too busy for its log to be emptied.")
 
     def close(self) -> None:
         """Drop the idle connections. The next transaction opens a new one."""

@@ -28,6 +28,7 @@ _STANDING = select(
     select(projects.c.active).where(projects.c.name == bindparam("project")).scalar_subquery(),
     select(members.c.user_id).filter_by(project=bindparam("project"), user_id=bindparam("user_id")).exists(),
     select(bookings.c.key).where(bookings.c.key == bindparam("key")).exists(),
+    select(users.c.id).where(users.c.id == bindparam("user_id"), users.c.claimed_email.is_not(None)).exists(),
 )
 _STARTER_GRANTED = select(operations.c.key).where(operations.c.key == bindparam("key"))
 _RULES = (
@@ -55,6 +56,7 @@ class Standing(NamedTuple):
     project_active: bool | None
     member: bool
     key_used: bool
+    is_unconfirmed: bool
 
 
 @dataclass
@@ -147,7 +149,9 @@ class Access:
         return self.starter_credits > 0 and payer.project == self.default_project and is_person
 
 
-def not_a_member(payer: Payer) -> NotAMember:
+def not_a_member(payer: Payer, standing: Standing) -> NotAMember:
+    if standing.is_unconfirmed:
+        return refusals.unconfirmed_address(payer.user_id)
     if payer.user_id == ANONYMOUS_USER_ID:
         return NotAMember(f"Anonymous users are not members of project {payer.project}. Log in first.")
     return refusals.not_a_member(payer.project)

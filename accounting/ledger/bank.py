@@ -20,7 +20,7 @@ from accounting.bank import (
     Run,
 )
 from accounting.database import BATCH_SIZE, Database, in_batches
-from accounting.ledger.access import Access, Reach, not_a_member
+from accounting.ledger.access import Access, Reach, Standing, not_a_member
 from accounting.ledger.accounts import Accounts, check_name
 from accounting.ledger.audit import Audit, audit
 from accounting.ledger.bookings import (
@@ -117,7 +117,7 @@ class Ledger:
             if standing.key_used:
                 return _repeated_hold(get_row(connection, key), payer, runs)
             self._access.admit(payer, standing)
-            reach = self._lock_reach(connection, payer, standing.member)
+            reach = self._lock_reach(connection, payer, standing)
             posting = Posting(connection, int(self._clock()), reach.names, actor)
             balance = balance_of(reach.names, posting.allocations.values(), posting.now)
             booking = Booking(key, payer, BookingState.HELD, posting.now, price)
@@ -256,17 +256,17 @@ class Ledger:
         reach = self._access.reach(connection, payer, standing.member)
         starter_to_come = self._access.starter_in_reach(connection, payer, standing.member)
         if not (standing.member or reach.names or starter_to_come):
-            raise not_a_member(payer)
+            raise not_a_member(payer, standing)
         return reach, starter_to_come
 
-    def _lock_reach(self, connection: Connection, payer: Payer, member: bool) -> Reach:
+    def _lock_reach(self, connection: Connection, payer: Payer, standing: Standing) -> Reach:
         """Lock the payer's accounts, and grant the starter allowance if it is due."""
-        starter_id = None
+        member, starter_id = standing.member, None
         if self._access.starter_in_reach(connection, payer, member):
             starter_id = claim_starter(connection, payer)
         reach = self._access.reach(connection, payer, member, lock=True)
         if not member and not reach.names:
-            raise not_a_member(payer)
+            raise not_a_member(payer, standing)
         if starter_id:
             deposit_starter(connection, int(self._clock()), payer, starter_id, self._access.starter_credits)
         return reach

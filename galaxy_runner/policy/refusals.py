@@ -7,6 +7,7 @@ from accounting.bank import (
     InactiveProject,
     InsufficientFunds,
     NotAMember,
+    UnconfirmedAddress,
     UnknownProject,
 )
 from accounting.names import is_project_name
@@ -46,6 +47,12 @@ def refusal_for(denied: Denied, project: str) -> Refusal:
         return Refusal(
             "inactive_project",
             f"{choose}, or ask the portal's administrators to reopen this one. {asked}, which is not active.",
+        )
+    if isinstance(denied, UnconfirmedAddress):
+        return Refusal(
+            "not_a_member",
+            "Ask the portal's administrators to confirm your e-mail address, which was invited before your "
+            f"account had it. {asked}, but you are not a member of it.",
         )
     if isinstance(denied, NotAMember):
         return Refusal(

@@ -1,0 +1,41 @@
+"""The changes since release 0.1.0."""
+
+import time
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    _date_addresses()
+
+
+def _date_addresses() -> None:
+    for column in (
+        sa.Column("galaxy_created_at", sa.Double),
+        sa.Column("address_since", sa.Double, nullable=False, server_default="0"),
+        sa.Column("verified", sa.Boolean, nullable=False, server_default=sa.false()),
+        sa.Column("claimed_email", sa.Text),
+        sa.Column("named_at", sa.Double),
+        sa.Column("erased", sa.Boolean, nullable=False, server_default=sa.false()),
+    ):
+        op.add_column("bursar_users", column)
+    op.create_index("bursar_users_by_claim", "bursar_users", ["claimed_email"])
+    op.create_index("bursar_users_by_former_email", "bursar_users", ["former_email"])
+    # A bound account existed by now. An invitation is as old as the first change that names it.
+    op.execute(
+        f"""
+        UPDATE bursar_users SET address_since = CASE
+            WHEN galaxy_user_id IS NOT NULL THEN {time.time()}
+            ELSE COALESCE((SELECT MIN(at) FROM bursar_changes WHERE user_id = bursar_users.id), 0)
+        END
+        """
+    )
+    op.create_table(
+        "bursar_vouching",
+        sa.Column("by_activation", sa.Boolean, nullable=False),
+        sa.Column("by_provider", sa.Boolean, nullable=False),
+    )
