@@ -22,6 +22,7 @@ from accounting.database.write_ahead_log import begin_writing, take_over_checkpo
 
 # The newest migration. Spelled out, so that handlers need not load Alembic.
 SCHEMA_REVISION = "0002"
+_OLDER_REVISIONS = ("0001",)
 
 _READ_STANDING = f"SELECT version_num, host, moved_to, backed_up_at FROM {VERSION_TABLE}, {custody.name}"
 # A server tuned for Galaxy may confirm commits that a crash then loses. A stricter setting is kept.
@@ -41,9 +42,17 @@ class SchemaMismatch(Unreachable):
 class Database:
     """Safe to share between threads and to keep across a fork. Connects at first use."""
 
-    def __init__(self, url: str | Path, timeout_seconds: float = 30, *, checks_custody: bool = True) -> None:
+    def __init__(
+        self,
+        url: str | Path,
+        timeout_seconds: float = 30,
+        *,
+        checks_custody: bool = True,
+        opens_older: bool = False,
+    ) -> None:
         self.url = str(url)
         self._checks_custody = checks_custody
+        self._opens_older = opens_older
         self._url = URL.create("sqlite", database=str(url)) if isinstance(url, Path) else parse_url(url)
         self._timeout_seconds = timeout_seconds
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
@@ -103,7 +112,7 @@ class Database:
             _close_to_others(self.path)
 
     def scrub(self) -> None:
-        """Leave nothing that was deleted in an SQLite file or its log. PostgreSQL's autovacuum does its own."""
+        """Leave nothing that was deleted in an SQLite file or its log. PostgreSQL vacuums by itself."""
         if not self.is_sqlite:
             return
         try:
@@ -173,7 +182,8 @@ class Database:
             if inspect(connection).has_table(VERSION_TABLE):
                 raise self._unreachable(error) from None
             revision = None
-        if revision != SCHEMA_REVISION:
+        is_older = revision in _OLDER_REVISIONS
+        if revision != SCHEMA_REVISION and not (is_older and self._opens_older):
             raise self._mismatch(revision)
         if self._checks_custody:
             Custody(*held).check(self)

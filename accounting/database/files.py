@@ -27,7 +27,8 @@ class Restoration:
 
 
 def open_unchecked(path: Path) -> Database:
-    return Database(path, checks_custody=False)
+    """Also an earlier release's file, which cannot be upgraded until it has been claimed or restored."""
+    return Database(path, checks_custody=False, opens_older=True)
 
 
 def back_up(path: Path, backup: Path) -> Audit:

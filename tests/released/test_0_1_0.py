@@ -7,7 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, NullPool, create_engine, select
 
+from accounting.database import Database
 from cluster_state.control import StateFile
 from cluster_state.pool.controller import PoolState
 from cluster_state.power.state import PowerState
@@ -33,6 +37,41 @@ def books():
     configure()
     bursar("database claim")
     bursar("init")
+
+
+def test_a_backup_is_restored_and_brought_up_to_date():
+    with closing(sqlite3.connect("backup.sqlite")) as database:
+        database.executescript(Path("books.sql").read_text())
+        database.executescript("UPDATE bursar_custody SET host = NULL, backed_up_at = 1")
+    configure()
+    bursar("database restore backup.sqlite")
+    assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
+
+
+def test_the_books_are_upgraded_on_postgresql(postgres):
+    url = postgres.create_database()
+    with closing(sqlite3.connect("old.sqlite")) as old:
+        old.executescript(Path("books.sql").read_text())
+    sample, server = create_engine("sqlite:///old.sqlite"), create_engine(url, poolclass=NullPool)
+    with sample.connect() as reading, server.begin() as writing:
+        migrations, tables = Config(), MetaData()
+        migrations.set_main_option("script_location", "accounting:migrations")
+        migrations.attributes["connection"] = writing
+        command.upgrade(migrations, "0001")
+        tables.reflect(writing)
+        for table in tables.sorted_tables:
+            writing.execute(table.delete())
+            for row in reading.execute(select(table)):
+                writing.execute(table.insert().values(row._asdict()))
+        writing.execute(tables.tables["bursar_custody"].update().values(host=None))
+    sample.dispose()
+    configure(database=url)
+    Path("bursar.yml").chmod(0o600)
+    with closing(Database(url)) as database:
+        database.upgrade()
+    assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
+    assert sorted(job["state"] for job in facts("jobs")["jobs"]) == ["settled", "submitted"]
+    bursar("audit")
 
 
 def balance():
