@@ -19,7 +19,7 @@ _OPTION_PREFIXES = (
     *("SLURM_CLUSTERS", "SLURM_HINT"),
 )
 # `sbatch` would hand these to the job, and Slurm would store them with it.
-SECRET_VARIABLES = ("GOLDDB", "PGPASSWORD")
+SECRET_VARIABLES = ("BURSAR_GALAXY_DATABASE", "GOLDDB", "PGPASSWORD")
 _FIXED_FORMATS = {"LC_ALL": "C", "TZ": "UTC", "SLURM_TIME_FORMAT": "%s"}
 # At the controller's MaxJobCount, `sbatch` would go on like this for two minutes.
 _RETRYING = re.compile(r", (?:sleeping and )?retrying")

@@ -18,4 +18,5 @@ class DispatchSettings(BaseModel):
     deferred_hold_seconds: float = Field(default=60, gt=0)
     min_cut_minutes: int = Field(default=60, gt=0)
     when_short_of_funds: Literal["fail", "pause"] = "fail"
+    address_in_job_name: bool = False
     spool_directory: Path = Path("bursar-spool")

@@ -1,6 +1,7 @@
 """The ways in which a job reaches Slurm, and what a failure of each means."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -8,7 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from cluster_state.commands import CommandFailed, CommandInterrupted, CommandMissing, NoAnswer, run_command
+from cluster_state.commands import (
+    SECRET_VARIABLES,
+    CommandFailed,
+    CommandInterrupted,
+    CommandMissing,
+    NoAnswer,
+    run_command,
+)
 from cluster_state.remote import login_of
 from galaxy_runner.dispatch.attempt import join_slurm_id
 
@@ -87,6 +95,11 @@ class Drmaa:
     session: DrmaaSession
 
     def submit(self, submission: Submission) -> str:
+        # The library hands Slurm this process's own environment, where PostgreSQL's needs this one.
+        if "PGPASSWORD" in os.environ:
+            return Sbatch().submit(submission)
+        for name in SECRET_VARIABLES:
+            os.unsetenv(name)  # `os.environ` keeps it, for Python code.
         # The library pastes this into a shell script. Left as the launcher's parent, that shell would die of
         # Slurm's SIGTERM, and the launcher be killed before it had logged the job's end.
         command = f"exec {shlex.quote(str(submission.launcher))}"

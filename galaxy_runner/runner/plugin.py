@@ -79,8 +79,9 @@ class BursarJobRunner(SlurmJobRunner):
             AsynchronousJobRunner.__init__(self, app, nworkers, runner_param_specs=specs, **params)
             self._submitter = Sbatch()
         # Galaxy sets this from `enable_beta_gdpr` alone, and overlooks the key of the same name.
-        if asbool(app.config.config_dict.get("redact_email_in_job_name")):
-            self.redact_email_in_job_name = True
+        self._galaxy_hides_addresses = app.config.redact_email_in_job_name or asbool(
+            app.config.config_dict.get("redact_email_in_job_name")
+        )
         self._site = Site(Path(self.runner_params.config).absolute())
         self._notifier = Notifier(app, self._site)
         self._next_round_at = 0.0
@@ -250,6 +251,12 @@ class BursarJobRunner(SlurmJobRunner):
             submitter = RealUserScript(command, attempt.unix_uid, wrapper.change_ownership_for_run)
         watch.attempt = self._dispatcher.send(attempt, script, submitter)
         return True
+
+    def _job_name(self, job_wrapper: MinimalJobWrapper) -> str:
+        """Everyone on the cluster can read it, and Slurm keeps it when the user is erased."""
+        is_wanted = self._site.settings.address_in_job_name
+        self.redact_email_in_job_name = self._galaxy_hides_addresses or not is_wanted
+        return str(super()._job_name(job_wrapper))
 
     def _write_script(self, watch: Watch) -> bool:
         wrapper = watch.job_wrapper

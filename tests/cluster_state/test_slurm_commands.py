@@ -17,7 +17,9 @@ from galaxy_bursar.sandbox.sshd import SshServer
 from tests.conftest import scratch
 
 
-@pytest.mark.parametrize("name", ["PGPASSWORD", "GOLDDB", "SBATCH_EXCLUSIVE", "SLURM_HINT"])
+@pytest.mark.parametrize(
+    "name", ["PGPASSWORD", "GOLDDB", "BURSAR_GALAXY_DATABASE", "SBATCH_EXCLUSIVE", "SLURM_HINT"]
+)
 def test_a_job_inherits_no_password_and_no_option(monkeypatch, name):
     monkeypatch.setenv(name, "not-for-jobs")
     monkeypatch.setenv("TOOL_SETTING", "for-jobs")

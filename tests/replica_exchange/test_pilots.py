@@ -232,6 +232,7 @@ def test_a_hung_step_gives_its_core_back_for_the_retry(scene, monkeypatch, where
 
 def test_no_password_reaches_a_pilot_a_replica_or_a_file(scene, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "hunter2")
+    monkeypatch.setenv("BURSAR_GALAXY_DATABASE", "postgresql://galaxy:hunter2@localhost/galaxy")
     monkeypatch.setenv("KEPT", "for a module")
     # The pilot's launcher is a bash script, and so reads this first.
     (scene.directory / "at-start").write_text('[ -z "$SLURM_JOB_ID" ] || env >pilot.env')

@@ -69,7 +69,9 @@ class PastingSession:
             *template["nativeSpecification"].split(),
         ]
         script = f"#!/bin/bash\n{template['remoteCommand']}\n"
-        return self._slurm.run("sbatch", "--parsable", *options, stdin=script).stdout
+        # With the process's own environment, and not Python's copy of it.
+        command, directory = ["sbatch", "--parsable", *options], self._slurm.directory / "work"
+        return subprocess.check_output(command, input=script, cwd=directory, text=True)
 
 
 def test_a_job_sent_by_the_library_logs_its_end_when_slurm_stops_it(slurm, make_portal):
@@ -82,10 +84,15 @@ def test_a_job_sent_by_the_library_logs_its_end_when_slurm_stops_it(slurm, make_
     assert [logged.outcome for logged in Trace(job.attempt).logged_runs()] == [Outcome.CANCELLED]
 
 
-def test_a_job_sent_by_the_library_is_not_given_the_handlers_passwords(slurm, make_portal, monkeypatch):
-    monkeypatch.setenv("PGPASSWORD", "secret")
+@pytest.mark.parametrize("name", ["PGPASSWORD", "GOLDDB", "BURSAR_GALAXY_DATABASE"])
+def test_a_job_sent_by_the_library_is_not_given_the_handlers_passwords(slurm, make_portal, monkeypatch, name):
+    monkeypatch.setenv(name, "hunter2")
+    monkeypatch.setenv("KEPT", "for a module")
     portal = make_portal(slurm)
     portal.submitter = Drmaa(PastingSession(slurm))
-    job = portal.start("echo ${PGPASSWORD-none}")
+    # The second is what Slurm was given, and started the launcher with.
+    job = portal.start("env; cat /proc/$PPID/environ")
     portal.run_until_closed()
-    assert (job.directory / "stdout").read_text() == "none\n"
+    seen = (job.directory / "stdout").read_text()
+    assert (seen.count("KEPT=for a module"), seen.count("hunter2")) == (2, 0)
+    assert os.environ[name] == "hunter2"
