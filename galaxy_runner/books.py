@@ -50,7 +50,7 @@ def refuse_to_overlook_gold(config: Config) -> None:
     if not os.environ.get("GOLDDB") or config.model_fields_set & {"gold", "database_url"}:
         return
     with (
-        closing(Database(config.database_url)) as database,
+        closing(Database(config.database_url, opens_older=True)) as database,
         suppress(SchemaMismatch),
         database.reading() as connection,
     ):

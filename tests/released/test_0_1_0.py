@@ -30,11 +30,13 @@ def stored(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def books():
+def books(monkeypatch):
     """100 hours; a job that cost 4 credits and one in Slurm; by hand, a hold and a part-refunded charge."""
     with closing(sqlite3.connect("bursar.sqlite")) as database:
         database.executescript(Path("books.sql").read_text())
     configure()
+    # As at a site that has left Gold, whose ledger must not be taken for an empty one.
+    monkeypatch.setenv("GOLDDB", "postgresql:///gold")
     bursar("database claim")
     bursar("init")
 

@@ -86,9 +86,9 @@ def test_a_job_sent_by_the_library_logs_its_end_when_slurm_stops_it(slurm, make_
 
 @pytest.mark.parametrize("name", ["PGPASSWORD", "GOLDDB", "BURSAR_GALAXY_DATABASE"])
 def test_a_job_sent_by_the_library_is_not_given_the_handlers_passwords(slurm, make_portal, monkeypatch, name):
+    portal = make_portal(slurm)
     monkeypatch.setenv(name, "hunter2")
     monkeypatch.setenv("KEPT", "for a module")
-    portal = make_portal(slurm)
     portal.submitter = Drmaa(PastingSession(slurm))
     # The second is what Slurm was given, and started the launcher with.
     job = portal.start("env; cat /proc/$PPID/environ")
