@@ -3,11 +3,13 @@
 import logging
 import os
 import re
+import stat
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
@@ -15,6 +17,8 @@ from accounting.gold.settings import GoldSettings
 from accounting.permissions import is_open_to_everyone
 from accounting.settings import BankSettings, Rates
 from cluster_state.settings import ClusterSettings
+from galaxy_runner import config_file
+from galaxy_runner.config_changes import changes_between
 from galaxy_runner.config_mistakes import first_mistake
 from galaxy_runner.dispatch.settings import DispatchSettings
 from galaxy_runner.policy.settings import (
@@ -34,6 +38,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_DATABASE = "bursar.sqlite"
 MAX_FILE_MB = 1
+_LONGEST_SAVE_SECONDS = 30
 
 _WITH_PASSWORD = re.compile(r"postgresql[^:]*://(?:[^:/]*:.+@|.*[?&](?:ssl)?password=)")
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -120,7 +125,7 @@ class Config(_Settings):
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
-    return _parse(_read(Path(os.path.abspath(path))))
+    return _parse(_read_settled(Path(os.path.abspath(path))))
 
 
 class _ClusterOnly(Section):
@@ -129,7 +134,7 @@ class _ClusterOnly(Section):
 
 def load_cluster_settings(path: Path) -> ClusterSettings:
     """A site that only watches or controls its cluster has no other section, and so needs no `defaults`."""
-    file = _read(Path(os.path.abspath(path)))
+    file = _read_settled(Path(os.path.abspath(path)))
     sections = _sections(file)
     if isinstance(sections, dict) and sections.keys() == {"cluster"}:
         return _validated(_ClusterOnly, {"cluster": sections["cluster"] or {}}, file.path).cluster
@@ -142,34 +147,59 @@ class LiveConfig:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(os.path.abspath(path))
         self._lock = threading.Lock()
-        file = _read(self._path)
+        file = _read_settled(self._path)
         self._config = _parse(file)
-        self._last_read: _File | None = file
+        # The version that was last taken or refused; None while the file cannot be read.
+        self._judged: _File | None = file
+        self._last_read, self._unchanged_since = file, time.monotonic()
 
     def current(self) -> Config:
-        """The same object until the file changes."""
+        """The same object until the file has changed, and the change has settled."""
         with self._lock:
-            # The content is compared, since two edits can share a size and a time stamp.
-            file = None
             try:
                 file = _read(self._path)
-                if file != self._last_read:
-                    self._config = _parse(file)
-                    log.info("Reloaded %s", self._path)
             except ConfigError as error:
-                if file != self._last_read:
+                if self._judged:
                     log.error("Keeping the last good configuration. %s", error)
-            self._last_read = file
+                self._judged = None
+                return self._config
+            # The content is compared, since two edits can share a size and a time stamp.
+            if file.was_written_since(self._last_read):
+                self._last_read, self._unchanged_since = file, time.monotonic()
+            if file != self._judged and config_file.has_settled(
+                file.status, self._unchanged_since, config_file.SETTLE_SECONDS
+            ):
+                self._take(file)
             return self._config
+
+    def _take(self, file: "_File") -> None:
+        self._judged = file
+        try:
+            old, self._config = self._config, _parse(file)
+        except ConfigError as error:
+            log.error("Keeping the last good configuration. %s", error)
+            return
+        if changes := changes_between(old, self._config):
+            log.warning("Reloaded %s, which changed %s", self._path, "; ".join(changes))
+        else:
+            log.info("Reloaded %s", self._path)
 
 
 def read_bytes(path: Path, max_mb: int) -> bytes:
     """Of any configuration file, ours or Galaxy's."""
     try:
         with path.open("rb") as file:
-            content = file.read(max_mb * 2**20 + 1)
+            return _bounded(file, path, max_mb)
     except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: Path, error: OSError) -> ConfigError:
+    return ConfigError(f"{path} cannot be read: {error.strerror}")
+
+
+def _bounded(file: BinaryIO, path: Path, max_mb: int) -> bytes:
+    content = file.read(max_mb * 2**20 + 1)
     if len(content) > max_mb * 2**20:
         raise ConfigError(f"{path} is over {max_mb} MB, the most for a file of its kind")
     return content
@@ -180,15 +210,40 @@ class _File:
     path: Path
     content: bytes = field(repr=False)
     is_open_to_everyone: bool
+    status: os.stat_result = field(repr=False, compare=False)
+
+    def was_written_since(self, earlier: "_File") -> bool:
+        return self != earlier or self.status.st_mtime_ns != earlier.status.st_mtime_ns
 
 
 def _read(path: Path) -> _File:
     try:
-        return _File(path, read_bytes(path, MAX_FILE_MB), is_open_to_everyone(path))
-    except ConfigError as error:
-        if not isinstance(error.__cause__, FileNotFoundError):
-            raise
-    raise ConfigError(f"{path} does not exist: run `bursar init`, or name the file with --config")
+        with path.open("rb") as file:
+            content = _bounded(file, path, MAX_FILE_MB)
+            # Of the file that was read, even if another has taken its name since.
+            return _File(path, content, is_open_to_everyone(path), os.fstat(file.fileno()))
+    except FileNotFoundError:
+        raise ConfigError(
+            f"{path} does not exist: run `bursar init`, or name the file with --config"
+        ) from None
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _read_settled(path: Path) -> _File:
+    """Waits for a save to end. A pipe can be read only once, and to its end."""
+    file = _read(path)
+    started_at = unchanged_since = time.monotonic()
+    while stat.S_ISREG(file.status.st_mode) and not config_file.has_settled(
+        file.status, unchanged_since, config_file.SETTLE_AT_START_SECONDS
+    ):
+        if time.monotonic() > started_at + _LONGEST_SAVE_SECONDS:
+            raise ConfigError(f"{path} has kept changing for {_LONGEST_SAVE_SECONDS} s: stop what writes it")
+        time.sleep(0.05)
+        before, file = file, _read(path)
+        if file.was_written_since(before):
+            unchanged_since = time.monotonic()
+    return file
 
 
 def _parse(file: _File) -> Config:

@@ -14,6 +14,7 @@ from galaxy_bursar.sandbox.errors import MissingProgram
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_bursar.sandbox.postgres import PostgresServer
 from galaxy_bursar.sandbox.slurm import SlurmCluster
+from galaxy_runner import config_file
 
 SERVICE_FIXTURES = {"slurm", "slurm_without_accounting", "postgres"}
 
@@ -77,6 +78,12 @@ def scratch(label: str) -> Iterator[Path]:
 def commands_built_once(session_mocker):
     """Typer builds all commands anew for each invocation, which takes longer than most of them."""
     session_mocker.patch.object(typer.testing, "_get_command", cache(typer.main.get_command))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def edits_count_at_once(session_mocker):
+    """A test ends its save before it reads. One that edits for another process calls `mark_as_saved`."""
+    session_mocker.patch.multiple(config_file, SETTLE_SECONDS=0, SETTLE_AT_START_SECONDS=0)
 
 
 @pytest.fixture

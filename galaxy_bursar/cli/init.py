@@ -18,6 +18,7 @@ from galaxy_bursar.cli.common import (
     read_config,
     say,
 )
+from galaxy_runner.config_file import mark_as_saved
 
 if TYPE_CHECKING:
     from accounting.database import Database
@@ -100,6 +101,7 @@ def _write_new(path: Path, text: str) -> bool:
         # It may come to hold the database's password.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb") as file:
             file.write(text.encode())
+        mark_as_saved(path)
     except OSError as error:
         raise CommandError(f"{path} cannot be written: {error.strerror}") from None
     return True

@@ -17,6 +17,7 @@ from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.job_conf import merged, xml_job_conf, yaml_job_conf
 from galaxy_bursar.sandbox.processes import Daemon
+from galaxy_runner.config_file import mark_as_saved
 from galaxy_runner.portal import hooks
 
 ADMIN_EMAIL = "admin@example.org"
@@ -33,7 +34,7 @@ def write_bursar_config(path: Path, extra: Mapping[str, Any] | None = None) -> P
     text = read_sample("bursar.yml")
     if extra:
         text = yaml.safe_dump(merged(yaml.safe_load(text), extra), sort_keys=False)
-    return host.write_secret(path.with_suffix(".draft"), text).replace(path)
+    return mark_as_saved(host.write_secret(path.with_suffix(".draft"), text)).replace(path)
 
 
 class GalaxyServer:

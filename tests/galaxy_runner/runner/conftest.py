@@ -8,6 +8,7 @@ import yaml
 
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
+from galaxy_runner.config_file import mark_as_saved
 from tests.conftest import scratch
 from tests.galaxy_runner.dispatch.harness import write_config
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
@@ -16,6 +17,11 @@ SCRIPTS = f"{sys.executable} {Path(__file__).with_name('real_user_scripts.py')}"
 MOST_JOBS_ON_CAPPED = 25
 NEEDS_16_GB = ("sleep $seconds", r"sleep 1 && { [ \$SLURM_MEM_PER_NODE -ge 16384 ] || exit 42; }")
 EXIT_42_IS_MEMORY = ('detect_errors="exit_code"', 'detect_errors="exit_code" oom_exit_code="42"')
+ACCEPTS_EXIT_1 = ('<command detect_errors="exit_code">', '<stdio><exit_code range="2:"/></stdio><command>')
+COMPLAINS_OF_AN_ERROR = [
+    ('"exit_code">', '"aggressive">'),
+    ("python -I", "echo 'Error: no' >&2 && python -I"),
+]
 MOST_OUTPUT_MB = 100
 OUTGROWS_THE_LIMIT = ("python -I", f"truncate --size={2 * MOST_OUTPUT_MB}M '$output' && python -I")
 COPIES_WHEN_TOLD = [
@@ -139,6 +145,8 @@ def tools_and_destinations(directory):
                 outputs_to_working_directory=True,
             ),
         ),
+        "work_accepting_1": ("work", destination(), ACCEPTS_EXIT_1),
+        "work_failed_for_output": ("work", destination(), *COMPLAINS_OF_AN_ERROR),
         "work_in_200_mb": ("work", destination("--mem=200")),
         "work_free_at_first": (
             "work",
@@ -227,10 +235,11 @@ def edit_config(portal):
 
     def edit(**sections):
         text = yaml.safe_dump(yaml.safe_load(original) | sections)
-        host.write_secret(path.with_suffix(".new"), text).replace(path)
+        mark_as_saved(host.write_secret(path.with_suffix(".new"), text)).replace(path)
 
     yield edit
     path.write_text(original)
+    mark_as_saved(path)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.processes import wait_until
+from galaxy_runner.config_file import mark_as_saved
 from galaxy_runner.dispatch.attempt import Outcome, State
 from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, fund
 
@@ -198,6 +199,7 @@ def test_an_edit_takes_effect_at_once_and_a_broken_one_is_passed_over(portal, me
     edit_config(limits={"max_time": "3h"}, defaults={"time": "2h", "project": "gx_default"}, rates={"cpu": 5})
     assert "3 hours" in refusal(portal, member.client, member.run(time=4))
     portal.galaxy.bursar_config.write_text("defaults: {time: 2h}\npartitons: []\n")
+    mark_as_saved(portal.galaxy.bursar_config)
     job_id = member.run()
     assert granted(member, job_id, "time_limit") == ["2:00:00"]
     assert portal.closed_attempts(job_id)[0].price == 5 * 2 * HOUR
