@@ -11,7 +11,7 @@ from galaxy_runner.dispatch.opening import Job, open_attempt
 from galaxy_runner.dispatch.sending import JobScript, send
 from galaxy_runner.dispatch.settlement import end_unsent
 from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.store import Superseded, in_states
+from galaxy_runner.dispatch.store import Superseded, UnreadableAttempt, in_states
 from galaxy_runner.dispatch.submitters import Submitter
 from galaxy_runner.dispatch.tables import attempts
 from galaxy_runner.dispatch.throttle import Throttle
@@ -37,7 +37,11 @@ class Dispatcher:
 
     def open(self, job: Job) -> Attempt:
         """The job's attempt, adopted or new, and held if it need not wait."""
-        attempt = open_attempt(self.site, self._handler, job)
+        try:
+            attempt = open_attempt(self.site, self._handler, job)
+        except UnreadableAttempt as damage:
+            # The job may be in Slurm, so it must neither fail nor start anew. The round logs the row.
+            raise Superseded(str(damage)) from None
         if attempt.state is not State.WAITING:
             return attempt
         try:

@@ -107,7 +107,7 @@ class Line:
                         yield self._consider(attempt, walk)
                 except Superseded:
                     continue
-                except (BankError, ValueError):
+                except (BankError, LookupError, TypeError, ValueError):
                     log.exception("(%s) Could not be admitted; the line goes on without it", attempt.key)
             self._last_options = options
 

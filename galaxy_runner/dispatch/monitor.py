@@ -78,7 +78,8 @@ class Monitor:
         self._advance_each(self._in_states(State.ENDED, State.UNRESOLVED), self._settle)
         unsent_keys = [attempt.key for attempt in self._in_states(*UNSENT_STATES)]
         self._admit(self._among(unsent_keys, State.WAITING))
-        self._throttle.forget_idle_lanes(self._among(unsent_keys, State.HELD))
+        with self._isolated("pacing"):
+            self._throttle.forget_idle_lanes(self._among(unsent_keys, State.HELD))
         for trouble in self._troubles - self._reported:
             log.warning("%s", trouble)
         self._reported = self._troubles
@@ -102,7 +103,7 @@ class Monitor:
                 for key, attempt in self._attempts.items()
                 if versions.get(key) == attempt.version and key not in self._unsaved_keys
             }
-            self._attempts = current | store.get_many((versions.keys() | watched_keys) - current.keys())
+            self._attempts = current | store.get_readable((versions.keys() | watched_keys) - current.keys())
         except Unreachable as outage:
             self._note_outage(outage)
         else:

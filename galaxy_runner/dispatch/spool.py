@@ -1,17 +1,22 @@
 """Keeps the outcome and usage of jobs that end while the database is down."""
 
 import logging
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from accounting.bank import Unreachable
 from cluster_state.files import flush_to_disk
-from galaxy_runner.dispatch.attempt import SENT_STATES, Attempt
-from galaxy_runner.dispatch.store import AttemptStore, Superseded
+from galaxy_runner.dispatch.attempt import SENT_STATES, Attempt, Outcome
+from galaxy_runner.dispatch.store import AttemptStore, Superseded, UnreadableAttempt
 
 log = logging.getLogger(__name__)
 
 _ATTEMPT = TypeAdapter(Attempt)
+# The tool ran to its end. Slurm sees only the script's exit status, so the portal's verdict counts.
+_VERDICTS = (Outcome.COMPLETED, Outcome.FAILED)
 _ENDING_FIELDS = (
     *("state", "outcome", "usage_source", "runs", "restarts"),
     *("slurm_job_id", "message", "ended_at", "deadline_at"),
@@ -33,6 +38,20 @@ class Spool:
         partial.replace(partial.with_suffix(".json"))
         flush_to_disk(self.directory)
 
+    def note_verdict(self, store: AttemptStore, ended: Attempt, has_succeeded: bool) -> None:
+        """Give an attempt the portal's verdict on its tool: at once if the database allows, else later."""
+        judged = replace(ended, outcome=Outcome.COMPLETED if has_succeeded else Outcome.FAILED)
+        if ended.outcome not in _VERDICTS or ended.outcome is judged.outcome:
+            return
+        # An entry that is still here would bring Slurm's verdict back.
+        if not (self.directory / f"{ended.key}.json").exists():
+            with suppress(Unreachable, UnreadableAttempt):
+                while True:
+                    with suppress(Superseded):
+                        _store_ending(store, judged)
+                        return
+        self.keep(judged)
+
     def entries(self) -> list[Path]:
         return sorted(self.directory.glob("*.json"))
 
@@ -46,6 +65,8 @@ class Spool:
                 entry.unlink()
             except (FileNotFoundError, Superseded):
                 continue  # Another process is at the same entry.
+            except UnreadableAttempt:
+                continue  # It is stored once the row is mended.
             except PermissionError:
                 continue  # It is another Unix user's, who will replay it.
             except (ValidationError, KeyError):
@@ -58,3 +79,5 @@ def _store_ending(store: AttemptStore, ended: Attempt) -> None:
     # A process that could not see this spool may have given the usage up as unknown.
     if stored.state in SENT_STATES or (stored.runs is None and stored.closed_at is None):
         store.move(stored, **{name: getattr(ended, name) for name in _ENDING_FIELDS})
+    elif stored.outcome is not ended.outcome and stored.outcome in _VERDICTS and ended.outcome in _VERDICTS:
+        store.move(stored, outcome=ended.outcome)

@@ -1,12 +1,14 @@
 """Reads attempts, and moves them by compare-and-set."""
 
+import logging
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
 
 from accounting.bank import Resources
@@ -15,21 +17,24 @@ from galaxy_runner.dispatch.attempt import (
     OPEN_STATES,
     SENT_STATES,
     Attempt,
-    Billing,
-    Outcome,
     State,
-    UsageSource,
 )
-from galaxy_runner.dispatch.tables import attempts, handlers, installation
+from galaxy_runner.dispatch.tables import Garbled, attempts, handlers, installation
+
+log = logging.getLogger(__name__)
 
 _FIELD_NAMES = tuple(field.name for field in fields(Attempt))
 _COLUMNS = tuple(attempts.c[name] for name in _FIELD_NAMES)
-_ENUM_FIELDS = {"state": State, "billing": Billing, "outcome": Outcome, "usage_source": UsageSource}
+_ATTEMPT = TypeAdapter(Attempt)
 _ROWS_PER_PAGE = 1000
 
 
 class Superseded(Exception):
     """Someone else moved the attempt first."""
+
+
+class UnreadableAttempt(ValueError):
+    """Its row is damaged."""
 
 
 class SlurmIsFull(Exception):
@@ -54,8 +59,11 @@ def in_states(*states: State) -> ColumnElement[bool]:
 
 
 class AttemptStore:
+    """Lists leave a damaged row out, and log it once. Asking for it by key raises UnreadableAttempt."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._logged_keys: set[str] = set()
 
     @cached_property
     def installation(self) -> str:
@@ -109,25 +117,29 @@ class AttemptStore:
             _has_place(), is_new, attempts.c.partitions != (), attempts.c.clusters == ()
         )
         with self._database.reading() as connection:
-            return [tuple(row) for row in connection.execute(query.group_by(*alike))]
+            return [tuple(row) for row in connection.execute(query.group_by(*alike)) if row.resources]
 
     def get(self, key: str) -> Attempt:
         return self.get_many([key])[key]
 
     def get_many(self, keys: Collection[str]) -> dict[str, Attempt]:
-        found = (self.find(attempts.c.key.in_(batch)) for batch in in_batches(keys))
-        return {attempt.key: attempt for batch in found for attempt in batch}
+        return {attempt.key: attempt for attempt in map(_to_attempt, self._rows_of(keys))}
+
+    def get_readable(self, keys: Collection[str]) -> dict[str, Attempt]:
+        return {attempt.key: attempt for attempt in self._readable(self._rows_of(keys))}
 
     def last_of_each(self, job_keys: Collection[str]) -> dict[str, Attempt]:
         """By job key, for those that have an attempt."""
-        return {
-            attempt.job_key: attempt
+        last_rows = {
+            row.job_key: row
             for batch in in_batches(job_keys)
-            for attempt in self.find(attempts.c.job_key.in_(batch), order=attempts.c.number)
+            for row in self._rows(attempts.c.job_key.in_(batch), order=attempts.c.number)
         }
+        return {attempt.job_key: attempt for attempt in self._readable(last_rows.values())}
 
     def last_of(self, job_key: str) -> Attempt | None:
-        return self.last_of_each([job_key]).get(job_key)
+        rows = self._rows(attempts.c.job_key == job_key, order=attempts.c.number.desc(), limit=1)
+        return _to_attempt(rows[0]) if rows else None
 
     def find(
         self,
@@ -135,25 +147,23 @@ class AttemptStore:
         order: ColumnElement[Any] | None = None,
         limit: int | None = None,
     ) -> list[Attempt]:
-        with self._database.reading() as connection:
-            rows = connection.execute(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit))
-            return [_to_attempt(row) for row in rows]
+        return self._readable(self._rows(*conditions, order=order, limit=limit))
 
     def pages(
         self, *conditions: ColumnElement[bool], by: ColumnElement[Any], descending: bool = False
     ) -> Iterator[list[Attempt]]:
         """All matches in order of an indexed column, a page at a time, with no transaction left open."""
         order = by.desc() if descending else by
-        page = self.find(*conditions, order=order, limit=_ROWS_PER_PAGE)
+        page = self._rows(*conditions, order=order, limit=_ROWS_PER_PAGE)
         while len(page) == _ROWS_PER_PAGE:
             last = getattr(page[-1], str(by.key))
             # Rows that tie with the last may straddle the limit, so they are fetched together.
-            before = [attempt for attempt in page if getattr(attempt, str(by.key)) != last]
-            yield before + self.find(*conditions, by == last)
+            before = [row for row in page if getattr(row, str(by.key)) != last]
+            yield self._readable(before) + self.find(*conditions, by == last)
             beyond = by < last if descending else by > last
-            page = self.find(*conditions, beyond, order=order, limit=_ROWS_PER_PAGE)
+            page = self._rows(*conditions, beyond, order=order, limit=_ROWS_PER_PAGE)
         if page:
-            yield page
+            yield self._readable(page)
 
     def count(self, *conditions: ColumnElement[bool]) -> int:
         with self._database.reading() as connection:
@@ -189,6 +199,30 @@ class AttemptStore:
         )
         with self._database.reading() as connection:
             return connection.scalar(query) or 0.0
+
+    def _rows(
+        self,
+        *conditions: ColumnElement[bool],
+        order: ColumnElement[Any] | None = None,
+        limit: int | None = None,
+    ) -> Sequence[Row[Any]]:
+        with self._database.reading() as connection:
+            return connection.execute(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit)).all()
+
+    def _rows_of(self, keys: Collection[str]) -> Iterator[Row[Any]]:
+        for batch in in_batches(keys):
+            yield from self._rows(attempts.c.key.in_(batch))
+
+    def _readable(self, rows: Iterable[Row[Any]]) -> list[Attempt]:
+        found = []
+        for row in rows:
+            try:
+                found.append(_to_attempt(row))
+            except UnreadableAttempt as damage:
+                if _key_of(row) not in self._logged_keys:
+                    self._logged_keys.add(_key_of(row))
+                    log.error("%s It is passed over, and keeps any hold.", damage)
+        return found
 
 
 def _lock_counts(connection: Connection) -> None:
@@ -233,7 +267,16 @@ def _to_columns(values: dict[str, Any]) -> dict[str, Any]:
 
 def _to_attempt(row: Row[Any]) -> Attempt:
     values = dict(zip(_FIELD_NAMES, row, strict=True))
-    for name, enum in _ENUM_FIELDS.items():
-        if values[name] is not None:
-            values[name] = enum(values[name])
-    return Attempt(**values)
+    damaged = [name for name, value in values.items() if type(value) is Garbled]
+    if not damaged:
+        try:
+            return _ATTEMPT.validate_python(values)
+        except ValidationError as error:
+            damaged = [str(each["loc"][0]) for each in error.errors()]
+    raise UnreadableAttempt(
+        f"The row of attempt {_key_of(row)} in {attempts.name} cannot be read: mend its {', '.join(damaged)}."
+    )
+
+
+def _key_of(row: Row[Any]) -> str:
+    return f"{row.job_key}-{row.number}"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -20,6 +20,10 @@ from accounting.bank import Resources, Run
 from accounting.database import metadata
 
 
+class Garbled(tuple[()]):
+    """Stands for JSON that cannot be read. It is empty, so that counts over many rows pass it by."""
+
+
 class _Json(TypeDecorator[Any]):
     """A typed value as JSON text, which unlike PostgreSQL's own type can hold any string."""
 
@@ -35,7 +39,10 @@ class _Json(TypeDecorator[Any]):
         return None if value is None else self._adapter.dump_json(value).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else self._adapter.validate_json(value)
+        try:
+            return None if value is None else self._adapter.validate_json(value)
+        except ValidationError:
+            return Garbled()
 
 
 attempts = Table(

@@ -13,7 +13,7 @@ from accounting.bank import Actor, BankError, Unreachable
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.dispatch.attempt import Attempt
-from galaxy_runner.dispatch.store import AttemptStore, Superseded
+from galaxy_runner.dispatch.store import AttemptStore, Superseded, UnreadableAttempt
 from galaxy_runner.policy.wording import first_line
 from galaxy_runner.reconcile.findings import Difference, Kind, Report
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
@@ -63,10 +63,10 @@ class Inquiry:
         """Those of the attempts that exist and can be read. The unreadable are reported."""
         try:
             return list(self.store.get_many(keys).values())
-        except ValueError as error:
+        except UnreadableAttempt as damage:
             ordered = list(keys)
             if len(ordered) == 1:
-                self.note_trouble(ordered[0], f"Its row in the database cannot be read: {first_line(error)}")
+                self.note_trouble(ordered[0], str(damage))
                 return []
             middle = len(ordered) // 2
             return self.load(ordered[:middle]) + self.load(ordered[middle:])

@@ -8,6 +8,7 @@ from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import slurm
 from galaxy.util import asbool
+from sqlalchemy import select
 
 from galaxy_runner.dispatch.attempt import GIVEN_UP, NEVER_IN_SLURM, Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.runner.parking import unpark
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from galaxy_runner.runner.plugin import BursarJobRunner
 
 _STATES = model.Job.states
+# Each ends one of the job's generations.
+_ENDINGS = (_STATES.OK, _STATES.ERROR, _STATES.RESUBMITTED)
 _STDERR_TAIL_BYTES = 2048
 _MESSAGES = {
     Outcome.TIMEOUT: "This job reached its time limit and was stopped. Run it again with more time.",
@@ -37,6 +40,7 @@ def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) ->
     attempt, wrapper = watch.attempt, watch.job_wrapper
     assert attempt is not None
     if generation_of(wrapper.get_job()) != attempt.generation:
+        _note_verdict(runner, wrapper, attempt)
         return  # Ended already, as by a call that lost the database at its very end.
     unpark(watch, notice="" if attempt.outcome in NEVER_IN_SLURM else attempt.notice)
     state = wrapper.get_job().state if wrapper.is_task else wrapper.get_state()
@@ -56,6 +60,7 @@ def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) ->
         refuse(wrapper, attempt.message)
     else:
         _end_after_slurm(runner, watch, attempt, was_stopped)
+        _note_verdict(runner, wrapper, attempt)
 
 
 def refuse(wrapper: MinimalJobWrapper, message: str) -> None:
@@ -91,6 +96,18 @@ def _end_after_slurm(runner: "BursarJobRunner", watch: Watch, attempt: Attempt, 
         elif outcome is Outcome.OUT_OF_MEMORY:
             watch.runner_state = watch.runner_states.MEMORY_LIMIT_REACHED
         runner.fail_job(watch)
+
+
+def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
+    """Galaxy accepts some exit codes other than 0, and fails some tools for their output."""
+    if wrapper.is_task:
+        verdict = wrapper.get_state()
+    else:
+        history = model.JobStateHistory
+        endings = select(history.state).where(history.job_id == wrapper.job_id, history.state.in_(_ENDINGS))
+        verdict = wrapper.sa_session.scalar(endings.order_by(history.id).offset(attempt.generation).limit(1))
+    if verdict in _ENDINGS:
+        runner._site.spool.note_verdict(runner._site.store, attempt, has_succeeded=verdict == _STATES.OK)
 
 
 def _refined_outcome(watch: Watch, attempt: Attempt) -> Outcome:

@@ -2,10 +2,12 @@
 
 import time
 
+import pytest
 from galaxy.version import VERSION_MAJOR
 
 from galaxy_runner.dispatch.attempt import Billing, Outcome, State
 from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, wait_for
+from tests.galaxy_runner.portal.client import page_data
 
 LONG = {"seconds": 200}
 
@@ -20,11 +22,28 @@ def charged_outcomes(portal, member, *job_ids):
     return [[attempt.outcome for attempt in of_job] for of_job in attempts]
 
 
+def assert_shown_as(portal, member, job_id, word):
+    wait_for(lambda: portal.closed_attempts(job_id)[0].outcome.value == word, f"the outcome {word}", 20)
+    assert page_data(member.client)["jobs"][0]["status"] == word
+
+
 def test_a_failed_tool_is_judged_by_galaxy_and_charged(portal, member):
     job_id = member.run("work", {"seconds": 1, "exit_code": 3})
     assert member.client.wait(job_id) == "error"
     assert member.client.job(job_id)["exit_code"] == 3
+    assert_shown_as(portal, member, job_id, "failed")
     charged_outcomes(portal, member, job_id)
+
+
+@pytest.mark.parametrize(
+    ("tool", "exit_code", "state", "shown"),
+    [("work_accepting_1", 1, "ok", "completed"), ("work_failed_for_output", 0, "error", "failed")],
+)
+def test_the_outcome_is_galaxys_verdict_whatever_the_exit_code(portal, member, tool, exit_code, state, shown):
+    job_id = member.run(tool, {"seconds": 1, "exit_code": exit_code})
+    assert member.client.wait(job_id) == state
+    assert member.client.job(job_id)["exit_code"] == exit_code
+    assert_shown_as(portal, member, job_id, shown)
 
 
 def test_cancelled_by_the_user_by_galaxys_administrator_and_on_the_cluster(portal, member):
