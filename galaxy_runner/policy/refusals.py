@@ -36,7 +36,7 @@ def refusal_for(denied: Denied, project: str) -> Refusal:
     """The bank's own text is left out, since it may hold the user's address."""
     name = f"'{project}'" if is_project_name(project) else shown(project)
     asked = f"This job was to be paid from project {name}"
-    choose = "Choose one of your projects under Job Resource Parameters"
+    choose = "Choose one of your projects on the form or under Compute hours"
     if isinstance(denied, UnknownProject):
         return Refusal(
             "unknown_project",

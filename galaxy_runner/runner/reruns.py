@@ -53,6 +53,8 @@ def _repeated_step(session: Session, job: Any, history_ids: Collection[int]) -> 
     query = select(jobs).where(
         jobs.history_id.in_(history_ids),
         jobs.id < job.id,
+        # The project of an imported history's run was somebody else's choice.
+        jobs.imported.is_not(True),
         jobs.tool_id.startswith(_tool(job), autoescape=True),
         jobs.parameters.any(name=_RUN_UUID),
     )
@@ -85,9 +87,8 @@ def _work_of_run(run: Any) -> tuple[int, object]:
     workflow = run.workflow.stored_workflow_id
     if items := inputs_of(run):
         return workflow, set(_originals(items))
-    return workflow, {
-        each.workflow_step.order_index: each.parameter_value for each in run.input_step_parameters
-    }
+    entered = [each for each in run.input_step_parameters if each.workflow_step]
+    return workflow, {each.workflow_step.order_index: each.parameter_value for each in entered}
 
 
 def _originals(items: Iterable[Any]) -> Iterable[tuple[str, int]]:

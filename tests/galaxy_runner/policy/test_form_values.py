@@ -173,6 +173,9 @@ def test_configured_fields_and_units(configure):
 
 def test_a_stored_request_decides_alike(site):
     request = Request("-c 2", {"memory": 8}, {"time": 2}, "alpha", resubmission=True)
+    request = replace(
+        request, offered={"time": ("2",)}, repeated_run={"project": "beta"}, history_project="gamma"
+    )
     assert decide(Request(**json.loads(json.dumps(asdict(request)))), site) == decide(request, site)
 
 

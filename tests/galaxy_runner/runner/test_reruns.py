@@ -108,10 +108,13 @@ def test_a_nested_step_without_data_is_run_again_only_with_the_same_parameters(u
     client, step = user.client, {"tool_id": "resources", "state": SWITCHED_OFF}
     choose_for_history(client, user.usual)
     nested = [{"run": {"class": "GalaxyWorkflow", "steps": [step]}}]
-    assert user.payer(user.new_job(lambda: client.invoke(nested, {"project": user.lab}))) == user.lab
+    first = user.new_job(lambda: client.invoke(nested, {"project": user.lab}))
+    assert user.payer(first) == user.lab
     jobs = [client.run_tool("resources", {"seconds": seconds}) for seconds in (0, 1)]
     jobs.append(client.run_tool("resources", {"seconds": 0}, {"project": user.usual}))
     assert [user.payer(job_id) for job_id in jobs] == [user.lab, user.usual, user.usual]
+    user.portal.sql("UPDATE job SET imported = true WHERE id = :id", id=user.portal.number_of(first))
+    assert user.payer(client.run_tool("resources", {"seconds": 0})) == user.usual
 
 
 def test_a_historys_project_is_chosen_on_the_page_and_pays_ahead_of_the_default(user, browser):
