@@ -10,6 +10,7 @@ from galaxy import model
 from sqlalchemy.orm import Session
 
 from galaxy_runner.dispatch.galaxy_jobs import hand_back, job_table
+from galaxy_runner.runner.reading import was_resubmitted
 from galaxy_runner.runner.watch import Watch
 
 _STATES = model.Job.states
@@ -24,7 +25,7 @@ def park(watch: Watch, reason: str) -> None:
     watch.is_parked = True
     # A task waits as it is, since its job is running. A resubmitted job keeps the place that Galaxy gave
     # it: as a new one it would go to its first destination again.
-    if job.state == _STATES.QUEUED and not wrapper.is_task and not _was_resubmitted(job):
+    if job.state == _STATES.QUEUED and not wrapper.is_task and not was_resubmitted(job):
         job.set_state(_STATES.WAITING)
     if job.state in (_STATES.WAITING, _STATES.QUEUED) and not wrapper.is_task:
         _write_message(job, reason)
@@ -65,10 +66,6 @@ def hand_back_parked_jobs(session: Session, handler: str, runner_id: str) -> Non
     """Galaxy does not recover `waiting` jobs. As `new` ones they come again, to whichever runner is there."""
     hand_back(session.connection(), job_table.c.handler == handler, job_table.c.job_runner_name == runner_id)
     session.commit()
-
-
-def _was_resubmitted(job: model.Job) -> bool:
-    return any(entry.state == _STATES.RESUBMITTED for entry in job.state_history)
 
 
 def _locked_job(watch: Watch) -> model.Job:

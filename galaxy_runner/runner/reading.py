@@ -33,7 +33,7 @@ def describe(
     slurm_job_id: str | None,
 ) -> Job:
     job = wrapper.get_job()
-    resubmission = any(entry.state == _STATES.RESUBMITTED for entry in job.state_history)
+    resubmission = was_resubmitted(job)
     params = _own_params(wrapper) if resubmission else wrapper.job_destination.params
     invocation = _stored_mapping(job, "__workflow_resource_params__")
     form = _form_values(job)
@@ -69,6 +69,10 @@ def describe(
         slurm_job_id=slurm_job_id,
         chosen_project=chosen_project(job.user) if job.user else None,
     )
+
+
+def was_resubmitted(job: model.Job) -> bool:
+    return any(entry.state == _STATES.RESUBMITTED for entry in job.state_history)
 
 
 def generation_of(job: model.Job) -> int:
