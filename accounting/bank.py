@@ -15,7 +15,8 @@ class Resources:
     cpus: int
     nodes: int = 1
     memory_mb: int = 0
-    gpus: int = 0
+    # A fraction for a share of one.
+    gpus: int | float = 0
     # Slurm allows a comma-separated list; it is priced at its dearest member.
     partition: str | None = None
     qos: str | None = None

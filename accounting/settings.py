@@ -53,7 +53,7 @@ class Rates(BaseModel):
         units = (
             (self.cpu, resources.cpus),
             (self.memory_gb, Fraction(resources.memory_mb, MB_PER_GB)),
-            (self.gpu, resources.gpus),
+            (self.gpu, Fraction(resources.gpus)),
             (self.node, resources.nodes),
         )
         base = sum((Fraction(rate) * count for rate, count in units if rate), Fraction(0))

@@ -47,6 +47,16 @@ class Capacity:
         """On the nodes in service, once they are awake and their jobs have ended."""
         return _can_lay_out(needs, ((count.shape, count.in_service) for count in self.shapes))
 
+    def fewest_nodes(self, needs: Needs) -> int:
+        """That could ever hold the job's slots between them; 0 if all of them could not."""
+        nodes, left = 0, needs.slots
+        widths = ((needs.slots_within(count.shape), count.nodes) for count in self.shapes)
+        for width, count in sorted(widths, reverse=True):
+            if width and left <= width * count:
+                return nodes + -(-left // width)
+            nodes, left = nodes + count, left - width * count
+        return 0
+
     def room_for(self, needs: Needs, at_most: int | None = None) -> int:
         """How many such jobs would fit now. Exact for jobs of one node; wider ones are laid out evenly."""
         slots = needs.slots_per_node

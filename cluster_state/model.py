@@ -143,6 +143,8 @@ class Node(NamedTuple):
     flags: frozenset[str] = frozenset()
     parts: tuple[Part, ...] = ()
     queue_slots: tuple[QueueSlots, ...] = ()
+    # For each way in which it shares its GPUs among jobs, such as Slurm's `shard`: the parts of one GPU.
+    parts_per_gpu: tuple[tuple[str, int], ...] = ()
 
     @property
     def free_memory_mb(self) -> int | None:
@@ -220,11 +222,14 @@ class Queue(NamedTuple):
     # Slurm hands out whole cores, and counts each of a core's threads as a slot.
     slots_per_core: int = 1
     one_task_per_core: bool = False
+    # Above 1 where it hands out whole sockets.
+    slots_per_socket: int = 1
     # Nodes that it has but the scheduler does not list, such as Slurm's powered-down cloud nodes.
     unlisted_nodes: int = 0
     max_seconds: int | None = None
     default_seconds: int | None = None
     max_cpu_seconds: int | None = None
+    min_nodes_per_job: int = 1
     max_nodes_per_job: int | None = None
     max_slots_per_job: int | None = None
     max_slots_per_node: int | None = None
@@ -232,6 +237,11 @@ class Queue(NamedTuple):
     # Slurm gives a job that asks for more than this more CPUs, rather than refusing it.
     max_memory_mb_per_slot: int | None = None
     default_memory_mb_per_slot: int | None = None
+    default_memory_mb_per_node: int | None = None
+    default_memory_mb_per_gpu: int | None = None
+    default_slots_per_gpu: int | None = None
+    # Whether a job that names no memory, and has no default, is given all that its nodes have.
+    gives_all_memory: bool = False
     max_virtual_memory_mb: int | None = None
     max_running_jobs: int | None = None
     max_total_jobs: int | None = None

@@ -1,5 +1,6 @@
 """Runs as Gold's job properties, on which its charge rates work."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,18 +30,27 @@ class Pricing:
         self._who = who
 
     def price(self, runs: Sequence[Run]) -> int:
-        return sum(self.quote(self._properties(run)) for run in _merged(runs))
+        return sum(map(self._price, _merged(runs)))
 
     def quote(self, job: Properties) -> int:
         return self._client.call(Request("Job", "Quote", options={"CostOnly": "True"}, job=job)).count or 0
 
     def job(self, runs: Sequence[Run]) -> Properties:
-        """One job for Gold to price. Runs on different resources cannot be, so their price is given."""
+        """One job for Gold to price. That of runs on different resources, or part of a GPU, is given."""
         merged = _merged(runs)
         job = self._properties(merged[-1])
-        if len(merged) > 1:
+        if len(merged) > 1 or merged[0].resources.gpus % 1:
             job |= {"WallDuration": sum(run.seconds for run in runs), "Charge": self.price(runs)}
         return job
+
+    def _price(self, run: Run) -> int:
+        """Gold counts whole GPUs, so a share's price lies between two of its quotes."""
+        rounded_up = self.quote(self._properties(run))
+        whole, share = divmod(run.resources.gpus, 1)
+        if not share:
+            return rounded_up
+        rounded_down = self.quote(self._properties(Run(replace(run.resources, gpus=whole), run.seconds)))
+        return round(rounded_down + share * (rounded_up - rounded_down))
 
     def _properties(self, run: Run) -> Properties:
         used = run.resources
@@ -50,7 +60,7 @@ class Pricing:
         optional: dict[str, str | int | None] = {
             "Nodes": used.nodes,
             "Memory": used.memory_mb,
-            "GPUs": used.gpus,
+            "GPUs": math.ceil(used.gpus),
             "Queue": used.partition,
             "QualityOfService": used.qos,
         }

@@ -1,6 +1,7 @@
 """A booking's row: reading it, and the text in which it keeps its rates and runs."""
 
 import json
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -65,10 +66,13 @@ def load_rates(text: str) -> Rates:
 def checked_price(rates: Rates, runs: Sequence[Run]) -> int:
     for run in runs:
         used = run.resources
-        counts = (run.seconds, used.cpus, used.nodes, used.memory_mb, used.gpus)
-        if not all(isinstance(count, int) and count >= 0 for count in counts):
+        counts = (run.seconds, used.cpus, used.nodes, used.memory_mb)
+        if (
+            not all(isinstance(count, int) and count >= 0 for count in counts)
+            or not 0 <= used.gpus < math.inf
+        ):
             raise InvalidRequest(
-                "Seconds, CPUs, nodes, memory and GPUs must be whole numbers, and not negative."
+                "Seconds, CPUs, nodes and memory must be whole numbers, and neither they nor GPUs negative."
             )
     price = rates.price(runs)
     if price > MAX_CREDITS:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from cluster_state.model import Node, NodeState, Power, Queue
 from cluster_state.outputs import UnreadableOutput, clock_seconds, require_last_line
@@ -23,6 +24,17 @@ _CLOSED = {"DRAIN", "EXTERNAL", "FAIL", "MAINT", "MAINTENANCE", "REBOOT_REQUESTE
 _RESERVED = {"BLOCKED", "RESERVED"}
 _POWER = {"POWERING_UP": Power.WAKING, "POWERING_DOWN": Power.FALLING_ASLEEP, "POWERED_DOWN": Power.ASLEEP}
 
+# Slurm's ways to share one GPU among jobs.
+GPU_SHARING = ("shard", "mps")
+
+
+class Processor(NamedTuple):
+    slots_per_core: int = 1
+    slots_per_socket: int = 1
+
+
+_ONE_SLOT = Processor()
+
 
 def parse_nodes(text: str) -> list[Node]:
     return [_node(record, fields) for record, fields in _node_records(text)]
@@ -33,29 +45,50 @@ def parse_settings(text: str) -> dict[str, str]:
     return {name: value.strip() for name, value in _SETTING.findall(text)}
 
 
-def parse_slots_per_core(nodes_text: str) -> dict[str, int]:
-    """The most in each partition. A site may count a core as one CPU whatever its threads."""
-    most: dict[str, int] = {}
-    if re.search(r"ThreadsPerCore=[2-9]", nodes_text):
+def parse_processors(nodes_text: str) -> dict[str, Processor]:
+    """The largest in each partition. A site may count a core as one CPU whatever its threads."""
+    largest: dict[str, Processor] = {}
+    if re.search(r"ThreadsPerCore=[2-9]|CoresPerSocket=(?!1\b)", nodes_text):
         for _, fields in _node_records(nodes_text):
-            cores = int(fields.get("Sockets", 1)) * int(fields.get("CoresPerSocket", 1))
-            slots = min(int(fields["CPUTot"]) // cores, int(fields.get("ThreadsPerCore", 1)))
+            cores_per_socket = int(fields.get("CoresPerSocket", 1))
+            cores = int(fields.get("Sockets", 1)) * cores_per_socket
+            per_core = min(int(fields["CPUTot"]) // cores, int(fields.get("ThreadsPerCore", 1)))
             for name in _names(fields.get("Partitions", "")):
-                most[name] = max(most.get(name, 1), slots)
-    return most
+                known = largest.get(name, _ONE_SLOT)
+                largest[name] = Processor(
+                    max(known.slots_per_core, per_core),
+                    max(known.slots_per_socket, per_core * cores_per_socket),
+                )
+    return largest
 
 
-def parse_partitions(text: str, nodes: Sequence[Node], slots_per_core: Mapping[str, int]) -> list[Queue]:
+def parse_partitions(text: str, nodes: Sequence[Node], processors: Mapping[str, Processor]) -> list[Queue]:
     settings = parse_settings(text)
     listed = Counter(queue for node in nodes for queue in node.queues)
     records = _records(text, "PartitionName", "TotalNodes", "Slurm's list of partitions")
-    return [_partition(fields, settings, listed if nodes else None, slots_per_core) for _, fields in records]
+    return [_partition(fields, settings, listed if nodes else None, processors) for _, fields in records]
 
 
 @lru_cache(maxsize=1024)
 def count_gpus(gres: str) -> int:
     counts = _GPUS.findall(gres)
     return sum(map(int, counts)) if counts else len(_ONE_GPU.findall(gres))
+
+
+@lru_cache(maxsize=1024)
+def count_gpu_parts(gres: str) -> tuple[tuple[str, int], ...]:
+    """How many of each kind in GPU_SHARING, for those that it names."""
+    counts: Counter[str] = Counter()
+    for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
+        if part := re.fullmatch(r"(?:gres[:/])?(\w+)(?::[^:=]+)??(?:[:=](\d{1,9})([kK]?))?", entry):
+            counts[part[1]] += int(part[2] or 1) * (1024 if part[3] else 1)
+    return tuple((kind, counts[kind]) for kind in GPU_SHARING if counts[kind])
+
+
+@lru_cache(maxsize=1024)
+def _parts_per_gpu(gres: str) -> tuple[tuple[str, int], ...]:
+    gpus = count_gpus(gres)
+    return tuple((kind, max(1, count // gpus)) for kind, count in count_gpu_parts(gres) if gpus)
 
 
 def time_limit_seconds(text: str) -> int | None:
@@ -101,6 +134,7 @@ def _node(record: str, fields: Mapping[str, str]) -> Node:
         last_busy_at=int(last_busy) if last_busy.isdigit() else None,
         reason=reason[1].strip() if reason else "",
         flags=flags,
+        parts_per_gpu=_parts_per_gpu(fields.get("Gres", "")),
     )
 
 
@@ -130,7 +164,7 @@ def _partition(
     fields: Mapping[str, str],
     settings: Mapping[str, str],
     listed: Counter[str] | None,
-    slots_per_core: Mapping[str, int],
+    processors: Mapping[str, Processor],
 ) -> Queue:
     def number(source: Mapping[str, str], key: str) -> int | None:
         text = source.get(key, "")
@@ -143,6 +177,11 @@ def _partition(
 
     name = fields["PartitionName"]
     selection = f"{fields.get('SelectTypeParameters')},{settings.get('SelectTypeParameters')}"
+    # The partition's come last, and so win.
+    defaults = dict(re.findall(r"(\w+)=(\d+)", f"{settings.get('JobDefaults')},{fields.get('JobDefaults')}"))
+    processor = processors.get(name, _ONE_SLOT)
+    unit = _WHOLE_CORES.search(selection)
+    min_nodes = number(fields, "MinNodes") or 1
     return Queue(
         name=name,
         accepts_jobs=fields["State"] in ("UP", "DOWN"),
@@ -150,18 +189,24 @@ def _partition(
         is_default=fields.get("Default") == "YES",
         is_restricted=any(fields.get(key, "ALL") != "ALL" for key in ("AllowAccounts", "AllowGroups"))
         or "YES" in (fields.get("RootOnly"), fields.get("ReqResv"))
-        or (number(fields, "MinNodes") or 1) > 1,
+        or min_nodes > 1,
         whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE"
         or fields.get("Exclusive") in ("NODE", "TOPO")
         or settings.get("SelectType") == "select/linear",
-        slots_per_core=slots_per_core.get(name, 1) if _WHOLE_CORES.search(selection) else 1,
+        slots_per_core=processor.slots_per_core if unit else 1,
+        slots_per_socket=processor.slots_per_socket if unit and unit[1] == "SOCKET" else 1,
         one_task_per_core="ONE_TASK_PER_CORE" in selection,
         unlisted_nodes=0 if listed is None else max(0, int(fields["TotalNodes"]) - listed[name]),
         max_seconds=time_limit_seconds(fields["MaxTime"]),
         default_seconds=time_limit_seconds(fields.get("DefaultTime", "")),
+        min_nodes_per_job=min_nodes,
         max_nodes_per_job=number(fields, "MaxNodes"),
         max_slots_per_node=number(fields, "MaxCPUsPerNode"),
         max_memory_mb_per_node=memory("Max", "Node"),
         max_memory_mb_per_slot=memory("Max", "CPU"),
         default_memory_mb_per_slot=memory("Def", "CPU"),
+        default_memory_mb_per_node=memory("Def", "Node"),
+        default_memory_mb_per_gpu=number(defaults, "DefMemPerGPU"),
+        default_slots_per_gpu=number(defaults, "DefCpuPerGPU"),
+        gives_all_memory="MEMORY" in selection,
     )

@@ -10,12 +10,12 @@ from cluster_state.commands import run_command
 from cluster_state.model import BatchSystem, Job, Needs, Queue
 from cluster_state.outputs import Outputs
 from cluster_state.slurm import queued
-from cluster_state.slurm.nodes import parse_nodes, parse_partitions, parse_settings, parse_slots_per_core
+from cluster_state.slurm.nodes import parse_nodes, parse_partitions, parse_processors, parse_settings
 from cluster_state.snapshot import Snapshot
 
 _SETTINGS_USED = (
     *("SLURM_VERSION", "SelectType", "SelectTypeParameters", "PrivateData", "EnforcePartLimits"),
-    *("DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode"),
+    *("DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode", "JobDefaults"),
 )
 
 
@@ -49,7 +49,7 @@ def parse(outputs: Outputs, taken_at: float) -> Snapshot:
         }
         queues = [Queue(name) for name in sorted(names)]
     else:
-        queues = parse_partitions(outputs.queues, nodes, parse_slots_per_core(outputs.nodes or ""))
+        queues = parse_partitions(outputs.queues, nodes, parse_processors(outputs.nodes or ""))
     starting = {queue.name for queue in queues if queue.starts_jobs}
     settings = parse_settings(outputs.queues or "")
     slurmd_version = re.search(r" Version=(\d\S*)", outputs.nodes or "")

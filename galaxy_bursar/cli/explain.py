@@ -41,7 +41,7 @@ class Explanation:
     partition: str | None = None
     nodes: int | None = None
     cpus: int | None = None
-    gpus: int | None = None
+    gpus: float | None = None
     memory_mb_per_node: int | None = None
     seconds: int | None = None
     price: int | None = None

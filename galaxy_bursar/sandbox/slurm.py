@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +23,8 @@ class Node:
     cpus: int
     memory_mb: int
     gpus: int = 0
+    # How its GPUs are shared, in all, as in `shard:16`. GresTypes must name the kind.
+    gpu_parts: str = ""
 
 
 NODES = (
@@ -45,6 +47,7 @@ class SlurmCluster:
     """Real daemons on free loopback ports, with nodes that claim more than the machine has.
 
     `extra_conf` adds to or replaces the settings of slurm.conf, and `extra_dbd_conf` those of slurmdbd.conf.
+    A value of None leaves a setting at Slurm's default.
     With `sibling`, a running cluster, this one uses its munge and slurmdbd, so that `--clusters` reaches
     either from the other. Started by root, the cluster takes jobs from any user who can enter `directory`.
     """
@@ -54,8 +57,9 @@ class SlurmCluster:
         directory: Path,
         accounting: bool = True,
         *,
-        extra_conf: Mapping[str, str] | None = None,
-        extra_dbd_conf: Mapping[str, str] | None = None,
+        extra_conf: Mapping[str, str | None] | None = None,
+        extra_dbd_conf: Mapping[str, str | None] | None = None,
+        nodes: Sequence[Node] = NODES,
         name: str = "sandbox",
         sibling: "SlurmCluster | None" = None,
     ) -> None:
@@ -65,6 +69,7 @@ class SlurmCluster:
                 f"{directory} is too long for Slurm's sockets: the most is {_MAX_DIRECTORY_BYTES} bytes."
             )
         self.name = name
+        self._nodes = nodes
         self.conf_path = directory / "slurm.conf"
         # Slurm listens either everywhere or at the address of the machine's name.
         self.environment = {"SLURM_CONF": str(self.conf_path), **host.loopback_name_environment(directory)}
@@ -78,7 +83,7 @@ class SlurmCluster:
             self._accounting = SlurmAccounting(directory, self._munge, extra_dbd_conf or {})
         self._controller_port = host.free_port()
         self._controller = Daemon(directory, "slurmctld")
-        self._slurmds = {node.name: Daemon(directory, f"slurmd-{node.name}") for node in NODES}
+        self._slurmds = {node.name: Daemon(directory, f"slurmd-{node.name}") for node in nodes}
 
     def __enter__(self) -> "SlurmCluster":
         self.start()
@@ -219,20 +224,24 @@ class SlurmCluster:
         host.make_directory(self.directory / "state", 0o700)
         host.make_directory(self.directory / "work", 0o1777)
         spool = host.make_directory(self.directory / "spool")
-        lines = [f"{key}={value}" for key, value in {**self._settings(), **self._extra_conf}.items()]
+        settings = {**self._settings(), **self._extra_conf}
+        lines = [f"{key}={value}" for key, value in settings.items() if value is not None]
         gres_lines = []
-        for node in NODES:
+        for node in self._nodes:
             host.make_directory(spool / node.name)
             lines.append(
                 f"NodeName={node.name} NodeHostname=localhost NodeAddr={host.LOOPBACK}"
                 f" Port={host.free_port()} CPUs={node.cpus} RealMemory={node.memory_mb}"
                 + (f" Gres=gpu:{node.gpus}" if node.gpus else "")
+                + (f",{node.gpu_parts}" if node.gpu_parts else "")
             )
             gres_lines += [f"NodeName={node.name} Name=gpu File={path}" for path in _GPU_DEVICES[: node.gpus]]
-        for partition in dict.fromkeys(node.partition for node in NODES):
-            names = ",".join(node.name for node in NODES if node.partition == partition)
+            if node.gpu_parts:
+                gres_lines.append(f"NodeName={node.name} Name={node.gpu_parts.replace(':', ' Count=')}")
+        for partition in dict.fromkeys(node.partition for node in self._nodes):
+            names = ",".join(node.name for node in self._nodes if node.partition == partition)
             default = "YES" if partition == DEFAULT_PARTITION else "NO"
-            lines.append(f"PartitionName={partition} Nodes={names} Default={default} MaxTime=INFINITE")
+            lines.append(f"PartitionName={partition} Nodes={names} Default={default}")
         host.write_file(self.conf_path, "\n".join(lines) + "\n")
         host.write_file(self.directory / "gres.conf", "\n".join(gres_lines) + "\n")
         host.write_file(self.directory / "cgroup.conf", f"CgroupPlugin={self._idle_cgroup_plugin()}\n")
@@ -262,9 +271,8 @@ class SlurmCluster:
             "SlurmdPidFile": self.directory / "slurmd-%n.pid",
             "SlurmdParameters": "config_overrides",
             "ProctrackType": "proctrack/linuxproc",
-            "TaskPlugin": "task/none",
-            "MpiDefault": "none",
             "MailProg": "/bin/true",
+            # Before 23.11, Slurm's default gives every job whole nodes.
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU_Memory",
             "DefMemPerCPU": DEFAULT_MEMORY_MB_PER_CPU,
@@ -284,7 +292,7 @@ class SlurmCluster:
                 "AccountingStorageHost": host.LOOPBACK,
                 "AccountingStoragePort": self._accounting.port,
                 "AccountingStoragePass": self._munge.socket_path,
-                "AccountingStorageTRES": "gres/gpu",
+                # Harder on the runner than Slurm's default, and common on shared clusters.
                 "PrivateData": "jobs,usage",
             }
         return settings

@@ -11,7 +11,7 @@ _DATABASE = "slurm_acct_db"
 
 
 class SlurmAccounting:
-    def __init__(self, directory: Path, munge: Munge, extra_conf: Mapping[str, str]) -> None:
+    def __init__(self, directory: Path, munge: Munge, extra_conf: Mapping[str, str | None]) -> None:
         self.port = host.free_port()
         self._directory = directory
         self._munge = munge
@@ -38,7 +38,7 @@ class SlurmAccounting:
             "StorageUser": host.current_user(),
             **self._extra_conf,
         }
-        text = "".join(f"{key}={value}\n" for key, value in settings.items())
+        text = "".join(f"{key}={value}\n" for key, value in settings.items() if value is not None)
         host.write_secret(self._directory / "slurmdbd.conf", text)
         self.start_dbd()
 

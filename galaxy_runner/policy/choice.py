@@ -134,7 +134,7 @@ def _options(
 
 def _priced(fit: Fit, name: str, config: Config) -> _Option | None:
     try:
-        footprint = fit.spec.footprint(fit.node_size([name]))
+        footprint = fit.laid_out([name]).footprint(fit.node_size([name]))
     except UnknownNodeSize:
         return None
     resources = replace(fit.spec.resources_of(footprint), partition=name)

@@ -16,9 +16,10 @@ from galaxy_runner.policy.refusals import Refusal
 from galaxy_runner.policy.routing import Fit, route
 from galaxy_runner.policy.settings import Defaults, Limits
 from galaxy_runner.policy.sizing import apply_answers, apply_defaults
+from galaxy_runner.policy.spreading import lay_out
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.policy.wording import counted, size
-from galaxy_runner.spec import Footprint, NodeSize, Spec, SpecError, UnknownNodeSize, parse_spec
+from galaxy_runner.spec import NodeSize, Spec, SpecError, UnknownNodeSize, parse_spec
 from galaxy_runner.spec.values import shown
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _NO_CLUSTER = ClusterView()
 _SLURMS_DEFAULT_QOS = "normal"
 _NODE_SIZE_IS_AWAITED = (
-    "Waiting: this job takes whole nodes, and starts once the cluster has told their size."
+    "Waiting: this job takes whole nodes or may need several. It starts once the cluster has told their size."
 )
 
 
@@ -132,15 +133,20 @@ def decide(
         enforce_site_limits(fit.limited_footprint(choice.partitions), fit.spec.seconds or 0, config.limits)
         limits: dict[str, Limits] = {"this portal": config.limits}
         limits |= {f"partition {name}": fit.listed[name] for name in choice.partitions if name in fit.listed}
-        final = spread_within(replace(fit.spec, partitions=choice.partitions), limits)
+        asked, on_fewest = (
+            spread_within(replace(each, partitions=choice.partitions), limits)
+            for each in (fit.spec, fit.laid_out(choice.partitions))
+        )
         node = fit.node_size(choice.partitions)
-        footprint = final.known_footprint(node)
+        priced, final, lacks_size = lay_out(asked, on_fewest, node, limits.values(), config)
+        footprint = priced.known_footprint(node)
         waits_for_size = needs_project and _awaits_node_size(final, node, view)
+        waits_for_size |= lacks_size and view.is_awaited and not spec.clusters
         return Decision(
             final,
             project,
             _to_price(final.resources_of(footprint), fit, config),
-            (*reasons, *choice.reasons, *_on_the_nodes(fit.spec, final, node, footprint)),
+            (*reasons, *choice.reasons, *_on_the_nodes(fit.spec, final, priced, node)),
             # Final resources may well hold the form's time, which is then not ours to cut.
             time_chosen_by_user=answers.gives("time"),
             memory_mb_per_node=footprint.memory_mb_per_node,
@@ -163,21 +169,32 @@ def _to_price(resources: Resources, fit: Fit, config: Config) -> Resources:
     return resources
 
 
-def _on_the_nodes(asked: Spec, final: Spec, node: NodeSize, footprint: Footprint) -> Iterator[str]:
+def _on_the_nodes(asked: Spec, final: Spec, priced: Spec, node: NodeSize) -> Iterator[str]:
+    footprint = priced.known_footprint(node)
+    if asked.nodes is None and final.nodes:
+        yield f"it is kept to {counted(footprint.nodes, 'node')}, as more could cost more or exceed a limit"
+    elif footprint.nodes > asked.node_range[1]:
+        yield f"Slurm gives it at least {counted(footprint.nodes, 'node')} there"
     if final.ntasks_per_node != asked.ntasks_per_node:
         yield f"{counted(final.ntasks_per_node or 0, 'task')} per node, so that no node exceeds a limit"
     if (final.whole_nodes or node.always_whole) and node.cpus:
         yield f"it takes whole nodes, of up to {counted(node.cpus, 'CPU')}"
         return
-    cpus_for_memory = final.known_footprint(replace(node, cpus_per_core=1)).cpus
-    if node.max_memory_mb_per_cpu and cpus_for_memory > final.known_footprint().cpus:
+    cpus_for_gpus = priced.known_footprint(NodeSize(default_cpus_per_gpu=node.default_cpus_per_gpu)).cpus
+    if cpus_for_gpus > priced.known_footprint().cpus:
+        yield f"Slurm gives {counted(node.default_cpus_per_gpu, 'CPU')} with each GPU there"
+    cpus_for_memory = priced.known_footprint(replace(node, cpus_per_core=1, cpus_per_socket=1)).cpus
+    if node.max_memory_mb_per_cpu and cpus_for_memory > cpus_for_gpus:
         yield (
             f"Slurm allows {size(node.max_memory_mb_per_cpu)} per CPU there, "
             f"so it allocates up to {counted(cpus_for_memory, 'CPU')} for this memory"
         )
     if footprint.cpus > cpus_for_memory:
+        unit, cpus = (
+            ("sockets", node.cpus_per_socket) if node.cpus_per_socket > 1 else ("cores", node.cpus_per_core)
+        )
         yield (
-            f"Slurm hands out whole cores of {counted(node.cpus_per_core, 'CPU')} there, "
+            f"Slurm hands out whole {unit} of {counted(cpus, 'CPU')} there, "
             f"so it allocates up to {counted(footprint.cpus, 'CPU')}"
         )
 

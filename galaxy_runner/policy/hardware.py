@@ -1,14 +1,14 @@
 """One job against the cluster's real nodes: whether they could ever run it, and how large they are."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from cluster_state.capacity import Capacity
 from cluster_state.hostlists import expand_hosts
-from cluster_state.model import Needs, Queue
+from cluster_state.model import Needs, Queue, Shape
 from cluster_state.slurm.queued import parse_constraint
 from cluster_state.snapshot import Snapshot
 from galaxy_runner.policy.limits import Excess, excesses
@@ -16,6 +16,7 @@ from galaxy_runner.policy.settings import Limits
 from galaxy_runner.policy.wording import counted, size
 from galaxy_runner.spec import Footprint, NodeSize, Option, Spec
 from galaxy_runner.spec.model import ALL_MEMORY, WHOLE_NODE_OPTIONS
+from galaxy_runner.spec.values import MAX_COUNT_PER_NODE
 
 # With one of these, Slurm may start a job that is beyond its partition's time or node limit.
 _LIFTING_OPTIONS = ("reservation", "time-min")
@@ -28,6 +29,7 @@ class Hardware:
         self.snapshot = snapshot
         self.needs = needs_of(spec)
         self._limits_may_be_lifted = bool(spec.qos) or any(map(spec.value_of, _LIFTING_OPTIONS))
+        self._shares_a_gpu = bool(spec.gpu_parts)
         # Not `--exclusive=user`, nor with cores set aside.
         self._gets_every_cpu = [each for each in spec.options if each.name in WHOLE_NODE_OPTIONS] == [
             Option("exclusive")
@@ -60,15 +62,43 @@ class Hardware:
             return None
         slots, memories, gpus = zip(*usable, strict=True)
         queue = self.snapshot.queues_by_name[partition]
+        memory_mb = max(filter(None, memories), default=None)
+        gets_all_memory = queue.gives_all_memory and not queue.default_memory_mb_per_slot
         return NodeSize(
             cpus=max(slots),
-            memory_mb=max(filter(None, memories), default=None),
+            memory_mb=memory_mb,
             gpus=max(gpus),
             always_whole=queue.whole_nodes,
             max_memory_mb_per_cpu=queue.max_memory_mb_per_slot,
             cpus_per_core=queue.slots_per_core,
             one_task_per_core=queue.one_task_per_core,
+            cpus_per_socket=queue.slots_per_socket,
+            default_memory_mb_per_cpu=queue.default_memory_mb_per_slot or 0,
+            default_memory_mb_per_node=queue.default_memory_mb_per_node or (memory_mb or 0) * gets_all_memory,
+            default_memory_mb_per_gpu=queue.default_memory_mb_per_gpu or 0,
+            default_cpus_per_gpu=queue.default_slots_per_gpu or 0,
+            parts_per_gpu=self._fewest_parts_per_gpu(partition),
         )
+
+    def shapes(self, partition: str) -> list[Shape]:
+        """Of its nodes, as far as one job may fill them."""
+        queue = self.snapshot.queues_by_name.get(partition)
+        most_slots = (queue and queue.max_slots_per_node) or MAX_COUNT_PER_NODE
+        shapes = (count.shape for count in self._capacity(partition).shapes)
+        return [shape._replace(slots=min(shape.slots, most_slots)) for shape in shapes]
+
+    def least_nodes(self, partition: str) -> int:
+        """By the partition's MinNodes, and by how many nodes of each size it has."""
+        queue = self.snapshot.queues_by_name.get(partition)
+        return (
+            max(queue.min_nodes_per_job, self._capacity(partition).fewest_nodes(self.needs)) if queue else 1
+        )
+
+    def _fewest_parts_per_gpu(self, partition: str) -> tuple[tuple[str, int], ...]:
+        if not self._shares_a_gpu:
+            return ()
+        nodes = (node for node in self.snapshot.nodes_in(partition) if node.is_wanted_by(self.needs))
+        return fewest_of_each(node.parts_per_gpu for node in nodes)
 
     def _capacity(self, partition: str) -> Capacity:
         return self.snapshot.capacity(partition, self.needs)
@@ -98,6 +128,11 @@ class Hardware:
         )
         least = Footprint(needs.nodes, needs.slots, needs.slots_per_node, 0, needs.memory_mb_per_node, 0, 0)
         return excesses(least, needs.seconds or 0, limits)
+
+
+def fewest_of_each(parts_per_gpu: Iterable[tuple[tuple[str, int], ...]]) -> tuple[tuple[str, int], ...]:
+    """Where a GPU has the fewest parts, each is the largest share."""
+    return tuple(dict(sorted((pair for pairs in set(parts_per_gpu) for pair in pairs), reverse=True)).items())
 
 
 def needs_of(spec: Spec) -> Needs:

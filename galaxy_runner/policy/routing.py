@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from galaxy_runner.policy.hardware import Hardware
+from cluster_state.model import Shape
+from galaxy_runner.policy.hardware import Hardware, fewest_of_each
 from galaxy_runner.policy.limits import Excess, allows, excesses, too_large
 from galaxy_runner.policy.refusals import Refusal
 from galaxy_runner.policy.settings import Partition
+from galaxy_runner.policy.spreading import fewest_nodes
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.spec import Footprint, NodeSize, Spec
 from galaxy_runner.spec.model import ALL_MEMORY
+from galaxy_runner.spec.values import MAX_COUNT
 
 
 class Fit:
@@ -21,6 +24,7 @@ class Fit:
         # The snapshot is of the local cluster alone.
         self._known = Hardware(spec, view.snapshot) if view.snapshot and not spec.clusters else None
         self.hardware = None if view.is_stale else self._known
+        self._node_counts: dict[str, int | None] = {}
 
     def excesses(self, name: str) -> list[Excess]:
         return self._over_configured(name) or self._over_real(name)
@@ -48,14 +52,52 @@ class Fit:
             ),
             cpus_per_core=max(node.cpus_per_core for node in nodes),
             one_task_per_core=any(node.one_task_per_core for node in nodes),
+            cpus_per_socket=max(node.cpus_per_socket for node in nodes),
+            default_memory_mb_per_cpu=max(node.default_memory_mb_per_cpu for node in nodes),
+            default_memory_mb_per_node=max(node.default_memory_mb_per_node for node in nodes),
+            default_memory_mb_per_gpu=max(node.default_memory_mb_per_gpu for node in nodes),
+            default_cpus_per_gpu=max(node.default_cpus_per_gpu for node in nodes),
+            parts_per_gpu=fewest_of_each(node.parts_per_gpu for node in nodes),
         )
+
+    def laid_out(self, names: Sequence[str]) -> Spec:
+        """On the fewest nodes that can run it there, if it names no count and their size is known."""
+        if self.spec.nodes:
+            return self.spec
+        counts = list(filter(None, map(self._node_count, names or self.slurms_choice())))
+        return (
+            replace(self.spec.on_nodes(max(counts)), nodes=(min(counts), max(counts)))
+            if counts
+            else self.spec
+        )
+
+    def _node_count(self, name: str) -> int | None:
+        if self.spec.ntasks == 1:
+            return self._known.least_nodes(name) if self._known else 1
+        if name not in self._node_counts:
+            node, known = self._node_size(name), self._known
+            configured = [Shape(node.cpus, node.memory_mb, node.gpus or MAX_COUNT)] if node.cpus else []
+            shapes = (known and known.shapes(name)) or configured
+            least = known.least_nodes(name) if known else 1
+            self._node_counts[name] = (
+                fewest_nodes(self.spec, node, shapes, least) if shapes or least > 1 else None
+            )
+        return self._node_counts[name]
 
     def limited_footprint(self, names: Sequence[str]) -> Footprint:
         """What limits count: a job answers only for the CPUs and whole nodes that it asked for."""
-        if not self.spec.whole_nodes and self.spec.memory != ALL_MEMORY:
-            return self.spec.known_footprint()
-        node = replace(self.node_size(names), always_whole=False, max_memory_mb_per_cpu=None, cpus_per_core=1)
-        return self.spec.known_footprint(node)
+        node = NodeSize()
+        if self.spec.whole_nodes or self.spec.memory == ALL_MEMORY:
+            whole = self.node_size(names)
+            node = NodeSize(whole.cpus, whole.memory_mb, whole.gpus)
+        as_written, laid_out = self.spec.known_footprint(node), self.laid_out(names)
+        if laid_out.node_range[1] == as_written.nodes:
+            return as_written
+        # Limits per node count it as one: to spread it just to meet them would leave a threaded tool short.
+        spread = laid_out.known_footprint(node)
+        return replace(
+            as_written, nodes=spread.nodes, cpus=spread.cpus, memory_mb=spread.memory_mb, gpus=spread.gpus
+        )
 
     def _node_size(self, name: str) -> NodeSize:
         real = self._known.node_size(name) if self._known else None

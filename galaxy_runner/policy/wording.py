@@ -3,8 +3,8 @@
 from accounting.bank import CREDITS_PER_HOUR
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: float, noun: str) -> str:
+    return f"{round(count, 3):,} {noun}{'' if count == 1 else 's'}"
 
 
 def size(memory_mb: int) -> str:

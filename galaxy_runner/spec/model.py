@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from accounting.bank import Resources
+from cluster_state.slurm.nodes import count_gpu_parts
 from galaxy_runner.spec.options import Option
 from galaxy_runner.spec.values import (
     MAX_COUNT,
@@ -23,6 +24,10 @@ MemoryScope = Literal["node", "cpu", "gpu"]
 MEMORY_OPTIONS: dict[MemoryScope, str] = {"node": "mem", "cpu": "mem-per-cpu", "gpu": "mem-per-gpu"}
 # Setting cores aside for the system implies --exclusive.
 WHOLE_NODE_OPTIONS = ("exclusive", "core-spec", "thread-spec")
+# These only keep other users' jobs off the node. The job gets the CPUs that it asks for.
+_NOT_WHOLE_NODES = (Option("exclusive", "user"), Option("exclusive", "mcs"))
+# Slurm's convention: the count is a percentage. A shard has none, and is taken for a whole GPU.
+_USUAL_PARTS_PER_GPU = {"mps": 100, "shard": 1}
 _ONE_THREAD_HINTS = frozenset({"compute_bound", "memory_bound", "nomultithread"})
 
 
@@ -47,6 +52,15 @@ class NodeSize:
     # Slurm hands out whole cores, and counts each of a core's threads as a CPU.
     cpus_per_core: int = 1
     one_task_per_core: bool = False
+    # Above 1 where it hands out whole sockets.
+    cpus_per_socket: int = 1
+    # What Slurm gives a job that does not say.
+    default_memory_mb_per_cpu: int = 0
+    default_memory_mb_per_node: int = 0
+    default_memory_mb_per_gpu: int = 0
+    default_cpus_per_gpu: int = 0
+    # As `Node.parts_per_gpu`.
+    parts_per_gpu: tuple[tuple[str, int], ...] = ()
 
 
 class UnknownNodeSize(SpecError):
@@ -60,7 +74,7 @@ class UnknownNodeSize(SpecError):
 
 @dataclass(frozen=True)
 class Footprint:
-    """The most that a job occupies. Memory is 0 where it is left to Slurm."""
+    """The most that a job occupies. Memory is 0 where it is left to a Slurm whose default is not known."""
 
     nodes: int
     cpus: int
@@ -69,6 +83,8 @@ class Footprint:
     memory_mb_per_node: int
     gpus: int
     gpus_per_node: int
+    # Its shares of GPUs that other jobs use too, in all. They are priced, and count against no limit.
+    shared_gpus: float = 0
 
 
 @dataclass(frozen=True)
@@ -106,13 +122,30 @@ class Spec:
 
     @property
     def node_range(self) -> tuple[int, int]:
-        """A job that names no node count is judged as one node, unless its tasks per node need more."""
+        """Where it names no node count, the fewest that its tasks per node allow, on nodes of any size."""
         implied = divide_up(self.ntasks, self.ntasks_per_node or self.ntasks)
         return self.nodes or (implied, implied)
 
     @property
     def whole_nodes(self) -> bool:
-        return any(option.name in WHOLE_NODE_OPTIONS for option in self.options)
+        return any(each.name in WHOLE_NODE_OPTIONS and each not in _NOT_WHOLE_NODES for each in self.options)
+
+    @property
+    def gpu_parts(self) -> tuple[tuple[str, int], ...]:
+        """The shards or MPS shares that it asks for on each node."""
+        return count_gpu_parts(self.value_of("gres") or "")
+
+    def gpu_share(self, node: NodeSize) -> float:
+        """What those parts come to on one such node, in GPUs."""
+        known = dict(node.parts_per_gpu)
+        return sum(
+            count / known[kind] if kind in known else min(1, count / _USUAL_PARTS_PER_GPU[kind])
+            for kind, count in self.gpu_parts
+        )
+
+    def on_nodes(self, count: int) -> "Spec":
+        """As Slurm runs it on that many nodes: with a task on each at least."""
+        return replace(self, nodes=(count, count), ntasks=max(self.ntasks, count))
 
     def value_of(self, name: str) -> str | None:
         return next((option.value for option in self.options if option.name == name), None)
@@ -140,10 +173,12 @@ class Spec:
         fewest, most = self.node_range
         tasks_per_node = self.ntasks_per_node or divide_up(self.ntasks, fewest)
         gpus, gpus_per_node = self._gpus(tasks_per_node)
-        cpus_per_gpu = int(self.value_of("cpus-per-gpu") or 0)
+        default_per_gpu = 0 if self.cpus_per_task else node.default_cpus_per_gpu
+        cpus_per_gpu = int(self.value_of("cpus-per-gpu") or default_per_gpu)
         cpus_per_task, least_per_node, memory = self._with_cpus_for_memory(node)
         # A job is also allocated, and charged for, the threads of its cores that it leaves idle.
-        core, with_idle = node.cpus_per_core, self._with_idle_threads(cpus_per_task, node)
+        with_idle = self._with_idle_threads(cpus_per_task, node)
+        core = max(node.cpus_per_core, node.cpus_per_socket)
         if with_idle > cpus_per_task:
             least_per_node = divide_up(least_per_node, cpus_per_task) * with_idle
             cpus_per_task, cpus_per_gpu = with_idle, self._with_idle_threads(cpus_per_gpu, node)
@@ -165,9 +200,13 @@ class Spec:
             gpus_per_node = max(gpus_per_node, node.gpus or 0)
             cpus, gpus = cpus_per_node * most, gpus_per_node * most
         units = {"node": (most, 1), "cpu": (cpus, cpus_per_node), "gpu": (gpus, gpus_per_node)}
-        in_job, on_node = units[memory.per]
+        memory_mb, memory_mb_per_node = max(
+            (each.mb * units[each.per][0], each.mb * units[each.per][1])
+            for each in ([memory] if self.memory else _default_memory(node, has_gpus=gpus > 0))
+        )
+        shared_gpus = 0 if gpus else self.gpu_share(node) * most
         return Footprint(
-            most, cpus, cpus_per_node, memory.mb * in_job, memory.mb * on_node, gpus, gpus_per_node
+            most, cpus, cpus_per_node, memory_mb, memory_mb_per_node, gpus, gpus_per_node, shared_gpus
         )
 
     def _with_idle_threads(self, cpus_per_task: int, node: NodeSize) -> int:
@@ -214,9 +253,8 @@ class Spec:
         return self.resources_of(self.footprint(node))
 
     def resources_of(self, footprint: Footprint) -> Resources:
-        return Resources(
-            footprint.cpus, footprint.nodes, footprint.memory_mb, footprint.gpus, self.partition, self.qos
-        )
+        gpus = as_gpu_count(footprint.gpus + footprint.shared_gpus)
+        return Resources(footprint.cpus, footprint.nodes, footprint.memory_mb, gpus, self.partition, self.qos)
 
     def canonical_options(self) -> list[Option]:
         values = {
@@ -251,6 +289,19 @@ class Spec:
             else option.argument()
             for option in self.canonical_options()
         ]
+
+
+def as_gpu_count(gpus: float) -> float:
+    """Equal counts must be written alike, since a repeated charge is known by its text."""
+    rounded = round(gpus, 9)
+    return int(rounded) if rounded == int(rounded) else rounded
+
+
+def _default_memory(node: NodeSize, has_gpus: bool) -> list[Memory]:
+    """Either may apply to a job of several partitions."""
+    if has_gpus and node.default_memory_mb_per_gpu:
+        return [Memory(node.default_memory_mb_per_gpu, "gpu")]
+    return [Memory(node.default_memory_mb_per_cpu, "cpu"), Memory(node.default_memory_mb_per_node)]
 
 
 def _in_whole_cores(count: int, cpus_each: int, nodes: int, cpus_per_core: int, is_even: bool) -> int:

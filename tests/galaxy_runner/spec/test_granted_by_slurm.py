@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import astuple
 
 import pytest
 
@@ -45,6 +46,8 @@ SHAPES = [
     ("--mem=1000 --mem-per-cpu=500 -n 4", {}),
     ("--nodelist=node[1-2]", {}),
     ("--exclusive --mem-per-cpu=100", {}),
+    ("--exclusive=user --ntasks=2", {}),
+    ("--exclusive=mcs", {}),
     ("--mem=0", {}),
     ("--gres=gres:gpu:1", {}),
     ("--gpus=2 --cpus-per-gpu=3 --mem-per-gpu=100", {}),
@@ -82,11 +85,13 @@ def granted(slurm, job_id):
     listing = slurm.run("squeue", "-h", "-j", job_id, "-O", "tres-alloc:200,TimeLimit:30,Partition:30")
     tres, limit, partition = listing.stdout.split()
     amounts = dict(item.split("=") for item in tres.split(","))
+    details = slurm.run("scontrol", "--details", "show", "job", job_id).stdout
     return {
         "cpus": int(amounts["cpu"]),
         "nodes": int(amounts["node"]),
         "memory_mb": read_memory_mb(amounts["mem"]),
-        "gpus": int(amounts.get("gres/gpu", 0)),
+        # By default Slurm's accounting has no GPUs.
+        "gpus": sum(map(int, re.findall(r"^ +JOB_GRES=gpu:(\d+)", details, re.MULTILINE))),
         # Slurm prints less than an hour as minutes and seconds.
         "seconds": read_seconds(limit if limit.count(":") == 2 else f"0:{limit}"),
         "partition": partition,
@@ -170,6 +175,48 @@ def test_whole_cores_were_priced_where_a_core_has_two_threads(flag):
             spec = parse_spec(f"-t10 {text}")
             job_id = slurm.submit("sleep 60", *spec.arguments())
             priced[text], allocated[text] = spec.resources(node).cpus, granted(slurm, job_id)["cpus"]
+            slurm.run("scancel", job_id)
+            wait_until(lambda: not slurm.run("squeue", "-h").stdout, "the job to end")
+    assert priced == allocated
+
+
+@pytest.mark.service
+@pytest.mark.parametrize(
+    ("settings", "partition", "texts"),
+    [
+        (
+            {"SelectTypeParameters": "CR_Core_Memory", "DefMemPerCPU": None},
+            "DefMemPerNode=700",
+            ["-p normal", "-p normal -n24", "-p other -n2", "-p other -n20"],
+        ),
+        (
+            {"DefCpuPerGPU": "3", "DefMemPerGPU": "500"},
+            "MinNodes=2",
+            ["-n2", "--gres=gpu:2", "--gres=gpu:2 -c2", "-p other -c8", "-p other -n3 --mem=50"],
+        ),
+        (
+            {
+                "NodeName": "DEFAULT Sockets=2 CoresPerSocket=4 ThreadsPerCore=2",
+                "SelectTypeParameters": "CR_Socket_Memory",
+            },
+            "DefMemPerCPU=8000",
+            ["-n1", "-c9", "-N2 -n3", "-n3 --mem=50"],
+        ),
+    ],
+    ids=["all memory", "defaults for GPUs, MinNodes", "whole sockets"],
+)
+def test_what_slurm_adds_by_its_own_settings_was_priced(tmp_path, settings, partition, texts):
+    (tmp_path / "bursar.yml").write_text("defaults: {time: 1h}\nrates: {memory_gb: 1}")
+    priced, allocated = {}, {}
+    with slurm_set_up_with(settings) as slurm:
+        slurm.run("scontrol", "create", "PartitionName=other", "Nodes=node[1-2]", partition)
+        view = ClusterView(read_cluster())
+        for text in texts:
+            decision = decide(Request(text), load_config(tmp_path / "bursar.yml"), view)
+            job_id = slurm.submit("sleep 60", *decision.spec.arguments())
+            actual = granted(slurm, job_id)
+            allocated[text] = [actual[name] for name in ("cpus", "nodes", "memory_mb", "gpus")]
+            priced[text] = list(astuple(decision.resources)[:4])
             slurm.run("scancel", job_id)
             wait_until(lambda: not slurm.run("squeue", "-h").stdout, "the job to end")
     assert priced == allocated
