@@ -9,11 +9,11 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from cluster_state.commands import CommandFailed, NoAnswer, run_command
-from cluster_state.model import Job
+from cluster_state.model import Job, Node
 from cluster_state.outputs import UnreadableOutput
 from cluster_state.remote import login_of
 from cluster_state.slurm import queued
-from cluster_state.slurm.nodes import parse_settings
+from cluster_state.slurm.nodes import parse_nodes, parse_settings
 from cluster_state.slurm.records import (
     FIELD_SEPARATOR,
     NO_END,
@@ -21,24 +21,33 @@ from cluster_state.slurm.records import (
     Listing,
     accounted_record,
     lines_of,
+    one_record_a_run,
     parse_listing,
+    queued_record,
 )
 
-# Both in the order of JobRecord's fields, but for `End`.
+# Both in the order of JobRecord's fields, but for `sacct`'s times.
 _SQUEUE_FIELDS = (
     *("JobID", "Cluster", "UserID", "State", "TimeUsed", "tres-alloc"),
-    *("Partition", "QOS", "NodeList", "WorkDir", "Name", "RestartCnt"),
+    *("Partition", "QOS", "NodeList", "WorkDir", "Name", "RestartCnt", "ResizeTime"),
 )
 _SACCT_FIELDS = (
     *("JobIDRaw", "Cluster", "UID", "State", "Elapsed", "AllocTRES"),
-    *("Partition", "QOS", "NodeList", "WorkDir", "JobName", "End"),
+    *("Partition", "QOS", "NodeList", "WorkDir", "JobName", "Start", "End"),
 )
 _JOB_OR_BATCH_STEP = re.compile(
     FIELD_SEPARATOR.join([r"(?P<job_id>\d+)(?P<step>\.batch)?", "(?P<end>.*)", "(?P<exit_code>.*)"])
 )
+_FINISHED_SCRIPT = re.compile(
+    FIELD_SEPARATOR.join(
+        [r"(?P<job_id>\d+)\.batch", "(?:COMPLETED|FAILED|CANCELLED|OUT_OF).*", r"(?P<end>\d+)"]
+    )
+)
 # Far below Linux's 128 KiB for one argument.
 _MOST_IDS_PER_COMMAND = 5000
 _SHORTEST_PERIOD_SECONDS = 600
+# For jobs that are asked for by id, which are then found whatever any clock said when they ran.
+_ALL_TIME = (86_400, 2**31 - 1)
 
 
 class NoAccounting(Exception):
@@ -56,17 +65,33 @@ def list_queue(uids: Collection[int], cluster: str | None = None) -> Listing:
     everything = ["--all", "--states=all", "--sort=i"]
     arguments = ["squeue", *everything, *_listing_options(uids, cluster), f"--Format={columns}"]
     output = run_command(arguments, login=login_of(cluster))
-    return _listing(output, len(_SQUEUE_FIELDS), lambda fields: JobRecord(*fields), cluster)
+    return _listing(output, len(_SQUEUE_FIELDS), queued_record, cluster)
 
 
 def list_pending(uids: Collection[int], cluster: str | None = None) -> list[Job]:
     """The users' waiting jobs, each with Slurm's reason."""
-    options = ["--all", "--states=PENDING", *_listing_options(uids, cluster), f"--Format={queued.FORMAT}"]
+    states = "--states=PENDING,REQUEUE_HOLD,RESV_DEL_HOLD,SPECIAL_EXIT"
+    options = ["--all", states, *_listing_options(uids, cluster), f"--Format={queued.FORMAT}"]
     output = run_command(["squeue", *options], login=login_of(cluster))
     try:
         return queued.parse_jobs(output)
     except (ValueError, OverflowError) as error:
         raise UnreadableOutput(f"Slurm's list of waiting jobs cannot be read: {error}") from error
+
+
+def list_nodes(cluster: str | None = None) -> list[Node]:
+    """Empty where PrivateData hides them."""
+    output = _scontrol(cluster, "--all", "--oneliner", "show", "node")
+    return parse_nodes(output) if "NodeName=" in output else []
+
+
+def seconds_since_resize(job_id: str, cluster: str | None = None) -> int:
+    """From the last change of an ended job's size to its end."""
+    output = _scontrol(cluster, "show", "job", job_id)
+    times = re.search(r"^ +ResizeTime=(\d+)\s+StartTime=\d+ EndTime=(\d+)", output, re.MULTILINE)
+    if times is None:
+        raise UnreadableOutput(f"Slurm does not say when job {job_id} was resized")
+    return int(times[2]) - int(times[1])
 
 
 def list_history(
@@ -76,11 +101,32 @@ def list_history(
     job_ids: Collection[str] = (),
     until: float | None = None,
 ) -> Listing:
-    """Every run of the users' jobs that were eligible in the period, oldest first within a job."""
+    """Every run of these jobs, or else of those eligible in the period, oldest first within a job."""
     output = _ask_history(_SACCT_FIELDS, uids, since, until, cluster, job_ids)
     listing = _listing(output, len(_SACCT_FIELDS), accounted_record, cluster)
     # In a federation, every cluster that was offered a job and did not get it has such a row.
-    return replace(listing, records=[record for record in listing.records if record.state != "REVOKED"])
+    records = one_record_a_run(record for record in listing.records if record.state != "REVOKED")
+    return replace(listing, records=_ending_with_their_scripts(records, uids, since, cluster))
+
+
+def _ending_with_their_scripts(
+    records: list[JobRecord], uids: Collection[int], since: float, cluster: str | None
+) -> list[JobRecord]:
+    """If a job is requeued after its end, `sacct` counts its run on until the requeue, but not its script."""
+    script_ends: dict[str, list[int]] = defaultdict(list)
+    for batch in _batches({record.job_id for record in records if record.state == "REQUEUED"}):
+        output = _sacct(("JobIDRaw", "State", "End"), uids, since, None, cluster, batch, with_steps=True)
+        for step in filter(None, map(_FINISHED_SCRIPT.fullmatch, lines_of(output))):
+            script_ends[step["job_id"]].append(int(step["end"]))
+
+    def trimmed(run: JobRecord) -> JobRecord:
+        if run.state != "REQUEUED" or not (run.started_at.isdigit() and run.ended_at.isdigit()):
+            return run
+        start, end = int(run.started_at), int(run.ended_at)
+        script_end = max((each for each in script_ends[run.job_id] if start <= each <= end), default=end)
+        return run.shortened_by(end - script_end)
+
+    return list(map(trimmed, records)) if script_ends else records
 
 
 def list_history_names(
@@ -110,8 +156,12 @@ def list_unlaunched(
 
 
 def _stores_steps(cluster: str | None) -> bool:
-    output = run_command(["scontrol", *_cluster_option(cluster), "show", "config"], login=login_of(cluster))
-    return "nosteps" not in parse_settings(output).get("AccountingStorageEnforce", "nosteps")
+    settings = parse_settings(_scontrol(cluster, "show", "config"))
+    return "nosteps" not in settings.get("AccountingStorageEnforce", "nosteps")
+
+
+def _scontrol(cluster: str | None, *arguments: str) -> str:
+    return run_command(["scontrol", *_cluster_option(cluster), *arguments], login=login_of(cluster))
 
 
 def _ask_history(
@@ -153,6 +203,8 @@ def _sacct(
     job_ids: Collection[str] = (),
     with_steps: bool = False,
 ) -> str:
+    if job_ids:
+        since, until = _ALL_TIME
     arguments = [
         *("sacct", "--duplicates", "--parsable2", f"--delimiter={FIELD_SEPARATOR}"),
         *_listing_options(uids, cluster, everyone="--allusers"),

@@ -83,7 +83,7 @@ def parse_jobs(text: str) -> list[Job]:
                 started_at=int(started) if has_started and started.isdigit() else None,
                 priority=int(priority) if priority.isdigit() else 0,
                 is_blocked=is_blocked,
-                reason="" if reason == "None" else reason,
+                reason=_reason(state_text, reason),
                 unix_group=group,
             )
         )
@@ -116,6 +116,12 @@ def _state(text: str, reason: str) -> tuple[JobState, bool]:
     if _HOLD.search(reason):
         return JobState.HELD, False
     return state, not _LACK_OF_ROOM.match(reason)
+
+
+def _reason(state_text: str, reason: str) -> str:
+    if state_text == "SPECIAL_EXIT":
+        return state_text  # Slurm's own would be JobHeldUser, although no user held it.
+    return "" if reason == "None" else reason
 
 
 def _needs(

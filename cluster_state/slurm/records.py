@@ -1,7 +1,7 @@
 """A job as `squeue` or `sacct` reports it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,6 +76,13 @@ class JobRecord(NamedTuple):
     directory: str
     name: str
     restarts: str = "0"
+    # From `squeue`, which prints no usable time here. It only tells that the job has changed its size.
+    resize_time: str = "N/A"
+    # From `sacct`, in seconds since the epoch.
+    started_at: str = ""
+    ended_at: str = ""
+    # The stretches of this run before it last changed its size. `elapsed` leaves them out.
+    earlier_sizes: tuple["JobRecord", ...] = ()
 
     @property
     def state(self) -> str:
@@ -87,6 +94,15 @@ class JobRecord(NamedTuple):
         return self.state in ENDED_STATES
 
     @property
+    def was_resized(self) -> bool:
+        return self.resize_time != "N/A"
+
+    @property
+    def was_cut_off_by_cold_start(self) -> bool:
+        """A controller that starts without its state has `sacct` cancel every job, in nobody's name."""
+        return self.state_text == "CANCELLED"
+
+    @property
     def was_allocated(self) -> bool:
         return self.node_list not in ("", "None assigned", "(null)")
 
@@ -96,6 +112,12 @@ class JobRecord(NamedTuple):
         if not _ELAPSED.fullmatch(self.elapsed):
             raise UnreadableRecord(f"Slurm job {self.job_id} has the run time {self.elapsed!r}")
         return clock_seconds(self.elapsed)
+
+    def shortened_by(self, seconds: int) -> "JobRecord":
+        """One whose time cannot be read stays so, to be reported when it is charged."""
+        if seconds <= 0 or not _ELAPSED.fullmatch(self.elapsed):
+            return self
+        return self._replace(elapsed=f"0:{max(0, self.elapsed_seconds - seconds)}")
 
     @property
     def allocation(self) -> Allocation:
@@ -120,15 +142,39 @@ class Listing:
     unreadable_lines: list[str]
 
 
+def queued_record(fields: list[str]) -> JobRecord:
+    return JobRecord(*fields)  # type: ignore[arg-type]
+
+
 def accounted_record(fields: list[str]) -> JobRecord:
-    """From a row of `sacct`, whose last field is the run's end."""
-    record = JobRecord(*fields[:-1])
+    """From a row of `sacct`, whose last fields are the run's start and end."""
+    record = queued_record(fields[:-2])._replace(started_at=fields[-2], ended_at=fields[-1])
     # slurmdbd can hear a run's final state before its end, and until then counts its time up to now.
-    is_counting = fields[-1] in NO_END and record.was_allocated
+    is_counting = record.ended_at in NO_END and record.was_allocated
     # Or its end, with the resources, before its start. An ended job, requeued and cancelled, reads the same.
     may_have_run = bool(record.tres) and record.state not in ("PENDING", "REVOKED")
     lacks_its_start = may_have_run and not record.was_allocated
     return record._replace(state_text="RUNNING") if is_counting or lacks_its_start else record
+
+
+def one_record_a_run(rows: Iterable[JobRecord]) -> list[JobRecord]:
+    """`sacct` ends a row as RESIZING whenever a running job gives up nodes."""
+    records: list[JobRecord] = []
+    resizing: dict[tuple[str, str, str], int] = {}
+    for row in rows:
+        job = row.cluster, row.job_id, row.name
+        if resizing and (at := resizing.pop(job, None)) is not None:
+            before = records[at]
+            if before.ended_at.isdigit() and row.started_at.isdigit():
+                # The next row still counts from the job's start.
+                row = row.shortened_by(int(before.ended_at) - int(row.started_at))
+            records[at] = row._replace(earlier_sizes=(*before.earlier_sizes, before))
+        else:
+            at = len(records)
+            records.append(row)
+        if row.state_text == "RESIZING":
+            resizing[job] = at
+    return records
 
 
 def lines_of(output: str) -> list[str]:

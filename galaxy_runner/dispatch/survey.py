@@ -1,5 +1,6 @@
 """What Slurm says about a set of attempts, from at most one `squeue` and one `sacct` for each cluster."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting, list_history, list_queue
 from cluster_state.slurm.records import JobRecord, Listing, UnreadableRecord
 from galaxy_runner.dispatch.attempt import Attempt, Billing, join_slurm_id, key_in, split_slurm_id
+from galaxy_runner.dispatch.uncounted import NodeCatalogue
 
 # `sacct` goes by the controller's clock and attempts by the handler's.
 CLOCK_MARGIN_SECONDS = 3600
@@ -58,6 +60,7 @@ class Answers:
     """For each cluster that was asked, its listing or the reason that there is none."""
 
     by_cluster: dict[str | None, JobIndex | NoAnswer | NoAccounting] = field(default_factory=dict)
+    nodes: NodeCatalogue = field(default_factory=NodeCatalogue)
 
     def records_of(self, attempt: Attempt) -> list[JobRecord]:
         """Raises NoAnswer or NoAccounting rather than say that there are none."""
@@ -135,4 +138,5 @@ def uids_of(attempts: Iterable[Attempt]) -> set[int]:
 
 
 def start_of_search(attempts: Iterable[Attempt]) -> float:
-    return min(attempt.created_at for attempt in attempts) - CLOCK_MARGIN_SECONDS
+    """`sacct` rejects a start in the future, where a clock that has been set back leaves an attempt."""
+    return min(time.time(), *(attempt.created_at for attempt in attempts)) - CLOCK_MARGIN_SECONDS

@@ -1,13 +1,13 @@
 """Decides, from Slurm's answers and the jobs' directories, how attempts move on. It changes nothing."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from accounting.bank import Run
 from cluster_state.commands import NoAnswer
-from cluster_state.slurm.jobs import NoAccounting
+from cluster_state.slurm.jobs import NoAccounting, seconds_since_resize
 from cluster_state.slurm.records import KNOWN_STATES, RUNNING_STATES, JobRecord, UnreadableRecord
 from galaxy_runner.dispatch.attempt import (
     SENT_STATES,
@@ -17,13 +17,23 @@ from galaxy_runner.dispatch.attempt import (
     UsageSource,
     join_slurm_id,
     key_in,
+    split_slurm_id,
 )
 from galaxy_runner.dispatch.launches import PROLOG_SECONDS, ask_whether_unlaunched, seems_unlaunched
-from galaxy_runner.dispatch.survey import Answers, ask_accounting, ask_controllers, slurm_id_of
+from galaxy_runner.dispatch.survey import (
+    CLOCK_MARGIN_SECONDS,
+    Answers,
+    ask_accounting,
+    ask_controllers,
+    slurm_id_of,
+)
 from galaxy_runner.dispatch.trace import Chown, Trace
+from galaxy_runner.dispatch.uncounted import NodeCatalogue
 from galaxy_runner.dispatch.usage import (
     billable_logged_runs,
     billable_runs,
+    completed_from_log,
+    finished,
     has_every_end,
     has_every_run,
     outcome_of,
@@ -101,6 +111,7 @@ class _Tracker:
         # Taken before Slurm is asked: only an answer given after a deadline counts as one.
         self._now = time.time()
         self._tracking = Tracking()
+        self._nodes = NodeCatalogue()
         self._missing: list[Attempt] = []
         # Each attempt as it would end, if its job did run, and the step that would end it so.
         self._doubted: list[tuple[Attempt, Step]] = []
@@ -113,7 +124,15 @@ class _Tracker:
         history = [*self._missing, *pending]
         self._judge_each(history, ask_accounting(history), self._judge_by_accounting)
         self._judge_launches()
+        self._bring_back_deadlines([*sent.values(), *pending])
         return self._tracking
+
+    def _bring_back_deadlines(self, attempts: list[Attempt]) -> None:
+        """One that was set while the clock was far ahead would keep its job waiting until then."""
+        due_at = self._now + self._lag_seconds
+        for attempt in attempts:
+            if attempt.deadline_at and attempt.deadline_at > due_at + CLOCK_MARGIN_SECONDS:
+                self._tracking.steps.setdefault(attempt.key, Step(attempt, {"deadline_at": due_at}))
 
     def _without_unchanged(self, sent: dict[str, Attempt], queues: Answers) -> list[Attempt]:
         """A short cut for nearly every job in nearly every round: it is known, and queued or running."""
@@ -205,27 +224,41 @@ class _Tracker:
     def _ending_by_controller(self, attempt: Attempt, record: JobRecord) -> dict[str, Any]:
         if not record.restarts.isdecimal():
             raise UnreadableRecord(f"Slurm job {record.job_id} has the restart count {record.restarts!r}")
-        last_run, restarts = billable_runs([record]), int(record.restarts)
-        if not restarts:
+        last_run, restarts = self._last_run(attempt, record), int(record.restarts)
+        if not restarts and not record.was_resized:
             return ending(outcome_of(record), UsageSource.CONTROLLER, last_run)
-        # The controller remembers only the last run.
+        # The controller remembers only the last run, and only its last size.
         logged = Trace(attempt).logged_runs()
         earlier = billable_logged_runs([run for run in logged if run.restart < restarts])
+        runs: tuple[Run, ...] | None = earlier + last_run
         if record.state == "CANCELLED" and logged and logged[-1].restart < restarts:
             # It never began again. The controller may still show the run before, which must count only once.
             restarts = logged[-1].restart
-            last_run = () if logged[-1].outcome else last_run
-        return ending(outcome_of(record), UsageSource.PENDING, earlier + last_run) | {
+            if billable_logged_runs(logged[-1:]):
+                runs = earlier[:-1] + (last_run or earlier[-1:])
+            elif logged[-1].outcome and last_run:
+                runs = None  # Only the job's own log says that this run is free.
+        return ending(outcome_of(record), UsageSource.PENDING, runs) | {
             "restarts": restarts,
             "deadline_at": self._now + self._lag_seconds,
         }
+
+    def _last_run(self, attempt: Attempt, record: JobRecord) -> tuple[Run, ...]:
+        """Until its last resizing, a job is taken to have had all that was held for it."""
+        runs = billable_runs(attempt, [record], self._nodes)
+        if not (runs and record.was_resized and attempt.resources):
+            return runs
+        (run,) = runs
+        seconds = min(seconds_since_resize(*split_slurm_id(slurm_id_of(record, attempt))), run.seconds)
+        before = replace(attempt.resources, partition=run.resources.partition, qos=run.resources.qos)
+        return Run(before, run.seconds - seconds), replace(run, seconds=seconds)
 
     def _judge_absence(self, attempt: Attempt) -> Step | None:
         if attempt.state is State.SUBMITTING:
             if not self._is_past_deadline(attempt):
                 return None
-            if step := judge_by_marker(attempt):
-                return step
+            if owner := Trace(attempt).owner:
+                return _found(attempt, owner)
         self._missing.append(attempt)
         return None
 
@@ -233,30 +266,42 @@ class _Tracker:
         try:
             rows = runs_of_one_job(attempt, answers.records_of(attempt))
         except NoAccounting:
-            return self._judge_without_accounting(attempt)
+            return _unarrived_by_marker(attempt) or self._judge_without_accounting(attempt)
         except NoAnswer:
-            return self._keep_waiting_for_accounting(attempt)
+            return _unarrived_by_marker(attempt) or self._keep_waiting_for_accounting(attempt)
         if attempt.usage_source is UsageSource.PENDING:
-            return self._judge_requeued(attempt, rows)
+            return self._judge_pending(attempt, rows)
+        # A job can remove its marker, so that proves nothing against a run that `sacct` has.
+        if not any(row.was_allocated for row in rows) and (step := _unarrived_by_marker(attempt)):
+            return step
         if has_every_end(rows) and not _lacks_logged_runs(attempt, rows):
-            return _ended_by_accounting(attempt, rows)
+            return self._ended_by_accounting(attempt, rows)
         if attempt.state is State.SUBMITTING:
             if rows:
                 return _found(attempt, slurm_id_of(rows[-1], attempt))
             return _never_arrived(attempt) if self._is_past_deadline(attempt, self._lag_seconds) else None
-        return self._forgotten_after(attempt, self._lag_seconds)
+        return self._forgotten_after(attempt, self._lag_seconds, rows)
 
-    def _judge_requeued(self, attempt: Attempt, rows: list[JobRecord]) -> Step | None:
+    def _judge_pending(self, attempt: Attempt, rows: list[JobRecord]) -> Step | None:
         if has_every_run(rows, attempt.outcome, attempt.restarts):
-            return _final_usage(attempt, UsageSource.ACCOUNTING, billable_runs(rows))
-        return _keep_logged_usage(attempt) if self._is_past_deadline(attempt) else None
+            return _final_usage(attempt, UsageSource.ACCOUNTING, billable_runs(attempt, rows, self._nodes))
+        if not self._is_past_deadline(attempt):
+            return None
+        if attempt.runs is None:
+            return _keep_logged_usage(attempt)
+        return _final_usage(attempt, UsageSource.DIRECTORY, self._completed(attempt, rows, attempt.runs))
+
+    def _completed(
+        self, attempt: Attempt, rows: Sequence[JobRecord], logged: Sequence[Run]
+    ) -> tuple[Run, ...]:
+        return completed_from_log(billable_runs(attempt, finished(rows), self._nodes), logged)
 
     def _judge_without_accounting(self, attempt: Attempt) -> Step | None:
         if attempt.usage_source is UsageSource.PENDING:
             return _keep_logged_usage(attempt)
         logged = Trace(attempt).logged_runs()
         if logged and logged[-1].outcome:
-            return _ended_by_directory(attempt)
+            return self._ended_by_directory(attempt)
         return self._forgotten_after(attempt, min(self._lag_seconds, _SHARED_FILES_LAG_SECONDS))
 
     def _keep_waiting_for_accounting(self, attempt: Attempt) -> Step | None:
@@ -265,12 +310,42 @@ class _Tracker:
             return None
         return Step(attempt, {"deadline_at": self._now + self._lag_seconds})
 
-    def _forgotten_after(self, attempt: Attempt, lag_seconds: int) -> Step | None:
+    def _forgotten_after(
+        self, attempt: Attempt, lag_seconds: int, rows: Sequence[JobRecord] = ()
+    ) -> Step | None:
         if attempt.deadline_at is None and lag_seconds:
             return Step(attempt, {"deadline_at": self._now + lag_seconds})
         if attempt.deadline_at is None or self._is_past_deadline(attempt):
-            return _ended_by_directory(attempt)
+            return self._ended_by_directory(attempt, rows)
         return None
+
+    def _ended_by_accounting(self, attempt: Attempt, rows: list[JobRecord]) -> Step:
+        last, restarts = rows[-1], len(rows) - 1
+        outcome, source = outcome_of(last), UsageSource.ACCOUNTING
+        runs = billable_runs(attempt, rows, self._nodes)
+        # `sacct` then counts on until the controller's return, whether the job had finished or not.
+        logged = Trace(attempt).logged_runs() if last.was_cut_off_by_cold_start else []
+        if logged and (logged[-1].restart, logged[-1].outcome) == (restarts, Outcome.COMPLETED):
+            outcome, run = Outcome.COMPLETED, logged[-1].run
+            if not last.was_allocated:
+                source, runs = UsageSource.DIRECTORY, (*runs, run)
+            elif last.elapsed_seconds > run.seconds + PROLOG_SECONDS:
+                source, runs = UsageSource.DIRECTORY, (*runs[:-1], replace(runs[-1], seconds=run.seconds))
+        changes = {"slurm_job_id": slurm_id_of(last, attempt), "restarts": restarts}
+        return Step(attempt, ending(outcome, source, runs) | changes)
+
+    def _ended_by_directory(self, attempt: Attempt, rows: Sequence[JobRecord] = ()) -> Step:
+        """`rows` are what `sacct` has of it, which is not all."""
+        trace = Trace(attempt)
+        logged = trace.logged_runs()
+        if logged and (outcome := logged[-1].outcome):
+            runs = self._completed(attempt, rows, billable_logged_runs(logged))
+            return Step(
+                attempt, ending(outcome, UsageSource.DIRECTORY, runs) | {"restarts": logged[-1].restart}
+            )
+        if trace.never_started and not any(row.was_allocated for row in rows):
+            return Step(attempt, ending(Outcome.LOST, UsageSource.NOT_RUN, ()), needs_fence=True)
+        return Step(attempt, ending(Outcome.LOST, UsageSource.UNKNOWN, None))
 
     def _is_past_deadline(self, attempt: Attempt, by_seconds: float = 0) -> bool:
         return attempt.deadline_at is not None and self._now > attempt.deadline_at + by_seconds
@@ -281,17 +356,8 @@ def _lacks_logged_runs(attempt: Attempt, rows: list[JobRecord]) -> bool:
     return any(logged.restart >= len(rows) for logged in Trace(attempt).logged_runs())
 
 
-def _ended_by_accounting(attempt: Attempt, rows: list[JobRecord]) -> Step:
-    last, restarts = rows[-1], len(rows) - 1
-    outcome, source, runs = outcome_of(last), UsageSource.ACCOUNTING, billable_runs(rows)
-    # A controller that starts without its state has every job cancelled as of then, finished or not.
-    logged = Trace(attempt).logged_runs() if outcome is Outcome.CANCELLED else []
-    if logged and (logged[-1].restart, logged[-1].outcome) == (restarts, Outcome.COMPLETED):
-        outcome, finished = Outcome.COMPLETED, logged[-1].run
-        if not last.was_allocated or last.elapsed_seconds > finished.seconds + PROLOG_SECONDS:
-            source, runs = UsageSource.DIRECTORY, (*billable_runs(rows[:-1]), finished)
-    changes = {"slurm_job_id": slurm_id_of(last, attempt), "restarts": restarts}
-    return Step(attempt, ending(outcome, source, runs) | changes)
+def _unarrived_by_marker(attempt: Attempt) -> Step | None:
+    return judge_by_marker(attempt) if attempt.state is State.SUBMITTING else None
 
 
 def judge_by_marker(attempt: Attempt) -> Step | None:
@@ -333,14 +399,3 @@ def _keep_logged_usage(attempt: Attempt) -> Step:
 
 def _final_usage(attempt: Attempt, source: UsageSource, runs: tuple[Run, ...] | None) -> Step:
     return Step(attempt, {"usage_source": source, "runs": runs, "deadline_at": None})
-
-
-def _ended_by_directory(attempt: Attempt) -> Step:
-    trace = Trace(attempt)
-    logged = trace.logged_runs()
-    if logged and (outcome := logged[-1].outcome):
-        changes = ending(outcome, UsageSource.DIRECTORY, billable_logged_runs(logged))
-        return Step(attempt, changes | {"restarts": logged[-1].restart})
-    if trace.never_started:
-        return Step(attempt, ending(Outcome.LOST, UsageSource.NOT_RUN, ()), needs_fence=True)
-    return Step(attempt, ending(Outcome.LOST, UsageSource.UNKNOWN, None))

@@ -9,7 +9,7 @@ from typing import Any
 
 from accounting.bank import Resources
 from galaxy_runner.dispatch.attempt import Attempt, Billing, State
-from galaxy_runner.dispatch.usage import billable_runs
+from galaxy_runner.dispatch.uncounted import counted_by_slurm
 from galaxy_runner.reconcile.findings import Difference, Kind
 from galaxy_runner.reconcile.galaxy_database import Origin
 from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
@@ -66,7 +66,6 @@ def _attempt_from(inquiry: Inquiry, key: str, seen: Sighting) -> Attempt:
     galaxy_id = id_tag.partition("_")[0]
     names = record.name.split("::")
     project = names[-2] if len(names) > 2 else ""
-    runs = billable_runs([record])
     return Attempt(
         job_key=job_key,
         number=int(number),
@@ -80,7 +79,7 @@ def _attempt_from(inquiry: Inquiry, key: str, seen: Sighting) -> Attempt:
         project=project,
         machine=inquiry.config.bank.machine,
         reasons=("Found in Slurm by `bursar reconcile`.",),
-        resources=runs[0].resources if runs else Resources(cpus=1),
+        resources=counted_by_slurm(record) if record.was_allocated else Resources(cpus=1),
         # Its own limit is not among what Slurm is asked for.
         seconds=record.elapsed_seconds + (0 if record.has_ended else inquiry.config.defaults.seconds),
         clusters=(seen.cluster,) if seen.cluster else (),

@@ -4,7 +4,7 @@ import os
 
 from cluster_state.slurm.records import FIELD_SEPARATOR
 
-END = "2026-01-01T00:00:00"
+START, END = "1767222000", "1767225600"
 
 
 def row(job, state, elapsed="0:10", cpus=1, name=None, directory=None, restarts=None, job_id=None):
@@ -17,7 +17,8 @@ def row(job, state, elapsed="0:10", cpus=1, name=None, directory=None, restarts=
         directory or job.directory,
         name or f"g::alpha::{job.attempt.key}",
     ]
-    return FIELD_SEPARATOR.join(map(str, [*fields, END if restarts is None else restarts])) + "\n"
+    fields += [START, END] if restarts is None else [restarts, "N/A"]
+    return FIELD_SEPARATOR.join(map(str, fields)) + "\n"
 
 
 def queue_row(job, state, restarts=0, **fields):

@@ -1,6 +1,7 @@
 """Answers that a test cluster does not give of itself, put in the place of `squeue`'s and `sacct`'s."""
 
 import logging
+import time
 
 import pytest
 
@@ -106,7 +107,7 @@ def test_a_run_whose_start_sacct_lacks_is_not_free(portal, answer, is_forgotten,
     assert job.attempt.cost == 20
 
 
-@pytest.mark.parametrize(("notice", "cost"), [("JOB REQUEUE", 10), ("PREEMPTION", 0)])
+@pytest.mark.parametrize(("notice", "cost"), [("JOB REQUEUE", 10), ("PREEMPTION", None)])
 def test_a_run_that_the_controller_shows_again_after_a_requeue_counts_once(portal, answer, notice, cost):
     job = portal.start()
     log = f"start|0|1|100||normal|normal|0\nend|10|143|CANCELLED AT noon DUE TO {notice}\n"
@@ -115,7 +116,8 @@ def test_a_run_that_the_controller_shows_again_after_a_requeue_counts_once(porta
     portal.round()
     job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
     portal.round()
-    assert (job.attempt.cost, portal.balance().reserved) == (cost, 0)
+    # That the run was preempted, and so free, rests on the job's own word alone.
+    assert (job.attempt.cost, portal.balance().reserved) == (cost, 0 if cost else HOUR)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +174,37 @@ def test_a_job_that_finished_before_a_cold_start_keeps_its_result_and_pays_for_n
     answer("sacct", row(job, "CANCELLED", "10:00"))
     portal.round()
     assert (job.attempt.outcome, job.attempt.cost) == (outcome, cost)
+
+
+def test_a_forged_log_does_not_lower_a_requeued_run_that_sacct_has(portal, answer):
+    job = portal.start()
+    log = "start|0|1|100||normal|normal|0\nend|0|143|CANCELLED AT noon\n"
+    (job.directory / "bursar" / job.attempt.token / "runs").write_text(log)
+    answer("squeue", queue_row(job, "COMPLETED", elapsed="9:00", restarts=1))
+    answer("sacct", row(job, "REQUEUED", "0:40"))
+    portal.round()
+    job.attempt = portal.site.store.move(job.attempt, deadline_at=1.0)
+    portal.round()
+    assert job.attempt.cost == 40 + 9 * 60
+
+
+def test_a_job_that_removed_its_marker_is_not_sent_again_or_let_off(portal, answer):
+    unconfirmed, runaway = portal.start(), portal.start()
+    store = portal.site.store
+    answer("sacct", row(unconfirmed, "COMPLETED"), row(runaway, "RUNNING"))
+    unconfirmed.attempt = store.move(
+        unconfirmed.attempt, state=State.SUBMITTING, slurm_job_id=None, deadline_at=1.0
+    )
+    runaway.attempt = store.move(runaway.attempt, deadline_at=1.0)
+    portal.watch()
+    assert (unconfirmed.attempt.cost, runaway.attempt.state) == (10, State.UNRESOLVED)
+
+
+def test_a_deadline_set_while_the_clock_was_a_day_ahead_is_brought_back(portal):
+    job = portal.start()
+    job.attempt = portal.site.store.move(job.attempt, deadline_at=time.time() + 24 * HOUR)
+    portal.round()
+    assert job.attempt.deadline_at <= time.time() + portal.site.settings.accounting_lag_seconds
 
 
 def test_field_report_26_the_handlers_zone_and_its_clock_changes_do_not_matter(

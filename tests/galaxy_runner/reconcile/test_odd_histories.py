@@ -68,7 +68,7 @@ def settled(portal, *seconds, source=UsageSource.CONTROLLER, **changes):
 
 def test_a_finished_job_that_a_cold_start_shows_as_cancelled_keeps_its_charge(portal, answer):
     job = settled(portal, 100, source=UsageSource.DIRECTORY)
-    answer("sacct", row(job, "CANCELLED by 0", 3000))
+    answer("sacct", row(job, "CANCELLED", 3000))
     assert run(portal, fix=True).differences == []
     assert portal.balance().amount == 100 * HOUR - 100
 
