@@ -77,6 +77,9 @@ def explain(
     history_project: Annotated[
         str | None, typer.Option(metavar="NAME", help="As in a history that has this project.")
     ] = None,
+    housekeeping: Annotated[
+        bool, typer.Option("--housekeeping", help="As an upload, or other housekeeping of Galaxy's.")
+    ] = False,
     live: LiveOption = None,
     nodes_file: NodesFileOption = None,
     jobs_file: JobsFileOption = None,
@@ -101,6 +104,7 @@ def explain(
         offered=None if tool_fields is None else {name.strip(): () for name in tool_fields.split(",")},
         history_project=history_project,
     )
+    request = replace(request, housekeeping=housekeeping).under(settings)
     if jobs_file and not nodes_file:
         raise CommandError("--jobs-file needs --nodes-file.")
     source = ClusterSource(
@@ -167,6 +171,12 @@ def _describe(decision: "Decision", price: int) -> Explanation:
     )
 
 
+def _describe_free(decision: "Decision") -> Explanation:
+    action = "wait" if decision.wait_message else "submit"
+    message = decision.wait_message or "This job is within the site's limits, and is free."
+    return replace(_describe(decision, price=0), decision=action, message=message, project=None)
+
+
 def _without_funds(request: "Request", settings: "Config", view: "ClusterView") -> Explanation:
     from galaxy_runner.policy import affordable, decide
 
@@ -177,7 +187,10 @@ def _without_funds(request: "Request", settings: "Config", view: "ClusterView") 
 
         return open_books(settings).bank.quote(run)
 
-    decision = affordable(decide(request, settings, view), None, quote)
+    decision = decide(request, settings, view)
+    if request.free_because:
+        return _describe_free(decision)
+    decision = affordable(decision, None, quote)
     return _describe(decision, quote(Run(decision.resources, decision.seconds)))
 
 
@@ -199,6 +212,8 @@ def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who
             tally = Tally(AttemptStore(books.database), view.snapshot)
             traffic = tally.traffic(user.id if user else None, decision.spec.clusters)
             decision = decide(request, settings, replace(view, traffic=traffic))
+        if request.free_because:
+            return _describe_free(decision)
         payer = Payer(user.id if user else books.newcomer_id(who), decision.project, settings.bank.machine)
         try:
             balance = books.bank.balance(payer)

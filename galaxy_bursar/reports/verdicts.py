@@ -20,6 +20,7 @@ from galaxy_runner.policy import (
     paying_project,
     refusal_for,
 )
+from galaxy_runner.policy.housekeeping import HOUSEKEEPING_TOOL_IDS
 from galaxy_runner.spec import parse_spec
 
 # The bank's answers about a payer, which no limit or rate changes.
@@ -84,11 +85,10 @@ class Judge:
 
     def verdict(self, attempt: Attempt) -> Verdict:
         went_to = (attempt.resources and attempt.resources.partition) or ""
-        is_paid = attempt.billing is not Billing.FREE
-        decision = self._decision(json.dumps(attempt.request), is_paid, went_to)
+        decision = self._decision(json.dumps(_recorded_request(attempt)), went_to)
         if isinstance(decision, Verdict):
             return decision
-        if not is_paid:
+        if not decision.project:
             return self._accepted(attempt, decision, decision.seconds, price=0, payer=None)
         assert attempt.user_id is not None
         payer = Payer(attempt.user_id, decision.project, attempt.machine)
@@ -106,14 +106,13 @@ class Judge:
             self._accepted(attempt, decision, decision.seconds, price, payer), is_funds_unknown=True
         )
 
-    def _decide(self, request_json: str, needs_project: bool, went_to: str) -> Decision | Verdict:
-        request = Request(**json.loads(request_json))
+    def _decide(self, request_json: str, went_to: str) -> Decision | Verdict:
+        request = Request(**json.loads(request_json)).under(self._config)
         view = replace(self._view, traffic=Traffic(went_to=went_to))
         try:
-            return decide(request, self._config, view, needs_project=needs_project)
+            return decide(request, self._config, view)
         except Refusal as refusal:
-            project = paying_project(request, self._config) if needs_project else ""
-            return Verdict(project, refusal.cause, refusal.message)
+            return Verdict(paying_project(request, self._config), refusal.cause, refusal.message)
 
     def _ask_bank(self, payer: Payer) -> Verdict | None:
         try:
@@ -166,6 +165,13 @@ class Judge:
         if tuple(runs) == attempt.runs and payer.project == attempt.project and attempt.cost is not None:
             return attempt.cost
         return sum(self._quote(run, payer) for run in runs)
+
+
+def _recorded_request(attempt: Attempt) -> dict[str, object]:
+    """Release 0.1.0 did not record what makes a job free, so its tool and its billing must tell."""
+    free_because = attempt.request.get("free_because") or ("destination" if attempt.is_free else "")
+    was_housekeeping = attempt.tool in HOUSEKEEPING_TOOL_IDS
+    return {"housekeeping": was_housekeeping, **attempt.request, "free_because": free_because}
 
 
 def _allocated(attempt: Attempt, decision: Decision, given: Resources) -> Resources:

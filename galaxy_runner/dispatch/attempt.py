@@ -163,6 +163,11 @@ class Attempt:
         return login_of(self.clusters[0]) if self.clusters else None
 
     @property
+    def is_free(self) -> bool:
+        """Of an observed attempt: whether it would be, if enforced."""
+        return self.billing is Billing.FREE or bool(self.request.get("free_because"))
+
+    @property
     def payer(self) -> Payer:
         assert self.user_id is not None
         return Payer(self.user_id, self.project, self.machine)

@@ -53,6 +53,7 @@ class Job:
 def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     """Safe to repeat: a job has one attempt until that is given up or the portal runs the job anew."""
     store = site.store
+    job = _with_billing(job, site)
     job_key = make_job_key(store.installation, job.id_tag, job.created_at)
     last = store.last_of(job_key)
     if last and _continues(last, job):
@@ -89,6 +90,12 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         return store.add(_inherited(attempt, job.slurm_job_id, job.created_at))
     decided = _observed if job.billing is Billing.OBSERVED else _enforced
     return store.add(decided(site, attempt, request))
+
+
+def _with_billing(job: Job, site: Site) -> Job:
+    request = job.request.under(site.config)
+    is_waived = request.free_because and job.billing is Billing.CHARGED
+    return replace(job, request=request, billing=Billing.FREE if is_waived else job.billing)
 
 
 def _continues(last: Attempt, job: Job) -> bool:
@@ -138,23 +145,28 @@ def _with_refusal(site: Site, attempt: Attempt, request: Request, refusal: Refus
     return replace(attempt, project=project, refusal_cause=refusal.cause, message=str(refusal))
 
 
+def _with_funding(site: Site, attempt: Attempt, decision: Decision) -> Attempt:
+    """What the bank would say, holding nothing."""
+    payer = attempt.payer
+    try:
+        balance = site.bank.balance(payer)
+        chosen = affordable(decision, balance, lambda run: site.bank.quote(run, payer))
+        attempt = replace(_with_decision(attempt, chosen), budget=balance.available_without_holds)
+        funding = check_funds(site, attempt, balance)
+    except Denied as denial:
+        refusal = refusal_for(denial, attempt.project)
+        return replace(attempt, refusal_cause=refusal.cause, message=str(refusal))
+    cause = "low_balance" if funding.action == "refuse" else ""
+    return replace(attempt, price=funding.price, message=funding.message, refusal_cause=cause)
+
+
 def _observed(site: Site, attempt: Attempt, request: Request) -> Attempt:
     """Records what enforcing would have done, and goes on whatever that is."""
     try:
         decision = _decide(site, attempt, request)
         attempt = _with_decision(attempt, decision)
-        try:
-            payer = attempt.payer
-            balance = site.bank.balance(payer)
-            attempt = _with_decision(
-                attempt, affordable(decision, balance, lambda run: site.bank.quote(run, payer))
-            )
-            attempt = replace(attempt, budget=balance.available_without_holds)
-            funding = check_funds(site, attempt, balance)
-        except Denied as denial:
-            raise refusal_for(denial, attempt.project) from None
-        cause = "low_balance" if funding.action == "refuse" else ""
-        attempt = replace(attempt, price=funding.price, message=funding.message, refusal_cause=cause)
+        if not attempt.is_free:
+            attempt = _with_funding(site, attempt, decision)
     except Refusal as refusal:
         attempt = _with_refusal(site, attempt, request, refusal)
     # Read from the text, since a line that the policy cannot parse is submitted too.

@@ -10,6 +10,7 @@ class DispatchSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     observe: bool = False
+    charge_housekeeping: bool = False
     poll_seconds: float = Field(default=5, gt=0, le=120)
     snapshot_seconds: float = Field(default=30, gt=0, le=3600)
     max_jobs_in_slurm: int | None = Field(default=None, gt=0)

@@ -58,7 +58,7 @@ def _settle_after_hand(store: AttemptStore, bank: Bank, attempt: Attempt) -> Att
 
 
 def _observed_cost(bank: Bank, attempt: Attempt) -> int | None:
-    if attempt.billing is not Billing.OBSERVED:
+    if attempt.billing is not Billing.OBSERVED or attempt.is_free:
         return 0
     return None if attempt.runs is None else sum(bank.quote(run) for run in attempt.runs)
 

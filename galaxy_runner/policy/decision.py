@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from accounting.bank import Resources
 from accounting.names import PROJECT_NAME_RULE, is_project_name
@@ -50,6 +50,15 @@ class Request:
     # The values of an invocation of which this job is a rerun. Only its project counts.
     repeated_run: Mapping[str, object] = field(default_factory=dict)
     history_project: str | None = None
+    # An upload, or another job that Galaxy runs to move or prepare data.
+    housekeeping: bool = False
+    free_because: Literal["", "destination", "housekeeping"] = ""
+
+    def under(self, config: Config) -> Request:
+        """With the site's word on whether housekeeping is free, which then stays with the job."""
+        if self.free_because == "destination" or not self.housekeeping:
+            return self
+        return replace(self, free_because="" if config.dispatch.charge_housekeeping else "housekeeping")
 
     def answers(self, config: Config) -> Answers:
         return Answers(
@@ -93,12 +102,16 @@ class Decision:
 def decide(
     request: Request, config: Config, view: ClusterView = _NO_CLUSTER, *, needs_project: bool = True
 ) -> Decision:
-    """Raises Refusal. A free destination needs no project, and no node size to be priced by."""
+    """Raises Refusal. A free job needs no project, and no node size to be priced by."""
     try:
         spec = parse_spec(request.native_spec)
     except SpecError as error:
         raise _bad_destination(str(error)) from None
     reasons = list(spec.warnings)
+    needs_project = needs_project and not request.free_because
+    if request.free_because == "housekeeping":
+        request = replace(request, form={}, invocation={})
+        reasons.append("uploads and Galaxy's housekeeping are free, and take nothing from a form")
     answers = request.answers(config)
 
     project = ""
@@ -233,6 +246,8 @@ def _sized(spec: Spec, request: Request, answers: Answers, reasons: list[str]) -
 
 def paying_project(request: Request, config: Config) -> str:
     """Also of a request that `decide` refuses. Empty if that is for its project or its specification."""
+    if request.free_because:
+        return ""
     try:
         spec = parse_spec(request.native_spec)
         return _project(request, request.answers(config), spec, config.defaults).value

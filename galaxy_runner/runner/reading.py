@@ -17,6 +17,7 @@ from galaxy_runner.policy import Request
 from galaxy_runner.portal.context import chosen_project
 from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
+from galaxy_runner.runner.housekeeping import is_housekeeping
 from galaxy_runner.runner.reruns import repeated_run
 
 _STATES = model.Job.states
@@ -53,6 +54,8 @@ def describe(
             | labels_of(wrapper.app.job_config.resource_parameters, form),
             anonymous=job.user is None,
             resubmission=resubmission,
+            housekeeping=is_housekeeping(wrapper),
+            free_because="destination" if asbool(params.get(FREE_PARAM, False)) else "",
             resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, _is_sized_by_tpv(wrapper))),
             offered=_offered(wrapper.tool),
             repeated_run=run.resource_parameters if run else {},
@@ -116,9 +119,8 @@ def _offered(tool: Any) -> dict[str, list[str]]:
 
 
 def _billing(params: Mapping[str, Any], observe_everywhere: bool) -> Billing:
-    if asbool(params.get(OBSERVE_PARAM, observe_everywhere)):
-        return Billing.OBSERVED
-    return Billing.FREE if asbool(params.get(FREE_PARAM, False)) else Billing.CHARGED
+    """Opening the attempt makes it free, where the request is."""
+    return Billing.OBSERVED if asbool(params.get(OBSERVE_PARAM, observe_everywhere)) else Billing.CHARGED
 
 
 def _form_values(job: model.Job) -> dict[str, Any]:

@@ -26,9 +26,9 @@ class History:
         self.store = self.site.store
         self._dispatcher = Dispatcher(self.site, "handler0", portal=None)
 
-    def ask(self, spec="", tool="bwa", user="member", billing=Billing.CHARGED, **form):
+    def ask(self, spec="", tool="bwa", user="member", billing=Billing.CHARGED, facts=(), **form):
         """Leaves the attempt held, waiting, or refused and released."""
-        request = Request(spec, form, anonymous=user is None)
+        request = Request(spec, form, anonymous=user is None, **dict(facts))
         who = user and (GALAXY_IDS[user], f"{user}@example.org")
         job = Job(str(next(_job_ids)), time.time(), request, "/nowhere", os.getuid(), who, billing, tool=tool)
         attempt = self._dispatcher.open(job)
