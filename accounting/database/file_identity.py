@@ -41,7 +41,7 @@ class FileIdentity:
     def check(self, connection_notes: dict[Any, Any]) -> None:
         """For a connection that has begun a transaction: it must have the files that are there now."""
         if "files" not in connection_notes:
-            names = [self._path, *(f"{self._path.resolve()}{suffix}" for suffix in SQLITE_SUFFIXES[1:])]
+            names = [str(self._path), *(f"{self._path.resolve()}{suffix}" for suffix in SQLITE_SUFFIXES[1:])]
             connection_notes["files"] = [(name, _identity(name)) for name in names]
         (_, books), *logs = connection_notes["files"]
         if books is None or _identity(self._path) != books or self._books not in (None, books):

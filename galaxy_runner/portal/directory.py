@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from accounting.bank import Balance
 from accounting.database import Database
@@ -13,8 +13,8 @@ from accounting.gold.funds import SPECIAL_NAMES
 from accounting.gold.wire import END_OF_TIME, Where, any_of
 from accounting.ledger import Ledger, Scope
 from accounting.ledger.funds import FOREVER, Allocation
-from accounting.ledger.posting import read_allocations
-from accounting.tables import ANYONE, MEMBERS, grants, members, users
+from accounting.ledger.posting import Kind, read_allocations
+from accounting.tables import ANYONE, MEMBERS, MOVES_CREDITS, allocations, grants, journal, members, users
 from galaxy_runner.books import Books
 
 _GOLD_IDS_PER_QUERY = 50
@@ -39,6 +39,12 @@ class Directory(Protocol):
 
     def addresses_to_warn(self) -> set[str]:
         """Of people who should hear of their projects even if they run no job."""
+
+    def projects_to_warn_of(self, user_id: int) -> set[str]:
+        """Those projects, for one of these people."""
+
+    def refunded_since(self, account_ids: Collection[int], moment: int) -> int:
+        """The credits that refunds and corrections have returned."""
 
 
 def directory_of(books: Books) -> Directory:
@@ -78,6 +84,22 @@ class _Ledger:
         query = select(users.c.email).where(users.c.id.in_(select(members.c.user_id)))
         with self._database.reading() as connection:
             return set(connection.scalars(query.where(users.c.email.is_not(None))))
+
+    def projects_to_warn_of(self, user_id: int) -> set[str]:
+        with self._database.reading() as connection:
+            return set(connection.scalars(select(members.c.project).filter_by(user_id=user_id)))
+
+    def refunded_since(self, account_ids: Collection[int], moment: int) -> int:
+        of_accounts = select(allocations.c.id).where(allocations.c.account_id.in_(account_ids))
+        query = select(func.sum(journal.c.amount)).where(
+            journal.c.allocation_id.in_(of_accounts),
+            journal.c.at >= moment,
+            MOVES_CREDITS,
+            journal.c.amount > 0,
+            journal.c.kind.in_([Kind.REFUND.value, Kind.CORRECTION.value]),
+        )
+        with self._database.reading() as connection:
+            return int(connection.scalar(query) or 0)
 
 
 class _Gold:
@@ -137,6 +159,17 @@ class _Gold:
             for address in (row["Name"], row["EmailAddress"])
             if "@" in address
         }
+
+    def projects_to_warn_of(self, user_id: int) -> set[str]:
+        return self.managed_by(user_id)
+
+    def refunded_since(self, account_ids: Collection[int], moment: int) -> int:
+        refunds = Where("Object", "Job"), Where("Action", "Refund"), Where("CreationTime", moment, "GE")
+        return sum(
+            row.credits("Amount")
+            for among in _in_batches(account_ids)
+            for row in self._query("Transaction", ["Amount"], *refunds, *among)
+        )
 
 
 _ACTIVE_ADMINS = (Where("Admin", "True"), Where("Active", "True"))

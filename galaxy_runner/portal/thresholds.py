@@ -19,6 +19,8 @@ class Told:
     percent: int | None = None
     # For each end date that is near, the lowest threshold passed.
     days_by_end: tuple[tuple[int, int], ...] = ()
+    # When `left` last changed.
+    left_at: int = 0
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,28 @@ class Notice:
 
 
 def due(
-    project: str, balance: Balance, lots: list[Lot], told: Told, settings: WarningSettings, now: int
+    project: str,
+    balance: Balance,
+    lots: list[Lot],
+    told: Told,
+    refunded: int,
+    settings: WarningSettings,
+    now: int,
 ) -> tuple[Told, list[Notice]]:
-    """Held credits count as left, since most of a hold comes back. Two thresholds at once give one notice."""
+    """Held credits count as left, since most of a hold comes back. Two thresholds at once give one notice.
+
+    `refunded` is what has come back since `told.left_at`, which is no top-up.
+    """
     left, full, percent = balance.available_without_holds, told.full, told.percent
-    if left > told.left and (percent is not None or left > full):
+    if left > full or (left - refunded > told.left and percent is not None):
         full, percent = left, None
     notices = []
     passed = min((each for each in settings.percent_left if 100 * left <= each * full), default=None)
     if full > 0 and passed is not None and (percent is None or passed < percent):
         percent = passed
         notices.append(_running_low(project, balance, full))
+    elif left > told.left and percent is not None:
+        percent = passed  # A threshold that a refund has lifted it above warns again.
 
     days_by_end = {}
     for ends_at in sorted({lot.ends_at for lot in lots if lot.starts_at <= now}):
@@ -49,7 +62,8 @@ def due(
                 ending = sum(lot.credits for lot in lots if lot.ends_at == ends_at and lot.starts_at <= now)
                 notices.append(_ending(project, round(ending), ends_at))
     still_ahead = {ends_at: days for ends_at, days in told.days_by_end if ends_at > now}
-    return Told(full, left, percent, tuple(sorted((still_ahead | days_by_end).items()))), notices
+    left_at = told.left_at if told.left_at and left == told.left else now
+    return Told(full, left, percent, tuple(sorted((still_ahead | days_by_end).items())), left_at), notices
 
 
 def _running_low(project: str, balance: Balance, full: int) -> Notice:

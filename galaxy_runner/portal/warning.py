@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from pydantic import TypeAdapter
 from sqlalchemy import select
@@ -17,7 +18,7 @@ from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.forecast import lots_of
 from galaxy_runner.portal.projects import is_personal
 from galaxy_runner.portal.thresholds import Notice, Told, due
-from galaxy_runner.portal.visit import Holding, Visit
+from galaxy_runner.portal.visit import Holding, NotYours, Visit
 
 _TASK = "warnings"
 _RECENT_DAYS = 90
@@ -47,8 +48,21 @@ def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int) -
     # A manager may never run a job, which is what binds everyone else.
     user_id = site.books.people.identify(viewer.galaxy_user_id, viewer.email).id
     visit = Visit(site, viewer)
-    for holding in visit.holdings():
-        _warn_of(visit, holding, user_id, send, now)
+    for project in _projects_of_concern(visit, user_id, now):
+        with suppress(NotYours):
+            _warn_of(visit, visit.holding(project), user_id, send, now)
+
+
+def _projects_of_concern(visit: Visit, user_id: int, now: int) -> list[str]:
+    """Being free to use an open project is no reason to hear of it."""
+    recent = select(daily_use.c.project).where(
+        daily_use.c.project.in_(list(visit.payers)),
+        daily_use.c.user_id == user_id,
+        daily_use.c.day >= day_of(now) - _RECENT_DAYS,
+    )
+    with visit.books.database.reading() as connection:
+        used = set(connection.scalars(recent))
+    return sorted(visit.payers.keys() & (used | visit.directory.projects_to_warn_of(user_id)))
 
 
 def _warn_of(visit: Visit, holding: Holding, user_id: int, send: Callable[[Notice], None], now: int) -> None:
@@ -56,10 +70,13 @@ def _warn_of(visit: Visit, holding: Holding, user_id: int, send: Callable[[Notic
     row = {"user_id": user_id, "project": project}
     with database.reading() as connection:
         stored: str | None = connection.scalar(select(warnings.c.state).filter_by(**row))
-    allocations = visit.directory.allocations([account.id for account in balance.accounts], now)
+    account_ids = [account.id for account in balance.accounts]
+    allocations = visit.directory.allocations(account_ids, now)
     told = _TOLD.validate_json(stored) if stored else _at_first_sight(visit, holding, allocations, now)
     lots = lots_of(allocations, balance.available_without_holds, now)
-    new, notices = due(project, balance, lots, told, visit.config.warnings, now)
+    has_risen = balance.available_without_holds > told.left
+    refunded = visit.directory.refunded_since(account_ids, told.left_at) if has_risen else 0
+    new, notices = due(project, balance, lots, told, refunded, visit.config.warnings, now)
     state = _TOLD.dump_json(new).decode()
 
     def swap(old: str | None, text: str) -> bool:

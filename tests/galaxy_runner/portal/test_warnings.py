@@ -4,10 +4,11 @@ import pytest
 
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Period
+from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.warning import recent_spenders, take_turn, warn
 from galaxy_runner.portal.wording import last_day
 from tests.galaxy_runner.dispatch.harness import HOUR, TESTER
-from tests.galaxy_runner.portal.people import ANN, payer, spend
+from tests.galaxy_runner.portal.people import ANN, BOB, payer, spend
 
 DAY = 24 * HOUR
 LOW = "Project alpha is running low on hours"
@@ -31,6 +32,50 @@ def test_each_threshold_warns_once_until_a_top_up(site):
     spend(site, "past-both-thresholds", ANN, "alpha", 10 * HOUR)
     assert news(site) == ["Project alpha is out of hours"]
     assert recent_spenders(site) == {ANN.galaxy_user_id}
+
+
+def messages(site, viewer=ANN):
+    notices = []
+    warn(site, viewer, notices.append, int(time.time()))
+    return [notice.message for notice in notices]
+
+
+@pytest.mark.parametrize(
+    "give_back",
+    [
+        lambda bank: bank.refund("most", "goodwill", HOUR // 10, TESTER),
+        lambda bank: bank.correct("most", [Run(Resources(1), 81 * HOUR)], TESTER),
+    ],
+    ids=["refund", "correction"],
+)
+def test_credits_that_come_back_are_no_top_up(site, give_back):
+    spend(site, "most", ANN, "alpha", 82 * HOUR)
+    assert news(site) == [LOW]
+    give_back(site.bank)
+    assert news(site) == []
+    spend(site, "more", ANN, "alpha", round(14.5 * HOUR))
+    [message] = messages(site)
+    assert message.startswith("Of 100 hours")
+
+
+def test_a_threshold_that_a_refund_lifts_the_project_above_warns_again(site):
+    spend(site, "most", ANN, "alpha", 82 * HOUR)
+    assert news(site) == [LOW]
+    site.bank.refund("most", "goodwill", 50 * HOUR, TESTER)
+    assert news(site) == []
+    spend(site, "more", ANN, "alpha", 49 * HOUR)
+    [message] = messages(site)
+    assert message.startswith("Of 100 hours")
+
+
+def test_an_open_project_warns_only_its_members_and_those_who_used_it(site):
+    lead = Viewer(4, "lead@example.org")
+    site.bank.projects.add("course", TESTER, open_to_all=True)
+    site.bank.projects.add_members("course", [payer(site, lead, "course").user_id], TESTER)
+    site.bank.treasury.deposit(AccountRef("course"), 10 * HOUR, TESTER)
+    spend(site, "elsewhere", BOB, "beta", HOUR)
+    spend(site, "most", ANN, "course", 9 * HOUR)
+    assert [len(messages(site, viewer)) for viewer in (lead, ANN, BOB)] == [1, 1, 0]
 
 
 def test_a_hold_is_no_reason_to_warn_but_use_before_the_first_check_is(site):
