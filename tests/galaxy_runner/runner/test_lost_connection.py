@@ -90,7 +90,7 @@ def test_an_error_that_follows_from_a_lost_commit_is_an_outage(runner):
 @pytest.mark.parametrize("is_offered_again", [False, True])
 def test_a_job_that_was_half_queued_is_offered_again_once(runner, state, is_offered_again):
     session = runner.sa_session
-    runner._half_queued = HalfQueuedJobs(session)
+    runner._half_queued, runner._offered = HalfQueuedJobs(session), {}
     session.execute(text("CREATE TABLE job (id int, state text, update_time timestamp)"))
     session.execute(text("INSERT INTO job VALUES (7, :state)"), {"state": state})
     session.commit()

@@ -104,3 +104,14 @@ def test_in_and_out_again_with_a_lost_job_between(small_site, gate, monkeypatch)
     minutes, seconds = map(int, elapsed.split(":"))
     assert (ran.cost, never_sent.state) == (60 * minutes + seconds, State.RELEASED)
     assert (member.balance().amount, member.balance().reserved) == (10 * HOUR - ran.cost, HOUR)
+
+    # Once more, and this time the handler is killed.
+    change_to(OUR_RUNNER)
+    member.take_hours(8, gate("killed"))
+    stranded = member.run_and_wait(time=8)
+    galaxy.kill_handler()
+    change_to(STOCK_RUNNER)
+    gate("killed").touch()
+    portal.site.store.report_alive("handler0/slurm", 0)  # as after a minute
+    assert "parked_job" in CliRunner().invoke(app, command, catch_exceptions=False).output
+    assert client.wait(stranded) == "ok"
