@@ -96,6 +96,8 @@ class Trace:
 
     def logged_runs(self) -> list[LoggedRun]:
         lines = self._files.read_text("runs").splitlines()
+        if sum(map(bool, map(_END.fullmatch, lines))) > sum(map(bool, map(_START.fullmatch, lines))):
+            return []  # The job has written to it, and the launcher has added the true end.
         runs: list[LoggedRun] = []
         started_at = None
         for line in lines:

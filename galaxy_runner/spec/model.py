@@ -177,8 +177,7 @@ class Spec:
         cpus_per_gpu = int(self.value_of("cpus-per-gpu") or default_per_gpu)
         cpus_per_task, least_per_node, memory = self._with_cpus_for_memory(node)
         # A job is also allocated, and charged for, the threads of its cores that it leaves idle.
-        with_idle = self._with_idle_threads(cpus_per_task, node)
-        core = max(node.cpus_per_core, node.cpus_per_socket)
+        core, with_idle = node.cpus_per_core, self._with_idle_threads(cpus_per_task, node)
         if with_idle > cpus_per_task:
             least_per_node = divide_up(least_per_node, cpus_per_task) * with_idle
             cpus_per_task, cpus_per_gpu = with_idle, self._with_idle_threads(cpus_per_gpu, node)
@@ -191,6 +190,10 @@ class Spec:
         )
         cpus_per_node = max(tasks_per_node * cpus_per_task, least_per_node, gpus_per_node * cpus_per_gpu)
         cpus_per_node = round_up(cpus_per_node, core)
+        if node.cpus_per_socket > 1 and node.cpus:
+            # Slurm deals a job's cores round the sockets, and allocates each socket that gets one.
+            cpus = max(cpus, min(cpus // core * node.cpus_per_socket, node.cpus * most))
+            cpus_per_node = max(cpus_per_node, min(cpus_per_node // core * node.cpus_per_socket, node.cpus))
         if self.whole_nodes or node.always_whole:
             if node.cpus and self.nodes is None and self.ntasks_per_node is None:
                 is_spread = Option("spread-job") in self.options

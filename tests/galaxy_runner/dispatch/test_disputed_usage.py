@@ -89,6 +89,19 @@ def test_a_job_that_rewrites_its_log_pays_what_sacct_counted(
     assert_clean(portal)
 
 
+def test_without_accounting_a_log_that_the_job_has_overwritten_is_not_believed(
+    slurm_without_accounting, make_portal, intercept
+):
+    portal = make_portal(slurm_without_accounting, dispatch=NO_LAG)
+    job = portal.start(UNTIL_TOLD)
+    portal.run_until_started(job)
+    forge_log(job)
+    let_end(slurm_without_accounting, job)
+    intercept("squeue", "true")  # as after MinJobAge
+    portal.round()
+    assert (job.attempt.state, portal.balance().reserved) == (State.UNRESOLVED, HOUR)
+
+
 @pytest.mark.parametrize("restarts", [0, 7])
 def test_reconcile_raises_a_charge_that_rested_on_a_rewritten_log(slurm, make_portal, restarts):
     portal = make_portal(slurm)

@@ -200,7 +200,7 @@ def test_whole_cores_were_priced_where_a_core_has_two_threads(flag):
                 "SelectTypeParameters": "CR_Socket_Memory",
             },
             "DefMemPerCPU=8000",
-            ["-n1", "-c9", "-N2 -n3", "-n3 --mem=50"],
+            ["-n1", "-n2", "-c9", "-N2 -n2", "-n3 --mem=50"],
         ),
     ],
     ids=["all memory", "defaults for GPUs, MinNodes", "whole sockets"],
