@@ -51,13 +51,6 @@ def check_rates(config: Config, report: Report) -> None:
     rates = config.rates
     if config.gold is None and not (rates.cpu or rates.memory_gb or rates.gpu or rates.node):
         report.warn("free_jobs", "rates", "all are 0, so no job costs anything and no project runs out")
-    if config.gold is None and rates.memory_gb and not config.defaults.memory_mb_per_cpu:
-        report.warn(
-            "unheld_memory",
-            "rates.memory_gb",
-            "a job that names no memory is held without any, but charged for what Slurm gives it, which can "
-            "put its project in debt: set `defaults.memory_per_cpu`",
-        )
 
 
 def check_groups(config: Config, report: Report) -> None:

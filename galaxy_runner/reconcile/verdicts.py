@@ -25,8 +25,10 @@ from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
 _SLURMS_WORD = (UsageSource.CONTROLLER, UsageSource.ACCOUNTING, UsageSource.PENDING, UsageSource.NOT_LAUNCHED)
 _SETTLE = "--fix settles it."
 _WITHDRAW = "--fix withdraws it and releases any hold. A job that Galaxy still wants gets a new attempt."
-_IS_STUCK = "Slurm cannot start it as the cluster is set up ({reason}), and any hold stays."
-_UNSTICK = "Remove the cause, and it starts. Or `scancel` it: the job fails and any hold is released."
+_IS_STUCK = "Slurm will not start it until someone acts ({reason}), and any hold stays."
+_UNSTICK = (
+    "Remove the cause, or `scontrol release` a held job. Or `scancel` it: it pays only for what it ran."
+)
 _REAL_USERS = "While its directory is the real user's, that takes root; or start its handler."
 
 

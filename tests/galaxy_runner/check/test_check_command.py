@@ -57,12 +57,9 @@ def test_rates_that_charge_no_job(rates, found):
     assert findings("--offline") == (0, found)
 
 
-@pytest.mark.parametrize(
-    ("default", "found"), [("", ["warning unheld_memory"]), (", memory_per_cpu: 4G", [])]
-)
-def test_a_rate_for_memory_needs_a_default_amount(default, found):
-    write("bursar.yml", f"defaults: {{time: 1h{default}}}\nrates: {{memory_gb: 1}}")
-    assert findings("--offline") == (0, found)
+def test_a_rate_for_memory_needs_no_default_amount():
+    write("bursar.yml", "defaults: {time: 1h}\nrates: {memory_gb: 1}")
+    assert findings("--offline") == (0, [])
 
 
 @pytest.mark.parametrize("name", ["job_conf.xml", "job_conf.yml"])
