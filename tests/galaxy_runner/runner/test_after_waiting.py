@@ -63,6 +63,9 @@ def test_a_resubmitted_job_that_has_waited_keeps_its_second_destination(portal, 
     gate("go").touch()
     assert member.client.wait(job_id) == "ok"
     assert [each.resources.memory_mb for each in portal.closed_attempts(job_id)] == [200, 2048]
+    assert portal.sql("SELECT destination_id FROM job WHERE id = :id", id=portal.number_of(job_id)) == [
+        ("roomy",)
+    ]
 
 
 def test_a_job_that_reconcile_handed_back_under_a_live_handler_runs_once(portal, gate):
