@@ -15,6 +15,7 @@ from sqlalchemy import Engine, event
 
 from accounting.bank import Actor
 from accounting.ledger import AccountRef, Ledger
+from accounting.people import GalaxyAccount
 from benchmarks.figures import Figure
 from galaxy_bursar.sandbox.galaxy import write_bursar_config
 from galaxy_bursar.sandbox.host import scratch_directory
@@ -32,7 +33,7 @@ FEW_JOBS = 10
 PARTS = 10
 
 _SPEC = "--time=1:00:00 --mem=100"
-_USER = (1, "member@example.org")
+_USER = GalaxyAccount(1, 0, "member@example.org", 0, is_verified=True)
 # The controller counts a request for its counts too.
 _REQUEST_COUNT = re.compile(r"^\s*REQUEST_(?!STATS_INFO)\w+\s*\(\s*\d+\) count:(\d+)", re.MULTILINE)
 
@@ -45,7 +46,7 @@ class Handler:
         self._site = site = Site(write_bursar_config(directory / "bursar.yml", {"database": database_url}))
         site.books.database.upgrade()
         assert isinstance(site.bank, Ledger)
-        member = site.books.people.identify(*_USER)
+        member = site.books.people.identify(_USER)
         site.bank.projects.add("alpha", Actor("benchmark"), member_ids=[member.id])
         site.bank.treasury.deposit(AccountRef("alpha"), 10**12, Actor("benchmark"))
         self._dispatcher = Dispatcher(site, "handler", self)
@@ -73,7 +74,7 @@ class Handler:
                 state=State.SUBMITTED,
                 submissions=1,
             )
-            name = slurm_job_name(f"g{number}_tool_{_USER[1]}", attempt)
+            name = slurm_job_name(f"g{number}_tool", attempt)
             options = ["--hold", f"--job-name={name}", f"--chdir={directory}", *_SPEC.split()]
             return replace(attempt, slurm_job_id=slurm.submit("true", *options))
 

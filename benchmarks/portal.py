@@ -17,6 +17,7 @@ from accounting.bank import Actor
 from accounting.daily_use import rebuild_use
 from accounting.database import Database
 from accounting.ledger import Ledger
+from accounting.people import GalaxyAccount
 from accounting.units import SECONDS_PER_DAY
 from benchmarks.books import KEY_END, KEY_START, USED
 from benchmarks.figures import Figure, median_seconds, ratio_at_most, report
@@ -31,7 +32,7 @@ from galaxy_runner.portal.visit import Visit
 FEW, MANY = 1_000, 100_000
 MEMBERS = 20
 DAYS = 365
-MANAGER = Viewer(1, "member@example.org")
+MANAGER = Viewer(GalaxyAccount(1, 0, "member@example.org", 0, is_verified=True))
 
 # A job's number, from its key.
 _NUMBER = f"CAST(replace(replace({{key}}, '{KEY_START}', ''), '{KEY_END}', '') AS BIGINT)"

@@ -53,7 +53,7 @@ class LoadedProject:
 
 
 def load_sheet(
-    database: Database, sheet: Sheet, actor: Actor, now: int, options: Options
+    database: Database, sheet: Sheet, actor: Actor, now: float, options: Options
 ) -> list[LoadedProject]:
     """Raises InvalidSheet. A dry run takes every step that a real one does, so it meets the same problems."""
     with database.transaction(dry_run=options.dry_run) as connection:
@@ -61,18 +61,18 @@ def load_sheet(
 
 
 class _Loader:
-    def __init__(self, connection: Connection, actor: Actor, now: int, options: Options) -> None:
+    def __init__(self, connection: Connection, actor: Actor, now: float, options: Options) -> None:
         self._connection = connection
         self._actor = actor
-        self._now = now
+        self._now = int(now)
+        self._invited_at = now
         self._options = options
         self._problems: dict[int, str] = {}
 
     def load(self, sheet: Sheet) -> list[LoadedProject]:
         # First, since its lock also makes imports take turns.
-        user_ids = invite_all(
-            self._connection, [address for each in sheet.projects for address in each.members]
-        )
+        addresses = [address for each in sheet.projects for address in each.members]
+        user_ids = invite_all(self._connection, self._invited_at, addresses)
         known = set(self._connection.scalars(select(projects.c.name)))
         self._check_spellings(sheet, known)
         loaded = [self._enrol(project, project.name in known, user_ids) for project in sheet.projects]

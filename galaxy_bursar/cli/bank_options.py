@@ -86,7 +86,16 @@ class Office:
     def invite(self, texts: Iterable[str]) -> list[int]:
         """The users' ids. Unknown addresses are created, once all of them have been found well formed."""
         found = [(text, self.find_user(text)) for text in texts]
-        return [(user or self.people.invite(text)).id for text, user in found]
+        return [(user if user and "@" not in text else self.people.invite(text)).id for text, user in found]
+
+    def confirmations_due(self, projects: Iterable[str]) -> list[str]:
+        """A sentence for each member of these projects whose account waits to be confirmed."""
+        names = set(projects)
+        return [
+            f"{each.user.email} awaits confirmation: see `bursar user pending`."
+            for each in self.people.invitations()
+            if each.awaits_confirmation and names.intersection(each.projects)
+        ]
 
     def account(
         self, project: str | None, user: str | None, name: str | None, *, invite: bool = False

@@ -63,11 +63,12 @@ def import_(
     office = open_office(config, with_gold="gmkproject, gchproject --addUsers and gdeposit")
     day_first = None if date_order is None else date_order is DateOrder.DMY
     sheet = read_sheet(file, encoding, _MARKS[decimal_mark], day_first)
-    actor, now = operator(reason or f"imported from {file.name}"), int(time.time())
+    actor, now = operator(reason or f"imported from {file.name}"), time.time()
     loaded = load_sheet(office.books.database, sheet, actor, now, Options(dry_run, adjust, additional))
 
     disabled = {project.name for project in office.ledger.projects.all() if not project.active}
     notes = [*sheet.notes, *(note for each in loaded for note in _notes(each, each.name in disabled, now))]
+    notes += office.confirmations_due(each.name for each in loaded)
     amounts = [each.deposited for project in loaded for each in project.hours]
     added, joined = sum(each.is_new for each in loaded), sum(len(each.joined) for each in loaded)
     deposited, withdrawn = sum(max(each, 0) for each in amounts), sum(max(-each, 0) for each in amounts)
@@ -92,7 +93,7 @@ def import_(
     )
 
 
-def _notes(project: "LoadedProject", is_disabled: bool, now: int) -> list[str]:
+def _notes(project: "LoadedProject", is_disabled: bool, now: float) -> list[str]:
     notes = [f"Project {project.name} is disabled, and stays so."] if is_disabled else []
     return notes + [
         f"The hours of {project.name} that ended on {each.period.days[1]} cannot be spent."

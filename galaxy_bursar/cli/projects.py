@@ -21,6 +21,7 @@ from galaxy_bursar.cli.common import (
 )
 from galaxy_bursar.cli.project_import import import_
 from galaxy_bursar.cli.reports import balance_facts, print_balance
+from galaxy_bursar.cli.users import invitation_facts
 
 _YES_NO = {True: "yes", False: "no"}
 
@@ -63,6 +64,7 @@ def add(
         open_to_all=open_to_all,
     )
     message = f"Added project {name}. Give it hours with `bursar deposit -p {name} --hours H`."
+    message = " ".join([message, *office.confirmations_due([name])])
     conclude(as_json, message, project=name, members=len(set(user_ids)))
 
 
@@ -102,6 +104,7 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
     labels = office.people.labels([member.user_id for member in joined])
     members = [{"user": labels[each.user_id], "id": each.user_id, "manager": each.manager} for each in joined]
     history = office.history(office.ledger.projects.history(name))
+    pending = [invitation_facts(each) for each in office.people.invitations(name)]
     if as_json:
         facts = {
             "name": name,
@@ -109,12 +112,14 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
             "active": project.active,
             "open": project.open_to_all,
         }
-        print_json({**facts, **balance_facts(balance), "members": members, "history": history})
+        lists = {"members": members, "pending": pending, "history": history}
+        print_json({**facts, **balance_facts(balance), **lists})
         return
     standing = " (disabled)" if not project.active else " (open to all)" if project.open_to_all else ""
     say(f"Project {name}{standing}\n{project.description}".strip() + "\n")
     print_balance(balance)
     print_section("Members", members)
+    print_section("Pending", [{key: each[key] for key in ("address", "state")} for each in pending])
     print_section("History", history)
 
 
@@ -145,8 +150,7 @@ def add_members(
     as_json: JsonOption = False,
 ) -> None:
     """Add members. They need not have logged in yet."""
-    _join(config, name, users, reason, manager=False)
-    conclude(as_json, f"Now members of {name}: {', '.join(users)}.", project=name, users=users)
+    conclude(as_json, _join(config, name, users, reason, manager=False), project=name, users=users)
 
 
 @member_app.command("remove")
@@ -172,8 +176,7 @@ def add_managers(
     as_json: JsonOption = False,
 ) -> None:
     """Add managers, who are members too."""
-    _join(config, name, users, reason, manager=True)
-    conclude(as_json, f"Now managers of {name}: {', '.join(users)}.", project=name, users=users)
+    conclude(as_json, _join(config, name, users, reason, manager=True), project=name, users=users)
 
 
 @manager_app.command("remove")
@@ -190,8 +193,10 @@ def remove_managers(
     conclude(as_json, f"No longer managers of {name}: {', '.join(users)}.", project=name, users=users)
 
 
-def _join(config: Path, name: str, users: list[str], reason: str, manager: bool) -> None:
+def _join(config: Path, name: str, users: list[str], reason: str, manager: bool) -> str:
     office = open_office(config, with_gold="gchproject --addUsers")
     # First, so that a mistyped project creates no users.
     office.ledger.projects.get(name)
     office.ledger.projects.add_members(name, office.invite(users), operator(reason), manager=manager)
+    done = f"Now {'managers' if manager else 'members'} of {name}: {', '.join(users)}."
+    return " ".join([done, *office.confirmations_due([name])])

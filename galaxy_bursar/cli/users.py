@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.bank import Payer
-from galaxy_bursar.cli.bank_options import UserArgument, conclude, open_office, print_section
+from galaxy_bursar.cli.bank_options import UserArgument, conclude, open_office, print_section, timestamp
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     CommandError,
@@ -24,7 +24,7 @@ from galaxy_bursar.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from accounting.people import User
+    from accounting.people import Invitation, User
 
 app = command_group("People, and their ties to Galaxy accounts.")
 
@@ -70,6 +70,7 @@ def show(who: UserArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: Json
         for project in bank.membership(user.id)
     }
     former = office.people.former_holders(user.email) if user.email else []
+    claimant = office.people.claimant_of(user)
     history = office.history(office.people.history(user.id))
     if as_json:
         projects = [{"name": name, "available": credits} for name, credits in available.items()]
@@ -79,10 +80,74 @@ def show(who: UserArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: Json
     _print_users([user])
     for each in former:
         say(f"\nUser {each.id} had this address before. If it is one person, see `bursar user rebind`.")
+    if claimant:
+        say(f"\nUser {claimant.id} shows this address in Galaxy. See `bursar user pending`.")
     print_section(
         "Projects", [{"name": name, "available_hours": hours(each)} for name, each in available.items()]
     )
     print_section("History", history)
+
+
+def invitation_facts(invitation: "Invitation") -> dict[str, object]:
+    user, claimant = invitation.user, invitation.claimant
+    state = "confirmed" if user.verified else "not seen in Galaxy yet"
+    return {
+        "address": user.email,
+        "id": user.id,
+        "since": timestamp(int(user.address_since)),
+        "projects": invitation.projects,
+        "state": "awaits confirmation" if invitation.awaits_confirmation else state,
+        "shown_by": claimant and claimant.id,
+        "galaxy_user_id": claimant and claimant.galaxy_user_id,
+    }
+
+
+@app.command()
+def pending(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """List the addresses that were given something, and that no Galaxy account is tied to yet."""
+    found = sorted(open_office(config).people.invitations(), key=lambda each: not each.awaits_confirmation)
+    facts = [invitation_facts(each) for each in found]
+    if as_json:
+        print_json({"pending": facts})
+        return
+    print_table(
+        ["Address", "Since", "Projects", "State", "Shown by user", "Galaxy id"],
+        (
+            (
+                row["address"],
+                row["since"],
+                ", ".join(each.projects),
+                row["state"],
+                row["shown_by"],
+                row["galaxy_user_id"],
+            )
+            for each, row in zip(found, facts, strict=True)
+        ),
+    )
+    if any(each.awaits_confirmation for each in found):
+        say("\nOnce you know that the account is that person's, run `bursar user confirm ADDRESS`.")
+
+
+@app.command()
+def confirm(
+    who: Annotated[
+        list[str] | None, typer.Argument(metavar="[USER]...", help="E-mail addresses or users' numbers.")
+    ] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="All who await confirmation.")] = False,
+    reason: ReasonOption = "",
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Say that the Galaxy account which has an invited address now is the person who was meant."""
+    if everyone == bool(who):
+        raise CommandError("Give either addresses or --all.")
+    office = open_office(config)
+    user_ids = [office.user(text).id for text in who or []]
+    if everyone:
+        user_ids = [each.user.id for each in office.people.invitations() if each.awaits_confirmation]
+    addresses = [user.label for user in office.people.confirm(user_ids, operator(reason))]
+    message = f"Confirmed {', '.join(addresses)}. It counts from their next job or visit."
+    conclude(as_json, message if addresses else "Nobody awaits confirmation.", confirmed=addresses)
 
 
 @app.command()
@@ -148,7 +213,7 @@ def rebind(
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
-    """Tie a user to another Galaxy account: the one given, or the next seen with their address."""
+    """Tie a user to another Galaxy account: the one given, or the one that has their address now."""
     if everyone == (who is not None) or (everyone and galaxy_id):
         raise CommandError("Give either a user, with or without --galaxy-id, or --all.")
     office = open_office(config)
@@ -161,7 +226,7 @@ def rebind(
         )
         return
     user = office.people.rebind(office.user(who).id, galaxy_id, operator(reason))
-    target = f"Galaxy's user {galaxy_id}" if galaxy_id else "the next Galaxy account seen with that address"
+    target = f"Galaxy's user {galaxy_id}" if galaxy_id else "the Galaxy account that has that address now"
     conclude(as_json, f"Tied {user.label} to {target}.", **vars(user))
 
 
@@ -174,18 +239,19 @@ def erase(
     as_json: JsonOption = False,
 ) -> None:
     """Forget a person for good. Their entries stay in the books, under a number."""
-    from galaxy_runner.dispatch.erasure import erase_addresses
-    from galaxy_runner.dispatch.store import AttemptStore
+    from galaxy_runner.dispatch.erasure import erase_from_files, erase_person
 
     office = open_office(config)
     user = office.user(who)
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {user.label}? This cannot be undone.", abort=True, err=True)
     former = office.people.former_holders(user.email) if user.email else []
-    # First, so that an interrupted command can be repeated with the address.
-    erase_addresses(AttemptStore(office.books.database), user)
-    user = office.people.erase(user.id, operator(reason))
+    claimant = office.people.claimant_of(user)
+    user = erase_person(office.books.database, user, operator(reason))
+    erase_from_files(office.books.database, user)
     message = f"Erased. The books now know this person only as user {user.id}."
     for each in former:
         message += f" User {each.id} had the same address before, and has not been erased."
+    if claimant:
+        message += f" User {claimant.id} shows the same address in Galaxy, and has not been erased."
     conclude(as_json, message, **vars(user))

@@ -70,6 +70,8 @@ def start(directory: Path, report: Callable[[str], None]) -> Portal:
             report("Starting Galaxy, which takes about a minute")
             portal.galaxy.start()
             portal.galaxy.user(MEMBER_EMAIL, portal.password)
+            # The projects were given to the address before its account was made.
+            portal.bursar("user", "confirm", MEMBER_EMAIL)
             portal.galaxy.admin()  # so that no visitor can register the administrator's address
         except BaseException:
             _stop_daemons(directory)

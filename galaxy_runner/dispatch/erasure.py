@@ -1,10 +1,12 @@
-"""Takes a person's addresses out of their attempts, where a specification or a form may have put them."""
+"""Erases a person: from the bank, and from their attempts, where a specification may have put an address."""
 
 import re
 from contextlib import suppress
 from typing import Any
 
-from accounting.people import User
+from accounting.bank import Actor, Unreachable
+from accounting.database import Database
+from accounting.people import People, User
 from galaxy_runner.dispatch.attempt import Attempt
 from galaxy_runner.dispatch.store import AttemptStore, Superseded
 from galaxy_runner.dispatch.tables import attempts
@@ -14,8 +16,23 @@ _TEXT_FIELDS = ("request", "native_spec", "reasons", "message")
 _ANY_ADDRESS = r"(?<![\w.+'%-])\w[\w.+'%-]*@[\w.-]+"
 
 
-def erase_addresses(store: AttemptStore, user: User) -> None:
-    known = [re.escape(email) for email in (user.email, user.former_email) if email]
+def erase_person(database: Database, user: User, actor: Actor) -> User:
+    """Follow the last of these with `erase_from_files`."""
+    # First, so that an interrupted command can be repeated with the address.
+    _erase_from_attempts(AttemptStore(database), user)
+    return People(database).erase(user.id, actor)
+
+
+def erase_from_files(database: Database, erased: User) -> None:
+    try:
+        database.scrub()
+    except Unreachable as error:
+        error.args = (f"{error} Its files may still hold the address: run `bursar user erase {erased.id}`.",)
+        raise
+
+
+def _erase_from_attempts(store: AttemptStore, user: User) -> None:
+    known = [re.escape(email) for email in (user.address, user.former_email) if email]
     address = re.compile("|".join([*known, _ANY_ADDRESS]), re.IGNORECASE)
 
     def without_addresses(value: Any) -> Any:

@@ -5,6 +5,7 @@ import time
 from dataclasses import asdict, dataclass, replace
 
 from accounting.bank import Denied
+from accounting.people import GalaxyAccount
 from galaxy_runner.dispatch.attempt import (
     NEVER_IN_SLURM,
     UNSENT_STATES,
@@ -35,8 +36,8 @@ class Job:
     request: Request
     directory: str
     unix_uid: int
-    # Galaxy's user id and address; None for an anonymous user.
-    user: tuple[int, str] | None
+    # None for an anonymous user.
+    user: GalaxyAccount | None
     billing: Billing = Billing.CHARGED
     galaxy_job_id: int | None = None
     generation: int = 0
@@ -64,7 +65,7 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     if job.user_id is not None:
         user = people.get(job.user_id)
     else:
-        user = people.identify(*job.user) if job.user else people.anonymous()
+        user = people.identify(job.user) if job.user else people.anonymous()
     if job.user:
         people.note_chosen_project(user, job.chosen_project)
     request = replace(job.request, user_default_project=job.chosen_project or user.default_project)

@@ -6,6 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy.orm import object_session
+
+from accounting.people import GalaxyAccount
+from galaxy_runner.dispatch.galaxy_accounts import read_accounts, vouching_of
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.parameters import CONFIG_PARAM
 from galaxy_runner.portal.hooks import PREFERENCE
@@ -13,22 +17,28 @@ from galaxy_runner.portal.hooks import PREFERENCE
 
 @dataclass(frozen=True)
 class Viewer:
-    galaxy_user_id: int
-    # None while Galaxy has yet to verify it.
-    email: str | None
+    account: GalaxyAccount
     is_admin: bool = False
     chosen_project: str | None = None
 
+    @property
+    def galaxy_user_id(self) -> int:
+        return self.account.id
+
+    @property
+    def email(self) -> str | None:
+        return self.account.email
+
 
 def viewer_of(app: Any, user: Any) -> Viewer:
-    # Galaxy lets a new account log in before it is activated, and anyone can register any address.
-    is_verified = user.active or not app.config.user_activation_on
-    return Viewer(
-        user.id,
-        user.email if is_verified else None,
-        is_admin=app.config.is_admin_user(user),
-        chosen_project=chosen_project(user),
-    )
+    return Viewer(account_of(app, user), app.config.is_admin_user(user), chosen_project(user))
+
+
+def account_of(app: Any, user: Any) -> GalaxyAccount:
+    session = object_session(user) if isinstance(user, app.model.User) else None
+    found = read_accounts(session.connection(), [user.id], vouching_of(app.config)) if session else {}
+    # Galaxy's bootstrap key has a user, but no row.
+    return found.get(user.id) or GalaxyAccount(0, 0, None, 0, is_verified=False)
 
 
 def chosen_project(user: Any) -> str | None:

@@ -50,6 +50,7 @@ def _overview(visit: Visit, params: Params) -> Facts:
         return facts | {
             "projects": [own_project(visit, holding, days, now) for holding in visit.holdings()],
             "all_projects": visit.directory.all_projects() if visit.viewer.is_admin else [],
+            "awaits_confirmation": visit.awaits_confirmation,
             "outage": None,
         }
     except Unreachable as outage:

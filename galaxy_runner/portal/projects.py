@@ -43,6 +43,8 @@ def whole_project(visit: Visit, project: str, days: int, now: int) -> Facts:
         {"user": label, "used": amount(used)} for label, used in use_by_member(visit, project, days, now)
     ]
     facts = _figures(project, balance, lots, use, days, now)
+    invitations = visit.books.people.invitations(project)
+    facts["unconfirmed"] = [each.user.email for each in invitations if each.awaits_confirmation]
     return facts | {"is_own": False, "is_personal": False, "is_overseen": True, "members": members}
 
 

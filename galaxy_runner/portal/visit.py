@@ -1,4 +1,4 @@
-"""The books as one logged-in person may see them. Looking binds nobody and creates nobody."""
+"""The books as one logged-in person may see them. Looking creates nobody whose address is undisputed."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,16 +40,20 @@ class Visit:
             assert isinstance(self.books.bank, GoldBank)
             self.books.bank.users.binds_addresses = False
         self.directory = directory_of(self.books)
-        self._users = self.books.people.recognise(viewer.galaxy_user_id, viewer.email)
+        self._user = self.books.people.recognise(viewer.account)
 
     @property
     def user_id(self) -> int | None:
         """None for somebody whom the books do not know yet."""
-        return self._users[0].id if self._users else None
+        return self._user.id if self._user else None
+
+    @property
+    def awaits_confirmation(self) -> bool:
+        return self._user is not None and self.books.people.get(self._user.id).claimed_email is not None
 
     @property
     def default_project(self) -> str:
-        given = self._users[0].default_project if self._users else None
+        given = self._user.default_project if self._user else None
         return self.viewer.chosen_project or given or self.config.defaults.project
 
     @cached_property
@@ -86,10 +90,22 @@ class Visit:
 
     @cached_property
     def _user_ids(self) -> list[int]:
-        if self._users:
-            # An invitation that has yet to be merged opens nothing to a disabled user.
-            return [user.id for user in self._users] if self._users[0].active else []
         bank, email = self.books.bank, self.viewer.email
+        if isinstance(bank, GoldBank) and self._is_disputed_in_gold(bank):
+            self._user = self.books.people.identify(self.viewer.account)
+        if self._user:
+            return [self._user.id] if self._user.active else []
         if not isinstance(bank, GoldBank):
             return [NEWCOMER_ID]
         return [self.books.newcomer_id(email)] if email and bank.users.holder_of(email) is None else []
+
+    def _is_disputed_in_gold(self, gold: GoldBank) -> bool:
+        """Gold's bank judges an address once it has an account, so a newcomer who may fail is given one."""
+        account = self.viewer.account
+        if (
+            account.is_verified
+            or not account.address
+            or (self._user and self._user.galaxy_user_id is not None)
+        ):
+            return False
+        return not account.proves(gold.users.known_since(gold.users.with_address(account.address)))

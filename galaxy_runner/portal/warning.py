@@ -46,7 +46,7 @@ def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int) -
     if viewer.email is None:
         return
     # A manager may never run a job, which is what binds everyone else.
-    user_id = site.books.people.identify(viewer.galaxy_user_id, viewer.email).id
+    user_id = site.books.people.identify(viewer.account).id
     visit = Visit(site, viewer)
     for project in _projects_of_concern(visit, user_id, now):
         with suppress(NotYours):

@@ -24,6 +24,7 @@ class Kind(str, Enum):
     STUCK_JOB = "stuck_job"
     NOT_IN_GALAXY = "not_in_galaxy"
     PARKED_JOB = "parked_job"
+    PURGED_USER = "purged_user"
     BAD_RECORD = "bad_record"
     # Only with Gold as the bank.
     UNCONFIRMED = "unconfirmed"

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, NullPool, column, create_engine, exc, inspect, select, table
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc, inspect, select
 
 from accounting.bank import Unreachable
 from accounting.database import InvalidDatabaseUrl, error_cause, in_batches, parse_url, without_password
+from accounting.people import GalaxyAccount, Vouching
+from galaxy_runner.dispatch.galaxy_accounts import read_accounts, user_table
 from galaxy_runner.dispatch.galaxy_jobs import (
     IS_PARKED,
     JOBS,
@@ -22,7 +24,6 @@ from galaxy_runner.dispatch.galaxy_jobs import (
 
 _TIMEOUT_SECONDS = 60
 _LIMIT_TIME = f"SET LOCAL statement_timeout = {_TIMEOUT_SECONDS * 1000}"
-_user = table("galaxy_user", column("id"), column("email"))
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Origin:
     """Who ran a job, and where to."""
 
     job: GalaxyJob
-    # Galaxy's user id and address; None for an anonymous user.
-    user: tuple[int, str] | None
+    # None for an anonymous user.
+    user: GalaxyAccount | None
     tool: str
     destination: str
 
@@ -49,7 +50,7 @@ class GalaxyDatabase:
 
     def check(self) -> None:
         with self._reading() as connection:
-            if not all(inspect(connection).has_table(each.name) for each in (job_table, _user)):
+            if not all(inspect(connection).has_table(each.name) for each in (job_table, user_table)):
                 raise InvalidDatabaseUrl(f"{self} is not a Galaxy database: it lacks Galaxy's tables.")
 
     def jobs(self, job_ids: Collection[int]) -> dict[int, GalaxyJob]:
@@ -76,19 +77,22 @@ class GalaxyDatabase:
             raise Unreachable(f"Galaxy's database {self} cannot be written: {error_cause(error)}.") from None
         return True
 
-    def origin(self, job_id: int) -> Origin | None:
-        query = (
-            JOBS.add_columns(
-                job_table.c.user_id, job_table.c.tool_id, job_table.c.destination_id, _user.c.email
-            )
-            .outerjoin_from(job_table, _user, _user.c.id == job_table.c.user_id)
-            .where(job_table.c.id == job_id)
-        )
+    def accounts(self, user_ids: Collection[int], vouching: Vouching) -> dict[int, GalaxyAccount]:
         with self._reading() as connection:
-            row = connection.execute(query).first()
+            return read_accounts(connection, user_ids, vouching)
+
+    def purged_accounts(self) -> list[GalaxyAccount]:
+        with self._reading() as connection:
+            user_ids = connection.scalars(select(user_table.c.id).where(user_table.c.purged)).all()
+            return list(read_accounts(connection, user_ids, Vouching()).values())
+
+    def origin(self, job_id: int, vouching: Vouching) -> Origin | None:
+        query = JOBS.add_columns(job_table.c.user_id, job_table.c.tool_id, job_table.c.destination_id)
+        with self._reading() as connection:
+            row = connection.execute(query.where(job_table.c.id == job_id)).first()
         if row is None:
             return None
-        user = (row.user_id, row.email or "") if row.user_id is not None else None
+        user = self.accounts([row.user_id], vouching)[row.user_id] if row.user_id is not None else None
         return Origin(GalaxyJob(*row[:4]), user, row.tool_id or "", row.destination_id or "")
 
     @contextmanager

@@ -14,6 +14,7 @@ from galaxy_runner.reconcile.gold import compare_with_gold, finish_in_gold
 from galaxy_runner.reconcile.holds import compare_holds, holds_without_open_attempts
 from galaxy_runner.reconcile.inquiry import Inquiry, Options
 from galaxy_runner.reconcile.open_attempts import compare_open_attempts
+from galaxy_runner.reconcile.purged_users import compare_purged_users
 from galaxy_runner.reconcile.search import search_slurm
 from galaxy_runner.reconcile.stray_jobs import compare_stray_jobs
 from galaxy_runner.reconcile.unknown_jobs import compare_unknown_jobs
@@ -29,6 +30,7 @@ def reconcile(config: Config, books: Books, options: Options) -> Report:
     inquiry.ask_galaxy(GalaxyDatabase.check)
     try:
         _compare(inquiry, since)
+        compare_purged_users(inquiry, books.database)
     except Unreachable as outage:
         inquiry.report.note_silence(outage)
     return inquiry.report

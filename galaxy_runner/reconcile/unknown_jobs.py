@@ -89,14 +89,14 @@ def _attempt_from(inquiry: Inquiry, key: str, seen: Sighting) -> Attempt:
 
 
 def _origin(inquiry: Inquiry, attempt: Attempt) -> Origin | None:
-    job_id = attempt.galaxy_job_id
-    origin = inquiry.ask_galaxy(lambda galaxy: galaxy.origin(job_id)) if job_id else None
+    job_id, vouching = attempt.galaxy_job_id, inquiry.people.vouching()
+    origin = inquiry.ask_galaxy(lambda galaxy: galaxy.origin(job_id, vouching)) if job_id else None
     return origin if origin and origin.job.is_job_of(attempt) else None
 
 
 def _enter_from_galaxy(inquiry: Inquiry, attempt: Attempt, known: Attempt | None, origin: Origin) -> None:
     people = inquiry.people
-    user = people.identify(*origin.user) if origin.user else people.anonymous()
+    user = people.identify(origin.user) if origin.user else people.anonymous()
     attempt = replace(attempt, user_id=user.id, tool=origin.tool, destination=origin.destination)
     if attempt.billing is Billing.CHARGED:
         # First, so that a payer whom the bank denies leaves no attempt that could never be settled.

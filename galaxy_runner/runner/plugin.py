@@ -20,6 +20,7 @@ from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
 from galaxy_runner.dispatch.attempt import GIVEN_UP, Attempt, Billing, Outcome, State
 from galaxy_runner.dispatch.dispatcher import Dispatcher
+from galaxy_runner.dispatch.galaxy_accounts import vouching_of
 from galaxy_runner.dispatch.galaxy_jobs import handler_name, read_jobs
 from galaxy_runner.dispatch.monitor import Round
 from galaxy_runner.dispatch.sending import JobScript
@@ -227,6 +228,7 @@ class BursarJobRunner(SlurmJobRunner):
         return is_new and uses_cache and not self._write_script(watch)
 
     def _open(self, watch: Watch) -> None:
+        self._site.books.people.note_vouching(vouching_of(self.app.config))
         job = describe(watch.job_wrapper, self._workflow_form, self._site.settings.observe, watch.job_id)
         watch.attempt = self._dispatcher.open(job)
 

@@ -14,7 +14,7 @@ from galaxy_runner.dispatch.galaxy_jobs import epoch_seconds
 from galaxy_runner.dispatch.opening import Job
 from galaxy_runner.parameters import FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
 from galaxy_runner.policy import Request
-from galaxy_runner.portal.context import chosen_project
+from galaxy_runner.portal.context import account_of, chosen_project
 from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
 from galaxy_runner.runner.housekeeping import is_housekeeping
@@ -63,7 +63,7 @@ def describe(
         ),
         directory=os.path.abspath(wrapper.working_directory),
         unix_uid=_unix_uid(wrapper),
-        user=(job.user.id, job.user.email) if job.user else None,
+        user=account_of(wrapper.app, job.user) if job.user else None,
         billing=_billing(params, observe_everywhere),
         galaxy_job_id=job.id,
         generation=generation_of(job),

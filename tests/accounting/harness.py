@@ -6,7 +6,7 @@ from accounting.bank import Actor, Payer, Resources, Run
 from accounting.database import Database
 from accounting.ledger import AccountRef, Ledger, Period
 from accounting.ledger.funds import ALWAYS
-from accounting.people import People
+from accounting.people import GalaxyAccount, People
 from accounting.settings import BankSettings, Rates
 
 ADMIN = Actor("admin", "testing")
@@ -21,6 +21,11 @@ class Clock:
 
     def __call__(self) -> float:
         return self.now
+
+
+def account(number: int, email: str | None, *, created_at=0, since=0, verified=False) -> GalaxyAccount:
+    """Unless told otherwise, one that had its address before anything was given to it."""
+    return GalaxyAccount(number, created_at, email, since, verified)
 
 
 def run(seconds: int, cpus: int = 1, **more) -> Run:

@@ -16,7 +16,7 @@ from accounting.bank import (
 from accounting.ledger import AccountRef, Scope
 from accounting.people import NEWCOMER_ID
 from accounting.tables import ANY_PROJECT, ANYONE, MEMBERS
-from tests.accounting.harness import ADMIN, HOUR, run
+from tests.accounting.harness import ADMIN, HOUR, account, run
 
 ALPHA = AccountRef("alpha")
 
@@ -142,10 +142,10 @@ def test_the_starter_allowance_shows_before_it_is_granted(site):
 
 def test_the_starter_allowance_is_granted_once_whatever_changes(site):
     site.configure(starter_hours=2)
-    payer = Payer(site.people.identify(7, "first@example.org").id, "default", "cluster")
+    payer = Payer(site.people.identify(account(7, "first@example.org")).id, "default", "cluster")
     site.spend("job", payer, HOUR)
     site.configure(starter_hours=50)
-    renamed = replace(payer, user_id=site.people.identify(7, "second@example.org").id)
+    renamed = replace(payer, user_id=site.people.identify(account(7, "second@example.org")).id)
     site.spend("next", renamed, HOUR)
     assert site.figures(renamed) == (0, 0, 0)
 

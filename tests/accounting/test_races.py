@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from accounting.bank import InsufficientFunds
 from accounting.ledger import AccountRef
-from tests.accounting.harness import ADMIN, HOUR, run
+from tests.accounting.harness import ADMIN, HOUR, account, run
 
 
 def race_processes(count, work):
@@ -76,7 +76,7 @@ def test_the_same_calls_at_once_take_effect_once(site):
 
 def test_first_jobs_at_once_make_one_user_and_one_allowance(site):
     site.configure(starter_hours=1)
-    assert len(set(race_threads(8, lambda _: site.people.identify(7, "member@example.org")))) == 1
+    assert len(set(race_threads(8, lambda _: site.people.identify(account(7, "member@example.org"))))) == 1
     payer = site.payer("default")
     race_threads(8, lambda number: site.bank.hold(f"job-{number}", payer, run(100)))
     assert site.figures(payer) == (HOUR, 800, HOUR - 800)

@@ -23,6 +23,7 @@ from galaxy_runner.dispatch.store import Superseded
 from galaxy_runner.dispatch.submitters import Sbatch
 from galaxy_runner.dispatch.trace import Trace
 from galaxy_runner.policy import Request
+from tests.accounting.harness import account
 from tests.galaxy_runner.dispatch.harness import SMALL, email_of
 
 _WORKERS = 3
@@ -168,7 +169,7 @@ class _Handler:
             request=Request(f"{SMALL} --ntasks={job.cpus}", form={"project": job.project}),
             directory=str(directory),
             unix_uid=os.getuid(),
-            user=(job.user, email_of(job.user)),
+            user=account(job.user, email_of(job.user)),
             galaxy_job_id=job.number,
         )
 

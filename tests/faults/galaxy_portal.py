@@ -40,6 +40,8 @@ class GalaxyPortal:
                 environment,
                 database_url=url,
                 extra_tools=[tool],
+                # Which vouches for the addresses that the projects were given.
+                settings={"allow_local_account_creation": False},
                 handlers=self._plan.handlers,
             )
             stack.enter_context(self._galaxy)

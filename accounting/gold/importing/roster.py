@@ -107,7 +107,7 @@ class Roster:
         return name
 
     def _copy_users(self, source: Source) -> None:
-        listed = source.table("user", "name active email_address default_project", _REAL)
+        listed = source.table("user", "name active email_address default_project creation_time", _REAL)
         rows = {row.name: row for row in listed if row.name not in self._users}
         named = {_address(name) for name in rows}
         on_record = Counter(_address(row.email_address) for row in rows.values() if not _address(row.name))
@@ -123,7 +123,7 @@ class Roster:
             active = any(row.active == "True" for row in same)
             default = next(filter(None, (self.projects.get(row.default_project) for row in same)), None)
             if (user_id := self._by_address.get(address)) is None:
-                user_id = self._create_user(address, active, default)
+                user_id = self._create_user(address, active, default, int(same[0].creation_time))
             else:
                 known = users.update().filter_by(id=user_id)
                 self._connection.execute(
@@ -140,8 +140,13 @@ class Roster:
                     f"all: {names}.",
                 )
 
-    def _create_user(self, address: str | None, active: bool, default_project: str | None) -> int:
-        user_id = self._target.create(users, email=address, active=active, default_project=default_project)
+    def _create_user(
+        self, address: str | None, active: bool, default_project: str | None, since: int = 0
+    ) -> int:
+        """An invitation, as old as Gold's user."""
+        user_id = self._target.create(
+            users, email=address, active=active, default_project=default_project, address_since=since
+        )
         if address:
             self._by_address[address] = user_id
         return user_id

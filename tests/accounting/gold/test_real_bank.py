@@ -26,7 +26,7 @@ from accounting.gold.wire import END_OF_TIME, Request, UnsafeName, Where
 from accounting.people import ANONYMOUS_USER_ID
 from tests.accounting.gold.network import forward, serving, subject
 from tests.accounting.gold.real import MACHINE, NEEDS_GOLD, GoldSite
-from tests.accounting.harness import ADMIN, run
+from tests.accounting.harness import ADMIN, account, run
 from tests.accounting.test_races import race_processes, race_threads
 
 pytestmark = NEEDS_GOLD
@@ -241,13 +241,15 @@ def test_a_user_is_found_whatever_the_case_and_after_a_change_of_address(site, n
     site.gold.add_user(name, **on_record)
     site.gold.add_user("lina.borg@example.org")
     site.gold.add_project("alpha", 100, name)
-    payer = Payer(site.people.identify(7, "lena.berg@example.org").id, "alpha", MACHINE)
+    payer = Payer(site.people.identify(account(7, "lena.berg@example.org")).id, "alpha", MACHINE)
     site.spend("before", payer, 10)
-    site.people.identify(7, "lena@elsewhere.org")
+    site.people.identify(account(7, "lena@elsewhere.org"))
     site.spend("after", payer, 10)
     assert site.gold.balance() == 80
     with pytest.raises(NotAMember):
-        site.bank.balance(replace(payer, user_id=site.people.identify(8, "lena.berg@example.org").id))
+        site.bank.balance(
+            replace(payer, user_id=site.people.identify(account(8, "lena.berg@example.org")).id)
+        )
 
 
 def test_who_may_not_spend_is_told_why(site, payer):

@@ -19,7 +19,11 @@ def test_jobs_are_held_and_charged_once_or_refused(gold, slurm, open_tmp_path, m
     facts(f"init --config {config}")
     tool = write_tool(open_tmp_path, "until_told", "work", *WAITS_FOR_A_FILE)
     gate = open_tmp_path / "gate"
-    with GalaxyServer(open_tmp_path / "galaxy", config, slurm.environment, extra_tools=[tool]) as galaxy:
+    # Which vouches for the addresses that Gold had first.
+    settings = {"allow_local_account_creation": False}
+    with GalaxyServer(
+        open_tmp_path / "galaxy", config, slurm.environment, settings=settings, extra_tools=[tool]
+    ) as galaxy:
         portal, client = RealPortal(galaxy, slurm), galaxy.user("member@example.org")
         job_id = client.run_tool("until_told", {"gate": str(gate)}, {"project": "alpha", "time": 2})
         stranger = client.run_tool("resources", None, {"project": "beta", "time": 1})

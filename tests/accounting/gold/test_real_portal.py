@@ -29,7 +29,9 @@ def test_users_see_their_own_projects_in_gold(gold, slurm, open_tmp_path):
     sections = {"gold": gold.section, "bank": {"starter_hours": None}}
     config = write_config(open_tmp_path, **sections)
     facts(f"init --config {config}")
-    with GalaxyServer(open_tmp_path / "galaxy", config, slurm.environment) as galaxy:
+    # Which vouches for the addresses that Gold had first.
+    settings = {"allow_local_account_creation": False}
+    with GalaxyServer(open_tmp_path / "galaxy", config, slurm.environment, settings=settings) as galaxy:
         portal = RealPortal(galaxy, slurm)
         member, manager, other = (
             galaxy.user(f"{name}@example.org") for name in ("member", "manager", "other")

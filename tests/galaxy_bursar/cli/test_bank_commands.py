@@ -22,6 +22,7 @@ from accounting.people import People
 from galaxy_bursar.cli import app
 from galaxy_runner.dispatch.attempt import Attempt, Billing, State
 from galaxy_runner.dispatch.store import AttemptStore
+from tests.accounting.harness import account
 
 MEMBER = "member@example.org"
 CONFIG = "defaults: {time: 1h, project: starters}\nbank: {starter_hours: 2}\nrates: {gpu: 10}\n"
@@ -260,7 +261,7 @@ def test_a_newcomer_is_created_only_by_a_hold_in_a_project_open_to_them():
 
 
 def test_a_user_is_disabled_rebound_and_erased(database):
-    user = People(database).identify(7, MEMBER)
+    user = People(database).identify(account(7, MEMBER))
     assert facts(f"user default-project {MEMBER} alpha")["default_project"] == "alpha"
     bursar(f"user disable {MEMBER}")
     assert (

@@ -13,6 +13,7 @@ from galaxy_runner.dispatch.settlement import settle
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.tracking import ending
 from galaxy_runner.policy import Request
+from tests.accounting.harness import account
 
 HOUR = 3600
 GALAXY_IDS = {"member": 1, "second": 2, "stranger": 3}
@@ -29,7 +30,7 @@ class History:
     def ask(self, spec="", tool="bwa", user="member", billing=Billing.CHARGED, facts=(), **form):
         """Leaves the attempt held, waiting, or refused and released."""
         request = Request(spec, form, anonymous=user is None, **dict(facts))
-        who = user and (GALAXY_IDS[user], f"{user}@example.org")
+        who = user and account(GALAXY_IDS[user], f"{user}@example.org")
         job = Job(str(next(_job_ids)), time.time(), request, "/nowhere", os.getuid(), who, billing, tool=tool)
         attempt = self._dispatcher.open(job)
         return settle(self.store, self.site.bank, attempt) if attempt.state is State.ENDED else attempt

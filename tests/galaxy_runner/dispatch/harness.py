@@ -18,6 +18,7 @@ from galaxy_runner.dispatch.sending import JobScript
 from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.submitters import Sbatch
 from galaxy_runner.policy import Request
+from tests.accounting.harness import account
 
 HOUR = 3600
 TESTER = Actor("tests")
@@ -130,7 +131,7 @@ class Portal:
         fund(self.site.books, project, hours, [email_of(user) for user in users])
 
     def balance(self, project="alpha", user=1):
-        user_id = self.site.books.people.identify(user, email_of(user)).id
+        user_id = self.site.books.people.identify(account(user, email_of(user))).id
         return self.bank.balance(Payer(user_id, project, self.site.config.bank.machine))
 
     def booking(self, job):
@@ -146,7 +147,12 @@ class Portal:
         script.chmod(0o755)
         request = Request(spec, form={"project": project, **(form or {})}, anonymous=user is None)
         job = Job(
-            str(job_id), time.time(), request, str(directory), os.getuid(), user and (user, email_of(user))
+            str(job_id),
+            time.time(),
+            request,
+            str(directory),
+            os.getuid(),
+            user and account(user, email_of(user)),
         )
         self.jobs.append(
             PortalJob(

@@ -2,10 +2,11 @@ from accounting.bank import Payer, Resources, Run
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import answer
 from galaxy_runner.portal.visit import Visit
+from tests.accounting.harness import account
 
-ANN = Viewer(1, "Ann@example.org")
-BOB = Viewer(2, "bob@example.org")
-ADMIN = Viewer(3, "admin@example.org", is_admin=True)
+ANN = Viewer(account(1, "Ann@example.org"))
+BOB = Viewer(account(2, "bob@example.org"))
+ADMIN = Viewer(account(3, "admin@example.org"), is_admin=True)
 
 
 def ask(site, viewer, view="overview", **params):

@@ -16,6 +16,7 @@ from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, BadRequest
 from galaxy_runner.portal.visit import NotYours
 from galaxy_runner.portal.wording import date_of
+from tests.accounting.harness import account
 from tests.cluster_state.harness import slurm_set_up_with
 from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, fund, write_config
 from tests.galaxy_runner.portal.people import ADMIN, ANN, BOB, ask, payer, projects, spend
@@ -77,11 +78,11 @@ def test_managers_and_administrators_see_use_by_member_and_members_do_not(site):
 
 
 def test_an_address_opens_a_project_only_when_verified_and_not_anothers(site):
-    assert projects(site, replace(ANN, email=None)) == {}
-    site.books.people.identify(ANN.galaxy_user_id, ANN.email)
-    assert projects(site, Viewer(9, ANN.email)) == {}
+    assert projects(site, Viewer(account(1, None))) == {}
+    site.books.people.identify(ANN.account)
+    assert projects(site, Viewer(account(9, ANN.email))) == {}
     # She keeps hers under a new address, and sees at once what that was invited to.
-    assert list(projects(site, replace(ANN, email=BOB.email))) == ["alpha", "beta"]
+    assert list(projects(site, Viewer(account(1, BOB.email)))) == ["alpha", "beta"]
 
 
 def test_looking_changes_nothing_even_for_a_newcomer_with_a_starter_allowance(site, tmp_path):
@@ -91,7 +92,9 @@ def test_looking_changes_nothing_even_for_a_newcomer_with_a_starter_allowance(si
 
     write_config(tmp_path, bank={"starter_hours": 7})
     before = dump()
-    assert projects(site, Viewer(9, "new@example.org"))["gx_default"]["available"]["text"] == "7 hours"
+    assert (
+        projects(site, Viewer(account(9, "new@example.org")))["gx_default"]["available"]["text"] == "7 hours"
+    )
     ask(site, ANN, "price", project="gx_default")
     ask(site, ANN, "jobs.csv")
     ask(site, ADMIN, "members.csv", project="alpha")

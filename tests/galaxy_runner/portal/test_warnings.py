@@ -7,6 +7,7 @@ from accounting.ledger import AccountRef, Period
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.warning import recent_spenders, take_turn, warn
 from galaxy_runner.portal.wording import last_day
+from tests.accounting.harness import account
 from tests.galaxy_runner.dispatch.harness import HOUR, TESTER
 from tests.galaxy_runner.portal.people import ANN, BOB, payer, spend
 
@@ -69,7 +70,7 @@ def test_a_threshold_that_a_refund_lifts_the_project_above_warns_again(site):
 
 
 def test_an_open_project_warns_only_its_members_and_those_who_used_it(site):
-    lead = Viewer(4, "lead@example.org")
+    lead = Viewer(account(4, "lead@example.org"))
     site.bank.projects.add("course", TESTER, open_to_all=True)
     site.bank.projects.add_members("course", [payer(site, lead, "course").user_id], TESTER)
     site.bank.treasury.deposit(AccountRef("course"), 10 * HOUR, TESTER)

@@ -118,6 +118,7 @@ class GalaxyTables:
             Table(table.name, tables, *(Column(column.name, column.type) for column in table.columns))
             for table in (
                 *(model.Job.__table__, model.User.__table__, model.Dataset.__table__),
+                *(model.Role.__table__, model.UserRoleAssociation.__table__),
                 *(model.HistoryDatasetAssociation.table, model.InteractiveToolEntryPoint.__table__),
             )
         )

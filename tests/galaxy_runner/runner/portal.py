@@ -85,8 +85,10 @@ class RealPortal:
     def member(self, hours=1000, password=None):
         number = next(_numbers)
         email, project = f"member{number}@example.org", f"project{number}"
+        # First, or the invitation would need confirming.
+        client = self.galaxy.user(email, password)
         fund(self.site.books, project, hours, [email])
-        return Member(self, self.galaxy.user(email, password), email, project, password)
+        return Member(self, client, email, project, password)
 
     @property
     def galaxy_database(self):

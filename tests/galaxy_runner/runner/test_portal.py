@@ -16,6 +16,7 @@ from accounting.ledger import AccountRef, Period
 from galaxy_bursar.cli import app
 from galaxy_bursar.sandbox.client import GalaxyRefused
 from galaxy_runner.check import check_site, read_portal
+from tests.accounting.harness import account
 from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, accounted_cpu_seconds, fund, wait_for
 from tests.galaxy_runner.portal.browser import PHONE, Tab, chromium
 from tests.galaxy_runner.portal.client import (
@@ -43,7 +44,7 @@ def test_two_users_in_chromium(portal):
         fund(books, project, hours, [email])
     books.bank.projects.add_members("reads", [books.people.find(first).id], TESTER, manager=True)
     # Galaxy allows such an address no account, but an import from Gold can bring any name.
-    member_id = books.people.identify(10**9, markup).id
+    member_id = books.people.identify(account(10**9, markup)).id
     books.bank.projects.add_members("reads", [member_id], TESTER)
     information = f"/api/users/{client.get('/api/users/current')['id']}/information/inputs"
     address = ADDRESS | {"postal_code": "1", "phone": "2"}

@@ -33,8 +33,7 @@ def test_field_report_14_the_form_sizes_the_job_and_the_project_pays_what_sacct_
     used = accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
     assert (attempt.price, attempt.cost) == (3 * 48 * HOUR, used)
     assert (member.balance().amount, member.balance().reserved) == (1000 * HOUR - used, 0)
-    address = member.email.replace("@", "_").replace(".", "_")
-    label = f"g{attempt.galaxy_job_id}_resources_{address}"
+    label = f"g{attempt.galaxy_job_id}_resources"
     assert portal.slurm_job_names(attempt) == [f"{label}::{member.project}::{attempt.key}"]
     [(external_id, params)] = portal.sql(
         "SELECT job_runner_external_id, destination_params FROM job WHERE id = :id", id=attempt.galaxy_job_id

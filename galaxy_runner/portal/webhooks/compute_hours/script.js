@@ -230,6 +230,7 @@ function membersPanel(whole) {
         "Use by member",
         downloadButton("members.csv", { project: whole.name }),
         part("note", `The whole project has ${whole.available.text} available and ${whole.held.text} held, and used ${whole.used.text} in this period.`),
+        whole.unconfirmed.length > 0 && part("note", `Not yet members: ${whole.unconfirmed.join(", ")}. Galaxy has not verified these addresses. If you know that they have registered, ask the portal's administrators to confirm them.`),
         whole.members.length > 0 && part("scroll", table(["Member", "Used", ""], whole.members.map(row))),
     );
 }
@@ -327,6 +328,7 @@ async function load() {
     const payer = overview.history && !outage && (own.length || overview.history.project) ? [historyPanel(overview)] : [];
     page.querySelector(".hours-body").replaceChildren(...payer, part("cards", projects.map(card)), part("details"), jobsPanel(overview));
     if (outage) tell("warning", outage);
+    else if (overview.awaits_confirmation) tell("warning", "Your e-mail address was invited before your account had it. Ask the portal's administrators to confirm it, and its projects become yours.");
     else if (!selected) tell("info", "You have no project yet. Ask a project's manager or the portal's administrators to add you.");
     else if (own.length && !own.includes(default_project)) {
         const whose = chosen_project ? "Your" : "The";

@@ -1,0 +1,158 @@
+"""Ties a Galaxy account to its user, and decides what its address brings with it.
+
+Anyone can type any free address into Galaxy. Unless it is verified, it therefore brings only what was given
+to it while this account had it. An older invitation waits for somebody to confirm it.
+"""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, select
+
+from accounting.bank import Actor
+from accounting.gold.tables import addresses as gold_addresses
+from accounting.merging import forfeit_starter, gifts_since, hand_over, pass_on
+from accounting.tables import users
+from accounting.user_rows import GalaxyAccount, User, change_user, create_user, find_user, find_users
+
+GALAXY = Actor("galaxy")
+# What makes a user an invitation again.
+UNTIED = {"galaxy_user_id": None, "galaxy_created_at": None, "claimed_email": None, "named_at": None}
+
+_BY_GALAXY_ID = select(users).where(users.c.galaxy_user_id == bindparam("galaxy_user_id"))
+
+
+def user_with_id_of(connection: Connection, account: GalaxyAccount) -> User | None:
+    row = connection.execute(_BY_GALAXY_ID, {"galaxy_user_id": account.id}).first()
+    return User(*row) if row else None
+
+
+def holder_of(connection: Connection, address: str | None) -> User | None:
+    return find_user(connection, users.c.email == address) if address else None
+
+
+def is_up_to_date(connection: Connection, user: User, account: GalaxyAccount) -> bool:
+    """Whether `Binding.bind` would change nothing."""
+    if user.galaxy_created_at != account.created_at:
+        return False
+    if user.erased:
+        return True
+    if user.address != account.address or (account.is_verified and not user.verified):
+        return False
+    if not user.claimed_email:
+        return True
+    invitation = holder_of(connection, user.claimed_email)
+    return bool(invitation and invitation.galaxy_user_id is None and not _accepts(account, invitation))
+
+
+def is_uncontested(connection: Connection, account: GalaxyAccount, holder: User | None) -> bool:
+    """Whether a new account would just become the holder of its address, or a new user if there is none."""
+    if holder and (holder.galaxy_user_id is not None or not _accepts(account, holder)):
+        return False
+    had_it = (users.c.former_email == account.address) | (users.c.claimed_email == account.address)
+    return not (account.address and find_user(connection, had_it))
+
+
+def _accepts(account: GalaxyAccount, invitation: User) -> bool:
+    return account.proves(invitation.address_since)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Within a transaction that has the turn to change people."""
+
+    connection: Connection
+    now: float
+    account: GalaxyAccount
+
+    def bind(self) -> User:
+        account = self.account
+        user = user_with_id_of(self.connection, account)
+        if user and not user.is_tied_to(account):
+            self._change(user, "Galaxy account lost", verified=False, **UNTIED)
+            user = None
+        if user and user.erased:
+            return self._change(user, None, galaxy_created_at=account.created_at)
+        if user and user.address != account.address:
+            user = self._give_up_address(user, "address changed")
+        invitation = self._clear_address(user)
+        is_accepted = invitation is not None and _accepts(account, invitation)
+        is_verified = account.is_verified or any(
+            each.verified for each in (user, invitation if is_accepted else None) if each
+        )
+        if invitation and is_accepted and not is_verified:
+            # A command may have tied the invitation to a user of Gold, which then has to be proved anew.
+            tie = gold_addresses.delete().filter_by(address=account.address, user_id=invitation.id)
+            self.connection.execute(tie)
+
+        if user is None:
+            user = self._admit(invitation, is_accepted)
+        elif invitation and is_accepted:
+            user = self._merge(invitation, user)
+        is_waiting = invitation is not None and not is_accepted
+        return self._change(
+            user,
+            "address awaits confirmation" if is_waiting and not user.claimed_email else None,
+            email=None if is_waiting else account.address,
+            claimed_email=account.address if is_waiting else None,
+            former_email=None if user.former_email == account.address else user.former_email,
+            galaxy_user_id=account.id,
+            galaxy_created_at=account.created_at,
+            address_since=account.address_since,
+            verified=is_verified,
+        )
+
+    def _clear_address(self, user: User | None) -> User | None:
+        """Galaxy lets one account have an address, so all others have lost it. Returns its invitation."""
+        address = self.account.address
+        if address is None:
+            return None
+        shows_it = (users.c.email == address) | (users.c.claimed_email == address)
+        for other in find_users(self.connection, shows_it, users.c.galaxy_user_id.is_not(None)):
+            if not user or other.id != user.id:
+                self._give_up_address(other, "address passed on")
+        holder = holder_of(self.connection, address)
+        return holder if holder and holder.galaxy_user_id is None else None
+
+    def _give_up_address(self, user: User, action: str) -> User:
+        """Projects stay with the account, except those that were given to the address after it had left."""
+        if user.address is None:
+            return user
+        left_at = self.account.address_since
+        # Otherwise the two accounts have the address in different cases, or this news is the older.
+        has_left = user.galaxy_created_at is None or user.address_since <= left_at
+        left_at = max(left_at, user.address_since)
+        cleared = dict.fromkeys(["email", "claimed_email", "named_at"])
+        changed = self._change(user, action, former_email=user.address, verified=False, **cleared)
+        if has_left and user.named_at is not None and user.named_at >= left_at:
+            gifts = gifts_since(self.connection, user.id, int(left_at))
+            if gifts.first_at is not None:
+                # History has whole seconds only.
+                given_at = min(user.named_at, gifts.first_at + 1)
+                invitation = create_user(self.connection, email=user.email, address_since=given_at)
+                pass_on(self.connection, int(self.now), GALAXY, gifts, invitation.id)
+        return changed
+
+    def _admit(self, invitation: User | None, is_accepted: bool) -> User:
+        """A new account gets no second allowance by taking over an address, and escapes no ban."""
+        if invitation and is_accepted:
+            user = self._change(invitation, "bound", galaxy_user_id=self.account.id)
+        else:
+            user = create_user(self.connection)
+        address = self.account.address
+        had_it = (users.c.former_email == address) | (users.c.email == address)
+        for before in find_users(self.connection, had_it, users.c.id != user.id) if address else []:
+            forfeit_starter(self.connection, before.id, user.id)
+            if not before.active:
+                user = self._change(user, f"disabled, like user {before.id} of this address", active=False)
+        return user
+
+    def _merge(self, invitation: User, user: User) -> User:
+        self._change(invitation, f"merged into user {user.id}", email=None, former_email=None, active=False)
+        if not invitation.active:
+            return user
+        hand_over(self.connection, int(self.now), GALAXY, invitation.id, user.id)
+        project = user.default_project or invitation.default_project
+        return self._change(user, f"default project set to {project}", default_project=project)
+
+    def _change(self, user: User, action: str | None, **values: object) -> User:
+        return change_user(self.connection, self.now, user.id, GALAXY, action, **values)

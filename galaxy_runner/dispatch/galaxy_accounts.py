@@ -1,0 +1,71 @@
+"""What Galaxy's tables say about an account. The runner, the page and `reconcile` judge it alike."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Boolean, Connection, DateTime, Row, column, select, table
+
+from accounting.database import in_batches
+from accounting.people import GalaxyAccount, Vouching
+from galaxy_runner.dispatch.galaxy_jobs import epoch_seconds
+
+user_table = table(
+    "galaxy_user",
+    *map(column, ("id", "email", "activation_token")),
+    *(column(name, Boolean) for name in ("active", "purged")),
+    *(column(name, DateTime) for name in ("create_time", "update_time")),
+)
+_roles = table(
+    "role", column("id"), column("type"), column("create_time", DateTime), column("update_time", DateTime)
+)
+_user_roles = table("user_role_association", column("user_id"), column("role_id"))
+# Galaxy renames the private role when the address changes. The user's own row changes with each upload too.
+_ACCOUNTS = (
+    select(user_table, _roles.c.create_time.label("role_made"), _roles.c.update_time.label("role_changed"))
+    .outerjoin_from(
+        user_table,
+        _user_roles.join(_roles, (_roles.c.id == _user_roles.c.role_id) & (_roles.c.type == "private")),
+        _user_roles.c.user_id == user_table.c.id,
+    )
+    # Some old accounts have two such roles, and the later change counts.
+    .order_by(_roles.c.update_time)
+)
+# A new row's two times come from two readings of the clock.
+_SAME_MOMENT_SECONDS = 0.1
+
+
+def vouching_of(config: Any) -> Vouching:
+    """Of a running Galaxy. No setting stops its users from changing their addresses through the API."""
+    is_closed = config.use_remote_user or not config.allow_local_account_creation
+    return Vouching(by_activation=bool(config.user_activation_on), by_provider=bool(is_closed))
+
+
+def read_accounts(
+    connection: Connection, user_ids: Collection[int], vouching: Vouching
+) -> dict[int, GalaxyAccount]:
+    return {
+        row.id: _account(row, vouching)
+        for batch in in_batches(user_ids)
+        for row in connection.execute(_ACCOUNTS.where(user_table.c.id.in_(batch)))
+    }
+
+
+def _account(row: Row[Any], vouching: Vouching) -> GalaxyAccount:
+    created_at, changed_at = _seconds(row.create_time), _seconds(row.role_changed or row.update_time)
+    is_first_address = bool(row.role_made) and changed_at - _seconds(row.role_made) < _SAME_MOMENT_SECONDS
+    # Galaxy lets an account log in before it is activated.
+    has_address = not row.purged and (row.active or not vouching.by_activation)
+    # Only following the link clears the token. An account can be made active without that.
+    is_activated = vouching.by_activation and row.activation_token is None
+    return GalaxyAccount(
+        row.id,
+        created_at,
+        email=row.email if has_address else None,
+        address_since=changed_at,
+        is_verified=bool(has_address and (is_activated or (vouching.by_provider and is_first_address))),
+    )
+
+
+def _seconds(galaxy_time: datetime | None) -> float:
+    return epoch_seconds(galaxy_time) if galaxy_time else 0
