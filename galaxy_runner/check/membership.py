@@ -50,16 +50,24 @@ def check_bank(config: Config, report: Report) -> None:
 
 
 def check_addresses(portal: Portal, report: Report) -> None:
-    """Other settings only hide the field: Galaxy's API lets a user change their address all the same."""
     if portal.settings is None:
         report.skipped("whether Galaxy verifies e-mail addresses (name galaxy.yml with --galaxy-config)")
     elif portal.is_on("user_activation_on"):
         report.passed("Galaxy verifies e-mail addresses")
+    elif _is_closed_to_registration(portal):
+        report.passed("nobody can register, so the address that an account is made with is vouched for")
     else:
         report.warn(
             "unverified_addresses",
             "galaxy.yml",
-            "Galaxy does not verify e-mail addresses, so any user can take the address of a member who has "
-            "no account yet, and spend that project's hours: set `user_activation_on`, or add people to "
-            "projects only once they have logged in",
+            "Galaxy does not verify e-mail addresses, so a member who registers after being added waits for "
+            "`bursar user confirm`, and you must know that an account is theirs before you add its address: "
+            "set `user_activation_on`, or behind an identity provider `allow_local_account_creation: false`",
         )
+
+
+def _is_closed_to_registration(portal: Portal) -> bool:
+    # Galaxy still reads the second, its older name.
+    switches = {"allow_local_account_creation", "allow_user_creation"} & (portal.settings or {}).keys()
+    is_switched_off = bool(switches) and not any(map(portal.is_on, switches))
+    return is_switched_off or portal.is_on("use_remote_user") or portal.is_on("disable_local_accounts")

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -12,11 +13,13 @@ from alembic.config import Config
 from sqlalchemy import MetaData, NullPool, create_engine, select
 
 from accounting.database import Database
+from accounting.people import People
 from cluster_state.control import StateFile
 from cluster_state.pool.controller import PoolState
 from cluster_state.power.state import PowerState
 from galaxy_runner.dispatch.attempt import State
 from tests.accounting.gold.commands import bursar, configure, facts
+from tests.accounting.harness import account
 from tests.galaxy_runner.dispatch.harness import Portal
 
 HOUR = 3600
@@ -87,6 +90,16 @@ def test_the_books_add_up_and_their_keys_still_repeat(books):
     assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
     assert sorted(job["state"] for job in facts("jobs")["jobs"]) == ["settled", "submitted"]
     bursar("audit")
+
+
+@pytest.mark.parametrize(("age_seconds", "is_the_same"), [(HOUR, True), (-HOUR, False)])
+def test_a_user_keeps_their_account_unless_it_was_made_after_the_upgrade(books, age_seconds, is_the_same):
+    made = time.time() - age_seconds
+    with closing(Database(Path("bursar.sqlite"))) as database:
+        people = People(database)
+        stored = people.find("user1@example.org")
+        user = people.identify(account(1, "renamed@example.org", created_at=made, since=made))
+    assert (user.id == stored.id, user.galaxy_created_at) == (is_the_same, made)
 
 
 def test_a_job_that_ended_during_an_outage_is_charged_from_the_spool(books, monkeypatch):

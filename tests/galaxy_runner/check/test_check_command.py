@@ -125,8 +125,10 @@ def test_form_fields():
     ("settings", "warned"),
     [
         ({}, True),
-        ({"allow_local_account_creation": False, "enable_account_interface": False}, True),
-        ({"use_remote_user": "true"}, True),
+        ({"allow_local_account_creation": True, "enable_account_interface": False}, True),
+        ({"allow_local_account_creation": False}, False),
+        ({"disable_local_accounts": True}, False),
+        ({"use_remote_user": "true"}, False),
         ({"user_activation_on": "y"}, True),
         ({"user_activation_on": True}, False),
     ],
