@@ -39,12 +39,22 @@ class Payer:
     machine: str
 
 
+# How the reasons of the product's own entries begin. The journal keeps them, so they must not change.
+RECONCILING = "reconcile: "
+HOLD_EXPIRED = "the hold expired"
+RAN_WITHOUT_HOLD = "the job ran although its hold had been released"
+
+
 @dataclass(frozen=True)
 class Actor:
-    """Who made a manual entry, and why."""
+    """Who made a manual entry or a repair, and why."""
 
     name: str
     reason: str = ""
+
+    @property
+    def is_by_hand(self) -> bool:
+        return not self.reason.startswith((RECONCILING, HOLD_EXPIRED, RAN_WITHOUT_HOLD))
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,11 @@ class Booking:
     # Corrections included, refunds not taken off.
     charged_credits: int = 0
     refunded_credits: int = 0
+
+    @property
+    def cost(self) -> int | None:
+        """None while it is held."""
+        return None if self.state is BookingState.HELD else self.charged_credits - self.refunded_credits
 
 
 class BankError(Exception):
@@ -186,6 +201,9 @@ class Bank(Protocol):
 
     def bookings(self, keys: Collection[str]) -> dict[str, Booking]:
         """Those of the keys that the bank knows."""
+
+    def settled_by_hand(self, booking: Booking) -> Actor | None:
+        """Who last charged, released or corrected it by hand. No repair may undo that."""
 
     def open_holds(self) -> Iterator[Booking]:
         """Every booking that is still held."""

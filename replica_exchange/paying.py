@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster_state.commands import NoAnswer
+from galaxy_runner.dispatch.settlement import costs_of
 from galaxy_runner.dispatch.site import Site
 from replica_exchange.errors import BadInput
 from replica_exchange.manager import uses_mpi
@@ -80,6 +81,8 @@ class PaidRun:
                 tell(f"{workspace.root} could not be emptied, and can be deleted: {silence}")
 
     def bill(self) -> list[Charge]:
+        pilots = pilots_of(self._site, self._name, self._run.history.heading.created_at)
+        costs = costs_of(self._site.bank, pilots)
         return [
             Charge(
                 attempt.destination,
@@ -89,9 +92,9 @@ class PaidRun:
                 attempt.state.value,
                 attempt.outcome.value if attempt.outcome else None,
                 sum(run.resources.cpus * run.seconds for run in attempt.runs or ()),
-                attempt.cost,
+                costs[attempt.key],
             )
-            for attempt in pilots_of(self._site, self._name, self._run.history.heading.created_at)
+            for attempt in pilots
         ]
 
     def _find_user(self, email: str | None) -> int:

@@ -193,6 +193,9 @@ class GoldBank:
         entries = self.store.get_many([key for key in keys if is_key(key)])
         return {key: entry.booking for key, entry in entries.items() if entry.state}
 
+    def settled_by_hand(self, booking: Booking) -> Actor | None:
+        return next((actor for actor in self.store.settlers(booking) if actor.is_by_hand), None)
+
     def open_holds(self) -> Iterator[Booking]:
         return (entry.booking for entry in self.store.scan(bookings.c.state == BookingState.HELD.value))
 

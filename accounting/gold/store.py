@@ -13,12 +13,12 @@ from sqlalchemy import ColumnElement, Connection, Row, select
 
 from accounting import refusals
 from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable
-from accounting.changes import record_change, without_addresses
+from accounting.changes import read_changes, record_change, without_addresses
 from accounting.daily_use import add_use
 from accounting.database import BATCH_SIZE, Database, in_batches
 from accounting.gold.tables import bookings, imports, namespace, steps
 from accounting.ledger.posting import claim as claim_operation
-from accounting.tables import operations
+from accounting.tables import changes, operations
 
 # How the description of a correction starts in Gold, which has only charges and refunds.
 CORRECTION_MARKER = "bursar correction"
@@ -146,6 +146,17 @@ class Store:
             # It is claimed together with its step, and freed with it if that fails.
             return not any(step.intent.operation == operation for step in _steps(connection))
 
+    def settlers(self, booking: Booking) -> list[Actor]:
+        """Those named with its charge, release or corrections, the last first."""
+        entry = self.get(booking.key)
+        actions = [Action.CHARGE, Action.RELEASE, Action.SURCHARGE]
+        # Gold lowers a charge by a refund, and so does our record of it.
+        actions += [Action.REFUND] if entry and entry.corrections else []
+        described = changes.c.action.in_([_described(action, booking.key) for action in actions])
+        with self._database.reading() as connection:
+            found = read_changes(connection, described & (changes.c.project == booking.payer.project))
+        return [Actor(change.actor, change.reason) for change in reversed(found)]
+
     def refuse_after_import(self) -> None:
         with self._database.reading() as connection:
             _refuse_after_import(connection)
@@ -196,7 +207,7 @@ class Store:
             refunded = row.refunded_credits - before.refunded_credits
             add_use(connection, row.project, row.user_id, time.time(), charged - refunded)
             if intent.actor:
-                action = f"{intent.action.value} {step.key} in Gold"
+                action = _described(intent.action, step.key)
                 record_change(
                     connection,
                     int(time.time()),
@@ -246,6 +257,10 @@ def _refuse_after_import(connection: Connection) -> None:
             "Gold's books were imported into the ledger, which would miss whatever Gold booked now. "
             "Remove the `gold` section from bursar.yml."
         )
+
+
+def _described(action: Action, key: str) -> str:
+    return f"{action.value} {key} in Gold"
 
 
 def _end(connection: Connection, step: Step) -> bool:

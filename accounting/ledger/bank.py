@@ -43,7 +43,7 @@ from accounting.ledger.treasury import Treasury, claim_starter, deposit_starter
 from accounting.names import is_key, personal_account_name
 from accounting.people import NEWCOMER_ID
 from accounting.settings import BankSettings, Rates
-from accounting.tables import bookings
+from accounting.tables import bookings, journal
 
 _UPDATE = bookings.update().where(bookings.c.key == bindparam("booking_key"))
 _BY_KEYS = select(bookings).where(bookings.c.key.in_(bindparam("keys", expanding=True)))
@@ -224,6 +224,15 @@ class Ledger:
                     rows = connection.execute(_BY_KEYS, {"keys": batch})
                     found.update((row.key, as_booking(row)) for row in rows)
         return found
+
+    def settled_by_hand(self, booking: Booking) -> Actor | None:
+        kinds = [kind.value for kind in (Kind.CHARGE, Kind.RELEASE, Kind.CORRECTION)]
+        query = select(journal.c.actor, journal.c.reason).where(
+            journal.c.booking_key == booking.key, journal.c.kind.in_(kinds), journal.c.actor.is_not(None)
+        )
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(journal.c.id.desc())).all()
+        return next((actor for row in rows if (actor := Actor(row.actor, row.reason or "")).is_by_hand), None)
 
     def open_holds(self) -> Iterator[Booking]:
         after = ""

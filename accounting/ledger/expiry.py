@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from sqlalchemy import literal_column, select
 
-from accounting.bank import Actor, KeyConflict
+from accounting.bank import HOLD_EXPIRED, Actor, KeyConflict
 from accounting.database import Database
 from accounting.ledger.posting import Clock
 from accounting.tables import bookings
@@ -33,5 +33,5 @@ class Expiry:
         for key, expires_at in dated:
             if expires_at <= now:
                 with suppress(KeyConflict):
-                    self._release(key, Actor("bursar", "the hold expired"))
+                    self._release(key, Actor("bursar", HOLD_EXPIRED))
         self._next_look_at = min([now + _LOOK_AGAIN_SECONDS, *(at for _, at in dated if at > now)])

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from accounting.bank import Booking, BookingState, Payer, Resources, Run
+from accounting.bank import Actor, Booking, BookingState, Payer, Resources, Run
 from accounting.units import describe_credits
 from galaxy_bursar.cli.bank_options import (
     CreditsOption,
@@ -92,7 +92,7 @@ def charge(
         qos or held.qos,
     )
     settle = bank.correct if correct else bank.charge
-    booking = settle(key, [Run(used, seconds)], operator(reason))
+    booking = settle(key, [Run(used, seconds)], _by_hand(reason))
     _report(
         as_json,
         f"{key} is charged to {booking.payer.project}: {describe_credits(booking.charged_credits)}.",
@@ -103,8 +103,8 @@ def charge(
 def release(
     key: Key, reason: ReasonOption = "", config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
 ) -> None:
-    """Drop a hold without a charge."""
-    booking = open_office(config).bank.release(key, operator(reason))
+    """Drop a hold without a charge. A job that goes on under this key is free."""
+    booking = open_office(config).bank.release(key, _by_hand(reason))
     _report(as_json, f"{key} is released; it held {describe_credits(booking.held_credits)}.", booking)
 
 
@@ -135,6 +135,12 @@ def refund(
     )
     left = booking.charged_credits - booking.refunded_credits
     _report(as_json, f"{message} {key} now costs {describe_credits(left)}.", booking)
+
+
+def _by_hand(reason: str) -> Actor:
+    """A reason that reads like a repair's must not let a later repair undo the entry."""
+    actor = operator(reason)
+    return actor if actor.is_by_hand else replace(actor, reason=f"by hand, {reason}")
 
 
 def _report(as_json: bool, message: str, booking: Booking) -> None:

@@ -149,21 +149,24 @@ def _user_id(people: "People", text: str) -> int:
 
 
 def _newest_first(books: "Books", conditions: list["ColumnElement[bool]"]) -> Iterator[dict[str, Any]]:
+    from galaxy_runner.dispatch.settlement import costs_of
     from galaxy_runner.dispatch.store import AttemptStore
     from galaxy_runner.dispatch.tables import attempts
 
     for page in AttemptStore(books.database).pages(*conditions, by=attempts.c.created_at, descending=True):
         labels = books.people.labels([each.user_id for each in page if each.user_id])
-        yield from (_record(attempt, labels) for attempt in page)
+        costs = costs_of(books.bank, page)
+        yield from (_record(attempt, labels, costs) for attempt in page)
 
 
-def _record(attempt: "Attempt", labels: Mapping[int, str]) -> dict[str, Any]:
+def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, int | None]) -> dict[str, Any]:
     derived = {
         "created": timestamp(int(attempt.created_at)),
         "user": labels.get(attempt.user_id or 0),
         "state": attempt.state.value,
         "outcome": attempt.outcome and attempt.outcome.value,
         "billing": attempt.billing.value,
+        "cost": costs[attempt.key],
         "would_have": _decision_if_enforced(attempt),
     }
     return {name: derived[name] if name in derived else getattr(attempt, name) for name in _COLUMNS}
@@ -199,13 +202,19 @@ def _cell(record: Mapping[str, Any], name: str) -> object:
 
 def _show(books: "Books", key: str, as_json: bool) -> None:
     from accounting.units import describe_credits
-    from galaxy_runner.dispatch.store import AttemptStore
+    from galaxy_runner.dispatch.settlement import costs_of
+    from galaxy_runner.dispatch.store import AttemptStore, UnreadableAttempt
     from galaxy_runner.reconcile.findings import describe_usage
 
-    attempt = AttemptStore(books.database).get_many([key]).get(key) if key.isprintable() else None
+    try:
+        attempt = AttemptStore(books.database).get_many([key]).get(key) if key.isprintable() else None
+    except UnreadableAttempt as damage:
+        raise CommandError(str(damage)) from None
     if attempt is None:
         raise NotFound(f"No attempt has the key {key!r}. For a Galaxy job's attempts, give --galaxy-job ID.")
-    record = _record(attempt, books.people.labels([attempt.user_id or 0])) | {
+    record = _record(
+        attempt, books.people.labels([attempt.user_id or 0]), costs_of(books.bank, [attempt])
+    ) | {
         "refusal_cause": attempt.refusal_cause,
         "destination": attempt.destination,
         "handler": attempt.handler,

@@ -76,7 +76,7 @@ def what_if(
 ) -> None:
     """Replay the recorded requests under other limits or rates."""
     from galaxy_bursar.reports.comparison import Comparison
-    from galaxy_bursar.reports.verdicts import Judge, as_recorded, can_be_replayed
+    from galaxy_bursar.reports.verdicts import Judge, as_booked, as_recorded, can_be_replayed
     from galaxy_runner.books import open_books
     from galaxy_runner.dispatch.store import AttemptStore
     from galaxy_runner.dispatch.tables import attempts
@@ -102,7 +102,7 @@ def what_if(
     def replayed(pages: Iterable[list["Attempt"]]) -> Iterator[Replayed]:
         return ((each, before(each), after(each)) for page in pages for each in page if can_be_replayed(each))
 
-    pages = store.pages(*conditions, by=attempts.c.created_at)
+    pages = (as_booked(books.bank, page) for page in store.pages(*conditions, by=attempts.c.created_at))
     if as_csv:
         _print_changed_requests(replayed(pages), books)
         return

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, case, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, Table, case, cast, func, select
 
 from accounting.gold.tables import bookings as gold_bookings
 from accounting.ledger import Ledger, Period
@@ -105,7 +105,8 @@ def read_activity(books: Books, period: Period, project: str | None = None) -> A
             runs = load_runs(row.runs or "[]")
             partition = runs[-1].resources.partition if runs else None
             activity.add_use(row, partition, row.jobs, used=row.credits)
-        for row in rows(_SETTLED, attempts.c.closed_at):
+        booked = bookings if isinstance(books.bank, Ledger) else gold_bookings
+        for row in rows(_settled(booked), attempts.c.closed_at):
             _add_settled(activity, row)
         for row in rows(_REFUSED, attempts.c.created_at):
             refusals = activity.refusals[row.cause]
@@ -118,11 +119,6 @@ def read_activity(books: Books, period: Period, project: str | None = None) -> A
 
 
 _WHO = (attempts.c.project, attempts.c.user_id, attempts.c.tool)
-_SETTLED = select(
-    *_WHO,
-    attempts.c.closed_at.label("at"),
-    *(attempts.c[name] for name in ("billing", "price", "cost", "seconds", "outcome", "runs")),
-).where(attempts.c.state == State.SETTLED.value)
 _REFUSED = select(*_WHO, CAUSE, WAS_REFUSED.label("was_refused")).where(
     WAS_REFUSED | (attempts.c.refusal_cause != "")
 )
@@ -134,6 +130,21 @@ _UNSETTLED = select(attempts.c.project).where(
 def _streamed(connection: Connection, query: Select[Any]) -> Iterator[Row[Any]]:
     with connection.execute(query.execution_options(yield_per=_ROWS_PER_PAGE)) as rows:
         yield from rows
+
+
+def _settled(booked: Table) -> Select[Any]:
+    """With each cost as the bank has it now. A released job may have been charged since."""
+    cost = func.coalesce(booked.c.charged_credits - booked.c.refunded_credits, attempts.c.cost)
+    return (
+        select(
+            *_WHO,
+            attempts.c.closed_at.label("at"),
+            cost.label("cost"),
+            *(attempts.c[name] for name in ("billing", "price", "seconds", "outcome", "runs")),
+        )
+        .outerjoin_from(attempts, booked, booked.c.key == attempts.c.key)
+        .where((attempts.c.state == State.SETTLED.value) | (booked.c.charged_credits > 0))
+    )
 
 
 def _journal_entries() -> tuple[Select[Any], ColumnElement[Any]]:

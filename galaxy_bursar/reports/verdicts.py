@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, Resources, Run
 from galaxy_runner.config import Config
-from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome
+from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, UsageSource
+from galaxy_runner.dispatch.settlement import costs_of
 from galaxy_runner.policy import (
     ClusterView,
     Decision,
@@ -54,6 +55,17 @@ def can_be_replayed(attempt: Attempt) -> bool:
     if attempt.outcome is Outcome.HANDED_BACK:
         return False
     return attempt.billing is not Billing.INHERITED and "native_spec" in attempt.request
+
+
+def as_booked(bank: Bank, attempts: list[Attempt]) -> list[Attempt]:
+    """With the bank's costs. One that was refunded or set by hand would be the same under any settings."""
+    costs = costs_of(bank, attempts)
+    return [
+        each
+        if costs[each.key] == each.cost
+        else replace(each, cost=costs[each.key], usage_source=UsageSource.BY_HAND)
+        for each in attempts
+    ]
 
 
 def as_recorded(attempt: Attempt) -> Verdict:
@@ -151,7 +163,7 @@ class Judge:
             resources=decision.resources,
             seconds=seconds,
             price=price,
-            cost=self._cost(attempt, runs, payer) if payer and runs else 0,
+            cost=self._cost(attempt, runs, payer) if payer else 0,
             is_cut_short=is_cut_short,
         )
 
@@ -159,6 +171,8 @@ class Judge:
         return self._bank.quote(run, payer) if self._config.gold else self._config.rates.price([run])
 
     def _cost(self, attempt: Attempt, runs: Sequence[Run], payer: Payer) -> int:
+        if attempt.usage_source is UsageSource.BY_HAND or not runs:
+            return attempt.cost or 0
         if not self._config.gold:
             return self._config.rates.price(runs)
         # Gold takes a request for each price, and has given this one before.

@@ -5,14 +5,15 @@ The outcome is always stored first and the money moved second, so a crash betwee
 """
 
 import time
+from collections.abc import Collection
 from typing import Any
 
-from accounting.bank import Actor, Bank, Booking, BookingState, KeyConflict, UnknownKey
+from accounting.bank import RAN_WITHOUT_HOLD, Actor, Bank, Booking, BookingState, KeyConflict, UnknownKey
 from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, State, UsageSource
 from galaxy_runner.dispatch.store import AttemptStore
 from galaxy_runner.dispatch.tracking import ending
 
-_LATE_USAGE = Actor("bursar", "the job ran although its hold had been released")
+_LATE_USAGE = Actor("bursar", RAN_WITHOUT_HOLD)
 
 
 def end_unsent(store: AttemptStore, attempt: Attempt, outcome: Outcome, **changes: Any) -> Attempt:
@@ -29,7 +30,7 @@ def settle(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt:
     try:
         booking = _book(bank, attempt)
     except KeyConflict:
-        return _settle_after_hand(store, bank, attempt)
+        return _settle_after_another(store, bank, attempt)
     if booking is not None and booking.state is BookingState.HELD:
         return attempt if attempt.state is State.UNRESOLVED else store.move(attempt, state=State.UNRESOLVED)
     ran = booking is not None and booking.state is BookingState.CHARGED
@@ -48,13 +49,19 @@ def _book(bank: Bank, attempt: Attempt) -> Booking | None:
         return None
 
 
-def _settle_after_hand(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt:
-    """Someone was first, by hand. Their charge stands, and `reconcile` compares it with Slurm's."""
+def _settle_after_another(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt:
+    """What someone charged or released by hand stands, and `reconcile` lists how it differs from Slurm."""
     booking = bank.bookings([attempt.key])[attempt.key]
-    if booking.state is BookingState.RELEASED and attempt.runs:
+    if booking.state is BookingState.RELEASED and attempt.runs and not bank.settled_by_hand(booking):
         corrected = bank.correct(attempt.key, attempt.runs, _LATE_USAGE)
         return _close(store, attempt, ran=True, cost=corrected.charged_credits)
     return _close(store, attempt, ran=True, cost=booking.charged_credits, usage_source=UsageSource.BY_HAND)
+
+
+def costs_of(bank: Bank, attempts: Collection[Attempt]) -> dict[str, int | None]:
+    """By key, after refunds and corrections. Only where the bank has no booking does the attempt say."""
+    bookings = bank.bookings([attempt.key for attempt in attempts if attempt.billing is Billing.CHARGED])
+    return {each.key: (bookings.get(each.key) or each).cost for each in attempts}
 
 
 def _observed_cost(bank: Bank, attempt: Attempt) -> int | None:

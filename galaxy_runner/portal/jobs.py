@@ -32,11 +32,10 @@ def newest_jobs(visit: Visit, most: int, *conditions: ColumnElement[bool]) -> li
 
 
 def _job(attempt: Attempt, booking: Booking | None) -> Facts:
-    is_charged = booking is not None and booking.state is BookingState.CHARGED
     is_held = booking is not None and booking.state is BookingState.HELD
     cost = None
     if not is_held and (booking or attempt.outcome or attempt.billing is not Billing.CHARGED):
-        cost = amount(booking.charged_credits - booking.refunded_credits if booking and is_charged else 0)
+        cost = amount(((booking or attempt).cost or 0) if attempt.billing is Billing.CHARGED else 0)
     return {
         "galaxy_job_id": attempt.galaxy_job_id,
         "created_at": attempt.created_at,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from accounting.bank import Booking, BookingState, Run
+from accounting.bank import Actor, Booking, BookingState, Run
 from accounting.units import describe_credits
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting
@@ -76,6 +76,11 @@ class _Comparison:
             return
         if self._is_right(attempt, booking, usage.runs):
             return
+        if booking and booking.state is not BookingState.HELD:
+            actor = inquiry.bank.settled_by_hand(booking)
+            if actor or attempt.usage_source is UsageSource.BY_HAND:
+                self._list_once(attempt, booking, actor, usage.runs)
+                return
         if booking and booking.state is BookingState.CHARGED:
             kind = Kind.WRONG_CHARGE
             charged = f"It was charged {describe_credits(booking.charged_credits)}"
@@ -90,6 +95,25 @@ class _Comparison:
             recharge, inquiry, attempt, booking, usage.runs, usage_source=UsageSource.ACCOUNTING, **changes
         )
         inquiry.record(difference_of(attempt, kind, message, remedy), mend)
+
+    def _list_once(
+        self, attempt: Attempt, booking: Booking, actor: Actor | None, runs: tuple[Run, ...]
+    ) -> None:
+        """The attempt's reasons keep the finding, and so tell that it has been listed."""
+        is_charged = booking.state is BookingState.CHARGED
+        entry = f"charged {describe_credits(booking.charged_credits)}" if is_charged else "released"
+        finding = f"It was {entry} by hand, and `sacct` has {describe_usage(runs)}."
+        if finding in attempt.reasons:
+            return
+        if self._inquiry.options.fix:
+            noted = {"usage_source": UsageSource.BY_HAND, "cost": booking.charged_credits}
+            self._inquiry.store.move(attempt, reasons=(*attempt.reasons, finding), **noted)
+        who = f" Entered by {': '.join(filter(None, [actor.name, actor.reason]))}." if actor else ""
+        remedy = (
+            "The entry stands, and is not listed again once --fix has seen it. "
+            f"To change it, `bursar charge {attempt.key} --correct --cpus N --seconds S`."
+        )
+        self._inquiry.record(difference_of(attempt, Kind.BY_HAND, finding + who, remedy))
 
     def _is_right(self, attempt: Attempt, booking: Booking | None, runs: tuple[Run, ...]) -> bool:
         """Usage is compared rather than prices, since the bank quotes only at today's rates."""

@@ -15,6 +15,7 @@ class Kind(str, Enum):
     ABANDONED = "abandoned"
     UNCHARGED = "uncharged"
     WRONG_CHARGE = "wrong_charge"
+    BY_HAND = "by_hand"
     UNRESOLVED = "unresolved"
     MISSING_HOLD = "missing_hold"
     MISSING_CHARGE = "missing_charge"

@@ -66,7 +66,8 @@ def _has_lost_its_end(attempt: Attempt, rows: list[JobRecord]) -> bool:
     if outcome_of(rows[-1]) in _MAY_BE_REQUEUED and attempt.outcome in _RAN_ITS_COURSE:
         return True
     # The controller lost its state after the job had finished, and `sacct` counts on until its return.
-    if attempt.outcome is Outcome.COMPLETED and rows[attempt.restarts].was_cut_off_by_cold_start:
+    has_finished = attempt.outcome in (Outcome.COMPLETED, Outcome.FAILED)
+    if has_finished and rows[attempt.restarts].was_cut_off_by_cold_start:
         return True
     # `sacctmgr show runawayjobs` closes a job whose end slurmdbd missed as if it had taken no time.
     took_time = bool(attempt.runs and attempt.runs[-1].seconds > _TURNED_AWAY_WITHIN_SECONDS)

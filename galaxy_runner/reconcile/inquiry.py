@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from sqlalchemy.exc import IntegrityError
 
-from accounting.bank import Actor, BankError, Unreachable
+from accounting.bank import RECONCILING, Actor, BankError, Unreachable
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.dispatch.attempt import Attempt
@@ -57,7 +57,7 @@ class Inquiry:
         self.troubled: set[str] = set()
 
     def actor(self, reason: str) -> Actor:
-        return Actor(self.options.operator, f"reconcile: {reason}")
+        return Actor(self.options.operator, f"{RECONCILING}{reason}")
 
     def load(self, keys: Collection[str]) -> list[Attempt]:
         """Those of the attempts that exist and can be read. The unreadable are reported."""

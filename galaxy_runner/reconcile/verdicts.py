@@ -105,7 +105,9 @@ class Look:
                 attempt, Kind.MISSING_HOLD, "The bank has no hold for it.", "--fix holds again.", mend
             )
         elif booking.state is not BookingState.HELD and self._is_live(attempt):
-            message = f"Its hold was {booking.state.value} by hand, and the job has yet to end."
+            if self._inquiry.bank.settled_by_hand(booking):
+                return  # That stands. It is compared with Slurm once the job has ended.
+            message = f"Its hold was {booking.state.value}, and the job has yet to end."
             remedy = "A key holds only once. Cancel the job, or let it end: it is then charged what it used."
             yield self._verdict(attempt, Kind.MISSING_HOLD, message, remedy)
 
@@ -192,6 +194,8 @@ class Look:
         yield Verdict(attempt, difference, due_at=time.time() if is_requeued else deadline_at)
 
     def _judge_unresolved(self, attempt: Attempt, booking: Booking | None) -> Verdict:
+        if booking and booking.state is not BookingState.HELD:
+            return Verdict(attempt, mend=partial(mending.close, self._inquiry, attempt))
         try:
             usage = usage_in_history(attempt, self._history)
         except (NoAnswer, NoAccounting):
@@ -200,8 +204,6 @@ class Look:
             message = f"Its usage was unknown, and `sacct` now has {describe_usage(usage.runs)}."
             difference = difference_of(attempt, Kind.UNRESOLVED, message, _SETTLE)
             return Verdict(attempt, difference, partial(mending.resolve, self._inquiry, attempt, usage))
-        if booking and booking.state is not BookingState.HELD:
-            return Verdict(attempt, mend=partial(mending.close, self._inquiry, attempt))
         message = "Neither Slurm nor its directory says what it used, so it keeps its hold."
         key = attempt.key
         remedy = f"Decide by hand: `bursar charge {key} --cpus N --seconds S`, or `bursar release {key}`."

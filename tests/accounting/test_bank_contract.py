@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from accounting.bank import (
+    Actor,
     BankError,
     BookingState,
     InactiveProject,
@@ -210,3 +211,18 @@ def test_field_report_28_the_displayed_balance_is_the_enforced_one(site):
     with pytest.raises(InsufficientFunds, match=r"20\.00 hours \(72,000 credits\) available"):
         site.bank.hold("job", payer, run(20 * HOUR + 1))
     assert site.bank.hold("job", payer, run(20 * HOUR)).held_credits == 20 * HOUR
+
+
+@pytest.mark.parametrize(
+    ("step", "is_by_hand"),
+    [
+        (lambda bank: bank.correct("job", [run(80)], ADMIN), True),
+        (lambda bank: bank.correct("job", [run(120)], ADMIN), True),
+        (lambda bank: bank.correct("job", [run(80)], Actor("cron", "reconcile: as used")), False),
+        (lambda bank: bank.refund("job", "goodwill", 10, ADMIN), False),
+    ],
+    ids=["lowered", "raised", "repaired", "refunded"],
+)
+def test_the_bank_knows_who_set_a_charge_by_hand(site, payer, step, is_by_hand):
+    site.spend("job", payer, 100)
+    assert site.bank.settled_by_hand(step(site.bank)) == (ADMIN if is_by_hand else None)

@@ -21,12 +21,12 @@ def test_the_reports_follow_golds_prices_and_balances(site, gold, mocker):
     charged = history.run(3, "--ntasks=2")
     history.ask(time=500)
     history.ask()
-    bursar(f"refund {charged.key} --hours 1")
 
     assert facts("what-if bursar.yml --offline --recorded")["changed"] == 0
     found = facts("what-if new.yml --offline")
     assert (found["timed_out"], found["cost_before"], found["cost_after"]) == (1, 6 * HOUR, 4 * HOUR)
-    assert found["by_project"][0]["available"] == 85 * HOUR
+    assert found["by_project"][0]["available"] == 84 * HOUR
+    bursar(f"refund {charged.key} --hours 1")
     found = facts("report")
     assert found["by_tool"] == [{"tool": "bwa", "jobs": 1, "used": 5 * HOUR, "observed": 0}]
     assert (found["held"], found["refused"]) == (20 * HOUR, 1)

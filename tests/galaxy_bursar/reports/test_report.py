@@ -42,7 +42,7 @@ def test_the_figures_are_those_of_the_books(make_history, empty_url):
     refusals = [(row["cause"], row["refused"], row["observed"]) for row in found["refusals"]]
     assert refusals == [("memory", 1, 1), ("not_a_member", 1, 0)]
     holds = [(row["tool"], row["held"] / HOUR, row["used"] / HOUR, row["timeouts"]) for row in found["holds"]]
-    assert holds == [("bwa", 44, 11, 0), ("spades", 10, 10, 1)]
+    assert holds == [("bwa", 44, 9, 0), ("spades", 10, 10, 1)]
     assert found["holds"][0]["longest_seconds"] == 3 * HOUR
 
     beta = facts("report -p beta")

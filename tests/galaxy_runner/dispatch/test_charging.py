@@ -146,12 +146,12 @@ def test_a_rejected_job_gets_slurms_reason_and_its_hold_back(slurm, make_portal)
     assert portal.booking(job).state is BookingState.RELEASED
 
 
-def test_a_hold_released_by_hand_does_not_make_the_job_free(slurm, make_portal):
+def test_a_hold_released_by_hand_makes_the_job_free(slurm, make_portal):
     portal = make_portal(slurm)
     job = portal.start("sleep 1")
     portal.bank.release(job.attempt.key, TESTER)
     portal.run_until_closed()
-    assert portal.booking(job).charged_credits == controller_cpu_seconds(slurm, job) > 0
+    assert portal.booking(job).charged_credits == 0 < controller_cpu_seconds(slurm, job)
 
 
 def test_an_ended_job_that_is_requeued_does_not_run_over_its_results(slurm, make_portal):

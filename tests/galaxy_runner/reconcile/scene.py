@@ -59,6 +59,16 @@ def assert_mends(portal, expected, **options):
     assert_clean(portal, **options)
 
 
+def assert_listed_once(portal, *jobs):
+    """As settled by hand: by every look, and by one fix, which moves no credit."""
+    expected = sorted(("by_hand", job.attempt.key) for job in jobs)
+    balance = portal.balance()
+    for fix in (False, True):
+        assert kinds(run(portal, fix=fix).remaining) == expected
+    assert portal.balance() == balance
+    assert_clean(portal)
+
+
 def assert_clean(portal, **options):
     before = everything_stored(portal)
     again = run(portal, fix=True, **options)

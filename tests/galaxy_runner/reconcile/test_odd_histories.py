@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import text
 
-from accounting.bank import Resources, Run
+from accounting.bank import Actor, Resources, Run
 from cluster_state.slurm.records import FIELD_SEPARATOR
 from galaxy_runner.dispatch.attempt import Outcome, State, UsageSource, make_job_key
 from galaxy_runner.dispatch.settlement import settle
@@ -18,6 +18,7 @@ from tests.galaxy_runner.dispatch.rows import row as slurm_row
 from tests.galaxy_runner.reconcile.scene import (
     alter,
     assert_clean,
+    assert_listed_once,
     assert_mends,
     bursar,
     bursar_json,
@@ -66,8 +67,9 @@ def settled(portal, *seconds, source=UsageSource.CONTROLLER, **changes):
     return job
 
 
-def test_a_finished_job_that_a_cold_start_shows_as_cancelled_keeps_its_charge(portal, answer):
-    job = settled(portal, 100, source=UsageSource.DIRECTORY)
+@pytest.mark.parametrize("outcome", [Outcome.COMPLETED, Outcome.FAILED])
+def test_a_finished_job_that_a_cold_start_shows_as_cancelled_keeps_its_charge(portal, answer, outcome):
+    job = settled(portal, 100, source=UsageSource.DIRECTORY, outcome=outcome)
     answer("sacct", row(job, "CANCELLED", 3000))
     assert run(portal, fix=True).differences == []
     assert portal.balance().amount == 100 * HOUR - 100
@@ -200,7 +202,7 @@ def test_new_rates_make_no_difference_and_a_correction_keeps_the_old(portal, ans
     assert portal.balance().amount == 100 * HOUR - 200
 
 
-def test_a_charge_by_hand_stands_until_sacct_knows_the_job(portal, answer):
+def test_a_charge_by_hand_stands_when_sacct_knows_the_job(portal, answer):
     job = portal.start()
     alter(portal, job, **ending(Outcome.LOST, UsageSource.UNKNOWN, None))
     portal.bank.charge(job.attempt.key, [Run(ONE_CPU, 500)], TESTER)
@@ -209,8 +211,18 @@ def test_a_charge_by_hand_stands_until_sacct_knows_the_job(portal, answer):
     assert stored(portal, job).cost == 500
 
     answer("sacct", row(job, "COMPLETED"))
-    assert_mends(portal, [("wrong_charge", job)])
-    assert portal.booking(job).charged_credits == 100
+    assert_listed_once(portal, job)
+    assert portal.booking(job).charged_credits == 500
+
+
+def test_a_correction_by_hand_stands_and_each_new_one_is_listed_once(portal, answer):
+    job = settled(portal, 100)
+    answer("sacct", row(job, "COMPLETED"))
+    for seconds in (10, 20):
+        portal.bank.correct(job.attempt.key, [Run(ONE_CPU, seconds)], Actor("lead", "slow disk"))
+        assert "Entered by lead: slow disk" in run(portal).differences[0].message
+        assert_listed_once(portal, job)
+        assert portal.booking(job).charged_credits == seconds
 
 
 def test_a_charge_that_the_bank_lacks_is_made_again_only_on_request(portal, answer):
@@ -228,10 +240,22 @@ def test_a_charge_that_the_bank_lacks_is_made_again_only_on_request(portal, answ
     assert portal.booking(job).charged_credits == 100
 
 
-def test_a_hold_released_by_hand_under_a_running_job_is_named(portal, answer):
+def test_a_release_by_hand_under_a_running_job_stands(portal, answer):
     job = portal.start()
     answer("squeue", row(job, "RUNNING", restarts=0))
     portal.bank.release(job.attempt.key, TESTER)
+    assert_clean(portal)
+    answer("squeue", row(job, "COMPLETED", restarts=0))
+    assert_mends(portal, [("uncharged", job)])
+    answer("sacct", row(job, "COMPLETED"))
+    assert_listed_once(portal, job)
+    assert portal.balance().available == 100 * HOUR
+
+
+def test_a_hold_that_the_product_released_under_a_running_job_is_named(portal, answer):
+    job = portal.start()
+    answer("squeue", row(job, "RUNNING", restarts=0))
+    portal.bank.release(job.attempt.key)
     assert kinds(run(portal, fix=True).remaining) == [("missing_hold", job.attempt.key)]
     answer("squeue", row(job, "COMPLETED", restarts=0))
     assert_mends(portal, [("uncharged", job)])

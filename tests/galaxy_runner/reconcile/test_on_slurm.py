@@ -18,6 +18,7 @@ from tests.galaxy_runner.reconcile.scene import (
     UNTIL_TOLD,
     alter,
     assert_clean,
+    assert_listed_once,
     assert_mends,
     bursar,
     bursar_json,
@@ -97,16 +98,11 @@ def test_after_going_back_to_the_stock_runner_jobs_are_settled_without_their_dir
 
 
 def test_charges_are_brought_to_sacct_by_new_entries(portal, slurm):
-    jobs = right, short, refunded, by_hand, learnt, waived, lost_hold = [
-        portal.start("sleep 1", TWO_CPUS) for _ in range(7)
-    ]
+    jobs = right, short, refunded, learnt, lost_hold = [portal.start("sleep 1", TWO_CPUS) for _ in range(5)]
     costs = [used(slurm, job) for job in jobs]
-    portal.bank.charge(by_hand.attempt.key, [HAND_RUN], TESTER)
     for job, seconds in ((short, 0), (refunded, 500)):
         alter(portal, job, **ending(Outcome.COMPLETED, UsageSource.DIRECTORY, (job.attempt.run_of(seconds),)))
-    give_up_as_unresolved(portal, waived)
-    portal.bank.release(waived.attempt.key, TESTER)
-    portal.jobs = [right, short, refunded, by_hand, waived]
+    portal.jobs = [right, short, refunded]
     for job in (learnt, lost_hold):
         alter(portal, job, handler="gone")
     portal.run_until_closed()
@@ -115,10 +111,9 @@ def test_charges_are_brought_to_sacct_by_new_entries(portal, slurm):
     lose_booking(portal, lost_hold)
     entries = everything_stored(portal)[0]["bursar_journal"]
 
-    wrong = [("wrong_charge", job) for job in (short, refunded, by_hand)]
+    wrong = [("wrong_charge", job) for job in (short, refunded)]
     others = [
         ("unresolved", learnt),
-        ("uncharged", waived),
         ("missing_hold", lost_hold),
         ("uncharged", lost_hold),
     ]
@@ -127,6 +122,19 @@ def test_charges_are_brought_to_sacct_by_new_entries(portal, slurm):
     assert [stored(portal, job).cost for job in jobs] == costs
     assert portal.balance().amount == 100 * HOUR - sum(costs) + costs[2]
     assert entries < everything_stored(portal)[0]["bursar_journal"]
+
+
+def test_entries_by_hand_stand_and_are_listed_once(portal, slurm):
+    jobs = charged, released, waived, corrected = [portal.start("sleep 1", TWO_CPUS) for _ in range(4)]
+    portal.bank.release(released.attempt.key, TESTER)
+    assert all(used(slurm, job) for job in jobs)
+    by_hand = portal.bank.charge(charged.attempt.key, [HAND_RUN], TESTER).charged_credits
+    give_up_as_unresolved(portal, waived)
+    portal.bank.release(waived.attempt.key, TESTER)
+    portal.run_until_closed()
+    portal.bank.correct(corrected.attempt.key, [HAND_RUN], TESTER)
+    assert_listed_once(portal, *jobs)
+    assert [portal.booking(job).cost for job in jobs] == [by_hand, 0, 0, by_hand]
 
 
 def test_only_our_own_holds_are_stray(portal):
