@@ -379,8 +379,8 @@ def _never_arrived(attempt: Attempt) -> Step:
     else:
         changes = ending(Outcome.REJECTED, UsageSource.NOT_RUN, ())
         changes["message"] = (
-            f"This job was sent to the cluster {lost} times and never arrived. Nothing was charged. "
-            "Please try again later, or tell the portal's administrators."
+            "Run it again later, or tell the portal's administrators. "
+            f"This job was sent to the cluster {lost} times and never arrived. Nothing was charged."
         )
     return Step(attempt, changes | {"lost_submissions": lost}, needs_fence=True)
 

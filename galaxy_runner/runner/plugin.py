@@ -57,8 +57,8 @@ _STATES = model.Job.states
 _BOOKS_ARE_DOWN = "Waiting: the portal's accounts cannot be reached. This job starts when they are back."
 _IN_ITS_TURN = "Waiting: this job starts in its turn."
 _IS_STUCK = (
-    "Waiting: the cluster cannot start this job as it is set up now ({reason}). It keeps any hold. "
-    "Delete it and ask for other resources, or tell the portal's administrators."
+    "Waiting: delete this job and ask for other resources, or tell the portal's administrators. "
+    "It keeps any hold, but the cluster cannot start this job as it is set up now ({reason})."
 )
 
 
