@@ -136,6 +136,12 @@ def list_history_names(
     return lines_of(_ask_history(("JobName",), uids, since, until, cluster))
 
 
+def submit_line(job_id: str, uid: int, cluster: str | None = None) -> str:
+    """The command that submitted the latest job of this id. Empty for one that came through a library."""
+    lines = lines_of(_sacct(("SubmitLine",), [uid], 0, None, cluster, [job_id]))
+    return next(filter(None, reversed(lines)), "")
+
+
 def list_unlaunched(
     uids: Collection[int], since: float, job_ids: Collection[str], cluster: str | None = None
 ) -> set[str]:

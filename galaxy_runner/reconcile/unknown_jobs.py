@@ -3,11 +3,14 @@
 It becomes a submitted attempt, which is then settled like any other.
 """
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from accounting.bank import Resources
+from cluster_state.commands import NoAnswer
+from cluster_state.slurm.jobs import NoAccounting, submit_line
 from galaxy_runner.dispatch.attempt import Attempt, Billing, State
 from galaxy_runner.dispatch.uncounted import counted_by_slurm
 from galaxy_runner.reconcile.findings import Difference, Kind
@@ -20,6 +23,8 @@ _NOT_ENDED = dict.fromkeys(
     ("outcome", "usage_source", "runs", "ended_at", "deadline_at", "cost", "closed_at")
 )
 _PAYER_FIELDS = ("billing", "user_id", "project", "machine", "seconds", "price")
+# What prices the GPUs and the memory that Slurm's accounting leaves out.
+_SIZING_OPTION = re.compile(r"(?<= )--(?:gres|gpus[\w-]*|mem(?:-per-\w+)?|ntasks|exclusive)(?:=\S+)?(?= )")
 
 
 def compare_unknown_jobs(inquiry: Inquiry, unknown: dict[str, Sighting]) -> None:
@@ -28,7 +33,11 @@ def compare_unknown_jobs(inquiry: Inquiry, unknown: dict[str, Sighting]) -> None
         with inquiry.isolated(key):
             known = next(iter(inquiry.load([key])), None)
             if key not in inquiry.troubled and not (known and known.submissions >= seen.submission):
-                _compare(inquiry, key, seen, known)
+                try:
+                    _compare(inquiry, key, seen, known)
+                except NoAnswer as silence:
+                    inquiry.report.note_silence(silence)
+                    return
 
 
 def _compare(inquiry: Inquiry, key: str, seen: Sighting, known: Attempt | None) -> None:
@@ -78,6 +87,7 @@ def _attempt_from(inquiry: Inquiry, key: str, seen: Sighting) -> Attempt:
         galaxy_job_id=int(galaxy_id) if galaxy_id.isdecimal() else None,
         project=project,
         machine=inquiry.config.bank.machine,
+        native_spec=_sizing_options(seen) if inquiry.options.fix else "",
         reasons=("Found in Slurm by `bursar reconcile`.",),
         resources=counted_by_slurm(record) if record.was_allocated else Resources(cpus=1),
         # Its own limit is not among what Slurm is asked for.
@@ -86,6 +96,15 @@ def _attempt_from(inquiry: Inquiry, key: str, seen: Sighting) -> Attempt:
         submissions=seen.submission,
         slurm_job_id=seen.slurm_job_id,
     )
+
+
+def _sizing_options(seen: Sighting) -> str:
+    """Raises NoAnswer."""
+    try:
+        line = submit_line(seen.record.job_id, int(seen.record.uid), seen.cluster)
+    except NoAccounting:
+        return ""
+    return " ".join(_SIZING_OPTION.findall(line))
 
 
 def _origin(inquiry: Inquiry, attempt: Attempt) -> Origin | None:
@@ -118,6 +137,7 @@ def _reopen(inquiry: Inquiry, known: Attempt, found: Attempt, **changes: Any) ->
         handler=OWN_HANDLER if known.outcome else known.handler,
         submissions=found.submissions,
         slurm_job_id=found.slurm_job_id,
+        native_spec=known.native_spec or found.native_spec,
         resources=known.resources or found.resources,
         **_NOT_ENDED,
         **changes,

@@ -10,7 +10,7 @@ from galaxy_runner.dispatch.tracking import ending
 from tests.conftest import scratch
 from tests.galaxy_runner.dispatch.harness import HOUR, SMALL, accounted_cpu_seconds
 from tests.galaxy_runner.partitions import clear_the_nodes
-from tests.galaxy_runner.reconcile.scene import alter, assert_clean, assert_mends, stored, used
+from tests.galaxy_runner.reconcile.scene import alter, assert_clean, assert_mends, forget, stored, used
 
 GPU_RATES = {"cpu": 1, "gpu": 100}
 # All that the sandbox sets, and could start without.
@@ -102,6 +102,15 @@ def test_reconcile_finds_gpus_that_were_not_charged(slurm, make_portal):
     alter(portal, job, **ending(Outcome.COMPLETED, UsageSource.CONTROLLER, (cpu_only,)))
     settle(portal.site.store, portal.bank, job.attempt)
     assert_mends(portal, [("wrong_charge", job)])
+    assert stored(portal, job).cost == 201 * seconds
+
+
+def test_a_job_that_restored_books_do_not_know_pays_for_its_gpus(slurm, make_portal):
+    portal = make_portal(slurm, hours=10_000, rates=GPU_RATES)
+    job = portal.start("sleep 1", f"{SMALL} --gres=gpu:2")
+    seconds = seconds_of(slurm, job)
+    forget(portal, job)
+    assert_mends(portal, [("unknown_job", job)])
     assert stored(portal, job).cost == 201 * seconds
 
 
