@@ -13,7 +13,7 @@ from accounting.gold.importing import ImportOptions, ImportRefused, import_gold,
 from accounting.gold.store import CORRECTION_MARKER, Action, BooksMoved, Entry, Intent, Store
 from accounting.ledger import Ledger, Scope
 from accounting.ledger.bookings import dump_runs
-from accounting.people import People
+from accounting.people import GalaxyAccount, People
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.network import closed_port
 from tests.accounting.gold.recorded_site import SITE, editing, golds_answer, load_site
@@ -91,6 +91,13 @@ def test_every_account_and_every_pair_has_golds_balance(url, database):
         ours = available(database, row["User"], row["Project"])
         assert (ours or 0) == int(row["Available"]) if row["Code"] == "000" else ours is None, row
     assert ledger.audit().faults == []
+
+
+@pytest.mark.parametrize(("since", "is_admitted"), [(1_704_186_000, True), (1_704_186_002, False)])
+def test_an_imported_user_is_an_invitation_as_old_as_it_was_in_gold(url, sqlite, since, is_admitted):
+    copy(url, sqlite)
+    user = People(sqlite).identify(GalaxyAccount(7, 0, "alice@example.org", since, is_verified=False))
+    assert ("genomics" in ledger_of(sqlite).membership(user.id, "hpc")) == is_admitted
 
 
 def test_the_command_from_refusal_to_audit(url, monkeypatch):

@@ -18,16 +18,21 @@ from accounting.bank import (
     InsufficientFunds,
     NotAMember,
     Payer,
+    UnconfirmedAddress,
     Unreachable,
 )
 from accounting.gold.bank import ChargeRefused
 from accounting.gold.courier import InDoubt
 from accounting.gold.wire import END_OF_TIME, Request, UnsafeName, Where
-from accounting.people import ANONYMOUS_USER_ID
+from accounting.people import ANONYMOUS_USER_ID, People
+from galaxy_runner.dispatch.site import Site
+from galaxy_runner.portal.context import Viewer
+from galaxy_runner.portal.visit import Visit
 from tests.accounting.gold.network import forward, serving, subject
 from tests.accounting.gold.real import MACHINE, NEEDS_GOLD, GoldSite
 from tests.accounting.harness import ADMIN, account, run
 from tests.accounting.test_races import race_processes, race_threads
+from tests.galaxy_runner.dispatch.harness import write_config
 
 pytestmark = NEEDS_GOLD
 
@@ -250,6 +255,36 @@ def test_a_user_is_found_whatever_the_case_and_after_a_change_of_address(site, n
         site.bank.balance(
             replace(payer, user_id=site.people.identify(account(8, "lena.berg@example.org")).id)
         )
+
+
+@pytest.mark.parametrize("is_seen_first_by", ["the runner", "the page"])
+def test_an_unverified_address_that_gold_had_first_waits_for_confirmation(site, tmp_path, is_seen_first_by):
+    site.gold.add_project("alpha", 100, "pi@example.org", "verified@example.org")
+    # Gold dates its users in whole seconds.
+    since = time.time() + 2
+    typed = account(7, "pi@example.org", since=since)
+    config = write_config(
+        tmp_path, str(site.database.url), gold=site.gold.section, bank={"starter_hours": None}
+    )
+    portal = Site(config)
+
+    def seen_by(shown):
+        return list(Visit(portal, Viewer(shown)).payers)
+
+    assert seen_by(account(8, "verified@example.org", since=since, verified=True)) == ["alpha"]
+    if is_seen_first_by == "the page":
+        assert seen_by(typed) == []
+    payer = Payer(site.people.identify(typed).id, "alpha", MACHINE)
+    with pytest.raises(UnconfirmedAddress):
+        site.bank.balance(payer)
+    assert seen_by(typed) == []
+    assert [each.awaits_confirmation for each in site.people.invitations()] == [True]
+
+    People(site.database, lambda: since).confirm([payer.user_id], ADMIN)
+    assert seen_by(typed) == ["alpha"]
+    site.spend("job", payer, 10)
+    assert site.gold.balance() == 90
+    portal.books.database.close()
 
 
 def test_who_may_not_spend_is_told_why(site, payer):
