@@ -6,6 +6,7 @@ from enum import Enum
 
 from accounting.bank import Run
 from galaxy_runner.dispatch.attempt import Attempt
+from galaxy_runner.policy.wording import counted
 
 CANCEL_REMEDY = "--fix cancels it. If Slurm refuses, run as the job's owner or give --kill-script."
 
@@ -75,7 +76,9 @@ class Report:
 
 def describe_usage(runs: Sequence[Run]) -> str:
     parts = [
-        f"{run.resources.cpus} CPU{'' if run.resources.cpus == 1 else 's'} for {run.seconds:,} s"
+        counted(run.resources.cpus, "CPU")
+        + (f" with {counted(run.resources.gpus, 'GPU')}" if run.resources.gpus else "")
+        + f" for {run.seconds:,} s"
         for run in runs
     ]
     return " and ".join(parts) or "nothing to pay for"

@@ -10,7 +10,7 @@ from galaxy_runner.dispatch.tracking import ending
 from tests.conftest import scratch
 from tests.galaxy_runner.dispatch.harness import HOUR, SMALL, accounted_cpu_seconds
 from tests.galaxy_runner.partitions import clear_the_nodes
-from tests.galaxy_runner.reconcile.scene import alter, assert_clean, assert_mends, forget, stored, used
+from tests.galaxy_runner.reconcile.scene import alter, assert_clean, assert_mends, forget, run, stored, used
 
 GPU_RATES = {"cpu": 1, "gpu": 100}
 # All that the sandbox sets, and could start without.
@@ -101,6 +101,7 @@ def test_reconcile_finds_gpus_that_were_not_charged(slurm, make_portal):
     cpu_only = Run(Resources(cpus=1, memory_mb=100), seconds)
     alter(portal, job, **ending(Outcome.COMPLETED, UsageSource.CONTROLLER, (cpu_only,)))
     settle(portal.site.store, portal.bank, job.attempt)
+    assert "1 CPU with 2 GPUs for" in run(portal).differences[0].message
     assert_mends(portal, [("wrong_charge", job)])
     assert stored(portal, job).cost == 201 * seconds
 
