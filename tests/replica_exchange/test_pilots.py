@@ -135,6 +135,8 @@ def test_eight_replicas_on_two_sites_outlive_the_manager_and_a_pilot(scene, open
     assert not staged.exists()
     with openmm_in_process():
         assert remd(path)["cost"] == report["cost"]
+        assert bursar("refund", scene.pilots()[0].key, "--credits", "1").exit_code == 0
+        assert remd(path)["cost"] == report["cost"] - 1
         remd(path, "--local", "--output", scene.directory / "calm")
     assert (walks(directory), energies(directory)) == (
         walks(scene.directory / "calm"),
