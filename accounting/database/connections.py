@@ -138,7 +138,7 @@ class Database:
             if commit:
                 connection.commit()
                 if self._files:
-                    self._files.check(connection.info)
+                    self._files.check(connection)
 
     def _begin(self, write: bool) -> Connection:
         try:
@@ -167,6 +167,8 @@ class Database:
 
     def _start_and_check(self, connection: Connection, write: bool) -> None:
         query = _READ_STANDING
+        if self._files:
+            self._files.check_content(connection)
         if not self.is_sqlite:
             query = f"{self._postgresql_preamble(write)}; {query}"
         elif write:
@@ -188,7 +190,7 @@ class Database:
         if self._checks_custody:
             Custody(*held).check(self)
         if self._files:
-            self._files.check(connection.info)
+            self._files.check(connection)
 
     def _postgresql_preamble(self, write: bool) -> str:
         # Set per transaction, in the round trip that checks the schema, so that PgBouncer can be used.

@@ -1,4 +1,4 @@
-"""Notices that an SQLite database's files were deleted or replaced while in use.
+"""Notices that an SQLite database's files were deleted, replaced or overwritten while in use.
 
 SQLite goes on committing to the files that it has open, though nobody will read them again.
 """
@@ -6,7 +6,8 @@ SQLite goes on committing to the files that it has open, though nobody will read
 import glob
 import os
 from pathlib import Path
-from typing import Any
+
+from sqlalchemy import Connection
 
 from accounting.bank import Unreachable
 
@@ -17,6 +18,10 @@ SET_ASIDE = ".replaced-"
 
 # Device and inode; None where there is no such file.
 _Identity = tuple[int, int] | None
+_READ_EXTENT = (
+    "SELECT schema_version, page_count * page_size "
+    "FROM pragma_schema_version, pragma_page_count, pragma_page_size"
+)
 
 
 class FileIdentity:
@@ -26,20 +31,46 @@ class FileIdentity:
         self._path = path
         self._books: _Identity = None
         self._log_was_lost = False
+        self._was_overwritten = False
+        # SQLite's schema version, and the bytes that the file cannot fall below at that version.
+        self._extent = (0, 0)
 
     def check_path(self) -> None:
         """Before connecting: a new connection to other books would play these ones' log into them."""
         books = self._books
         if self._log_was_lost:
             raise self._lost_log()
-        if books is None or _identity(self._path) == books:
+        if books is None or (_identity(self._path) == books and not self._was_overwritten):
             return
         if books not in map(_identity, glob.glob(f"{glob.escape(str(self._path))}{SET_ASIDE}*")):
             raise self._lost_books()
-        self._books = None
+        self._books, self._was_overwritten, self._extent = None, False, (0, 0)
 
-    def check(self, connection_notes: dict[Any, Any]) -> None:
+    def check_content(self, connection: Connection) -> None:
+        """Before a transaction, for `cp` over the file. Else only a checkpoint writes to it."""
+        # Read first, since another thread may meanwhile note a file that has grown.
+        known_version, least_bytes = self._extent
+        try:
+            status = self._path.stat()
+        except OSError:
+            return  # `check` names that.
+        opened = connection.info["files"][0][1] if "files" in connection.info else self._books
+        written = status.st_mtime_ns, status.st_size
+        if opened != (status.st_dev, status.st_ino) or connection.info.get("written") == written:
+            return
+        # The cached pages would hide the mark of a backup.
+        connection.exec_driver_sql("PRAGMA shrink_memory")
+        version, used_bytes = connection.exec_driver_sql(_READ_EXTENT).one()
+        # Only VACUUM makes the file smaller, and that raises the version.
+        if status.st_size < least_bytes and version <= known_version:
+            self._was_overwritten = True
+            raise self._lost_books()
+        self._extent = version, min(status.st_size, used_bytes)
+        connection.info["written"] = written
+
+    def check(self, connection: Connection) -> None:
         """For a connection that has begun a transaction: it must have the files that are there now."""
+        connection_notes = connection.info
         if "files" not in connection_notes:
             names = [str(self._path), *(f"{self._path.resolve()}{suffix}" for suffix in SQLITE_SUFFIXES[1:])]
             connection_notes["files"] = [(name, _identity(name)) for name in names]

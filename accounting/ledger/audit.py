@@ -38,6 +38,10 @@ class Audit:
 def audit(connection: Connection) -> Audit:
     """The connection must be a snapshot. Handlers can go on working meanwhile."""
     result = Audit()
+    if connection.dialect.name == "sqlite":
+        verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+        if verdict != "ok":
+            result.fault(f"The file is damaged ({verdict.splitlines()[-1]}). Restore a backup.")
     _check_allocations(connection, result)
     _check_bookings(connection, result)
     return result

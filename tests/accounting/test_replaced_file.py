@@ -1,6 +1,8 @@
 """SQLite's files, deleted or replaced under a process that has them open."""
 
 import shutil
+import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -67,3 +69,63 @@ def test_books_that_were_properly_restored_are_taken_up(site, path):
     with pytest.raises(Unreachable, match="is a backup"):
         site.figures(payer)
     assert site.figures(payer) == (100, 0, 100)
+
+
+def cp(source, target):
+    """In another process, since closing the file in this one would drop SQLite's locks."""
+    subprocess.run(["cp", source, target], check=True)
+
+
+def checkpoint(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def fill(site):
+    """Adds pages that no sum of credits reads."""
+    with site.database.transaction() as connection:
+        connection.exec_driver_sql("CREATE TABLE IF NOT EXISTS filler (content)")
+        connection.exec_driver_sql("INSERT INTO filler VALUES (zeroblob(100000))")
+
+
+def grow(site, path):
+    fill(site)
+    checkpoint(path)
+
+
+@pytest.mark.parametrize(("copy", "cause"), [(cp, "while in use"), (back_up, "is a backup")])
+def test_no_hold_is_confirmed_once_older_books_are_copied_over_the_file(site, path, copy, cause):
+    payer = site.add_project(credits=100)
+    grow(site, path)
+    copy(path, path.with_name("copy"))
+    if copy is cp:
+        grow(site, path)
+    site.bank.hold("before", payer, run(1))
+    cp(path.with_name("copy"), path)
+    for key in "abc":
+        with pytest.raises(Unreachable, match=cause):
+            site.bank.hold(key, payer, run(1))
+
+
+def test_a_file_that_an_erasure_makes_smaller_stays_in_use(site, path):
+    payer = site.add_project(credits=100)
+    grow(site, path)
+    with site.database.transaction() as connection:
+        connection.exec_driver_sql("DELETE FROM filler")
+    size = path.stat().st_size
+    with closing(Database(path)) as another:
+        another.scrub()
+    assert path.stat().st_size < size
+    site.bank.hold("job", payer, run(1))
+
+
+def test_the_audit_finds_a_file_that_was_mixed_with_the_log_of_another(site, path):
+    grow(site, path)
+    cp(path, path.with_name("copy"))
+    grow(site, path)
+    fill(site)
+    path.with_name("copy").replace(path)
+    site.database.close()
+    with closing(Database(path)) as restarted:
+        [fault] = LedgerSite(restarted).bank.audit().faults
+    assert "damaged" in fault
