@@ -166,9 +166,9 @@ class LiveConfig:
             # The content is compared, since two edits can share a size and a time stamp.
             if file.was_written_since(self._last_read):
                 self._last_read, self._unchanged_since = file, time.monotonic()
-            if file != self._judged and config_file.has_settled(
-                file.status, self._unchanged_since, config_file.SETTLE_SECONDS
-            ):
+            ends_a_line = file.content.endswith(b"\n")
+            seconds = config_file.SETTLE_SECONDS if ends_a_line else config_file.UNFINISHED_LINE_SECONDS
+            if file != self._judged and config_file.has_settled(file.status, self._unchanged_since, seconds):
                 self._take(file)
             return self._config
 

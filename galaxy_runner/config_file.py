@@ -6,7 +6,9 @@ from pathlib import Path
 
 # How long a save may pause between two writes.
 SETTLE_SECONDS = 2.0
-# The same for a process that starts, and has no earlier version to go on with meanwhile.
+# A save that stalls, as on a slow mount, stops at the end of a block and so mostly within a line.
+UNFINISHED_LINE_SECONDS = 60.0
+# The first, for a process that starts, and has no earlier version to go on with meanwhile.
 SETTLE_AT_START_SECONDS = 1.0
 
 

@@ -83,7 +83,9 @@ def commands_built_once(session_mocker):
 @pytest.fixture(scope="session", autouse=True)
 def edits_count_at_once(session_mocker):
     """A test ends its save before it reads. One that edits for another process calls `mark_as_saved`."""
-    session_mocker.patch.multiple(config_file, SETTLE_SECONDS=0, SETTLE_AT_START_SECONDS=0)
+    session_mocker.patch.multiple(
+        config_file, SETTLE_SECONDS=0, UNFINISHED_LINE_SECONDS=0, SETTLE_AT_START_SECONDS=0
+    )
 
 
 @pytest.fixture

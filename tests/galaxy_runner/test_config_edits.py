@@ -27,6 +27,7 @@ def clock(monkeypatch):
     for module in (config, config_file):
         monkeypatch.setattr(module, "time", fake)
     monkeypatch.setattr(config_file, "SETTLE_SECONDS", 2)
+    monkeypatch.setattr(config_file, "UNFINISHED_LINE_SECONDS", 60)
     monkeypatch.setattr(config_file, "SETTLE_AT_START_SECONDS", 1)
     return clock
 
@@ -52,7 +53,7 @@ def test_a_handler_never_takes_half_of_a_save(path, clock):
 
 def test_an_edit_of_a_while_ago_counts_at_the_first_look(path, clock):
     live = LiveConfig(path)
-    path.write_text(FIRST_HALF)
+    path.write_text(f"{FIRST_HALF}\n")
     clock.written_at = path.stat().st_mtime + 3
     assert live.current().rates.cpu == 1
 
@@ -88,3 +89,13 @@ def test_changed_rates_and_limits_are_logged(path, caplog):
     assert "rates.cpu from 100 to 1" in message
     assert "limits.max_nodes from 1 to none" in message
     assert "partitions.big.max_nodes from none to 4" in message
+
+
+def test_a_save_that_stalls_within_a_line_is_given_longer(path, clock):
+    live = LiveConfig(path)
+    path.write_text(FIRST_HALF)
+    live.current()
+    clock.waited += 50
+    assert live.current().rates.cpu == 100
+    clock.waited += 11
+    assert live.current().rates.cpu == 1
