@@ -78,7 +78,8 @@ class _Comparison:
             return
         if booking and booking.state is not BookingState.HELD:
             actor = inquiry.bank.settled_by_hand(booking)
-            if actor or attempt.usage_source is UsageSource.BY_HAND:
+            stays_free = _is_waived(booking) and self._quote(attempt, usage.runs) > booking.charged_credits
+            if actor or stays_free or attempt.usage_source is UsageSource.BY_HAND:
                 self._list_once(attempt, booking, actor, usage.runs)
                 return
         if booking and booking.state is BookingState.CHARGED:
@@ -102,6 +103,7 @@ class _Comparison:
         """The attempt's reasons keep the finding, and so tell that it has been listed."""
         is_charged = booking.state is BookingState.CHARGED
         entry = f"charged {describe_credits(booking.charged_credits)}" if is_charged else "released"
+        entry = "refunded in full" if _is_waived(booking) else entry
         finding = f"It was {entry} by hand, and `sacct` has {describe_usage(runs)}."
         if finding in attempt.reasons:
             return
@@ -135,6 +137,10 @@ class _Comparison:
 
     def _quote(self, attempt: Attempt, runs: Sequence[Run]) -> int:
         return sum(self._inquiry.bank.quote(run, attempt.payer) for run in runs)
+
+
+def _is_waived(booking: Booking) -> bool:
+    return booking.refunded_credits > 0 and booking.cost == 0
 
 
 def _cpu_seconds(runs: Sequence[Run]) -> int:

@@ -396,3 +396,11 @@ def test_a_silent_galaxy_stops_nothing_else_and_its_password_is_not_shown(portal
     result = bursar(portal, "reconcile", "--fix", "--galaxy-database", url)
     assert (result.exit_code, stored(portal, job).state) == (3, State.RELEASED)
     assert "secret" not in result.output + str(GalaxyDatabase(url))
+
+
+def test_a_job_that_was_refunded_in_full_stays_free_when_sacct_has_more(portal, answer):
+    job = settled(portal, 100, source=UsageSource.DIRECTORY)
+    assert bursar(portal, "refund", job.attempt.key).exit_code == 0
+    answer("sacct", row(job, "COMPLETED", 300))
+    assert_listed_once(portal, job)
+    assert portal.balance().amount == 100 * HOUR
