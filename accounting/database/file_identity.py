@@ -5,7 +5,9 @@ SQLite goes on committing to the files that it has open, though nobody will read
 
 import glob
 import os
+import sqlite3
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -58,9 +60,13 @@ class FileIdentity:
         written = status.st_mtime_ns, status.st_size
         if opened != (status.st_dev, status.st_ino) or connection.info.get("written") == written:
             return
-        # The cached pages would hide the mark of a backup.
-        connection.exec_driver_sql("PRAGMA shrink_memory")
-        version, used_bytes = connection.exec_driver_sql(_READ_EXTENT).one()
+        driver: Any = connection.connection.dbapi_connection
+        try:
+            # The cached pages would hide the mark of a backup.
+            driver.execute("PRAGMA shrink_memory")
+            [(version, used_bytes)] = driver.execute(_READ_EXTENT)
+        except sqlite3.Error:
+            return  # The transaction meets the same.
         # Only VACUUM makes the file smaller, and that raises the version.
         if status.st_size < least_bytes and version <= known_version:
             self._was_overwritten = True
