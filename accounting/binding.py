@@ -122,7 +122,9 @@ class Binding:
         has_left = user.galaxy_created_at is None or user.address_since <= left_at
         left_at = max(left_at, user.address_since)
         cleared = dict.fromkeys(["email", "claimed_email", "named_at"])
-        changed = self._change(user, action, former_email=user.address, verified=False, **cleared)
+        # One that was never confirmed was not theirs, and its owner must not inherit their ban.
+        former = user.email or user.former_email
+        changed = self._change(user, action, former_email=former, verified=False, **cleared)
         if has_left and user.named_at is not None and user.named_at >= left_at:
             gifts = gifts_since(self.connection, user.id, int(left_at))
             if gifts.first_at is not None:

@@ -246,7 +246,9 @@ class People:
         with self._changing() as connection:
             record_change(connection, int(self._clock()), actor, "all users unbound")
             former = func.coalesce(users.c.claimed_email, users.c.former_email)
-            unbind = users.update().where(users.c.galaxy_user_id.is_not(None))
+            # An erased user has no address to be found by. Their creation time matches nobody else.
+            is_kept = users.c.erased & users.c.galaxy_created_at.is_not(None)
+            unbind = users.update().where(users.c.galaxy_user_id.is_not(None), ~is_kept)
             values = UNTIED | self._vouched_for() | {"former_email": former}
             return connection.execute(unbind.values(values)).rowcount
 
@@ -306,7 +308,7 @@ def _invite(connection: Connection, now: float, email: str) -> User:
 def _erase_from_texts(connection: Connection, user: User) -> None:
     """Projects' descriptions, and what Gold said of the user's charges."""
     in_gold = connection.scalars(select(gold_addresses.c.address).filter_by(user_id=user.id))
-    for email in filter(None, {user.address, user.former_email, *in_gold}):
+    for email in filter(None, {user.email, user.former_email, *in_gold}):
         address = re.compile(rf"(?<![\w.+-]){re.escape(email)}(?!\.?[\w-])", re.IGNORECASE)
         for key, column in (
             (projects.c.name, projects.c.description),

@@ -221,7 +221,8 @@ def rebind(
         count = office.people.unbind_all(operator(reason))
         conclude(
             as_json,
-            f"Users unbound: {count}. Each is bound again by address at their next job.",
+            f"Users unbound: {count}. Each is bound again by address at their next job. An account that "
+            "registers from now on, unverified, needs `bursar user confirm`.",
             unbound=count,
         )
         return
@@ -246,7 +247,7 @@ def erase(
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {user.label}? This cannot be undone.", abort=True, err=True)
     former = office.people.former_holders(user.email) if user.email else []
-    claimant = office.people.claimant_of(user)
+    claimant, invited = office.people.claimant_of(user), user.claimed_email
     user = erase_person(office.books.database, user, operator(reason))
     erase_from_files(office.books.database, user)
     message = f"Erased. The books now know this person only as user {user.id}."
@@ -254,4 +255,8 @@ def erase(
         message += f" User {each.id} had the same address before, and has not been erased."
     if claimant:
         message += f" User {claimant.id} shows the same address in Galaxy, and has not been erased."
+    if invited:
+        message += (
+            f" An invitation still has the address. If it is theirs, run `bursar user erase {invited}`."
+        )
     conclude(as_json, message, **vars(user))

@@ -172,3 +172,21 @@ def test_a_member_who_takes_an_address_invited_as_manager_becomes_one_on_the_rec
     assert roles(site, "alpha") == {user.id: True}
     last = site.bank.projects.history("alpha")[-1]
     assert (last.action, last.user_id, last.actor) == ("manager added", user.id, "galaxy")
+
+
+@pytest.mark.parametrize("is_seen_leaving", [True, False])
+def test_whoever_only_typed_an_invited_address_costs_its_owner_nothing(site, is_seen_leaving):
+    site.configure(starter_hours=1)
+    invited = invite(site, "alpha")
+    impostor = site.people.identify(account(7, PI, since=later(site)))
+    site.spend("theirs", Payer(impostor.id, "default", "cluster"), 1)
+    if is_seen_leaving:
+        site.people.identify(account(7, "other@example.org", since=later(site)))
+    site.people.set_active(impostor.id, False, ADMIN)
+
+    registered = account(8, PI, since=later(site))
+    site.people.identify(registered)
+    site.people.confirm([invited.id], ADMIN)
+    owner = site.people.identify(registered)
+    assert site.bank.balance(Payer(owner.id, "default", "cluster")).available == HOUR
+    assert site.people.former_holders(PI) == []

@@ -87,3 +87,21 @@ def test_an_erased_user_stays_disabled_and_leaves_no_trace_in_the_files(people):
     bursar(f"user enable {user.id}")
     assert people.identify(theirs).email == theirs.email
     assert facts(f"balance -p gx_default -u {user.id}")["available"] == 3600 - 60
+
+
+def test_erasing_an_unconfirmed_account_leaves_the_invitation_and_says_so(people):
+    bursar(f"project add alpha --member {PI} --description 'Ask {PI}'")
+    user = people.identify(account(7, PI, since=time.time()))
+    assert f"bursar user erase {PI}" in bursar(f"user erase {user.id}")
+    assert facts("project show alpha")["description"] == f"Ask {PI}"
+    bursar(f"user erase {PI}")
+    assert b"@example.org" not in b"".join(path.read_bytes() for path in Path().glob("bursar.sqlite*"))
+
+
+def test_an_erased_user_stays_disabled_when_everyone_is_bound_afresh(people):
+    theirs = account(7, PI)
+    user = people.identify(theirs)
+    bursar(f"user erase {PI}")
+    bursar("user rebind --all")
+    assert (people.identify(theirs).id, people.identify(theirs).active) == (user.id, False)
+    assert people.identify(account(7, "new@example.org", created_at=time.time())).active
