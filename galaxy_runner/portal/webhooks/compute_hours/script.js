@@ -230,7 +230,7 @@ function membersPanel(whole) {
         "Use by member",
         downloadButton("members.csv", { project: whole.name }),
         part("note", `The whole project has ${whole.available.text} available and ${whole.held.text} held, and used ${whole.used.text} in this period.`),
-        whole.unconfirmed.length > 0 && part("note", `Not yet members: ${whole.unconfirmed.join(", ")}. Galaxy has not verified these addresses. If you know that they have registered, ask the portal's administrators to confirm them.`),
+        whole.unconfirmed.length > 0 && part("note", `Awaiting confirmation: ${whole.unconfirmed.join(", ")}. They cannot use the project yet, as Galaxy has not verified their addresses. If you know that they have registered, ask the portal's administrators to confirm them.`),
         whole.members.length > 0 && part("scroll", table(["Member", "Used", ""], whole.members.map(row))),
     );
 }
