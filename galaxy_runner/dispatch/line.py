@@ -24,22 +24,13 @@ from galaxy_runner.dispatch.site import Site
 from galaxy_runner.dispatch.store import PartitionIsFull, Superseded, in_states
 from galaxy_runner.dispatch.tables import attempts
 from galaxy_runner.policy import Decision, Funding, Refusal, affordable, fit_to_funds, refusal_for
-from galaxy_runner.spec import parse_spec
 
 log = logging.getLogger(__name__)
 
 PORTAL_IS_FULL = "Waiting: the portal has as many jobs on the cluster as it may. This one starts in its turn."
 
 
-def check_funds(site: Site, attempt: Attempt, balance: Balance) -> Funding:
-    assert attempt.resources is not None
-    decision = Decision(
-        spec=parse_spec(attempt.native_spec),
-        project=attempt.project,
-        resources=attempt.resources,
-        reasons=attempt.reasons,
-        time_chosen_by_user=attempt.time_chosen_by_user,
-    )
+def check_funds(site: Site, attempt: Attempt, decision: Decision, balance: Balance) -> Funding:
     return fit_to_funds(
         decision,
         balance,
@@ -204,7 +195,7 @@ class Line:
         balance, payer = self._balance(attempt, walk), attempt.payer
         decision = affordable(decision, balance, lambda run: self._site.bank.quote(run, payer))
         attempt = self._follow(attempt, decision)
-        funding = check_funds(self._site, attempt, balance)
+        funding = check_funds(self._site, attempt, decision, balance)
         budget = balance.available_without_holds
         if funding.action == "refuse":
             refusal = Refusal("low_balance", funding.message)

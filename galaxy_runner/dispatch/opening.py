@@ -153,7 +153,7 @@ def _with_funding(site: Site, attempt: Attempt, decision: Decision) -> Attempt:
         balance = site.bank.balance(payer)
         chosen = affordable(decision, balance, lambda run: site.bank.quote(run, payer))
         attempt = replace(_with_decision(attempt, chosen), budget=balance.available_without_holds)
-        funding = check_funds(site, attempt, balance)
+        funding = check_funds(site, attempt, chosen, balance)
     except Denied as denial:
         refusal = refusal_for(denial, attempt.project)
         return replace(attempt, refusal_cause=refusal.cause, message=str(refusal))

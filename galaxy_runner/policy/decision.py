@@ -82,6 +82,9 @@ class Decision:
     reasons: tuple[str, ...]
     time_chosen_by_user: bool
     memory_mb_per_node: int = 0
+    resources_final: bool = False
+    # No cut goes below the time that the user asked for, although final resources gave the job more.
+    least_seconds: int = 0
     # If there is one, the job must wait, holding nothing, and be decided again.
     wait_message: str = ""
     # Those whose caps it waits for.
@@ -125,6 +128,11 @@ def decide(
 
     spec = _sized(replace(spec, project=project or None), request, answers, reasons)
     spec = apply_defaults(spec, config.defaults, reasons)
+    least_seconds, time_chosen_by_user = 0, answers.gives("time")
+    if request.resources_final:
+        least_seconds = _time_passed_over(answers)
+        # Final resources may well hold the form's time, which is then not ours to cut.
+        time_chosen_by_user = least_seconds >= (spec.seconds or 0)
     # Before routing, so that a refusal names the limit that no partition could lift.
     if not spec.whole_nodes:
         enforce_site_limits(spec.known_footprint(), spec.seconds or 0, config.limits)
@@ -160,8 +168,9 @@ def decide(
             project,
             _to_price(final.resources_of(footprint), fit, config),
             (*reasons, *choice.reasons, *_on_the_nodes(fit.spec, final, priced, node)),
-            # Final resources may well hold the form's time, which is then not ours to cut.
-            time_chosen_by_user=answers.gives("time"),
+            time_chosen_by_user=time_chosen_by_user,
+            resources_final=request.resources_final,
+            least_seconds=least_seconds,
             memory_mb_per_node=footprint.memory_mb_per_node,
             wait_message=_NODE_SIZE_IS_AWAITED if waits_for_size else choice.wait_message,
             awaited_partitions=choice.awaited,
@@ -242,6 +251,15 @@ def _sized(spec: Spec, request: Request, answers: Answers, reasons: list[str]) -
         raise Refusal(
             "cpus", f"Ask for fewer CPUs and run it again. This job asks for too many CPUs: {error}."
         ) from None
+
+
+def _time_passed_over(answers: Answers) -> int:
+    """In seconds. A value that does not count is no reason to refuse the job."""
+    try:
+        given = answers.number("time")
+    except Refusal:
+        return 0
+    return given.value if given else 0
 
 
 def paying_project(request: Request, config: Config) -> str:

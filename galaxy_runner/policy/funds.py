@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from accounting.bank import Balance, Run
@@ -49,15 +50,15 @@ def fit_to_funds(
     budget = balance.available_without_holds
     notes = []
     if price > budget:
-        floor = max(divide_up(floor_seconds, 60), 1)
+        floor = divide_up(max(floor_seconds, decision.least_seconds, 1), 60)
+        refusal = partial(
+            low_balance_message, decision.project, price, balance, can_shrink=not decision.resources_final
+        )
         if decision.time_chosen_by_user or floor * 60 >= seconds or budget <= 0:
-            return Funding("refuse", seconds, price, low_balance_message(decision.project, price, balance))
+            return Funding("refuse", seconds, price, refusal())
         floor_price = price_of(floor * 60)
         if floor_price > budget:
-            refusal = low_balance_message(
-                decision.project, price, balance, (duration(floor * 60), floor_price)
-            )
-            return Funding("refuse", seconds, price, refusal)
+            return Funding("refuse", seconds, price, refusal(cut=(duration(floor * 60), floor_price)))
         minutes, price = _longest_covered(budget, price_of, (floor, floor_price), (seconds // 60, price))
         notes.append(
             f"The time limit was cut from {duration(seconds)} to {duration(minutes * 60)}, which is what "

@@ -89,12 +89,12 @@ def funds_summary(project: str, price: int, balance: Balance, decimals: int = 0)
 
 
 def low_balance_message(
-    project: str, price: int, balance: Balance, cut: tuple[str, int] | None = None
+    project: str, price: int, balance: Balance, cut: tuple[str, int] | None = None, can_shrink: bool = True
 ) -> str:
     """`cut` is the shortest time that the job could be cut to, and its price, if that is too dear as well."""
     budget = balance.available_without_holds
     decimals = decimals_apart(cut[1] if cut else price, budget)
-    shrink = "Ask for less time or fewer CPUs, choose" if budget > 0 else "Choose"
+    shrink = "Ask for less time or fewer CPUs, choose" if can_shrink and budget > 0 else "Choose"
     least = f" Cut to {cut[0]}, it would still need {credit_hours(cut[1], decimals)}." if cut else ""
     return (
         f"{shrink} another project, or ask for more hours. "

@@ -117,6 +117,23 @@ def test_a_cut_is_the_last_minute_covered_whatever_the_tariff(site, price_of):
     assert price_of(funding.seconds) == funding.price <= 5.5 * HOUR < price_of(funding.seconds + 60)
 
 
+@pytest.mark.parametrize(
+    ("hours_typed", "action", "hours"),
+    [(None, "submit", 5), (0.5, "submit", 5), (5, "submit", 5), ("abc", "submit", 5), (6, "refuse", 24)],
+)
+def test_a_final_time_is_cut_to_the_balance_but_not_below_the_forms(site, hours_typed, action, hours):
+    request = Request("-t 24:00:00", {"time": hours_typed}, resources_final=True)
+    funding = fit_to_funds(decide(request, site), balance(5), int, floor_seconds=HOUR)
+    assert (funding.action, funding.seconds) == (action, hours * HOUR)
+
+
+@pytest.mark.parametrize("form", [{}, {"time": 24}])
+def test_a_user_is_not_told_to_shrink_a_job_whose_size_is_final(site, form):
+    request = Request("-t 24:00:00", form, resources_final=True)
+    funding = fit_to_funds(decide(request, site), balance(0.5), int, floor_seconds=HOUR)
+    assert funding.message.startswith("Choose another project, or ask for more hours.")
+
+
 def test_a_limit_below_the_floor_is_not_cut(site):
     funding = fit_to_funds(decide(Request("-t 30"), site), balance(0.4), int, floor_seconds=HOUR)
     assert funding.action == "refuse"
