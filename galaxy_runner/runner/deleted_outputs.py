@@ -21,18 +21,20 @@ from accounting.database import in_batches
 def delete_jobs_without_outputs(app: MinimalManagerApp, job_ids: Collection[int]) -> None:
     session = app.model.context
     for batch in in_batches(job_ids):
-        for job in session.scalars(select(Job).where(Job.id.in_(batch), _has_lost_all_outputs())).all():
+        for job in session.scalars(select(Job).where(Job.id.in_(batch), _keeps_no_output())).all():
+            # Asked in the query, this makes PostgreSQL read both tables whole for every batch.
+            if not job.output_datasets and not job.output_dataset_collection_instances:
+                continue
             session.refresh(job, ["state"], with_for_update=True)
             job.mark_deleted(app.config.track_jobs_in_database)
             session.commit()
 
 
-def _has_lost_all_outputs() -> ColumnElement[bool]:
-    of_job, collection_of_job = Output.job_id == Job.id, CollectionOutput.job_id == Job.id
+def _keeps_no_output() -> ColumnElement[bool]:
     original, original_collection = aliased(Dataset), aliased(DatasetCollection)
     # A copy in any history keeps a job, since to move a dataset is to copy it and delete the original.
     keeps_dataset = exists().where(
-        of_job,
+        Output.job_id == Job.id,
         original.id == Output.dataset_id,
         Dataset.dataset_id == original.dataset_id,
         _is_kept(Dataset),
@@ -42,15 +44,14 @@ def _has_lost_all_outputs() -> ColumnElement[bool]:
         Output.job_id == CollectionOutput.job_id, Output.name == CollectionOutput.name
     )
     keeps_collection = exists().where(
-        collection_of_job,
+        CollectionOutput.job_id == Job.id,
         ~is_also_dataset,
         original_collection.id == CollectionOutput.dataset_collection_id,
         DatasetCollection.collection_id == original_collection.collection_id,
         _is_kept(DatasetCollection),
     )
     fills_library = exists().where(JobToOutputLibraryDatasetAssociation.job_id == Job.id)
-    had_outputs = exists().where(of_job) | exists().where(collection_of_job)
-    return ~keeps_dataset & ~keeps_collection & ~fills_library & had_outputs
+    return ~keeps_dataset & ~keeps_collection & ~fills_library
 
 
 def _is_kept(item: type[Dataset] | type[DatasetCollection]) -> ColumnElement[bool]:
