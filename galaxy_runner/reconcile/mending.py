@@ -16,10 +16,10 @@ def take_step(inquiry: Inquiry, step: Step) -> None:
         close(inquiry, inquiry.store.move(step.attempt, **step.changes))
 
 
-def close(inquiry: Inquiry, attempt: Attempt) -> None:
-    """Settle an attempt that is not in Slurm. Only a handler submits, so an unsent one is withdrawn."""
+def close(inquiry: Inquiry, attempt: Attempt, if_unsent: Outcome = Outcome.WITHDRAWN) -> None:
+    """Settle an attempt that is not in Slurm. Only a handler submits, so an unsent one is given up."""
     if attempt.state in UNSENT_STATES:
-        attempt = end_unsent(inquiry.store, attempt, Outcome.WITHDRAWN)
+        attempt = end_unsent(inquiry.store, attempt, if_unsent)
     if attempt.state in (State.ENDED, State.UNRESOLVED):
         settle(inquiry.store, inquiry.bank, attempt)
 

@@ -10,7 +10,15 @@ from functools import partial
 from accounting.bank import Booking, BookingState
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting
-from galaxy_runner.dispatch.attempt import SENT_STATES, UNSENT_STATES, Attempt, Billing, State, UsageSource
+from galaxy_runner.dispatch.attempt import (
+    SENT_STATES,
+    UNSENT_STATES,
+    Attempt,
+    Billing,
+    Outcome,
+    State,
+    UsageSource,
+)
 from galaxy_runner.dispatch.galaxy_jobs import is_unwanted
 from galaxy_runner.dispatch.site import spool_of
 from galaxy_runner.dispatch.stuck import stuck_reasons
@@ -218,7 +226,10 @@ class Look:
 
     def _withdrawal(self, attempt: Attempt, cause: str) -> Verdict:
         message = f"{cause}, and it is {attempt.state.value} with no job in Slurm."
-        mend = partial(mending.close, self._inquiry, attempt)
+        job = (self._galaxy_jobs or {}).get(attempt.galaxy_job_id or 0)
+        is_wanted = job is not None and job.is_job_of(attempt) and not is_unwanted(attempt, job)
+        outcome = Outcome.HANDED_BACK if is_wanted else Outcome.WITHDRAWN
+        mend = partial(mending.close, self._inquiry, attempt, outcome)
         return self._verdict(attempt, _kind_of_unsent(attempt), message, _WITHDRAW, mend)
 
     def _verdict(

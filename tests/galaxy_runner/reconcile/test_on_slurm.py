@@ -294,6 +294,20 @@ def test_jobs_parked_by_a_dead_handler_are_handed_back_to_galaxy(portal, galaxy)
     assert bursar(portal, "reconcile", env=variables).exit_code == 0
 
 
+def test_a_dead_handlers_job_that_galaxy_still_wants_is_not_cancelled_and_keeps_its_place(portal, galaxy):
+    wanted, deleted = portal.open(portal.create()), portal.open(portal.create())
+    galaxy.add(wanted, "new")
+    galaxy.add(deleted, "deleting")
+    arrived_at = wanted.attempt.created_at
+    assert_mends(portal, [("hold_without_job", wanted), ("hold_without_job", deleted)], galaxy=galaxy)
+    assert [stored(portal, job).outcome for job in (wanted, deleted)] == [
+        Outcome.HANDED_BACK,
+        Outcome.WITHDRAWN,
+    ]
+    again = portal.open(wanted).attempt
+    assert (again.number, again.created_at, portal.balance().reserved) == (2, arrived_at, HOUR)
+
+
 def test_a_silent_controller_is_not_taken_for_no_such_job(make_portal, slurm, intercept):
     portal = make_portal(slurm)
     send_and_lose(portal)
