@@ -28,6 +28,10 @@ COPIES_WHEN_TOLD = [
     ("<inputs>", '<inputs><param name="gate" type="text"/>'),
     ("sleep $seconds", "until [ -e '$gate' ]; do sleep 1; done"),
 ]
+WRITES_A_COLLECTION = (
+    '<data name="output" format="txt"/>',
+    '<collection name="parts" type="list"><discover_datasets pattern="__designation__"/></collection>',
+)
 PORT_MAP = '{"80": {"host": "localhost", "port": 8, "protocol": "tcp"}}'
 SERVES_A_PORT = [
     ('profile="24.0"', 'profile="24.0" tool_type="interactive"'),
@@ -147,6 +151,8 @@ def tools_and_destinations(directory):
         ),
         "work_accepting_1": ("work", destination(), ACCEPTS_EXIT_1),
         "work_failed_for_output": ("work", destination(), *COMPLAINS_OF_AN_ERROR),
+        "work_into_a_collection": ("work", destination(), WRITES_A_COLLECTION, ("'$output'", "part")),
+        "work_without_output": ("work", destination(), (WRITES_A_COLLECTION[0], ""), ("'$output'", "part")),
         "work_in_200_mb": ("work", destination("--mem=200")),
         "work_free_at_first": (
             "work",

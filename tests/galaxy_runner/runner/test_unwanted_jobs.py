@@ -76,6 +76,19 @@ def test_a_job_whose_output_was_moved_to_another_history_runs(portal, short_memb
     assert client.wait(moved) == "ok"
 
 
+def test_a_job_goes_with_its_only_collection_and_one_without_outputs_stays(portal, short_member, gate):
+    client = short_member.client
+    tools = ("work_without_output", "work_into_a_collection", "work_into_a_collection")
+    *kept, deleted = (short_member.run_and_wait(tool, time=2) for tool in tools)
+    collection_id = client.job(deleted)["output_collections"]["parts"]["id"]
+    client.request(
+        "DELETE", f"/api/histories/{client.history_id}/contents/dataset_collections/{collection_id}"
+    )
+    assert_withdrawn(portal, short_member, deleted)
+    gate("go").touch()
+    assert [client.wait(job_id) for job_id in kept] == ["ok", "ok"]
+
+
 def test_a_running_job_that_is_deleted_in_bulk_stops_and_pays_for_its_time(portal, member, gate):
     job_id = member.take_hours(1, gate("never"))
     delete_in_bulk(member.client, job_id)
