@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -67,12 +68,14 @@ class Throttle:
             lane.tries.prepare_for_next_attempt()
 
     def forget_idle_lanes(self, held: Iterable[Attempt]) -> None:
+        """Also those that Slurm takes jobs from again, once all that wait in them may follow."""
         with self._lock:
-            in_use = {_lane_of(attempt) for attempt in held}
+            jobs = Counter(_lane_of(attempt) for attempt in held)
             self._lanes = {
                 name: lane
                 for name, lane in self._lanes.items()
-                if name in in_use or time.monotonic() < lane.closed_until
+                if time.monotonic() < lane.closed_until
+                or jobs[name] > (0 if lane.closed_until else lane.permits)
             }
 
 

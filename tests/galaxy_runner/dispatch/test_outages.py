@@ -265,3 +265,16 @@ def test_a_cancellation_is_repeated_until_slurm_confirms_it(slurm, make_portal, 
 
 def live_job_names(cluster):
     return cluster.run("squeue", "-h", "-o", "%j").stdout.split()
+
+
+def test_after_an_outage_new_jobs_stop_waiting_although_they_keep_coming(slurm, make_portal, intercept):
+    portal = make_portal(slurm)
+    intercept("sbatch", "echo 'Unable to contact slurm controller (connect failure)' >&2; exit 1")
+    first = portal.start()
+    intercept("sbatch", None)
+    portal.run_until(lambda: first.attempt.state is not State.HELD, "the first job to be sent")
+    # One in each round, so that some job is always held.
+    portal.start()
+    portal.round()
+    assert portal.start().attempt.state is State.SUBMITTED
+    portal.run_until_closed()
