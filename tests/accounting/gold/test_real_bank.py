@@ -192,6 +192,19 @@ def test_gold_sets_the_prices(site, payer):
     assert site.gold.balance() == 955
 
 
+def test_a_share_of_a_gpu_is_quoted_held_and_charged_at_that_share(site, payer):
+    site.gold.create("ChargeRate", Type="VBR", Name="GPUs", Instance="", Rate=100)
+    quarter = run(10, gpus=0.25)
+    assert site.bank.quote(quarter, payer) == 260
+    # A whole GPU would cost more than the project has.
+    assert site.bank.hold("job", payer, quarter).held_credits == 260
+    assert site.gold.balance() == 740
+    assert site.bank.charge("job", [run(5, gpus=0.25)]).charged_credits == 130
+    assert (site.gold.balance(), site.gold.charges(), site.gold.holds()) == (870, [130], [])
+    assert site.bank.correct("job", [quarter], ADMIN).charged_credits == 260
+    assert site.gold.balance() == 740
+
+
 def test_a_refused_charge_stays_owed_with_its_hold(site, payer):
     site.bank.hold("job", payer, run(100))
     site.disable_project("alpha")
