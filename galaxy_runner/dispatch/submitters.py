@@ -96,7 +96,9 @@ class Drmaa:
 
     def submit(self, submission: Submission) -> str:
         # The library hands Slurm this process's own environment, where PostgreSQL's needs this one.
-        if "PGPASSWORD" in os.environ:
+        needs_password = "PGPASSWORD" in os.environ
+        # It drops the value of `--exclusive=user`, and the job would take whole nodes that are not held.
+        if needs_password or any(each.startswith("--exclusive=") for each in submission.arguments):
             return Sbatch().submit(submission)
         for name in SECRET_VARIABLES:
             os.unsetenv(name)  # `os.environ` keeps it, for Python code.

@@ -84,6 +84,14 @@ def test_a_job_sent_by_the_library_logs_its_end_when_slurm_stops_it(slurm, make_
     assert [logged.outcome for logged in Trace(job.attempt).logged_runs()] == [Outcome.CANCELLED]
 
 
+def test_a_job_that_the_library_would_give_whole_nodes_gets_what_was_held(slurm, make_portal, mocker):
+    portal = make_portal(slurm)
+    portal.submitter = Drmaa(mocker.Mock(**{"run_job.side_effect": RuntimeError(LIBRARYS_ERROR)}))
+    job = portal.start(spec=f"{SMALL} --exclusive=user")
+    portal.run_until_closed()
+    assert [run.resources.cpus for run in job.attempt.runs] == [job.attempt.resources.cpus] == [1]
+
+
 @pytest.mark.parametrize("name", ["PGPASSWORD", "GOLDDB", "BURSAR_GALAXY_DATABASE"])
 def test_a_job_sent_by_the_library_is_not_given_the_handlers_passwords(slurm, make_portal, monkeypatch, name):
     portal = make_portal(slurm)

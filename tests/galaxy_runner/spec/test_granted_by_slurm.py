@@ -73,8 +73,12 @@ def submit_through_drmaa(slurm, spec):
         pytest.skip("DRMAA_LIBRARY_PATH is not set")
     command = [sys.executable, "-c", SUBMIT_THROUGH_DRMAA, spec.render()]
     result = subprocess.run(command, env=os.environ | slurm.environment, capture_output=True, text=True)
-    assert bool(result.returncode) == bool(drmaa_problems(spec)), result.stderr
-    return result.stdout.strip() or None
+    problems = drmaa_problems(spec)
+    assert bool(result.returncode) == any("rejects" in each for each in problems), result.stderr
+    job_id = result.stdout.strip()
+    if job_id and problems:
+        slurm.run("scancel", job_id)  # It was misread.
+    return None if problems else job_id
 
 
 def granted(slurm, job_id):
