@@ -29,7 +29,10 @@ class Hardware:
         self.snapshot = snapshot
         self.needs = needs_of(spec)
         self._limits_may_be_lifted = bool(spec.qos) or any(map(spec.value_of, _LIFTING_OPTIONS))
-        self._shares_a_gpu = bool(spec.gpu_parts)
+        self._kinds_of_gpu_parts = dict(spec.gpu_parts).keys()
+        self._excluded: frozenset[str] = frozenset()
+        with suppress(ValueError):
+            self._excluded = frozenset(expand_hosts(spec.value_of("exclude") or ""))
         # Not `--exclusive=user`, nor with cores set aside.
         self._gets_every_cpu = [each for each in spec.options if each.name in WHOLE_NODE_OPTIONS] == [
             Option("exclusive")
@@ -84,18 +87,24 @@ class Hardware:
         """Of its nodes, as far as one job may fill them."""
         queue = self.snapshot.queues_by_name.get(partition)
         most_slots = (queue and queue.max_slots_per_node) or MAX_COUNT_PER_NODE
-        shapes = (count.shape for count in self._capacity(partition).shapes)
+        shapes = (count.shape for count in self._usable(partition).shapes)
         return [shape._replace(slots=min(shape.slots, most_slots)) for shape in shapes]
 
     def least_nodes(self, partition: str) -> int:
         """By the partition's MinNodes, and by how many nodes of each size it has."""
         queue = self.snapshot.queues_by_name.get(partition)
-        return (
-            max(queue.min_nodes_per_job, self._capacity(partition).fewest_nodes(self.needs)) if queue else 1
-        )
+        return max(queue.min_nodes_per_job, self._usable(partition).fewest_nodes(self.needs)) if queue else 1
+
+    def _usable(self, partition: str) -> Capacity:
+        """Slurm rejects a job that is kept to as few nodes as only others could run it on."""
+        unusable, kinds = self._excluded, self._kinds_of_gpu_parts
+        if kinds and partition in self.snapshot.queues_by_name:
+            nodes = self.snapshot.nodes_in(partition)
+            unusable |= {node.name for node in nodes if kinds - dict(node.parts_per_gpu).keys()}
+        return self.snapshot.capacity(partition, self.needs._replace(excluded_hosts=unusable))
 
     def _fewest_parts_per_gpu(self, partition: str) -> tuple[tuple[str, int], ...]:
-        if not self._shares_a_gpu:
+        if not self._kinds_of_gpu_parts:
             return ()
         nodes = (node for node in self.snapshot.nodes_in(partition) if node.is_wanted_by(self.needs))
         return fewest_of_each(node.parts_per_gpu for node in nodes)
