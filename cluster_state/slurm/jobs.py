@@ -47,7 +47,8 @@ _FINISHED_SCRIPT = re.compile(
 _MOST_IDS_PER_COMMAND = 5000
 _SHORTEST_PERIOD_SECONDS = 600
 # For jobs that are asked for by id, which are then found whatever any clock said when they ran.
-_ALL_TIME = (86_400, 2**31 - 1)
+# Slurm reuses ids, so go back to the earliest only where a row's name or times tell whose it is.
+_EARLIEST, _LATEST = 86_400, 2**31 - 1
 
 
 class NoAccounting(Exception):
@@ -106,16 +107,16 @@ def list_history(
     listing = _listing(output, len(_SACCT_FIELDS), accounted_record, cluster)
     # In a federation, every cluster that was offered a job and did not get it has such a row.
     records = one_record_a_run(record for record in listing.records if record.state != "REVOKED")
-    return replace(listing, records=_ending_with_their_scripts(records, uids, since, cluster))
+    return replace(listing, records=_ending_with_their_scripts(records, uids, cluster))
 
 
 def _ending_with_their_scripts(
-    records: list[JobRecord], uids: Collection[int], since: float, cluster: str | None
+    records: list[JobRecord], uids: Collection[int], cluster: str | None
 ) -> list[JobRecord]:
     """If a job is requeued after its end, `sacct` counts its run on until the requeue, but not its script."""
     script_ends: dict[str, list[int]] = defaultdict(list)
     for batch in _batches({record.job_id for record in records if record.state == "REQUEUED"}):
-        output = _sacct(("JobIDRaw", "State", "End"), uids, since, None, cluster, batch, with_steps=True)
+        output = _sacct(("JobIDRaw", "State", "End"), uids, _EARLIEST, None, cluster, batch, with_steps=True)
         for step in filter(None, map(_FINISHED_SCRIPT.fullmatch, lines_of(output))):
             script_ends[step["job_id"]].append(int(step["end"]))
 
@@ -138,7 +139,7 @@ def list_history_names(
 
 def submit_line(job_id: str, uid: int, cluster: str | None = None) -> str:
     """The command that submitted the latest job of this id. Empty for one that came through a library."""
-    lines = lines_of(_sacct(("SubmitLine",), [uid], 0, None, cluster, [job_id]))
+    lines = lines_of(_sacct(("SubmitLine",), [uid], _EARLIEST, None, cluster, [job_id]))
     return next(filter(None, reversed(lines)), "")
 
 
@@ -179,7 +180,7 @@ def _ask_history(
     job_ids: Collection[str] = (),
 ) -> str:
     def ask(ids: Collection[str]) -> str:
-        return _sacct(fields, uids, since, until, cluster, ids)
+        return _sacct(fields, uids, _EARLIEST if ids else since, until, cluster, ids)
 
     try:
         return ask(job_ids if len(job_ids) <= _MOST_IDS_PER_COMMAND else ())
@@ -210,7 +211,7 @@ def _sacct(
     with_steps: bool = False,
 ) -> str:
     if job_ids:
-        since, until = _ALL_TIME
+        until = _LATEST
     arguments = [
         *("sacct", "--duplicates", "--parsable2", f"--delimiter={FIELD_SEPARATOR}"),
         *_listing_options(uids, cluster, everyone="--allusers"),

@@ -7,7 +7,7 @@ import pytest
 
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.slurm import SlurmCluster
-from galaxy_runner.dispatch import launches
+from galaxy_runner.dispatch import launches, survey
 from galaxy_runner.dispatch.attempt import Outcome, State, UsageSource
 from galaxy_runner.dispatch.tracking import MOST_ATTEMPTS_AT_A_LAUNCH
 from tests.galaxy_runner.dispatch.harness import HOUR, SMALL, accounted_cpu_seconds, wait_for
@@ -70,6 +70,27 @@ def test_however_a_lost_launch_ends_it_is_free_and_no_job_can_feign_one(cluster,
     assert feigned.attempt.cost == accounted_cpu_seconds(cluster, feigned.attempt.slurm_job_id) > 0
     assert portal.balance().available == 100 * HOUR - second_run - feigned.attempt.cost
     assert_clean(portal)
+
+
+@pytest.mark.service
+def test_a_lost_launch_is_free_although_an_older_job_had_its_id(cluster, make_portal, monkeypatch):
+    monkeypatch.setattr(launches, "PROLOG_SECONDS", 0)
+    monkeypatch.setattr(survey, "CLOCK_MARGIN_SECONDS", 0)
+    older_id = cluster.submit("true")
+    accounted_cpu_seconds(cluster, older_id)
+    cluster.stop_controller()
+    for saved in cluster.directory.glob("state/job_state*"):
+        saved.unlink()
+    cluster.start_controller(clear_state=True)
+    time.sleep(2)
+    portal = make_portal(cluster)
+    job = portal.start(spec=f"{SMALL} --comment=hangs")
+    assert job.attempt.slurm_job_id == older_id
+    wait_for(lambda: cluster.job_state(older_id) == "CONFIGURING", "its prolog")
+    time.sleep(2)
+    job.is_wanted = False
+    portal.run_until_closed()
+    assert (job.attempt.usage_source, job.attempt.cost) == (UsageSource.NOT_LAUNCHED, 0)
 
 
 @pytest.fixture
