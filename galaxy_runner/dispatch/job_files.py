@@ -36,8 +36,10 @@ class LocalFiles:
             (self.directory / name).touch()
 
     def read_text(self, name: str) -> str:
+        """Empty for a pipe or a device, which a job could put there and which may never end."""
+        path = self.directory / name
         try:
-            return (self.directory / name).read_text(encoding="utf-8", errors="replace")
+            return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
         except OSError:
             return ""
 
@@ -66,7 +68,7 @@ class RemoteFiles:
             self._run('touch "$1"', name)
 
     def read_text(self, name: str) -> str:
-        return self._run('[ ! -r "$1" ] || cat "$1"', name)
+        return self._run('[ ! -f "$1" ] || [ ! -r "$1" ] || cat "$1"', name)
 
     def _run(self, script: str, name: str, *values: str) -> str:
         return run_command(["sh", "-c", script, "sh", str(self.directory / name), *values], login=self.login)

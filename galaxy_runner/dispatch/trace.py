@@ -24,8 +24,12 @@ _OUTCOME_BY_NOTICE = {
     "DUE TO NODE FAILURE": Outcome.NODE_FAIL,
     "CANCELLED AT": Outcome.CANCELLED,
 }
-_START = re.compile(r"start\|(\d+)\|(\d[\d(x),]*)\|(\d*)\|(\d*)\|(.*)\|(.*)\|(\d+)")
-_END = re.compile(r"end\|(\d+)\|(\d+)\|(.*)")
+# The job can write here too, so numbers are no longer than true ones.
+_START = re.compile(
+    r"start\|(\d{1,10})\|((?:\d{1,5}(?:\(x\d{1,5}\))?(?:,|(?=\|)))+)"
+    r"\|(\d{0,9})\|(\d{0,9})\|([^|]*)\|([^|]*)\|(\d{1,5})"
+)
+_END = re.compile(r"end\|(\d{1,10})\|(\d{1,3})\|(.*)")
 _CPUS_ON_NODES = re.compile(r"(\d+)(?:\(x(\d+)\))?")
 
 

@@ -16,6 +16,7 @@ from cluster_state.slurm.records import JobRecord
 from galaxy_runner.dispatch.attempt import Attempt, Billing
 from galaxy_runner.spec import NodeSize, Spec, SpecError, parse_spec
 from galaxy_runner.spec.model import ALL_MEMORY, as_gpu_count
+from galaxy_runner.spec.values import divide_up
 
 
 class NodeCatalogue:
@@ -70,9 +71,12 @@ def occupied(attempt: Attempt, record: JobRecord, catalogue: NodeCatalogue) -> R
 
 def _gpus(attempt: Attempt, spec: Spec, record: JobRecord, catalogue: NodeCatalogue) -> float:
     allocation, held = record.allocation, attempt.resources or Resources(cpus=0)
-    asked, most_asked = (
-        spec.on_nodes(each).known_footprint().gpus for each in (allocation.nodes, held.nodes)
-    )
+    first_nodes = (*record.earlier_sizes, record)[0].allocation.nodes
+    if record.was_resized:  # The controller has only its last size.
+        first_nodes = max(first_nodes, spec.node_range[0])
+    at_first, most_asked = (spec.on_nodes(each).known_footprint().gpus for each in (first_nodes, held.nodes))
+    # The nodes that a job gives up take their share of its GPUs with them.
+    asked = divide_up(at_first * allocation.nodes, first_nodes)
     # A whole node comes with all its GPUs, and the hold was for the node that has the most.
     may_have_all = held.gpus > most_asked or (spec.whole_nodes and asked)
     if not (may_have_all or spec.gpu_parts):

@@ -1,10 +1,14 @@
 """Jobs that are resized, requeued, held, or dated by a wrong clock, and jobs that forge their logs."""
 
+import os
+import threading
 import time
 
 import pytest
 
+from galaxy_bursar.sandbox.slurm import Node, SlurmCluster
 from galaxy_runner.dispatch.attempt import Outcome, State, UsageSource
+from galaxy_runner.dispatch.job_files import LocalFiles
 from galaxy_runner.dispatch.settlement import settle
 from galaxy_runner.dispatch.stuck import stuck_reasons
 from galaxy_runner.dispatch.tracking import ending
@@ -67,6 +71,21 @@ def test_a_job_that_shrinks_pays_for_each_size_as_long_as_it_had_it(
     assert_clean(portal)
 
 
+@pytest.mark.service
+def test_a_job_that_shrinks_stops_paying_for_the_gpus_that_it_gave_up(make_portal, open_tmp_path):
+    nodes = [Node(f"node{n}", "normal", cpus=4, memory_mb=8000, gpus=2) for n in (1, 2)]
+    with SlurmCluster(open_tmp_path / "slurm", nodes=nodes) as cluster:
+        portal = make_portal(cluster, hours=10_000, rates={"gpu": 100})
+        job = portal.start(UNTIL_TOLD, f"{SMALL} --nodes=2 --ntasks-per-node=2 --gpus-per-task=1")
+        portal.run_until_started(job)
+        time.sleep(1)
+        cluster.run("scontrol", "update", f"JobId={job.attempt.slurm_job_id}", "NumNodes=1")
+        let_end(cluster, job)
+        portal.run_until_closed()
+        assert [run.resources.gpus for run in job.attempt.runs] == [4, 2]
+        assert_clean(portal)
+
+
 @pytest.mark.parametrize(("is_cancelled", "restart"), [(True, 0), (False, 7)])
 def test_a_job_that_rewrites_its_log_pays_what_sacct_counted(
     slurm, make_portal, intercept, monkeypatch, is_cancelled, restart
@@ -87,6 +106,28 @@ def test_a_job_that_rewrites_its_log_pays_what_sacct_counted(
     portal.run_until_closed()
     assert job.attempt.cost == counted > 0
     assert_clean(portal)
+
+
+@pytest.mark.parametrize("digits", [15, 5000])
+def test_a_log_with_impossible_numbers_is_passed_over(slurm, make_portal, intercept, digits):
+    portal = make_portal(slurm, dispatch=NO_LAG)
+    job = portal.start("sleep 1")
+    counted = used(slurm, job)
+    runs = (f"start|0|{'9' * digits}|100||normal|normal|{restart}\nend|600|0|\n" for restart in (0, 1))
+    (job.directory / "bursar" / job.attempt.token / "runs").write_text("".join(runs))
+    intercept("squeue", "true")  # as after MinJobAge
+    portal.round()
+    assert (job.attempt.usage_source, job.attempt.cost) == (UsageSource.ACCOUNTING, counted)
+
+
+def test_a_pipe_in_place_of_the_log_is_not_read(tmp_path):
+    os.mkfifo(tmp_path / "runs")
+    # Opening a pipe that nobody writes to would never return.
+    writer = threading.Thread(target=(tmp_path / "runs").write_text, args=["start"])
+    writer.start()
+    assert LocalFiles(tmp_path).read_text("runs") == ""
+    (tmp_path / "runs").read_text()
+    writer.join()
 
 
 def test_without_accounting_a_log_that_the_job_has_overwritten_is_not_believed(
