@@ -22,7 +22,7 @@ from tests.cluster_state.harness import slurm_set_up_with
 CONFIG = """
 defaults: {time: 24h, memory_per_cpu: 300M}
 partitions:
-  - {name: normal, max_memory_per_node: 63G, node_cpus: 16, node_memory: 64000M}
+  - {name: normal, max_memory_per_node: 63G, node_cpus: 16, node_memory: 64000M, node_gpus: 2}
   - {name: hugemem, max_memory_per_node: 900G, max_cpus_per_node: 5}
 """
 
@@ -45,7 +45,8 @@ SHAPES = [
     ("--ntasks=8 --ntasks-per-node=4 --mem=100", {}),
     ("--mem=1000 --mem-per-cpu=500 -n 4", {}),
     ("--nodelist=node[1-2]", {}),
-    ("--exclusive --mem-per-cpu=100", {}),
+    # On the largest node, at which it is priced.
+    ("--exclusive --mem-per-cpu=100 --nodelist=node2", {}),
     ("--exclusive=user --ntasks=2", {}),
     ("--exclusive=mcs", {}),
     ("--mem=0", {}),
