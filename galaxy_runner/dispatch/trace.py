@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.resources import files
@@ -18,6 +19,7 @@ Chown = Callable[[Attempt, int], None]
 
 _MARKER = "owner"
 _FENCE = "given-up"
+_CLOCK_SLACK_SECONDS = 60
 _OUTCOME_BY_NOTICE = {
     "DUE TO TIME LIMIT": Outcome.TIMEOUT,
     "DUE TO PREEMPTION": Outcome.PREEMPTED,
@@ -112,7 +114,11 @@ class Trace:
                 run = replace(runs[-1].run, seconds=self._bounded(int(end[1]) - started_at))
                 runs[-1] = replace(runs[-1], run=run, outcome=_outcome(int(end[2]), notice=end[3]))
                 started_at = None
-        return runs
+        # Nor can it have run for longer than it has existed, unless the clock was set back.
+        age_seconds = time.time() - self._attempt.created_at
+        return (
+            [] if 0 <= age_seconds < sum(each.run.seconds for each in runs) - _CLOCK_SLACK_SECONDS else runs
+        )
 
     def _bounded(self, seconds: int) -> int:
         """The log cannot see suspension or a clock step; the time limit bounds what they could add."""

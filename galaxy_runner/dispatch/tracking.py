@@ -28,7 +28,7 @@ from galaxy_runner.dispatch.survey import (
     slurm_id_of,
 )
 from galaxy_runner.dispatch.trace import Chown, Trace
-from galaxy_runner.dispatch.uncounted import NodeCatalogue
+from galaxy_runner.dispatch.uncounted import NodeCatalogue, occupied
 from galaxy_runner.dispatch.usage import (
     billable_logged_runs,
     billable_runs,
@@ -339,7 +339,12 @@ class _Tracker:
         trace = Trace(attempt)
         logged = trace.logged_runs()
         if logged and (outcome := logged[-1].outcome):
-            runs = self._completed(attempt, rows, billable_logged_runs(logged))
+            runs = billable_logged_runs(logged)
+            if allocated := [row for row in rows if row.was_allocated]:
+                # The job could have written any size.
+                size = occupied(attempt, allocated[-1], self._nodes)
+                runs = tuple(replace(run, resources=size) for run in runs)
+            runs = self._completed(attempt, rows, runs)
             return Step(
                 attempt, ending(outcome, UsageSource.DIRECTORY, runs) | {"restarts": logged[-1].restart}
             )

@@ -218,3 +218,19 @@ def test_a_job_sent_while_the_clock_was_a_day_ahead_is_settled_from_sacct(
     intercept("squeue", "true")  # as after MinJobAge
     portal.watch()
     assert (job.attempt.usage_source, job.attempt.cost) == (UsageSource.ACCOUNTING, counted)
+
+
+@pytest.mark.parametrize("claimed_seconds", [1, 3000])
+def test_a_forged_log_adds_no_more_than_the_job_could_have_used(
+    slurm, make_portal, intercept, claimed_seconds
+):
+    portal = make_portal(slurm, dispatch=NO_LAG)
+    job = portal.start("sleep 1")
+    counted = used(slurm, job)
+    runs = (f"start|0|99999|100||normal|normal|{restart}\nend|{claimed_seconds}|0|\n" for restart in (0, 1))
+    (job.directory / "bursar" / job.attempt.token / "runs").write_text("".join(runs))
+    intercept("squeue", "true")  # as after MinJobAge
+    portal.run_until_closed()
+    # One more second on its one CPU may be a run that `sacct` missed. Fifty minutes cannot be.
+    assert job.attempt.cost == counted + (claimed_seconds == 1)
+    assert_clean(portal)

@@ -168,6 +168,7 @@ def test_a_job_that_finished_before_a_cold_start_keeps_its_result_and_pays_for_n
     portal, answer, end, outcome, cost
 ):
     job = portal.start()
+    job.attempt = portal.site.store.move(job.attempt, created_at=job.attempt.created_at - 600)
     (job.directory / "bursar" / job.attempt.token / "runs").write_text(
         f"start|0|1|100||normal|normal|0\n{end}"
     )
