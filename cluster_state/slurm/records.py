@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cluster_state.commands import NoAnswer
+from cluster_state.hostlists import expand_hosts
 from cluster_state.outputs import clock_seconds, size_mb
 
 # A control character, because names and directories may hold any printable one.
@@ -127,7 +128,8 @@ class JobRecord(NamedTuple):
             typed_gpus = sum(int(count) for name, count in counts.items() if name.startswith("gres/gpu:"))
             return Allocation(
                 cpus=int(counts["cpu"]),
-                nodes=int(counts["node"]),
+                # If Slurm recounts a job that is ending, it leaves out the nodes that have been freed.
+                nodes=max(int(counts.get("node", 0)), len(expand_hosts(self.node_list))),
                 memory_mb=memory_mb(counts.get("mem", "0")),
                 gpus=int(counts.get("gres/gpu", typed_gpus)),
             )

@@ -33,6 +33,15 @@ def portal(make_portal, answer):
     return portal
 
 
+@pytest.mark.parametrize("counted", ["", ",node=1"])
+def test_a_job_whose_nodes_slurm_miscounted_as_it_ended_pays_for_those_that_it_had(portal, answer, counted):
+    job = portal.start()
+    line = queue_row(job, "COMPLETED", cpus=2).replace(",node=1", counted).replace("node1", "node[1-2]")
+    answer("squeue", line)
+    portal.round()
+    assert (job.attempt.cost, job.attempt.runs[0].resources.nodes) == (20, 2)
+
+
 @pytest.mark.parametrize(
     ("state", "outcome"), [("CANCELLED by 1001", Outcome.CANCELLED), ("OUT_OF_MEMORY", Outcome.OUT_OF_MEMORY)]
 )
