@@ -20,10 +20,18 @@ class JobIndex:
 
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
-        self.by_key: dict[str, list[JobRecord]] = defaultdict(list)
+        # Nearly every key is on one record, and a list for each would set off the garbage collector.
+        self.first_by_key: dict[str, JobRecord] = {}
+        self.others_by_key: dict[str, list[JobRecord]] = defaultdict(list)
         for record in listing.records:
-            self.by_key[key_in(record.name)].append(record)
+            key = key_in(record.name)
+            if self.first_by_key.setdefault(key, record) is not record:
+                self.others_by_key[key].append(record)
         self._by_id: dict[str, list[JobRecord]] | None = None
+
+    def with_key(self, key: str) -> list[JobRecord]:
+        first = self.first_by_key.get(key)
+        return [first, *self.others_by_key.get(key, ())] if first else []
 
     def records_of(self, attempt: Attempt) -> list[JobRecord]:
         key = attempt.key
@@ -32,7 +40,7 @@ class JobIndex:
             if key in line or line.partition("|")[0] == split_slurm_id(attempt.slurm_job_id or "?")[0]:
                 raise UnreadableRecord(f"Slurm's line about it cannot be read: {line[:300]!r}")
         uid = str(attempt.unix_uid)
-        named = [record for record in self.by_key.get(key, ()) if record.uid == uid]
+        named = [record for record in self.with_key(key) if record.uid == uid]
         return named or self._unnamed_records_of(attempt)
 
     def _unnamed_records_of(self, attempt: Attempt) -> list[JobRecord]:
@@ -77,9 +85,9 @@ class Answers:
         """Cluster, key and record, wherever a key is certain to be on just one record."""
         for cluster, answer in self.by_cluster.items():
             if isinstance(answer, JobIndex) and not answer.listing.unreadable_lines:
-                for key, records in answer.by_key.items():
-                    if len(records) == 1:
-                        yield cluster, key, records[0]
+                for key, record in answer.first_by_key.items():
+                    if key not in answer.others_by_key:
+                        yield cluster, key, record
 
     @property
     def failures(self) -> dict[str | None, NoAnswer]:
