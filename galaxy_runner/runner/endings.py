@@ -12,15 +12,13 @@ from sqlalchemy import select
 
 from galaxy_runner.dispatch.attempt import GIVEN_UP, NEVER_IN_SLURM, Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.runner.parking import unpark
-from galaxy_runner.runner.reading import generation_of
+from galaxy_runner.runner.reading import ENDING_STATES, generation_of
 from galaxy_runner.runner.watch import Watch
 
 if TYPE_CHECKING:
     from galaxy_runner.runner.plugin import BursarJobRunner
 
 _STATES = model.Job.states
-# Each ends one of the job's generations.
-_ENDINGS = (_STATES.OK, _STATES.ERROR, _STATES.RESUBMITTED)
 _STDERR_TAIL_BYTES = 2048
 _MESSAGES = {
     Outcome.TIMEOUT: "This job reached its time limit and was stopped. Run it again with more time.",
@@ -104,9 +102,11 @@ def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt
         verdict = wrapper.get_state()
     else:
         history = model.JobStateHistory
-        endings = select(history.state).where(history.job_id == wrapper.job_id, history.state.in_(_ENDINGS))
+        endings = select(history.state).where(
+            history.job_id == wrapper.job_id, history.state.in_(ENDING_STATES)
+        )
         verdict = wrapper.sa_session.scalar(endings.order_by(history.id).offset(attempt.generation).limit(1))
-    if verdict in _ENDINGS:
+    if verdict in ENDING_STATES:
         runner._site.spool.note_verdict(runner._site.store, attempt, has_succeeded=verdict == _STATES.OK)
 
 

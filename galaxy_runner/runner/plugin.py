@@ -42,12 +42,7 @@ from galaxy_runner.runner.outages import (
     roll_back,
 )
 from galaxy_runner.runner.parking import hand_back_parked_jobs, park, unpark, wake
-from galaxy_runner.runner.reading import (
-    NoRealUser,
-    describe,
-    read_workflow_form,
-    real_user_script,
-)
+from galaxy_runner.runner.reading import NoRealUser, describe, read_workflow_form, real_user_script
 from galaxy_runner.runner.sweep import GalaxyPortal
 from galaxy_runner.runner.watch import Watch
 
@@ -222,10 +217,9 @@ class BursarJobRunner(SlurmJobRunner):
 
     def _needs_no_run(self, watch: Watch) -> bool:
         """Galaxy searches its job cache again as it prepares a job, and a hit needs no hours."""
-        # With a script the job may be in Slurm, and must not be prepared again.
-        is_new = not os.path.exists(watch.job_file)
         uses_cache = watch.job_wrapper.get_job().raw_param_dict().get("__use_cached_job__") == "true"
-        return is_new and uses_cache and not self._write_script(watch)
+        # With a script the job may be in Slurm, and must not be prepared again.
+        return uses_cache and not os.path.exists(watch.job_file) and not self._write_script(watch)
 
     def _open(self, watch: Watch) -> None:
         self._site.books.people.note_vouching(vouching_of(self.app.config))

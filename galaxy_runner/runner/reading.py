@@ -21,6 +21,8 @@ from galaxy_runner.runner.housekeeping import is_housekeeping
 from galaxy_runner.runner.reruns import repeated_run
 
 _STATES = model.Job.states
+# Each ends one of the job's generations.
+ENDING_STATES = (_STATES.OK, _STATES.ERROR, _STATES.RESUBMITTED)
 
 
 class NoRealUser(Exception):
@@ -79,7 +81,7 @@ def was_resubmitted(job: model.Job) -> bool:
 
 
 def generation_of(job: model.Job) -> int:
-    return sum(entry.state in (_STATES.RESUBMITTED, _STATES.OK, _STATES.ERROR) for entry in job.state_history)
+    return sum(entry.state in ENDING_STATES for entry in job.state_history)
 
 
 def real_user_script(wrapper: MinimalJobWrapper) -> str | None:

@@ -39,8 +39,8 @@ def let_end(cluster, job):
     wait_for(lambda: cluster.job_state(job.attempt.slurm_job_id) == "COMPLETED", "the job to end")
 
 
-def forge_log(job, restart=0):
-    log = f"start|0|1|100||normal|normal|{restart}\nend|0|0|\n"
+def forge_log(job, restarts=(0,), cpus=1, seconds=0):
+    log = "".join(f"start|0|{cpus}|100||normal|normal|{restart}\nend|{seconds}|0|\n" for restart in restarts)
     (job.directory / "bursar" / job.attempt.token / "runs").write_text(log)
 
 
@@ -101,7 +101,7 @@ def test_a_job_that_rewrites_its_log_pays_what_sacct_counted(
     else:
         let_end(slurm, job)
     counted = used(slurm, job)
-    forge_log(job, restart)
+    forge_log(job, [restart])
     intercept("squeue", "true")  # as after MinJobAge
     portal.run_until_closed()
     assert job.attempt.cost == counted > 0
@@ -113,8 +113,7 @@ def test_a_log_with_impossible_numbers_is_passed_over(slurm, make_portal, interc
     portal = make_portal(slurm, dispatch=NO_LAG)
     job = portal.start("sleep 1")
     counted = used(slurm, job)
-    runs = (f"start|0|{'9' * digits}|100||normal|normal|{restart}\nend|600|0|\n" for restart in (0, 1))
-    (job.directory / "bursar" / job.attempt.token / "runs").write_text("".join(runs))
+    forge_log(job, restarts=(0, 1), cpus="9" * digits, seconds=600)
     intercept("squeue", "true")  # as after MinJobAge
     portal.round()
     assert (job.attempt.usage_source, job.attempt.cost) == (UsageSource.ACCOUNTING, counted)
@@ -227,8 +226,7 @@ def test_a_forged_log_adds_no_more_than_the_job_could_have_used(
     portal = make_portal(slurm, dispatch=NO_LAG)
     job = portal.start("sleep 1")
     counted = used(slurm, job)
-    runs = (f"start|0|99999|100||normal|normal|{restart}\nend|{claimed_seconds}|0|\n" for restart in (0, 1))
-    (job.directory / "bursar" / job.attempt.token / "runs").write_text("".join(runs))
+    forge_log(job, restarts=(0, 1), cpus=99999, seconds=claimed_seconds)
     intercept("squeue", "true")  # as after MinJobAge
     portal.run_until_closed()
     # One more second on its one CPU may be a run that `sacct` missed. Fifty minutes cannot be.
