@@ -132,8 +132,9 @@ def test_a_historys_project_is_chosen_on_the_page_and_pays_ahead_of_the_default(
 
         # Galaxy's own form saves all preferences anew.
         tab.page.goto("/user/information")
-        with tab.page.expect_response(lambda response: response.request.method == "PUT"):
-            tab.page.locator("#submit").click()
+        tab.page.locator("#submit").click()
+        # It then loads another page by itself, which would cut off the next one that is asked for.
+        tab.page.wait_for_url("**/user?*status=success*")
         step = user.new_job(lambda: tab.run_workflow(workflow_id))
         assert user.payer(step) == user.lab
 
