@@ -16,12 +16,19 @@ from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.orm import aliased
 
 from accounting.database import in_batches
+from galaxy_runner.dispatch.attempt import Attempt, Billing
+from galaxy_runner.dispatch.galaxy_jobs import GalaxyJob
 
 
-def delete_jobs_without_outputs(app: MinimalManagerApp, job_ids: Collection[int]) -> None:
+def delete_jobs_without_outputs(app: MinimalManagerApp, attempts: Collection[Attempt]) -> None:
+    """Only jobs that pay, and not one that has only the id of such a job, as after a restore of Galaxy."""
     session = app.model.context
-    for batch in in_batches(job_ids):
+    paying = [each for each in attempts if each.billing is Billing.CHARGED]
+    for batch in in_batches(each.galaxy_job_id for each in paying):
         for job in session.scalars(select(Job).where(Job.id.in_(batch), _keeps_no_output())).all():
+            found = GalaxyJob(job.id, job.state, job.job_runner_name, job.create_time)
+            if not any(each.galaxy_job_id == found.id and found.is_job_of(each) for each in paying):
+                continue
             # Asked in the query, this makes PostgreSQL read both tables whole for every batch.
             if not job.output_datasets and not job.output_dataset_collection_instances:
                 continue

@@ -18,7 +18,7 @@ from galaxy.util import asbool
 
 from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
-from galaxy_runner.dispatch.attempt import GIVEN_UP, Attempt, Billing, Outcome, State
+from galaxy_runner.dispatch.attempt import GIVEN_UP, Attempt, Outcome, State
 from galaxy_runner.dispatch.dispatcher import Dispatcher
 from galaxy_runner.dispatch.galaxy_accounts import vouching_of
 from galaxy_runner.dispatch.galaxy_jobs import handler_name, read_jobs
@@ -233,8 +233,7 @@ class BursarJobRunner(SlurmJobRunner):
         wrapper = watch.job_wrapper
         if attempt.submissions or attempt.number > 1:
             wrapper.reclaim_ownership()
-        if attempt.billing is Billing.CHARGED:
-            delete_jobs_without_outputs(self.app, [wrapper.job_id])
+        delete_jobs_without_outputs(self.app, [attempt])
         if not (watch.has_script or self._write_script(watch)) or wrapper.get_state() != _STATES.QUEUED:
             try:
                 self._dispatcher.withdraw(attempt)

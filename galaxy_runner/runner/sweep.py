@@ -9,7 +9,7 @@ from galaxy import model
 from galaxy.structured_app import MinimalManagerApp
 from galaxy.util.path import external_chown
 
-from galaxy_runner.dispatch.attempt import UNSENT_STATES, Attempt, Billing, State
+from galaxy_runner.dispatch.attempt import UNSENT_STATES, Attempt, State
 from galaxy_runner.dispatch.galaxy_jobs import (
     JOBS,
     GalaxyJob,
@@ -38,8 +38,7 @@ class GalaxyPortal:
             return set()
         self.over_limit_keys.intersection_update(attempt.key for attempt in attempts)
         by_job = [(job_id, attempt) for attempt in attempts if (job_id := attempt.galaxy_job_id)]
-        paying = [job_id for job_id, attempt in by_job if attempt.billing is Billing.CHARGED]
-        delete_jobs_without_outputs(self._app, paying)
+        delete_jobs_without_outputs(self._app, attempts)
         jobs = self._jobs_in_our_care()
         jobs |= read_jobs(self._session.connection(), {job_id for job_id, _ in by_job} - jobs.keys())
         keys, given_up_ids = set(self.over_limit_keys), set()

@@ -134,3 +134,19 @@ def test_a_waiting_job_that_a_restore_of_galaxy_lost_is_withdrawn(portal, short_
     assert (attempt.state, attempt.outcome, attempt.submissions) == (State.RELEASED, Outcome.WITHDRAWN, 0)
     # Or `reconcile` would find it parked in later tests.
     portal.sql("UPDATE job SET state = 'deleted' WHERE id = :id", id=portal.number_of(job_id))
+
+
+def test_another_job_with_a_lost_jobs_id_is_not_deleted_for_its_outputs(portal, short_member):
+    job_id = short_member.run_and_wait(time=2)
+    number = portal.number_of(job_id)
+    portal.sql(
+        "UPDATE job SET create_time = create_time + interval '1 day', handler = 'other' WHERE id = :id; "
+        "UPDATE history_dataset_association SET deleted = true "
+        "WHERE id IN (SELECT dataset_id FROM job_to_output_dataset WHERE job_id = :id)",
+        id=number,
+    )
+    (attempt,) = portal.closed_attempts(job_id)
+    state = short_member.client.state(job_id)
+    # Or `reconcile` would find it parked in later tests.
+    portal.sql("UPDATE job SET state = 'deleted' WHERE id = :id", id=number)
+    assert (attempt.outcome, state) == (Outcome.WITHDRAWN, "waiting")
