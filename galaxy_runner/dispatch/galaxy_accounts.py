@@ -17,12 +17,15 @@ user_table = table(
     *(column(name, DateTime) for name in ("create_time", "update_time")),
 )
 _roles = table(
-    "role", column("id"), column("type"), column("create_time", DateTime), column("update_time", DateTime)
+    "role",
+    *map(column, ("id", "type", "description")),
+    *(column(name, DateTime) for name in ("create_time", "update_time")),
 )
 _user_roles = table("user_role_association", column("user_id"), column("role_id"))
 # Galaxy renames the private role when the address changes. The user's own row changes with each upload too.
 _ACCOUNTS = (
     select(user_table, _roles.c.create_time.label("role_made"), _roles.c.update_time.label("role_changed"))
+    .add_columns(_roles.c.description.label("role_description"))
     .outerjoin_from(
         user_table,
         _user_roles.join(_roles, (_roles.c.id == _user_roles.c.role_id) & (_roles.c.type == "private")),
@@ -33,6 +36,8 @@ _ACCOUNTS = (
 )
 # A new row's two times come from two readings of the clock.
 _SAME_MOMENT_SECONDS = 0.1
+# Galaxy describes the role so at each change of address, also at one that comes within that moment.
+_DESCRIPTION_AFTER_A_CHANGE = "Private role for "
 
 
 def vouching_of(config: Any) -> Vouching:
@@ -53,7 +58,11 @@ def read_accounts(
 
 def _account(row: Row[Any], vouching: Vouching) -> GalaxyAccount:
     created_at, changed_at = _seconds(row.create_time), _seconds(row.role_changed or row.update_time)
-    is_first_address = bool(row.role_made) and changed_at - _seconds(row.role_made) < _SAME_MOMENT_SECONDS
+    is_first_address = (
+        bool(row.role_made)
+        and changed_at - _seconds(row.role_made) < _SAME_MOMENT_SECONDS
+        and not (row.role_description or "").startswith(_DESCRIPTION_AFTER_A_CHANGE)
+    )
     # Galaxy lets an account log in before it is activated.
     has_address = not row.purged and (row.active or not vouching.by_activation)
     # Only following the link clears the token. An account can be made active without that.

@@ -113,6 +113,8 @@ def test_where_nobody_can_register_only_an_accounts_first_address_is_vouched_for
     assert is_verified()
     change_address(member.client, f"typed-{member.email}")
     assert not is_verified()
+    portal.sql("UPDATE role SET update_time = create_time WHERE name = :name", name=f"typed-{member.email}")
+    assert not is_verified(), "however soon it was changed"
 
 
 def test_a_jobs_name_has_the_address_only_if_the_site_asks(portal, member, edit_config):
