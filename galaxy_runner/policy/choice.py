@@ -1,4 +1,4 @@
-"""Chooses among the partitions that a job may use, by their caps and by how soon it would start."""
+"""The choice among the partitions that a job may use, by their caps and by how soon it would start."""
 
 from __future__ import annotations
 
@@ -9,23 +9,27 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from accounting.settings import Rates
 from cluster_state.summaries import Demand
+from galaxy_runner.policy.hardware import Hardware
 from galaxy_runner.policy.limits import excesses
-from galaxy_runner.policy.outlook import is_up, outlook
 from galaxy_runner.policy.routing import Fit
 from galaxy_runner.policy.settings import Partition
 from galaxy_runner.policy.view import Traffic
-from galaxy_runner.policy.wording import counted
+from galaxy_runner.policy.wording import counted, duration
 from galaxy_runner.spec import UnknownNodeSize
+from galaxy_runner.spec.values import divide_up, whole_minutes
 
 if TYPE_CHECKING:
     from galaxy_runner.config import Config
 
 # Gold's own prices take a request each, so they are asked only about the partition that is chosen.
 _GUESS_AT_GOLDS_RATES = Rates()
+_WAKING_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The partitions to which a job goes, or those in which it awaits a place."""
+
     # Of several, Slurm takes whichever starts the job first.
     partitions: tuple[str, ...]
     reasons: tuple[str, ...] = ()
@@ -40,6 +44,8 @@ class Choice:
 
 
 class _Option(NamedTuple):
+    """A partition that the job could use, and what it would take there."""
+
     name: str
     cpus: int
     credits_per_second: Fraction
@@ -145,7 +151,7 @@ def _priced(fit: Fit, name: str, config: Config) -> _Option | None:
 def _not_down(fit: Fit, names: list[str], reasons: list[str]) -> list[str]:
     if fit.hardware is None:
         return names
-    up = [name for name in names if is_up(fit.hardware, name)]
+    up = [name for name in names if _is_up(fit.hardware, name)]
     known = fit.hardware.snapshot.queues_by_name
     reasons.extend(
         f"partition {name} is down, or all of its nodes that fit are"
@@ -162,18 +168,64 @@ def _soonest(
 ) -> _Option:
     if fit.hardware is None or len(options) == 1:
         return options[0]
-    outlooks = {}
+    estimates = {}
     for option in options:
         just_sent = traffic.just_sent.get(option.name, Demand())
-        outlooks[option] = outlook(fit.hardware, option.name, option.cpus, just_sent, config.defaults.seconds)
-        reasons.append(f"partition {option.name} {outlooks[option].words}")
+        estimates[option] = _estimate_wait(
+            fit.hardware, option.name, option.cpus, just_sent, config.defaults.seconds
+        )
+        reasons.append(f"partition {option.name} {estimates[option].words}")
     if not fit.hardware.snapshot.lists_all_jobs:
         reasons.append("Slurm hides other accounts' jobs, so only the CPUs that they use are counted")
 
     def rank(option: _Option) -> tuple[bool, int, bool, Fraction, int]:
-        wait_seconds, spare_slots, _ = outlooks[option]
+        wait_seconds, spare_slots, _ = estimates[option]
         # To overflow only to wait there would cost more, or crowd its own jobs, for the sake of a guess.
         is_last_resort = option.is_overflow and wait_seconds > 0
         return is_last_resort, wait_seconds, option.is_overflow, option.credits_per_second, -spare_slots
 
     return min(options, key=rank)
+
+
+class WaitEstimate(NamedTuple):
+    """How soon a job would start in a partition. It only has to rank partitions."""
+
+    wait_seconds: int
+    # Free, once the jobs ahead have started.
+    spare_slots: int
+    words: str
+
+
+def _is_up(hardware: Hardware, partition: str) -> bool:
+    """Whether the job would be taken there, and start without an administrator's help."""
+    summary = hardware.snapshot.summaries.get(partition)
+    return summary is not None and summary.is_up and hardware.snapshot.can_run(hardware.needs, partition)
+
+
+def _estimate_wait(
+    hardware: Hardware, partition: str, cpus: int, just_sent: Demand, usual_seconds: int
+) -> WaitEstimate:
+    """For a job that takes `cpus` there. Jobs whose end is unknown are taken to run for `usual_seconds`."""
+    snapshot, needs = hardware.snapshot, hardware.needs
+    summary = snapshot.summaries[partition]
+    slots, waiting, running = summary.slots, summary.waiting, summary.running
+    if not needs.memory_mb_per_node and not needs.memory_mb_per_slot:
+        needs = needs._replace(memory_mb_per_slot=summary.queue.default_memory_mb_per_slot or 0)
+    slots_ahead = waiting.slots + just_sent.slots
+    spare = slots.free - slots_ahead
+    counting = f", counting {counted(just_sent.jobs, 'job')} just sent" if just_sent.jobs else ""
+    # Free slots may be scattered or lack memory, so the jobs ahead are also laid out as jobs like this one.
+    alike_ahead = divide_up(slots_ahead, cpus)
+    if spare >= needs.slots and snapshot.room_for(needs, partition, alike_ahead + 1) > alike_ahead:
+        return WaitEstimate(0, spare, f"has room for it now, with {counted(spare, 'CPU')} free{counting}")
+    if min(spare, 0) + slots.sleeping >= cpus:
+        return WaitEstimate(_WAKING_SECONDS, spare, f"has room once a node has woken{counting}")
+    # The nodes also show jobs that PrivateData hides, and those of other partitions. They are half done.
+    unseen_slots = max(0, slots.used - running.slots)
+    slot_seconds = (
+        sum(demand.slot_seconds for demand in (waiting, running, just_sent))
+        + (waiting.unlimited_slots + running.unlimited_slots) * usual_seconds
+        + unseen_slots * usual_seconds // 2
+    )
+    seconds = whole_minutes(max(slot_seconds // max(slots.total - slots.unavailable, 1), 1))
+    return WaitEstimate(seconds, spare, f"is busy, with about {duration(seconds)} of work ahead{counting}")

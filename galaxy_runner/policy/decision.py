@@ -1,22 +1,26 @@
-"""From a request to the job that Slurm gets and the project that pays."""
+"""The decision on a request: the job that Slurm gets and the project that pays."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from accounting.bank import Resources
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 from galaxy_runner.policy.choice import Choice, choose
-from galaxy_runner.policy.form import Answers, Bounds, Given, Offered
 from galaxy_runner.policy.limits import enforce_site_limits, spread_within
 from galaxy_runner.policy.pool import off_the_pool, with_lent_nodes, with_pool, without_dearer_pool
 from galaxy_runner.policy.refusals import Refusal
-from galaxy_runner.policy.routing import Fit, route
+from galaxy_runner.policy.request import (
+    Answers,
+    Given,
+    Request,
+    apply_answers,
+    apply_defaults,
+)
+from galaxy_runner.policy.routing import Fit, lay_out, route
 from galaxy_runner.policy.settings import Defaults, Limits
-from galaxy_runner.policy.sizing import apply_answers, apply_defaults
-from galaxy_runner.policy.spreading import lay_out
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.policy.wording import counted, size
 from galaxy_runner.spec import NodeSize, Spec, SpecError, UnknownNodeSize, parse_spec
@@ -33,47 +37,9 @@ _NODE_SIZE_IS_AWAITED = (
 
 
 @dataclass(frozen=True)
-class Request:
-    native_spec: str
-    form: Mapping[str, object] = field(default_factory=dict)
-    invocation: Mapping[str, object] = field(default_factory=dict)
-    user_default_project: str | None = None
-    anonymous: bool = False
-    resubmission: bool = False
-    resources_final: bool = False
-    # Galaxy holds a tool's form to its bounds, but not an invocation.
-    invocation_bounds: Bounds = field(default_factory=dict)
-    # What the form calls the fields that were filled in, by name.
-    labels: Mapping[str, str] = field(default_factory=dict)
-    # None if the tool is not known. Then every field counts.
-    offered: Offered | None = None
-    # The values of an invocation of which this job is a rerun. Only its project counts.
-    repeated_run: Mapping[str, object] = field(default_factory=dict)
-    history_project: str | None = None
-    # An upload, or another job that Galaxy runs to move or prepare data.
-    housekeeping: bool = False
-    free_because: Literal["", "destination", "housekeeping"] = ""
-
-    def under(self, config: Config) -> Request:
-        """With the site's word on whether housekeeping is free, which then stays with the job."""
-        if self.free_because == "destination" or not self.housekeeping:
-            return self
-        return replace(self, free_because="" if config.dispatch.charge_housekeeping else "housekeeping")
-
-    def answers(self, config: Config) -> Answers:
-        return Answers(
-            config.form,
-            self.form,
-            self.invocation,
-            self.invocation_bounds,
-            self.labels,
-            self.offered,
-            self.repeated_run,
-        )
-
-
-@dataclass(frozen=True)
 class Decision:
+    """The job as the scheduler would get it, and the project that would pay, before funds are looked at."""
+
     spec: Spec
     # Empty for a free destination.
     project: str
@@ -115,7 +81,7 @@ def decide(
     if request.free_because == "housekeeping":
         request = replace(request, form={}, invocation={})
         reasons.append("uploads and Galaxy's housekeeping are free, and take nothing from a form")
-    answers = request.answers(config)
+    answers = Answers(request, config.form)
 
     project = ""
     if needs_project:
@@ -268,7 +234,7 @@ def paying_project(request: Request, config: Config) -> str:
         return ""
     try:
         spec = parse_spec(request.native_spec)
-        return _project(request, request.answers(config), spec, config.defaults).value
+        return _project(request, Answers(request, config.form), spec, config.defaults).value
     except (Refusal, SpecError):
         return ""
 

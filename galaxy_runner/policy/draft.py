@@ -1,4 +1,4 @@
-"""Drafts the `partitions` of bursar.yml from a snapshot."""
+"""A draft of the `partitions` of bursar.yml, made from a snapshot."""
 
 from cluster_state.snapshot import Snapshot
 from cluster_state.summaries import QueueSummary

@@ -23,7 +23,7 @@ _LIFTING_OPTIONS = ("reservation", "time-min")
 
 
 class Hardware:
-    """Errs on the job's side: whatever is in doubt is left to Slurm."""
+    """A snapshot's nodes as one job sees them. Whatever is in doubt is left to Slurm."""
 
     def __init__(self, spec: Spec, snapshot: Snapshot) -> None:
         self.snapshot = snapshot

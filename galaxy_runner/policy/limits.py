@@ -1,4 +1,4 @@
-"""Holds a job to limits, and says by how much it exceeds them."""
+"""Limits on a job's size: which of them it exceeds, and the refusal that says so."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Excess:
+    """One measure by which a job is over a limit, in words."""
+
     cause: str
     asked: str
     # Empty where the place has no such nodes at all.

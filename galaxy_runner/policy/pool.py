@@ -1,4 +1,4 @@
-"""Offers a multicore job to the floating pool as well as to its ordinary partition."""
+"""The floating pool's part in a decision: a multicore job is offered to it beside its ordinary partition."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ INTERNAL_ERROR_MESSAGE = (
 
 
 class Refusal(Exception):
-    """The text says what to do, what was asked and what is allowed. It is stored, so it names nobody."""
+    """A job turned down: what to do, what was asked and what is allowed. It is stored, so it names nobody."""
 
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(cause, message)

@@ -1,22 +1,33 @@
-"""Finds the partitions that a job fits, by the site's limits and the cluster's nodes."""
+"""Routing: the partitions that a job fits, by the site's limits and the real nodes, and its nodes there.
 
-from collections.abc import Sequence
+Slurm spreads the tasks of a job that names no node count over whatever nodes have room, each with its own
+--mem and --gres. So such a job is kept to the fewest nodes wherever more could cost more or break a limit.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple
 
 from cluster_state.model import Shape
 from galaxy_runner.policy.hardware import Hardware, fewest_of_each
 from galaxy_runner.policy.limits import Excess, allows, excesses, too_large
 from galaxy_runner.policy.refusals import Refusal
-from galaxy_runner.policy.settings import Partition
-from galaxy_runner.policy.spreading import fewest_nodes
+from galaxy_runner.policy.settings import Limits, Partition
 from galaxy_runner.policy.view import ClusterView
-from galaxy_runner.spec import Footprint, NodeSize, Spec
-from galaxy_runner.spec.model import ALL_MEMORY
+from galaxy_runner.spec import Footprint, NodeSize, Option, Spec
+from galaxy_runner.spec.model import ALL_MEMORY, WHOLE_NODE_OPTIONS
 from galaxy_runner.spec.values import MAX_COUNT
+
+if TYPE_CHECKING:
+    from galaxy_runner.config import Config
 
 
 class Fit:
-    """One job against any partition."""
+    """The measure of one job against any partition: what it exceeds there, and the nodes that it gets."""
 
     def __init__(self, spec: Spec, partitions: Sequence[Partition], view: ClusterView) -> None:
         self.spec = spec
@@ -80,7 +91,7 @@ class Fit:
             shapes = (known and known.shapes(name)) or configured
             least = known.least_nodes(name) if known else 1
             self._node_counts[name] = (
-                fewest_nodes(self.spec, node, shapes, least) if shapes or least > 1 else None
+                _fewest_nodes(self.spec, node, shapes, least) if shapes or least > 1 else None
             )
         return self._node_counts[name]
 
@@ -165,3 +176,67 @@ def route(fit: Fit, reasons: list[str]) -> tuple[str, ...]:
 
 def _largest(amounts: list[int | None]) -> int | None:
     return None if None in amounts else max(amount or 0 for amount in amounts)
+
+
+def _fewest_nodes(spec: Spec, node: NodeSize, shapes: Sequence[Shape], least: int) -> int:
+    """Counting what Slurm adds to each task. `least` for a job that no count would fit."""
+    least = max(least, spec.node_range[0])
+    if Option("spread-job") in spec.options:
+        return max(least, spec.ntasks)
+    if spec.ntasks <= least or Option("overcommit") in spec.options:
+        return least
+    # What a job takes of a node whatever its size says nothing of whether it fits.
+    shared = spec.without(*WHOLE_NODE_OPTIONS)
+    node = replace(node, always_whole=False, memory_mb=None, default_memory_mb_per_node=0, cpus_per_socket=1)
+
+    def fits(count: int) -> bool:
+        share = shared.on_nodes(count).known_footprint(node)
+        return any(
+            share.cpus_per_node <= shape.slots
+            and share.gpus_per_node <= shape.gpus
+            and share.memory_mb_per_node <= (shape.memory_mb or share.memory_mb_per_node)
+            for shape in shapes
+        )
+
+    if fits(least) or not fits(spec.ntasks):
+        return least
+    return bisect_left(range(spec.ntasks), True, lo=least, key=fits)
+
+
+class Layout(NamedTuple):
+    """A job on its nodes, as it is priced and as it is submitted."""
+
+    priced: Spec
+    submitted: Spec
+    # Its number of nodes matters, and only their size can tell it.
+    lacks_node_size: bool = False
+
+
+def lay_out(
+    spec: Spec, on_fewest: Spec, node: NodeSize, limits: Collection[Limits], config: Config
+) -> Layout:
+    """`on_fewest` has no node count either where the nodes' size is not known."""
+    fewest = on_fewest.node_range[1]
+    if spec.nodes or spec.ntasks <= fewest:
+        return Layout(on_fewest, spec)
+
+    def breaks_a_limit(nodes: int) -> bool:
+        footprint = _spread_over(nodes, spec).known_footprint(NodeSize(node.cpus, node.memory_mb, node.gpus))
+        return any(excesses(footprint, 0, each) for each in limits)
+
+    def price(job: Spec) -> Fraction:
+        return config.rates.per_second(job.resources_of(job.known_footprint(node)))
+
+    # Gold may well price nodes.
+    may_cost_more = config.gold is not None or price(_spread_over(spec.ntasks, spec)) > price(on_fewest)
+    if not (may_cost_more or breaks_a_limit(spec.ntasks)):
+        return Layout(on_fewest, spec)
+    if on_fewest.nodes:
+        return Layout(on_fewest, on_fewest)
+    # Slurm rejects a job that is kept to too few nodes, so a guess is made only where no more are allowed.
+    guess = spec.on_nodes(fewest) if breaks_a_limit(fewest + 1) else spec
+    return Layout(guess, guess, lacks_node_size=True)
+
+
+def _spread_over(nodes: int, spec: Spec) -> Spec:
+    return replace(spec, nodes=(nodes, nodes), ntasks_per_node=None)

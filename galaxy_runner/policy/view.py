@@ -22,7 +22,7 @@ class Traffic:
 
 @dataclass(frozen=True)
 class ClusterView:
-    """Without a snapshot, the configured limits alone decide."""
+    """The cluster as a decision sees it. Without a snapshot, the configured limits alone decide."""
 
     snapshot: Snapshot | None = None
     # A stale snapshot still gives the size of a node, and nothing else.

@@ -1,0 +1,371 @@
+"""A job's request: the values that its user entered, checked and applied to the destination's specification.
+
+The form can be bypassed, so no value is trusted.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from dataclasses import field as dataclass_field
+from decimal import Decimal
+from fractions import Fraction
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+
+from accounting.names import PROJECT_NAME_RULE, is_project_name
+from galaxy_runner.policy.refusals import Refusal
+from galaxy_runner.policy.settings import Defaults, FormField, Meaning
+from galaxy_runner.policy.wording import counted, duration, size
+from galaxy_runner.spec import Memory, Option, Spec, values
+from galaxy_runner.spec.model import ALL_MEMORY, MemoryScope
+from galaxy_runner.spec.values import is_gpu, shown, whole_minutes
+
+if TYPE_CHECKING:
+    from galaxy_runner.config import Config
+
+T = TypeVar("T")
+# The `min` and `max` of fields, by name, as Galaxy's form writes them. Either may be blank.
+Bounds = Mapping[str, Sequence[str]]
+# The fields of a tool's form, by name, each with its values if it is a fixed list.
+Offered = Mapping[str, Sequence[str]]
+
+_MOST: dict[Meaning, int] = {
+    "nodes": values.MAX_COUNT,
+    "tasks_per_node": values.MAX_COUNT_PER_NODE,
+    "cpus": values.MAX_COUNT,
+    "gpus": values.MAX_COUNT_PER_NODE,
+    "memory_per_node": values.MAX_MEMORY_MB,
+    "memory_per_cpu": values.MAX_MEMORY_MB,
+    "time": values.MAX_SECONDS,
+}
+_COUNTS: dict[Meaning, str] = {"cpus": "CPU", "tasks_per_node": "task"}
+_SCOPES: dict[Meaning, MemoryScope] = {"memory_per_node": "node", "memory_per_cpu": "cpu"}
+_KEPT = "is kept, as a resubmission takes the larger"
+_WITH_UNIT = ("memory_per_node", "memory_per_cpu", "time")
+_FORM, _INVOCATION = "the form", "the workflow invocation"
+_REPEATED = "the workflow run that it repeats"
+_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20}")
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a job asks for: its destination's specification, and what its user entered."""
+
+    native_spec: str
+    form: Mapping[str, object] = dataclass_field(default_factory=dict)
+    invocation: Mapping[str, object] = dataclass_field(default_factory=dict)
+    user_default_project: str | None = None
+    anonymous: bool = False
+    resubmission: bool = False
+    resources_final: bool = False
+    # Galaxy holds a tool's form to its bounds, but not an invocation.
+    invocation_bounds: Bounds = dataclass_field(default_factory=dict)
+    # What the form calls the fields that were filled in, by name.
+    labels: Mapping[str, str] = dataclass_field(default_factory=dict)
+    # None if the tool is not known. Then every field counts.
+    offered: Offered | None = None
+    # The values of an invocation of which this job is a rerun. Only its project counts.
+    repeated_run: Mapping[str, object] = dataclass_field(default_factory=dict)
+    history_project: str | None = None
+    # An upload, or another job that Galaxy runs to move or prepare data.
+    housekeeping: bool = False
+    # A free job needs no project, and no node size to be priced by.
+    free_because: Literal["", "destination", "housekeeping"] = ""
+
+    def under(self, config: Config) -> Request:
+        """With the site's word on whether housekeeping is free, which then stays with the job."""
+        if self.free_because == "destination" or not self.housekeeping:
+            return self
+        return replace(self, free_because="" if config.dispatch.charge_housekeeping else "housekeeping")
+
+
+@dataclass(frozen=True)
+class Given(Generic[T]):
+    """A value, and in words where it came from."""
+
+    value: T
+    source: str
+
+
+class Answers:
+    """The user's values by meaning. Only those that count are read, and so only those can be refused."""
+
+    def __init__(self, request: Request, fields: Mapping[str, FormField]) -> None:
+        self._request = request
+        self._sources: dict[str, list[tuple[str, FormField, object]]] = {
+            source: [] for source in (_FORM, _INVOCATION, _REPEATED)
+        }
+        # Entered, but not among the tool's fields.
+        self.passed_over: list[str] = []
+        for name, field in fields.items():
+            # Whatever the tool, no other project may pay than the one that was named.
+            is_project = field.means == "project"
+            for source, entered in (
+                (_FORM, request.form),
+                (_INVOCATION, request.invocation),
+                (_REPEATED, request.repeated_run),
+            ):
+                if _is_blank(entered.get(name), field) or (source == _REPEATED and not is_project):
+                    continue
+                if is_project or request.offered is None or name in request.offered:
+                    self._sources[source].append((name, field, entered[name]))
+                elif field.means != "ignore" and name not in self.passed_over:
+                    self.passed_over.append(name)
+
+    def gives(self, meaning: Meaning) -> bool:
+        return self._source_of([meaning]) is not None
+
+    def numbers(self, *meanings: Meaning) -> Given[dict[Meaning, int]] | None:
+        """Counts, megabytes or seconds. Meanings that bear on each other come from one source together."""
+        source = self._source_of(meanings)
+        if source is None:
+            return None
+        found: dict[Meaning, dict[str, int]] = {}
+        for name, field, entered in self._sources[source]:
+            if field.means in meanings:
+                found.setdefault(field.means, {})[name] = _number(self._label(name), field, entered, source)
+                self._check_as_the_form_would(name, entered, source)
+        return Given({meaning: self._agreed(named, source) for meaning, named in found.items()}, source)
+
+    def number(self, meaning: Meaning) -> Given[int] | None:
+        given = self.numbers(meaning)
+        return Given(given.value[meaning], given.source) if given else None
+
+    def name(self, meaning: Meaning) -> Given[str] | None:
+        source = self._source_of([meaning])
+        if source is None:
+            return None
+        named = {
+            name: _name(self._label(name), field, entered, source)
+            for name, field, entered in self._sources[source]
+            if field.means == meaning
+        }
+        for name, field, entered in self._sources[source]:
+            if field.means == meaning != "project":
+                self._check_as_the_form_would(name, entered, source)
+        return Given(self._agreed(named, source), source)
+
+    def field_for(self, meaning: Meaning) -> FormField:
+        """Of a meaning that was given."""
+        fields = (field for entries in self._sources.values() for _, field, _ in entries)
+        return next(field for field in fields if field.means == meaning)
+
+    def _source_of(self, meanings: Collection[Meaning]) -> str | None:
+        for source, entries in self._sources.items():
+            if any(field.means in meanings for _, field, _ in entries):
+                return source
+        return None
+
+    def _check_as_the_form_would(self, name: str, entered: object, source: str) -> None:
+        if source == _FORM:
+            return
+        if (listed := (self._request.offered or {}).get(name)) and _as_text(entered) not in listed:
+            raise _invalid(self._label(name), entered, source, f"one of {', '.join(listed)}")
+        if name in self._request.invocation_bounds:
+            _check_bounds(self._label(name), entered, *self._request.invocation_bounds[name])
+
+    def _label(self, name: str) -> str:
+        return self._request.labels.get(name) or name
+
+    def _agreed(self, named: dict[str, T], source: str) -> T:
+        first, *others = named.values()
+        if any(other != first for other in others):
+            labels = " and ".join(f"'{self._label(name)}'" for name in named)
+            raise Refusal(
+                "conflicting_values",
+                "Fill in only one of these fields and run the job again. "
+                f"The fields {labels} of {source} mean the same but differ.",
+            )
+        return first
+
+
+def _as_text(entered: object) -> str | None:
+    """None for what no field can hold."""
+    if isinstance(entered, str):
+        return entered.strip()
+    if isinstance(entered, bool) or not isinstance(entered, int | float) or not abs(entered) < 10**20:
+        return None
+    # The shortest form, since 0.1 hours in binary is a little over 6 minutes.
+    return format(Decimal(repr(entered)), "f")
+
+
+def _is_blank(entered: object, field: FormField) -> bool:
+    text = _as_text(entered)
+    if text in field.choices:
+        return False
+    return entered is None or (text is not None and re.fullmatch(r"(0+(\.0*)?)?", text) is not None)
+
+
+def _number(label: str, field: FormField, entered: object, source: str) -> int:
+    has_unit = field.means in _WITH_UNIT
+    scale, most = field.scale if has_unit else 1, _MOST[field.means]
+    text = _as_text(entered)
+    if text is not None and _NUMBER.fullmatch(text):
+        number = Fraction(text.rstrip(".")) * scale
+        if 0 < number <= most and (has_unit or number.denominator == 1):
+            return math.ceil(number)
+    kind = f"a number of {field.unit_name}" if has_unit else "a whole number"
+    raise _invalid(label, entered, source, f"{kind} above 0 and up to {most // scale:,}")
+
+
+def _check_bounds(label: str, number: object, least: str, most: str) -> None:
+    value = Decimal(_as_text(number) or 0)
+    if least and value < Decimal(least):
+        raise _invalid(label, number, _INVOCATION, f"at least {least}")
+    if most and value > Decimal(most):
+        raise _invalid(label, number, _INVOCATION, f"at most {most}")
+
+
+def _name(label: str, field: FormField, entered: object, source: str) -> str:
+    text = _as_text(entered) or ""
+    if field.means == "partition":
+        if text not in field.choices:
+            raise _invalid(label, entered, source, f"one of {', '.join(field.choices)}")
+        return field.choices[text]
+    if not is_project_name(text):
+        raise _invalid(label, entered, source, f"a project's name: {PROJECT_NAME_RULE}")
+    return text
+
+
+def _invalid(label: str, entered: object, source: str, allowed: str) -> Refusal:
+    return Refusal(
+        "invalid_value",
+        "Correct this field, or leave it blank for the default, and run the job again. "
+        f"The field '{label}' of {source} is {shown(entered)}, but it must be {allowed}.",
+    )
+
+
+def apply_answers(spec: Spec, answers: Answers, resubmission: bool, reasons: list[str]) -> Spec:
+    spec = _apply_counts(spec, answers, reasons)
+    if gpus := answers.number("gpus"):
+        spec = _with_gpus(spec, gpus.value, answers.field_for("gpus").gres)
+        reasons.append(f"{counted(gpus.value, 'GPU')} per node, from {gpus.source}")
+    if partition := answers.name("partition"):
+        spec = replace(spec, partitions=(partition.value,))
+        reasons.append(f"partition {partition.value} asked for by {partition.source}")
+    spec = _apply_memory(spec, answers, resubmission, reasons)
+    return _apply_time(spec, answers, resubmission, reasons)
+
+
+def apply_defaults(spec: Spec, defaults: Defaults, reasons: list[str]) -> Spec:
+    if spec.memory is None and defaults.memory_mb_per_cpu:
+        spec = replace(spec, memory=Memory(defaults.memory_mb_per_cpu, "cpu"))
+        reasons.append(f"{size(defaults.memory_mb_per_cpu)} per CPU, from the defaults")
+    if spec.seconds is None:
+        spec = spec.with_seconds(defaults.seconds)
+        reasons.append(f"a time limit of {duration(defaults.seconds)}, from the defaults")
+    return spec
+
+
+def _apply_counts(spec: Spec, answers: Answers, reasons: list[str]) -> Spec:
+    nodes = answers.number("nodes")
+    if nodes:
+        reasons.append(f"{counted(nodes.value, 'node')}, from {nodes.source}")
+    counts = answers.numbers(*_COUNTS)
+    if counts is None:
+        return _with_nodes(spec, nodes.value) if nodes else spec
+    for meaning, count in counts.value.items():
+        scope = "" if meaning == "cpus" else " per node"
+        reasons.append(f"{counted(count, _COUNTS[meaning])}{scope}, from {counts.source}")
+    # These would raise the count above what the user asked for.
+    spec = replace(spec.without("cpus-per-gpu"), mincpus=None)
+    return _with_counts(spec, counts.value, nodes.value if nodes else None)
+
+
+def _with_nodes(spec: Spec, nodes: int) -> Spec:
+    if spec.ntasks_per_node or not spec.ntasks_named:
+        ntasks = nodes * (spec.ntasks_per_node or 1)
+    else:
+        ntasks = max(spec.ntasks, nodes)
+    return replace(spec, nodes=(nodes, nodes), ntasks=ntasks)
+
+
+def _with_counts(spec: Spec, counts: Mapping[Meaning, int], chosen_nodes: int | None) -> Spec:
+    cpus = counts.get("cpus")
+    per_node = counts.get("tasks_per_node")
+    nodes = chosen_nodes or spec.node_range[0]
+    if cpus and not chosen_nodes:
+        nodes = max(min(nodes, cpus // (per_node or 1)), 1)
+    if per_node:
+        ntasks = nodes * per_node
+        if cpus and cpus % ntasks:
+            raise _uneven(f"{counted(cpus, 'CPU')} cannot be shared equally among {counted(ntasks, 'task')}")
+        cpus_per_task = cpus // ntasks if cpus else spec.cpus_per_task
+        return replace(
+            spec, nodes=(nodes, nodes), ntasks=ntasks, ntasks_per_node=per_node, cpus_per_task=cpus_per_task
+        )
+    assert cpus is not None
+    if cpus < nodes:
+        raise _uneven(f"{counted(cpus, 'CPU')} cannot fill {counted(nodes, 'node')}")
+    return _with_cpus(spec, cpus, nodes, bool(chosen_nodes))
+
+
+def _with_cpus(spec: Spec, cpus: int, nodes: int, nodes_chosen: bool) -> Spec:
+    """Vary what the destination used to ask for CPUs: the threads of a task, or else the tasks."""
+    one_task_a_node = spec.ntasks == spec.node_range[0]
+    cpus_per_task = spec.cpus_per_task
+    if cpus_per_task and one_task_a_node and cpus % nodes == 0:
+        cpus_per_task = cpus // nodes
+    elif cpus_per_task and (cpus % cpus_per_task or cpus // cpus_per_task < nodes):
+        cpus_per_task = None
+    ntasks = cpus // (cpus_per_task or 1)
+    # Only a destination that already lets Slurm spread its tasks goes on doing so.
+    if not nodes_chosen and spec.nodes is None and spec.ntasks_per_node is None and spec.ntasks > 1:
+        return replace(spec, ntasks=ntasks, cpus_per_task=cpus_per_task)
+    most = nodes if nodes_chosen else min(spec.node_range[1], ntasks)
+    per_node = ntasks // nodes if spec.ntasks_per_node and nodes == most and ntasks % nodes == 0 else None
+    return replace(
+        spec, nodes=(nodes, most), ntasks=ntasks, ntasks_per_node=per_node, cpus_per_task=cpus_per_task
+    )
+
+
+def _uneven(problem: str) -> Refusal:
+    return Refusal(
+        "conflicting_values",
+        "Choose numbers that divide evenly, or leave one of the fields blank, and run the job again. "
+        f"Its {problem}.",
+    )
+
+
+def _with_gpus(spec: Spec, gpus: int, default_kind: str) -> Spec:
+    """Keeps the destination's other resources, and its type and spelling of GPU."""
+    entries = [entry for entry in (spec.value_of("gres") or "").split(",") if entry]
+    kind = re.sub(r"[:=][0-9]+$", "", next(filter(is_gpu, entries), default_kind))
+    gres = ",".join([*(entry for entry in entries if not is_gpu(entry)), f"{kind}:{gpus}"])
+    spec = spec.without("gres", "gpus", "gpus-per-node", "gpus-per-task")
+    return replace(spec, options=(*spec.options, Option("gres", gres)))
+
+
+def _apply_memory(spec: Spec, answers: Answers, resubmission: bool, reasons: list[str]) -> Spec:
+    given = answers.numbers(*_SCOPES)
+    if given is None:
+        return spec
+
+    def per_node(memory: Memory) -> int:
+        return replace(spec, memory=memory).known_footprint().memory_mb_per_node
+
+    memory = max((Memory(mb, _SCOPES[meaning]) for meaning, mb in given.value.items()), key=per_node)
+    asked = f"{size(memory.mb)} per {'CPU' if memory.per == 'cpu' else 'node'}"
+    if (
+        resubmission
+        and spec.memory
+        and (spec.memory == ALL_MEMORY or per_node(spec.memory) > per_node(memory))
+    ):
+        reasons.append(f"the destination's memory {_KEPT}; {given.source} has {asked}")
+        return spec
+    reasons.append(f"{asked}, from {given.source}")
+    return replace(spec, memory=memory)
+
+
+def _apply_time(spec: Spec, answers: Answers, resubmission: bool, reasons: list[str]) -> Spec:
+    given = answers.number("time")
+    if given is None:
+        return spec
+    seconds = whole_minutes(given.value)
+    if resubmission and (spec.seconds or 0) > seconds:
+        reasons.append(f"the destination's time limit {_KEPT}; {given.source} has {duration(seconds)}")
+        return spec
+    reasons.append(f"a time limit of {duration(seconds)}, from {given.source}")
+    return spec.with_seconds(seconds)
