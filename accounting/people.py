@@ -25,7 +25,7 @@ from accounting.gold.tables import addresses as gold_addresses
 from accounting.gold.tables import bookings as gold_bookings
 from accounting.names import PROJECT_NAME_RULE, is_email, is_project_name
 from accounting.tables import changes, members, projects, users, vouching
-from accounting.user_rows import (
+from accounting.users import (
     ANONYMOUS_USER_ID,
     NEWCOMER_ID,
     GalaxyAccount,

@@ -15,10 +15,14 @@ from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, i
 
 from accounting.bank import Unreachable
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
-from accounting.database.file_identity import SQLITE_SUFFIXES, FileIdentity
 from accounting.database.schema import VERSION_TABLE
+from accounting.database.sqlite import (
+    SQLITE_SUFFIXES,
+    FileIdentity,
+    begin_writing,
+    take_over_checkpoints,
+)
 from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_password
-from accounting.database.write_ahead_log import begin_writing, take_over_checkpoints
 
 # The newest migration. Spelled out, so that handlers need not load Alembic.
 SCHEMA_REVISION = "0002"

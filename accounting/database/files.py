@@ -12,7 +12,7 @@ from pathlib import Path
 from accounting.bank import BankError, InvalidRequest, Unreachable
 from accounting.database.connections import Database, SchemaMismatch
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
-from accounting.database.file_identity import SET_ASIDE, SQLITE_SUFFIXES
+from accounting.database.sqlite import SET_ASIDE, SQLITE_SUFFIXES
 from accounting.ledger.audit import Audit, audit
 
 _LOCK_WAIT_SECONDS = 30

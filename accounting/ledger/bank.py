@@ -24,6 +24,7 @@ from accounting.ledger.access import Access, Reach, Standing, not_a_member
 from accounting.ledger.accounts import Accounts, check_name
 from accounting.ledger.audit import Audit, audit
 from accounting.ledger.bookings import (
+    Expiry,
     as_booking,
     checked_price,
     dump_runs,
@@ -32,7 +33,6 @@ from accounting.ledger.bookings import (
     load_rates,
     load_runs,
 )
-from accounting.ledger.expiry import Expiry
 from accounting.ledger.funds import balance_of, credit_line, in_spending_order, own_credits, spread
 from accounting.ledger.posting import Clock, Kind, Posting, check_credits, check_key, claim, read_allocations
 from accounting.ledger.projects import Projects

@@ -1,15 +1,28 @@
-"""A booking's row: reading it, and the text in which it keeps its rates and runs."""
+"""A booking's row: reading it, the text in which it keeps its rates and runs, and its expiry."""
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, literal_column, select
 
 from accounting import refusals
-from accounting.bank import Booking, BookingState, InvalidRequest, Payer, Resources, Run
+from accounting.bank import (
+    HOLD_EXPIRED,
+    Actor,
+    Booking,
+    BookingState,
+    InvalidRequest,
+    KeyConflict,
+    Payer,
+    Resources,
+    Run,
+)
+from accounting.database import Database
+from accounting.ledger.posting import Clock
 from accounting.names import is_key
 from accounting.settings import Rates
 from accounting.tables import bookings
@@ -17,6 +30,13 @@ from accounting.units import MAX_CREDITS
 
 _BY_KEY = select(bookings).where(bookings.c.key == bindparam("key"))
 _BY_KEY_LOCKING = _BY_KEY.with_for_update(key_share=True)
+
+
+# For holds that another process has imported meanwhile.
+_LOOK_AGAIN_SECONDS = 60
+_DATED = select(bookings.c.key, bookings.c.expires_at).where(
+    bookings.c.state == literal_column("'held'"), bookings.c.expires_at.is_not(None)
+)
 
 
 def find_row(connection: Connection, key: str, *, lock: bool = False) -> Row[Any] | None:
@@ -80,3 +100,27 @@ def checked_price(rates: Rates, runs: Sequence[Run]) -> int:
             f"That would cost more than {MAX_CREDITS:,} credits, the most that can be booked."
         )
     return price
+
+
+
+
+class Expiry:
+    """Ends the few holds that have a date, such as those copied from Gold. Nothing has to run then."""
+
+    def __init__(self, database: Database, clock: Clock, release: Callable[[str, Actor], object]) -> None:
+        self._database = database
+        self._clock = clock
+        self._release = release
+        self._next_look_at = 0.0
+
+    def release_due(self) -> None:
+        now = self._clock()
+        if now < self._next_look_at:
+            return
+        with self._database.reading() as connection:
+            dated = connection.execute(_DATED).all()
+        for key, expires_at in dated:
+            if expires_at <= now:
+                with suppress(KeyConflict):
+                    self._release(key, Actor("bursar", HOLD_EXPIRED))
+        self._next_look_at = min([now + _LOOK_AGAIN_SECONDS, *(at for _, at in dated if at > now)])

@@ -16,8 +16,7 @@ from accounting.ledger.projects import create_project, join_project
 from accounting.ledger.sql import insert_if_absent
 from accounting.ledger.treasury import take_credits
 from accounting.people import invite_all
-from accounting.roster.sheet import ListedHours, ListedProject, Sheet
-from accounting.roster.table import InvalidSheet
+from accounting.roster.sheet import InvalidSheet, ListedHours, ListedProject, Sheet
 from accounting.tables import operations, projects
 from accounting.units import describe_credits
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from accounting.ledger import Scope
-from accounting.roster import cells, loading, sheet, table
+from accounting.roster import loading, sheet
 from accounting.roster.loading import Options, load_sheet
-from accounting.roster.sheet import read_sheet
-from accounting.roster.table import InvalidSheet
+from accounting.roster.sheet import InvalidSheet, read_sheet
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.conftest import _own_directory, sqlite  # noqa: F401
 from tests.accounting.harness import ADMIN
@@ -113,7 +112,7 @@ def test_a_doubtful_file_is_refused(mocker):
         with pytest.raises(InvalidSheet, match=words):
             meaning(text)
     for module, limit, words in (
-        (table, "MAX_ROWS", "more than 2 rows"),
+        (sheet, "MAX_ROWS", "more than 2 rows"),
         (sheet, "MAX_BYTES", "larger than"),
     ):
         mocker.patch.object(module, limit, 2)
@@ -122,10 +121,10 @@ def test_a_doubtful_file_is_refused(mocker):
 
 
 def test_what_settles_a_doubt():
-    assert cells.decimal_mark_of(["1.500", "2,5", "7"]) == ","
-    assert cells.decimal_mark_of(["1.500", "2,5", "2.5"]) is None
-    assert [cells.read_credits("1.500", mark) / HOUR for mark in ".,"] == [1.5, 1500]
-    assert [cells.read_day("03/04/2027", first) for first in (True, False)] == [
+    assert sheet.decimal_mark_of(["1.500", "2,5", "7"]) == ","
+    assert sheet.decimal_mark_of(["1.500", "2,5", "2.5"]) is None
+    assert [sheet.read_credits("1.500", mark) / HOUR for mark in ".,"] == [1.5, 1500]
+    assert [sheet.read_day("03/04/2027", first) for first in (True, False)] == [
         date(2027, 4, 3),
         date(2027, 3, 4),
     ]

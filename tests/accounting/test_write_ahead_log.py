@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from accounting.database import Database
-from accounting.database.write_ahead_log import LONGEST_BYTES
+from accounting.database.sqlite import LONGEST_LOG_BYTES
 
-ROW_BYTES = LONGEST_BYTES // 4
+ROW_BYTES = LONGEST_LOG_BYTES // 4
 
 
 @pytest.fixture
@@ -30,11 +30,11 @@ def rows_in(connection):
 
 
 def test_the_log_stays_short_and_a_long_reader_blocks_no_writer(file):
-    assert max(add_row(file) for _ in range(12)) < LONGEST_BYTES + 2 * ROW_BYTES
+    assert max(add_row(file) for _ in range(12)) < LONGEST_LOG_BYTES + 2 * ROW_BYTES
     with file.reading() as reader:
-        assert [add_row(file) for _ in range(12)][-1] > 2 * LONGEST_BYTES
+        assert [add_row(file) for _ in range(12)][-1] > 2 * LONGEST_LOG_BYTES
         assert rows_in(reader) == 12
-    assert add_row(file) <= LONGEST_BYTES
+    assert add_row(file) <= LONGEST_LOG_BYTES
     with file.reading() as reader:
         assert rows_in(reader) == 25
 
@@ -52,7 +52,7 @@ def test_the_file_changes_only_while_nobody_can_commit(file, mocker):
 
     mocker.patch.object(file, "_connect_to_file", connect_and_try_to_write)
     size_bytes = file.path.stat().st_size
-    while add_row(file) <= LONGEST_BYTES:
+    while add_row(file) <= LONGEST_LOG_BYTES:
         pass
     assert file.path.stat().st_size == size_bytes, "SQLite made a checkpoint of its own"
     add_row(file)

@@ -4,8 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from accounting.gold.importing.accounts import Account
-from accounting.gold.importing.roster import Roster
+from accounting.gold.importing.accounts import Account, Roster
 from accounting.gold.importing.source import Source
 from accounting.gold.importing.target import Rounding, Target, exact, unused_name, whole
 from accounting.gold.wire import END_OF_TIME

@@ -1,4 +1,4 @@
-"""The ledger's side of an import: one transaction, written in batches."""
+"""The ledger's side of an import: one transaction, written in batches, and the report of what it did."""
 
 import math
 import re
@@ -11,10 +11,11 @@ from typing import Any
 from sqlalchemy import Connection, Table
 
 from accounting.bank import Actor, BankError
-from accounting.gold.importing.report import ImportReport
 from accounting.ledger.posting import Kind
+from accounting.settings import Rates
 from accounting.tables import journal
 from accounting.units import MAX_CREDITS
+
 
 _ROWS_PER_BATCH = 5000
 _BLANK_ENTRY = dict.fromkeys(["counterpart_id", "booking_key", "project", "user_id", "actor", "reason"]) | {
@@ -22,6 +23,42 @@ _BLANK_ENTRY = dict.fromkeys(["counterpart_id", "booking_key", "project", "user_
     "reserved": 0,
     "credit_limit": 0,
 }
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class ComparedAccount:
+    """Figures that the ledger and Gold's tables were found to agree on."""
+
+    gold_id: int
+    gold_name: str
+    name: str
+    amount: int
+    reserved: int
+    credit_limit: int
+    available: int
+
+
+@dataclass
+class ImportReport:
+    # Set if this had been done before, so that nothing was done now.
+    imported_before_at: int | None = None
+    counts: Counter[str] = field(default_factory=Counter)
+    rates: Rates | None = None
+    # Those that an account is limited to, or closed to.
+    machines: list[str] = field(default_factory=list)
+    accounts: list[ComparedAccount] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    def note(self, kind: str, message: str) -> None:
+        self.notes.append(Note(kind, message))
+
+
 
 
 class ImportRefused(BankError):

@@ -1,11 +1,15 @@
-"""Notices that an SQLite database's files were deleted, replaced or overwritten while in use.
+"""The files of an SQLite database, and two ways in which SQLite alone would lose a commit.
 
-SQLite goes on committing to the files that it has open, though nobody will read them again.
+It goes on committing to files that were deleted, replaced or overwritten while it had them open, which
+`FileIdentity` notices. And its checkpoints run beside commits, which before 3.51.3 can lose one (the
+"WAL-reset bug"), so `begin_writing` makes them instead.
 """
 
 import glob
 import os
 import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +28,10 @@ _READ_EXTENT = (
     "SELECT schema_version, page_count * page_size "
     "FROM pragma_schema_version, pragma_page_count, pragma_page_size"
 )
+
+
+# About where SQLite would make a checkpoint by itself.
+LONGEST_LOG_BYTES = 4 * 2**20
 
 
 class FileIdentity:
@@ -108,3 +116,30 @@ def _identity(path: Path | str) -> _Identity:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+
+
+def take_over_checkpoints(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA wal_autocheckpoint = 0")
+    # The file is cut back when the log starts anew, so that its size tells when a checkpoint is due.
+    connection.execute(f"PRAGMA journal_size_limit = {LONGEST_LOG_BYTES}")
+
+
+def begin_writing(connection: Connection, connect: Callable[[], sqlite3.Connection], log: Path) -> None:
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    if _size_bytes(log) > LONGEST_LOG_BYTES:
+        # A connection can make no checkpoint within its own transaction. This kind waits for no reader.
+        # As with SQLite's own, a failure loses nothing, and the next writer tries again.
+        with suppress(sqlite3.Error), closing(connect()) as other:
+            other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        # Only a transaction that begins after the checkpoint starts the log anew.
+        connection.rollback()
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def _size_bytes(log: Path) -> int:
+    try:
+        return log.stat().st_size
+    except FileNotFoundError:
+        return 0  # A backup has none.
