@@ -24,6 +24,10 @@ UNTIED = {"galaxy_user_id": None, "galaxy_created_at": None, "claimed_email": No
 _BY_GALAXY_ID = select(users).where(users.c.galaxy_user_id == bindparam("galaxy_user_id"))
 
 
+# In place of a starter allowance's account: the user's address has had its allowance.
+_FORFEITED = "had by this address"
+
+
 def user_with_id_of(connection: Connection, account: GalaxyAccount) -> User | None:
     row = connection.execute(_BY_GALAXY_ID, {"galaxy_user_id": account.id}).first()
     return User(*row) if row else None
@@ -161,10 +165,6 @@ class Binding:
 
     def _change(self, user: User, action: str | None, **values: object) -> User:
         return change_user(self.connection, self.now, user.id, GALAXY, action, **values)
-
-
-# In place of a starter allowance's account: the user's address has had its allowance.
-_FORFEITED = "had by this address"
 
 
 @dataclass(frozen=True)

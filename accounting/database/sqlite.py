@@ -118,8 +118,6 @@ def _identity(path: Path | str) -> _Identity:
     return status.st_dev, status.st_ino
 
 
-
-
 def take_over_checkpoints(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA wal_autocheckpoint = 0")
     # The file is cut back when the log starts anew, so that its size tells when a checkpoint is due.

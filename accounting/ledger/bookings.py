@@ -102,8 +102,6 @@ def checked_price(rates: Rates, runs: Sequence[Run]) -> int:
     return price
 
 
-
-
 class Expiry:
     """Ends the few holds that have a date, such as those copied from Gold. Nothing has to run then."""
 

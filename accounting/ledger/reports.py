@@ -25,7 +25,6 @@ from accounting.tables import (
     machines,
 )
 
-
 # Lines that follow from an allocation's dates. They are derived, so nothing has to run at midnight.
 START = "start"
 DEFERRAL = "deferral"
@@ -167,12 +166,6 @@ def _open_on_machine(machine: str) -> ColumnElement[bool]:
         accounts.c.id.not_in(select(machines.c.account_id).filter_by(machine=machine, allowed=False)),
         or_(accounts.c.id.not_in(allowing), accounts.c.id.in_(allowing.filter_by(machine=machine))),
     )
-
-
-
-
-
-
 
 
 def build_statement(

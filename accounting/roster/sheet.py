@@ -22,10 +22,39 @@ from accounting.ledger.funds import Period
 from accounting.names import PROJECT_NAME_RULE, is_email, is_project_name
 from accounting.units import MAX_CREDITS, describe_credits
 
+_YES, _NO = ("yes", "y", "true", "x", "1"), ("no", "n", "false", "0", "")
 MAX_BYTES = 10 * 1024**2
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 T = TypeVar("T")
+
+
+MAX_ROWS = 20_000
+COLUMNS = ("project", "member", "hours", "start", "end")
+_HEADINGS = {
+    "project": ("project", "project name"),
+    "member": ("member", "members", "email", "e mail", "member email"),
+    "hours": ("hours",),
+    "start": ("start", "start date"),
+    "end": ("end", "end date"),
+    "manager": ("manager",),
+    "description": ("description",),
+}
+_COLUMN_BY_HEADING = {heading: column for column, headings in _HEADINGS.items() for heading in headings}
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_ROWS = 50
+_MOST_PROBLEMS_SHOWN = 20
+_TOTAL = re.compile(r"(grand |sub ?)?(total[se]?|totaal|sum(me|a)?|somme|gesamt):?", re.IGNORECASE)
+_WHOLE_PART = r"[0-9]*|[1-9][0-9]{{0,2}}(?:[{0} '\N{{RIGHT SINGLE QUOTATION MARK}}][0-9]{{3}})+"
+_NUMBERS = {
+    mark: re.compile(rf"\+?({_WHOLE_PART.format(grouping)})(?:[{mark}]([0-9]+))?")
+    for mark, grouping in (".,", ",.")
+}
+_EXPONENT = re.compile(r"[0-9][0-9.,]*E[-+]?[0-9]+", re.IGNORECASE)
+_MIDNIGHT = re.compile(r"[T ](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM) ?(Z|UTC|\+00:?00)?$", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})")
+_YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{4})")
+_WITH_MONTH_NAME = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 class ListedHours(NamedTuple):
@@ -139,25 +168,6 @@ def _project_name(text: str) -> str:
     return text
 
 
-MAX_ROWS = 20_000
-COLUMNS = ("project", "member", "hours", "start", "end")
-
-_HEADINGS = {
-    "project": ("project", "project name"),
-    "member": ("member", "members", "email", "e mail", "member email"),
-    "hours": ("hours",),
-    "start": ("start", "start date"),
-    "end": ("end", "end date"),
-    "manager": ("manager",),
-    "description": ("description",),
-}
-_COLUMN_BY_HEADING = {heading: column for column, headings in _HEADINGS.items() for heading in headings}
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS = 50
-_MOST_PROBLEMS_SHOWN = 20
-_TOTAL = re.compile(r"(grand |sub ?)?(total[se]?|totaal|sum(me|a)?|somme|gesamt):?", re.IGNORECASE)
-
-
 class InvalidSheet(InvalidRequest):
     def __init__(self, *problems: str) -> None:
         more = len(problems) - _MOST_PROBLEMS_SHOWN
@@ -259,19 +269,6 @@ def _columns(number: int, header: list[str], notes: list[str]) -> list[str | Non
     if unknown:
         notes.append(f"Columns that were not read: {', '.join(unknown)}.")
     return columns
-
-
-_WHOLE_PART = r"[0-9]*|[1-9][0-9]{{0,2}}(?:[{0} '\N{{RIGHT SINGLE QUOTATION MARK}}][0-9]{{3}})+"
-_NUMBERS = {
-    mark: re.compile(rf"\+?({_WHOLE_PART.format(grouping)})(?:[{mark}]([0-9]+))?")
-    for mark, grouping in (".,", ",.")
-}
-_EXPONENT = re.compile(r"[0-9][0-9.,]*E[-+]?[0-9]+", re.IGNORECASE)
-_MIDNIGHT = re.compile(r"[T ](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM) ?(Z|UTC|\+00:?00)?$", re.IGNORECASE)
-_YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})")
-_YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{4})")
-_WITH_MONTH_NAME = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
-_YES, _NO = ("yes", "y", "true", "x", "1"), ("no", "n", "false", "0", "")
 
 
 class BadCell(Exception):

@@ -12,7 +12,7 @@ from accounting.database import Database
 from accounting.gold.importing.accounts import Account, AccountCopier, Roster
 from accounting.gold.importing.bookings import Bookings, Progress, copy_funding, copy_jobs
 from accounting.gold.importing.funds import Funds
-from accounting.gold.importing.source import LIVE, Source, read_rates
+from accounting.gold.importing.source import LIVE, Source, open_source, read_rates
 from accounting.gold.importing.target import ComparedAccount, ImportRefused, ImportReport, Target
 from accounting.gold.store import lock_out_new_steps
 from accounting.gold.tables import imports, steps

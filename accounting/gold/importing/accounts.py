@@ -193,8 +193,6 @@ def _address(text: str | None) -> str | None:
     return text.strip().lower() if text and is_email(text.strip()) else None
 
 
-
-
 @dataclass
 class _List:
     allowed: set[str] = field(default_factory=set)

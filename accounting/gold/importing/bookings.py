@@ -219,9 +219,6 @@ def _identity(own: Any) -> dict[str, Any]:
     return {name: getattr(own, name) for name in ("key", "project", "user_id", "machine", "held_runs")}
 
 
-
-
-
 def copy_funding(source: Source, target: Target, funds: Funds) -> None:
     for row in source.rows(_FUNDING):
         at = min(row.at or 0, target.now)

@@ -99,8 +99,6 @@ def _parameters(text: str) -> dict[str, Any]:
     return dict(parameters)
 
 
-
-
 def read_rates(source: Source, report: ImportReport, configured: Rates) -> Rates:
     """The configured ones instead, if what is left of Gold's would make jobs free."""
     values: dict[str, Any] = {"cpu": 0}

@@ -16,7 +16,6 @@ from accounting.settings import Rates
 from accounting.tables import journal
 from accounting.units import MAX_CREDITS
 
-
 _ROWS_PER_BATCH = 5000
 _BLANK_ENTRY = dict.fromkeys(["counterpart_id", "booking_key", "project", "user_id", "actor", "reason"]) | {
     "amount": 0,
@@ -57,8 +56,6 @@ class ImportReport:
 
     def note(self, kind: str, message: str) -> None:
         self.notes.append(Note(kind, message))
-
-
 
 
 class ImportRefused(BankError):
