@@ -1,69 +1,77 @@
-"""The `bursar` command. Each module holds a few related commands, registered here in the help's order."""
+"""The `bursar` command. It imports only the module of the command that was asked for."""
 
-from typing import Annotated
+import gc
+import os
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.main import get_group
 
-from galaxy_bursar.cli import (
-    accounts,
-    bookings,
-    check,
-    database,
-    explain,
-    funds,
-    glue,
-    import_gold,
-    init,
-    jobs,
-    metrics,
-    pool,
-    power,
-    projects,
-    reconcile,
-    remd,
-    replay,
-    report,
-    reports,
-    sandbox,
-    status,
-    users,
-    what_if,
-)
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, ConfigOption, command_group, say
+from galaxy_bursar.cli.common import DEFAULT_CONFIG, ConfigOption, ReportingGroup, command_group, say
 
-app = command_group("Spend project allocations on a Slurm cluster from Galaxy.")
-app.command()(init.init)
-app.command()(check.check)
-app.command()(explain.explain)
-app.command()(funds.deposit)
-app.command()(funds.withdraw)
-app.command()(funds.transfer)
-app.command()(bookings.reserve)
-app.command()(bookings.charge)
-app.command()(bookings.release)
-app.command()(bookings.refund)
-app.command()(reports.balance)
-app.command()(reports.statement)
-app.command()(reports.usage)
-app.command()(jobs.jobs)
-app.command()(reports.holds)
-app.command()(reports.audit)
-app.command()(report.report)
-app.command()(what_if.what_if)
-app.command()(metrics.metrics)
-app.command()(reconcile.reconcile)
-app.command()(import_gold.import_gold)
-app.command()(status.status)
-app.command()(glue.glue)
-app.command()(pool.pool)
-app.add_typer(projects.app, name="project")
-app.add_typer(accounts.app, name="account")
-app.add_typer(users.app, name="user")
-app.add_typer(database.app, name="database")
-app.add_typer(power.app, name="power")
-app.add_typer(replay.app, name="replay")
-app.add_typer(remd.app, name="remd")
-app.add_typer(sandbox.app, name="sandbox")
+# In the help's order: the module in this package, and its function or group of commands.
+_COMMANDS = {
+    "init": "init:init",
+    "check": "check:check",
+    "explain": "explain:explain",
+    "deposit": "funds:deposit",
+    "withdraw": "funds:withdraw",
+    "transfer": "funds:transfer",
+    "reserve": "bookings:reserve",
+    "charge": "bookings:charge",
+    "release": "bookings:release",
+    "refund": "bookings:refund",
+    "balance": "reports:balance",
+    "statement": "reports:statement",
+    "usage": "reports:usage",
+    "jobs": "jobs:jobs",
+    "holds": "reports:holds",
+    "audit": "reports:audit",
+    "report": "report:report",
+    "what-if": "what_if:what_if",
+    "metrics": "metrics:metrics",
+    "reconcile": "reconcile:reconcile",
+    "import-gold": "import_gold:import_gold",
+    "status": "status:status",
+    "glue": "glue:glue",
+    "pool": "pool:pool",
+    "project": "projects:app",
+    "account": "accounts:app",
+    "user": "users:app",
+    "database": "database:app",
+    "power": "power:app",
+    "replay": "replay:app",
+    "remd": "remd:app",
+    "sandbox": "sandbox:app",
+}
+
+
+class _LazyCommands(Mapping[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        module, _, attribute = _COMMANDS[name].partition(":")
+        command = getattr(import_module(f"{__name__}.{module}"), attribute)
+        parent = command_group("")
+        if isinstance(command, typer.Typer):
+            parent.add_typer(command, name=name)
+        else:
+            parent.command(name)(command)
+        return get_group(parent).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _LazyGroup(ReportingGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"commands": _LazyCommands()})
+
+
+app = command_group("Spend project allocations on a Slurm cluster from Galaxy.", _LazyGroup)
 
 
 def _print_version(wanted: bool) -> None:
@@ -85,4 +93,8 @@ def _take_options(
 
 
 def main() -> None:
+    # Galaxy's environment has logfire, whose plug-in for pydantic takes as long to load as a command to run.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Imports make many objects and little garbage, so looking for it at the usual pace is wasted.
+    gc.set_threshold(20_000)
     app(prog_name="bursar")

@@ -76,7 +76,9 @@ CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 ReasonOption = Annotated[str, typer.Option("--reason", show_default=False, help="Why, for the record.")]
 
 
-class _ReportingGroup(TyperGroup):
+class ReportingGroup(TyperGroup):
+    """Turns an expected failure into one sentence, or JSON, and an exit status."""
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -90,10 +92,10 @@ class _ReportingGroup(TyperGroup):
             raise typer.Exit(status) from None
 
 
-def command_group(summary: str) -> typer.Typer:
+def command_group(summary: str, kind: type[ReportingGroup] = ReportingGroup) -> typer.Typer:
     """A set of commands that takes `--config` and reports expected failures without a traceback."""
     group = typer.Typer(
-        cls=_ReportingGroup,
+        cls=kind,
         help=summary,
         no_args_is_help=True,
         add_completion=False,

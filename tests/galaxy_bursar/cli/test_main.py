@@ -4,6 +4,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
+
 # Each takes a good part of the half second in which the help should answer.
 HEAVY = {"alembic", "galaxy", "jinja2", "matplotlib", "numpy", "psycopg2", "pydantic", "sqlalchemy", "yaml"}
 
@@ -12,12 +14,44 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
 
 
+def output_and_imports(*arguments):
+    script = (
+        "import atexit, sys; from galaxy_bursar.cli import main;"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
+    )
+    result = python("-c", script, *arguments)
+    return result.stdout, set(result.stderr.split())
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "bursar.yml"
+    assert python("-m", "galaxy_bursar", "init", "--config", path).returncode == 0
+    return path
+
+
 def test_the_help_imports_nothing_heavy():
-    result = python("-X", "importtime", "-m", "galaxy_bursar", "--help")
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "Spend project allocations" in result.stdout
+    output, imported = output_and_imports("--help")
+    assert "Spend project allocations" in output
     assert "typer" in imported
     assert imported & HEAVY == set()
+
+
+def test_balance_imports_no_other_command_and_nothing_heavy_that_it_does_not_use(config):
+    output, imported = output_and_imports("balance", "--config", config)
+    assert "gx_default" in output
+    assert imported & HEAVY == {"pydantic", "sqlalchemy", "yaml"}
+    assert imported & {"galaxy_bursar.cli.remd", "galaxy_bursar.cli.status", "logfire"} == set()
+
+
+def test_a_command_leaves_the_books_in_one_file(config):
+    result = python("-m", "galaxy_bursar", "--config", config, "deposit", "-p", "gx_default", "--hours", "1")
+    assert result.returncode == 0
+    assert [path.name for path in config.parent.glob("bursar.sqlite*")] == ["bursar.sqlite"]
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    assert "Did you mean 'balance'?" in python("-m", "galaxy_bursar", "balanse").stderr
 
 
 def test_the_version():
