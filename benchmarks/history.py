@@ -12,9 +12,10 @@ from galaxy_bursar.sandbox.galaxy import write_bursar_config
 from galaxy_bursar.sandbox.host import find_program
 from galaxy_bursar.sandbox.processes import run
 from galaxy_bursar.sandbox.slurm import DEFAULT_ACCOUNT, SlurmCluster
-from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, State, UsageSource
-from galaxy_runner.dispatch.store import AttemptStore
-from galaxy_runner.dispatch.tables import attempts
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
+from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.policy import Request
 
 _SECONDS_BETWEEN_JOBS = 86.4
@@ -78,9 +79,10 @@ class History:
         own = {
             "key": f"'{KEY_START}' || n || '{KEY_END}'",
             "job_key": f"'{KEY_START}' || n || '{KEY_END.removesuffix('-1')}'",
+            "state": f"'{State.SETTLED.value}'",
             "galaxy_job_id": "n",
             "directory": "'/srv/galaxy/jobs/' || n",
-            "slurm_job_id": f"'' || {self._slurm_id}",
+            "external_id": f"'' || {self._slurm_id}",
             **dict.fromkeys(("created_at", "admitted_at"), self._created_at),
             **dict.fromkeys(("ended_at", "closed_at"), closed_at),
         }
@@ -100,7 +102,7 @@ def _model_attempt(books: Books) -> Attempt:
     return Attempt(
         job_key="model",
         number=1,
-        state=State.SETTLED,
+        state=State.ENDED,
         billing=Billing.CHARGED,
         handler="handler0/slurm",
         created_at=0,

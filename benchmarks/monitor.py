@@ -21,11 +21,14 @@ from galaxy_bursar.sandbox.galaxy import write_bursar_config
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_bursar.sandbox.postgres import PostgresServer
 from galaxy_bursar.sandbox.slurm import SlurmCluster
-from galaxy_runner.dispatch.attempt import Attempt, State, slurm_job_name
-from galaxy_runner.dispatch.dispatcher import Dispatcher
-from galaxy_runner.dispatch.opening import Job
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.backend import Step
+from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.opening import Job
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import State
 from galaxy_runner.policy import Request
+from galaxy_runner.slurm.backend import SlurmBackend, slurm_job_name
 
 JOBS = 10_000
 FEW_JOBS = 10
@@ -49,20 +52,17 @@ class Handler:
         member = site.books.people.identify(_USER)
         site.bank.projects.add("alpha", Actor("benchmark"), member_ids=[member.id])
         site.bank.treasury.deposit(AccountRef("alpha"), 10**12, Actor("benchmark"))
-        self._dispatcher = Dispatcher(site, "handler", self)
+        self._life_cycle = LifeCycle(site, "handler", self, SlurmBackend())
         self.attempts: list[Attempt] = []
 
     def unwanted(self, attempts: Collection[Attempt]) -> set[str]:
         return set()
 
-    def kill_script(self, attempt: Attempt) -> str | None:
-        return None
-
     def queue(self, count: int, slurm: SlurmCluster) -> None:
         """One attempt is opened as usual. The rest are copies, since a round does not look at their holds."""
         request = Request(_SPEC, form={"project": "alpha"})
         first = len(self.attempts) + 1
-        model = self._dispatcher.open(Job(str(first), time.time(), request, "", os.getuid(), _USER))
+        model = self._life_cycle.open(Job(str(first), time.time(), request, "", os.getuid(), _USER))
 
         def submit(number: int) -> Attempt:
             directory = str(self._directory / "jobs_directory" / f"{number // 1000:03}" / str(number))
@@ -76,16 +76,18 @@ class Handler:
             )
             name = slurm_job_name(f"g{number}_tool", attempt)
             options = ["--hold", f"--job-name={name}", f"--chdir={directory}", *_SPEC.split()]
-            return replace(attempt, slurm_job_id=slurm.submit("true", *options))
+            return replace(attempt, external_id=slurm.submit("true", *options))
 
         with ThreadPoolExecutor(4) as pool:
             opened, *copies = pool.map(submit, range(first, first + count))
         store = self._site.store
-        stored = store.move(model, state=opened.state, submissions=1, slurm_job_id=opened.slurm_job_id)
+        stored = store.take(
+            Step.found(store.move_into_backend(model, None, submissions=1), opened.external_id)
+        )
         self.attempts += [stored, *map(store.add, copies)]
 
     def run_round(self) -> None:
-        news = self._dispatcher.run_round(self.attempts)
+        news = self._life_cycle.run_round(self.attempts)
         if not news.database_is_up or len(news.attempts) != len(self.attempts):
             raise RuntimeError("The round did not see every attempt.")
 
@@ -138,7 +140,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _speed_up(handler: Handler, slurm: SlurmCluster) -> Figure:
-    job_ids = [str(attempt.slurm_job_id) for attempt in handler.attempts]
+    job_ids = [str(attempt.external_id) for attempt in handler.attempts]
     parts, rounds = [], []
     with _asking_for_one_job(slurm) as (way, ask):
         for part in range(PARTS):

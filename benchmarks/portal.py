@@ -24,7 +24,7 @@ from benchmarks.figures import Figure, median_seconds, ratio_at_most, report
 from benchmarks.history import History
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_bursar.sandbox.postgres import PostgresServer
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, answer
 from galaxy_runner.portal.visit import Visit

@@ -15,12 +15,12 @@ from benchmarks.figures import Figure, median_seconds, ratio_at_most
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_bursar.sandbox.processes import wait_until
 from galaxy_bursar.sandbox.slurm import SlurmCluster
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.site import Site
 from replica_exchange.ini import read_run_config
 from replica_exchange.manager import Manager
 from replica_exchange.paying import PaidRun
 from replica_exchange.run import open_run
-from tests.galaxy_runner.dispatch.harness import fund, set_up_books
+from tests.galaxy_runner.attempts.harness import fund, set_up_books
 from tests.replica_exchange.harness import NAMD, NPT_CONF, namd_run
 
 CORES = 16

@@ -20,7 +20,6 @@ from cluster_state.settings import ClusterSettings
 from galaxy_runner import config_file
 from galaxy_runner.config_changes import changes_between
 from galaxy_runner.config_mistakes import first_mistake
-from galaxy_runner.dispatch.settings import DispatchSettings
 from galaxy_runner.policy.settings import (
     BUILT_IN_FIELDS,
     Defaults,
@@ -31,7 +30,7 @@ from galaxy_runner.policy.settings import (
     Section,
     SlurmName,
 )
-from galaxy_runner.portal.settings import WarningSettings
+from galaxy_runner.settings import DispatchSettings, WarningSettings
 from galaxy_runner.yaml_file import YamlError, read_yaml
 
 log = logging.getLogger(__name__)

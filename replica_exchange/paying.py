@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster_state.commands import NoAnswer
-from galaxy_runner.dispatch.settlement import costs_of
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.settlement import costs_of
+from galaxy_runner.attempts.site import Site
 from replica_exchange.errors import BadInput
 from replica_exchange.manager import uses_mpi
 from replica_exchange.pilots.fleet import Fleet, pilots_of
@@ -88,8 +88,8 @@ class PaidRun:
                 attempt.destination,
                 attempt.key,
                 attempt.project,
-                attempt.slurm_job_id,
-                attempt.state.value,
+                attempt.external_id,
+                attempt.state.shown,
                 attempt.outcome.value if attempt.outcome else None,
                 sum(run.resources.cpus * run.seconds for run in attempt.runs or ()),
                 costs[attempt.key],

@@ -52,7 +52,7 @@ def restore(
     """Put a backup in the SQLite database's place, keeping what was there. Stop Galaxy first."""
     from accounting.database import files
     from accounting.database.custody import refuse_another_hosts_file
-    from galaxy_runner.dispatch.tables import handlers
+    from galaxy_runner.attempts.tables import handlers
 
     path = _sqlite_path(config, "Restore it with `pg_restore`, then run `bursar reconcile --fix`.")
     refuse_another_hosts_file(path)
@@ -128,7 +128,7 @@ def _refuse_beside_handlers(path: Path) -> None:
 
     from accounting.database.custody import custody
     from accounting.database.files import open_unchecked
-    from galaxy_runner.dispatch.tables import handlers
+    from galaxy_runner.attempts.tables import handlers
 
     # A backup remembers the handlers of its time, and none can work on a file that cannot be read.
     query = select(handlers).where(handlers.c.alive_until > time.time())

@@ -196,9 +196,9 @@ def _without_funds(request: "Request", settings: "Config", view: "ClusterView") 
 
 def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who: str) -> Explanation:
     from accounting.people import ANONYMOUS_USER_ID
+    from galaxy_runner.attempts.admission import Tally
+    from galaxy_runner.attempts.store import AttemptStore
     from galaxy_runner.books import open_books
-    from galaxy_runner.dispatch.store import AttemptStore
-    from galaxy_runner.dispatch.traffic import Tally
     from galaxy_runner.policy import affordable, decide, fit_to_funds, refusal_for
 
     books = open_books(settings)

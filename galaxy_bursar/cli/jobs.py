@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from sqlalchemy import ColumnElement
 
     from accounting.people import People
+    from galaxy_runner.attempts.attempt import Attempt
     from galaxy_runner.books import Books
-    from galaxy_runner.dispatch.attempt import Attempt
 
 _COLUMNS = {
     "key": "Key",
@@ -115,9 +115,9 @@ def _conditions(
     start: str | None,
     end: str | None,
 ) -> list["ColumnElement[bool]"]:
-    from galaxy_runner.dispatch.attempt import OPEN_STATES, State
-    from galaxy_runner.dispatch.store import in_states
-    from galaxy_runner.dispatch.tables import attempts
+    from galaxy_runner.attempts.states import OPEN_STATES, State
+    from galaxy_runner.attempts.store import in_states
+    from galaxy_runner.attempts.tables import attempts
 
     conditions = []
     if start or end:
@@ -130,7 +130,10 @@ def _conditions(
     if galaxy_job is not None:
         conditions.append(attempts.c.galaxy_job_id == galaxy_job)
     if states:
-        named: dict[str, tuple[State, ...]] = {"open": OPEN_STATES, **{each.value: (each,) for each in State}}
+        named: dict[str, tuple[State, ...]] = {
+            "open": OPEN_STATES,
+            **{each.shown: tuple(alike for alike in State if alike.shown == each.shown) for each in State},
+        }
         if unknown := [name for name in states if name.lower() not in named]:
             raise CommandError(f"--state is one of {', '.join(named)}, not {unknown[0]!r}.")
         conditions.append(in_states(*(state for name in states for state in named[name.lower()])))
@@ -149,9 +152,9 @@ def _user_id(people: "People", text: str) -> int:
 
 
 def _newest_first(books: "Books", conditions: list["ColumnElement[bool]"]) -> Iterator[dict[str, Any]]:
-    from galaxy_runner.dispatch.settlement import costs_of
-    from galaxy_runner.dispatch.store import AttemptStore
-    from galaxy_runner.dispatch.tables import attempts
+    from galaxy_runner.attempts.settlement import costs_of
+    from galaxy_runner.attempts.store import AttemptStore
+    from galaxy_runner.attempts.tables import attempts
 
     for page in AttemptStore(books.database).pages(*conditions, by=attempts.c.created_at, descending=True):
         labels = books.people.labels([each.user_id for each in page if each.user_id])
@@ -163,7 +166,8 @@ def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, i
     derived = {
         "created": timestamp(int(attempt.created_at)),
         "user": labels.get(attempt.user_id or 0),
-        "state": attempt.state.value,
+        "slurm_job_id": attempt.external_id,
+        "state": attempt.state.shown,
         "outcome": attempt.outcome and attempt.outcome.value,
         "billing": attempt.billing.value,
         "cost": costs[attempt.key],
@@ -173,7 +177,7 @@ def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, i
 
 
 def _decision_if_enforced(attempt: "Attempt") -> str | None:
-    from galaxy_runner.dispatch.attempt import Billing
+    from galaxy_runner.attempts.attempt import Billing
 
     if attempt.billing is not Billing.OBSERVED:
         return None
@@ -202,8 +206,9 @@ def _cell(record: Mapping[str, Any], name: str) -> object:
 
 def _show(books: "Books", key: str, as_json: bool) -> None:
     from accounting.units import describe_credits
-    from galaxy_runner.dispatch.settlement import costs_of
-    from galaxy_runner.dispatch.store import AttemptStore, UnreadableAttempt
+    from galaxy_runner.attempts.settlement import costs_of
+    from galaxy_runner.attempts.states import State
+    from galaxy_runner.attempts.store import AttemptStore, UnreadableAttempt
     from galaxy_runner.reconcile.findings import describe_usage
 
     try:
@@ -224,7 +229,9 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
         "seconds": attempt.seconds,
         "reasons": list(attempt.reasons),
         "runs": None if attempt.runs is None else [asdict(run) for run in attempt.runs],
-        "usage_source": attempt.usage_source and attempt.usage_source.value,
+        "usage_source": "pending"
+        if attempt.state is State.MEASURING
+        else attempt.usage_source and attempt.usage_source.value,
         "closed": attempt.closed_at and timestamp(int(attempt.closed_at)),
     }
     if as_json:

@@ -240,7 +240,7 @@ def erase(
     as_json: JsonOption = False,
 ) -> None:
     """Forget a person for good. Their entries stay in the books, under a number."""
-    from galaxy_runner.dispatch.erasure import erase_from_files, erase_person
+    from galaxy_runner.attempts.erasure import erase_from_files, erase_person
 
     office = open_office(config)
     user = office.user(who)

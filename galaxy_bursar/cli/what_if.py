@@ -38,9 +38,9 @@ from galaxy_bursar.cli.progress import progress_bar
 if TYPE_CHECKING:
     from galaxy_bursar.reports.comparison import Comparison, Totals
     from galaxy_bursar.reports.verdicts import Verdict
+    from galaxy_runner.attempts.attempt import Attempt
     from galaxy_runner.books import Books
     from galaxy_runner.config import Config
-    from galaxy_runner.dispatch.attempt import Attempt
 
 Replayed = tuple["Attempt", "Verdict", "Verdict"]
 
@@ -77,9 +77,9 @@ def what_if(
     """Replay the recorded requests under other limits or rates."""
     from galaxy_bursar.reports.comparison import Comparison
     from galaxy_bursar.reports.verdicts import Judge, as_booked, as_recorded, can_be_replayed
+    from galaxy_runner.attempts.store import AttemptStore
+    from galaxy_runner.attempts.tables import attempts
     from galaxy_runner.books import open_books
-    from galaxy_runner.dispatch.store import AttemptStore
-    from galaxy_runner.dispatch.tables import attempts
 
     if as_json and as_csv:
         raise CommandError("Give --json or --csv, not both.")

@@ -16,9 +16,10 @@ from accounting.tables import MOVES_CREDITS, bookings, journal
 from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.refusals import CAUSE, WAS_REFUSED
+from galaxy_runner.attempts.attempt import Billing, Outcome
+from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.books import Books
-from galaxy_runner.dispatch.attempt import Billing, Outcome, State
-from galaxy_runner.dispatch.tables import attempts
 
 _UNKNOWN_PARTITION = "(not recorded)"
 _ROWS_PER_PAGE = 5000
@@ -123,7 +124,7 @@ _REFUSED = select(*_WHO, CAUSE, WAS_REFUSED.label("was_refused")).where(
     WAS_REFUSED | (attempts.c.refusal_cause != "")
 )
 _UNSETTLED = select(attempts.c.project).where(
-    attempts.c.state.in_([State.ENDED.value, State.UNRESOLVED.value]), ~WAS_REFUSED
+    attempts.c.state.in_([State.MEASURING.value, State.ENDED.value, State.UNRESOLVED.value]), ~WAS_REFUSED
 )
 
 

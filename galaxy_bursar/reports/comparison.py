@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.verdicts import Verdict, as_recorded
-from galaxy_runner.dispatch.attempt import Attempt
+from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.policy.wording import counted, duration, size
 
 

@@ -15,11 +15,11 @@ from cluster_state.control import CannotControl
 from cluster_state.power.memory import Phase
 from cluster_state.power.state import power_file
 from galaxy_bursar.reports.refusals import CAUSE, CAUSES, WAS_REFUSED
+from galaxy_runner.attempts.states import LINE_STATES, OPEN_STATES, State
+from galaxy_runner.attempts.store import in_states
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
-from galaxy_runner.dispatch.attempt import OPEN_STATES, State
-from galaxy_runner.dispatch.store import in_states
-from galaxy_runner.dispatch.tables import attempts
 
 _BALANCE_FIGURES = {
     "amount": "Current credits, less debts.",
@@ -79,11 +79,13 @@ def open_attempts(sources: Sources) -> Iterator[Metric]:
     column = attempts.c
     last_step_at = func.coalesce(column.ended_at, column.sent_at, column.admitted_at, column.created_at)
     query = select(column.state, func.count(), func.min(last_step_at)).where(in_states(*OPEN_STATES))
-    counts = {state.value: 0 for state in OPEN_STATES}
+    counts = {state.shown: 0 for state in OPEN_STATES}
     ages = dict(counts)
     with sources.books.database.reading() as connection:
         for state, count, since in connection.execute(query.group_by(column.state)):
-            counts[state], ages[state] = count, max(round(sources.now - since), 0)
+            shown = State(state).shown
+            counts[shown] += count
+            ages[shown] = max(ages[shown], round(sources.now - since))
     yield gauge("bursar_attempts", "Open attempts.", "state", counts)
     yield gauge("bursar_oldest_attempt_age_seconds", "Longest time since the last step.", "state", ages)
     unsettled = (State.ENDED.value, State.UNRESOLVED.value)
@@ -101,7 +103,7 @@ def open_attempts(sources: Sources) -> Iterator[Metric]:
 
 def waiting(sources: Sources) -> Iterator[Metric]:
     awaited = (attempts.c.awaited_accounts, attempts.c.awaited_partitions)
-    query = select(*awaited, func.count()).where(in_states(State.WAITING)).group_by(*awaited)
+    query = select(*awaited, func.count()).where(in_states(*LINE_STATES)).group_by(*awaited)
     counts = {"hours": 0, "partition_cap": 0, "other": 0}
     with sources.books.database.reading() as connection:
         for accounts, partitions, count in connection.execute(query):

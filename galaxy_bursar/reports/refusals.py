@@ -2,9 +2,10 @@
 
 from sqlalchemy import func
 
-from galaxy_runner.dispatch.attempt import Outcome, State
-from galaxy_runner.dispatch.store import in_states
-from galaxy_runner.dispatch.tables import attempts
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.store import in_states
+from galaxy_runner.attempts.tables import attempts
 
 CAUSES = {
     "memory": "Too much memory",

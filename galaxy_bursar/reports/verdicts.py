@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, Resources, Run
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
+from galaxy_runner.attempts.settlement import costs_of
 from galaxy_runner.config import Config
-from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, UsageSource
-from galaxy_runner.dispatch.settlement import costs_of
 from galaxy_runner.policy import (
     ClusterView,
     Decision,

@@ -13,7 +13,7 @@ from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_bursar.sandbox.portal import MEMBER_EMAIL, Portal
 from galaxy_bursar.sandbox.processes import wait_until
-from galaxy_runner.dispatch.attempt import key_in
+from galaxy_runner.slurm.queries import key_in
 
 PROJECT = "genomics"
 JOB_SECONDS = 3

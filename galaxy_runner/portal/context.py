@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy.orm import object_session
 
 from accounting.people import GalaxyAccount
-from galaxy_runner.dispatch.galaxy_accounts import read_accounts, vouching_of
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.galaxy_tables import read_accounts, vouching_of
 from galaxy_runner.parameters import CONFIG_PARAM
 from galaxy_runner.portal.hooks import PREFERENCE
 

@@ -3,8 +3,9 @@
 from sqlalchemy import ColumnElement
 
 from accounting.bank import Booking, BookingState
-from galaxy_runner.dispatch.attempt import SENT_STATES, Attempt, Billing, Outcome, State
-from galaxy_runner.dispatch.tables import attempts
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.states import SENT_STATES, State
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.portal.visit import Visit
 from galaxy_runner.portal.wording import Facts, amount, time_of
 

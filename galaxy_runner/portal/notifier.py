@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 
 from accounting.bank import Unreachable
 from accounting.database import in_batches
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer, viewer_of
 from galaxy_runner.portal.directory import directory_of
 from galaxy_runner.portal.thresholds import Notice

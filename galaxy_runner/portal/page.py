@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from accounting.bank import CREDITS_PER_HOUR, Unreachable
 from accounting.daily_use import day_of
 from accounting.units import SECONDS_PER_DAY
-from galaxy_runner.dispatch.tables import attempts
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.jobs import newest_jobs
 from galaxy_runner.portal.projects import own_project, use_by_member, whole_project

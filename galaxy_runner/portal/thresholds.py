@@ -6,8 +6,8 @@ from accounting.bank import Balance
 from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.forecast import Lot
-from galaxy_runner.portal.settings import WarningSettings
 from galaxy_runner.portal.wording import last_day
+from galaxy_runner.settings import WarningSettings
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from functools import cached_property
 from accounting.bank import Balance, Denied, Payer
 from accounting.gold.bank import GoldBank
 from accounting.people import NEWCOMER_ID
+from galaxy_runner.attempts.site import Site
 from galaxy_runner.books import open_books
-from galaxy_runner.dispatch.site import Site
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.directory import directory_of
 

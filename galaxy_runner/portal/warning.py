@@ -12,8 +12,8 @@ from accounting.ledger.funds import Allocation
 from accounting.ledger.sql import insert_if_absent
 from accounting.tables import ANYONE, daily_use, users
 from accounting.units import SECONDS_PER_DAY
-from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.tables import turns, warnings
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.tables import turns, warnings
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.forecast import lots_of
 from galaxy_runner.portal.projects import is_personal

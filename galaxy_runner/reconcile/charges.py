@@ -8,13 +8,14 @@ from accounting.bank import Actor, Booking, BookingState, Run
 from accounting.units import describe_credits
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting
-from galaxy_runner.dispatch.attempt import Attempt, State, UsageSource
-from galaxy_runner.dispatch.survey import Answers, ask_accounting, clusters_of
+from galaxy_runner.attempts.attempt import Attempt, UsageSource
+from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.reconcile.findings import Kind, describe_usage, difference_of
-from galaxy_runner.reconcile.history import usage_in_history
 from galaxy_runner.reconcile.inquiry import Inquiry
 from galaxy_runner.reconcile.mending import recharge
 from galaxy_runner.reconcile.search import Sighting
+from galaxy_runner.slurm.queries import Answers, ask_accounting, clusters_of
+from galaxy_runner.slurm.usage import usage_in_history
 
 
 def compare_charges(inquiry: Inquiry, since: float, late: dict[str, Sighting]) -> None:
@@ -26,9 +27,9 @@ def compare_charges(inquiry: Inquiry, since: float, late: dict[str, Sighting]) -
         inquiry.report.closed_attempts += size
     comparison.compare(
         [
-            replace(attempt, slurm_job_id=seen.slurm_job_id, submissions=seen.submission)
+            replace(attempt, external_id=seen.slurm_job_id, submissions=seen.submission)
             for attempt in inquiry.load(late)
-            if attempt.slurm_job_id is None
+            if attempt.external_id is None
             for seen in [late[attempt.key]]
         ]
     )
@@ -91,7 +92,7 @@ class _Comparison:
             kind, charged = Kind.UNCHARGED, "It was not charged"
         message = f"{charged}, and `sacct` has {describe_usage(usage.runs)}."
         remedy = "--fix corrects it by a new journal entry, at the rates of its hold."
-        changes = {"restarts": usage.restarts, "slurm_job_id": attempt.slurm_job_id}
+        changes = {"restarts": usage.restarts, "external_id": attempt.external_id}
         mend = partial(
             recharge, inquiry, attempt, booking, usage.runs, usage_source=UsageSource.ACCOUNTING, **changes
         )
@@ -109,7 +110,9 @@ class _Comparison:
             return
         if self._inquiry.options.fix:
             noted = {"usage_source": UsageSource.BY_HAND, "cost": booking.charged_credits}
-            self._inquiry.store.move(attempt, reasons=(*attempt.reasons, finding), **noted)
+            self._inquiry.store.move(
+                attempt, Transition.NOTE_ENTRY_BY_HAND, reasons=(*attempt.reasons, finding), **noted
+            )
         who = f" Entered by {': '.join(filter(None, [actor.name, actor.reason]))}." if actor else ""
         remedy = (
             "The entry stands, and is not listed again once --fix has seen it. "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from accounting.bank import Run
-from galaxy_runner.dispatch.attempt import Attempt
+from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.policy.wording import counted
 
 CANCEL_REMEDY = "--fix cancels it. If Slurm refuses, run as the job's owner or give --kill-script."
@@ -47,7 +47,7 @@ class Difference:
 
 
 def difference_of(attempt: Attempt, kind: Kind, message: str, remedy: str) -> Difference:
-    return Difference(kind, attempt.key, message, remedy, attempt.galaxy_job_id, attempt.slurm_job_id)
+    return Difference(kind, attempt.key, message, remedy, attempt.galaxy_job_id, attempt.external_id)
 
 
 @dataclass

@@ -11,15 +11,16 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc, in
 from accounting.bank import Unreachable
 from accounting.database import InvalidDatabaseUrl, error_cause, in_batches, parse_url, without_password
 from accounting.people import GalaxyAccount, Vouching
-from galaxy_runner.dispatch.galaxy_accounts import read_accounts, user_table
-from galaxy_runner.dispatch.galaxy_jobs import (
+from galaxy_runner.galaxy_tables import (
     IS_PARKED,
     JOBS,
     GalaxyJob,
     hand_back,
     handler_name,
     job_table,
+    read_accounts,
     read_jobs,
+    user_table,
 )
 
 _TIMEOUT_SECONDS = 60

@@ -5,7 +5,7 @@ from functools import partial
 
 from accounting.bank import Booking, BookingState
 from accounting.units import describe_credits
-from galaxy_runner.dispatch.attempt import Attempt, is_key_of
+from galaxy_runner.attempts.attempt import Attempt, is_key_of
 from galaxy_runner.reconcile.findings import Difference, Kind, describe_usage, difference_of
 from galaxy_runner.reconcile.inquiry import Inquiry
 from galaxy_runner.reconcile.mending import recharge
@@ -38,7 +38,7 @@ def compare_holds(inquiry: Inquiry, keys: Collection[str], sightings: Sightings)
 
 
 def _release(inquiry: Inquiry, hold: Booking, attempt: Attempt | None) -> None:
-    cause = f"its attempt is {attempt.state.value}" if attempt else "it has no attempt and no job in Slurm"
+    cause = f"its attempt is {attempt.state.shown}" if attempt else "it has no attempt and no job in Slurm"
     message = f"Project {hold.payer.project} has {describe_credits(hold.held_credits)} held, but {cause}."
     job_id = attempt.galaxy_job_id if attempt else None
     inquiry.record(

@@ -10,15 +10,16 @@ from typing import TypeVar
 from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import RECONCILING, Actor, BankError, Unreachable
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.store import AttemptStore, Superseded, UnreadableAttempt
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
-from galaxy_runner.dispatch.attempt import Attempt
-from galaxy_runner.dispatch.store import AttemptStore, Superseded, UnreadableAttempt
 from galaxy_runner.policy.wording import first_line
 from galaxy_runner.reconcile.findings import Difference, Kind, Report
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 from galaxy_runner.reconcile.queries import Queries
 from galaxy_runner.reconcile.visibility import Visibility
+from galaxy_runner.slurm.backend import SlurmBackend
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class Inquiry:
         self.bank = books.bank
         self.people = books.people
         self.store = AttemptStore(books.database)
+        self.backend = SlurmBackend(lambda attempt: options.kill_script)
         self.queries = Queries(books.database)
         self._galaxy = options.galaxy
         self.report = Report()

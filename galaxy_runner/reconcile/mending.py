@@ -3,30 +3,30 @@
 from dataclasses import replace
 
 from accounting.bank import Booking, BookingState, InsufficientFunds, Run
-from galaxy_runner.dispatch.attempt import UNSENT_STATES, Attempt, Outcome, State, UsageSource
-from galaxy_runner.dispatch.settlement import end_unsent, settle
-from galaxy_runner.dispatch.site import spool_of
-from galaxy_runner.dispatch.tracking import Step
-from galaxy_runner.reconcile.history import Usage
+from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
+from galaxy_runner.attempts.backend import Step, Usage
+from galaxy_runner.attempts.settlement import end_unsent, settle
+from galaxy_runner.attempts.site import spool_of
+from galaxy_runner.attempts.states import OWING_STATES, UNSENT_STATES, Transition
 from galaxy_runner.reconcile.inquiry import Inquiry
 
 
 def take_step(inquiry: Inquiry, step: Step) -> None:
-    if step.secure():
-        close(inquiry, inquiry.store.move(step.attempt, **step.changes))
+    if inquiry.backend.secure(step):
+        close(inquiry, inquiry.store.take(step))
 
 
 def close(inquiry: Inquiry, attempt: Attempt, if_unsent: Outcome = Outcome.WITHDRAWN) -> None:
     """Settle an attempt that is not in Slurm. Only a handler submits, so an unsent one is given up."""
     if attempt.state in UNSENT_STATES:
         attempt = end_unsent(inquiry.store, attempt, if_unsent)
-    if attempt.state in (State.ENDED, State.UNRESOLVED):
+    if attempt.state in OWING_STATES:
         settle(inquiry.store, inquiry.bank, attempt)
 
 
 def resolve(inquiry: Inquiry, attempt: Attempt, usage: Usage) -> None:
     changes = {"usage_source": UsageSource.ACCOUNTING, "runs": usage.runs, "restarts": usage.restarts}
-    close(inquiry, inquiry.store.move(attempt, state=State.ENDED, **changes))
+    close(inquiry, inquiry.store.move(attempt, Transition.RESOLVE, **changes))
 
 
 def replay_spool(inquiry: Inquiry) -> None:
@@ -50,4 +50,4 @@ def recharge(
     booking = booking or restore_hold(inquiry, attempt)
     book = inquiry.bank.charge if booking.state is BookingState.HELD else inquiry.bank.correct
     booking = book(attempt.key, runs, inquiry.actor("brought to what the job used"))
-    inquiry.store.move(attempt, state=State.SETTLED, runs=runs, cost=booking.charged_credits, **changes)
+    inquiry.store.move(attempt, Transition.RECHARGE, runs=runs, cost=booking.charged_credits, **changes)

@@ -3,8 +3,8 @@
 import time
 from dataclasses import replace
 
-from galaxy_runner.dispatch.attempt import Attempt, State, UsageSource
-from galaxy_runner.dispatch.stopping import Cancellation, cancel
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.states import State
 from galaxy_runner.reconcile.findings import Difference, Kind
 from galaxy_runner.reconcile.inquiry import Inquiry
 from galaxy_runner.reconcile.verdicts import Look, Verdict
@@ -50,7 +50,7 @@ def _without_handlers_work(inquiry: Inquiry, verdicts: list[Verdict]) -> list[Ve
 
 
 def _is_left_undone(before: Attempt, now: Attempt) -> bool:
-    is_owed = now.state is State.ENDED and now.usage_source is not UsageSource.PENDING
+    is_owed = now.state is State.ENDED
     return is_owed or now.version == before.version
 
 
@@ -97,11 +97,7 @@ def _busy_keys(verdicts: list[Verdict], give_up_at: float) -> set[str]:
 
 
 def _act(inquiry: Inquiry, verdicts: list[Verdict]) -> None:
-    cancel(
-        Cancellation(slurm_job_id, verdict.attempt.unix_uid, inquiry.options.kill_script)
-        for verdict in verdicts
-        for slurm_job_id in verdict.cancel_ids
-    )
+    inquiry.backend.cancel((verdict.attempt, each) for verdict in verdicts for each in verdict.cancel_ids)
     for done, verdict in enumerate(verdicts):
         if verdict.mend:
             inquiry.options.progress("Open attempts", done, len(verdicts))

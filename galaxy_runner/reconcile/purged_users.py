@@ -4,7 +4,7 @@ from functools import partial
 
 from accounting.database import Database
 from accounting.people import GalaxyAccount, User
-from galaxy_runner.dispatch.erasure import erase_from_files, erase_person
+from galaxy_runner.attempts.erasure import erase_from_files, erase_person
 from galaxy_runner.reconcile.findings import Difference, Kind
 from galaxy_runner.reconcile.inquiry import Inquiry
 

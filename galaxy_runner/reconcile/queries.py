@@ -8,20 +8,21 @@ from sqlalchemy import Row, Select, func, select
 
 from accounting.database import Database, in_batches
 from cluster_state.remote import login_of
-from galaxy_runner.dispatch.attempt import OPEN_STATES, Billing, split_slurm_id
-from galaxy_runner.dispatch.store import in_states
-from galaxy_runner.dispatch.tables import attempts, handlers, installation
+from galaxy_runner.attempts.attempt import Billing, split_external_id
+from galaxy_runner.attempts.states import OPEN_STATES
+from galaxy_runner.attempts.store import in_states
+from galaxy_runner.attempts.tables import attempts, handlers, installation
 
 _ATTEMPTS_PER_PAGE = 2000
 _LATEST_ATTEMPTS = 1000
-_WAS_IN_SLURM = attempts.c.slurm_job_id.is_not(None)
+_WAS_IN_SLURM = attempts.c.external_id.is_not(None)
 
 
 class Summary(NamedTuple):
     key: str
     billing: str
     submissions: int
-    slurm_job_id: str | None
+    external_id: str | None
     outcome: str | None
     closed_at: float | None
 
@@ -79,13 +80,13 @@ class Queries:
     def places(self, since: float) -> tuple[set[int], set[str | None]]:
         """The Unix users and the clusters of open and recent attempts, else of the latest ones."""
         # A Slurm id is digits and then, on another cluster than the local one, a dot and its name.
-        suffix = func.ltrim(attempts.c.slurm_job_id, "0123456789")
+        suffix = func.ltrim(attempts.c.external_id, "0123456789")
         columns = select(attempts.c.unix_uid, suffix).where(_WAS_IN_SLURM)
         rows = [
             *self._rows(columns.where(in_states(*OPEN_STATES)).distinct()),
             *self._rows(columns.where(attempts.c.closed_at >= since).distinct()),
         ] or self._rows(columns.order_by(attempts.c.created_at.desc()).limit(_LATEST_ATTEMPTS))
-        places = [(uid, split_slurm_id(rest)[1]) for uid, rest in rows]
+        places = [(uid, split_external_id(rest)[1]) for uid, rest in rows]
         # A remote site's users mean nothing here.
         return {uid for uid, cluster in places if not login_of(cluster)}, {cluster for _, cluster in places}
 

@@ -3,10 +3,9 @@
 import time
 
 from accounting.bank import Unreachable
+from galaxy_runner.attempts.site import spool_of
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
-from galaxy_runner.dispatch.site import spool_of
-from galaxy_runner.dispatch.survey import CLOCK_MARGIN_SECONDS
 from galaxy_runner.reconcile.charges import compare_charges
 from galaxy_runner.reconcile.findings import Difference, Kind, Report
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
@@ -18,6 +17,7 @@ from galaxy_runner.reconcile.purged_users import compare_purged_users
 from galaxy_runner.reconcile.search import search_slurm
 from galaxy_runner.reconcile.stray_jobs import compare_stray_jobs
 from galaxy_runner.reconcile.unknown_jobs import compare_unknown_jobs
+from galaxy_runner.slurm.queries import CLOCK_MARGIN_SECONDS
 
 # Long enough for a weekend on which nothing ran it.
 ROUTINE_SECONDS = 3 * 86_400

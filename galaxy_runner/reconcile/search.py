@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting, list_history, list_history_names, list_queue
 from cluster_state.slurm.records import JobRecord, Listing
-from galaxy_runner.dispatch.attempt import Billing, is_key_of, join_slurm_id, key_in
+from galaxy_runner.attempts.attempt import Billing, is_key_of, join_external_id
 from galaxy_runner.reconcile.inquiry import Inquiry
 from galaxy_runner.reconcile.queries import Summary
+from galaxy_runner.slurm.queries import key_in
 
 NO_ACCOUNTING_NOTE = "Slurm keeps no accounting here, so charges were not compared with `sacct`."
 # Either bounds what one `sacct` returns, and so the memory of a run.
@@ -27,7 +28,7 @@ class Sighting:
 
     @property
     def slurm_job_id(self) -> str:
-        return join_slurm_id(self.record.job_id, self.cluster)
+        return join_external_id(self.record.job_id, self.cluster)
 
     @property
     def submission(self) -> int:
@@ -93,7 +94,7 @@ def _are_accounted_for(inquiry: Inquiry, names: list[str]) -> bool:
     summaries = inquiry.queries.summaries({key_in(name) for name in ours})
     return all(
         (known := summaries.get(key_in(name))) is not None
-        and known.slurm_job_id is not None
+        and known.external_id is not None
         and _submission_in(name) <= known.submissions
         for name in ours
     )
@@ -130,7 +131,7 @@ def _classify(key: str, seen: Sighting, known: Summary | None, sightings: Sighti
     elif known.outcome is not None:
         if is_queue and not seen.record.has_ended:
             sightings.undead.add(key)
-        if known.slurm_job_id is None and known.billing == Billing.CHARGED and seen.record.was_allocated:
+        if known.external_id is None and known.billing == Billing.CHARGED and seen.record.was_allocated:
             rival = sightings.late.get(key)
             if rival is None or seen.record.elapsed_seconds > rival.record.elapsed_seconds:
                 sightings.late[key] = seen

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting
-from galaxy_runner.dispatch.attempt import Attempt
-from galaxy_runner.dispatch.stopping import Cancellation, cancel
-from galaxy_runner.dispatch.survey import ask_accounting, ask_controllers, slurm_id_of
+from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.reconcile.findings import CANCEL_REMEDY, Difference, Kind
 from galaxy_runner.reconcile.inquiry import Inquiry
+from galaxy_runner.slurm.queries import ask_accounting, ask_controllers, slurm_id_of
 
 
 def compare_stray_jobs(inquiry: Inquiry, keys: Collection[str]) -> None:
@@ -26,7 +25,7 @@ def compare_stray_jobs(inquiry: Inquiry, keys: Collection[str]) -> None:
     for key, slurm_job_ids in found.items():
         attempt = attempts[key]
         for slurm_job_id in slurm_job_ids:
-            message = f"Slurm still has this job, although its attempt is {attempt.state.value}."
+            message = f"Slurm still has this job, although its attempt is {attempt.state.shown}."
             difference = Difference(
                 Kind.STRAY_JOB, key, message, CANCEL_REMEDY, attempt.galaxy_job_id, slurm_job_id
             )
@@ -35,14 +34,10 @@ def compare_stray_jobs(inquiry: Inquiry, keys: Collection[str]) -> None:
 
 def _cancel(inquiry: Inquiry, attempts: list[Attempt], live: dict[str, list[str]]) -> dict[str, list[str]]:
     """Returns the jobs that are not known to have ended."""
-    cancelled = [replace(each, slurm_job_id=job_id) for each in attempts for job_id in live[each.key]]
+    cancelled = [replace(each, external_id=job_id) for each in attempts for job_id in live[each.key]]
     try:
         for _ in inquiry.looks("Waiting for cancelled jobs", inquiry.options.wait_seconds):
-            cancel(
-                Cancellation(slurm_job_id, attempt.unix_uid, inquiry.options.kill_script)
-                for attempt in attempts
-                for slurm_job_id in live.get(attempt.key, ())
-            )
+            inquiry.backend.cancel((each, job_id) for each in attempts for job_id in live.get(each.key, ()))
             live = _live_jobs(inquiry, attempts)
             if not live and _is_accounted_for(cancelled):
                 break

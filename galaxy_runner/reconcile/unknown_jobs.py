@@ -11,13 +11,14 @@ from typing import Any
 from accounting.bank import Resources
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting, submit_line
-from galaxy_runner.dispatch.attempt import Attempt, Billing, State
-from galaxy_runner.dispatch.uncounted import counted_by_slurm
+from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.reconcile.findings import Difference, Kind
 from galaxy_runner.reconcile.galaxy_database import Origin
 from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
 from galaxy_runner.reconcile.mending import restore_hold
 from galaxy_runner.reconcile.search import Sighting
+from galaxy_runner.slurm.usage import counted_by_slurm
 
 _NOT_ENDED = dict.fromkeys(
     ("outcome", "usage_source", "runs", "ended_at", "deadline_at", "cost", "closed_at")
@@ -94,7 +95,7 @@ def _attempt_from(inquiry: Inquiry, key: str, seen: Sighting) -> Attempt:
         seconds=record.elapsed_seconds + (0 if record.has_ended else inquiry.config.defaults.seconds),
         clusters=(seen.cluster,) if seen.cluster else (),
         submissions=seen.submission,
-        slurm_job_id=seen.slurm_job_id,
+        external_id=seen.slurm_job_id,
     )
 
 
@@ -133,10 +134,10 @@ def _enter(inquiry: Inquiry, attempt: Attempt, inherited: Attempt | None) -> Non
 def _reopen(inquiry: Inquiry, known: Attempt, found: Attempt, **changes: Any) -> None:
     inquiry.store.move(
         known,
-        state=State.SUBMITTED,
+        Transition.REOPEN,
         handler=OWN_HANDLER if known.outcome else known.handler,
         submissions=found.submissions,
-        slurm_job_id=found.slurm_job_id,
+        external_id=found.external_id,
         native_spec=known.native_spec or found.native_spec,
         resources=known.resources or found.resources,
         **_NOT_ENDED,

@@ -10,27 +10,19 @@ from functools import partial
 from accounting.bank import Booking, BookingState
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting
-from galaxy_runner.dispatch.attempt import (
-    SENT_STATES,
-    UNSENT_STATES,
-    Attempt,
-    Billing,
-    Outcome,
-    State,
-    UsageSource,
-)
-from galaxy_runner.dispatch.galaxy_jobs import is_unwanted
-from galaxy_runner.dispatch.site import spool_of
-from galaxy_runner.dispatch.stuck import stuck_reasons
-from galaxy_runner.dispatch.survey import ask_accounting
-from galaxy_runner.dispatch.tracking import Step, track
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
+from galaxy_runner.attempts.backend import Step
+from galaxy_runner.attempts.site import spool_of
+from galaxy_runner.attempts.states import LINE_STATES, SENT_STATES, UNSENT_STATES, State, Transition
+from galaxy_runner.galaxy_tables import is_unwanted
 from galaxy_runner.reconcile import mending
 from galaxy_runner.reconcile.findings import CANCEL_REMEDY, Difference, Kind, describe_usage, difference_of
-from galaxy_runner.reconcile.history import usage_in_history
 from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
+from galaxy_runner.slurm.queries import ask_accounting, stuck_reasons
+from galaxy_runner.slurm.usage import usage_in_history
 
 # Slurm said that the job ended, as against a conclusion drawn from its silence.
-_SLURMS_WORD = (UsageSource.CONTROLLER, UsageSource.ACCOUNTING, UsageSource.PENDING, UsageSource.NOT_LAUNCHED)
+_SLURMS_WORD = (UsageSource.CONTROLLER, UsageSource.ACCOUNTING, UsageSource.NOT_LAUNCHED)
 _SETTLE = "--fix settles it."
 _WITHDRAW = "--fix withdraws it and releases any hold. A job that Galaxy still wants gets a new attempt."
 _IS_STUCK = "Slurm will not start it until someone acts ({reason}), and any hold stays."
@@ -71,7 +63,7 @@ class Look:
         # Galaxy before Slurm: a job that Galaxy has finished and Slurm runs afterwards is no race.
         job_ids = {each.galaxy_job_id for each in attempts if each.galaxy_job_id and not each.outcome}
         self._galaxy_jobs = inquiry.ask_galaxy(lambda galaxy: galaxy.jobs(job_ids))
-        self._tracking = track(attempts, inquiry.config.dispatch.accounting_lag_seconds)
+        self._tracking = inquiry.backend.poll(attempts, inquiry.config.dispatch.accounting_lag_seconds)
         self._history = ask_accounting([each for each in attempts if each.state is State.UNRESOLVED])
         self._bookings = inquiry.bank.bookings([each.key for each in attempts if _should_have_booking(each)])
 
@@ -155,7 +147,7 @@ class Look:
                 yield self._withdrawal(attempt, f"Its handler {attempt.handler} is not running")
         elif attempt.state is State.UNRESOLVED:
             yield self._judge_unresolved(attempt, self._bookings.get(key))
-        elif attempt.state is State.ENDED and attempt.usage_source is not UsageSource.PENDING:
+        elif attempt.state is State.ENDED:
             yield self._ended(attempt, {}, partial(mending.close, self._inquiry, attempt))
         elif step := self._tracking.steps.get(key):
             yield from self._judge_step(attempt, step)
@@ -165,14 +157,15 @@ class Look:
     def _judge_step(self, attempt: Attempt, step: Step) -> Iterator[Verdict]:
         mend = partial(mending.take_step, self._inquiry, step)
         source = step.changes.get("usage_source")
+        is_unmeasured = step.transition is Transition.END_UNMEASURED
         # A live handler keeps its own deadlines, and may see jobs that this process cannot.
-        if source not in _SLURMS_WORD and self._is_cared_for(attempt):
+        if source not in _SLURMS_WORD and not is_unmeasured and self._is_cared_for(attempt):
             return
         if step.needs_fence:
             message = "It was sent to Slurm, but Slurm does not have it and it never started."
             remedy = _WITHDRAW if os.getuid() in (0, attempt.unix_uid) else f"{_WITHDRAW} {_REAL_USERS}"
             yield self._verdict(attempt, _kind_of_unsent(attempt), message, remedy, mend)
-        elif source:
+        elif source or is_unmeasured:
             yield self._ended(attempt, step.changes, mend)
         elif step.changes.get("deadline_at") and self.is_answered:
             for verdict in self._judge_wait(attempt, step.changes["deadline_at"]):
@@ -225,7 +218,7 @@ class Look:
         return self._verdict(attempt, Kind.UNCHARGED, message, _SETTLE, mend)
 
     def _withdrawal(self, attempt: Attempt, cause: str) -> Verdict:
-        message = f"{cause}, and it is {attempt.state.value} with no job in Slurm."
+        message = f"{cause}, and it is {attempt.state.shown} with no job in Slurm."
         job = (self._galaxy_jobs or {}).get(attempt.galaxy_job_id or 0)
         is_wanted = job is not None and job.is_job_of(attempt) and not is_unwanted(attempt, job)
         outcome = Outcome.HANDED_BACK if is_wanted else Outcome.WITHDRAWN
@@ -249,9 +242,9 @@ class Look:
 
 
 def _should_have_booking(attempt: Attempt) -> bool:
-    return attempt.billing is Billing.CHARGED and attempt.state is not State.WAITING
+    return attempt.billing is Billing.CHARGED and attempt.state not in LINE_STATES
 
 
 def _kind_of_unsent(attempt: Attempt) -> Kind:
-    may_hold = _should_have_booking(attempt) or attempt.hold_sent
+    may_hold = _should_have_booking(attempt) or attempt.state is State.HOLDING
     return Kind.HOLD_WITHOUT_JOB if may_hold else Kind.ABANDONED

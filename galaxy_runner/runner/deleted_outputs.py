@@ -16,8 +16,8 @@ from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.orm import aliased
 
 from accounting.database import in_batches
-from galaxy_runner.dispatch.attempt import Attempt, Billing
-from galaxy_runner.dispatch.galaxy_jobs import GalaxyJob
+from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.galaxy_tables import GalaxyJob
 
 
 def delete_jobs_without_outputs(app: MinimalManagerApp, attempts: Collection[Attempt]) -> None:

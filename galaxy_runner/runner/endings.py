@@ -10,7 +10,7 @@ from galaxy.jobs.runners import slurm
 from galaxy.util import asbool
 from sqlalchemy import select
 
-from galaxy_runner.dispatch.attempt import GIVEN_UP, NEVER_IN_SLURM, Attempt, Billing, Outcome, UsageSource
+from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.runner.parking import unpark
 from galaxy_runner.runner.reading import ENDING_STATES, generation_of
 from galaxy_runner.runner.watch import Watch
@@ -40,7 +40,7 @@ def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) ->
     if generation_of(wrapper.get_job()) != attempt.generation:
         _note_verdict(runner, wrapper, attempt)
         return  # Ended already, as by a call that lost the database at its very end.
-    unpark(watch, notice="" if attempt.outcome in NEVER_IN_SLURM else attempt.notice)
+    unpark(watch, notice="" if attempt.outcome in NEVER_SUBMITTED else attempt.notice)
     state = wrapper.get_job().state if wrapper.is_task else wrapper.get_state()
     was_stopped = state in (_STATES.STOPPING, _STATES.STOPPED)
     if state in (_STATES.DELETED, _STATES.DELETING):
@@ -54,7 +54,7 @@ def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) ->
     elif attempt.outcome is Outcome.UNFUNDED and pause_if_unfunded and not wrapper.is_task:
         wrapper.pause(message=f"Paused; resume it after a deposit. {attempt.message}")
         wrapper.sa_session.commit()
-    elif attempt.outcome in NEVER_IN_SLURM:
+    elif attempt.outcome in NEVER_SUBMITTED:
         refuse(wrapper, attempt.message)
     else:
         _end_after_slurm(runner, watch, attempt, was_stopped)

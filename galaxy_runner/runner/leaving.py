@@ -4,9 +4,9 @@ from galaxy import model
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from galaxy_runner.dispatch.attempt import make_job_key
-from galaxy_runner.dispatch.galaxy_jobs import epoch_seconds, handler_name
-from galaxy_runner.dispatch.store import AttemptStore
+from galaxy_runner.attempts.attempt import make_job_key
+from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.galaxy_tables import epoch_seconds, handler_name
 from galaxy_runner.runner.reading import generation_of
 
 _STATES = model.Job.states
@@ -24,11 +24,11 @@ def record_slurm_ids(session: Session, store: AttemptStore, handler: str, runner
         for job_id, created in session.execute(without_id)
     ]
     for attempt in store.last_of_each(job_keys).values():
-        if attempt.slurm_job_id is None or attempt.handler != handler_name(handler, runner_id):
+        if attempt.external_id is None or attempt.handler != handler_name(handler, runner_id):
             continue
         job = session.get_one(model.Job, attempt.galaxy_job_id)
         if generation_of(job) == attempt.generation:
-            job.job_runner_name, job.job_runner_external_id = runner_id, attempt.slurm_job_id
+            job.job_runner_name, job.job_runner_external_id = runner_id, attempt.external_id
             if job.state in (_STATES.NEW, _STATES.WAITING):
                 job.set_state(_STATES.QUEUED)
     session.commit()

@@ -9,7 +9,7 @@ again, so that Galaxy's rules and limits decide when it is back.
 from galaxy import model
 from sqlalchemy.orm import Session
 
-from galaxy_runner.dispatch.galaxy_jobs import hand_back, job_table
+from galaxy_runner.galaxy_tables import hand_back, job_table
 from galaxy_runner.runner.reading import was_resubmitted
 from galaxy_runner.runner.watch import Watch
 

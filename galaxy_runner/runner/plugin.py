@@ -1,4 +1,4 @@
-"""Galaxy's runner interface, on top of the dispatcher."""
+"""Galaxy's runner interface, on top of the life cycle."""
 
 import contextlib
 import logging
@@ -18,16 +18,13 @@ from galaxy.util import asbool
 
 from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
-from galaxy_runner.dispatch.attempt import GIVEN_UP, Attempt, Outcome, State
-from galaxy_runner.dispatch.dispatcher import Dispatcher
-from galaxy_runner.dispatch.galaxy_accounts import vouching_of
-from galaxy_runner.dispatch.galaxy_jobs import handler_name, read_jobs
-from galaxy_runner.dispatch.monitor import Round
-from galaxy_runner.dispatch.sending import JobScript
-from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.store import Superseded
-from galaxy_runner.dispatch.stuck import stuck_reasons
-from galaxy_runner.dispatch.submitters import Drmaa, RealUserScript, Sbatch, Submitter
+from galaxy_runner.attempts.attempt import GIVEN_UP, Attempt, Outcome
+from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.monitor import Round
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import LINE_STATES, State
+from galaxy_runner.attempts.store import Superseded
+from galaxy_runner.galaxy_tables import handler_name, read_jobs, vouching_of
 from galaxy_runner.parameters import CONFIG_PARAM, STOCK_PARAMS
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier
@@ -45,6 +42,9 @@ from galaxy_runner.runner.parking import hand_back_parked_jobs, park, unpark, wa
 from galaxy_runner.runner.reading import NoRealUser, describe, read_workflow_form, real_user_script
 from galaxy_runner.runner.sweep import GalaxyPortal
 from galaxy_runner.runner.watch import Watch
+from galaxy_runner.slurm.backend import JobScript, SlurmBackend
+from galaxy_runner.slurm.queries import stuck_reasons
+from galaxy_runner.slurm.submitters import Drmaa, RealUserScript, Sbatch, Submitter
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,9 @@ class BursarJobRunner(SlurmJobRunner):
         self._workflow_form = read_workflow_form(self.app)
         self._portal = GalaxyPortal(self.app, our_ids)
         handler = handler_name(self.app.config.server_name, self._runner_id)
-        self._dispatcher = Dispatcher(self._site, handler, self._portal, self._portal.chown)
+        self._life_cycle = LifeCycle(
+            self._site, handler, self._portal, SlurmBackend(self._portal.kill_script, self._portal.chown)
+        )
         self._hand_back_parked_jobs()
         self._site.cluster.start()
         self._notifier.start()
@@ -169,7 +171,7 @@ class BursarJobRunner(SlurmJobRunner):
 
     def _leave_no_job_to_be_sent_twice(self) -> None:
         try:
-            self._dispatcher.wind_up()
+            self._life_cycle.wind_up()
             with self.app.model.session() as session:
                 record_slurm_ids(session, self._site.store, self.app.config.server_name, self._runner_id)
         except Unreachable as outage:
@@ -224,11 +226,11 @@ class BursarJobRunner(SlurmJobRunner):
     def _open(self, watch: Watch) -> None:
         self._site.books.people.note_vouching(vouching_of(self.app.config))
         job = describe(watch.job_wrapper, self._workflow_form, self._site.settings.observe, watch.job_id)
-        watch.attempt = self._dispatcher.open(job)
+        watch.attempt = self._life_cycle.open(job)
 
     def _send(self, watch: Watch, attempt: Attempt) -> bool:
         """False if Galaxy has no more use for the job."""
-        if self._dispatcher.throttle.obstacle(attempt):
+        if self._life_cycle.throttle.obstacle(attempt):
             return True
         wrapper = watch.job_wrapper
         if attempt.submissions or attempt.number > 1:
@@ -236,15 +238,17 @@ class BursarJobRunner(SlurmJobRunner):
         delete_jobs_without_outputs(self.app, [attempt])
         if not (watch.has_script or self._write_script(watch)) or wrapper.get_state() != _STATES.QUEUED:
             try:
-                self._dispatcher.withdraw(attempt)
+                self._life_cycle.withdraw(attempt)
             except Unreachable:
                 log.warning("%s The monitor will release its hold once the books are back", watch.log_prefix)
             return False
-        script = JobScript(watch.job_file, watch.output_file, watch.error_file, self._job_name(wrapper))
         submitter = self._submitter
         if command := real_user_script(wrapper):
             submitter = RealUserScript(command, attempt.unix_uid, wrapper.change_ownership_for_run)
-        watch.attempt = self._dispatcher.send(attempt, script, submitter)
+        script = JobScript(
+            watch.job_file, watch.output_file, watch.error_file, self._job_name(wrapper), submitter
+        )
+        watch.attempt = self._life_cycle.send(attempt, script)
         return True
 
     def _job_name(self, job_wrapper: MinimalJobWrapper) -> str:
@@ -289,7 +293,7 @@ class BursarJobRunner(SlurmJobRunner):
         for _ in range(self._unread.qsize()):
             self.mark_as_queued(self._unread.get())
         self._open_deferred()
-        news = self._dispatcher.run_round(watch.attempt for watch in self._watches if watch.attempt)
+        news = self._life_cycle.run_round(watch.attempt for watch in self._watches if watch.attempt)
         for watch in self._watches:
             if watch.attempt:
                 watch.attempt = news.attempts.get(watch.attempt.key, watch.attempt)
@@ -299,7 +303,7 @@ class BursarJobRunner(SlurmJobRunner):
         # Hours and places must not lie idle while Galaxy's limits keep a job back.
         for attempt in self._portal.taken_back(self._site.settings.deferred_hold_seconds):
             with contextlib.suppress(Unreachable):
-                self._dispatcher.withdraw(attempt, Outcome.HANDED_BACK)
+                self._life_cycle.withdraw(attempt, Outcome.HANDED_BACK)
         kept = []
         for watch in sorted(self._watches, key=lambda each: (each.attempt and each.attempt.admitted_at) or 0):
             try:
@@ -328,7 +332,7 @@ class BursarJobRunner(SlurmJobRunner):
 
     def _follow(self, watch: Watch, news: Round) -> bool:
         """Make the Galaxy job follow its attempt. False once a worker or Galaxy has it."""
-        attempt, wrapper, throttle = watch.attempt, watch.job_wrapper, self._dispatcher.throttle
+        attempt, wrapper, throttle = watch.attempt, watch.job_wrapper, self._life_cycle.throttle
         if self._is_outdated(watch):
             return False
         if attempt and attempt.outcome in GIVEN_UP:
@@ -394,16 +398,16 @@ class BursarJobRunner(SlurmJobRunner):
                 park(watch, _BOOKS_ARE_DOWN)
             return
         notice = attempt.notice
-        if attempt.state is State.WAITING:
+        if attempt.state in LINE_STATES:
             park(watch, notice or _IN_ITS_TURN)
         elif attempt.state is State.HELD:
-            park(watch, self._dispatcher.throttle.obstacle(attempt) or _IN_ITS_TURN)
+            park(watch, self._life_cycle.throttle.obstacle(attempt) or _IN_ITS_TURN)
         elif not attempt.outcome:
             unpark(watch, _IS_STUCK.format(reason=watch.stuck_reason) if watch.stuck_reason else notice)
             self._record_slurm_id(watch, attempt)
 
     def _record_slurm_id(self, watch: Watch, attempt: Attempt) -> None:
-        if attempt.slurm_job_id not in (None, watch.job_id):
-            watch.job_wrapper.set_external_id(attempt.slurm_job_id)
-            watch.job_id = attempt.slurm_job_id
-            log.info("%s Attempt %s is Slurm job %s", watch.log_prefix, attempt.key, attempt.slurm_job_id)
+        if attempt.external_id not in (None, watch.job_id):
+            watch.job_wrapper.set_external_id(attempt.external_id)
+            watch.job_id = attempt.external_id
+            log.info("%s Attempt %s is Slurm job %s", watch.log_prefix, attempt.key, attempt.external_id)

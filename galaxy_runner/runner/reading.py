@@ -9,9 +9,9 @@ from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.util import asbool, parse_resource_parameters
 
-from galaxy_runner.dispatch.attempt import Billing
-from galaxy_runner.dispatch.galaxy_jobs import epoch_seconds
-from galaxy_runner.dispatch.opening import Job
+from galaxy_runner.attempts.attempt import Billing
+from galaxy_runner.attempts.opening import Job
+from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.parameters import FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.context import account_of, chosen_project
@@ -71,7 +71,7 @@ def describe(
         generation=generation_of(job),
         tool=job.tool_id or "",
         destination=wrapper.job_destination.id or "",
-        slurm_job_id=slurm_job_id,
+        external_id=slurm_job_id,
         chosen_project=chosen_project(job.user) if job.user else None,
     )
 

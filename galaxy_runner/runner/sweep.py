@@ -9,8 +9,9 @@ from galaxy import model
 from galaxy.structured_app import MinimalManagerApp
 from galaxy.util.path import external_chown
 
-from galaxy_runner.dispatch.attempt import UNSENT_STATES, Attempt, State
-from galaxy_runner.dispatch.galaxy_jobs import (
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.states import UNSENT_STATES, State
+from galaxy_runner.galaxy_tables import (
     JOBS,
     GalaxyJob,
     clear_waiting_messages,

@@ -3,7 +3,7 @@
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners.drmaa import DRMAAJobState
 
-from galaxy_runner.dispatch.attempt import Attempt
+from galaxy_runner.attempts.attempt import Attempt
 
 
 class Watch(DRMAAJobState):

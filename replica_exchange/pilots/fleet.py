@@ -10,21 +10,15 @@ from dataclasses import dataclass
 
 from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
-from galaxy_runner.dispatch.attempt import (
-    UNSENT_STATES,
-    Attempt,
-    Outcome,
-    State,
-    make_job_key,
-    split_slurm_id,
-)
-from galaxy_runner.dispatch.dispatcher import Dispatcher
-from galaxy_runner.dispatch.opening import Job
-from galaxy_runner.dispatch.sending import JobScript
-from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.store import Superseded
-from galaxy_runner.dispatch.submitters import RemoteSbatch, Sbatch
-from galaxy_runner.dispatch.tables import attempts
+from galaxy_runner.attempts.attempt import Attempt, Outcome, make_job_key, split_external_id
+from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.opening import Job
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import UNSENT_STATES, State
+from galaxy_runner.attempts.store import Superseded
+from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.slurm.backend import JobScript, SlurmBackend
+from galaxy_runner.slurm.submitters import RemoteSbatch, Sbatch
 from replica_exchange.errors import RunFailed
 from replica_exchange.pilots.allocation import Allocation, nodes_of
 from replica_exchange.pilots.heartbeat import Heartbeat, pilot_directory
@@ -91,7 +85,7 @@ class Fleet:
         self._user_id = user_id
         self._idle_seconds = idle_seconds
         self._tell = tell
-        self._dispatcher = Dispatcher(site, self._handler, self)
+        self._life_cycle = LifeCycle(site, self._handler, self, SlurmBackend())
         self.workspaces = {order.workspace for order in orders}
         self._heartbeats = [Heartbeat(each, idle_seconds) for each in self.workspaces]
         self._thread = threading.Thread(target=self._watch, name="pilots", daemon=True)
@@ -164,12 +158,9 @@ class Fleet:
             self._note_contact(pilot, trouble)
 
     def unwanted(self, attempts: Collection[Attempt]) -> set[str]:
-        """For the dispatcher. An attempt that no order names was asked for by an earlier configuration."""
+        """For the life cycle. An attempt that no order names was asked for by an earlier configuration."""
         wanted = {self._job_key(pilot.order) for pilot in self._pilots if pilot.is_wanted}
         return {attempt.key for attempt in attempts if attempt.job_key not in wanted}
-
-    def kill_script(self, attempt: Attempt) -> str | None:
-        return None
 
     def _pilot_of(self, allocation: Allocation) -> _Pilot | None:
         return next((pilot for pilot in self._pilots if pilot.allocation is allocation), None)
@@ -215,7 +206,7 @@ class Fleet:
 
     def _run_round(self) -> bool:
         """Whether nothing is left to wait for."""
-        news = self._dispatcher.run_round([pilot.attempt for pilot in self._pilots if pilot.attempt])
+        news = self._life_cycle.run_round([pilot.attempt for pilot in self._pilots if pilot.attempt])
         for pilot in self._pilots:
             try:
                 if pilot.attempt:
@@ -244,21 +235,21 @@ class Fleet:
     def _dispatch(self, pilot: _Pilot) -> None:
         if pilot.attempt is None:
             pilot.attempt = self._open(pilot)
-        attempt, throttle = pilot.attempt, self._dispatcher.throttle
+        attempt, throttle = pilot.attempt, self._life_cycle.throttle
         if attempt.state is State.HELD and throttle.has_room(attempt):
             throttle.permit(attempt)
             directory = pilot_directory(pilot.order.workspace)
             log_file = str(directory / f"{attempt.key}.log")
-            script = JobScript(str(directory / "pilot.sh"), log_file, log_file, TOOL)
             submitter = RemoteSbatch() if attempt.login else Sbatch()
-            attempt = pilot.attempt = self._dispatcher.send(attempt, script, submitter)
+            script = JobScript(str(directory / "pilot.sh"), log_file, log_file, TOOL, submitter)
+            attempt = pilot.attempt = self._life_cycle.send(attempt, script)
             self._note_contact(pilot, None)
         if attempt.outcome:
             self._report(pilot, _how_it_ended(attempt.outcome, attempt.message))
         elif attempt.state in UNSENT_STATES and (reason := throttle.obstacle(attempt) or attempt.message):
             self._report(pilot, f"is not queued yet. {reason}")
-        elif attempt.slurm_job_id and not pilot.allocation:
-            self._report(pilot, f"is queued as Slurm job {split_slurm_id(attempt.slurm_job_id)[0]}.")
+        elif attempt.external_id and not pilot.allocation:
+            self._report(pilot, f"is queued as Slurm job {split_external_id(attempt.external_id)[0]}.")
 
     def _open(self, pilot: _Pilot) -> Attempt:
         order = pilot.order
@@ -276,12 +267,12 @@ class Fleet:
             tool=TOOL,
             destination=order.name,
         )
-        return self._dispatcher.open(job)
+        return self._life_cycle.open(job)
 
     def _take_into_use(self, pilot: _Pilot, attempt: Attempt) -> None:
         """Once its script has said which cores it has."""
-        assert attempt.slurm_job_id
-        order, job_id = pilot.order, split_slurm_id(attempt.slurm_job_id)[0]
+        assert attempt.external_id
+        order, job_id = pilot.order, split_external_id(attempt.external_id)[0]
         cores_file = str(pilot_directory(order.workspace) / f"cores.{job_id}")
         words = order.workspace.run('[ ! -e "$1" ] || cat "$1"', cores_file).split()
         if len(words) != 2:

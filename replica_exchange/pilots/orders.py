@@ -9,7 +9,7 @@ from pathlib import Path
 from accounting.bank import Denied, Payer, Run
 from cluster_state.commands import CommandFailed, NoAnswer, run_command
 from cluster_state.remote import LOGIN, cluster_behind
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.site import Site
 from galaxy_runner.policy import Refusal, Request, affordable, decide, fit_to_funds, refusal_for
 from galaxy_runner.spec import Memory, Option, SpecError, parse_spec
 from replica_exchange.errors import BadInput, RunFailed

@@ -36,7 +36,7 @@ def outside(url):
 
 
 def test_the_migrations_build_exactly_the_declared_tables(database):
-    importlib.import_module("galaxy_runner.dispatch.tables")
+    importlib.import_module("galaxy_runner.attempts.tables")
     with database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, metadata) == []

@@ -13,18 +13,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from accounting.bank import Unreachable
-from galaxy_runner.dispatch import monitor
-from galaxy_runner.dispatch.attempt import Outcome, State
-from galaxy_runner.dispatch.dispatcher import Dispatcher
-from galaxy_runner.dispatch.opening import Job
-from galaxy_runner.dispatch.sending import JobScript
-from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.store import Superseded
-from galaxy_runner.dispatch.submitters import Sbatch
-from galaxy_runner.dispatch.trace import Trace
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.opening import Job
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.store import Superseded
 from galaxy_runner.policy import Request
+from galaxy_runner.slurm.backend import JobScript, SlurmBackend
+from galaxy_runner.slurm.job_directory import JobDirectory
+from galaxy_runner.slurm.submitters import Sbatch
 from tests.accounting.harness import account
-from tests.galaxy_runner.dispatch.harness import SMALL, email_of
+from tests.galaxy_runner.attempts.harness import SMALL, email_of
 
 _WORKERS = 3
 # A killed handler is back at once, with nothing to import.
@@ -87,9 +87,9 @@ class BarePortal:
 
 def never_fence():
     """Breaks a guard: a submission that is given up can still start."""
-    Trace.fence = lambda trace, chown=None: True
+    JobDirectory.fence = lambda trace, chown=None: True
     # Else it is a race whether the late job starts before the monitor cancels it.
-    monitor.cancel = lambda cancellations: None
+    SlurmBackend.cancel = lambda self, jobs: None
 
 
 def _serve(stage, name, jobs, environment, tamper):
@@ -108,7 +108,7 @@ class _Handler:
     def __init__(self, stage, name, jobs):
         self._stage = stage
         self._site = Site(stage.config_path)
-        self._dispatcher = Dispatcher(self._site, name, self)
+        self._life_cycle = LifeCycle(self._site, name, self, SlurmBackend())
         self._jobs = {job.number: job for job in jobs}
         self._unseen = [job for job in jobs if not self._has_ended(job)]
         self._workers = ThreadPoolExecutor(_WORKERS)
@@ -119,9 +119,6 @@ class _Handler:
     def unwanted(self, attempts):
         return {attempt.key for attempt in attempts if self._has_ended(self._jobs[attempt.galaxy_job_id])}
 
-    def kill_script(self, attempt):
-        return None
-
     def run_round(self):
         time.sleep(self._site.settings.poll_seconds)
         for job in [job for job in self._unseen if self._stage.read(job, "created_at")]:
@@ -129,13 +126,13 @@ class _Handler:
             self._hand_to_worker(job, None)
         for job in [job for job, work in self._working.items() if work.done()]:
             self._watched[job] = self._working.pop(job).result()
-        news = self._dispatcher.run_round(attempt for attempt in self._watched.values() if attempt)
+        news = self._life_cycle.run_round(attempt for attempt in self._watched.values() if attempt)
         watched, self._watched = self._watched, {}
         for job, attempt in watched.items():
             self._follow(job, attempt and news.attempts[attempt.key], news.database_is_up)
 
     def _follow(self, job, attempt, database_is_up):
-        throttle = self._dispatcher.throttle
+        throttle = self._life_cycle.throttle
         if attempt is None or attempt.outcome is Outcome.WITHDRAWN:
             if not self._has_ended(job):
                 self._hand_to_worker(job, None)
@@ -154,11 +151,11 @@ class _Handler:
     def _dispatch(self, job, attempt):
         directory = self._stage.file(job, "work")
         with contextlib.suppress(Unreachable, Superseded):
-            attempt = attempt or self._dispatcher.open(self._describe(job, directory))
+            attempt = attempt or self._life_cycle.open(self._describe(job, directory))
             if attempt.state is State.HELD and not self._has_ended(job):
                 paths = (self._stage.file(job, "job.sh"), directory / "stdout", directory / "stderr")
-                attempt = self._dispatcher.send(
-                    attempt, JobScript(*map(str, paths), f"g{job.number}"), Sbatch()
+                attempt = self._life_cycle.send(
+                    attempt, JobScript(*map(str, paths), f"g{job.number}", Sbatch())
                 )
         return attempt
 

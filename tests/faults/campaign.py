@@ -19,7 +19,7 @@ from tests.faults.checks import faults_left_out, problems_in
 from tests.faults.evidence import Evidence, gather, open_attempts
 from tests.faults.plan import HOURS_BY_PROJECT, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
-from tests.galaxy_runner.dispatch.harness import email_of, fund, set_up_books
+from tests.galaxy_runner.attempts.harness import email_of, fund, set_up_books
 
 _DISPATCH = {"poll_seconds": 0.5, "submit_deadline_seconds": 5, "accounting_lag_seconds": 90}
 # With no job ending for so long, the rest count as lost.

@@ -85,7 +85,7 @@ def _differences(evidence):
     for job in evidence.jobs:
         job_ids = {job_id for job_id, _ in evidence.starts[job.number]}
         launched = [attempt for attempt in attempts[job.number] if attempt["usage_source"] != "not_launched"]
-        job_ids |= {attempt["slurm_job_id"] for attempt in launched} - {None}
+        job_ids |= {attempt["external_id"] for attempt in launched} - {None}
         if missing := [job_id for job_id in job_ids if not runs[job_id]]:
             yield f"difference: sacct does not have Slurm job {missing[0]} of job {job.number}"
         used = sum(run.cpu_seconds for job_id in job_ids for run in runs[job_id] if run.state != "NODE_FAIL")

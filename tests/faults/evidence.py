@@ -47,7 +47,7 @@ def gather(plan, stage, endings, slurm, database_url):
     (installation,) = _rows(database_url, "SELECT name FROM bursar_installation")
     attempts = _rows(database_url, "SELECT * FROM bursar_attempts")
     slurm_runs = _history(
-        slurm, installation["name"], {attempt["slurm_job_id"] for attempt in attempts} - {None}
+        slurm, installation["name"], {attempt["external_id"] for attempt in attempts} - {None}
     )
     return Evidence(
         jobs=plan.jobs,

@@ -5,7 +5,7 @@ import pytest
 
 from galaxy_bursar.sandbox.slurm import SlurmCluster
 from tests.conftest import scratch
-from tests.galaxy_runner.dispatch.harness import Portal, set_up_books
+from tests.galaxy_runner.attempts.harness import Portal, set_up_books
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import yaml
 
-from tests.galaxy_runner.dispatch.harness import wait_for
+from tests.galaxy_runner.attempts.harness import wait_for
 
 NODE_OF = {"left": "node1", "right": "node2"}
 TWINS = [{"name": name, "group": "general"} for name in NODE_OF]

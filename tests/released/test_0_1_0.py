@@ -17,10 +17,10 @@ from accounting.people import People
 from cluster_state.control import StateFile
 from cluster_state.pool.controller import PoolState
 from cluster_state.power.state import PowerState
-from galaxy_runner.dispatch.attempt import State
+from galaxy_runner.attempts.states import State
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.harness import account
-from tests.galaxy_runner.dispatch.harness import Portal
+from tests.galaxy_runner.attempts.harness import Portal
 
 HOUR = 3600
 SPOOLED_KEY = "d50f63b3-2-1a2cb644ddc-1"

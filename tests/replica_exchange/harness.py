@@ -11,7 +11,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from galaxy_bursar.cli import app
-from tests.galaxy_runner.dispatch.harness import wait_for
+from tests.galaxy_runner.attempts.harness import wait_for
 
 NAMD = Path(__file__).with_name("namd_stand_in.sh")
 NPT_CONF = """\

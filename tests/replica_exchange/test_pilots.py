@@ -14,11 +14,12 @@ from cluster_state.commands import CommandFailed, CommandInterrupted, run_comman
 from cluster_state.remote import cluster_behind
 from galaxy_bursar.sandbox.slurm import SlurmCluster
 from galaxy_bursar.sandbox.sshd import SshServer
-from galaxy_runner.dispatch.attempt import Attempt, Billing, State
-from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.trace import Trace
+from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import State
+from galaxy_runner.slurm.job_directory import JobDirectory
 from tests.conftest import scratch
-from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, fund, set_up_books, wait_for
+from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, fund, set_up_books, wait_for
 from tests.replica_exchange.harness import (
     Gate,
     bursar,
@@ -72,7 +73,7 @@ class Scene:
 
     def assert_charged_exactly(self):
         """Returns what `sacct` says that the pilots used."""
-        job_ids = [slurm_id(pilot) for pilot in self.pilots() if pilot.slurm_job_id]
+        job_ids = [slurm_id(pilot) for pilot in self.pilots() if pilot.external_id]
         used = sum(accounted_cpu_seconds(self.slurm, job_id) for job_id in job_ids)
         assert (self.balance().amount, self.balance().reserved) == (HOURS * HOUR - used, 0)
         assert bursar("reconcile").exit_code == bursar("audit").exit_code == 0
@@ -80,7 +81,7 @@ class Scene:
 
 
 def slurm_id(pilot):
-    return pilot.slurm_job_id.partition(".")[0]
+    return pilot.external_id.partition(".")[0]
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ def scene(slurm, sshd, open_tmp_path, monkeypatch, no_plot):
     fund(scene.site.books, "alpha", HOURS, [ADA])
     yield scene
     for pilot in scene.pilots():
-        if pilot.slurm_job_id and not pilot.outcome:
+        if pilot.external_id and not pilot.outcome:
             slurm.run("scancel", slurm_id(pilot), check=False)
 
 
@@ -329,7 +330,8 @@ def test_a_pilot_that_slurm_rejects_costs_nothing(scene):
 
 
 def test_a_remote_submission_whose_answer_is_lost_is_found_and_not_repeated(scene, monkeypatch):
-    from galaxy_runner.dispatch.submitters import OutcomeUnknown, RemoteSbatch
+    from galaxy_runner.attempts.backend import OutcomeUnknown
+    from galaxy_runner.slurm.submitters import RemoteSbatch
 
     submit = RemoteSbatch.submit
 
@@ -348,7 +350,7 @@ def test_a_remote_submission_is_fenced_only_where_the_site_answers(scene):
     where = {"directory": str(scene.directory / "it's far"), "clusters": (cluster_behind(login),)}
     attempt = Attempt("a-b-1", 1, State.SUBMITTING, Billing.CHARGED, "h", 0, unix_uid=0, seconds=60, **where)
     job = ["env", "SLURM_JOB_ID=7", "SLURM_CLUSTER_NAME=theirs", "SLURM_JOB_CPUS_PER_NODE=3"]
-    fenced, started, unreachable = (Trace(replace(attempt, number=number)) for number in (1, 2, 3))
+    fenced, started, unreachable = (JobDirectory(replace(attempt, number=number)) for number in (1, 2, 3))
     launchers = [str(trace.write_launcher("true", "none")) for trace in (fenced, started, unreachable)]
 
     assert fenced.never_started

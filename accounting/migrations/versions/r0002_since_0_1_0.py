@@ -11,6 +11,18 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _date_addresses()
+    _name_every_state()
+
+
+def _name_every_state() -> None:
+    op.execute("UPDATE bursar_attempts SET state = 'holding' WHERE state = 'waiting' AND hold_sent")
+    op.execute(
+        "UPDATE bursar_attempts SET state = 'measuring', usage_source = NULL "
+        "WHERE state = 'ended' AND usage_source = 'pending'"
+    )
+    with op.batch_alter_table("bursar_attempts") as table:
+        table.drop_column("hold_sent")
+        table.alter_column("slurm_job_id", new_column_name="external_id")
 
 
 def _date_addresses() -> None:

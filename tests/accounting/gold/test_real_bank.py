@@ -25,14 +25,14 @@ from accounting.gold.bank import ChargeRefused
 from accounting.gold.courier import InDoubt
 from accounting.gold.wire import END_OF_TIME, Request, UnsafeName, Where
 from accounting.people import ANONYMOUS_USER_ID, People
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.visit import Visit
 from tests.accounting.gold.network import forward, serving, subject
 from tests.accounting.gold.real import MACHINE, NEEDS_GOLD, GoldSite
 from tests.accounting.harness import ADMIN, account, run
 from tests.accounting.test_races import race_processes, race_threads
-from tests.galaxy_runner.dispatch.harness import write_config
+from tests.galaxy_runner.attempts.harness import write_config
 
 pytestmark = NEEDS_GOLD
 

@@ -3,10 +3,10 @@
 import pytest
 
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
-from galaxy_runner.dispatch.attempt import State
+from galaxy_runner.attempts.states import State
 from tests.accounting.gold.commands import facts
 from tests.accounting.gold.real import NEEDS_GOLD
-from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, wait_for, write_config
+from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for, write_config
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
 
 pytestmark = [*NEEDS_GOLD, pytest.mark.own_galaxy]
@@ -37,7 +37,7 @@ def test_jobs_are_held_and_charged_once_or_refused(gold, slurm, open_tmp_path, m
         quick = client.run_tool("work", {"seconds": 1}, {"project": "alpha", "time": 1})
         assert client.wait(quick) == "ok"
         [settled] = portal.closed_attempts(quick)
-        paid = accounted_cpu_seconds(slurm, settled.slurm_job_id)
+        paid = accounted_cpu_seconds(slurm, settled.external_id)
         assert (gold.charges(), gold.balance()) == ([paid], 8 * HOUR - paid)
 
         # Gold refuses the charge, and the job still finishes.
@@ -55,6 +55,6 @@ def test_jobs_are_held_and_charged_once_or_refused(gold, slurm, open_tmp_path, m
     gold.modify("Project", "alpha", Active="True")
     facts(f"reconcile --fix --config {config}")
     assert facts(f"reconcile --config {config}")["differences"] == []
-    used = accounted_cpu_seconds(slurm, attempt.slurm_job_id)
+    used = accounted_cpu_seconds(slurm, attempt.external_id)
     assert (gold.charges(), gold.holds(), gold.balance()) == ([used, paid], [], 10 * HOUR - used - paid)
     assert portal.site.store.get(attempt.key).state is State.SETTLED

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from galaxy_runner.dispatch.watcher import ClusterWatcher
 from galaxy_runner.policy import ClusterView
+from galaxy_runner.snapshot_cache import SnapshotCache
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.real import NEEDS_GOLD
 from tests.galaxy_bursar.reports.history import HOUR, History
@@ -12,7 +12,7 @@ pytestmark = NEEDS_GOLD
 
 
 def test_the_reports_follow_golds_prices_and_balances(site, gold, mocker):
-    mocker.patch.object(ClusterWatcher, "view", return_value=ClusterView())
+    mocker.patch.object(SnapshotCache, "view", return_value=ClusterView())
     site.add_project("alpha", 100 * HOUR)
     configure(gold=gold.section, defaults={"time": "2h", "project": "alpha"})
     Path("bursar.yml").rename("new.yml")

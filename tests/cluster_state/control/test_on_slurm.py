@@ -10,7 +10,7 @@ from cluster_state.readers import read_cluster
 from galaxy_bursar.sandbox import host
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.cluster_state.harness import slurm_set_up_with, snapshot_when
-from tests.galaxy_runner.dispatch.harness import wait_for
+from tests.galaxy_runner.attempts.harness import wait_for
 
 pytestmark = pytest.mark.service
 

@@ -20,8 +20,9 @@ from accounting.database import Database
 from accounting.ledger import AccountRef, Ledger, Period
 from accounting.people import People
 from galaxy_bursar.cli import app
-from galaxy_runner.dispatch.attempt import Attempt, Billing, State
-from galaxy_runner.dispatch.store import AttemptStore
+from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.attempts.states import State, Transition
+from galaxy_runner.attempts.store import AttemptStore
 from tests.accounting.harness import account
 
 MEMBER = "member@example.org"
@@ -156,10 +157,9 @@ def test_erasing_takes_the_address_out_of_attempts_and_descriptions(database):
     bursar(f"project add beta --description 'Led by {MEMBER.title()}. Ask a{MEMBER}'")
     spec = f"--mail-user={MEMBER} -J{MEMBER} --comment=earlier@example.org"
     store = AttemptStore(database)
-    attempt = Attempt(
-        "job", 1, State.SETTLED, Billing.CHARGED, "main", 0, "/", 0, user_id=2, native_spec=spec
-    )
-    store.add(replace(attempt, request={"native_spec": spec, "form": {"project": [MEMBER.upper()]}}))
+    attempt = Attempt("job", 1, State.ENDED, Billing.CHARGED, "main", 0, "/", 0, user_id=2, native_spec=spec)
+    request = {"native_spec": spec, "form": {"project": [MEMBER.upper()]}}
+    store.move(store.add(replace(attempt, request=request)), Transition.SETTLE)
     bursar(f"user erase {MEMBER}")
     erased = store.get(attempt.key)
     assert "example.org" not in repr(erased).lower()

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from galaxy_bursar.cli import app
 from galaxy_runner.config import load_config
-from tests.galaxy_runner.dispatch.harness import Portal, email_of, set_up_books
+from tests.galaxy_runner.attempts.harness import Portal, email_of, set_up_books
 from tests.galaxy_runner.partitions import TWINS, clear_the_nodes, filled, twin_partitions, with_partitions
 
 

@@ -2,8 +2,8 @@ import pytest
 
 from accounting.bank import Actor
 from accounting.ledger import AccountRef
-from galaxy_runner.dispatch.watcher import ClusterWatcher
 from galaxy_runner.policy import ClusterView
+from galaxy_runner.snapshot_cache import SnapshotCache
 from tests.accounting.conftest import empty_url, gold, reused_postgresql_url, sqlite_template  # noqa: F401
 from tests.accounting.gold.commands import configure
 from tests.accounting.gold.conftest import _own_directory, sqlite  # noqa: F401
@@ -20,7 +20,7 @@ SETTINGS = {
 
 @pytest.fixture(autouse=True)
 def _no_cluster(mocker):
-    mocker.patch.object(ClusterWatcher, "view", return_value=ClusterView())
+    mocker.patch.object(SnapshotCache, "view", return_value=ClusterView())
 
 
 @pytest.fixture

@@ -5,15 +5,16 @@ import time
 import pytest
 
 from accounting.bank import RECONCILING, Actor
-from galaxy_runner.dispatch.attempt import Outcome, State, UsageSource
-from galaxy_runner.dispatch.settlement import settle
-from galaxy_runner.dispatch.tracking import ending
+from galaxy_runner.attempts.attempt import Outcome, UsageSource
+from galaxy_runner.attempts.settlement import settle
+from galaxy_runner.attempts.states import State
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.warning import warn
 from tests.accounting.gold.commands import bursar, facts
 from tests.accounting.gold.real import NEEDS_GOLD
 from tests.accounting.harness import account
 from tests.galaxy_bursar.reports.history import HOUR
+from tests.galaxy_runner.attempts.planting import ended_as, overwrite
 from tests.galaxy_runner.portal.people import ask
 
 MEMBER = Viewer(account(1, "member@example.org"))
@@ -64,10 +65,10 @@ def test_a_refund_or_correction_shows_everywhere(history, command, hours):
     [("release {}", 0), ("release {} --reason 'reconcile: stuck'", 0), ("charge {} --seconds 3600", 1)],
 )
 def test_an_entry_by_hand_under_a_running_job_stands_when_it_ends(history, command, hours):
-    attempt = history.store.move(history.ask(), state=State.SUBMITTED)
+    attempt = overwrite(history.site, history.ask(), state=State.SUBMITTED)
     bursar(command.format(attempt.key))
     runs = (attempt.run_of(3 * HOUR),)
-    ended = history.store.move(attempt, **ending(Outcome.COMPLETED, UsageSource.CONTROLLER, runs))
+    ended = overwrite(history.site, attempt, **ended_as(Outcome.COMPLETED, UsageSource.CONTROLLER, runs))
     settle(history.store, history.site.bank, ended)
     shown = costs_shown(history, attempt.key)
     assert shown == dict.fromkeys(shown, hours * HOUR)

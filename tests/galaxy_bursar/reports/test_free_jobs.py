@@ -2,10 +2,12 @@
 
 import pytest
 
-from galaxy_runner.dispatch.attempt import Billing, State
+from galaxy_runner.attempts.attempt import Billing
+from galaxy_runner.attempts.states import State
 from tests.accounting.gold.commands import facts
 from tests.galaxy_bursar.reports.history import HOUR
 from tests.galaxy_bursar.reports.test_what_if import what_if
+from tests.galaxy_runner.attempts.planting import overwrite
 
 UPLOAD = {"housekeeping": True}
 CHARGING = {"charge_housekeeping": True}
@@ -42,7 +44,7 @@ def test_what_if_prices_charging_for_housekeeping(history):
 
 def test_what_if_knows_an_upload_of_the_first_release_by_its_tool(history):
     for tool in ("__DATA_FETCH__", "bwa"):
-        history.store.move(history.run(2, tool=tool), request={"native_spec": ""})
+        overwrite(history.site, history.run(2, tool=tool), request={"native_spec": ""})
     found = what_if("--recorded")
     assert (found["changed"], found["cost_before"] - found["cost_after"]) == (1, 2 * HOUR)
 

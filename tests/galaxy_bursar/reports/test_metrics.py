@@ -10,6 +10,7 @@ from accounting.bank import Unreachable
 from accounting.ledger.reports import Reports
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.galaxy_bursar.reports.history import HOUR
+from tests.galaxy_runner.attempts.planting import overwrite
 
 
 def samples(text):
@@ -24,7 +25,7 @@ def test_balances_holds_and_attempts(make_history, empty_url):
     history.ask(project="beta")
     history.ask(project="beta")
     history.ask(memory=2000)
-    history.store.move(history.end(history.ask(), hours=1), ended_at=time.time() - 10 * HOUR)
+    overwrite(history.site, history.end(history.ask(), hours=1), ended_at=time.time() - 10 * HOUR)
     text = bursar("metrics")
     found = samples(text)
     assert (

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from galaxy_runner.dispatch.attempt import Billing, Outcome
+from galaxy_runner.attempts.attempt import Billing, Outcome
 from tests.accounting.gold.commands import bursar, facts
 from tests.galaxy_bursar.reports.history import HOUR
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import yaml
 
-from galaxy_runner.dispatch.attempt import Billing
-from galaxy_runner.dispatch.settlement import settle
+from galaxy_runner.attempts.attempt import Billing
+from galaxy_runner.attempts.settlement import settle
 from tests.accounting.gold.commands import bursar, facts
 from tests.galaxy_bursar.reports.history import HOUR
+from tests.galaxy_runner.attempts.planting import plant
 
 NORMAL, HUGEMEM = ({"name": "normal", "max_memory_per_node": "61G"}, {"name": "hugemem"})
 
@@ -137,7 +138,7 @@ def test_a_job_stays_where_the_queue_sent_it_and_pays_for_what_slurm_gave(make_h
 
 def test_earlier_edits_are_not_laid_to_the_new_file(history):
     attempt = history.run(1, memory=40)
-    history.store.add(replace(attempt, job_key="found-in-slurm", request={}))
+    plant(history.site, replace(attempt, job_key="found-in-slurm", request={}))
     propose(limits={"max_memory_per_job": "32G"})
     Path("new.yml").replace("bursar.yml")
     found = what_if()

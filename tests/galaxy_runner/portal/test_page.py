@@ -10,15 +10,17 @@ import pytest
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Ledger, Period
 from cluster_state.readers import read_cluster
-from galaxy_runner.dispatch.attempt import Attempt, Billing, Outcome, State
-from galaxy_runner.dispatch.site import Site
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import State
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, BadRequest
 from galaxy_runner.portal.visit import NotYours
 from galaxy_runner.portal.wording import date_of
 from tests.accounting.harness import account
 from tests.cluster_state.harness import slurm_set_up_with
-from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, fund, write_config
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, fund, write_config
+from tests.galaxy_runner.attempts.planting import plant
 from tests.galaxy_runner.portal.people import ADMIN, ANN, BOB, ask, payer, projects, spend
 
 DAY = 24 * HOUR
@@ -28,7 +30,7 @@ PER_PROJECT = ("project", "members.csv", "price")
 def add_job(site, name, state=State.SETTLED, billing=Billing.CHARGED, **fields):
     user_id = payer(site, ANN, "alpha").user_id
     attempt = Attempt(name, 1, state, billing, "handler", time.time(), "", 0, user_id=user_id, tool=name)
-    return site.store.add(replace(attempt, project="alpha", **fields)).key
+    return plant(site, replace(attempt, project="alpha", **fields)).key
 
 
 def credits_of(project, *names):
@@ -171,7 +173,7 @@ def test_the_calculator_routes_prices_and_refuses_as_the_runner_does(site, tmp_p
 
 @pytest.mark.service
 def test_the_calculator_prices_the_whole_cores_that_slurm_hands_out(site, mocker):
-    reading = mocker.patch("galaxy_runner.dispatch.watcher.read_cluster", wraps=read_cluster)
+    reading = mocker.patch("galaxy_runner.snapshot_cache.read_cluster", wraps=read_cluster)
     settings = {
         "NodeName": "DEFAULT Sockets=2 CoresPerSocket=4 ThreadsPerCore=2",
         "SelectTypeParameters": "CR_Core_Memory",

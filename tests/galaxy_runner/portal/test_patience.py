@@ -3,7 +3,7 @@ import threading
 from accounting.bank import Unreachable
 from galaxy_runner.portal import patience
 from galaxy_runner.portal.patience import Impatient
-from tests.galaxy_runner.dispatch.harness import wait_for
+from tests.galaxy_runner.attempts.harness import wait_for
 
 
 def test_a_silent_bank_is_asked_once_and_not_waited_for():

@@ -8,7 +8,7 @@ from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.warning import recent_spenders, take_turn, warn
 from galaxy_runner.portal.wording import last_day
 from tests.accounting.harness import account
-from tests.galaxy_runner.dispatch.harness import HOUR, TESTER
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER
 from tests.galaxy_runner.portal.people import ANN, BOB, payer, spend
 
 DAY = 24 * HOUR

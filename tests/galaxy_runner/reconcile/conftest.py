@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from galaxy_runner.reconcile import open_attempts
-from tests.galaxy_runner.dispatch.harness import wait_for
+from tests.galaxy_runner.attempts.harness import wait_for
 from tests.galaxy_runner.reconcile.scene import GalaxyTables
 
 
@@ -23,7 +23,7 @@ def portal(make_portal, slurm, new_database):
     """Its handler counts as dead until it has run a round."""
     portal = make_portal(slurm, new_database("books"))
     yield portal
-    if ids := [job.attempt.slurm_job_id for job in portal.jobs if job.attempt and job.attempt.slurm_job_id]:
+    if ids := [job.attempt.external_id for job in portal.jobs if job.attempt and job.attempt.external_id]:
         slurm.run("scancel", "--quiet", *ids, check=False)
         # A dying job still writes to its directory, which is about to be removed.
         live_ids = partial(slurm.run, "squeue", "--noheader", "--format=%i", check=False)

@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 from accounting.database import metadata
 from accounting.tables import bookings, journal
 from galaxy_bursar.cli import app
-from galaxy_runner.dispatch.tables import attempts
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.reconcile import GalaxyDatabase, Options, reconcile
-from tests.galaxy_runner.dispatch.harness import accounted_cpu_seconds, email_of, wait_for
+from tests.galaxy_runner.attempts.harness import accounted_cpu_seconds, email_of, wait_for
+from tests.galaxy_runner.attempts.planting import overwrite
 
 UNTIL_TOLD = "while [ ! -e go ]; do sleep 0.1; done"
 
@@ -82,7 +83,7 @@ def stored(portal, job):
 
 
 def alter(portal, job, **changes):
-    job.attempt = portal.site.store.move(stored(portal, job), **changes)
+    job.attempt = overwrite(portal.site, stored(portal, job), **changes)
 
 
 def forget(portal, job):
@@ -109,7 +110,7 @@ def wait_until_running(*jobs):
 
 def used(slurm, job):
     """Waits until the controller and `sacct` both have the job's end."""
-    job_id = job.attempt.slurm_job_id
+    job_id = job.attempt.external_id
     wait_for(lambda: slurm.job_state(job_id) not in ("PENDING", "RUNNING", "COMPLETING"), "the job to end")
     # If a job's end reaches slurmdbd before its start, the row has no name for a few seconds.
     name = ("sacct", "-nPX", "-j", job_id, "-o", "JobName")

@@ -9,12 +9,13 @@ from sqlalchemy import text
 
 from accounting.bank import Actor, Resources, Run
 from cluster_state.slurm.records import FIELD_SEPARATOR
-from galaxy_runner.dispatch.attempt import Outcome, State, UsageSource, make_job_key
-from galaxy_runner.dispatch.settlement import settle
-from galaxy_runner.dispatch.tracking import ending
+from galaxy_runner.attempts.attempt import Outcome, UsageSource, make_job_key
+from galaxy_runner.attempts.settlement import settle
+from galaxy_runner.attempts.states import State
 from galaxy_runner.reconcile import GalaxyDatabase, queries, search
-from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, write_config
-from tests.galaxy_runner.dispatch.rows import row as slurm_row
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, write_config
+from tests.galaxy_runner.attempts.planting import ended_as
+from tests.galaxy_runner.attempts.rows import row as slurm_row
 from tests.galaxy_runner.reconcile.scene import (
     alter,
     assert_clean,
@@ -62,7 +63,7 @@ def portal(make_portal, answer, intercept, open_tmp_path):
 def settled(portal, *seconds, source=UsageSource.CONTROLLER, **changes):
     job = portal.start()
     runs = tuple(Run(ONE_CPU, each) for each in seconds)
-    alter(portal, job, **ending(Outcome.COMPLETED, source, runs) | changes)
+    alter(portal, job, **ended_as(Outcome.COMPLETED, source, runs) | changes)
     job.attempt = settle(portal.site.store, portal.bank, job.attempt)
     return job
 
@@ -112,7 +113,7 @@ def test_field_report_27_one_bad_row_stops_no_other(portal, answer, spoil):
 def test_a_damaged_attempt_stops_no_other(portal, answer):
     damaged, sound = portal.start(), portal.start()
     with portal.site.books.database.transaction() as connection:
-        connection.execute(text("UPDATE bursar_attempts SET resources = '{' WHERE slurm_job_id = '1'"))
+        connection.execute(text("UPDATE bursar_attempts SET resources = '{' WHERE external_id = '1'"))
     answer("sacct", row(damaged, "COMPLETED"), row(sound, "COMPLETED"))
     assert kinds(run(portal, fix=True).remaining) == [("bad_record", damaged.attempt.key)]
     assert stored(portal, sound).cost == 100
@@ -187,11 +188,11 @@ def test_a_job_that_cannot_be_cancelled_stays_a_difference(portal, answer):
 
 def test_a_given_up_submission_that_really_ran_is_charged(portal, answer):
     job = portal.start()
-    alter(portal, job, **ending(Outcome.WITHDRAWN, UsageSource.NOT_RUN, ()), slurm_job_id=None)
+    alter(portal, job, **ended_as(Outcome.WITHDRAWN, UsageSource.NOT_RUN, ()), external_id=None)
     settle(portal.site.store, portal.bank, job.attempt)
     answer("sacct", row(job, "COMPLETED", job_id="900"))
     assert_mends(portal, [("uncharged", job)])
-    assert (stored(portal, job).slurm_job_id, portal.booking(job).charged_credits) == ("900", 100)
+    assert (stored(portal, job).external_id, portal.booking(job).charged_credits) == ("900", 100)
 
 
 def test_new_rates_make_no_difference_and_a_correction_keeps_the_old(portal, answer):
@@ -204,7 +205,7 @@ def test_new_rates_make_no_difference_and_a_correction_keeps_the_old(portal, ans
 
 def test_a_charge_by_hand_stands_when_sacct_knows_the_job(portal, answer):
     job = portal.start()
-    alter(portal, job, **ending(Outcome.LOST, UsageSource.UNKNOWN, None))
+    alter(portal, job, **ended_as(Outcome.LOST, UsageSource.UNKNOWN, None))
     portal.bank.charge(job.attempt.key, [Run(ONE_CPU, 500)], TESTER)
     run(portal, fix=True)
     assert_clean(portal)
@@ -299,7 +300,7 @@ def test_two_fixes_at_once_charge_once(portal, answer):
 
 def test_the_spool_is_replayed_only_by_a_fix(portal):
     job = portal.start()
-    ended = ending(Outcome.COMPLETED, UsageSource.CONTROLLER, (Run(ONE_CPU, 100),))
+    ended = ended_as(Outcome.COMPLETED, UsageSource.CONTROLLER, (Run(ONE_CPU, 100),))
     portal.site.spool.keep(type(job.attempt)(**vars(job.attempt) | ended))
     assert_mends(portal, [("uncharged", job)])
     assert (stored(portal, job).cost, portal.site.spool.entries()) == (100, [])

@@ -8,12 +8,13 @@ from dataclasses import replace
 import pytest
 
 from accounting.bank import BookingState, Resources, Run
-from galaxy_runner.dispatch.attempt import Billing, Outcome, State, UsageSource
-from galaxy_runner.dispatch.sending import send
-from galaxy_runner.dispatch.settlement import settle
-from galaxy_runner.dispatch.submitters import OutcomeUnknown, Sbatch
-from galaxy_runner.dispatch.tracking import ending
-from tests.galaxy_runner.dispatch.harness import HOUR, SMALL, TESTER, wait_for
+from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
+from galaxy_runner.attempts.backend import OutcomeUnknown
+from galaxy_runner.attempts.settlement import settle
+from galaxy_runner.attempts.states import State
+from galaxy_runner.slurm.submitters import Sbatch
+from tests.galaxy_runner.attempts.harness import HOUR, SMALL, TESTER, wait_for
+from tests.galaxy_runner.attempts.planting import ended_as, overwrite
 from tests.galaxy_runner.reconcile.scene import (
     UNTIL_TOLD,
     alter,
@@ -47,13 +48,13 @@ class LostOnTheWay:
 def send_and_lose(portal, *arguments):
     """Returns the job, past its deadline, and the submission that never arrived."""
     job, submitter = portal.open(portal.create(*arguments)), LostOnTheWay()
-    job.attempt = send(portal.site, portal.dispatcher.throttle, job.attempt, job.script, submitter)
+    job.attempt = portal.life_cycle.send(job.attempt, replace(job.script, submitter=submitter))
     alter(portal, job, deadline_at=time.time() - 1)
     return job, submitter.submission
 
 
 def give_up_as_unresolved(portal, job):
-    alter(portal, job, **ending(Outcome.LOST, UsageSource.UNKNOWN, None))
+    alter(portal, job, **ended_as(Outcome.LOST, UsageSource.UNKNOWN, None))
     job.attempt = settle(portal.site.store, portal.bank, job.attempt)
 
 
@@ -72,7 +73,7 @@ def test_field_report_21_a_dead_handlers_hold_is_released_and_a_pending_job_keep
     assert_mends(portal, [("hold_without_job", held)])
 
     # The lost submission arrives after all. It is fenced, so it neither runs nor is billed.
-    lost.attempt = replace(lost.attempt, slurm_job_id=Sbatch().submit(submission))
+    lost.attempt = replace(lost.attempt, external_id=Sbatch().submit(submission))
     used(slurm, lost)
     assert_clean(portal)
     assert (lost.starts, portal.balance().amount) == (0, 100 * HOUR)
@@ -86,7 +87,7 @@ def test_after_going_back_to_the_stock_runner_jobs_are_settled_without_their_dir
     running = portal.start(UNTIL_TOLD)
     ended = [recent, forgotten, unconfirmed, observed]
     costs = [used(slurm, job) for job in ended]
-    alter(portal, unconfirmed, state=State.SUBMITTING, slurm_job_id=None, deadline_at=time.time() - 1)
+    alter(portal, unconfirmed, state=State.SUBMITTING, external_id=None, deadline_at=time.time() - 1)
     for job in ended:
         shutil.rmtree(job.directory)
     intercept("squeue", f'$REAL "$@" | grep -v -e {forgotten.attempt.key} -e {unconfirmed.attempt.key}; true')
@@ -101,7 +102,9 @@ def test_charges_are_brought_to_sacct_by_new_entries(portal, slurm):
     jobs = right, short, refunded, learnt, lost_hold = [portal.start("sleep 1", TWO_CPUS) for _ in range(5)]
     costs = [used(slurm, job) for job in jobs]
     for job, seconds in ((short, 0), (refunded, 500)):
-        alter(portal, job, **ending(Outcome.COMPLETED, UsageSource.DIRECTORY, (job.attempt.run_of(seconds),)))
+        alter(
+            portal, job, **ended_as(Outcome.COMPLETED, UsageSource.DIRECTORY, (job.attempt.run_of(seconds),))
+        )
     portal.jobs = [right, short, refunded]
     for job in (learnt, lost_hold):
         alter(portal, job, handler="gone")
@@ -143,7 +146,7 @@ def test_only_our_own_holds_are_stray(portal):
     alter(
         portal,
         closed,
-        **ending(Outcome.WITHDRAWN, UsageSource.NOT_RUN, ()) | {"state": State.RELEASED},
+        **ended_as(Outcome.WITHDRAWN, UsageSource.NOT_RUN, ()) | {"state": State.RELEASED},
         closed_at=1,
     )
     for key in ("workshop", "0ther1-7-18f2a-1"):
@@ -165,9 +168,9 @@ def test_jobs_that_restored_books_do_not_know_are_charged_where_their_payer_is_c
         lose_booking(portal, job)
     for job in (from_galaxy, from_hold, inherited, nameless, observed, running):
         forget(portal, job)
-    alter(portal, seemed_unsent, state=State.HELD, submissions=0, slurm_job_id=None)
-    recovered = portal.dispatcher.open(replace(inherited.job, slurm_job_id=inherited.attempt.slurm_job_id))
-    recovered = portal.site.store.move(recovered, **ending(Outcome.COMPLETED, UsageSource.CONTROLLER, ()))
+    alter(portal, seemed_unsent, state=State.HELD, submissions=0, external_id=None)
+    recovered = portal.life_cycle.open(replace(inherited.job, external_id=inherited.attempt.external_id))
+    recovered = overwrite(portal.site, recovered, **ended_as(Outcome.COMPLETED, UsageSource.CONTROLLER, ()))
     settle(portal.site.store, portal.bank, recovered)
     # Galaxy knows only a job's last destination, and the site's mode may have changed since.
     galaxy.add(from_galaxy, "ok", destination_params={"bursar_free": "True"})
@@ -234,7 +237,7 @@ def test_jobs_that_galaxy_gave_up_are_cancelled_and_charged_but_doubtful_ones_on
     galaxy.add(finished, "error")
     galaxy.add(wanted, "running")
     galaxy.add(other, "deleted", seconds_off=60)
-    alter(portal, undead, **ending(Outcome.LOST, UsageSource.NOT_RUN, ()))
+    alter(portal, undead, **ended_as(Outcome.LOST, UsageSource.NOT_RUN, ()))
     settle(portal.site.store, portal.bank, undead.attempt)
     doubtful = sorted(("not_in_galaxy", job.attempt.key) for job in (absent, other))
     doomed = [("unwanted_job", job.attempt.key) for job in (deleted, finished)] + [
@@ -242,10 +245,10 @@ def test_jobs_that_galaxy_gave_up_are_cancelled_and_charged_but_doubtful_ones_on
     ]
 
     assert kinds(run(portal, galaxy).differences) == sorted(doubtful + doomed)
-    assert [slurm.job_state(job.attempt.slurm_job_id) for job in jobs] == ["RUNNING"] * 6
+    assert [slurm.job_state(job.attempt.external_id) for job in jobs] == ["RUNNING"] * 6
 
     assert kinds(run(portal, galaxy, fix=True).remaining) == doubtful
-    states = [slurm.job_state(job.attempt.slurm_job_id) for job in jobs]
+    states = [slurm.job_state(job.attempt.external_id) for job in jobs]
     assert states == ["CANCELLED"] * 2 + ["RUNNING"] * 3 + ["CANCELLED"]
     assert [stored(portal, job).cost for job in (deleted, finished)] == [
         used(slurm, deleted),
@@ -258,7 +261,7 @@ def test_a_live_handlers_work_is_left_to_it(portal, slurm):
     portal.round()
     held = portal.open(portal.create())
     ended = portal.start()
-    wait_for(lambda: slurm.job_state(ended.attempt.slurm_job_id) == "COMPLETED", "the job to end")
+    wait_for(lambda: slurm.job_state(ended.attempt.external_id) == "COMPLETED", "the job to end")
     # The handler gets to the ended job only after the run has seen it.
     has_seen = threading.Event()
     handler = threading.Thread(target=lambda: has_seen.wait(60) and portal.watch())
@@ -272,7 +275,7 @@ def test_a_live_handlers_work_is_left_to_it(portal, slurm):
 def test_an_ended_job_that_a_live_handler_leaves_uncharged_is_a_difference(portal, slurm, impatient):
     portal.round()
     job = portal.start()
-    wait_for(lambda: slurm.job_state(job.attempt.slurm_job_id) == "COMPLETED", "the job to end")
+    wait_for(lambda: slurm.job_state(job.attempt.external_id) == "COMPLETED", "the job to end")
     assert_mends(portal, [("uncharged", job)])
 
 
@@ -328,7 +331,7 @@ def test_without_accounting_a_forgotten_job_is_settled_from_its_directory_or_unr
     logged, cleaned = portal.start(), portal.start()
     for job in (logged, cleaned):
         wait_for(
-            lambda job=job: slurm_without_accounting.job_state(job.attempt.slurm_job_id) == "COMPLETED",
+            lambda job=job: slurm_without_accounting.job_state(job.attempt.external_id) == "COMPLETED",
             "its end",
         )
     shutil.rmtree(cleaned.directory)
@@ -354,4 +357,4 @@ def test_a_job_that_slurm_cannot_start_is_named_and_left_for_the_administrator(p
     (stuck,) = wait_for(lambda: run(portal, fix=True).differences, "Slurm to give its reason")
     assert (stuck.kind.value, stuck.key, stuck.fixed) == ("stuck_job", too_long.attempt.key, False)
     assert "(Partition" in stuck.message
-    assert slurm.job_state(too_long.attempt.slurm_job_id) == "PENDING"
+    assert slurm.job_state(too_long.attempt.external_id) == "PENDING"

@@ -6,7 +6,7 @@ import pytest
 from accounting.people import Vouching
 from accounting.tables import users
 from tests.accounting.harness import account
-from tests.galaxy_runner.dispatch.harness import email_of
+from tests.galaxy_runner.attempts.harness import email_of
 from tests.galaxy_runner.reconcile.scene import assert_clean, forget, lose_booking, run, used
 
 

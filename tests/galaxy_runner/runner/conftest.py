@@ -10,7 +10,7 @@ from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
 from galaxy_runner.config_file import mark_as_saved
 from tests.conftest import scratch
-from tests.galaxy_runner.dispatch.harness import write_config
+from tests.galaxy_runner.attempts.harness import write_config
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
 
 SCRIPTS = f"{sys.executable} {Path(__file__).with_name('real_user_scripts.py')}"

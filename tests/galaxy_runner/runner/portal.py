@@ -10,11 +10,11 @@ from sqlalchemy.pool import NullPool
 from accounting.bank import Payer
 from accounting.ledger import AccountRef
 from galaxy_bursar.sandbox.client import GalaxyClient
-from galaxy_runner.dispatch.attempt import CLOSED_STATES
-from galaxy_runner.dispatch.site import Site
-from galaxy_runner.dispatch.tables import attempts
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import CLOSED_STATES
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.reconcile import GalaxyDatabase
-from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, fund, wait_for
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, fund, wait_for
 
 WAITS_FOR_A_FILE = [
     ("<inputs>", '<inputs><param name="gate" type="text"/>'),
@@ -116,7 +116,7 @@ class RealPortal:
 
     def slurm_id_once_running(self, member, job_id):
         assert member.client.wait(job_id, "running") == "running", member.client.message(job_id)
-        return self.attempts(job_id)[-1].slurm_job_id
+        return self.attempts(job_id)[-1].external_id
 
     def slurm_job_names(self, attempt):
         names = self.slurm.run("squeue", "-h", "-t", "all", "-o", "%j").stdout.split()

@@ -1,7 +1,8 @@
 """A job that has waited goes through Galaxy's rules and limits again."""
 
-from galaxy_runner.dispatch.attempt import Outcome, State
-from tests.galaxy_runner.dispatch.harness import HOUR, QUICK_DISPATCH, accounted_cpu_seconds, wait_for
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.states import State
+from tests.galaxy_runner.attempts.harness import HOUR, QUICK_DISPATCH, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.portal.client import page_data
 
 
@@ -13,7 +14,7 @@ def test_a_job_that_has_waited_runs_and_pays_once(portal, gate):
     assert [member.client.wait(job_id) for job_id in (first, second)] == ["ok", "ok"]
     assert member.client.message(second) == ""
     (earlier,), (later,) = portal.closed_attempts(first), portal.closed_attempts(second)
-    assert later.cost == accounted_cpu_seconds(portal.slurm, later.slurm_job_id) >= 2
+    assert later.cost == accounted_cpu_seconds(portal.slurm, later.external_id) >= 2
     assert (member.balance().amount, member.balance().reserved) == (3 * HOUR - earlier.cost - later.cost, 0)
 
 

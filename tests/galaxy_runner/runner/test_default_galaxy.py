@@ -6,9 +6,9 @@ import requests
 import yaml
 
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
-from galaxy_runner.dispatch.attempt import Billing, Outcome
+from galaxy_runner.attempts.attempt import Billing, Outcome
 from tests.conftest import scratch
-from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, accounted_cpu_seconds, set_up_books, wait_for
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, set_up_books, wait_for
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
 
 pytestmark = pytest.mark.own_galaxy
@@ -135,7 +135,7 @@ def test_jobs_wait_run_and_pay_what_slurm_counted(portal, gate):
     assert client.dataset(first)["metadata_data_lines"] == 1
 
     attempts = [attempt for job_id in (first, failing) for attempt in portal.closed_attempts(job_id)]
-    counted = [accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id) for attempt in attempts]
+    counted = [accounted_cpu_seconds(portal.slurm, attempt.external_id) for attempt in attempts]
     assert [attempt.cost for attempt in attempts] == counted
     assert (member.balance().amount, member.balance().reserved) == (3 * HOUR - sum(counted), 0)
 

@@ -5,8 +5,9 @@ import time
 import pytest
 from galaxy.version import VERSION_MAJOR
 
-from galaxy_runner.dispatch.attempt import Billing, Outcome, State
-from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, wait_for
+from galaxy_runner.attempts.attempt import Billing, Outcome
+from galaxy_runner.attempts.states import State
+from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.portal.client import page_data
 
 LONG = {"seconds": 200}
@@ -16,7 +17,7 @@ def charged_outcomes(portal, member, *job_ids):
     """Checks the project's balance against `sacct`, and returns each job's attempts' outcomes."""
     attempts = [portal.closed_attempts(job_id) for job_id in job_ids]
     paid = [each for of_job in attempts for each in of_job if each.billing is Billing.CHARGED]
-    used = sum(accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id) for attempt in paid)
+    used = sum(accounted_cpu_seconds(portal.slurm, attempt.external_id) for attempt in paid)
     assert (member.balance().amount, member.balance().reserved) == (1000 * HOUR - used, 0)
     assert used > 0
     return [[attempt.outcome for attempt in of_job] for of_job in attempts]
@@ -77,9 +78,9 @@ def test_at_the_time_limit_a_job_fails_or_is_resubmitted_with_more(portal, membe
         wait_for(lambda end=end_now: not portal.slurm.run(*end, check=False).returncode, "a new end time")
     assert member.client.wait(failed) == "error"
     assert "time limit" in member.client.message(failed)
-    second = wait_for(
-        lambda: [each for each in portal.attempts(retried)[1:] if each.slurm_job_id], "a retry"
-    )[0]
+    second = wait_for(lambda: [each for each in portal.attempts(retried)[1:] if each.external_id], "a retry")[
+        0
+    ]
     assert second.seconds == 48 * HOUR
     member.client.cancel(retried)
     outcomes = charged_outcomes(portal, member, *job_ids)

@@ -7,7 +7,7 @@ import pytest
 from cluster_state.readers import read_cluster
 from tests.accounting.gold.commands import facts
 from tests.cluster_state.harness import snapshot_when
-from tests.galaxy_runner.dispatch.harness import wait_for
+from tests.galaxy_runner.attempts.harness import wait_for
 from tests.galaxy_runner.partitions import clear_the_nodes
 
 

@@ -17,7 +17,7 @@ from galaxy_bursar.cli import app
 from galaxy_bursar.sandbox.client import GalaxyRefused
 from galaxy_runner.check import check_site, read_portal
 from tests.accounting.harness import account
-from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, accounted_cpu_seconds, fund, wait_for
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, fund, wait_for
 from tests.galaxy_runner.portal.browser import PHONE, Tab, chromium
 from tests.galaxy_runner.portal.client import (
     drop_down,
@@ -66,7 +66,7 @@ def test_two_users_in_chromium(portal):
         tab.page.locator("#execute").first.click()
         [job] = wait_for(lambda: client.get("/api/jobs"), "the form's job")
         [attempt] = portal.closed_attempts(job["id"])
-        cost = accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
+        cost = accounted_cpu_seconds(portal.slurm, attempt.external_id)
         assert cost >= 2
 
         tab.open_hours()

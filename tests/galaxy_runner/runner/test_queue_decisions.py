@@ -1,7 +1,7 @@
 """Galaxy jobs that go by the handler's snapshot, and by a partition's cap."""
 
-from galaxy_runner.dispatch.attempt import Outcome
-from tests.galaxy_runner.dispatch.harness import HOUR, wait_for
+from galaxy_runner.attempts.attempt import Outcome
+from tests.galaxy_runner.attempts.harness import HOUR, wait_for
 from tests.galaxy_runner.partitions import TWINS, clear_the_nodes, filled, twin_partitions
 
 
@@ -11,9 +11,9 @@ def test_with_one_of_two_equivalent_partitions_full_a_job_runs_on_the_other(port
     def handler_knows_the_partitions():
         too_wide = member.run(ntasks_per_node=17)
         wait_for(
-            lambda: any(each.outcome or each.slurm_job_id for each in portal.attempts(too_wide)), "a decision"
+            lambda: any(each.outcome or each.external_id for each in portal.attempts(too_wide)), "a decision"
         )
-        if portal.attempts(too_wide)[0].slurm_job_id:
+        if portal.attempts(too_wide)[0].external_id:
             # Sent on the limits alone. Slurm keeps it in case the partition gets a wider node.
             client.cancel(too_wide)
         return portal.closed_attempts(too_wide)[0].outcome is Outcome.REFUSED

@@ -3,8 +3,8 @@
 from sqlalchemy import NullPool, create_engine, text
 
 from accounting.database import SCHEMA_REVISION, VERSION_TABLE
-from galaxy_runner.dispatch.attempt import Outcome
-from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, wait_for
+from galaxy_runner.attempts.attempt import Outcome
+from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for
 
 
 def test_a_killed_handler_takes_up_every_job_where_it_was(portal, gate):
@@ -36,7 +36,7 @@ def test_a_killed_handler_takes_up_every_job_where_it_was(portal, gate):
     for job_id in (*job_ids, waiting):
         (attempt,) = portal.closed_attempts(job_id)
         assert len(portal.slurm_job_names(attempt)) == 1
-        used += accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
+        used += accounted_cpu_seconds(portal.slurm, attempt.external_id)
     assert (member.balance().amount, member.balance().reserved) == (9 * HOUR - used, 0)
 
 

@@ -1,5 +1,5 @@
 from replica_exchange.example import write_example
-from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds
+from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds
 
 
 def test_the_tool_runs_in_its_own_job_and_is_charged_like_any_other(portal, member, tmp_path):
@@ -25,13 +25,13 @@ def test_the_tool_runs_in_its_own_job_and_is_charged_like_any_other(portal, memb
         for name, output in job["outputs"].items()
     }
     (attempt,) = portal.closed_attempts(job_id)
-    assert f"They run on 2 cores of Slurm job {attempt.slurm_job_id}" in outputs["report"].decode()
+    assert f"They run on 2 cores of Slurm job {attempt.external_id}" in outputs["report"].decode()
     assert [sorted(line.split()) for line in outputs["walks"].splitlines()] == [[b"300", b"350.5"]] * 2
     assert len(outputs["energies"].splitlines()) == 1 + 4
     assert outputs["plot"].startswith(b"\x89PNG")
     trajectories = client.get(f"/api/dataset_collections/{job['output_collections']['trajectories']['id']}")
     assert [each["element_identifier"] for each in trajectories["elements"]] == ["0-300K", "1-350.5K"]
 
-    used = accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
+    used = accounted_cpu_seconds(portal.slurm, attempt.external_id)
     assert (member.balance().amount, member.balance().reserved) == (1000 * HOUR - used, 0)
     assert used > 0

@@ -6,9 +6,10 @@ import pytest
 
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.processes import wait_until
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.states import State
 from galaxy_runner.config_file import mark_as_saved
-from galaxy_runner.dispatch.attempt import Outcome, State
-from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, fund
+from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, fund
 
 
 def granted(member, job_id, *names):
@@ -30,7 +31,7 @@ def test_field_report_14_the_form_sizes_the_job_and_the_project_pays_what_sacct_
     values = granted(member, job_id, "cpus", "galaxy_slots", "memory_mb_per_node", "time_limit", "partition")
     assert values == ["3", "3", "8192", "2-00:00:00", "normal"]
     (attempt,) = portal.closed_attempts(job_id)
-    used = accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
+    used = accounted_cpu_seconds(portal.slurm, attempt.external_id)
     assert (attempt.price, attempt.cost) == (3 * 48 * HOUR, used)
     assert (member.balance().amount, member.balance().reserved) == (1000 * HOUR - used, 0)
     label = f"g{attempt.galaxy_job_id}_resources"
@@ -38,7 +39,7 @@ def test_field_report_14_the_form_sizes_the_job_and_the_project_pays_what_sacct_
     [(external_id, params)] = portal.sql(
         "SELECT job_runner_external_id, destination_params FROM job WHERE id = :id", id=attempt.galaxy_job_id
     )
-    assert external_id == attempt.slurm_job_id
+    assert external_id == attempt.external_id
     assert b"--time" not in bytes(params), "the rewriting must not outrank a resubmission's"
 
 
@@ -155,7 +156,7 @@ def test_an_observed_destination_changes_and_debits_nothing(portal, member):
     (attempt,) = portal.closed_attempts(job_id)
     assert "5 CPUs" in attempt.message
     assert member.client.message(job_id) == ""
-    assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
+    assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.external_id)
     assert member.balance().available == 1000 * HOUR
 
 
@@ -177,8 +178,8 @@ def test_jobs_on_another_cluster_wait_at_its_submit_limit(portal, member):
     attempts = [portal.closed_attempts(job_id)[0] for job_id in job_ids]
     assert max(attempt.submissions for attempt in attempts) > 1
     for attempt in attempts:
-        assert attempt.slurm_job_id.endswith(".limited")
-        assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
+        assert attempt.external_id.endswith(".limited")
+        assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.external_id)
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can act as a second user")
@@ -189,8 +190,8 @@ def test_submission_as_the_real_user(portal, member):
     member.client.cancel(cancelled)
     for job_id in (finished, cancelled):
         (attempt,) = portal.closed_attempts(job_id)
-        assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
-    state = portal.slurm.run("sacct", "-anPX", "-j", attempt.slurm_job_id, "-o", "State").stdout.strip()
+        assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.external_id)
+    state = portal.slurm.run("sacct", "-anPX", "-j", attempt.external_id, "-o", "State").stdout.strip()
     assert state == f"CANCELLED by {attempt.unix_uid}" != "CANCELLED by 0"
 
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from galaxy_bursar.sandbox.client import GalaxyClient, GalaxyRefused
-from tests.galaxy_runner.dispatch.harness import TESTER, fund, wait_for
+from tests.galaxy_runner.attempts.harness import TESTER, fund, wait_for
 from tests.galaxy_runner.portal.browser import PHONE, Tab, chromium
 from tests.galaxy_runner.portal.client import choose_for_history, drop_down, page_data, save_preferences
 from tests.galaxy_runner.runner.portal import RealPortal

@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 
 from galaxy_bursar.cli import app
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
-from galaxy_runner.dispatch.attempt import CLOSED_STATES, Billing, State
-from tests.galaxy_runner.dispatch.harness import HOUR, set_up_books, wait_for
+from galaxy_runner.attempts.attempt import Billing
+from galaxy_runner.attempts.states import CLOSED_STATES, State
+from tests.galaxy_runner.attempts.harness import HOUR, set_up_books, wait_for
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
 
 # Without slurm-drmaa, the command-line runner is the one that Galaxy has for Slurm.
@@ -100,7 +101,7 @@ def test_in_and_out_again_with_a_lost_job_between(small_site, gate, monkeypatch)
 
     wait_for(is_mended, "reconcile to settle what the stock runner finished")
     (ran,), (never_sent,) = portal.attempts(running), portal.attempts(waiting)
-    elapsed = portal.slurm.run("squeue", "-h", "-t", "all", "-j", ran.slurm_job_id, "-o", "%M").stdout
+    elapsed = portal.slurm.run("squeue", "-h", "-t", "all", "-j", ran.external_id, "-o", "%M").stdout
     minutes, seconds = map(int, elapsed.split(":"))
     assert (ran.cost, never_sent.state) == (60 * minutes + seconds, State.RELEASED)
     assert (member.balance().amount, member.balance().reserved) == (10 * HOUR - ran.cost, HOUR)

@@ -4,8 +4,9 @@ import secrets
 
 import pytest
 
-from galaxy_runner.dispatch.attempt import Outcome, State
-from tests.galaxy_runner.dispatch.harness import HOUR, accounted_cpu_seconds, wait_for
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.states import State
+from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.portal.browser import Tab, chromium
 
 
@@ -94,7 +95,7 @@ def test_a_running_job_that_is_deleted_in_bulk_stops_and_pays_for_its_time(porta
     delete_in_bulk(member.client, job_id)
     (attempt,) = portal.closed_attempts(job_id)
     assert attempt.outcome is Outcome.CANCELLED
-    assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.slurm_job_id)
+    assert attempt.cost == accounted_cpu_seconds(portal.slurm, attempt.external_id)
 
 
 def test_a_job_that_is_deleted_in_bulk_before_its_input_is_ready_is_never_sent(portal, member, gate):

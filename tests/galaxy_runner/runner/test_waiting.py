@@ -3,9 +3,9 @@
 import os
 
 from accounting.ledger import AccountRef
-from galaxy_runner.dispatch.attempt import State
-from galaxy_runner.dispatch.tables import attempts
-from tests.galaxy_runner.dispatch.harness import HOUR, TESTER, wait_for
+from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.tables import attempts
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, wait_for
 from tests.galaxy_runner.runner.conftest import MOST_JOBS_ON_CAPPED
 
 # `make faults` runs the full size.

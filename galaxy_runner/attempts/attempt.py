@@ -1,0 +1,184 @@
+"""An attempt: one try at running a job, and the key under which the bank and the backend both know it."""
+
+import re
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from accounting.bank import Payer, Resources, Run
+from cluster_state.remote import login_of
+from galaxy_runner.attempts.states import State, Transition
+
+
+class Outcome(str, Enum):
+    REFUSED = "refused"
+    UNFUNDED = "unfunded"
+    REJECTED = "rejected"
+    WITHDRAWN = "withdrawn"
+    # The job goes on without this attempt: Galaxy keeps it back, or has sent it elsewhere.
+    HANDED_BACK = "handed_back"
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    CANCELLED = "cancelled"
+    NODE_FAIL = "node_fail"
+    PREEMPTED = "preempted"
+    LOST = "lost"
+
+
+GIVEN_UP = (Outcome.WITHDRAWN, Outcome.HANDED_BACK)
+NEVER_SUBMITTED = (Outcome.REFUSED, Outcome.UNFUNDED, Outcome.REJECTED, *GIVEN_UP)
+
+
+class Billing(str, Enum):
+    CHARGED = "charged"
+    FREE = "free"
+    OBSERVED = "observed"
+    # Submitted by the runner that this one replaced.
+    INHERITED = "inherited"
+
+
+class UsageSource(str, Enum):
+    CONTROLLER = "controller"
+    ACCOUNTING = "accounting"
+    DIRECTORY = "directory"
+    # The job provably never started.
+    NOT_RUN = "not_run"
+    # The backend counted time for it, but no node ever began it.
+    NOT_LAUNCHED = "not_launched"
+    UNKNOWN = "unknown"
+    # The cost is someone's own charge, and not the price of `runs`.
+    BY_HAND = "by_hand"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A row of the attempts table. Times are seconds since the epoch."""
+
+    job_key: str
+    number: int
+    state: State
+    billing: Billing
+    handler: str
+    created_at: float
+    directory: str
+    unix_uid: int
+    # Raised by every write, so that a monitor reloads only the rows that changed.
+    version: int = 0
+
+    galaxy_job_id: int | None = None
+    # How often Galaxy had finished or resubmitted the job before this attempt.
+    generation: int = 0
+    tool: str = ""
+    destination: str = ""
+    request: dict[str, Any] = field(default_factory=dict)
+
+    user_id: int | None = None
+    project: str = ""
+    machine: str = ""
+    # The policy's rewriting, with the time limit before any cut.
+    native_spec: str = ""
+    reasons: tuple[str, ...] = ()
+    resources: Resources | None = None
+    time_chosen_by_user: bool = False
+    refusal_cause: str = ""
+    # For the job's user: why it waits, was cut short, or was refused.
+    message: str = ""
+
+    seconds: int = 0
+    price: int = 0
+    # What the payer had, other holds aside, when the job was admitted or found too dear.
+    budget: int | None = None
+    # The funded accounts whose credits it is waiting for.
+    awaited_accounts: tuple[int, ...] = ()
+    # The partitions that it counts in, once it has left `waiting`. None for an observed job.
+    partitions: tuple[str, ...] = ()
+    # Those at whose caps it is waiting.
+    awaited_partitions: tuple[str, ...] = ()
+    admitted_at: float | None = None
+    sent_at: float | None = None
+
+    # Where it may go; empty for the local cluster.
+    clusters: tuple[str, ...] = ()
+    submissions: int = 0
+    lost_submissions: int = 0
+    # Until then, silence from the backend proves nothing.
+    deadline_at: float | None = None
+    # The backend's own id for the job.
+    external_id: str | None = None
+
+    outcome: Outcome | None = None
+    restarts: int = 0
+    usage_source: UsageSource | None = None
+    # None where nobody can say what ran.
+    runs: tuple[Run, ...] | None = None
+    ended_at: float | None = None
+    # Charged, or for an observed job what would have been.
+    cost: int | None = None
+    closed_at: float | None = None
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.job_key}-{self.number}"
+
+    @property
+    def token(self) -> str:
+        """The name of its latest submission, which tells it from a late arrival of an abandoned one."""
+        return self.key if self.submissions <= 1 else f"{self.key}.{self.submissions}"
+
+    @property
+    def notice(self) -> str:
+        """For the user. An observed attempt's message only records what enforcing would have said."""
+        return "" if self.billing is Billing.OBSERVED else self.message
+
+    @property
+    def login(self) -> str | None:
+        """For a pilot on a remote site: where `ssh` finds its scheduler, its directory and its Unix user."""
+        return login_of(self.clusters[0]) if self.clusters else None
+
+    @property
+    def is_free(self) -> bool:
+        """Of an observed attempt: whether it would be, if enforced."""
+        return self.billing is Billing.FREE or bool(self.request.get("free_because"))
+
+    @property
+    def payer(self) -> Payer:
+        assert self.user_id is not None
+        return Payer(self.user_id, self.project, self.machine)
+
+    def after(self, transition: Transition, **changes: Any) -> "Attempt":
+        """As the transition would leave it. Raises IllegalTransition."""
+        return replace(self, state=transition.state_after(self.state, changes), **changes)
+
+    def run_of(self, seconds: int) -> Run:
+        assert self.resources is not None
+        return Run(self.resources, seconds)
+
+
+def make_job_key(installation: str, id_tag: str, created_at: float) -> str:
+    """The creation time keeps a rebuilt Galaxy, which reuses job ids, from adopting an old attempt."""
+    return f"{installation}-{id_tag}-{creation_stamp(created_at)}"
+
+
+def creation_stamp(created_at: float) -> str:
+    return f"{round(created_at * 1000):x}"
+
+
+_KEY = re.compile(r"[0-9a-z]+-\w+-[0-9a-f]+-\d+")
+
+
+def is_key_of(installation: str, key: str) -> bool:
+    return key.startswith(f"{installation}-") and _KEY.fullmatch(key) is not None
+
+
+def join_external_id(job_id: str, cluster: str | None) -> str:
+    """As DRMAA writes it, so that Galaxy's stock runner can take the job back."""
+    return f"{job_id}.{cluster}" if cluster else job_id
+
+
+def split_external_id(external_id: str) -> tuple[str, str | None]:
+    job_id, _, cluster = external_id.partition(".")
+    return job_id, cluster or None

@@ -1,0 +1,163 @@
+"""The Backend protocol: what the life cycle asks of a scheduler, and the answers that it takes."""
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from accounting.bank import Run
+from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
+from galaxy_runner.attempts.states import Transition
+
+MOST_LOST_SUBMISSIONS = 5
+
+# What a portal tells its backend about how to run one job. The life cycle only passes it on.
+Script = TypeVar("Script", contravariant=True)
+
+
+class Rejected(Exception):
+    """The backend will not take this job. The text is its reason."""
+
+
+class TryLater(Exception):
+    """The backend did not take the job, but may when it is back or has room."""
+
+
+class OutcomeUnknown(Exception):
+    """The backend may have the job."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A transition that the backend's news calls for, and that has yet to be secured and stored."""
+
+    attempt: Attempt
+    transition: Transition
+    changes: dict[str, Any]
+    # It rests on the job never starting, so it counts only once the submission is fenced.
+    needs_fence: bool = False
+
+    @property
+    def result(self) -> Attempt:
+        return self.attempt.after(self.transition, **self.changes)
+
+    @property
+    def is_ending(self) -> bool:
+        return self.transition in (Transition.END, Transition.END_UNMEASURED)
+
+    @staticmethod
+    def found(attempt: Attempt, external_id: str | None, deadline_at: float | None = None) -> "Step":
+        return Step(attempt, Transition.CONFIRM, {"external_id": external_id, "deadline_at": deadline_at})
+
+    @staticmethod
+    def awaited(attempt: Attempt, deadline_at: float) -> "Step":
+        return Step(attempt, Transition.SET_DEADLINE, {"deadline_at": deadline_at})
+
+    @staticmethod
+    def ended(
+        attempt: Attempt, outcome: Outcome, source: UsageSource, runs: tuple[Run, ...] | None, **changes: Any
+    ) -> "Step":
+        return Step(attempt, Transition.END, ending(outcome, source, runs) | changes)
+
+    @staticmethod
+    def ended_unmeasured(
+        attempt: Attempt, outcome: Outcome, runs: tuple[Run, ...] | None, deadline_at: float, **changes: Any
+    ) -> "Step":
+        changes["deadline_at"] = deadline_at
+        return Step(attempt, Transition.END_UNMEASURED, ending(outcome, None, runs) | changes)
+
+    @staticmethod
+    def measured(attempt: Attempt, source: UsageSource, runs: tuple[Run, ...] | None) -> "Step":
+        return Step(attempt, Transition.MEASURE, {"usage_source": source, "runs": runs, "deadline_at": None})
+
+    @staticmethod
+    def never_ran(attempt: Attempt, outcome: Outcome, **changes: Any) -> "Step":
+        changes |= ending(outcome, UsageSource.NOT_RUN, ())
+        return Step(attempt, Transition.END, changes, needs_fence=True)
+
+    @staticmethod
+    def retry(attempt: Attempt, **changes: Any) -> "Step":
+        return Step(attempt, Transition.RETRY, {"deadline_at": None, **changes}, needs_fence=True)
+
+    @staticmethod
+    def never_arrived(attempt: Attempt) -> "Step":
+        lost = attempt.lost_submissions + 1
+        if lost < MOST_LOST_SUBMISSIONS:
+            return Step.retry(attempt, lost_submissions=lost)
+        message = (
+            "Run it again later, or tell the portal's administrators. "
+            f"This job was sent to the cluster {lost} times and never arrived. Nothing was charged."
+        )
+        return Step.never_ran(attempt, Outcome.REJECTED, lost_submissions=lost, message=message)
+
+
+def ending(outcome: Outcome, source: UsageSource | None, runs: tuple[Run, ...] | None) -> dict[str, Any]:
+    """The fields that every ending sets."""
+    return {
+        "outcome": outcome,
+        "usage_source": source,
+        "runs": runs,
+        "ended_at": time.time(),
+        "deadline_at": None,
+    }
+
+
+@dataclass
+class Poll:
+    """A backend's news of some attempts, all by key. Of one that is in none of these it has no news."""
+
+    steps: dict[str, Step] = field(default_factory=dict)
+    running: set[str] = field(default_factory=set)
+    # External ids: of all that is queued or running under the key, and of the strays among them.
+    live_jobs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Duplicates, and late arrivals of submissions that were given up.
+    stray_jobs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    unanswered: list[Exception] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The runs of a job that are paid for, and how often it was started again."""
+
+    runs: tuple[Run, ...]
+    restarts: int
+
+
+@dataclass
+class UsageReport:
+    """A backend's records of jobs that are over, by key. One that it was silent about is left out."""
+
+    # None where the record is gone, unfinished or has a gap.
+    usage: dict[str, Usage | None] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    unanswered: list[Exception] = field(default_factory=list)
+
+
+class Backend(Protocol[Script]):
+    """A scheduler, as the life cycle and `reconcile` use it. It knows a submission by its token."""
+
+    def prepare(self, attempt: Attempt, script: Script) -> None:
+        """Leave whatever must be there, before the attempt is `submitting`, to fence its submission later."""
+
+    def submit(self, attempt: Attempt, script: Script, timeout_seconds: float) -> str:
+        """Return the job's external id, or raise Rejected, TryLater or OutcomeUnknown."""
+
+    def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
+        """Changes nothing. The attempts must have been read first, or a job sent since would look lost.
+
+        The scheduler's records may be `lag_seconds` behind. With `at_once`, submissions in doubt are judged
+        by whether they have started, with no question to the scheduler and no wait for their deadlines.
+        """
+
+    def secure(self, step: Step) -> bool:
+        """Make the step stay true: a fenced submission never starts, and an ended job never runs again.
+
+        False if it needs a fence, and the job has started or may yet.
+        """
+
+    def cancel(self, jobs: Iterable[tuple[Attempt, str]]) -> None:
+        """Each comes with its external id. Callers repeat this until a poll shows that they have ended."""
+
+    def usage(self, attempts: Collection[Attempt]) -> UsageReport:
+        """What the scheduler's own records prove of jobs that are over."""

@@ -1,0 +1,215 @@
+"""A handler's round, which polls the backend once, then moves, settles and admits its attempts."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from accounting.bank import BankError, Unreachable
+from galaxy_runner.attempts.admission import Line
+from galaxy_runner.attempts.attempt import Attempt, Outcome
+from galaxy_runner.attempts.backend import Backend, Poll, Step
+from galaxy_runner.attempts.settlement import end_unsent, settle
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import LINE_STATES, OWING_STATES, UNSENT_STATES, State
+from galaxy_runner.attempts.store import Superseded
+from galaxy_runner.attempts.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+# How long a silent handler's waiting jobs keep their places, beyond its polling interval.
+_PRESUMED_ALIVE_SECONDS = 60
+_SETTLEMENT_RETRY_SECONDS = 60
+
+
+class JobOwner(Protocol):
+    """Galaxy, or whatever else wants the jobs run.
+
+    It is asked every round, so a cancellation needs no record of its own.
+    """
+
+    def unwanted(self, attempts: Collection[Attempt]) -> set[str]:
+        """The keys of those whose job was deleted, stopped or has moved on."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """What a round found, by key. Every outcome here is stored, in the database or in the spool."""
+
+    attempts: Mapping[str, Attempt]
+    running: set[str]
+    database_is_up: bool
+
+
+class Monitor:
+    def __init__(
+        self, site: Site, handler: str, owner: JobOwner, backend: Backend[Any], line: Line, throttle: Throttle
+    ) -> None:
+        self._site = site
+        self._handler = handler
+        self._owner = owner
+        self._line = line
+        self._throttle = throttle
+        self._backend = backend
+        # Kept between rounds, so that only changed rows are read and jobs can end with the database down.
+        self._attempts: dict[str, Attempt] = {}
+        self._unsaved_keys: set[str] = set()
+        self._database_is_up = True
+        self._alive_until = 0.0
+        self._settle_not_before: dict[str, float] = {}
+        self._reported: set[str] = set()
+        self._troubles: set[str] = set()
+
+    def run_round(self, watched: Iterable[Attempt]) -> Round:
+        self._troubles = set()
+        self._refresh(watched)
+        poll = self._backend.poll(self._attempts.values(), self._site.settings.accounting_lag_seconds)
+        self._troubles.update(
+            f"The cluster gave no answer, so jobs keep their state: {why}" for why in poll.unanswered
+        )
+        self._troubles.update(f"({key}) {problem}" for key, problem in poll.problems.items())
+        for step in poll.steps.values():
+            with self._isolated(step.attempt.key):
+                self._take(step)
+        self._stop_unwanted(poll)
+        self._advance_each(self._in_states(*OWING_STATES), self._settle)
+        unsent_keys = [attempt.key for attempt in self._in_states(*UNSENT_STATES)]
+        self._admit(self._among(unsent_keys, *LINE_STATES))
+        with self._isolated("pacing"):
+            self._throttle.forget_idle_lanes(self._among(unsent_keys, State.HELD))
+        for trouble in self._troubles - self._reported:
+            log.warning("%s", trouble)
+        self._reported = self._troubles
+        return Round(self._attempts, poll.running, self._database_is_up)
+
+    def _refresh(self, watched: Iterable[Attempt]) -> None:
+        watched_keys = set()
+        for attempt in watched:
+            key = attempt.key
+            watched_keys.add(key)
+            cached = self._attempts.get(key)
+            if cached is None or cached.version < attempt.version:
+                self._attempts[key] = attempt
+        store = self._site.store
+        try:
+            self._site.spool.replay(store)
+            self._report_alive()
+            versions = store.open_versions(self._handler)
+            current = {
+                key: attempt
+                for key, attempt in self._attempts.items()
+                if versions.get(key) == attempt.version and key not in self._unsaved_keys
+            }
+            self._attempts = current | store.get_readable((versions.keys() | watched_keys) - current.keys())
+        except Unreachable as outage:
+            self._note_outage(outage)
+        else:
+            self._database_is_up = True
+            self._unsaved_keys.clear()
+
+    def _report_alive(self) -> None:
+        needed_until = time.time() + self._site.settings.poll_seconds + _PRESUMED_ALIVE_SECONDS / 2
+        if self._alive_until < needed_until:
+            until = needed_until + _PRESUMED_ALIVE_SECONDS / 2
+            self._site.store.report_alive(self._handler, until)
+            self._alive_until = until
+
+    def _take(self, step: Step) -> None:
+        attempt = step.attempt
+        if not self._backend.secure(step):
+            self._troubles.add(
+                f"({attempt.key}) Not given up: it has started, or its directory is out of reach"
+            )
+            return
+        if self._database_is_up:
+            try:
+                self._attempts[attempt.key] = self._site.store.take(step)
+                return
+            except Unreachable as outage:
+                self._note_outage(outage)
+        moved = step.result
+        if moved.state is State.HELD:
+            return  # A retry is safe only from a stored state.
+        if moved.outcome:
+            self._site.spool.keep(moved)
+        self._attempts[attempt.key] = moved
+        self._unsaved_keys.add(attempt.key)
+
+    def _stop_unwanted(self, poll: Poll) -> None:
+        with self._isolated("cancellations"):
+            unended = [attempt for attempt in self._attempts.values() if not attempt.outcome]
+            unwanted = self._owner.unwanted(unended) | _superseded_keys(unended, self._attempts.values())
+            doomed = poll.stray_jobs | {key: poll.live_jobs.get(key, ()) for key in unwanted}
+            self._backend.cancel((self._attempts[key], each) for key, ids in doomed.items() for each in ids)
+            self._advance_each(
+                self._among(unwanted, *UNSENT_STATES),
+                lambda attempt: end_unsent(self._site.store, attempt, Outcome.WITHDRAWN),
+            )
+
+    def _settle(self, attempt: Attempt) -> Attempt:
+        if self._settle_not_before.get(attempt.key, 0) > time.monotonic():
+            return attempt
+        try:
+            settled = settle(self._site.store, self._site.bank, attempt)
+        except BankError as refusal:
+            log.error("(%s) The bank refused the charge, which stays owed: %s", attempt.key, refusal)
+            settled = attempt
+        if settled.state is attempt.state:
+            self._settle_not_before[attempt.key] = time.monotonic() + _SETTLEMENT_RETRY_SECONDS
+        else:
+            self._settle_not_before.pop(attempt.key, None)
+        return settled
+
+    def _admit(self, waiting: list[Attempt]) -> None:
+        if self._database_is_up and waiting:
+            with self._isolated("admission"):
+                for attempt in self._line.advance(waiting):
+                    self._attempts[attempt.key] = attempt
+
+    def _advance_each(self, attempts: list[Attempt], advance: Callable[[Attempt], Attempt]) -> None:
+        if not self._database_is_up:
+            return
+        try:
+            for attempt in attempts:
+                with self._isolated(attempt.key, passing=Unreachable):
+                    self._attempts[attempt.key] = advance(attempt)
+        except Unreachable as outage:
+            self._troubles.add(f"The books are unreachable, so charges wait: {outage}")
+
+    def _in_states(self, *states: State) -> list[Attempt]:
+        return [attempt for attempt in self._attempts.values() if attempt.state in states]
+
+    def _among(self, keys: Iterable[str], *states: State) -> list[Attempt]:
+        return [attempt for key in keys if (attempt := self._attempts[key]).state in states]
+
+    def _note_outage(self, outage: Unreachable) -> None:
+        self._database_is_up = False
+        self._troubles.add(f"The database is unreachable, so new jobs and charges wait: {outage}")
+
+    @contextmanager
+    def _isolated(self, subject: str, passing: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+        """One bad attempt must not stop the rest. Whatever failed is tried again next round."""
+        try:
+            yield
+        except passing:
+            raise
+        except Superseded:
+            pass
+        except Unreachable as outage:
+            self._troubles.add(f"The books are unreachable, so new jobs wait: {outage}")
+        except Exception as error:
+            trouble = f"({subject}) Failed: {error!r}"
+            self._troubles.add(trouble)
+            if trouble not in self._reported:
+                log.exception("(%s) Failed, and will be tried again", subject)
+
+
+def _superseded_keys(unended: list[Attempt], known: Iterable[Attempt]) -> set[str]:
+    """Attempts whose job the portal has started anew without waiting for them."""
+    retries = sorted((attempt.number, attempt.job_key) for attempt in known if attempt.number > 1)
+    latest = {job_key: number for number, job_key in retries}
+    if not latest:
+        return set()
+    return {attempt.key for attempt in unended if attempt.number < latest.get(attempt.job_key, 0)}

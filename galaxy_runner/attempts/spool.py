@@ -1,0 +1,90 @@
+"""Keeps the outcome and usage of jobs that end while the database is down."""
+
+import json
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from accounting.bank import Unreachable
+from accounting.migrations.spool import upgrade_spool_entry
+from cluster_state.files import flush_to_disk
+from galaxy_runner.attempts.attempt import Attempt, Outcome
+from galaxy_runner.attempts.states import SENT_STATES, State, Transition
+from galaxy_runner.attempts.store import AttemptStore, Superseded, UnreadableAttempt
+
+log = logging.getLogger(__name__)
+
+_ATTEMPT = TypeAdapter(Attempt)
+# The tool ran to its end. The backend sees only the script's exit status, so the portal's verdict counts.
+_VERDICTS = (Outcome.COMPLETED, Outcome.FAILED)
+_ENDING_FIELDS = (
+    *("outcome", "usage_source", "runs", "restarts"),
+    *("external_id", "message", "ended_at", "deadline_at"),
+)
+
+
+class Spool:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+
+    def keep(self, ended: Attempt) -> None:
+        """On disk when this returns, since Galaxy is about to delete the job's own evidence."""
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial = self.directory / f"{ended.key}.partial"
+        # The request may hold an address, and a directory that the site made may be open to all.
+        partial.touch(mode=0o600)
+        partial.write_bytes(_ATTEMPT.dump_json(ended))
+        flush_to_disk(partial)
+        partial.replace(partial.with_suffix(".json"))
+        flush_to_disk(self.directory)
+
+    def note_verdict(self, store: AttemptStore, ended: Attempt, has_succeeded: bool) -> None:
+        """Give an attempt the portal's verdict on its tool: at once if the database allows, else later."""
+        judged = replace(ended, outcome=Outcome.COMPLETED if has_succeeded else Outcome.FAILED)
+        if ended.outcome not in _VERDICTS or ended.outcome is judged.outcome:
+            return
+        # An entry that is still here would bring the backend's verdict back.
+        if not (self.directory / f"{ended.key}.json").exists():
+            with suppress(Unreachable, UnreadableAttempt):
+                while True:
+                    with suppress(Superseded):
+                        _store_ending(store, judged)
+                        return
+        self.keep(judged)
+
+    def entries(self) -> list[Path]:
+        return sorted(self.directory.glob("*.json"))
+
+    def rejected_entries(self) -> list[Path]:
+        return sorted(self.directory.glob("*.rejected"))
+
+    def replay(self, store: AttemptStore) -> None:
+        for entry in self.entries():
+            try:
+                _store_ending(
+                    store, _ATTEMPT.validate_python(upgrade_spool_entry(json.loads(entry.read_bytes())))
+                )
+                entry.unlink()
+            except (FileNotFoundError, Superseded):
+                continue  # Another process is at the same entry.
+            except UnreadableAttempt:
+                continue  # It is stored once the row is mended.
+            except PermissionError:
+                continue  # It is another Unix user's, who will replay it.
+            except (ValueError, KeyError):
+                log.exception("Setting %s aside: it is damaged, or its attempt is not in the database", entry)
+                entry.replace(entry.with_suffix(".rejected"))
+
+
+def _store_ending(store: AttemptStore, ended: Attempt) -> None:
+    stored = store.get(ended.key)
+    # A process that could not see this spool may have given the usage up as unknown.
+    if stored.state in SENT_STATES or (stored.runs is None and stored.closed_at is None):
+        is_measured = ended.state is not State.MEASURING
+        replay = Transition.REPLAY_END if is_measured else Transition.REPLAY_UNMEASURED_END
+        store.move(stored, replay, **{name: getattr(ended, name) for name in _ENDING_FIELDS})
+    elif stored.outcome is not ended.outcome and stored.outcome in _VERDICTS and ended.outcome in _VERDICTS:
+        store.move(stored, Transition.JUDGE, outcome=ended.outcome)

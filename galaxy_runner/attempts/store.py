@@ -1,0 +1,300 @@
+"""The store of attempts. It moves them by compare-and-set, and only by the transitions that exist."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
+
+from accounting.bank import Resources
+from accounting.database import Database, in_batches
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.backend import Step
+from galaxy_runner.attempts.states import (
+    FIRST_STATES,
+    LINE_STATES,
+    OPEN_STATES,
+    SENT_STATES,
+    IllegalTransition,
+    State,
+    Transition,
+)
+from galaxy_runner.attempts.tables import Garbled, attempts, handlers, installation
+
+log = logging.getLogger(__name__)
+
+_FIELD_NAMES = tuple(field.name for field in fields(Attempt))
+_COLUMNS = tuple(attempts.c[name] for name in _FIELD_NAMES)
+_ATTEMPT = TypeAdapter(Attempt)
+_ROWS_PER_PAGE = 1000
+
+
+class Superseded(Exception):
+    """Someone else moved the attempt first."""
+
+
+class UnreadableAttempt(ValueError):
+    """Its row is damaged."""
+
+
+class PortalIsFull(Exception):
+    """The site's cap on jobs in the backend is reached."""
+
+
+class PartitionIsFull(Exception):
+    """A partition's cap on jobs is reached."""
+
+
+class Places(NamedTuple):
+    """How many of one user's attempts count in these partitions."""
+
+    clusters: tuple[str, ...]
+    partitions: tuple[str, ...]
+    user_id: int | None
+    jobs: int
+
+
+def in_states(*states: State) -> ColumnElement[bool]:
+    return attempts.c.state.in_([state.value for state in states])
+
+
+class AttemptStore:
+    """Lists leave a damaged row out, and log it once. Asking for it by key raises UnreadableAttempt."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._logged_keys: set[str] = set()
+
+    @cached_property
+    def installation(self) -> str:
+        with self._database.reading() as connection:
+            return str(connection.execute(select(installation.c.name)).scalar_one())
+
+    def add(self, attempt: Attempt) -> Attempt:
+        if attempt.state not in FIRST_STATES:
+            raise IllegalTransition(f"No attempt starts as {attempt.state.value}")
+        values = _to_columns({name: getattr(attempt, name) for name in _FIELD_NAMES})
+        with self._database.transaction() as connection:
+            connection.execute(insert(attempts), {"key": attempt.key, **values})
+        return attempt
+
+    def move(self, attempt: Attempt, transition: Transition, **changes: Any) -> Attempt:
+        """Raises Superseded unless the row is still as `attempt` has it, and IllegalTransition."""
+        with self._database.transaction() as connection:
+            return _compare_and_set(connection, attempt, transition, changes)
+
+    def take(self, step: Step) -> Attempt:
+        return self.move(step.attempt, step.transition, **step.changes)
+
+    def move_into_backend(self, attempt: Attempt, most_sent: int | None, **changes: Any) -> Attempt:
+        """SUBMIT, counting the jobs that were sent in the same step so that no two handlers take a place."""
+        with self._database.transaction() as connection:
+            if most_sent is not None:
+                _lock_counts(connection)
+                if _count(connection, in_states(*SENT_STATES)) >= most_sent:
+                    raise PortalIsFull
+            return _compare_and_set(
+                connection, attempt, Transition.SUBMIT, {"sent_at": time.time(), **changes}
+            )
+
+    def move_into_partition(
+        self,
+        attempt: Attempt,
+        transition: Transition,
+        has_place: Callable[[list[Places]], bool],
+        **changes: Any,
+    ) -> Attempt:
+        """As `move`, judging the places taken in the same step so that no two handlers take the last."""
+        with self._database.transaction() as connection:
+            _lock_counts(connection)
+            if not has_place(_places(connection, attempts.c.partitions, _has_place())):
+                raise PartitionIsFull
+            return _compare_and_set(connection, attempt, transition, changes)
+
+    def places_taken(self) -> list[Places]:
+        with self._database.reading() as connection:
+            return _places(connection, attempts.c.partitions, _has_place())
+
+    def places_awaited(self, now: float) -> list[Places]:
+        with self._database.reading() as connection:
+            waiting = in_states(*LINE_STATES) & _handler_lives(now)
+            return _places(connection, attempts.c.awaited_partitions, waiting)
+
+    def sent_since(self, moment: float) -> list[tuple[tuple[str, ...], Resources, int, int]]:
+        """Partitions, resources, seconds and number of the local jobs sent since then or about to be."""
+        alike = (attempts.c.partitions, attempts.c.resources, attempts.c.seconds)
+        is_new = ~in_states(State.SUBMITTED) | (attempts.c.sent_at >= moment)
+        query = select(*alike, func.count()).where(
+            _has_place(), is_new, attempts.c.partitions != (), attempts.c.clusters == ()
+        )
+        with self._database.reading() as connection:
+            return [tuple(row) for row in connection.execute(query.group_by(*alike)) if row.resources]
+
+    def get(self, key: str) -> Attempt:
+        return self.get_many([key])[key]
+
+    def get_many(self, keys: Collection[str]) -> dict[str, Attempt]:
+        return {attempt.key: attempt for attempt in map(_to_attempt, self._rows_of(keys))}
+
+    def get_readable(self, keys: Collection[str]) -> dict[str, Attempt]:
+        return {attempt.key: attempt for attempt in self._readable(self._rows_of(keys))}
+
+    def last_of_each(self, job_keys: Collection[str]) -> dict[str, Attempt]:
+        """By job key, for those that have an attempt."""
+        last_rows = {
+            row.job_key: row
+            for batch in in_batches(job_keys)
+            for row in self._rows(attempts.c.job_key.in_(batch), order=attempts.c.number)
+        }
+        return {attempt.job_key: attempt for attempt in self._readable(last_rows.values())}
+
+    def last_of(self, job_key: str) -> Attempt | None:
+        rows = self._rows(attempts.c.job_key == job_key, order=attempts.c.number.desc(), limit=1)
+        return _to_attempt(rows[0]) if rows else None
+
+    def find(
+        self,
+        *conditions: ColumnElement[bool],
+        order: ColumnElement[Any] | None = None,
+        limit: int | None = None,
+    ) -> list[Attempt]:
+        return self._readable(self._rows(*conditions, order=order, limit=limit))
+
+    def pages(
+        self, *conditions: ColumnElement[bool], by: ColumnElement[Any], descending: bool = False
+    ) -> Iterator[list[Attempt]]:
+        """All matches in order of an indexed column, a page at a time, with no transaction left open."""
+        order = by.desc() if descending else by
+        page = self._rows(*conditions, order=order, limit=_ROWS_PER_PAGE)
+        while len(page) == _ROWS_PER_PAGE:
+            last = getattr(page[-1], str(by.key))
+            # Rows that tie with the last may straddle the limit, so they are fetched together.
+            before = [row for row in page if getattr(row, str(by.key)) != last]
+            yield self._readable(before) + self.find(*conditions, by == last)
+            beyond = by < last if descending else by > last
+            page = self._rows(*conditions, beyond, order=order, limit=_ROWS_PER_PAGE)
+        if page:
+            yield self._readable(page)
+
+    def count(self, *conditions: ColumnElement[bool]) -> int:
+        with self._database.reading() as connection:
+            return _count(connection, *conditions)
+
+    def open_versions(self, handler: str) -> dict[str, int]:
+        query = select(attempts.c.key, attempts.c.version).where(
+            in_states(*OPEN_STATES), attempts.c.handler == handler
+        )
+        with self._database.reading() as connection:
+            # Row by row: thousands of them kept at once would set off the garbage collector.
+            return dict(iter(connection.execute(query).tuples()))
+
+    def report_alive(self, handler: str, until: float) -> None:
+        with self._database.transaction() as connection:
+            renewal = update(handlers).where(handlers.c.name == handler).values(alive_until=until)
+            if not connection.execute(renewal).rowcount:
+                connection.execute(insert(handlers).values(name=handler, alive_until=until))
+
+    def waiting_elsewhere(self, handler: str, now: float) -> list[Attempt]:
+        return self.find(in_states(*LINE_STATES), attempts.c.handler != handler, _handler_lives(now))
+
+    def awaited_accounts(self, now: float) -> set[int]:
+        """The accounts at which a line has formed."""
+        query = select(attempts.c.awaited_accounts).distinct()
+        with self._database.reading() as connection:
+            rows = connection.scalars(query.where(in_states(*LINE_STATES), _handler_lives(now)))
+            return {account for accounts in rows for account in accounts}
+
+    def last_admitted_at(self, user_id: int | None, project: str) -> float:
+        query = select(func.max(attempts.c.admitted_at)).where(
+            attempts.c.user_id == user_id, attempts.c.project == project
+        )
+        with self._database.reading() as connection:
+            return connection.scalar(query) or 0.0
+
+    def _rows(
+        self,
+        *conditions: ColumnElement[bool],
+        order: ColumnElement[Any] | None = None,
+        limit: int | None = None,
+    ) -> Sequence[Row[Any]]:
+        with self._database.reading() as connection:
+            return connection.execute(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit)).all()
+
+    def _rows_of(self, keys: Collection[str]) -> Iterator[Row[Any]]:
+        for batch in in_batches(keys):
+            yield from self._rows(attempts.c.key.in_(batch))
+
+    def _readable(self, rows: Iterable[Row[Any]]) -> list[Attempt]:
+        found = []
+        for row in rows:
+            try:
+                found.append(_to_attempt(row))
+            except UnreadableAttempt as damage:
+                if _key_of(row) not in self._logged_keys:
+                    self._logged_keys.add(_key_of(row))
+                    log.error("%s It is passed over, and keeps any hold.", damage)
+        return found
+
+
+def _lock_counts(connection: Connection) -> None:
+    connection.execute(update(installation).values(name=installation.c.name))
+
+
+def _has_place() -> ColumnElement[bool]:
+    """The place is taken before the hold, so that no job holds credits while it waits for one."""
+    return in_states(State.HOLDING, State.HELD, *SENT_STATES)
+
+
+def _places(
+    connection: Connection, partitions: ColumnElement[Any], which: ColumnElement[bool]
+) -> list[Places]:
+    alike = (attempts.c.clusters, partitions, attempts.c.user_id)
+    return [
+        Places(*row) for row in connection.execute(select(*alike, func.count()).where(which).group_by(*alike))
+    ]
+
+
+def _handler_lives(now: float) -> ColumnElement[bool]:
+    return attempts.c.handler.in_(select(handlers.c.name).where(handlers.c.alive_until > now))
+
+
+def _count(connection: Connection, *conditions: ColumnElement[bool]) -> int:
+    return connection.execute(select(func.count()).select_from(attempts).where(*conditions)).scalar_one()
+
+
+def _compare_and_set(
+    connection: Connection, attempt: Attempt, transition: Transition, changes: dict[str, Any]
+) -> Attempt:
+    state = transition.state_after(attempt.state, changes)
+    changes = {**changes, "state": state, "version": attempt.version + 1}
+    # The state too, since a monitor moves attempts in memory while the database is down.
+    row = update(attempts).filter_by(key=attempt.key, version=attempt.version, state=attempt.state.value)
+    if not connection.execute(row, _to_columns(changes)).rowcount:
+        raise Superseded(attempt.key)
+    return replace(attempt, **changes)
+
+
+def _to_columns(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.value if isinstance(value, Enum) else value for name, value in values.items()}
+
+
+def _to_attempt(row: Row[Any]) -> Attempt:
+    values = dict(zip(_FIELD_NAMES, row, strict=True))
+    damaged = [name for name, value in values.items() if type(value) is Garbled]
+    if not damaged:
+        try:
+            return _ATTEMPT.validate_python(values)
+        except ValidationError as error:
+            damaged = [str(each["loc"][0]) for each in error.errors()]
+    raise UnreadableAttempt(
+        f"The row of attempt {_key_of(row)} in {attempts.name} cannot be read: mend its {', '.join(damaged)}."
+    )
+
+
+def _key_of(row: Row[Any]) -> str:
+    return f"{row.job_key}-{row.number}"

@@ -1,0 +1,134 @@
+"""The attempts' tables. They are the product's own with either bank."""
+
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from accounting.bank import Resources, Run
+from accounting.database import metadata
+
+
+class Garbled(tuple[()]):
+    """Stands for JSON that cannot be read. It is empty, so that counts over many rows pass it by."""
+
+
+class _Json(TypeDecorator[Any]):
+    """A typed value as JSON text, which unlike PostgreSQL's own type can hold any string."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, value_type: Any) -> None:
+        super().__init__()
+        self.value_type = value_type
+        self._adapter: TypeAdapter[Any] = TypeAdapter(value_type)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else self._adapter.dump_json(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        try:
+            return None if value is None else self._adapter.validate_json(value)
+        except ValidationError:
+            return Garbled()
+
+
+attempts = Table(
+    "bursar_attempts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("job_key", Text, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("billing", Text, nullable=False),
+    Column("handler", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("directory", Text, nullable=False),
+    Column("unix_uid", BigInteger, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("galaxy_job_id", BigInteger),
+    Column("generation", Integer, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("destination", Text, nullable=False),
+    Column("request", _Json(dict[str, Any]), nullable=False),
+    Column("user_id", BigInteger),
+    Column("project", Text, nullable=False),
+    Column("machine", Text, nullable=False),
+    Column("native_spec", Text, nullable=False),
+    Column("reasons", _Json(tuple[str, ...]), nullable=False),
+    Column("resources", _Json(Resources)),
+    Column("time_chosen_by_user", Boolean, nullable=False),
+    Column("refusal_cause", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("seconds", BigInteger, nullable=False),
+    Column("price", BigInteger, nullable=False),
+    Column("budget", BigInteger),
+    Column("awaited_accounts", _Json(tuple[int, ...]), nullable=False),
+    Column("partitions", _Json(tuple[str, ...]), nullable=False),
+    Column("awaited_partitions", _Json(tuple[str, ...]), nullable=False),
+    Column("admitted_at", Double),
+    Column("sent_at", Double),
+    Column("clusters", _Json(tuple[str, ...]), nullable=False),
+    Column("submissions", Integer, nullable=False),
+    Column("lost_submissions", Integer, nullable=False),
+    Column("deadline_at", Double),
+    Column("external_id", Text),
+    Column("outcome", Text),
+    Column("restarts", Integer, nullable=False),
+    Column("usage_source", Text),
+    Column("runs", _Json(tuple[Run, ...])),
+    Column("ended_at", Double),
+    Column("cost", BigInteger),
+    Column("closed_at", Double),
+    Index("bursar_attempts_by_job", "job_key", "number", unique=True),
+    Index("bursar_attempts_by_state", "state", "handler"),
+    Index("bursar_attempts_by_creation", "created_at"),
+    Index("bursar_attempts_by_closing", "closed_at"),
+    Index("bursar_attempts_by_turn", "user_id", "project", "admitted_at"),
+    Index("bursar_attempts_by_user", "user_id", "created_at"),
+)
+
+# What each user has been told about a project's hours, as JSON.
+warnings = Table(
+    "bursar_warnings",
+    metadata,
+    Column("user_id", Integer, primary_key=True),
+    Column("project", Text, primary_key=True),
+    Column("state", Text, nullable=False),
+)
+
+# When a handler last took on a task that one of them is enough for.
+turns = Table(
+    "bursar_turns",
+    metadata,
+    Column("task", Text, primary_key=True),
+    Column("taken_at", Double, nullable=False),
+)
+
+# A dead handler's waiting jobs must not keep their place ahead of the living.
+handlers = Table(
+    "bursar_handlers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("alive_until", Double, nullable=False),
+)
+
+# One row. Its random name starts every key, and updating it serialises the counts of jobs against caps.
+installation = Table(
+    "bursar_installation",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("created_at", Double, nullable=False),
+)

@@ -1,1 +1,0 @@
-"""Moves attempts from waiting to settled, with or without Galaxy."""

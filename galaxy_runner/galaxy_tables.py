@@ -1,0 +1,179 @@
+"""Galaxy's tables of jobs and accounts, for the runner, the page and `reconcile`, without Galaxy's code."""
+
+from collections.abc import Collection
+from datetime import datetime, timezone
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    DateTime,
+    Row,
+    column,
+    delete,
+    select,
+    table,
+    update,
+)
+
+from accounting.database import in_batches
+from accounting.people import GalaxyAccount, Vouching
+from galaxy_runner.attempts.attempt import Attempt, creation_stamp
+from galaxy_runner.attempts.states import UNSENT_STATES
+
+job_table = table(
+    "job",
+    *map(column, ("id", "state", "job_runner_name", "handler", "user_id", "tool_id", "destination_id")),
+    *map(column, ("destination_params", "info")),
+    column("create_time", DateTime),
+    column("update_time", DateTime),
+)
+_files = table("dataset", column("id"), column("job_id"))
+_outputs = table(
+    "history_dataset_association", column("dataset_id"), column("info"), column("update_time", DateTime)
+)
+_entry_points = table("interactivetool_entry_point", column("job_id"))
+# Galaxy has waiting jobs of its own, which no runner has seen yet.
+IS_PARKED = (job_table.c.state == "waiting") & job_table.c.job_runner_name.is_not(None)
+# In the order of GalaxyJob's fields.
+JOBS = select(job_table.c.id, job_table.c.state, job_table.c.job_runner_name, job_table.c.create_time)
+_GIVEN_UP_STATES = ("deleted", "deleting", "error", "failed", "ok", "skipped", "stop", "stopped")
+
+
+class GalaxyJob(NamedTuple):
+    id: int
+    state: str
+    runner_id: str | None
+    create_time: datetime
+
+    def is_job_of(self, attempt: Attempt) -> bool:
+        """False in a rebuilt or another Galaxy, where the same id is some other job."""
+        return attempt.job_key.endswith(f"-{creation_stamp(epoch_seconds(self.create_time))}")
+
+
+def read_jobs(connection: Connection, job_ids: Collection[int]) -> dict[int, GalaxyJob]:
+    return {
+        row.id: GalaxyJob(*row)
+        for batch in in_batches(job_ids)
+        for row in connection.execute(JOBS.where(job_table.c.id.in_(batch)))
+    }
+
+
+def hand_back(connection: Connection, *which: ColumnElement[bool]) -> None:
+    """Make parked jobs as they were before their first mapping: rules tell a retry by its parameters."""
+    parked = select(job_table.c.id).where(IS_PARKED, *which).order_by(job_table.c.id).with_for_update()
+    unmapped = dict.fromkeys(["job_runner_name", "destination_id", "destination_params"])
+    for job_ids in in_batches(connection.scalars(parked).all()):
+        jobs = update(job_table).where(job_table.c.id.in_(job_ids), IS_PARKED)
+        connection.execute(jobs.values(state="new", update_time=_now(), **unmapped))
+        # Galaxy adds them each time that it prepares the job.
+        connection.execute(delete(_entry_points).where(_entry_points.c.job_id.in_(job_ids)))
+        clear_waiting_messages(connection, job_ids)
+
+
+def clear_waiting_messages(connection: Connection, job_ids: Collection[int]) -> None:
+    """Also from copies of the outputs, which other histories may have by now."""
+    for batch in in_batches(job_ids):
+        files = select(_files.c.id).where(_files.c.job_id.in_(batch))
+        for rows, which in (
+            (job_table, job_table.c.id.in_(batch)),
+            (_outputs, _outputs.c.dataset_id.in_(files)),
+        ):
+            waiting = update(rows).where(which, rows.c.info.like("Waiting:%"))
+            connection.execute(waiting.values(info=None, update_time=_now()))
+
+
+def _now() -> datetime:
+    return datetime.now(timezone.utc).replace(tzinfo=None)
+
+
+def handler_name(server_name: str, runner_id: str) -> str:
+    """As attempts have it. One Galaxy process may load the runner under several ids."""
+    return f"{server_name}/{runner_id}"
+
+
+def epoch_seconds(galaxy_time: datetime) -> float:
+    """Galaxy stores UTC, with no zone."""
+    return galaxy_time.replace(tzinfo=timezone.utc).timestamp()
+
+
+def is_unwanted(attempt: Attempt, job: GalaxyJob, our_runner_ids: Collection[str] | None = None) -> bool:
+    if not job.is_job_of(attempt):
+        return False
+    if job.state == "paused":
+        # One that is in Slurm runs on, and is adopted when the job is resumed.
+        return attempt.state in UNSENT_STATES
+    if job.state in ("queued", "running") and our_runner_ids is not None:
+        return job.runner_id not in our_runner_ids
+    return job.state in _GIVEN_UP_STATES
+
+
+user_table = table(
+    "galaxy_user",
+    *map(column, ("id", "email", "activation_token")),
+    *(column(name, Boolean) for name in ("active", "purged")),
+    *(column(name, DateTime) for name in ("create_time", "update_time")),
+)
+_roles = table(
+    "role",
+    *map(column, ("id", "type", "description")),
+    *(column(name, DateTime) for name in ("create_time", "update_time")),
+)
+_user_roles = table("user_role_association", column("user_id"), column("role_id"))
+# Galaxy renames the private role when the address changes. The user's own row changes with each upload too.
+_ACCOUNTS = (
+    select(user_table, _roles.c.create_time.label("role_made"), _roles.c.update_time.label("role_changed"))
+    .add_columns(_roles.c.description.label("role_description"))
+    .outerjoin_from(
+        user_table,
+        _user_roles.join(_roles, (_roles.c.id == _user_roles.c.role_id) & (_roles.c.type == "private")),
+        _user_roles.c.user_id == user_table.c.id,
+    )
+    # Some old accounts have two such roles, and the later change counts.
+    .order_by(_roles.c.update_time)
+)
+# A new row's two times come from two readings of the clock.
+_SAME_MOMENT_SECONDS = 0.1
+# Galaxy describes the role so at each change of address, also at one that comes within that moment.
+_DESCRIPTION_AFTER_A_CHANGE = "Private role for "
+
+
+def vouching_of(config: Any) -> Vouching:
+    """Of a running Galaxy. No setting stops its users from changing their addresses through the API."""
+    is_closed = config.use_remote_user or not config.allow_local_account_creation
+    return Vouching(by_activation=bool(config.user_activation_on), by_provider=bool(is_closed))
+
+
+def read_accounts(
+    connection: Connection, user_ids: Collection[int], vouching: Vouching
+) -> dict[int, GalaxyAccount]:
+    return {
+        row.id: _account(row, vouching)
+        for batch in in_batches(user_ids)
+        for row in connection.execute(_ACCOUNTS.where(user_table.c.id.in_(batch)))
+    }
+
+
+def _account(row: Row[Any], vouching: Vouching) -> GalaxyAccount:
+    created_at, changed_at = _seconds(row.create_time), _seconds(row.role_changed or row.update_time)
+    is_first_address = (
+        bool(row.role_made)
+        and changed_at - _seconds(row.role_made) < _SAME_MOMENT_SECONDS
+        and not (row.role_description or "").startswith(_DESCRIPTION_AFTER_A_CHANGE)
+    )
+    # Galaxy lets an account log in before it is activated.
+    has_address = not row.purged and (row.active or not vouching.by_activation)
+    # Only following the link clears the token. An account can be made active without that.
+    is_activated = vouching.by_activation and row.activation_token is None
+    return GalaxyAccount(
+        row.id,
+        created_at,
+        email=row.email if has_address else None,
+        address_since=changed_at,
+        is_verified=bool(has_address and (is_activated or (vouching.by_provider and is_first_address))),
+    )
+
+
+def _seconds(galaxy_time: datetime | None) -> float:
+    return epoch_seconds(galaxy_time) if galaxy_time else 0

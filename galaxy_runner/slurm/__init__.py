@@ -1,0 +1,1 @@
+"""Slurm as a backend of the life cycle: it submits, polls and cancels jobs, and reports their usage."""

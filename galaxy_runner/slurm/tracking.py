@@ -1,0 +1,343 @@
+"""Tracking: from Slurm's answers and the jobs' directories, the step that each attempt takes next."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from accounting.bank import Run
+from cluster_state.commands import NoAnswer
+from cluster_state.slurm.jobs import NoAccounting, seconds_since_resize
+from cluster_state.slurm.records import KNOWN_STATES, RUNNING_STATES, JobRecord, UnreadableRecord
+from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource, join_external_id, split_external_id
+from galaxy_runner.attempts.backend import Poll, Step, ending
+from galaxy_runner.attempts.states import SENT_STATES, State, Transition
+from galaxy_runner.slurm.job_directory import JobDirectory
+from galaxy_runner.slurm.queries import (
+    CLOCK_MARGIN_SECONDS,
+    Answers,
+    NodeCatalogue,
+    ask_accounting,
+    ask_controllers,
+    ask_whether_unlaunched,
+    slurm_id_of,
+)
+from galaxy_runner.slurm.usage import (
+    billable_logged_runs,
+    billable_runs,
+    completed_from_log,
+    finished,
+    has_every_end,
+    has_every_run,
+    is_current,
+    occupied,
+    outcome_of,
+    runs_of_one_job,
+)
+
+MOST_ATTEMPTS_AT_A_LAUNCH = 5
+# By how much Slurm's count may rightly exceed the job's own log.
+PROLOG_SECONDS = 60
+# How long NFS may hide a file that another host wrote.
+_SHARED_FILES_LAG_SECONDS = 60
+
+
+def track(attempts: Collection[Attempt], accounting_lag_seconds: int) -> Poll:
+    return _Tracker(accounting_lag_seconds).track(attempts)
+
+
+class _Tracker:
+    def __init__(self, accounting_lag_seconds: int) -> None:
+        self._lag_seconds = accounting_lag_seconds
+        # Taken before Slurm is asked: only an answer given after a deadline counts as one.
+        self._now = time.time()
+        self._poll = Poll()
+        self._nodes = NodeCatalogue()
+        self._missing: list[Attempt] = []
+        # Each attempt as it would end, if its job did run, and the step that would end it so.
+        self._doubted: list[tuple[Attempt, Step]] = []
+
+    def track(self, attempts: Collection[Attempt]) -> Poll:
+        sent = {attempt.key: attempt for attempt in attempts if attempt.state in SENT_STATES}
+        queues = ask_controllers(sent.values())
+        self._judge_each(self._without_unchanged(sent, queues), queues, self._judge_by_controller)
+        pending = [each for each in attempts if each.state is State.MEASURING]
+        history = [*self._missing, *pending]
+        self._judge_each(history, ask_accounting(history), self._judge_by_accounting)
+        self._judge_launches()
+        self._bring_back_deadlines([*sent.values(), *pending])
+        return self._poll
+
+    def _bring_back_deadlines(self, attempts: list[Attempt]) -> None:
+        """One that was set while the clock was far ahead would keep its job waiting until then."""
+        due_at = self._now + self._lag_seconds
+        for attempt in attempts:
+            if attempt.deadline_at and attempt.deadline_at > due_at + CLOCK_MARGIN_SECONDS:
+                self._poll.steps.setdefault(attempt.key, Step.awaited(attempt, due_at))
+
+    def _without_unchanged(self, sent: dict[str, Attempt], queues: Answers) -> list[Attempt]:
+        """A short cut for nearly every job in nearly every round: it is known, and queued or running."""
+        live_jobs = self._poll.live_jobs
+        for cluster, key, record in queues.sole_records():
+            attempt = sent.get(key)
+            if attempt is None or attempt.deadline_at or record.state_text not in ("PENDING", "RUNNING"):
+                continue
+            external_id = join_external_id(record.job_id, cluster)
+            if external_id == attempt.external_id:
+                live_jobs[key] = (external_id,)
+                if record.state_text == "RUNNING":
+                    self._poll.running.add(key)
+        return [attempt for key, attempt in sent.items() if key not in live_jobs]
+
+    def _judge_each(
+        self, attempts: list[Attempt], answers: Answers, judge: Callable[[Attempt, Answers], Step | None]
+    ) -> None:
+        self._poll.unanswered += answers.failures.values()
+        for attempt in attempts:
+            try:
+                if step := judge(attempt, answers):
+                    self._note_step(step)
+            except NoAnswer:
+                continue
+            except UnreadableRecord as problem:
+                self._poll.problems[attempt.key] = str(problem)
+
+    def _note_step(self, step: Step) -> None:
+        if step.is_ending and _seems_unlaunched(ended := step.result):
+            self._doubted.append((ended, step))
+        else:
+            self._poll.steps[step.attempt.key] = step
+
+    def _judge_launches(self) -> None:
+        answers = ask_whether_unlaunched([ended for ended, _ in self._doubted])
+        self._poll.unanswered += {each for each in answers.values() if isinstance(each, NoAnswer)}
+        for ended, as_counted in self._doubted:
+            if step := self._judge_launch(ended, as_counted, answers[ended.key]):
+                self._poll.steps[ended.key] = step
+
+    def _judge_launch(
+        self, ended: Attempt, as_counted: Step, is_unlaunched: bool | NoAnswer | NoAccounting
+    ) -> Step | None:
+        attempt = as_counted.attempt
+        if isinstance(is_unlaunched, NoAnswer):
+            return self._keep_waiting_for_accounting(attempt)
+        if isinstance(is_unlaunched, NoAccounting):
+            return _never_launched(as_counted, UsageSource.UNKNOWN, None) if ended.runs else as_counted
+        if is_unlaunched:
+            return _never_launched(as_counted, UsageSource.NOT_LAUNCHED, ())
+        if attempt.state is State.SUBMITTING or attempt.deadline_at is None:
+            return Step.found(attempt, ended.external_id, self._now + self._lag_seconds)
+        return as_counted if self._is_past_deadline(attempt) else None
+
+    def _judge_by_controller(self, attempt: Attempt, answers: Answers) -> Step | None:
+        records = answers.records_of(attempt)
+        own = runs_of_one_job(attempt, records)
+        self._note_live_jobs(attempt, records, own)
+        if not own:
+            return self._judge_absence(attempt)
+        record = own[0]
+        external_id = slurm_id_of(record, attempt)
+        if record.has_ended:
+            return self._ended_by_controller(attempt, record, external_id)
+        if record.state in RUNNING_STATES:
+            self._poll.running.add(attempt.key)
+        elif record.state not in KNOWN_STATES:
+            self._poll.problems[attempt.key] = (
+                f"Slurm job {external_id} is in the unknown state {record.state}; it keeps its hold"
+            )
+        if (attempt.external_id, attempt.deadline_at) != (external_id, None):
+            return Step.found(attempt, external_id)
+        return None
+
+    def _note_live_jobs(self, attempt: Attempt, records: list[JobRecord], own: list[JobRecord]) -> None:
+        live = [record for record in records if not record.has_ended]
+        if live:
+            self._poll.live_jobs[attempt.key] = tuple(slurm_id_of(record, attempt) for record in live)
+        others = [record for record in live if record not in own]
+        # Of two pending twins either may be about to start, so neither is cancelled until one has.
+        if others and JobDirectory(attempt).owner is None:
+            others = [record for record in others if not is_current(record, attempt)]
+        if others:
+            self._poll.stray_jobs[attempt.key] = tuple(slurm_id_of(record, attempt) for record in others)
+
+    def _ended_by_controller(self, attempt: Attempt, record: JobRecord, external_id: str) -> Step:
+        if not record.restarts.isdecimal():
+            raise UnreadableRecord(f"Slurm job {record.job_id} has the restart count {record.restarts!r}")
+        last_run, restarts = self._last_run(attempt, record), int(record.restarts)
+        if not restarts and not record.was_resized:
+            return Step.ended(
+                attempt, outcome_of(record), UsageSource.CONTROLLER, last_run, external_id=external_id
+            )
+        # The controller remembers only the last run, and only its last size.
+        logged = JobDirectory(attempt).logged_runs()
+        earlier = billable_logged_runs([run for run in logged if run.restart < restarts])
+        runs: tuple[Run, ...] | None = earlier + last_run
+        if record.state == "CANCELLED" and logged and logged[-1].restart < restarts:
+            # It never began again. The controller may still show the run before, which must count only once.
+            restarts = logged[-1].restart
+            if billable_logged_runs(logged[-1:]):
+                runs = earlier[:-1] + (last_run or earlier[-1:])
+            elif logged[-1].outcome and last_run:
+                runs = None  # Only the job's own log says that this run is free.
+        return Step.ended_unmeasured(
+            attempt,
+            outcome_of(record),
+            runs,
+            self._now + self._lag_seconds,
+            restarts=restarts,
+            external_id=external_id,
+        )
+
+    def _last_run(self, attempt: Attempt, record: JobRecord) -> tuple[Run, ...]:
+        """Until its last resizing, a job is taken to have had all that was held for it."""
+        runs = billable_runs(attempt, [record], self._nodes)
+        if not (runs and record.was_resized and attempt.resources):
+            return runs
+        (run,) = runs
+        seconds = min(seconds_since_resize(*split_external_id(slurm_id_of(record, attempt))), run.seconds)
+        before = replace(attempt.resources, partition=run.resources.partition, qos=run.resources.qos)
+        return Run(before, run.seconds - seconds), replace(run, seconds=seconds)
+
+    def _judge_absence(self, attempt: Attempt) -> Step | None:
+        if attempt.state is State.SUBMITTING:
+            if not self._is_past_deadline(attempt):
+                return None
+            if owner := JobDirectory(attempt).owner:
+                return Step.found(attempt, owner)
+        self._missing.append(attempt)
+        return None
+
+    def _judge_by_accounting(self, attempt: Attempt, answers: Answers) -> Step | None:
+        try:
+            rows = runs_of_one_job(attempt, answers.records_of(attempt))
+        except NoAccounting:
+            return _unarrived_by_marker(attempt) or self._judge_without_accounting(attempt)
+        except NoAnswer:
+            return _unarrived_by_marker(attempt) or self._keep_waiting_for_accounting(attempt)
+        if attempt.state is State.MEASURING:
+            return self._judge_pending(attempt, rows)
+        # A job can remove its marker, so that proves nothing against a run that `sacct` has.
+        if not any(row.was_allocated for row in rows) and (step := _unarrived_by_marker(attempt)):
+            return step
+        if has_every_end(rows) and not _lacks_logged_runs(attempt, rows):
+            return self._ended_by_accounting(attempt, rows)
+        if attempt.state is State.SUBMITTING:
+            if rows:
+                return Step.found(attempt, slurm_id_of(rows[-1], attempt))
+            return Step.never_arrived(attempt) if self._is_past_deadline(attempt, self._lag_seconds) else None
+        return self._forgotten_after(attempt, self._lag_seconds, rows)
+
+    def _judge_pending(self, attempt: Attempt, rows: list[JobRecord]) -> Step | None:
+        if has_every_run(rows, attempt.outcome, attempt.restarts):
+            return Step.measured(attempt, UsageSource.ACCOUNTING, billable_runs(attempt, rows, self._nodes))
+        if not self._is_past_deadline(attempt):
+            return None
+        if attempt.runs is None:
+            return _keep_logged_usage(attempt)
+        return Step.measured(attempt, UsageSource.DIRECTORY, self._completed(attempt, rows, attempt.runs))
+
+    def _completed(
+        self, attempt: Attempt, rows: Sequence[JobRecord], logged: Sequence[Run]
+    ) -> tuple[Run, ...]:
+        return completed_from_log(billable_runs(attempt, finished(rows), self._nodes), logged)
+
+    def _judge_without_accounting(self, attempt: Attempt) -> Step | None:
+        if attempt.state is State.MEASURING:
+            return _keep_logged_usage(attempt)
+        logged = JobDirectory(attempt).logged_runs()
+        if logged and logged[-1].outcome:
+            return self._ended_by_directory(attempt)
+        return self._forgotten_after(attempt, min(self._lag_seconds, _SHARED_FILES_LAG_SECONDS))
+
+    def _keep_waiting_for_accounting(self, attempt: Attempt) -> Step | None:
+        """After an outage slurmdbd has a backlog to take in, so the lag counts from its return."""
+        if attempt.state is State.SUBMITTING or not self._is_past_deadline(attempt, -self._lag_seconds / 2):
+            return None
+        return Step.awaited(attempt, self._now + self._lag_seconds)
+
+    def _forgotten_after(
+        self, attempt: Attempt, lag_seconds: int, rows: Sequence[JobRecord] = ()
+    ) -> Step | None:
+        if attempt.deadline_at is None and lag_seconds:
+            return Step.awaited(attempt, self._now + lag_seconds)
+        if attempt.deadline_at is None or self._is_past_deadline(attempt):
+            return self._ended_by_directory(attempt, rows)
+        return None
+
+    def _ended_by_accounting(self, attempt: Attempt, rows: list[JobRecord]) -> Step:
+        last, restarts = rows[-1], len(rows) - 1
+        outcome, source = outcome_of(last), UsageSource.ACCOUNTING
+        runs = billable_runs(attempt, rows, self._nodes)
+        # `sacct` then counts on until the controller's return, whether the job had finished or not.
+        logged = JobDirectory(attempt).logged_runs() if last.was_cut_off_by_cold_start else []
+        if logged and (logged[-1].restart, logged[-1].outcome) == (restarts, Outcome.COMPLETED):
+            outcome, run = Outcome.COMPLETED, logged[-1].run
+            if not last.was_allocated:
+                source, runs = UsageSource.DIRECTORY, (*runs, run)
+            elif last.elapsed_seconds > run.seconds + PROLOG_SECONDS:
+                source, runs = UsageSource.DIRECTORY, (*runs[:-1], replace(runs[-1], seconds=run.seconds))
+        return Step.ended(
+            attempt, outcome, source, runs, external_id=slurm_id_of(last, attempt), restarts=restarts
+        )
+
+    def _ended_by_directory(self, attempt: Attempt, rows: Sequence[JobRecord] = ()) -> Step:
+        """`rows` are what `sacct` has of it, which is not all."""
+        directory = JobDirectory(attempt)
+        logged = directory.logged_runs()
+        if logged and (outcome := logged[-1].outcome):
+            runs = billable_logged_runs(logged)
+            if allocated := [row for row in rows if row.was_allocated]:
+                # The job could have written any size.
+                size = occupied(attempt, allocated[-1], self._nodes)
+                runs = tuple(replace(run, resources=size) for run in runs)
+            runs = self._completed(attempt, rows, runs)
+            return Step.ended(attempt, outcome, UsageSource.DIRECTORY, runs, restarts=logged[-1].restart)
+        if directory.never_started and not any(row.was_allocated for row in rows):
+            return Step.never_ran(attempt, Outcome.LOST)
+        return Step.ended(attempt, Outcome.LOST, UsageSource.UNKNOWN, None)
+
+    def _is_past_deadline(self, attempt: Attempt, by_seconds: float = 0) -> bool:
+        return attempt.deadline_at is not None and self._now > attempt.deadline_at + by_seconds
+
+
+def _lacks_logged_runs(attempt: Attempt, rows: list[JobRecord]) -> bool:
+    """slurmdbd can hear of a run's end before its start. Until then that row has no name, and is not seen."""
+    return any(logged.restart >= len(rows) for logged in JobDirectory(attempt).logged_runs())
+
+
+def _unarrived_by_marker(attempt: Attempt) -> Step | None:
+    return judge_by_marker(attempt) if attempt.state is State.SUBMITTING else None
+
+
+def judge_by_marker(attempt: Attempt) -> Step | None:
+    """What becomes of a submission that is not waited for any longer. None if its directory cannot tell."""
+    directory = JobDirectory(attempt)
+    if owner := directory.owner:
+        return Step.found(attempt, owner)
+    return Step.never_arrived(attempt) if directory.never_started else None
+
+
+def _never_launched(as_counted: Step, source: UsageSource, runs: tuple[Run, ...] | None) -> Step:
+    attempt, outcome = as_counted.attempt, as_counted.changes["outcome"]
+    # As after a node failure the job runs again, but not for ever: its limit may be shorter than the prolog.
+    if outcome is Outcome.TIMEOUT and attempt.number < MOST_ATTEMPTS_AT_A_LAUNCH:
+        outcome = Outcome.NODE_FAIL
+    return Step(attempt, Transition.END, as_counted.changes | ending(outcome, source, runs))
+
+
+def _keep_logged_usage(attempt: Attempt) -> Step:
+    return Step.measured(attempt, UsageSource.DIRECTORY, attempt.runs)
+
+
+def _seems_unlaunched(ended: Attempt) -> bool:
+    """Whether Slurm may have shown the job as running, although no node ever began it.
+
+    A controller that is stopping can drop a launch, and a prolog can hang. The job's directory raises the
+    doubt. Only Slurm can settle it, since a job could remove its own marker.
+    """
+    seconds = sum(run.seconds for run in ended.runs or ())
+    # The controller does not say how long the earlier runs of a requeued job took.
+    may_have_waited = seconds > PROLOG_SECONDS or ended.restarts > 0
+    if not (ended.outcome is Outcome.TIMEOUT or (ended.outcome is Outcome.CANCELLED and may_have_waited)):
+        return False
+    directory = JobDirectory(ended)
+    return directory.never_started and not directory.logged_runs()
