@@ -1,4 +1,4 @@
-"""Ends a Galaxy job as its attempt ended. Outcome and usage are stored by now, so the directory may go."""
+"""The end of a Galaxy job, as its attempt ended. Outcome and usage are stored, so the directory may go."""
 
 import os
 from pathlib import Path
@@ -11,9 +11,9 @@ from galaxy.util import asbool
 from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Billing, Outcome, UsageSource
+from galaxy_runner.runner.job_description import ENDING_STATES, generation_of
 from galaxy_runner.runner.parking import unpark
-from galaxy_runner.runner.reading import ENDING_STATES, generation_of
-from galaxy_runner.runner.watch import Watch
+from galaxy_runner.runner.watched_job import WatchedJob
 
 if TYPE_CHECKING:
     from galaxy_runner.runner.plugin import BursarJobRunner
@@ -34,7 +34,7 @@ _NEVER_LAUNCHED = (
 )
 
 
-def end_job(runner: "BursarJobRunner", watch: Watch, pause_if_unfunded: bool) -> None:
+def end_job(runner: "BursarJobRunner", watch: WatchedJob, pause_if_unfunded: bool) -> None:
     attempt, wrapper = watch.attempt, watch.job_wrapper
     assert attempt is not None
     if generation_of(wrapper.get_job()) != attempt.generation:
@@ -67,7 +67,9 @@ def refuse(wrapper: MinimalJobWrapper, message: str) -> None:
     wrapper.fail(message, tool_stderr=message)
 
 
-def _end_after_slurm(runner: "BursarJobRunner", watch: Watch, attempt: Attempt, was_stopped: bool) -> None:
+def _end_after_slurm(
+    runner: "BursarJobRunner", watch: WatchedJob, attempt: Attempt, was_stopped: bool
+) -> None:
     wrapper = watch.job_wrapper
     wrapper.reclaim_ownership()
     outcome = _refined_outcome(watch, attempt)
@@ -110,7 +112,7 @@ def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt
         runner._site.spool.note_verdict(runner._site.store, attempt, has_succeeded=verdict == _STATES.OK)
 
 
-def _refined_outcome(watch: Watch, attempt: Attempt) -> Outcome:
+def _refined_outcome(watch: WatchedJob, attempt: Attempt) -> Outcome:
     """COMPLETED means that the tool ran to its end; Galaxy then judges its exit code and output."""
     assert attempt.outcome is not None
     if attempt.outcome in (Outcome.CANCELLED, Outcome.FAILED) and _was_killed_for_memory(watch.error_file):

@@ -1,4 +1,4 @@
-"""Tells an outage of Galaxy's own database, which a job must outlast, from an error that fails the job."""
+"""Outages of Galaxy's own database, which a job must outlast, as against errors that fail the job."""
 
 import logging
 import threading

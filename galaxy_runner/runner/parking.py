@@ -1,4 +1,4 @@
-"""Keeps a job that must wait out of Galaxy's way, with the reason on its outputs.
+"""Parking: keeping a job that must wait out of Galaxy's way, with the reason on its outputs.
 
 A parked job is in Galaxy's `waiting` state. Left `queued` it would count against Galaxy's and TPV's limits,
 and one project's backlog would shut everyone else out. Left `new` it would be mapped on every pass of the
@@ -7,16 +7,19 @@ again, so that Galaxy's rules and limits decide when it is back.
 """
 
 from galaxy import model
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from galaxy_runner.galaxy_tables import hand_back, job_table
-from galaxy_runner.runner.reading import was_resubmitted
-from galaxy_runner.runner.watch import Watch
+from galaxy_runner.attempts.attempt import make_job_key
+from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.galaxy_tables import epoch_seconds, hand_back, handler_name, job_table
+from galaxy_runner.runner.job_description import generation_of, was_resubmitted
+from galaxy_runner.runner.watched_job import WatchedJob
 
 _STATES = model.Job.states
 
 
-def park(watch: Watch, reason: str) -> None:
+def park(watch: WatchedJob, reason: str) -> None:
     if watch.is_parked and watch.shown_message == reason:
         return
     wrapper = watch.job_wrapper
@@ -33,7 +36,7 @@ def park(watch: Watch, reason: str) -> None:
     watch.shown_message = reason
 
 
-def wake(watch: Watch) -> bool:
+def wake(watch: WatchedJob) -> bool:
     """True if the job never lost its place in Galaxy. Else Galaxy offers it again, as a new job."""
     wrapper = watch.job_wrapper
     if watch.is_parked and not wrapper.is_task:
@@ -49,7 +52,7 @@ def wake(watch: Watch) -> bool:
     return True
 
 
-def unpark(watch: Watch, notice: str = "") -> None:
+def unpark(watch: WatchedJob, notice: str = "") -> None:
     """For a job that needs nobody's leave, being in Slurm already or at its end."""
     if not watch.is_parked and watch.shown_message == notice:
         return
@@ -68,7 +71,7 @@ def hand_back_parked_jobs(session: Session, handler: str, runner_id: str) -> Non
     session.commit()
 
 
-def _locked_job(watch: Watch) -> model.Job:
+def _locked_job(watch: WatchedJob) -> model.Job:
     job = watch.job_wrapper.get_job()
     watch.job_wrapper.sa_session.refresh(job, ["state"], with_for_update=True)
     return job
@@ -78,3 +81,25 @@ def _write_message(job: model.Job, message: str) -> None:
     job.info = message or None
     for output in job.output_datasets:
         output.dataset.info = message or None
+
+
+def record_slurm_ids(session: Session, store: AttemptStore, handler: str, runner_id: str) -> None:
+    """For a handler that stops, and may come back with a stock runner, which sends any job without an id."""
+    without_id = select(model.Job.id, model.Job.create_time).where(
+        model.Job.handler == handler,
+        model.Job.state.in_((_STATES.NEW, _STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING)),
+        model.Job.job_runner_external_id.is_(None),
+    )
+    job_keys = [
+        make_job_key(store.installation, str(job_id), epoch_seconds(created))
+        for job_id, created in session.execute(without_id)
+    ]
+    for attempt in store.last_of_each(job_keys).values():
+        if attempt.external_id is None or attempt.handler != handler_name(handler, runner_id):
+            continue
+        job = session.get_one(model.Job, attempt.galaxy_job_id)
+        if generation_of(job) == attempt.generation:
+            job.job_runner_name, job.job_runner_external_id = runner_id, attempt.external_id
+            if job.state in (_STATES.NEW, _STATES.WAITING):
+                job.set_state(_STATES.QUEUED)
+    session.commit()

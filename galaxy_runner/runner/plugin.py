@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import time
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, cast
@@ -28,9 +29,8 @@ from galaxy_runner.galaxy_tables import handler_name, read_jobs, vouching_of
 from galaxy_runner.parameters import CONFIG_PARAM, STOCK_PARAMS
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier
-from galaxy_runner.runner.deleted_outputs import delete_jobs_without_outputs
 from galaxy_runner.runner.endings import end_job, refuse
-from galaxy_runner.runner.leaving import record_slurm_ids
+from galaxy_runner.runner.job_description import describe, read_workflow_form
 from galaxy_runner.runner.outages import (
     GalaxyDatabaseDown,
     HalfQueuedJobs,
@@ -38,10 +38,10 @@ from galaxy_runner.runner.outages import (
     outlast_outages,
     roll_back,
 )
-from galaxy_runner.runner.parking import hand_back_parked_jobs, park, unpark, wake
-from galaxy_runner.runner.reading import NoRealUser, describe, read_workflow_form, real_user_script
-from galaxy_runner.runner.sweep import GalaxyPortal
-from galaxy_runner.runner.watch import Watch
+from galaxy_runner.runner.parking import hand_back_parked_jobs, park, record_slurm_ids, unpark, wake
+from galaxy_runner.runner.real_user import NoRealUser, chown, kill_script, real_user_script
+from galaxy_runner.runner.unwanted_jobs import UnwantedJobs, delete_jobs_without_outputs
+from galaxy_runner.runner.watched_job import WatchedJob
 from galaxy_runner.slurm.backend import JobScript, SlurmBackend
 from galaxy_runner.slurm.queries import stuck_reasons
 from galaxy_runner.slurm.submitters import Drmaa, RealUserScript, Sbatch, Submitter
@@ -97,11 +97,10 @@ class BursarJobRunner(SlurmJobRunner):
         our_ids = [name for name, runner in runners.items() if isinstance(runner, BursarJobRunner)]
         # Once, like Galaxy, so that a file in the middle of an edit fails no job.
         self._workflow_form = read_workflow_form(self.app)
-        self._portal = GalaxyPortal(self.app, our_ids)
+        self._unwanted = UnwantedJobs(self.app, our_ids)
         handler = handler_name(self.app.config.server_name, self._runner_id)
-        self._life_cycle = LifeCycle(
-            self._site, handler, self._portal, SlurmBackend(self._portal.kill_script, self._portal.chown)
-        )
+        backend = SlurmBackend(partial(kill_script, self.app), partial(chown, self.app))
+        self._life_cycle = LifeCycle(self._site, handler, self._unwanted, backend)
         self._hand_back_parked_jobs()
         self._site.cluster.start()
         self._notifier.start()
@@ -132,7 +131,7 @@ class BursarJobRunner(SlurmJobRunner):
     def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
         try:
             with noticing_outage(self.sa_session):
-                watch = Watch(job_wrapper)
+                watch = WatchedJob(job_wrapper)
         except GalaxyDatabaseDown:
             self._unread.put(job_wrapper)
         else:
@@ -144,7 +143,7 @@ class BursarJobRunner(SlurmJobRunner):
             self.put(job_wrapper)
             return
         self._offered[job_wrapper.get_id_tag()] = job_wrapper
-        watch = Watch(job_wrapper, slurm_job_id)
+        watch = WatchedJob(job_wrapper, slurm_job_id)
         if job.state != _STATES.QUEUED:
             watch.running = True
         self.monitor_job(watch)
@@ -162,8 +161,8 @@ class BursarJobRunner(SlurmJobRunner):
                 self._check_running_job(watch, watch.attempt)
 
     @property
-    def _watches(self) -> list[Watch]:
-        return cast(list[Watch], self.watched)
+    def _watches(self) -> list[WatchedJob]:
+        return cast(list[WatchedJob], self.watched)
 
     def _hand_back_parked_jobs(self) -> None:
         with self.app.model.session() as session:
@@ -184,7 +183,7 @@ class BursarJobRunner(SlurmJobRunner):
         with contextlib.suppress(GalaxyDatabaseDown), noticing_outage(self.sa_session):
             super()._ensure_db_session(arg)
 
-    def _dispatch(self, watch: Watch) -> None:
+    def _dispatch(self, watch: WatchedJob) -> None:
         """Take a job as far as it can go now, then leave it to the monitor."""
         try:
             with noticing_outage(self.sa_session):
@@ -217,18 +216,18 @@ class BursarJobRunner(SlurmJobRunner):
             log.exception("%s Could not be updated in Galaxy; the monitor will try again", watch.log_prefix)
         self.monitor_job(watch)
 
-    def _needs_no_run(self, watch: Watch) -> bool:
+    def _needs_no_run(self, watch: WatchedJob) -> bool:
         """Galaxy searches its job cache again as it prepares a job, and a hit needs no hours."""
         uses_cache = watch.job_wrapper.get_job().raw_param_dict().get("__use_cached_job__") == "true"
         # With a script the job may be in Slurm, and must not be prepared again.
         return uses_cache and not os.path.exists(watch.job_file) and not self._write_script(watch)
 
-    def _open(self, watch: Watch) -> None:
+    def _open(self, watch: WatchedJob) -> None:
         self._site.books.people.note_vouching(vouching_of(self.app.config))
         job = describe(watch.job_wrapper, self._workflow_form, self._site.settings.observe, watch.job_id)
         watch.attempt = self._life_cycle.open(job)
 
-    def _send(self, watch: Watch, attempt: Attempt) -> bool:
+    def _send(self, watch: WatchedJob, attempt: Attempt) -> bool:
         """False if Galaxy has no more use for the job."""
         if self._life_cycle.throttle.obstacle(attempt):
             return True
@@ -257,7 +256,7 @@ class BursarJobRunner(SlurmJobRunner):
         self.redact_email_in_job_name = self._galaxy_hides_addresses or not is_wanted
         return str(super()._job_name(job_wrapper))
 
-    def _write_script(self, watch: Watch) -> bool:
+    def _write_script(self, watch: WatchedJob) -> bool:
         wrapper = watch.job_wrapper
         embed_metadata = asbool(wrapper.job_destination.params.get("embed_metadata_in_job", True))
         if self.prepare_job(wrapper, include_metadata=embed_metadata):
@@ -266,22 +265,22 @@ class BursarJobRunner(SlurmJobRunner):
             watch.has_script = True
         return watch.has_script
 
-    def _end(self, watch: Watch) -> None:
+    def _end(self, watch: WatchedJob) -> None:
         end_job(self, watch, pause_if_unfunded=self._site.settings.when_short_of_funds == "pause")
 
-    def _end_or_come_back(self, watch: Watch) -> None:
+    def _end_or_come_back(self, watch: WatchedJob) -> None:
         try:
             with noticing_outage(self.sa_session):
                 self._end(watch)
         except GalaxyDatabaseDown as outage:
             self._leave_to_monitor(watch, outage)
 
-    def _leave_to_monitor(self, watch: Watch, outage: GalaxyDatabaseDown) -> None:
+    def _leave_to_monitor(self, watch: WatchedJob, outage: GalaxyDatabaseDown) -> None:
         log.warning("%s Waits, as Galaxy's database is unreachable: %s", watch.log_prefix, outage)
         self.monitor_job(watch)
 
-    def _fail_unexpectedly(self, watch: Watch, error: Exception) -> None:
-        """The sweep then sees a failed job, and releases or cancels whatever it had."""
+    def _fail_unexpectedly(self, watch: WatchedJob, error: Exception) -> None:
+        """The next round then sees a failed job, and releases or cancels whatever it had."""
         log.error("%s Could not be dispatched", watch.log_prefix, exc_info=error)
         roll_back(self.sa_session)
         refuse(watch.job_wrapper, str(error) if isinstance(error, NoRealUser) else INTERNAL_ERROR_MESSAGE)
@@ -301,7 +300,7 @@ class BursarJobRunner(SlurmJobRunner):
             self._stuck_checked_at = time.monotonic()
             self._note_stuck_jobs(news.running)
         # Hours and places must not lie idle while Galaxy's limits keep a job back.
-        for attempt in self._portal.taken_back(self._site.settings.deferred_hold_seconds):
+        for attempt in self._unwanted.taken_back(self._site.settings.deferred_hold_seconds):
             with contextlib.suppress(Unreachable):
                 self._life_cycle.withdraw(attempt, Outcome.HANDED_BACK)
         kept = []
@@ -330,7 +329,7 @@ class BursarJobRunner(SlurmJobRunner):
                 self.watched.remove(watch)
         self._books_are_down = False
 
-    def _follow(self, watch: Watch, news: Round) -> bool:
+    def _follow(self, watch: WatchedJob, news: Round) -> bool:
         """Make the Galaxy job follow its attempt. False once a worker or Galaxy has it."""
         attempt, wrapper, throttle = watch.attempt, watch.job_wrapper, self._life_cycle.throttle
         if self._is_outdated(watch):
@@ -355,13 +354,13 @@ class BursarJobRunner(SlurmJobRunner):
             watch.stuck_reason = ""
         self._show(watch)
         if is_running and not watch.running:
-            # A job that was stopped a moment ago must stay so, or the sweep would never cancel it.
+            # A job that was stopped a moment ago must stay so, or no round would cancel it.
             if wrapper.get_state() == _STATES.QUEUED:
                 wrapper.change_state(_STATES.RUNNING)
             watch.running = True
         return True
 
-    def _is_outdated(self, watch: Watch) -> bool:
+    def _is_outdated(self, watch: WatchedJob) -> bool:
         return self._offered.get(watch.id_tag) is not watch.job_wrapper
 
     def _note_stuck_jobs(self, running: set[str]) -> None:
@@ -379,18 +378,18 @@ class BursarJobRunner(SlurmJobRunner):
                 log.warning("%s Slurm cannot start job %s: %s", watch.log_prefix, watch.job_id, reason)
             watch.stuck_reason = reason
 
-    def _check_running_job(self, watch: Watch, attempt: Attempt) -> None:
+    def _check_running_job(self, watch: WatchedJob, attempt: Attempt) -> None:
         try:
             watch.job_wrapper.check_for_entry_points()
             if watch.check_limits():
                 watch.is_over_limit, watch.stop_job = True, False
-                self._portal.over_limit_keys.add(attempt.key)
+                self._unwanted.over_limit_keys.add(attempt.key)
         except Exception:
             log.exception("%s Its entry points or limits could not be checked", watch.log_prefix)
 
     # In either
 
-    def _show(self, watch: Watch) -> None:
+    def _show(self, watch: WatchedJob) -> None:
         """Touches Galaxy's database only where something has changed."""
         attempt = watch.attempt
         if attempt is None:
@@ -406,7 +405,7 @@ class BursarJobRunner(SlurmJobRunner):
             unpark(watch, _IS_STUCK.format(reason=watch.stuck_reason) if watch.stuck_reason else notice)
             self._record_slurm_id(watch, attempt)
 
-    def _record_slurm_id(self, watch: Watch, attempt: Attempt) -> None:
+    def _record_slurm_id(self, watch: WatchedJob, attempt: Attempt) -> None:
         if attempt.external_id not in (None, watch.job_id):
             watch.job_wrapper.set_external_id(attempt.external_id)
             watch.job_id = attempt.external_id

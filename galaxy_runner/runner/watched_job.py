@@ -1,4 +1,4 @@
-"""A Galaxy job in the runner's care."""
+"""WatchedJob, the runner's state for one Galaxy job."""
 
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners.drmaa import DRMAAJobState
@@ -6,8 +6,8 @@ from galaxy.jobs.runners.drmaa import DRMAAJobState
 from galaxy_runner.attempts.attempt import Attempt
 
 
-class Watch(DRMAAJobState):
-    """One thread has it at a time: a worker, or the monitor."""
+class WatchedJob(DRMAAJobState):
+    """A Galaxy job in the runner's care, with its attempt. Either a worker or the monitor has it."""
 
     def __init__(self, wrapper: MinimalJobWrapper, slurm_job_id: str | None = None) -> None:
         super().__init__(

@@ -2,7 +2,7 @@
 
 from unittest.mock import Mock
 
-from galaxy_runner.runner.reading import _own_params
+from galaxy_runner.runner.job_description import _own_params
 
 
 def test_a_rules_destination_without_an_id_is_not_taken_for_the_default():

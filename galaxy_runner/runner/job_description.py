@@ -1,4 +1,4 @@
-"""Reads from a Galaxy job what dispatch needs to know."""
+"""The description of a Galaxy job that the life cycle takes: its request, its user and its destination."""
 
 import json
 import os
@@ -14,19 +14,16 @@ from galaxy_runner.attempts.opening import Job
 from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.parameters import FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
 from galaxy_runner.policy import Request
+from galaxy_runner.policy.housekeeping import HOUSEKEEPING_TOOL_IDS, HOUSEKEEPING_TOOL_TYPES
 from galaxy_runner.portal.context import account_of, chosen_project
 from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
-from galaxy_runner.runner.housekeeping import is_housekeeping
+from galaxy_runner.runner.real_user import unix_uid_of
 from galaxy_runner.runner.reruns import repeated_run
 
 _STATES = model.Job.states
 # Each ends one of the job's generations.
 ENDING_STATES = (_STATES.OK, _STATES.ERROR, _STATES.RESUBMITTED)
-
-
-class NoRealUser(Exception):
-    """The destination submits as the real user, and this job's user has no Unix account."""
 
 
 def describe(
@@ -56,7 +53,7 @@ def describe(
             | labels_of(wrapper.app.job_config.resource_parameters, form),
             anonymous=job.user is None,
             resubmission=resubmission,
-            housekeeping=is_housekeeping(wrapper),
+            housekeeping=_is_housekeeping(wrapper),
             free_because="destination" if asbool(params.get(FREE_PARAM, False)) else "",
             resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, _is_sized_by_tpv(wrapper))),
             offered=_offered(wrapper.tool),
@@ -64,7 +61,7 @@ def describe(
             history_project=choice.project if choice else None,
         ),
         directory=os.path.abspath(wrapper.working_directory),
-        unix_uid=_unix_uid(wrapper),
+        unix_uid=unix_uid_of(wrapper),
         user=account_of(wrapper.app, job.user) if job.user else None,
         billing=_billing(params, observe_everywhere),
         galaxy_job_id=job.id,
@@ -82,11 +79,6 @@ def was_resubmitted(job: model.Job) -> bool:
 
 def generation_of(job: model.Job) -> int:
     return sum(entry.state in ENDING_STATES for entry in job.state_history)
-
-
-def real_user_script(wrapper: MinimalJobWrapper) -> str | None:
-    script: str | None = wrapper.get_destination_configuration("drmaa_external_runjob_script", None)
-    return script or None
 
 
 def _own_params(wrapper: MinimalJobWrapper) -> Mapping[str, Any]:
@@ -144,14 +136,17 @@ def _stored_mapping(job: model.Job, parameter: str) -> dict[str, Any]:
     return stored if isinstance(stored, dict) else {}
 
 
-def _unix_uid(wrapper: MinimalJobWrapper) -> int:
-    if real_user_script(wrapper) is None:
-        return os.getuid()
-    if wrapper.get_job().user and (account := wrapper.user_system_pwent):
-        return int(account[2])
-    if asbool(wrapper.job_destination.params.get("allow_guests", False)):
-        return os.getuid()
-    raise NoRealUser(
-        "Ask the portal's administrators for an account on the cluster. "
-        "This tool runs under your own, and no such account was found for you."
-    )
+def _is_housekeeping(wrapper: MinimalJobWrapper) -> bool:
+    """Whether Galaxy runs the job for its own purposes, as against a user's computing."""
+    job, tool = wrapper.get_job(), wrapper.tool
+    # Users who write a tool choose its id too, and Galaxy lets that be `upload1`.
+    if tool is None or job.dynamic_tool_id is not None:
+        return False
+    if tool.id in HOUSEKEEPING_TOOL_IDS or tool.tool_type in HOUSEKEEPING_TOOL_TYPES:
+        return True
+    return _is_implicit_conversion(job)
+
+
+def _is_implicit_conversion(job: model.Job) -> bool:
+    """Not by the tool, since a converter can be run like any other."""
+    return any(output.dataset.implicitly_converted_parent_datasets for output in job.output_datasets)

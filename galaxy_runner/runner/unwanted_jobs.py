@@ -1,0 +1,144 @@
+"""The jobs that Galaxy no longer wants, read each round from its database, which remembers a deleted job."""
+
+import math
+import time
+from collections.abc import Collection, Iterator
+
+from galaxy.model import History, Job, JobToOutputLibraryDatasetAssociation
+from galaxy.model import HistoryDatasetAssociation as Dataset
+from galaxy.model import HistoryDatasetCollectionAssociation as DatasetCollection
+from galaxy.model import JobToOutputDatasetAssociation as Output
+from galaxy.model import JobToOutputDatasetCollectionAssociation as CollectionOutput
+from galaxy.structured_app import MinimalManagerApp
+from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy.orm import aliased
+
+from accounting.database import in_batches
+from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.attempts.states import UNSENT_STATES, State
+from galaxy_runner.galaxy_tables import (
+    JOBS,
+    GalaxyJob,
+    clear_waiting_messages,
+    is_unwanted,
+    job_table,
+    read_jobs,
+)
+
+_ACTIVE_STATES = ("new", "queued", "running")
+# By key: the unsent attempts whose jobs Galaxy has, each with the time at which that was first seen.
+_TakenBack = dict[str, tuple[Attempt, float]]
+
+
+class UnwantedJobs:
+    """Galaxy, as the life cycle's JobOwner."""
+
+    def __init__(self, app: MinimalManagerApp, runner_ids: Collection[str]) -> None:
+        self._app = app
+        self._session = app.model.context
+        self._runner_ids = runner_ids
+        self.over_limit_keys: set[str] = set()
+        self._taken_back: _TakenBack = {}
+
+    def unwanted(self, attempts: Collection[Attempt]) -> set[str]:
+        seen_before, self._taken_back = self._taken_back, {}
+        if not attempts:
+            return set()
+        self.over_limit_keys.intersection_update(attempt.key for attempt in attempts)
+        delete_jobs_without_outputs(self._app, attempts)
+        keys, given_up_ids = set(self.over_limit_keys), set()
+        for attempt, job in self._with_jobs(attempts):
+            is_unsent = attempt.state in UNSENT_STATES
+            if job is None:
+                # Lost in a restore of Galaxy's database. Whether one in Slurm is stopped is for a person.
+                if is_unsent:
+                    keys.add(attempt.key)
+            elif is_unsent and job.state in _ACTIVE_STATES and job.runner_id not in self._runner_ids:
+                self._note_taken_back(attempt, job, seen_before)
+            elif is_unwanted(attempt, job, self._runner_ids):
+                keys.add(attempt.key)
+                given_up_ids.add(job.id)
+        if given_up_ids:
+            clear_waiting_messages(self._session.connection(), given_up_ids)
+            self._session.commit()
+        return keys
+
+    def taken_back(self, longest_seconds: float) -> list[Attempt]:
+        """As of the last round: those whose job another runner has, or Galaxy has kept back this long."""
+        before = time.monotonic() - longest_seconds
+        return [attempt for attempt, since in self._taken_back.values() if since <= before]
+
+    def _note_taken_back(self, attempt: Attempt, job: GalaxyJob, seen_before: _TakenBack) -> None:
+        if job.runner_id is not None:
+            self._taken_back[attempt.key] = attempt, -math.inf
+        elif attempt.state is State.HELD:
+            self._taken_back[attempt.key] = seen_before.get(attempt.key, (attempt, time.monotonic()))
+
+    def _with_jobs(self, attempts: Collection[Attempt]) -> Iterator[tuple[Attempt, GalaxyJob | None]]:
+        job_ids = {attempt.galaxy_job_id for attempt in attempts if attempt.galaxy_job_id}
+        jobs = self._jobs_in_our_care()
+        jobs |= read_jobs(self._session.connection(), job_ids - jobs.keys())
+        for attempt in attempts:
+            if attempt.galaxy_job_id:
+                job = jobs.get(attempt.galaxy_job_id)
+                yield attempt, job if job and job.is_job_of(attempt) else None
+
+    def _jobs_in_our_care(self) -> dict[int, GalaxyJob]:
+        """Nearly all that a round asks about, in one query."""
+        query = JOBS.where(
+            job_table.c.state.in_(("waiting", "queued", "running")),
+            job_table.c.handler == self._app.config.server_name,
+            job_table.c.job_runner_name.in_(self._runner_ids),
+        )
+        return {row.id: GalaxyJob(*row) for row in self._session.execute(query)}
+
+
+def delete_jobs_without_outputs(app: MinimalManagerApp, attempts: Collection[Attempt]) -> None:
+    """Delete paying jobs whose results nobody can get any more, for which a project would pay in vain.
+
+    Galaxy does so when the last output is deleted by itself, but not in bulk, with its collection or with its
+    history. A job that has only the id of an attempt's job, as after a restore of Galaxy, is left alone.
+    """
+    session = app.model.context
+    paying = [each for each in attempts if each.billing is Billing.CHARGED]
+    for batch in in_batches(each.galaxy_job_id for each in paying):
+        for job in session.scalars(select(Job).where(Job.id.in_(batch), _keeps_no_output())).all():
+            found = GalaxyJob(job.id, job.state, job.job_runner_name, job.create_time)
+            if not any(each.galaxy_job_id == found.id and found.is_job_of(each) for each in paying):
+                continue
+            # Asked in the query, this makes PostgreSQL read both tables whole for every batch.
+            if not job.output_datasets and not job.output_dataset_collection_instances:
+                continue
+            session.refresh(job, ["state"], with_for_update=True)
+            job.mark_deleted(app.config.track_jobs_in_database)
+            session.commit()
+
+
+def _keeps_no_output() -> ColumnElement[bool]:
+    original, original_collection = aliased(Dataset), aliased(DatasetCollection)
+    # A copy in any history keeps a job, since to move a dataset is to copy it and delete the original.
+    keeps_dataset = exists().where(
+        Output.job_id == Job.id,
+        original.id == Output.dataset_id,
+        Dataset.dataset_id == original.dataset_id,
+        _is_kept(Dataset),
+    )
+    # Mapped over a collection, a job has each output twice: as its dataset, and as the whole collection.
+    is_also_dataset = exists().where(
+        Output.job_id == CollectionOutput.job_id, Output.name == CollectionOutput.name
+    )
+    keeps_collection = exists().where(
+        CollectionOutput.job_id == Job.id,
+        ~is_also_dataset,
+        original_collection.id == CollectionOutput.dataset_collection_id,
+        DatasetCollection.collection_id == original_collection.collection_id,
+        _is_kept(DatasetCollection),
+    )
+    fills_library = exists().where(JobToOutputLibraryDatasetAssociation.job_id == Job.id)
+    return ~keeps_dataset & ~keeps_collection & ~fills_library
+
+
+def _is_kept(item: type[Dataset] | type[DatasetCollection]) -> ColumnElement[bool]:
+    return item.deleted.is_not(True) & ~exists().where(
+        History.id == item.history_id, History.deleted.is_(True)
+    )
