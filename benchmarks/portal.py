@@ -27,7 +27,7 @@ from galaxy_bursar.sandbox.postgres import PostgresServer
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, answer
-from galaxy_runner.portal.visit import Visit
+from galaxy_runner.portal.user_view import UserView
 
 FEW, MANY = 1_000, 100_000
 MEMBERS = 20
@@ -62,8 +62,8 @@ def _compare(database: str, directory: Path, urls: dict[int, str]) -> Figure:
 
 def _load_page(site: Site, jobs: int, _: int) -> None:
     """The two requests of a manager's page."""
-    overview = answer(Visit(site, MANAGER), {"days": str(DAYS)})
-    whole = answer(Visit(site, MANAGER), {"view": "project", "project": "alpha", "days": str(DAYS)})
+    overview = answer(UserView(site, MANAGER), {"days": str(DAYS)})
+    whole = answer(UserView(site, MANAGER), {"view": "project", "project": "alpha", "days": str(DAYS)})
     spent = jobs * site.bank.quote(USED)
     assert overview["projects"][0]["used"]["credits"] == spent
     assert sum(member["used"]["credits"] for member in whole["members"]) == spent

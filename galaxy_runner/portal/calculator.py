@@ -7,7 +7,7 @@ from accounting.bank import Run
 from galaxy_runner.policy import Refusal, Request, affordable, decide, fit_to_funds
 from galaxy_runner.policy.settings import FormField
 from galaxy_runner.policy.wording import counted, duration
-from galaxy_runner.portal.visit import Visit
+from galaxy_runner.portal.user_view import UserView
 from galaxy_runner.portal.wording import Facts, amount
 
 # Its own, since a site's form may give these names other meanings and units.
@@ -23,24 +23,24 @@ _LABELS = {"cpus": "CPUs", "memory": "Memory (GB)", "gpus": "GPUs", "hours": "Ti
 _PATIENCE_SECONDS = 5
 
 
-def quote(visit: Visit, entered: Mapping[str, str]) -> Facts:
-    holding = visit.holding(entered.get("project", ""))
-    config = visit.config.model_copy(update={"form": _FIELDS})
+def quote(user_view: UserView, entered: Mapping[str, str]) -> Facts:
+    own = user_view.balance_in(entered.get("project", ""))
+    config = user_view.config.model_copy(update={"form": _FIELDS})
     try:
         decision = decide(
             Request("", form=entered, labels=_LABELS),
             config,
-            visit.site.cluster.view_on_demand(_PATIENCE_SECONDS),
+            user_view.site.cluster.view_on_demand(_PATIENCE_SECONDS),
         )
     except Refusal as refusal:
         return {"decision": "refuse", "price": None, "job": "", "message": str(refusal)}
-    price_of = partial(visit.books.bank.quote, payer=holding.payer)
-    decision = affordable(decision, holding.balance, price_of)
+    price_of = partial(user_view.books.bank.quote, payer=own.payer)
+    decision = affordable(decision, own.balance, price_of)
     funding = fit_to_funds(
         decision,
-        holding.balance,
+        own.balance,
         lambda seconds: price_of(Run(decision.resources, seconds)),
-        visit.config.dispatch.min_cut_minutes * 60,
+        user_view.config.dispatch.min_cut_minutes * 60,
     )
     resources = decision.resources
     size = counted(resources.cpus, "CPU") + (

@@ -17,6 +17,8 @@ from galaxy_runner.portal.hooks import PREFERENCE
 
 @dataclass(frozen=True)
 class Viewer:
+    """The logged-in person, as Galaxy knows them."""
+
     account: GalaxyAccount
     is_admin: bool = False
     chosen_project: str | None = None

@@ -1,4 +1,4 @@
-"""When hours will run out at the recent pace."""
+"""The forecast of when hours run out, at the recent pace."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ class Lot:
 
 @dataclass(frozen=True)
 class RunOut:
+    """The moment from which there is nothing to spend."""
+
     at: float
     # What is lost to end dates until then.
     expired_credits: int

@@ -10,18 +10,18 @@ from datetime import datetime, timezone
 from typing import Any
 
 from galaxy_runner.policy.wording import credit_hours
+from galaxy_runner.portal.background_cache import BackgroundCache
 from galaxy_runner.portal.context import site_of, viewer_of
 from galaxy_runner.portal.histories import choice_for
-from galaxy_runner.portal.patience import Impatient
-from galaxy_runner.portal.visit import Visit
+from galaxy_runner.portal.user_view import UserView
 from galaxy_runner.portal.workflow_field import listed_values
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 3
+BANK_TIMEOUT_SECONDS = 3
 
 _GROUP = "__job_resource"
-_available_by_project = Impatient[tuple[dict[str, int], str]](PATIENCE_SECONDS)
+_available_by_project = BackgroundCache[tuple[dict[str, int], str]](BANK_TIMEOUT_SECONDS)
 
 
 def project_options(trans: Any, values: object, field: str = "project") -> list[tuple[str, Any, bool]]:
@@ -68,10 +68,10 @@ def _labels(trans: Any) -> tuple[dict[str, str], bool]:
         site, viewer = site_of(trans.app), viewer_of(trans.app, trans.user)
 
         def ask() -> tuple[dict[str, int], str]:
-            visit = Visit(site, viewer)
+            user_view = UserView(site, viewer)
             return {
-                each.payer.project: each.balance.available for each in visit.holdings()
-            }, visit.default_project
+                each.payer.project: each.balance.available for each in user_view.balances()
+            }, user_view.default_project
 
         choice = choice_for(trans.app, trans.user, trans.history)
         reading, is_current = _available_by_project.read((site, viewer), ask)

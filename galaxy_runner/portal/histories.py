@@ -20,24 +20,26 @@ _ONE_REQUEST = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
-class Choice:
+class HistoryChoice:
+    """The project that a user chose for a history, and when."""
+
     # Empty if the user went back to their default project.
     project: str
     made_at: float
 
 
-def choice_for(app: Any, user: Any, history: Any) -> Choice | None:
+def choice_for(app: Any, user: Any, history: Any) -> HistoryChoice | None:
     """A history that was made for a workflow's results follows the one that had the inputs."""
     choices = _stored(user) if user else {}
     while choices and history is not None:
         match choices.get(app.security.encode_id(history.id)):
             case [str(project), int(made_at)]:
-                return Choice(project, made_at)
+                return HistoryChoice(project, made_at)
         history = source_of(history)
     return None
 
 
-def with_choice(user: Any, encoded_history_id: str, choice: Choice) -> str:
+def with_choice(user: Any, encoded_history_id: str, choice: HistoryChoice) -> str:
     """The text of the preference, for the page to save."""
     choices = _stored(user) | {encoded_history_id: [choice.project, int(choice.made_at)]}
     return json.dumps(choices, separators=(",", ":"))

@@ -16,8 +16,7 @@ from accounting.database import in_batches
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer, viewer_of
 from galaxy_runner.portal.directory import directory_of
-from galaxy_runner.portal.thresholds import Notice
-from galaxy_runner.portal.warning import recent_spenders, take_turn, warn
+from galaxy_runner.portal.warnings import Notice, recent_spenders, take_turn, warn
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +24,8 @@ _CONFIG_CHECK_SECONDS = 1.0
 
 
 class Notifier:
+    """The thread that, in its turn among the handlers, warns everyone who is due a warning."""
+
     def __init__(self, app: Any, site: Site) -> None:
         self._app = app
         self._site = site

@@ -1,4 +1,4 @@
-"""Answers the requests of the "Compute hours" page."""
+"""The data of the "Compute hours" page: projects' figures, the viewer's jobs, and both as CSV files."""
 
 import io
 import logging
@@ -6,15 +6,20 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from accounting.bank import CREDITS_PER_HOUR, Unreachable
-from accounting.daily_use import day_of
+from sqlalchemy import ColumnElement
+
+from accounting.bank import CREDITS_PER_HOUR, Balance, Booking, BookingState, Unreachable
+from accounting.daily_use import day_of, use_by_day, use_by_user
+from accounting.ledger.funds import FOREVER
+from accounting.tables import ANYONE
 from accounting.units import SECONDS_PER_DAY
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.portal.calculator import quote
-from galaxy_runner.portal.jobs import newest_jobs
-from galaxy_runner.portal.projects import own_project, use_by_member, whole_project
-from galaxy_runner.portal.visit import Visit
-from galaxy_runner.portal.wording import Facts
+from galaxy_runner.portal.forecast import Lot, lots_of, pace_per_day, run_out
+from galaxy_runner.portal.user_view import NotYours, ProjectBalance, UserView
+from galaxy_runner.portal.wording import Facts, amount, date_of, last_day, time_of
 from galaxy_runner.text_output import write_csv
 
 log = logging.getLogger(__name__)
@@ -23,34 +28,43 @@ JOBS_PER_PAGE = 25
 MOST_JOBS_IN_CSV = 10_000
 MOST_DAYS = 3660
 BANK_IS_DOWN = "The portal's accounts cannot be reached just now. New jobs wait until they are back."
+_ENDINGS = {
+    Outcome.REFUSED: "refused",
+    Outcome.UNFUNDED: "refused",
+    Outcome.REJECTED: "refused",
+    Outcome.WITHDRAWN: "cancelled",
+    Outcome.TIMEOUT: "out of time",
+    Outcome.OUT_OF_MEMORY: "out of memory",
+    Outcome.NODE_FAIL: "node failed",
+}
 
 Params = Mapping[str, str]
 
 
 class BadRequest(Exception):
-    pass
+    """A parameter that the page's own script would never send."""
 
 
-def answer(visit: Visit, params: Params) -> Facts:
+def answer(user_view: UserView, params: Params) -> Facts:
     """Raises BadRequest, NotYours and Unreachable."""
     view = _VIEWS.get(params.get("view", "overview"))
     if view is None:
         raise BadRequest(f"`view` must be one of {', '.join(_VIEWS)}.")
-    return view(visit, params)
+    return view(user_view, params)
 
 
-def _overview(visit: Visit, params: Params) -> Facts:
-    days, now, config = _days(params), int(time.time()), visit.config
-    facts = _jobs(visit, {}) | {
-        "default_project": visit.default_project,
-        "chosen_project": visit.viewer.chosen_project,
+def _overview(user_view: UserView, params: Params) -> Facts:
+    days, now, config = _days(params), int(time.time()), user_view.config
+    facts = _jobs(user_view, {}) | {
+        "default_project": user_view.default_project,
+        "chosen_project": user_view.viewer.chosen_project,
         "has_gpus": bool(config.rates.gpu) or any(field.means == "gpus" for field in config.form.values()),
     }
     try:
         return facts | {
-            "projects": [own_project(visit, holding, days, now) for holding in visit.holdings()],
-            "all_projects": visit.directory.all_projects() if visit.viewer.is_admin else [],
-            "awaits_confirmation": visit.awaits_confirmation,
+            "projects": [_own_project(user_view, own, days, now) for own in user_view.balances()],
+            "all_projects": user_view.directory.all_projects() if user_view.viewer.is_admin else [],
+            "awaits_confirmation": user_view.awaits_confirmation,
             "outage": None,
         }
     except Unreachable as outage:
@@ -59,19 +73,15 @@ def _overview(visit: Visit, params: Params) -> Facts:
         return facts | {"projects": [], "all_projects": [], "outage": BANK_IS_DOWN}
 
 
-def _project(visit: Visit, params: Params) -> Facts:
-    return whole_project(visit, params.get("project", ""), _days(params), int(time.time()))
-
-
-def _jobs(visit: Visit, params: Params) -> Facts:
+def _jobs(user_view: UserView, params: Params) -> Facts:
     older = [attempts.c.created_at < _moment(params["before"])] if "before" in params else []
-    jobs = newest_jobs(visit, JOBS_PER_PAGE + 1, *older)
+    jobs = _newest_jobs(user_view, JOBS_PER_PAGE + 1, *older)
     return {"jobs": jobs[:JOBS_PER_PAGE], "has_older_jobs": len(jobs) > JOBS_PER_PAGE}
 
 
-def _jobs_csv(visit: Visit, params: Params) -> Facts:
+def _jobs_csv(user_view: UserView, params: Params) -> Facts:
     since = (day_of(time.time()) - _days(params) + 1) * SECONDS_PER_DAY
-    jobs = newest_jobs(visit, MOST_JOBS_IN_CSV + 1, attempts.c.created_at >= since)
+    jobs = _newest_jobs(user_view, MOST_JOBS_IN_CSV + 1, attempts.c.created_at >= since)
     texts, amounts = ("time", "tool", "project", "status"), ("held", "cost")
     rows = (
         [
@@ -86,9 +96,9 @@ def _jobs_csv(visit: Visit, params: Params) -> Facts:
     return _file("compute-hours-jobs.csv", columns, rows) | {"message": cut}
 
 
-def _members_csv(visit: Visit, params: Params) -> Facts:
+def _members_csv(user_view: UserView, params: Params) -> Facts:
     project = params.get("project", "")
-    used = use_by_member(visit, project, _days(params), int(time.time()))
+    used = _use_by_member(user_view, project, _days(params), int(time.time()))
     rows = ([project, label, *_cells(credits)] for label, credits in used)
     return _file(f"compute-hours-{project}.csv", ["project", "user", "used_hours", "used_credits"], rows)
 
@@ -119,9 +129,148 @@ def _moment(text: str) -> float:
     raise BadRequest("`before` must be a job's `created_at`.")
 
 
-_VIEWS: dict[str, Callable[[Visit, Params], Facts]] = {
+def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool]) -> list[Facts]:
+    if user_view.user_id is None:
+        return []
+    # An attempt that was handed back is no job of its own.
+    own = (attempts.c.user_id == user_view.user_id) & attempts.c.outcome.is_distinct_from(
+        Outcome.HANDED_BACK.value
+    )
+    found = user_view.site.store.find(own, *conditions, order=attempts.c.created_at.desc(), limit=most)
+    bookings = user_view.books.bank.bookings([attempt.key for attempt in found])
+    return [_job(attempt, bookings.get(attempt.key)) for attempt in found]
+
+
+def _job(attempt: Attempt, booking: Booking | None) -> Facts:
+    is_held = booking is not None and booking.state is BookingState.HELD
+    cost = None
+    if not is_held and (booking or attempt.outcome or attempt.billing is not Billing.CHARGED):
+        cost = amount(((booking or attempt).cost or 0) if attempt.billing is Billing.CHARGED else 0)
+    return {
+        "galaxy_job_id": attempt.galaxy_job_id,
+        "created_at": attempt.created_at,
+        "time": time_of(attempt.created_at),
+        "tool": attempt.tool,
+        "project": attempt.project,
+        "status": _status(attempt),
+        "held": amount(booking.held_credits) if booking else None,
+        "is_held": is_held,
+        "cost": cost,
+        "note": _note(attempt, booking),
+    }
+
+
+def _status(attempt: Attempt) -> str:
+    if attempt.outcome:
+        return _ENDINGS.get(attempt.outcome, attempt.outcome.value)
+    return "on the cluster" if attempt.state in SENT_STATES else "waiting"
+
+
+def _note(attempt: Attempt, booking: Booking | None) -> str:
+    if attempt.billing in (Billing.OBSERVED, Billing.INHERITED):
+        # Its message says what would have happened, and did not.
+        return "This job is not charged."
+    notes = [attempt.message]
+    if attempt.outcome is Outcome.WITHDRAWN:
+        notes = []  # Its message says why it was waiting.
+    elif _status(attempt) == "waiting" and not attempt.message:
+        notes = ["This job starts in its turn."]
+    if attempt.billing is Billing.FREE:
+        notes.append("This job is free.")
+    elif attempt.state is State.UNRESOLVED:
+        notes.append("The cluster has not told what it used, so its hold stays until an administrator acts.")
+    elif booking and attempt.outcome and booking.state is BookingState.HELD:
+        notes.append("It is about to be charged.")
+    elif booking and booking.refunded_credits:
+        notes.append(f"Refunded: {amount(booking.refunded_credits)['text']}.")
+    return " ".join(filter(None, notes))
+
+
+def _own_project(user_view: UserView, own: ProjectBalance, days: int, now: int) -> Facts:
+    """Where the viewer's hours are theirs alone, so are the use and the pace."""
+    payer, balance = own.payer, own.balance
+    allocations = user_view.directory.allocations([account.id for account in balance.accounts], now)
+    lots = lots_of(allocations, balance.available_without_holds, now)
+    personal = user_view.is_personal(balance, allocations)
+    with user_view.books.database.reading() as connection:
+        use = use_by_day(connection, payer.project, payer.user_id if personal else ANYONE)
+    facts = _figures(payer.project, balance, lots, use, days, now)
+    return facts | {"is_own": True, "is_personal": personal, "is_overseen": user_view.oversees(payer.project)}
+
+
+def _whole_project(user_view: UserView, params: Params) -> Facts:
+    """A project with every account and member, for those who oversee it."""
+    project, days, now = params.get("project", ""), _days(params), int(time.time())
+    if not user_view.oversees(project):
+        raise NotYours(to_manage=True)
+    balance = user_view.directory.whole_balance(project)
+    allocations = user_view.directory.allocations([account.id for account in balance.accounts], now)
+    with user_view.books.database.reading() as connection:
+        use = use_by_day(connection, project)
+    lots = lots_of(allocations, balance.available_without_holds, now)
+    members = [
+        {"user": label, "used": amount(used)} for label, used in _use_by_member(user_view, project, days, now)
+    ]
+    facts = _figures(project, balance, lots, use, days, now)
+    invitations = user_view.books.people.invitations(project)
+    facts["unconfirmed"] = [each.user.email for each in invitations if each.awaits_confirmation]
+    return facts | {"is_own": False, "is_personal": False, "is_overseen": True, "members": members}
+
+
+def _use_by_member(user_view: UserView, project: str, days: int, now: int) -> list[tuple[str, int]]:
+    """Most first. Former members count, and so do members who used nothing."""
+    if not user_view.oversees(project):
+        raise NotYours(to_manage=True)
+    with user_view.books.database.reading() as connection:
+        used = use_by_user(connection, project, _first_day(days, now))
+    used = dict.fromkeys(user_view.directory.member_ids(project), 0) | used
+    labels = user_view.books.people.labels(used)
+    return sorted(
+        ((labels[id_], credits) for id_, credits in used.items()), key=lambda row: (-row[1], row[0])
+    )
+
+
+def _figures(name: str, balance: Balance, lots: list[Lot], use: dict[int, int], days: int, now: int) -> Facts:
+    first_day = _first_day(days, now)
+    daily = [use.get(first_day + number, 0) for number in range(days)]
+    pace = pace_per_day(use, now)
+    end = run_out(lots, pace, now)
+    ends_at = max((lot.ends_at for lot in lots), default=FOREVER)
+    return {
+        "name": name,
+        "available": amount(balance.available),
+        "held": amount(balance.reserved),
+        "used": amount(sum(daily)),
+        "used_ever": amount(sum(use.values())),
+        "ends_on": last_day(ends_at) if ends_at < FOREVER else None,
+        "allocations": [
+            {
+                "left": amount(round(lot.credits)),
+                "starts_on": date_of(lot.starts_at) if lot.starts_at > now else None,
+                "ends_on": last_day(lot.ends_at) if lot.ends_at < FOREVER else None,
+            }
+            for lot in lots
+        ],
+        "first_day": date_of(first_day * SECONDS_PER_DAY),
+        "daily_credits": daily,
+        "pace_per_day": amount(round(pace)),
+        "run_out": end
+        and {
+            "on": last_day(end.at) if end.is_by_expiry else date_of(end.at),
+            "in_days": (end.at - now) / SECONDS_PER_DAY,
+            "is_by_expiry": end.is_by_expiry,
+            "unused": amount(end.expired_credits),
+        },
+    }
+
+
+def _first_day(days: int, now: int) -> int:
+    return day_of(now) - days + 1
+
+
+_VIEWS: dict[str, Callable[[UserView, Params], Facts]] = {
     "overview": _overview,
-    "project": _project,
+    "project": _whole_project,
     "jobs": _jobs,
     "price": quote,
     "jobs.csv": _jobs_csv,

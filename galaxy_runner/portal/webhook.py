@@ -10,10 +10,10 @@ from galaxy import exceptions
 from accounting.bank import BankError, Unreachable
 from galaxy_runner.config import ConfigError
 from galaxy_runner.portal.context import site_of, viewer_of
-from galaxy_runner.portal.histories import Choice, choice_for, with_choice
+from galaxy_runner.portal.histories import HistoryChoice, choice_for, with_choice
 from galaxy_runner.portal.hooks import HISTORY_PREFERENCE, PREFERENCE, offers_preference
 from galaxy_runner.portal.page import BANK_IS_DOWN, BadRequest, answer
-from galaxy_runner.portal.visit import NotYours, Visit
+from galaxy_runner.portal.user_view import NotYours, UserView
 from galaxy_runner.portal.wording import Facts
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,11 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
         raise exceptions.RequestParameterInvalidException("Compute hours are not served as JSONP.")
     app = trans.app
     try:
-        visit = Visit(site_of(app), viewer_of(app, trans.user))
+        user_view = UserView(site_of(app), viewer_of(app, trans.user))
         texts = {name: str(value) for name, value in params.items()}
-        facts = _choice(trans, visit, texts) if texts.get("view") == "choice" else answer(visit, texts)
+        facts = (
+            _choice(trans, user_view, texts) if texts.get("view") == "choice" else answer(user_view, texts)
+        )
     except NotYours as refusal:
         raise exceptions.ItemAccessibilityException(str(refusal)) from None
     except (BadRequest, BankError) as error:
@@ -63,13 +65,13 @@ def _current_history(trans: Any) -> Facts | None:
     return {"id": trans.security.encode_id(history.id), "name": history.name, "project": project or None}
 
 
-def _choice(trans: Any, visit: Visit, params: Mapping[str, str]) -> Facts:
+def _choice(trans: Any, user_view: UserView, params: Mapping[str, str]) -> Facts:
     """The preference that would give a history a project. It is the page that saves it."""
     history_id, project = params.get("history_id", ""), params.get("project", "")
     if not history_id:
         raise BadRequest("`history_id` must be the id of one of your histories.")
     history = trans.app.history_manager.get_owned(trans.security.decode_id(history_id), trans.user)
     if project:
-        visit.holding(project)
-    choice = Choice(project, time.time())
+        user_view.balance_in(project)
+    choice = HistoryChoice(project, time.time())
     return {HISTORY_PREFERENCE: with_choice(trans.user, trans.security.encode_id(history.id), choice)}

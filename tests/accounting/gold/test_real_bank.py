@@ -27,7 +27,7 @@ from accounting.gold.wire import END_OF_TIME, Request, UnsafeName, Where
 from accounting.people import ANONYMOUS_USER_ID, People
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.visit import Visit
+from galaxy_runner.portal.user_view import UserView
 from tests.accounting.gold.network import forward, serving, subject
 from tests.accounting.gold.real import MACHINE, NEEDS_GOLD, GoldSite
 from tests.accounting.harness import ADMIN, account, run
@@ -282,7 +282,7 @@ def test_an_unverified_address_that_gold_had_first_waits_for_confirmation(site, 
     portal = Site(config)
 
     def seen_by(shown):
-        return list(Visit(portal, Viewer(shown)).payers)
+        return list(UserView(portal, Viewer(shown)).payers)
 
     assert seen_by(account(8, "verified@example.org", since=since, verified=True)) == ["alpha"]
     if is_seen_first_by == "the page":

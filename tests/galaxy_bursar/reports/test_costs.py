@@ -9,7 +9,7 @@ from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.warning import warn
+from galaxy_runner.portal.warnings import warn
 from tests.accounting.gold.commands import bursar, facts
 from tests.accounting.gold.real import NEEDS_GOLD
 from tests.accounting.harness import account

@@ -1,7 +1,7 @@
 from accounting.bank import Payer, Resources, Run
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import answer
-from galaxy_runner.portal.visit import Visit
+from galaxy_runner.portal.user_view import UserView
 from tests.accounting.harness import account
 
 ANN = Viewer(account(1, "Ann@example.org"))
@@ -10,7 +10,7 @@ ADMIN = Viewer(account(3, "admin@example.org"), is_admin=True)
 
 
 def ask(site, viewer, view="overview", **params):
-    return answer(Visit(site, viewer), {"view": view, **params})
+    return answer(UserView(site, viewer), {"view": view, **params})
 
 
 def projects(site, viewer):

@@ -15,7 +15,7 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, BadRequest
-from galaxy_runner.portal.visit import NotYours
+from galaxy_runner.portal.user_view import NotYours
 from galaxy_runner.portal.wording import date_of
 from tests.accounting.harness import account
 from tests.cluster_state.harness import slurm_set_up_with

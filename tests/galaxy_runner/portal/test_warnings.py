@@ -5,7 +5,7 @@ import pytest
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Period
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.warning import recent_spenders, take_turn, warn
+from galaxy_runner.portal.warnings import recent_spenders, take_turn, warn
 from galaxy_runner.portal.wording import last_day
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from accounting.bank import Balance, Denied, Payer
 from accounting.gold.bank import GoldBank
+from accounting.ledger.funds import Allocation
 from accounting.people import NEWCOMER_ID
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.books import open_books
@@ -14,21 +15,23 @@ from galaxy_runner.portal.directory import directory_of
 
 
 class NotYours(Exception):
-    """Says the same whether or not the project exists."""
+    """A project that the viewer may not see. The text is the same whether or not it exists."""
 
     def __init__(self, to_manage: bool = False) -> None:
         super().__init__(f"This is not one of your projects{' to manage' * to_manage}.")
 
 
 @dataclass(frozen=True)
-class Holding:
+class ProjectBalance:
     """What the viewer can spend in a project."""
 
     payer: Payer
     balance: Balance
 
 
-class Visit:
+class UserView:
+    """One person's projects and balances, for the length of one request."""
+
     def __init__(self, site: Site, viewer: Viewer) -> None:
         self.site = site
         self.viewer = viewer
@@ -65,18 +68,25 @@ class Visit:
                 found.setdefault(project, Payer(user_id, project, self.config.bank.machine))
         return dict(sorted(found.items()))
 
-    def holdings(self) -> list[Holding]:
+    def balances(self) -> list[ProjectBalance]:
         found = []
         for project in self.payers:
             with suppress(NotYours):
-                found.append(self.holding(project))
+                found.append(self.balance_in(project))
         return found
 
-    def holding(self, project: str) -> Holding:
+    def balance_in(self, project: str) -> ProjectBalance:
         if payer := self.payers.get(project):
             with suppress(Denied):
-                return Holding(payer, self.books.bank.balance(payer))
+                return ProjectBalance(payer, self.books.bank.balance(payer))
         raise NotYours
+
+    def is_personal(self, balance: Balance, allocations: list[Allocation]) -> bool:
+        """Whether nobody else draws on these hours. A starter allowance yet to come has no account."""
+        funded = {allocation.account_id for allocation in allocations}
+        if not funded and balance.available <= 0:
+            funded = {account.id for account in balance.accounts}
+        return not self.directory.shared(funded)
 
     def oversees(self, project: str) -> bool:
         """Whether the viewer may see the whole project, and what each member used."""
