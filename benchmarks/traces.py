@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.figures import Figure
-from cluster_state.replay.workload import Workload, load_workload
+from cluster_state.replay.cluster import Workload, load_workload
 
 Result = TypeVar("Result")
 

@@ -4,22 +4,247 @@ Each waiting job claims the nodes that would have room for it soonest, as far as
 nodes join or stay. Any other member stays only while multicore jobs keep it busy.
 """
 
+import math
+import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import NamedTuple
 
 from cluster_state.control_settings import USUAL_MAX_IDLE_SLOTS, PoolSettings
-from cluster_state.model import Node, NodeState
-from cluster_state.pool.demand import Demand, multicore_demand, wide_demand
-from cluster_state.pool.drain import Drain
-from cluster_state.pool.members import Move, Sides, idle_slots, is_multicore
+from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, NodeState, Power, Queue, Shape
 from cluster_state.snapshot import Snapshot
+
+# A node is about to fit a job if time limits promise it within this time, or if one slot is missing.
+SOON_SECONDS = 900
+_UNLIMITED_SECONDS = 86_400
+_SHORTEST_SECONDS = 60
+_WAKING_SECONDS = 300
+
+# Slurm's reasons for a job whose partition is too small for it, as an empty pool is.
+_SMALL_PARTITION = re.compile("PartitionConfig|PartitionNodeLimit")
 
 # A job that leaves its room unused for so long waits for something else, and is passed over for a while.
 _UNUSED_ROOM_SECONDS = 900
 _PASSED_OVER_SECONDS = 4 * 3600
 # Nodes of one model differ by a few megabytes.
 _LIKE_MEMORY = 0.98
+
+
+class Move(NamedTuple):
+    node: str
+    joins: bool
+    reason: str
+
+
+class Sides:
+    """The nodes in the pool and those outside it.
+
+    One that is on both sides is half moved: ordinary jobs still reach it, so it is no member.
+    """
+
+    def __init__(self, snapshot: Snapshot, settings: PoolSettings) -> None:
+        by_property = snapshot.batch_system is BatchSystem.TORQUE
+        self.members: dict[str, Node] = {}
+        self.ordinary: dict[str, Node] = {}
+        self.half_moved: set[str] = set()
+        pool, ordinary = settings.name, settings.ordinary
+        for node in snapshot.nodes:
+            labels = node.features if by_property else node.queues
+            if ordinary in labels:
+                self.ordinary[node.name] = node
+                if pool in labels:
+                    self.half_moved.add(node.name)
+            elif pool in labels:
+                self.members[node.name] = node
+
+
+def is_multicore(job: Job, settings: PoolSettings) -> bool:
+    return job.needs.slots >= settings.min_job_slots or settings.job_queue in job.queues
+
+
+def idle_slots(node: Node) -> int:
+    """Those that ordinary jobs could have had."""
+    return max(0, node.slots - node.used_slots) if node.state is NodeState.UP else 0
+
+
+def is_draining(node: Node, snapshot: Snapshot, settings: PoolSettings) -> bool:
+    """A full node drains too, while it still runs ordinary jobs."""
+    return node.state is NodeState.UP and (
+        node.used_slots < node.slots
+        or not all(is_multicore(job, settings) for job in snapshot.jobs_on(node.name))
+    )
+
+
+class Shares(NamedTuple):
+    """A job as equal shares on separate nodes. One that may spread is given as few as will do."""
+
+    needs: Needs
+    width: int
+    nodes: int
+    asks_only_slots: bool
+
+    @classmethod
+    def of(cls, needs: Needs, snapshot: Snapshot) -> "Shares":
+        nodes = needs.nodes
+        if needs.spreads:
+            largest = max(needs.slots_within(node.sizes()[0]) for node in snapshot.nodes)
+            nodes = max(nodes, -(-needs.slots // max(largest, 1)))
+        memory_mb = needs.memory_mb_per_node or needs.memory_mb_per_slot
+        asks_more = memory_mb or needs.gpus_per_node or needs.whole_nodes or needs.is_choosy
+        return cls(needs, max(needs.min_slots_per_node, -(-needs.slots // nodes)), nodes, not asks_more)
+
+    def fit(self, node: Node) -> bool:
+        """Whether the node, once empty, could hold one share."""
+        if self.asks_only_slots:
+            return node.slots >= self.width
+        size = Shape(node.slots, node.memory_mb, node.gpus)
+        return self.needs.slots_within(size) >= self.width and node.is_wanted_by(self.needs)
+
+    def missing_slots(self, node: Node, copies: int = 1) -> int:
+        """How many must still come free there. Memory and GPUs are taken to come free in step with them."""
+        missing = self.width * copies - node.slots + node.used_slots
+        if self.asks_only_slots:
+            return missing if missing > 0 else 0
+        needs = self.needs
+        if needs.whole_nodes:
+            return node.used_slots + node.slots * (copies - 1)
+        memory_mb = max(needs.memory_mb_per_node, needs.memory_mb_per_slot * self.width) * copies
+        for wanted, total, used in (
+            (memory_mb, node.memory_mb, node.used_memory_mb),
+            (needs.gpus_per_node * copies, node.gpus, node.used_gpus),
+        ):
+            if wanted and total is not None and wanted > total - used:
+                missing = max(missing, 1, math.ceil(node.used_slots * (wanted - total + used) / max(used, 1)))
+        return max(0, missing)
+
+
+class Drain:
+    """How soon a node would have room for a job, if it took no other.
+
+    Most jobs end well before their limits, so each is taken to end at any moment up to its own.
+    """
+
+    def __init__(self, node: Node, snapshot: Snapshot) -> None:
+        self._is_on = node.power is Power.ON
+        name, now = node.name, snapshot.taken_at
+        endings: list[tuple[float, int]] = []
+        unseen, rate = node.used_slots, 0.0
+        for job in snapshot.jobs_on(name):
+            limit, started_at, placement = job.needs.seconds, job.started_at, job.placement
+            slots = placement[0][1] if len(placement) == 1 else dict(placement)[name]
+            left = _UNLIMITED_SECONDS if limit is None or started_at is None else started_at + limit - now
+            if left < _SHORTEST_SECONDS:
+                # One that has long overrun its limit is evidently not held to it.
+                left = max(_SHORTEST_SECONDS, -left)
+            endings.append((left, slots))
+            unseen -= slots
+            rate += slots / left
+        if unseen > 0:
+            endings.append((_UNLIMITED_SECONDS, unseen))
+            rate += unseen / _UNLIMITED_SECONDS
+        endings.sort()
+        self._endings, self._slots_per_second = endings, rate
+
+    def expected_seconds(self, missing_slots: int) -> float:
+        if not missing_slots:
+            return 0 if self._is_on else _WAKING_SECONDS
+        rate, seconds = self._slots_per_second, 0.0
+        for seconds, slots in self._endings:
+            if rate * seconds >= missing_slots:
+                return missing_slots / rate
+            missing_slots -= slots
+            rate -= slots / seconds
+        return seconds
+
+    def slots_free_soon(self) -> int:
+        """Those that come free even if every job runs to its limit."""
+        return sum([slots for seconds, slots in self._endings if seconds <= SOON_SECONDS])
+
+
+class WaitingJobs(NamedTuple):
+    """Waiting jobs of one size, named by the oldest."""
+
+    job_id: str
+    shares: Shares
+    copies: int
+    waited_seconds: float
+    has_only_the_pool: bool
+
+
+def multicore_demand(
+    snapshot: Snapshot, settings: PoolSettings, passed_over: Mapping[str, float]
+) -> list[WaitingJobs]:
+    """The narrowest first, since they would take the room that is made for wider ones."""
+    name = settings.job_queue
+    queue = snapshot.queues_by_name.get(name)
+    if queue is None or not queue.starts_jobs:
+        return []
+    has_limits = queue != Queue(name)
+    alike: dict[tuple[object, ...], list[Job]] = {}
+    for job in snapshot.waiting_jobs:
+        is_wanted = name in job.queues and _lacks_room(job) and job.id not in passed_over
+        if is_wanted and not (has_limits and queue.broken_limit(job.needs)):
+            alike.setdefault(job.needs.size, []).append(job)
+    demand = []
+    now = snapshot.taken_at
+    for jobs in alike.values():
+        oldest = min(jobs, key=lambda job: job.submitted_at or 0)
+        needs = oldest.needs._replace(whole_nodes=True) if queue.whole_nodes else oldest.needs
+        shares = Shares.of(_on_either_side(needs, settings), snapshot)
+        waited_seconds = now - (oldest.submitted_at or 0)
+        has_only_the_pool = any(len(job.queues) == 1 for job in jobs)
+        copies = sum([job.copies for job in jobs])
+        demand.append(WaitingJobs(oldest.id, shares, copies, waited_seconds, has_only_the_pool))
+    demand.sort(key=lambda each: (each.shares.needs.slots, -each.waited_seconds))
+    return demand
+
+
+def wide_demand(snapshot: Snapshot, settings: PoolSettings) -> Iterator[tuple[Job, Shares]]:
+    """The jobs that the pool might strand, by leaving too few nodes outside.
+
+    The last node of each kind stays outside, so these need several nodes, or name or exclude some.
+    Those that name nodes count even while held, so that they can start when they are released.
+    """
+    seen = set()
+    by_property = snapshot.batch_system is BatchSystem.TORQUE
+    held = [job for job in snapshot.jobs if not job.placement and job.state is JobState.HELD]
+    for job in (*snapshot.waiting_jobs, *(job for job in held if job.needs.hosts)):
+        needs = job.needs
+        if not (needs.nodes > 1 or needs.spreads or needs.hosts or needs.excluded_hosts):
+            continue
+        is_ordinary = settings.job_queue not in job.queues if by_property else settings.ordinary in job.queues
+        if is_ordinary and (needs.hosts or _lacks_room(job)) and (needs.size, job.queues) not in seen:
+            seen.add((needs.size, job.queues))
+            yield job, Shares.of(_on_either_side(needs, settings), snapshot)
+
+
+def jobs_to_release(snapshot: Snapshot, settings: PoolSettings) -> list[Job]:
+    """Those that Slurm gave up on while the nodes that suit them were on the other side."""
+    sides = (settings.name, settings.ordinary)
+    return [
+        job
+        for job in snapshot.waiting_jobs
+        if _is_given_up(job)
+        and any(snapshot.can_run(job.needs, name) for name in job.queues if name in sides)
+    ]
+
+
+def _is_given_up(job: Job) -> bool:
+    """Slurm holds a job that no node of its partition suits, and does not look at it again."""
+    return job.reason == "BadConstraints" and not job.priority
+
+
+def _lacks_room(job: Job) -> bool:
+    return not job.is_blocked or _is_given_up(job) or bool(_SMALL_PARTITION.match(job.reason))
+
+
+def _on_either_side(needs: Needs, settings: PoolSettings) -> Needs:
+    """On Torque a job may ask for the very property that a move changes."""
+    if not needs.features:
+        return needs
+    labels = (settings.name, settings.ordinary)
+    return needs._replace(features=tuple(choice for choice in needs.features if choice.isdisjoint(labels)))
 
 
 @dataclass(frozen=True)
@@ -126,7 +351,7 @@ class _Pass:
                     if self._unclaimed.pop(name, None):
                         self._notes[f"job {job.id} needs candidates to stay outside the pool"] = None
 
-    def _could_hold(self, demand: Demand) -> bool:
+    def _could_hold(self, demand: WaitingJobs) -> bool:
         shares, found = demand.shares, 0
         for node in self._unclaimed.values():
             found += shares.fit(node)
@@ -134,7 +359,7 @@ class _Pass:
                 return True
         return False
 
-    def _claim_nearly_ready(self, demand: Demand, reach: Mapping[str, int]) -> int:
+    def _claim_nearly_ready(self, demand: WaitingJobs, reach: Mapping[str, int]) -> int:
         """Members that are about to fit a job stay, whatever the limits. Returns for how many jobs."""
         shares, job_id = demand.shares, demand.job_id
         near = sorted(
@@ -161,7 +386,7 @@ class _Pass:
                 served, copies = served + 1, copies + 1
         return served
 
-    def _claim_drain(self, demand: Demand) -> bool:
+    def _claim_drain(self, demand: WaitingJobs) -> bool:
         shares, settings = demand.shares, self._settings
         if self._draining + shares.nodes > settings.max_draining_nodes:
             self._notes[self._too_many_draining] = None
@@ -196,7 +421,7 @@ class _Pass:
             self._keep(name, f"it should have {shares.width} slots for job {demand.job_id} {when}")
         return True
 
-    def _soonest(self, demand: Demand) -> Iterator[tuple[str, float]]:
+    def _soonest(self, demand: WaitingJobs) -> Iterator[tuple[str, float]]:
         """Members first: giving up a node in mid-drain throws away what it has wasted."""
         shares = demand.shares
         for is_ours in (True, False):
@@ -207,7 +432,7 @@ class _Pass:
             )
             yield from ((name, seconds) for seconds, name in ranked)
 
-    def _helps(self, node: Node, demand: Demand) -> bool:
+    def _helps(self, node: Node, demand: WaitingJobs) -> bool:
         """With no ordinary job waiting, it is futile to hold a node where multicore jobs are in the way."""
         if self._is_contested or demand.has_only_the_pool:
             return True
@@ -288,3 +513,27 @@ class _Pass:
 
 def _too_many_idle(limit: int) -> str:
     return f"the limit on idle slots is {limit}"
+
+
+class Order(Enum):
+    """What an operator can order outright. The limits do not apply, but the next pass applies them."""
+
+    ADD_CANDIDATES = "add every candidate"
+    ADD_EVERYTHING = "add every node in service"
+    EMPTY = "empty the pool"
+    REMOVE_STRANGERS = "remove the nodes that are no candidates"
+
+
+def plan_order(order: Order, snapshot: Snapshot, settings: PoolSettings, memory: PoolMemory) -> PoolPlan:
+    sides, candidates = Sides(snapshot, settings), settings.candidate_names
+    joins = order in (Order.ADD_CANDIDATES, Order.ADD_EVERYTHING)
+    if joins:
+        names = {name for name, node in sides.ordinary.items() if node.state is NodeState.UP}
+        names = names & candidates if order is Order.ADD_CANDIDATES else names
+        members = memory.members | names
+    else:
+        staying = candidates if order is Order.REMOVE_STRANGERS else frozenset()
+        names = (sides.members.keys() | sides.half_moved) - staying
+        members = memory.members & staying
+    moves = tuple(Move(name, joins, f"the order was to {order.value}") for name in sorted(names))
+    return PoolPlan(moves, replace(memory, members=members))

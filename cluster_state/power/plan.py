@@ -4,18 +4,24 @@ A spare node is one in service without a job. Waiting jobs are laid out on the n
 sleeping ones, and a reserve is kept for the jobs that are likely to come. The other spare nodes sleep.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
+from statistics import fmean
 from typing import NamedTuple
 
 from cluster_state.control_settings import PowerSettings
-from cluster_state.model import Job, Node, NodeState, Power
-from cluster_state.power.forecast import jobs_per_hour, with_new_arrivals
-from cluster_state.power.memory import Phase, PowerMemory, Record
-from cluster_state.power.rooms import Room, lay_out
-from cluster_state.power.tracking import as_controlled, follow
+from cluster_state.model import Job, Needs, Node, NodeState, Power, Shape
+from cluster_state.power.state import Arrivals, Phase, PowerMemory, Record, as_controlled, track_nodes
 from cluster_state.snapshot import Snapshot
+
+# A burst, and a working session.
+_SCALES_SECONDS = (900, 4 * 3600)
+_FORGOTTEN_JOBS = 0.02
+_MOST_SIZES = 50
 
 # A job that leaves an idle node unused for so long waits for something else.
 _UNUSED_ROOM_SECONDS = 300
@@ -23,6 +29,101 @@ _UNUSED_ROOM_SECONDS = 300
 _SPOKEN_FOR = frozenset({"PLANNED", "POWER_DOWN", "POWER_UP"})
 # A sleeper is woken for the reserve only if it is worth twice its draw, or it would flap at the margin.
 _WAKING_MARGIN = 2
+
+
+def jobs_per_hour(arrivals: Arrivals, now: float) -> float:
+    counts = _faded(arrivals, now)
+    return fmean([count * 3600 / scale for count, scale in zip(counts, _SCALES_SECONDS, strict=True)])
+
+
+def with_new_arrivals(
+    known: tuple[Arrivals, ...], snapshot: Snapshot, seen_at: float | None
+) -> tuple[Arrivals, ...]:
+    """A job that comes and goes between two passes is never seen."""
+    new = () if seen_at is None else snapshot.submitted_after(seen_at)
+    if not new:
+        return known
+    now = snapshot.taken_at
+    by_size = {(each.width, each.nodes, each.queues): each for each in known}
+    for size, jobs in Counter((job.needs.slots_per_node, job.needs.nodes, job.queues) for job in new).items():
+        short, long = _faded(by_size[size], now) if size in by_size else (0, 0)
+        # Jobs that come at once say less about the future than as many that come one by one.
+        weight = math.sqrt(jobs)
+        by_size[size] = Arrivals(*size, (short + weight, long + weight), now)
+    lasting = [each for each in by_size.values() if _faded(each, now)[1] > _FORGOTTEN_JOBS]
+    return tuple(sorted(lasting, key=lambda each: -each.counted_at)[:_MOST_SIZES])
+
+
+def _faded(arrivals: Arrivals, now: float) -> list[float]:
+    age = max(0, now - arrivals.counted_at)
+    return [
+        count * math.exp(-age / scale) for count, scale in zip(arrivals.counts, _SCALES_SECONDS, strict=True)
+    ]
+
+
+@dataclass(slots=True)
+class Room:
+    """What is left of a node in service, once it is awake."""
+
+    node: Node
+    slots: int
+    memory_mb: int | None
+    gpus: int
+    is_empty: bool
+    # Grid Engine's caps, by queue.
+    queue_slots: dict[str, int]
+
+    @classmethod
+    def of(cls, node: Node, is_on: bool) -> "Room":
+        blocked = node.blocked_slots if is_on else 0
+        caps = {cap.queue: (cap.free if is_on else cap.total) * cap.is_open for cap in node.queue_slots}
+        slots = node.slots - node.used_slots - blocked
+        return cls(node, slots, node.free_memory_mb, node.gpus - node.used_gpus, node.is_empty, caps)
+
+    def slots_for(self, needs: Needs, queue: str) -> int:
+        node = self.node
+        if queue not in node.queues or (needs.whole_nodes and not self.is_empty):
+            return 0
+        if needs.is_choosy and not node.is_wanted_by(needs):
+            return 0
+        slots = min(self.slots, self.queue_slots.get(queue, self.slots))
+        return needs.slots_within(Shape(slots, self.memory_mb, self.gpus))
+
+    def take(self, needs: Needs, queue: str, slots: int) -> None:
+        self.slots -= self.slots if needs.whole_nodes else slots
+        self.gpus -= needs.gpus_per_node
+        self.is_empty = False
+        if self.memory_mb is not None:
+            self.memory_mb -= max(needs.memory_mb_per_node, needs.memory_mb_per_slot * slots)
+        if queue in self.queue_slots:
+            self.queue_slots[queue] -= slots
+
+
+def lay_out(needs: Needs, queues: Collection[str], rooms: Iterable[Room]) -> Sequence[Room]:
+    """Takes room for one job, from the earliest rooms that will do in any one queue. Empty if it cannot."""
+    least = needs.slots_per_node
+    chosen: dict[str, list[tuple[Room, int]]] = {queue: [] for queue in queues}
+    missing = dict.fromkeys(queues, needs.slots)
+    for room in rooms:
+        if room.slots < least:
+            continue
+        for queue, shares in chosen.items():
+            slots = room.slots_for(needs, queue)
+            if slots < least:
+                continue
+            if needs.spreads:
+                # One share is left for each node that is still to come, and shares are whole.
+                later = max(0, needs.nodes - len(shares) - 1) * least
+                slots = max(least, min(slots, missing[queue] - later) // least * least)
+            else:
+                slots = least
+            shares.append((room, slots))
+            missing[queue] -= slots
+            if missing[queue] <= 0 and len(shares) >= needs.nodes:
+                for taken, share in shares:
+                    taken.take(needs, queue, share)
+                return [taken for taken, _ in shares]
+    return ()
 
 
 class Action(str, Enum):
@@ -68,7 +169,7 @@ class _Pass:
     ) -> None:
         self._settings, self._memory, self._left_alone = settings, memory, left_alone
         self._now = now = snapshot.taken_at
-        self._progress = follow(snapshot, settings, memory)
+        self._progress = track_nodes(snapshot, settings, memory)
         self._records = records = self._progress.records
         self._snapshot = snapshot = as_controlled(snapshot, records)
         self._busy: list[Node] = []

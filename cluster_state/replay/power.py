@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from cluster_state.control_settings import PowerSettings
 from cluster_state.model import Power
-from cluster_state.power.energy import JOULES_PER_KWH
-from cluster_state.power.memory import PowerMemory
 from cluster_state.power.plan import Action, plan_power, record_after
+from cluster_state.power.state import JOULES_PER_KWH, PowerMemory
 from cluster_state.replay.cluster import Machine, SimulatedCluster
 from cluster_state.replay.trace import BadReplay, TraceJob
 

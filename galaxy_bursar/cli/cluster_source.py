@@ -108,7 +108,7 @@ class ClusterSource:
 
 
 def _save(outputs: "Outputs", taken_at: float, directory: Path) -> None:
-    from cluster_state.saved import save_outputs
+    from cluster_state.readers import save_outputs
 
     try:
         save_outputs(outputs, taken_at, directory)

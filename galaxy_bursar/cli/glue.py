@@ -20,7 +20,7 @@ from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandError, ConfigOption,
 from galaxy_bursar.cli.status import print_groups, print_totals
 
 if TYPE_CHECKING:
-    from cluster_state.glue.static import Target
+    from cluster_state.glue import Target
 
 _MOST_LDIF_MB = 20
 
@@ -44,9 +44,7 @@ def glue(
     as_json: JsonOption = False,
 ) -> None:
     """Publish the cluster's state to the grid information system."""
-    from cluster_state.glue.figures import find_queue
-    from cluster_state.glue.publish import dynamic_entries, format_ldif
-    from cluster_state.glue.static import glue1_targets, glue2_targets
+    from cluster_state.glue import dynamic_entries, find_queue, format_ldif, glue1_targets, glue2_targets
     from cluster_state.report import describe
 
     if not (glue1_ldif or glue2_ldif or console):
@@ -78,7 +76,7 @@ def glue(
 
 def _read_targets(path: Path | None, find: Callable[[str], list["Target"]]) -> list["Target"]:
     from cluster_state.files import UnreadableFile, read_text
-    from cluster_state.glue.static import BadStaticFile
+    from cluster_state.glue import BadStaticFile
 
     try:
         return find(read_text(path, _MOST_LDIF_MB)) if path else []

@@ -73,7 +73,7 @@ def pool(
     A flag that stores a limit makes no pass.
     """
     from cluster_state.pool.controller import PoolController
-    from cluster_state.pool.orders import Order
+    from cluster_state.pool.plan import Order
     from galaxy_runner.config import load_cluster_settings
 
     values = (max_draining_nodes, max_idle_slots, max_idle_slots_per_node, share)
@@ -136,7 +136,7 @@ def _print_limits(controller: "PoolController", state: "PoolState", is_trial: bo
 
 
 def _print_members(controller: "PoolController", as_json: bool) -> None:
-    from cluster_state.pool.members import Sides, idle_slots, is_draining, is_multicore
+    from cluster_state.pool.plan import Sides, idle_slots, is_draining, is_multicore
 
     settings, snapshot = controller.settings(controller.state()), controller.snapshot()
     nodes = []

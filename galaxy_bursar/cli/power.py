@@ -24,7 +24,7 @@ from galaxy_bursar.cli.controllers import (
 )
 
 if TYPE_CHECKING:
-    from cluster_state.power.memory import PowerMemory
+    from cluster_state.power.state import PowerMemory
 
 app = command_group("Put idle nodes to sleep, and wake them for waiting jobs. Alone, it makes one pass.")
 app.info.no_args_is_help = False

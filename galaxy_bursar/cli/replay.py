@@ -22,7 +22,7 @@ from galaxy_bursar.cli.common import (
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from cluster_state.replay.workload import Workload
+    from cluster_state.replay.cluster import Workload
 
 Settings = TypeVar("Settings", bound="BaseModel")
 
@@ -92,8 +92,8 @@ def pool(
     """Compare bursar with no pool, a static pool and mcfloat's rule."""
     from dataclasses import replace
 
+    from cluster_state.replay.cluster import load_workload
     from cluster_state.replay.pool import POLICIES, PoolReplay, settings_for
-    from cluster_state.replay.workload import load_workload
 
     _check_plot(plot, trace)
     with _as_bad_usage():
@@ -135,8 +135,8 @@ def power(
 ) -> None:
     """Compare bursar with nodes that are always on, and with Slurm's sleep after idle."""
     from cluster_state.control_settings import PowerSettings
+    from cluster_state.replay.cluster import load_workload
     from cluster_state.replay.power import PowerReplay
-    from cluster_state.replay.workload import load_workload
 
     _check_plot(plot, trace)
     settings = cluster_settings(config).power or PowerSettings()

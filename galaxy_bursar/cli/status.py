@@ -30,7 +30,7 @@ from galaxy_bursar.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from cluster_state.power.energy import Meter
+    from cluster_state.power.state import Meter
     from cluster_state.snapshot import Snapshot
     from cluster_state.summaries import QueueSummary
 

@@ -12,8 +12,7 @@ from accounting.bank import AccountBalance, BankError, Unreachable
 from accounting.ledger import Ledger, Scope
 from cluster_state.commands import NoAnswer
 from cluster_state.control import CannotControl
-from cluster_state.power.memory import Phase
-from cluster_state.power.state import power_file
+from cluster_state.power.state import Phase, power_file
 from galaxy_bursar.reports.refusals import CAUSE, CAUSES, WAS_REFUSED
 from galaxy_runner.attempts.states import LINE_STATES, OPEN_STATES, State
 from galaxy_runner.attempts.store import in_states

@@ -2,16 +2,26 @@
 
 import pytest
 
-from cluster_state.glue.membership import matcher
-from cluster_state.glue.publish import ENDLESS_WAIT_SECONDS, NO_LIMIT, dynamic_entries
-from cluster_state.glue.static import Kind, Target, glue1_targets, glue2_targets
+from cluster_state.glue import (
+    ENDLESS_WAIT_SECONDS,
+    NO_LIMIT,
+    ObjectClass,
+    Target,
+    dynamic_entries,
+    glue1_targets,
+    glue2_targets,
+    job_matcher,
+)
 from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, NodeState, Queue
 from cluster_state.settings import GlueSettings, GlueVo
 from cluster_state.snapshot import Snapshot
 
 NOW = 1_800_000_000
 HOUR = 3600
-TARGETS = [Target("ce", Kind.COMPUTING_ELEMENT, "main"), Target("share", Kind.SHARE, "main", ("VO:atlas",))]
+TARGETS = [
+    Target("ce", ObjectClass.COMPUTING_ELEMENT, "main"),
+    Target("share", ObjectClass.SHARE, "main", ("VO:atlas",)),
+]
 MAIN = Queue("main", max_seconds=36 * HOUR + 59, default_seconds=2 * HOUR)
 
 
@@ -56,7 +66,7 @@ def test_the_tightest_limit_is_published():
 
 def test_a_vos_limits_hold_for_its_roles():
     snapshot = Snapshot(BatchSystem.SLURM, NOW, (), (MAIN,), ())
-    pilots = Target("pilots", Kind.SHARE, "main", ("VOMS:/atlas/Role=pilot",))
+    pilots = Target("pilots", ObjectClass.SHARE, "main", ("VOMS:/atlas/Role=pilot",))
     entries = dynamic_entries(snapshot, [pilots], GlueSettings(vos={"atlas": {"max_wall_hours": 1}}), NOW)
     assert entries["pilots"]["GLUE2ComputingShareMaxWallTime"] == HOUR
 
@@ -116,7 +126,9 @@ def test_waiting_times_are_seconds_in_both():
     ],
 )
 def test_whose_job_it_is(rules, owner, counts):
-    assert matcher(rules, {"cms": GlueVo(groups=("uscms*",))})(Job("1", JobState.RUNNING, **owner)) == counts
+    assert (
+        job_matcher(rules, {"cms": GlueVo(groups=("uscms*",))})(Job("1", JobState.RUNNING, **owner)) == counts
+    )
 
 
 def test_static_files_as_sites_have_them():
@@ -124,8 +136,8 @@ def test_static_files_as_sites_have_them():
     text = f"# folded, and with no empty lines\ndn: {element[:30]}\n {element[30:]}\nobjectclass: GlueCE\n"
     text += f"dn: gluevoviewlocalid=cms,{element}\nglueceaccesscontrolbaserule: VO:cms"
     assert glue1_targets(text) == [
-        Target(element, Kind.COMPUTING_ELEMENT, "very-long"),
-        Target(f"gluevoviewlocalid=cms,{element}", Kind.VO_VIEW, "very-long", ("VO:cms",)),
+        Target(element, ObjectClass.COMPUTING_ELEMENT, "very-long"),
+        Target(f"gluevoviewlocalid=cms,{element}", ObjectClass.VO_VIEW, "very-long", ("VO:cms",)),
     ]
 
 

@@ -6,8 +6,7 @@ import pytest
 
 from cluster_state.model import JobState, Needs, NodeState, SlotCounts
 from cluster_state.outputs import UnreadableOutput
-from cluster_state.power.memory import Phase, Record
-from cluster_state.power.tracking import as_controlled
+from cluster_state.power.state import Phase, Record, as_controlled
 from cluster_state.summaries import JobCounts
 from tests.cluster_state.harness import by_id, parse, recorded, recording
 

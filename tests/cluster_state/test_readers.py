@@ -9,8 +9,7 @@ from cluster_state.commands import CommandFailed, CommandInterrupted, CommandMis
 from cluster_state.hostlists import expand_hosts
 from cluster_state.model import BatchSystem
 from cluster_state.outputs import Outputs, UnreadableOutput
-from cluster_state.readers import read_cluster, read_saved
-from cluster_state.saved import save_outputs
+from cluster_state.readers import read_cluster, read_saved, save_outputs
 from tests.cluster_state.harness import parse, recording
 
 PROGRAMS = ("scontrol", "squeue", "qconf", "qstat", "qhost", "pbsnodes", "python")

@@ -10,7 +10,7 @@ from cluster_state.commands import CommandFailed
 from cluster_state.control import StateFile
 from cluster_state.model import BatchSystem, Power
 from cluster_state.pool.controller import PoolState
-from cluster_state.power.actuators import SlurmActuator
+from cluster_state.power.controller import SlurmActuator
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.cluster_state.control.scenes import POOL, node, running, scene, waiting
 from tests.cluster_state.harness import recorded
@@ -22,7 +22,7 @@ def shown(mocker):
     reading = mocker.patch("cluster_state.control.read_cluster")
     mocker.patch("cluster_state.pool.controller.read_cluster", reading)
     commands = mocker.patch(
-        "cluster_state.pool.actuators.run_command", return_value="PartitionName=p Nodes=a "
+        "cluster_state.pool.controller.run_command", return_value="PartitionName=p Nodes=a "
     )
     mocker.patch.object(SlurmActuator, "check_set_up")
     mocker.patch.object(SlurmActuator, "take", commands)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cluster_state.model import BatchSystem, NodeState
-from cluster_state.power.actuators import GridEngineActuator
+from cluster_state.power.controller import GridEngineActuator
 from cluster_state.readers import read_cluster
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.cluster_state.harness import snapshot_when

@@ -6,9 +6,7 @@ import pytest
 
 from cluster_state.control_settings import PoolSettings
 from cluster_state.model import JobState, NodeState
-from cluster_state.pool.demand import jobs_to_release
-from cluster_state.pool.members import idle_slots, is_draining
-from cluster_state.pool.plan import PoolMemory, plan_pool
+from cluster_state.pool.plan import PoolMemory, idle_slots, is_draining, jobs_to_release, plan_pool
 from tests.cluster_state.control.scenes import (
     EITHER,
     NOW,

@@ -7,9 +7,8 @@ import pytest
 
 from cluster_state.control_settings import PowerSettings
 from cluster_state.model import BatchSystem, JobState, NodeState, Power, QueueSlots
-from cluster_state.power.energy import Meter
-from cluster_state.power.memory import Phase, PowerMemory, Record
 from cluster_state.power.plan import Action, plan_power
+from cluster_state.power.state import Meter, Phase, PowerMemory, Record
 from tests.cluster_state.control.scenes import (
     HOUR,
     NOW,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cluster_state.replay.cluster import Machine, SimulatedCluster
-from cluster_state.replay.mcfloat import Mcfloat, Thresholds
+from cluster_state.replay.pool import Mcfloat, Thresholds
 from cluster_state.replay.trace import BadReplay, TraceJob, read_trace
 from tests.accounting.gold.commands import bursar, facts
 from tests.cluster_state.control.scenes import POOL, node, running, scene, waiting

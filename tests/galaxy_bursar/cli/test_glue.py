@@ -186,6 +186,6 @@ def test_a_static_file_in_another_encoding_is_named_as_such(encoding):
 
 
 def test_an_endless_file_is_refused(monkeypatch):
-    monkeypatch.setattr("cluster_state.saved._MOST_MB", 1)
+    monkeypatch.setattr("cluster_state.readers._MOST_MB", 1)
     assert "larger than 20 MB" in glue("--glue1-ldif=/dev/zero", status=2).stderr
     assert "larger than 1 MB" in glue("--console", "--nodes-file=/dev/zero", status=2).stderr

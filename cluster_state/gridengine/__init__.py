@@ -1,1 +1,0 @@
-"""Grid Engine, through its commands."""

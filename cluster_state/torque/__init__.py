@@ -1,1 +1,0 @@
-"""Torque, through its commands."""
