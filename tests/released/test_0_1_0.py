@@ -18,6 +18,7 @@ from cluster_state.control import StateFile
 from cluster_state.pool.controller import PoolState
 from cluster_state.power.state import PowerState
 from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.store import AttemptStore
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import Portal
@@ -53,10 +54,10 @@ def test_a_backup_is_restored_and_brought_up_to_date():
     assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
 
 
-def test_the_books_are_upgraded_on_postgresql(postgres):
+def upgraded_on_postgresql(postgres, edit=""):
     url = postgres.create_database()
     with closing(sqlite3.connect("old.sqlite")) as old:
-        old.executescript(Path("books.sql").read_text())
+        old.executescript(Path("books.sql").read_text() + edit)
     sample, server = create_engine("sqlite:///old.sqlite"), create_engine(url, poolclass=NullPool)
     with sample.connect() as reading, server.begin() as writing:
         migrations, tables = Config(), MetaData()
@@ -74,9 +75,44 @@ def test_the_books_are_upgraded_on_postgresql(postgres):
     Path("bursar.yml").chmod(0o600)
     with closing(Database(url)) as database:
         database.upgrade()
+    return url
+
+
+def test_the_books_are_upgraded_on_postgresql(postgres):
+    upgraded_on_postgresql(postgres)
     assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
     assert sorted(job["state"] for job in facts("jobs")["jobs"]) == ["settled", "submitted"]
     bursar("audit")
+
+
+def upgraded_on_sqlite(edit):
+    with closing(sqlite3.connect("bursar.sqlite")) as database:
+        database.executescript(Path("books.sql").read_text() + edit)
+    configure()
+    bursar("database claim")
+    bursar("init")
+    return Path("bursar.sqlite")
+
+
+@pytest.mark.parametrize("server", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
+@pytest.mark.parametrize(
+    ("flags", "state"),
+    [
+        ("state = 'waiting', hold_sent = 0", State.WAITING),
+        ("state = 'waiting', hold_sent = 1", State.HOLDING),
+        ("state = 'ended', usage_source = 'pending'", State.MEASURING),
+        ("state = 'ended', usage_source = 'controller'", State.ENDED),
+    ],
+)
+def test_an_attempt_keeps_its_place_in_the_life_cycle(request, server, flags, state):
+    edit = f"UPDATE bursar_attempts SET {flags} WHERE key = '{SPOOLED_KEY}';"
+    if server == "sqlite":
+        url = upgraded_on_sqlite(edit)
+    else:
+        url = upgraded_on_postgresql(request.getfixturevalue("postgres"), edit)
+    with closing(Database(url)) as database:
+        attempt = AttemptStore(database).get(SPOOLED_KEY)
+    assert (attempt.state, attempt.external_id) == (state, "2")
 
 
 def balance():
@@ -109,6 +145,15 @@ def test_a_job_that_ended_during_an_outage_is_charged_from_the_spool(books, monk
     portal.round()
     assert portal.site.store.get(SPOOLED_KEY).state is State.SETTLED
     assert balance() == (amount - 4, reserved - HOUR)
+
+
+def test_a_spooled_job_whose_usage_was_pending_is_not_charged_yet(books):
+    entry = Path(f"bursar-spool/{SPOOLED_KEY}.json")
+    entry.write_text(entry.read_text().replace('"controller"', '"pending"'))
+    site = Portal("bursar.yml").site
+    site.spool.replay(site.store)
+    attempt = site.store.get(SPOOLED_KEY)
+    assert (attempt.state, attempt.external_id, attempt.runs[0].seconds) == (State.MEASURING, "2", 4)
 
 
 @pytest.mark.parametrize(
