@@ -15,7 +15,6 @@ from galaxy_runner.attempts.states import State
 from galaxy_runner.reconcile import GalaxyDatabase, queries, search
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, write_config
 from tests.galaxy_runner.attempts.planting import ended_as
-from tests.galaxy_runner.attempts.rows import row as slurm_row
 from tests.galaxy_runner.reconcile.scene import (
     alter,
     assert_clean,
@@ -29,6 +28,7 @@ from tests.galaxy_runner.reconcile.scene import (
     run,
     stored,
 )
+from tests.galaxy_runner.slurm.rows import row as slurm_row
 
 ONE_CPU = Resources(cpus=1, memory_mb=100, partition="normal", qos="normal")
 DAY = 24 * HOUR

@@ -13,8 +13,8 @@ from galaxy_runner.slurm import queries, tracking
 from galaxy_runner.slurm.tracking import MOST_ATTEMPTS_AT_A_LAUNCH
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
-from tests.galaxy_runner.attempts.rows import END, queue_row, row
 from tests.galaxy_runner.reconcile.scene import assert_clean
+from tests.galaxy_runner.slurm.rows import END, queue_row, row
 
 ON_HUGE = f"{SMALL} --partition=hugemem"
 REMOVES_ITS_TRACES = "rm bursar/*/owner bursar/*/runs; sleep 300"

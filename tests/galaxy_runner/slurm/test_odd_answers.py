@@ -13,7 +13,7 @@ from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm.queries import stuck_reasons
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL
 from tests.galaxy_runner.attempts.planting import overwrite
-from tests.galaxy_runner.attempts.rows import END, queue_row, row
+from tests.galaxy_runner.slurm.rows import END, queue_row, row
 
 
 @pytest.fixture
