@@ -12,6 +12,8 @@ from galaxy_runner.attempts.states import State, Transition
 
 
 class Outcome(str, Enum):
+    """How an attempt ended. Those in the first group never ran."""
+
     REFUSED = "refused"
     UNFUNDED = "unfunded"
     REJECTED = "rejected"
@@ -34,6 +36,8 @@ NEVER_SUBMITTED = (Outcome.REFUSED, Outcome.UNFUNDED, Outcome.REJECTED, *GIVEN_U
 
 
 class Billing(str, Enum):
+    """Whether an attempt pays."""
+
     CHARGED = "charged"
     FREE = "free"
     OBSERVED = "observed"
@@ -42,6 +46,8 @@ class Billing(str, Enum):
 
 
 class UsageSource(str, Enum):
+    """Where the runs that an attempt pays for were learnt."""
+
     CONTROLLER = "controller"
     ACCOUNTING = "accounting"
     DIRECTORY = "directory"
@@ -56,7 +62,7 @@ class UsageSource(str, Enum):
 
 @dataclass(frozen=True)
 class Attempt:
-    """A row of the attempts table. Times are seconds since the epoch."""
+    """One try at running a job, as its row has it. Times are seconds since the epoch."""
 
     job_key: str
     number: int
@@ -131,17 +137,17 @@ class Attempt:
 
     @property
     def notice(self) -> str:
-        """For the user. An observed attempt's message only records what enforcing would have said."""
+        """The message for its user. An observed attempt's only records what enforcing would have said."""
         return "" if self.billing is Billing.OBSERVED else self.message
 
     @property
     def login(self) -> str | None:
-        """For a pilot on a remote site: where `ssh` finds its scheduler, its directory and its Unix user."""
+        """The `ssh` login that reaches a remote pilot's scheduler and directory. None for a local job."""
         return login_of(self.clusters[0]) if self.clusters else None
 
     @property
     def is_free(self) -> bool:
-        """Of an observed attempt: whether it would be, if enforced."""
+        """Whether it runs free of charge, or, if it is only observed, would."""
         return self.billing is Billing.FREE or bool(self.request.get("free_because"))
 
     @property
@@ -159,7 +165,7 @@ class Attempt:
 
 
 def make_job_key(installation: str, id_tag: str, created_at: float) -> str:
-    """The creation time keeps a rebuilt Galaxy, which reuses job ids, from adopting an old attempt."""
+    """The start of the keys of a job's attempts. Its creation time tells it from one that reuses its id."""
     return f"{installation}-{id_tag}-{creation_stamp(created_at)}"
 
 
@@ -175,7 +181,7 @@ def is_key_of(installation: str, key: str) -> bool:
 
 
 def join_external_id(job_id: str, cluster: str | None) -> str:
-    """As DRMAA writes it, so that Galaxy's stock runner can take the job back."""
+    """A job's id with its cluster, as DRMAA writes it, so that Galaxy's stock runner can take it back."""
     return f"{job_id}.{cluster}" if cluster else job_id
 
 

@@ -79,7 +79,7 @@ class LifeCycle(Generic[Script]):
         return self._monitor.run_round(watched)
 
     def wind_up(self) -> None:
-        """For a handler that stops: each submission in doubt has either started, or never can."""
+        """Leave no submission in doubt as a handler stops: each has either started, or never can."""
         for attempt in self.site.store.find(in_states(State.SUBMITTING), attempts.c.handler == self._handler):
             try:
                 # Twice, since the job may start between the look and the fence.
@@ -150,7 +150,7 @@ class LifeCycle(Generic[Script]):
         reraise=True,
     )
     def _record(self, step: Step) -> Attempt:
-        """Worth a few tries: failing it, the monitor waits for the deadline to learn what is known now."""
+        """Store the backend's answer, in a few tries: else it is learnt again only at the deadline."""
         return self.site.store.take(step)
 
     def _adopt_or_fence(self, attempt: Attempt) -> bool:

@@ -44,6 +44,8 @@ class Round:
 
 
 class Monitor:
+    """The rounds of one handler, and the open attempts that it remembers between them."""
+
     def __init__(
         self, site: Site, handler: str, owner: JobOwner, backend: Backend[Any], line: Line, throttle: Throttle
     ) -> None:
@@ -85,6 +87,7 @@ class Monitor:
         return Round(self._attempts, poll.running, self._database_is_up)
 
     def _refresh(self, watched: Iterable[Attempt]) -> None:
+        """Replay the spool, then read the attempts that have changed since the last round."""
         watched_keys = set()
         for attempt in watched:
             key = attempt.key
@@ -117,6 +120,7 @@ class Monitor:
             self._alive_until = until
 
     def _take(self, step: Step) -> None:
+        """Secure a step and store it. With the database down, an ending goes to the spool instead."""
         attempt = step.attempt
         if not self._backend.secure(step):
             self._troubles.add(
@@ -138,6 +142,7 @@ class Monitor:
         self._unsaved_keys.add(attempt.key)
 
     def _stop_unwanted(self, poll: Poll) -> None:
+        """Cancel stray jobs and those that their owner has given up, and withdraw the unsent ones."""
         with self._isolated("cancellations"):
             unended = [attempt for attempt in self._attempts.values() if not attempt.outcome]
             unwanted = self._owner.unwanted(unended) | _superseded_keys(unended, self._attempts.values())
@@ -190,7 +195,7 @@ class Monitor:
 
     @contextmanager
     def _isolated(self, subject: str, passing: type[Exception] | tuple[()] = ()) -> Iterator[None]:
-        """One bad attempt must not stop the rest. Whatever failed is tried again next round."""
+        """Keep one failure from stopping the round. Whatever failed is tried again in the next."""
         try:
             yield
         except passing:

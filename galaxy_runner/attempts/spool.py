@@ -20,18 +20,16 @@ log = logging.getLogger(__name__)
 _ATTEMPT = TypeAdapter(Attempt)
 # The tool ran to its end. The backend sees only the script's exit status, so the portal's verdict counts.
 _VERDICTS = (Outcome.COMPLETED, Outcome.FAILED)
-_ENDING_FIELDS = (
-    *("outcome", "usage_source", "runs", "restarts"),
-    *("external_id", "message", "ended_at", "deadline_at"),
-)
 
 
 class Spool:
+    """A directory with one file for each ending that the database has yet to get."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
 
     def keep(self, ended: Attempt) -> None:
-        """On disk when this returns, since Galaxy is about to delete the job's own evidence."""
+        """Write an ending through to the disk, since Galaxy is about to delete the job's own evidence."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = self.directory / f"{ended.key}.partial"
         # The request may hold an address, and a directory that the site made may be open to all.
@@ -85,6 +83,6 @@ def _store_ending(store: AttemptStore, ended: Attempt) -> None:
     if stored.state in SENT_STATES or (stored.runs is None and stored.closed_at is None):
         is_measured = ended.state is not State.MEASURING
         replay = Transition.REPLAY_END if is_measured else Transition.REPLAY_UNMEASURED_END
-        store.move(stored, replay, **{name: getattr(ended, name) for name in _ENDING_FIELDS})
+        store.move(stored, replay, **{name: getattr(ended, name) for name in replay.fields})
     elif stored.outcome is not ended.outcome and stored.outcome in _VERDICTS and ended.outcome in _VERDICTS:
         store.move(stored, Transition.JUDGE, outcome=ended.outcome)

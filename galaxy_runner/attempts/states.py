@@ -5,6 +5,11 @@ from enum import Enum, unique
 
 
 class State(str, Enum):
+    """Where an attempt stands. A job that simply runs passes through these in order, up to SETTLED.
+
+    It skips MEASURING unless its usage comes late.
+    """
+
     # In the line. It has no hold.
     WAITING = "waiting"
     # The bank is being asked, so it may have a hold. It has taken its place in its partitions.

@@ -31,6 +31,8 @@ class _Lane:
 
 
 class Throttle:
+    """A handler's lanes of held jobs. A lane exists only while the backend turns its jobs away."""
+
     def __init__(self) -> None:
         self._lanes: dict[Hashable, _Lane] = {}
         self._lock = threading.Lock()
@@ -68,7 +70,7 @@ class Throttle:
             lane.tries.prepare_for_next_attempt()
 
     def forget_idle_lanes(self, held: Iterable[Attempt]) -> None:
-        """Also those that the backend takes jobs from again, once all that wait in them may follow."""
+        """Drop the lanes in which nothing waits, and the open ones that have a permit for all that do."""
         with self._lock:
             jobs = Counter(_lane_of(attempt) for attempt in held)
             self._lanes = {

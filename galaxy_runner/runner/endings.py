@@ -35,6 +35,7 @@ _NEVER_LAUNCHED = (
 
 
 def end_job(runner: "BursarJobRunner", watch: WatchedJob, pause_if_unfunded: bool) -> None:
+    """Finish, fail, pause or resubmit a Galaxy job, as its attempt's outcome calls for."""
     attempt, wrapper = watch.attempt, watch.job_wrapper
     assert attempt is not None
     if generation_of(wrapper.get_job()) != attempt.generation:
@@ -62,7 +63,7 @@ def end_job(runner: "BursarJobRunner", watch: WatchedJob, pause_if_unfunded: boo
 
 
 def refuse(wrapper: MinimalJobWrapper, message: str) -> None:
-    """Not through `fail_job`: resubmitting what was refused would only be refused again."""
+    """Fail a job for good. `fail_job` might resubmit it, only for it to be refused again."""
     # Galaxy cuts a dataset's message at 255 characters, but not the error stream.
     wrapper.fail(message, tool_stderr=message)
 
@@ -99,7 +100,7 @@ def _end_after_slurm(
 
 
 def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
-    """Galaxy accepts some exit codes other than 0, and fails some tools for their output."""
+    """Store Galaxy's verdict on the tool. It accepts some exit codes but 0, and fails some outputs."""
     if wrapper.is_task:
         verdict = wrapper.get_state()
     else:
@@ -113,7 +114,7 @@ def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt
 
 
 def _refined_outcome(watch: WatchedJob, attempt: Attempt) -> Outcome:
-    """COMPLETED means that the tool ran to its end; Galaxy then judges its exit code and output."""
+    """The outcome for Galaxy. COMPLETED means that the tool ran to its end, and Galaxy judges it."""
     assert attempt.outcome is not None
     if attempt.outcome in (Outcome.CANCELLED, Outcome.FAILED) and _was_killed_for_memory(watch.error_file):
         return Outcome.OUT_OF_MEMORY

@@ -18,12 +18,12 @@ _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.PendingRollbackError, 
 
 
 class GalaxyDatabaseDown(Exception):
-    """Galaxy's worker would drop the job until the next restart, so the runner keeps it."""
+    """An outage of Galaxy's database. Its worker would drop the job until a restart, so we keep it."""
 
 
 @contextmanager
 def noticing_outage(session: scoped_session[Session]) -> Iterator[None]:
-    """The books raise Unreachable instead, so a database error here is Galaxy's."""
+    """Turn an outage into GalaxyDatabaseDown. It is Galaxy's, since the books raise Unreachable."""
     try:
         yield
     except exc.SQLAlchemyError as error:
@@ -42,13 +42,13 @@ def _comes_of_outage(error: BaseException | None) -> bool:
 
 
 def roll_back(session: scoped_session[Session]) -> None:
-    """A transaction whose connection is lost is gone already, though rolling it back raises."""
+    """Roll back quietly: a transaction whose connection is lost is gone already."""
     with suppress(exc.DBAPIError):
         session.rollback()
 
 
 def outlast_outages(loop: Callable[[], None], session: scoped_session[Session]) -> None:
-    """Galaxy's loops close their session outside their error handling, where an outage ends the thread."""
+    """Run one of Galaxy's loops again after an outage, which would otherwise end its thread."""
     while True:
         try:
             return loop()
@@ -58,7 +58,7 @@ def outlast_outages(loop: Callable[[], None], session: scoped_session[Session]) 
 
 
 class HalfQueuedJobs:
-    """Galaxy commits `queued` in the middle of queueing a job, and never offers such a job again."""
+    """Jobs whose queueing failed after Galaxy had committed `queued`. It would never offer them again."""
 
     def __init__(self, session: scoped_session[Session]) -> None:
         self._session = session
@@ -80,7 +80,7 @@ class HalfQueuedJobs:
             raise
 
     def undo(self) -> None:
-        """Not by `set_state`, whose entry in the job's history would count as another resubmission."""
+        """Put their states back. `set_state` would add an entry that counts as another resubmission."""
         with self._lock, suppress(GalaxyDatabaseDown), noticing_outage(self._session):
             for job_id, state in list(self._earlier_states.items()):
                 queued = update(model.Job).filter_by(id=job_id, state=model.Job.states.QUEUED)

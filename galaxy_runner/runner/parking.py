@@ -20,6 +20,7 @@ _STATES = model.Job.states
 
 
 def park(watch: WatchedJob, reason: str) -> None:
+    """Make a job wait, and show its user why."""
     if watch.is_parked and watch.shown_message == reason:
         return
     wrapper = watch.job_wrapper
@@ -37,7 +38,7 @@ def park(watch: WatchedJob, reason: str) -> None:
 
 
 def wake(watch: WatchedJob) -> bool:
-    """True if the job never lost its place in Galaxy. Else Galaxy offers it again, as a new job."""
+    """End a job's wait. True if it never lost its place in Galaxy; else Galaxy offers it again, as new."""
     wrapper = watch.job_wrapper
     if watch.is_parked and not wrapper.is_task:
         job = _locked_job(watch)
@@ -53,7 +54,7 @@ def wake(watch: WatchedJob) -> bool:
 
 
 def unpark(watch: WatchedJob, notice: str = "") -> None:
-    """For a job that needs nobody's leave, being in Slurm already or at its end."""
+    """Make a job `queued` without Galaxy's leave, since it is in Slurm already or at its end."""
     if not watch.is_parked and watch.shown_message == notice:
         return
     job = _locked_job(watch)
@@ -66,7 +67,7 @@ def unpark(watch: WatchedJob, notice: str = "") -> None:
 
 
 def hand_back_parked_jobs(session: Session, handler: str, runner_id: str) -> None:
-    """Galaxy does not recover `waiting` jobs. As `new` ones they come again, to whichever runner is there."""
+    """Make a runner's `waiting` jobs `new`, since Galaxy does not recover them as they are."""
     hand_back(session.connection(), job_table.c.handler == handler, job_table.c.job_runner_name == runner_id)
     session.commit()
 
@@ -84,7 +85,7 @@ def _write_message(job: model.Job, message: str) -> None:
 
 
 def record_slurm_ids(session: Session, store: AttemptStore, handler: str, runner_id: str) -> None:
-    """For a handler that stops, and may come back with a stock runner, which sends any job without an id."""
+    """Give Galaxy every Slurm id as a handler stops: a stock runner would send a job without one again."""
     without_id = select(model.Job.id, model.Job.create_time).where(
         model.Job.handler == handler,
         model.Job.state.in_((_STATES.NEW, _STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING)),

@@ -129,6 +129,7 @@ class BursarJobRunner(SlurmJobRunner):
             return super().put(job_wrapper)
 
     def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
+        """Galaxy's call, in a worker thread, for a job that is ready to run."""
         try:
             with noticing_outage(self.sa_session):
                 watch = WatchedJob(job_wrapper)
@@ -138,6 +139,7 @@ class BursarJobRunner(SlurmJobRunner):
             self._dispatch(watch)
 
     def recover(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> None:
+        """Galaxy's call, after a restart, for a job that this runner had."""
         slurm_job_id = job.get_job_runner_external_id()
         if slurm_job_id is None:
             self.put(job_wrapper)
@@ -149,10 +151,11 @@ class BursarJobRunner(SlurmJobRunner):
         self.monitor_job(watch)
 
     def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
-        """The round reads the job's state and cancels until Slurm confirms, across restarts too."""
+        """Bring the next round forward. It reads the job's state, and cancels until Slurm confirms."""
         self._next_round_at = 0
 
     def check_watched_items(self) -> None:
+        """Galaxy's call, in the monitor thread, about once a second."""
         if time.monotonic() >= self._next_round_at:
             self._next_round_at = time.monotonic() + self._site.settings.poll_seconds
             self._run_round()
@@ -179,7 +182,7 @@ class BursarJobRunner(SlurmJobRunner):
     # In a worker thread
 
     def _ensure_db_session(self, arg: Any) -> None:
-        """Galaxy calls this outside the worker's error handling, where an outage would drop the job."""
+        """Galaxy's own, less an outage: it is called outside the worker's error handling."""
         with contextlib.suppress(GalaxyDatabaseDown), noticing_outage(self.sa_session):
             super()._ensure_db_session(arg)
 
@@ -217,7 +220,7 @@ class BursarJobRunner(SlurmJobRunner):
         self.monitor_job(watch)
 
     def _needs_no_run(self, watch: WatchedJob) -> bool:
-        """Galaxy searches its job cache again as it prepares a job, and a hit needs no hours."""
+        """Whether the job is a hit in Galaxy's job cache, which it searches again as it prepares a job."""
         uses_cache = watch.job_wrapper.get_job().raw_param_dict().get("__use_cached_job__") == "true"
         # With a script the job may be in Slurm, and must not be prepared again.
         return uses_cache and not os.path.exists(watch.job_file) and not self._write_script(watch)
@@ -228,7 +231,7 @@ class BursarJobRunner(SlurmJobRunner):
         watch.attempt = self._life_cycle.open(job)
 
     def _send(self, watch: WatchedJob, attempt: Attempt) -> bool:
-        """False if Galaxy has no more use for the job."""
+        """Write a held job's script and submit it. False if Galaxy has no more use for the job."""
         if self._life_cycle.throttle.obstacle(attempt):
             return True
         wrapper = watch.job_wrapper
@@ -251,7 +254,7 @@ class BursarJobRunner(SlurmJobRunner):
         return True
 
     def _job_name(self, job_wrapper: MinimalJobWrapper) -> str:
-        """Everyone on the cluster can read it, and Slurm keeps it when the user is erased."""
+        """Galaxy's name for the job, by default without the address: all can read it, and Slurm keeps it."""
         is_wanted = self._site.settings.address_in_job_name
         self.redact_email_in_job_name = self._galaxy_hides_addresses or not is_wanted
         return str(super()._job_name(job_wrapper))
@@ -280,7 +283,7 @@ class BursarJobRunner(SlurmJobRunner):
         self.monitor_job(watch)
 
     def _fail_unexpectedly(self, watch: WatchedJob, error: Exception) -> None:
-        """The next round then sees a failed job, and releases or cancels whatever it had."""
+        """Fail the job. The next round sees that, and releases or cancels whatever it had."""
         log.error("%s Could not be dispatched", watch.log_prefix, exc_info=error)
         roll_back(self.sa_session)
         refuse(watch.job_wrapper, str(error) if isinstance(error, NoRealUser) else INTERNAL_ERROR_MESSAGE)
@@ -288,6 +291,7 @@ class BursarJobRunner(SlurmJobRunner):
     # In the monitor thread
 
     def _run_round(self) -> None:
+        """Run a round of the life cycle, then make each Galaxy job follow its attempt."""
         self._half_queued.undo()
         for _ in range(self._unread.qsize()):
             self.mark_as_queued(self._unread.get())
@@ -315,7 +319,7 @@ class BursarJobRunner(SlurmJobRunner):
         self.watched = list(kept)
 
     def _open_deferred(self) -> None:
-        """Jobs that were recovered, or that came while the books were down."""
+        """Open the attempts of jobs that were recovered, or that came while the books were down."""
         for watch in [each for each in self._watches if each.attempt is None]:
             try:
                 with noticing_outage(self.sa_session):
@@ -390,7 +394,7 @@ class BursarJobRunner(SlurmJobRunner):
     # In either
 
     def _show(self, watch: WatchedJob) -> None:
-        """Touches Galaxy's database only where something has changed."""
+        """Show the attempt's state and message in Galaxy, writing only what has changed."""
         attempt = watch.attempt
         if attempt is None:
             if watch.job_id is None:

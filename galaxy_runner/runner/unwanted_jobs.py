@@ -64,7 +64,7 @@ class UnwantedJobs:
         return keys
 
     def taken_back(self, longest_seconds: float) -> list[Attempt]:
-        """As of the last round: those whose job another runner has, or Galaxy has kept back this long."""
+        """Unsent attempts whose job, in the last round, another runner had or Galaxy had kept this long."""
         before = time.monotonic() - longest_seconds
         return [attempt for attempt, since in self._taken_back.values() if since <= before]
 

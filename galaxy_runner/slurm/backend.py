@@ -99,7 +99,10 @@ class SlurmBackend:
 
 
 def slurm_job_name(label: str, attempt: Attempt) -> str:
-    """Only a paying job names its project: books restored from a backup have nothing else to go by."""
+    """The job's name in Slurm, which ends in the attempt's token.
+
+    A paying job names its project too, since books restored from a backup have nothing else to go by.
+    """
     payer = [attempt.project] if attempt.billing is Billing.CHARGED else []
     end = "::".join(["", *payer, attempt.token])
     room_bytes = max(0, _LONGEST_NAME_BYTES - len(end.encode()))

@@ -37,7 +37,7 @@ _CPUS_ON_NODES = re.compile(r"(\d+)(?:\(x(\d+)\))?")
 
 @dataclass(frozen=True)
 class LoggedRun:
-    """A run that died with its node, or was killed outright, has no outcome and no seconds."""
+    """A run in the launcher's log. One that was killed outright has no outcome and no seconds."""
 
     run: Run
     restart: int
@@ -75,7 +75,7 @@ class JobDirectory:
 
     @property
     def never_started(self) -> bool:
-        """Unlike a missing marker, this needs the directory to be there and readable."""
+        """Whether the directory can be read and has no job's marker. One that is gone proves nothing."""
         return self._files.can_enter() and self.owner is None
 
     def fence(self, chown: Chown | None = None) -> bool:
@@ -149,6 +149,8 @@ def _outcome(exit_status: int, notice: str) -> Outcome:
 
 @dataclass(frozen=True)
 class LocalFiles:
+    """The files of a job on a file system that this host has."""
+
     directory: Path
 
     def write_script(self, name: str, text: str) -> None:
@@ -175,7 +177,7 @@ class LocalFiles:
             (self.directory / name).touch()
 
     def read_text(self, name: str) -> str:
-        """Empty for a pipe or a device, which a job could put there and which may never end."""
+        """A regular file's text. A job could put a pipe or a device there, which may never end."""
         path = self.directory / name
         try:
             return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
@@ -185,7 +187,7 @@ class LocalFiles:
 
 @dataclass(frozen=True)
 class RemoteFiles:
-    """A host that is silent raises NoAnswer, and is never taken for one that has no such file."""
+    """The files of a job behind `ssh`. A silent host raises NoAnswer, and is not taken to lack a file."""
 
     directory: Path
     login: str

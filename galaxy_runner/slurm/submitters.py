@@ -42,6 +42,8 @@ _SLURM_JOB_ID = re.compile(r"(\d+)(?:[;.]([\w.-]+))?")
 
 @dataclass(frozen=True)
 class Submission:
+    """All that Slurm is told about one job."""
+
     name: str
     launcher: Path
     directory: str
@@ -55,6 +57,8 @@ class Submission:
 
 
 class Submitter(Protocol):
+    """A way to hand a job to Slurm."""
+
     def submit(self, submission: Submission) -> str:
         """Return the Slurm job's id, or raise Rejected, TryLater or OutcomeUnknown."""
 
@@ -64,12 +68,14 @@ class DrmaaSession(Protocol):
 
 
 class Sbatch:
+    """Submission by the `sbatch` command."""
+
     def submit(self, submission: Submission) -> str:
         return _run_submitter(_sbatch_command(submission), submission)
 
 
 class RemoteSbatch:
-    """For a cluster behind `ssh`, where it is the local one."""
+    """Submission by `sbatch` behind `ssh`, where the job's cluster is the local one."""
 
     def submit(self, submission: Submission) -> str:
         (cluster,) = submission.clusters
@@ -80,6 +86,8 @@ class RemoteSbatch:
 
 @dataclass(frozen=True)
 class Drmaa:
+    """Submission by slurm-drmaa, or by `sbatch` where that library would go wrong."""
+
     session: DrmaaSession
 
     def submit(self, submission: Submission) -> str:

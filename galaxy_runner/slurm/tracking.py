@@ -46,6 +46,8 @@ def track(attempts: Collection[Attempt], accounting_lag_seconds: int) -> Poll:
 
 
 class _Tracker:
+    """One poll. It asks the controller about every job, then accounting about those that it has lost."""
+
     def __init__(self, accounting_lag_seconds: int) -> None:
         self._lag_seconds = accounting_lag_seconds
         # Taken before Slurm is asked: only an answer given after a deadline counts as one.
@@ -280,7 +282,7 @@ class _Tracker:
         )
 
     def _ended_by_directory(self, attempt: Attempt, rows: Sequence[JobRecord] = ()) -> Step:
-        """`rows` are what `sacct` has of it, which is not all."""
+        """The ending by the job's own log, for a job of which `sacct` has only these rows."""
         directory = JobDirectory(attempt)
         logged = directory.logged_runs()
         if logged and (outcome := logged[-1].outcome):

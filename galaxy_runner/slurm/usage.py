@@ -47,7 +47,7 @@ def finished(rows: Sequence[JobRecord]) -> list[JobRecord]:
 
 
 def has_every_run(rows: Sequence[JobRecord], outcome: Outcome | None, restarts: int) -> bool:
-    """Of a job that is known to have ended so, and to have begun no run after that many restarts."""
+    """Whether `sacct` has all runs of a job that ended so, and began none after that many restarts."""
     known = [*rows[: restarts + 1], *(row for row in rows[restarts + 1 :] if row.was_allocated)]
     # An earlier run can read NODE_FAIL too, so an ended last row alone proves nothing.
     if len(known) <= restarts:
@@ -59,7 +59,7 @@ def has_every_run(rows: Sequence[JobRecord], outcome: Outcome | None, restarts: 
 
 
 def billable_runs(attempt: Attempt, records: Sequence[JobRecord], nodes: NodeCatalogue) -> tuple[Run, ...]:
-    """One for each size that each run had. Raises NoAnswer or UnreadableRecord."""
+    """The runs that are paid for, one for each size that each had. Raises NoAnswer or UnreadableRecord."""
     return tuple(
         Run(occupied(attempt, stretch, nodes), stretch.elapsed_seconds)
         for record in records
@@ -73,7 +73,7 @@ def billable_logged_runs(logged: Sequence[LoggedRun]) -> tuple[Run, ...]:
 
 
 def completed_from_log(reported: Sequence[Run], logged: Sequence[Run]) -> tuple[Run, ...]:
-    """A job can write its own log, so that only adds the runs that Slurm has not reported."""
+    """Slurm's runs, and those of the log that it has not reported. A job can write its own log."""
     runs: list[Run] = list(logged)
     unmatched = list(range(len(logged)))
     for run in reported:
@@ -99,7 +99,7 @@ def counted_by_slurm(record: JobRecord) -> Resources:
 
 
 def occupied(attempt: Attempt, record: JobRecord, catalogue: NodeCatalogue) -> Resources:
-    """Raises NoAnswer if that depends on nodes which cannot be looked up now."""
+    """The resources that a run had. Raises NoAnswer if that depends on nodes that cannot be looked up."""
     counted = counted_by_slurm(record)
     spec = submitted_spec(attempt)
     if spec is None:
@@ -146,7 +146,10 @@ _RAN_ITS_COURSE = (Outcome.COMPLETED, Outcome.FAILED, Outcome.TIMEOUT, Outcome.O
 
 
 def usage_in_history(attempt: Attempt, history: Answers) -> Usage | None:
-    """None unless the history is whole and ended. Raises NoAnswer, NoAccounting or UnreadableRecord."""
+    """A job's usage by `sacct`, if its history is whole and ended.
+
+    Raises NoAnswer, NoAccounting or UnreadableRecord.
+    """
     rows = runs_of_one_job(attempt, history.records_of(attempt))
     if not has_every_end(rows):
         return None
