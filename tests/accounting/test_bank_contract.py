@@ -194,7 +194,7 @@ def test_impossible_runs_move_nothing(site, payer, bad):
     assert site.figures(payer) == (1000, 10, 990)
 
 
-def test_field_report_22_a_stale_hold_for_the_same_job_id_is_not_charged(site):
+def test_a_stale_hold_for_the_same_job_id_is_not_charged(site):
     """Gold charged the wrong account this way: https://github.com/UCL-RITS/Gold/blob/master/CHANGES"""
     alpha, beta = site.add_project("alpha", 1000), site.add_project("beta", 1000)
     site.bank.hold("site-77-old-1", alpha, run(300))
@@ -202,7 +202,7 @@ def test_field_report_22_a_stale_hold_for_the_same_job_id_is_not_charged(site):
     assert (site.figures(alpha), site.figures(beta)) == ((1000, 300, 700), (800, 0, 800))
 
 
-def test_field_report_28_the_displayed_balance_is_the_enforced_one(site):
+def test_the_displayed_balance_is_the_enforced_one(site):
     """https://github.com/jcftang/slurm-bank/pull/4"""
     payer = site.add_project("alpha", 100 * HOUR)
     site.spend("spent", payer, 30 * HOUR)

@@ -50,7 +50,7 @@ def test_32_processes_racing_for_5_jobs_worth_get_exactly_5(site):
     assert site.figures(payer) == (500, 500, 0)
 
 
-def test_field_report_19_of_two_60_hour_jobs_on_100_hours_one_is_admitted(site):
+def test_of_two_60_hour_jobs_on_100_hours_one_is_admitted(site):
     """https://github.com/galaxyproject/galaxy/issues/4335"""
     payer = site.add_project("alpha", 100 * HOUR)
     outcomes = race_processes(

@@ -123,7 +123,7 @@ def test_rates_price_what_was_allocated_as_they_stood_at_the_hold(slurm, make_po
     assert job.attempt.cost == (2 + 10) * 3 * controller_cpu_seconds(slurm, job) // 2
 
 
-def test_field_report_20_cancelling_finishing_and_a_second_monitor_charge_once(slurm, make_portal):
+def test_cancelling_finishing_and_a_second_monitor_charge_once(slurm, make_portal):
     portal = make_portal(slurm)
     job = portal.start("sleep 100", f"{SMALL} --ntasks=4")
     submitted = job.attempt

@@ -89,7 +89,7 @@ def test_a_handler_killed_at_every_point(request, slurm, make_portal, database):
     assert (balance.reserved, balance.amount) == (0, 100 * HOUR - used)
 
 
-def test_field_report_10_a_timed_out_submission_that_slurm_accepted_is_adopted(slurm, make_portal, intercept):
+def test_a_timed_out_submission_that_slurm_accepted_is_adopted(slurm, make_portal, intercept):
     portal = make_portal(slurm)
     intercept("sbatch", '$REAL "$@" >/dev/null; echo "Socket timed out on send/recv operation" >&2; exit 1')
     job = portal.start("sleep 1")

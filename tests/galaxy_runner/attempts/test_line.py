@@ -120,7 +120,7 @@ def test_the_sites_time_is_cut_to_the_balance_but_not_below_the_floor_nor_the_us
     assert "time limit" in cut.attempt.message
 
 
-def test_field_report_19_of_two_jobs_on_two_handlers_only_one_is_admitted(make_portal, database_url):
+def test_of_two_jobs_on_two_handlers_only_one_is_admitted(make_portal, database_url):
     first = make_portal(None, database_url, hours=100)
     second = Portal(first.config_path, "handler1")
     # The second handler has read the balance just before the first one's hold.

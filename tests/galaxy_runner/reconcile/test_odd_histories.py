@@ -76,7 +76,7 @@ def test_a_finished_job_that_a_cold_start_shows_as_cancelled_keeps_its_charge(po
     assert portal.balance().amount == 100 * HOUR - 100
 
 
-def test_field_report_23_a_strangers_job_with_the_same_id_changes_nothing(portal, answer):
+def test_a_strangers_job_with_the_same_id_changes_nothing(portal, answer):
     waiting, charged = portal.start(), settled(portal, 100)
     answer(
         "sacct",
@@ -97,7 +97,7 @@ def test_field_report_23_a_strangers_job_with_the_same_id_changes_nothing(portal
     ],
     ids=["a bad field", "a field too many", "cut short"],
 )
-def test_field_report_27_one_bad_row_stops_no_other(portal, answer, spoil):
+def test_one_bad_row_stops_no_other(portal, answer, spoil):
     first, second, third = (portal.start() for _ in range(3))
     answer("sacct", row(first, "COMPLETED"), spoil(row(second, "COMPLETED")), row(third, "COMPLETED"))
     status, report = bursar_json(portal, "reconcile", "--fix")

@@ -58,7 +58,7 @@ def give_up_as_unresolved(portal, job):
     job.attempt = settle(portal.site.store, portal.bank, job.attempt)
 
 
-def test_field_report_21_a_dead_handlers_hold_is_released_and_a_pending_job_keeps_its_own(portal, slurm):
+def test_a_dead_handlers_hold_is_released_and_a_pending_job_keeps_its_own(portal, slurm):
     held = portal.open(portal.create())
     lost, submission = send_and_lose(portal)
     pending = portal.start(spec=IN_TEN_DAYS)

@@ -98,7 +98,7 @@ def test_out_of_memory_a_job_fails_or_is_resubmitted_and_is_not_free_for_having_
     assert attempts == [(Billing.FREE, 200), (Billing.CHARGED, 2048)]
 
 
-def test_field_report_12_tpv_resubmits_at_4_8_and_16_gb_whatever_the_form_says(portal, member):
+def test_tpv_resubmits_at_4_8_and_16_gb_whatever_the_form_says(portal, member):
     job_id = member.run("resources_by_tpv", memory=4)
     # Before 26.1, Galaxy resubmits to a rule's destination only once.
     sizes_mb, ending = ([4096, 8192], "error") if VERSION_MAJOR == "26.0" else ([4096, 8192, 16384], "ok")

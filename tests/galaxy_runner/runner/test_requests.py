@@ -26,7 +26,7 @@ def refusal(portal, client, job_id):
     return attempt.message
 
 
-def test_field_report_14_the_form_sizes_the_job_and_the_project_pays_what_sacct_counts(portal, member):
+def test_the_form_sizes_the_job_and_the_project_pays_what_sacct_counts(portal, member):
     job_id = member.run(inputs={"seconds": 2}, ntasks_per_node=3, memory=8, time=48)
     values = granted(member, job_id, "cpus", "galaxy_slots", "memory_mb_per_node", "time_limit", "partition")
     assert values == ["3", "3", "8192", "2-00:00:00", "normal"]
@@ -43,7 +43,7 @@ def test_field_report_14_the_form_sizes_the_job_and_the_project_pays_what_sacct_
     assert b"--time" not in bytes(params), "the rewriting must not outrank a resubmission's"
 
 
-def test_field_report_17_memory_alone_chooses_hugemem(member):
+def test_memory_alone_chooses_hugemem(member):
     assert granted(member, member.run(memory=200), "partition", "memory_mb_per_node") == ["hugemem", "204800"]
 
 
@@ -85,7 +85,7 @@ def test_an_anonymous_user_is_refused_until_the_site_names_a_project(portal, edi
     assert portal.closed_attempts(job_id)[0].project == "guests"
 
 
-def test_field_report_15_an_imported_steps_project_is_refused_by_name(portal, member):
+def test_an_imported_steps_project_is_refused_by_name(portal, member):
     job_id = member.client.run_workflow(
         "resources", step_resources={"project": "foreign"}, resource_params={"project": member.project}
     )
@@ -93,7 +93,7 @@ def test_field_report_15_an_imported_steps_project_is_refused_by_name(portal, me
     assert member.balance().available == 1000 * HOUR
 
 
-def test_field_report_16_an_invocations_values_reach_nested_steps(portal, member):
+def test_an_invocations_values_reach_nested_steps(portal, member):
     def workflow(*steps):
         return {"class": "GalaxyWorkflow", "steps": list(steps)}
 

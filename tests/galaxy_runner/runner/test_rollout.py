@@ -63,7 +63,7 @@ def test_in_and_out_again_with_a_lost_job_between(small_site, gate, monkeypatch)
     assert portal.closed_attempts(inherited)[0].billing is Billing.INHERITED
     assert member.balance().available == 10 * HOUR
 
-    # Field report 8: the job dies with its node, and the controller loses its state.
+    # The job dies with its node, and the controller loses its state.
     lost = run_until_told("never", 1)
     (attempt,) = portal.attempts(lost)
     label = f"g{attempt.galaxy_job_id}_work_until_told"

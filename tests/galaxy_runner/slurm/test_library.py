@@ -18,7 +18,7 @@ LIBRARYS_ERROR = (
 )
 
 
-def test_field_report_7_a_library_that_rejects_everything_costs_nothing(make_portal, mocker, caplog):
+def test_a_library_that_rejects_everything_costs_nothing(make_portal, mocker, caplog):
     portal = make_portal()
     portal.submitter = Drmaa(mocker.Mock(**{"run_job.side_effect": RuntimeError(LIBRARYS_ERROR)}))
     jobs = [portal.start() for _ in range(3)]

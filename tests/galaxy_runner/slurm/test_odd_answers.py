@@ -47,14 +47,14 @@ def test_a_job_whose_nodes_slurm_miscounted_as_it_ended_pays_for_those_that_it_h
 @pytest.mark.parametrize(
     ("state", "outcome"), [("CANCELLED by 1001", Outcome.CANCELLED), ("OUT_OF_MEMORY", Outcome.OUT_OF_MEMORY)]
 )
-def test_field_report_13_newer_states_settle(portal, answer, state, outcome):
+def test_slurms_newer_states_settle(portal, answer, state, outcome):
     job = portal.start()
     answer("sacct", row(job, state))
     portal.round()
     assert (job.attempt.outcome, job.attempt.cost) == (outcome, 10)
 
 
-def test_field_report_13_an_unknown_state_keeps_its_hold_and_is_reported_once(portal, answer, caplog):
+def test_an_unknown_state_keeps_its_hold_and_is_reported_once(portal, answer, caplog):
     job = portal.start()
     answer("squeue", queue_row(job, "HIBERNATING"))
     with caplog.at_level(logging.WARNING):
@@ -64,14 +64,14 @@ def test_field_report_13_an_unknown_state_keeps_its_hold_and_is_reported_once(po
     assert caplog.text.count("unknown state HIBERNATING") == 1
 
 
-def test_field_report_23_a_strangers_job_with_the_same_id_is_ignored(portal, answer):
+def test_a_strangers_job_with_the_same_id_is_ignored(portal, answer):
     job = portal.start()
     answer("sacct", row(job, "COMPLETED", name="thesis", directory="/home/someone"))
     portal.round()
     assert (job.attempt.state, portal.balance().reserved) == (State.SUBMITTED, HOUR)
 
 
-def test_field_report_24_usage_waits_until_sacct_has_every_run(portal, answer):
+def test_usage_waits_until_sacct_has_every_run(portal, answer):
     job = portal.start()
     answer("squeue", queue_row(job, "COMPLETED", elapsed="30:00", restarts=2))
     runs = [row(job, "REQUEUED", "01:00:00")] * 2 + [row(job, "COMPLETED", "00:30:00")]
@@ -218,9 +218,7 @@ def test_a_deadline_set_while_the_clock_was_a_day_ahead_is_brought_back(portal):
     assert job.attempt.deadline_at <= time.time() + portal.site.settings.accounting_lag_seconds
 
 
-def test_field_report_26_the_handlers_zone_and_its_clock_changes_do_not_matter(
-    portal, intercept, open_tmp_path, monkeypatch
-):
+def test_the_handlers_zone_and_its_clock_changes_do_not_matter(portal, intercept, open_tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "Europe/Oslo")
     job = portal.start()
     # From 02:30 CEST to 02:15 CET. Only Slurm's own count of seconds is read, and the period is asked in UTC.
@@ -231,7 +229,7 @@ def test_field_report_26_the_handlers_zone_and_its_clock_changes_do_not_matter(
 
 
 @pytest.mark.parametrize("damage", [("0:10", "INVALID"), ("cpu=1", "cpu=many"), (FIELD_SEPARATOR, " ")])
-def test_field_report_27_one_bad_record_does_not_stop_the_rest(portal, answer, damage):
+def test_one_bad_record_does_not_stop_the_rest(portal, answer, damage):
     jobs = [portal.start() for _ in range(3)]
     rows = [queue_row(job, "COMPLETED") for job in jobs]
     answer("squeue", rows[0], rows[1].replace(*damage, 1), rows[2])
