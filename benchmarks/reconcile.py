@@ -33,6 +33,8 @@ from galaxy_bursar.sandbox.slurm import SlurmCluster
 from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from galaxy_runner.reconcile import Options, reconcile
+from galaxy_runner.slurm.backend import SlurmBackend
+from galaxy_runner.slurm.search import SlurmSearch
 
 SMALL, LARGE, HUGE = 10_000, 100_000, 1_000_000
 ROUTINE_ROUNDS = 15
@@ -44,7 +46,9 @@ def _reconcile(config_path: Path, jobs_to_compare: int) -> None:
     config = load_config(config_path)
     books = open_books(config)
     with closing(books.database):
-        found = reconcile(config, books, Options(everything=bool(jobs_to_compare)))
+        found = reconcile(
+            config, books, SlurmBackend(), SlurmSearch(), Options(everything=bool(jobs_to_compare))
+        )
     if found.closed_attempts != jobs_to_compare or found.differences or found.unanswered or found.notes:
         raise RuntimeError(f"The run did not find {jobs_to_compare} sound charges: {str(found)[:1000]}")
 

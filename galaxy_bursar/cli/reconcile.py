@@ -69,6 +69,8 @@ def reconcile(
     """
     from galaxy_runner import reconcile as reconciling
     from galaxy_runner.books import open_books
+    from galaxy_runner.slurm.backend import SlurmBackend
+    from galaxy_runner.slurm.search import SlurmSearch
 
     if everything and since is not None:
         raise CommandError("Give --all or --since, not both.")
@@ -82,11 +84,11 @@ def reconcile(
             since=since.timestamp() if since else None,
             everything=everything,
             galaxy=reconciling.GalaxyDatabase(galaxy_database) if galaxy_database else None,
-            kill_script=kill_script,
             operator=operator().name,
             progress=progress,
         )
-        report = reconciling.reconcile(settings, open_books(settings), options)
+        backend = SlurmBackend(lambda attempt: kill_script)
+        report = reconciling.reconcile(settings, open_books(settings), backend, SlurmSearch(), options)
     status = ExitStatus.REFUSED if report.remaining else ExitStatus.DONE
     if report.unanswered:
         status = ExitStatus.UNREACHABLE

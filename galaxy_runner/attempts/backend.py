@@ -1,15 +1,17 @@
-"""The Backend protocol: what the life cycle asks of a scheduler, and the answers that it takes."""
+"""What is asked of a scheduler, and its answers: Backend for the life cycle, JobSearch for `reconcile`."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from accounting.bank import Run
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.states import Transition
 
 MOST_LOST_SUBMISSIONS = 5
+# A scheduler's records go by its own clock, and attempts by the handler's.
+CLOCK_MARGIN_SECONDS = 3600
 
 # What a portal tells its backend about how to run one job. The life cycle only passes it on.
 Script = TypeVar("Script", contravariant=True)
@@ -131,7 +133,8 @@ class UsageReport:
     # None where the record is gone, unfinished or has a gap.
     usage: dict[str, Usage | None] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
-    unanswered: list[Exception] = field(default_factory=list)
+    # By cluster.
+    unanswered: dict[str | None, Exception] = field(default_factory=dict)
 
 
 class Backend(Protocol[Script]):
@@ -161,3 +164,73 @@ class Backend(Protocol[Script]):
 
     def usage(self, attempts: Collection[Attempt]) -> UsageReport:
         """What the scheduler's own records prove of jobs that are over."""
+
+
+class Scope(NamedTuple):
+    """Where to search: whose keys, under which Unix users beside this one, and on which cluster."""
+
+    installation: str
+    unix_uids: Collection[int]
+    cluster: str | None
+
+
+class Token(NamedTuple):
+    """The name of one submission of an attempt, in its parts."""
+
+    key: str
+    submission: int
+
+
+class FoundJob(NamedTuple):
+    """A job under one of our keys, as the scheduler alone knows it."""
+
+    key: str
+    submission: int
+    external_id: str
+    # These two are in the scheduler's words, and only shown.
+    name: str
+    state: str
+    # Empty unless it pays.
+    project: str
+    directory: str
+    unix_uid: int
+    has_started: bool
+    has_ended: bool
+    # Its size and its time so far, which are seldom needed. Raises ValueError for a damaged record.
+    read_run: Callable[[], Run]
+
+
+@dataclass
+class FoundJobs:
+    """The result of a search."""
+
+    jobs: list[FoundJob] = field(default_factory=list)
+    # Records that cannot be read, each with its key if that can be.
+    problems: list[tuple[str | None, str]] = field(default_factory=list)
+
+
+class JobSearch(Protocol):
+    """A scheduler, as only `reconcile` uses it. It changes nothing, and raises NoAnswer if it is silent."""
+
+    def can_see(self, unix_uid: int) -> bool:
+        """Whether a job of this Unix user that is not listed is really gone. False if there is no answer."""
+
+    def current_jobs(self, scope: Scope) -> FoundJobs:
+        """Those that are queued or running, and perhaps some that have ended."""
+
+    def past_jobs(
+        self, scope: Scope, since: float, until: float | None, are_known: Callable[[list[Token]], bool]
+    ) -> FoundJobs | None:
+        """Those on record for the period, which may be left out if `are_known`. None if no record is kept."""
+
+    def sizing_options(self, job: FoundJob) -> str:
+        """The part of its native specification that bears on its price."""
+
+    def live_jobs(self, attempts: Collection[Attempt]) -> Poll:
+        """Only `live_jobs` and `problems`, but unlike `Backend.poll` also of attempts that have ended."""
+
+    def has_recorded_ends(self, attempts: Collection[Attempt]) -> bool:
+        """False while the records still show one of these jobs as live."""
+
+    def stuck_reasons(self, attempts: Collection[Attempt]) -> dict[str, str]:
+        """By key, why a queued job will not start until someone acts."""

@@ -6,19 +6,15 @@ from functools import partial
 
 from accounting.bank import Actor, Booking, BookingState, Run
 from accounting.units import describe_credits
-from cluster_state.commands import NoAnswer
-from cluster_state.slurm.jobs import NoAccounting
-from galaxy_runner.attempts.attempt import Attempt, UsageSource
+from galaxy_runner.attempts.attempt import Attempt, UsageSource, split_external_id
+from galaxy_runner.attempts.backend import FoundJob, UsageReport
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.reconcile.findings import Kind, describe_usage, difference_of
 from galaxy_runner.reconcile.inquiry import Inquiry
 from galaxy_runner.reconcile.mending import recharge
-from galaxy_runner.reconcile.search import Sighting
-from galaxy_runner.slurm.queries import Answers, ask_accounting, clusters_of
-from galaxy_runner.slurm.usage import usage_in_history
 
 
-def compare_charges(inquiry: Inquiry, since: float, late: dict[str, Sighting]) -> None:
+def compare_charges(inquiry: Inquiry, since: float, late: dict[str, FoundJob]) -> None:
     comparison = _Comparison(inquiry)
     total = inquiry.queries.count_closed(since)
     for size, keys in inquiry.queries.closed_pages(since):
@@ -27,7 +23,7 @@ def compare_charges(inquiry: Inquiry, since: float, late: dict[str, Sighting]) -
         inquiry.report.closed_attempts += size
     comparison.compare(
         [
-            replace(attempt, external_id=seen.slurm_job_id, submissions=seen.submission)
+            replace(attempt, external_id=seen.external_id, submissions=seen.submission)
             for attempt in inquiry.load(late)
             if attempt.external_id is None
             for seen in [late[attempt.key]]
@@ -45,33 +41,33 @@ class _Comparison:
         self._inquiry = inquiry
         self.without_history = 0
         # A server that is down is not asked again for every page.
-        self._silent = Answers()
+        self._silent_clusters: set[str | None] = set()
 
     def compare(self, attempts: list[Attempt]) -> None:
         inquiry = self._inquiry
         attempts = [attempt for attempt in attempts if attempt.closed_at is not None]
-        history = ask_accounting([each for each in attempts if not self._is_unanswerable(each)])
-        for cluster, silence in history.failures.items():
+        history = inquiry.backend.usage([each for each in attempts if not self._is_unanswerable(each)])
+        for cluster, silence in history.unanswered.items():
             inquiry.report.note_silence(silence)
-            self._silent.by_cluster[cluster] = silence
-        history.by_cluster |= self._silent.by_cluster
+            self._silent_clusters.add(cluster)
         bookings = inquiry.bank.bookings([attempt.key for attempt in attempts])
         for attempt in attempts:
             with inquiry.isolated(attempt.key):
                 self._compare_one(attempt, bookings.get(attempt.key), history)
 
     def _is_unanswerable(self, attempt: Attempt) -> bool:
-        return any(cluster in self._silent.by_cluster for cluster in clusters_of(attempt))
+        return split_external_id(attempt.external_id or "")[1] in self._silent_clusters
 
-    def _compare_one(self, attempt: Attempt, booking: Booking | None, history: Answers) -> None:
+    def _compare_one(self, attempt: Attempt, booking: Booking | None, history: UsageReport) -> None:
         inquiry = self._inquiry
         if booking is None and attempt.state is State.SETTLED:
             inquiry.record(difference_of(attempt, Kind.MISSING_CHARGE, *_missing_charge(attempt)))
             return
-        try:
-            usage = usage_in_history(attempt, history)
-        except (NoAnswer, NoAccounting):
+        if problem := history.problems.get(attempt.key):
+            raise ValueError(problem)
+        if attempt.key not in history.usage:
             return
+        usage = history.usage[attempt.key]
         if usage is None:
             self.without_history += 1
             return

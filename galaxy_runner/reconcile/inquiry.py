@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import RECONCILING, Actor, BankError, Unreachable
 from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.backend import Backend, JobSearch
 from galaxy_runner.attempts.store import AttemptStore, Superseded, UnreadableAttempt
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
@@ -18,8 +19,6 @@ from galaxy_runner.policy.wording import first_line
 from galaxy_runner.reconcile.findings import Difference, Kind, Report
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 from galaxy_runner.reconcile.queries import Queries
-from galaxy_runner.reconcile.visibility import Visibility
-from galaxy_runner.slurm.backend import SlurmBackend
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,6 @@ class Options:
     since: float | None = None
     everything: bool = False
     galaxy: GalaxyDatabase | None = None
-    kill_script: str | None = None
     operator: str = "bursar"
     # For a cancelled job to end, or for `sacct` to catch up. Slurm's KillWait is 30 s by default.
     wait_seconds: float = 75
@@ -45,17 +43,19 @@ class Options:
 
 
 class Inquiry:
-    def __init__(self, config: Config, books: Books, options: Options) -> None:
+    def __init__(
+        self, config: Config, books: Books, backend: Backend[Any], search: JobSearch, options: Options
+    ) -> None:
         self.config = config
         self.options = options
         self.bank = books.bank
         self.people = books.people
         self.store = AttemptStore(books.database)
-        self.backend = SlurmBackend(lambda attempt: options.kill_script)
+        self.backend = backend
+        self.search = search
         self.queries = Queries(books.database)
         self._galaxy = options.galaxy
         self.report = Report()
-        self.visibility = Visibility(self.report)
         self.troubled: set[str] = set()
 
     def actor(self, reason: str) -> Actor:
@@ -72,6 +72,15 @@ class Inquiry:
                 return []
             middle = len(ordered) // 2
             return self.load(ordered[:middle]) + self.load(ordered[middle:])
+
+    def can_see(self, unix_uid: int) -> bool:
+        if self.search.can_see(unix_uid):
+            return True
+        self.report.note_silence(
+            f"Slurm may hide the jobs of Unix user {unix_uid} from this one. "
+            "Run `bursar reconcile` as the user that Galaxy runs as, or as a Slurm operator."
+        )
+        return False
 
     def ask_galaxy(self, question: Callable[[GalaxyDatabase], _Answer]) -> _Answer | None:
         """None if there is no Galaxy to ask. The run goes on without one that does not answer."""

@@ -1,14 +1,15 @@
 """One run. Each stage sees what the ones before it mended, so a second run finds nothing."""
 
 import time
+from typing import Any
 
 from accounting.bank import Unreachable
+from galaxy_runner.attempts.backend import CLOCK_MARGIN_SECONDS, Backend, JobSearch
 from galaxy_runner.attempts.site import spool_of
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.reconcile.charges import compare_charges
 from galaxy_runner.reconcile.findings import Difference, Kind, Report
-from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 from galaxy_runner.reconcile.gold import compare_with_gold, finish_in_gold
 from galaxy_runner.reconcile.holds import compare_holds, holds_without_open_attempts
 from galaxy_runner.reconcile.inquiry import Inquiry, Options
@@ -17,17 +18,18 @@ from galaxy_runner.reconcile.purged_users import compare_purged_users
 from galaxy_runner.reconcile.search import search_slurm
 from galaxy_runner.reconcile.stray_jobs import compare_stray_jobs
 from galaxy_runner.reconcile.unknown_jobs import compare_unknown_jobs
-from galaxy_runner.slurm.queries import CLOCK_MARGIN_SECONDS
 
 # Long enough for a weekend on which nothing ran it.
 ROUTINE_SECONDS = 3 * 86_400
 
 
-def reconcile(config: Config, books: Books, options: Options) -> Report:
+def reconcile(
+    config: Config, books: Books, backend: Backend[Any], search: JobSearch, options: Options
+) -> Report:
     """Raises Unreachable only if the database is down from the start; later silence is in the report."""
-    inquiry = Inquiry(config, books, options)
+    inquiry = Inquiry(config, books, backend, search, options)
     inquiry.report.since = since = _start_of_period(inquiry)
-    inquiry.ask_galaxy(GalaxyDatabase.check)
+    inquiry.ask_galaxy(lambda galaxy: galaxy.check())
     try:
         _compare(inquiry, since)
         compare_purged_users(inquiry, books.database)
@@ -61,7 +63,7 @@ def _compare(inquiry: Inquiry, since: float) -> None:
 
 
 def _hand_back_parked_jobs(inquiry: Inquiry) -> None:
-    parked = inquiry.ask_galaxy(GalaxyDatabase.parked_jobs) or {}
+    parked = inquiry.ask_galaxy(lambda galaxy: galaxy.parked_jobs()) or {}
     live_handlers = inquiry.queries.live_handlers()
     stranded = {job_id: handler for job_id, handler in parked.items() if handler not in live_handlers}
     is_fixed = False

@@ -1,15 +1,12 @@
 """Cancels jobs that are live in Slurm although their attempts have ended. No handler watches those."""
 
-import contextlib
 from collections.abc import Collection
 from dataclasses import replace
 
 from cluster_state.commands import NoAnswer
-from cluster_state.slurm.jobs import NoAccounting
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.reconcile.findings import CANCEL_REMEDY, Difference, Kind
 from galaxy_runner.reconcile.inquiry import Inquiry
-from galaxy_runner.slurm.queries import ask_accounting, ask_controllers, slurm_id_of
 
 
 def compare_stray_jobs(inquiry: Inquiry, keys: Collection[str]) -> None:
@@ -32,33 +29,25 @@ def compare_stray_jobs(inquiry: Inquiry, keys: Collection[str]) -> None:
             inquiry.record(replace(difference, fixed=slurm_job_id not in live.get(key, ())))
 
 
-def _cancel(inquiry: Inquiry, attempts: list[Attempt], live: dict[str, list[str]]) -> dict[str, list[str]]:
+def _cancel(
+    inquiry: Inquiry, attempts: list[Attempt], live: dict[str, tuple[str, ...]]
+) -> dict[str, tuple[str, ...]]:
     """Returns the jobs that are not known to have ended."""
     cancelled = [replace(each, external_id=job_id) for each in attempts for job_id in live[each.key]]
     try:
         for _ in inquiry.looks("Waiting for cancelled jobs", inquiry.options.wait_seconds):
             inquiry.backend.cancel((each, job_id) for each in attempts for job_id in live.get(each.key, ()))
             live = _live_jobs(inquiry, attempts)
-            if not live and _is_accounted_for(cancelled):
+            # What these jobs used is compared later in this run.
+            if not live and inquiry.search.has_recorded_ends(cancelled):
                 break
     except NoAnswer as silence:
         inquiry.report.note_silence(silence)
     return live
 
 
-def _live_jobs(inquiry: Inquiry, attempts: Collection[Attempt]) -> dict[str, list[str]]:
-    answers = ask_controllers(attempts)
-    live: dict[str, list[str]] = {}
-    for attempt in attempts:
-        with inquiry.isolated(attempt.key):
-            if ids := [slurm_id_of(row, attempt) for row in answers.records_of(attempt) if not row.has_ended]:
-                live[attempt.key] = ids
-    return live
-
-
-def _is_accounted_for(cancelled: list[Attempt]) -> bool:
-    """What these jobs used is compared later in this run, so `sacct` must have caught up."""
-    history = ask_accounting(cancelled)
-    with contextlib.suppress(NoAccounting, ValueError):
-        return all(rows[-1].has_ended for each in cancelled if (rows := history.records_of(each)))
-    return True
+def _live_jobs(inquiry: Inquiry, attempts: Collection[Attempt]) -> dict[str, tuple[str, ...]]:
+    poll = inquiry.search.live_jobs(attempts)
+    for key, problem in poll.problems.items():
+        inquiry.note_trouble(key, problem)
+    return poll.live_jobs

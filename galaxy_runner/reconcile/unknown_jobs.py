@@ -3,32 +3,26 @@
 It becomes a submitted attempt, which is then settled like any other.
 """
 
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from accounting.bank import Resources
 from cluster_state.commands import NoAnswer
-from cluster_state.slurm.jobs import NoAccounting, submit_line
-from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
+from galaxy_runner.attempts.backend import FoundJob
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.reconcile.findings import Difference, Kind
 from galaxy_runner.reconcile.galaxy_database import Origin
 from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
 from galaxy_runner.reconcile.mending import restore_hold
-from galaxy_runner.reconcile.search import Sighting
-from galaxy_runner.slurm.usage import counted_by_slurm
 
 _NOT_ENDED = dict.fromkeys(
     ("outcome", "usage_source", "runs", "ended_at", "deadline_at", "cost", "closed_at")
 )
 _PAYER_FIELDS = ("billing", "user_id", "project", "machine", "seconds", "price")
-# What prices the GPUs and the memory that Slurm's accounting leaves out.
-_SIZING_OPTION = re.compile(r"(?<= )--(?:gres|gpus[\w-]*|mem(?:-per-\w+)?|ntasks|exclusive)(?:=\S+)?(?= )")
 
 
-def compare_unknown_jobs(inquiry: Inquiry, unknown: dict[str, Sighting]) -> None:
+def compare_unknown_jobs(inquiry: Inquiry, unknown: dict[str, FoundJob]) -> None:
     for done, (key, seen) in enumerate(unknown.items()):
         inquiry.options.progress("Jobs that the books do not know", done, len(unknown))
         with inquiry.isolated(key):
@@ -41,9 +35,9 @@ def compare_unknown_jobs(inquiry: Inquiry, unknown: dict[str, Sighting]) -> None
                     return
 
 
-def _compare(inquiry: Inquiry, key: str, seen: Sighting, known: Attempt | None) -> None:
+def _compare(inquiry: Inquiry, key: str, seen: FoundJob, known: Attempt | None) -> None:
     attempt = _attempt_from(inquiry, key, seen)
-    message = f"Slurm has the job {seen.record.name} ({seen.record.state}), and the books do not."
+    message = f"Slurm has the job {seen.name} ({seen.state}), and the books do not."
     remedy = "--fix takes it into the books, and charges it if it is a paying job."
     mend = None
     if known and known.billing is not Billing.INHERITED:
@@ -64,48 +58,37 @@ def _compare(inquiry: Inquiry, key: str, seen: Sighting, known: Attempt | None) 
         inquiry.report.note(
             "The books lack jobs from before this period, as after a restore. Give --all until none is left."
         )
-    difference = Difference(Kind.UNKNOWN_JOB, key, message, remedy, attempt.galaxy_job_id, seen.slurm_job_id)
+    difference = Difference(Kind.UNKNOWN_JOB, key, message, remedy, attempt.galaxy_job_id, seen.external_id)
     inquiry.record(difference, mend)
 
 
-def _attempt_from(inquiry: Inquiry, key: str, seen: Sighting) -> Attempt:
+def _attempt_from(inquiry: Inquiry, key: str, seen: FoundJob) -> Attempt:
     """All that the key and Slurm's record tell."""
-    record = seen.record
+    run, cluster = seen.read_run(), split_external_id(seen.external_id)[1]
     job_key, _, number = key.rpartition("-")
     _, id_tag, stamp = job_key.split("-")
     galaxy_id = id_tag.partition("_")[0]
-    names = record.name.split("::")
-    project = names[-2] if len(names) > 2 else ""
     return Attempt(
         job_key=job_key,
         number=int(number),
         state=State.SUBMITTED,
-        billing=Billing.CHARGED if project else Billing.FREE,
+        billing=Billing.CHARGED if seen.project else Billing.FREE,
         handler=OWN_HANDLER,
         created_at=int(stamp, 16) / 1000,
-        directory=record.directory,
-        unix_uid=int(record.uid),
+        directory=seen.directory,
+        unix_uid=seen.unix_uid,
         galaxy_job_id=int(galaxy_id) if galaxy_id.isdecimal() else None,
-        project=project,
+        project=seen.project,
         machine=inquiry.config.bank.machine,
-        native_spec=_sizing_options(seen) if inquiry.options.fix else "",
+        native_spec=inquiry.search.sizing_options(seen) if inquiry.options.fix else "",
         reasons=("Found in Slurm by `bursar reconcile`.",),
-        resources=counted_by_slurm(record) if record.was_allocated else Resources(cpus=1),
+        resources=run.resources,
         # Its own limit is not among what Slurm is asked for.
-        seconds=record.elapsed_seconds + (0 if record.has_ended else inquiry.config.defaults.seconds),
-        clusters=(seen.cluster,) if seen.cluster else (),
+        seconds=run.seconds + (0 if seen.has_ended else inquiry.config.defaults.seconds),
+        clusters=(cluster,) if cluster else (),
         submissions=seen.submission,
-        external_id=seen.slurm_job_id,
+        external_id=seen.external_id,
     )
-
-
-def _sizing_options(seen: Sighting) -> str:
-    """Raises NoAnswer."""
-    try:
-        line = submit_line(seen.record.job_id, int(seen.record.uid), seen.cluster)
-    except NoAccounting:
-        return ""
-    return " ".join(_SIZING_OPTION.findall(line))
 
 
 def _origin(inquiry: Inquiry, attempt: Attempt) -> Origin | None:

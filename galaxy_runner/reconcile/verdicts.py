@@ -9,7 +9,6 @@ from functools import partial
 
 from accounting.bank import Booking, BookingState
 from cluster_state.commands import NoAnswer
-from cluster_state.slurm.jobs import NoAccounting
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.site import spool_of
@@ -18,8 +17,6 @@ from galaxy_runner.galaxy_tables import is_unwanted
 from galaxy_runner.reconcile import mending
 from galaxy_runner.reconcile.findings import CANCEL_REMEDY, Difference, Kind, describe_usage, difference_of
 from galaxy_runner.reconcile.inquiry import OWN_HANDLER, Inquiry
-from galaxy_runner.slurm.queries import ask_accounting, stuck_reasons
-from galaxy_runner.slurm.usage import usage_in_history
 
 # Slurm said that the job ended, as against a conclusion drawn from its silence.
 _SLURMS_WORD = (UsageSource.CONTROLLER, UsageSource.ACCOUNTING, UsageSource.NOT_LAUNCHED)
@@ -54,9 +51,7 @@ class Look:
             attempt
             for attempt in loaded
             if attempt.closed_at is None
-            and (
-                attempt.state in UNSENT_STATES or attempt.login or inquiry.visibility.shows(attempt.unix_uid)
-            )
+            and (attempt.state in UNSENT_STATES or attempt.login or inquiry.can_see(attempt.unix_uid))
         ]
         self._live_handlers = inquiry.queries.live_handlers()
         self._spooled_keys = {entry.stem for entry in spool_of(inquiry.config).entries()}
@@ -64,11 +59,11 @@ class Look:
         job_ids = {each.galaxy_job_id for each in attempts if each.galaxy_job_id and not each.outcome}
         self._galaxy_jobs = inquiry.ask_galaxy(lambda galaxy: galaxy.jobs(job_ids))
         self._tracking = inquiry.backend.poll(attempts, inquiry.config.dispatch.accounting_lag_seconds)
-        self._history = ask_accounting([each for each in attempts if each.state is State.UNRESOLVED])
+        self._history = inquiry.backend.usage([each for each in attempts if each.state is State.UNRESOLVED])
         self._bookings = inquiry.bank.bookings([each.key for each in attempts if _should_have_booking(each)])
 
         self.is_answered = not self._tracking.unanswered
-        for silence in (*self._tracking.unanswered, *self._history.failures.values()):
+        for silence in (*self._tracking.unanswered, *self._history.unanswered.values()):
             inquiry.report.note_silence(silence)
         for key, problem in self._tracking.problems.items():
             inquiry.note_trouble(key, problem)
@@ -85,7 +80,7 @@ class Look:
         queued_keys = self._tracking.live_jobs.keys() - self._tracking.running
         queued = [attempt for attempt in self.attempts if attempt.key in queued_keys]
         try:
-            reasons = stuck_reasons(queued)
+            reasons = self._inquiry.search.stuck_reasons(queued)
         except NoAnswer as silence:
             self._inquiry.report.note_silence(silence)
             return []
@@ -197,11 +192,9 @@ class Look:
     def _judge_unresolved(self, attempt: Attempt, booking: Booking | None) -> Verdict:
         if booking and booking.state is not BookingState.HELD:
             return Verdict(attempt, mend=partial(mending.close, self._inquiry, attempt))
-        try:
-            usage = usage_in_history(attempt, self._history)
-        except (NoAnswer, NoAccounting):
-            usage = None
-        if usage:
+        if problem := self._history.problems.get(attempt.key):
+            raise ValueError(problem)
+        if usage := self._history.usage.get(attempt.key):
             message = f"Its usage was unknown, and `sacct` now has {describe_usage(usage.runs)}."
             difference = difference_of(attempt, Kind.UNRESOLVED, message, _SETTLE)
             return Verdict(attempt, difference, partial(mending.resolve, self._inquiry, attempt, usage))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from cluster_state.commands import NoAnswer, run_command
 from cluster_state.slurm.jobs import NoAccounting, cancel_jobs
-from cluster_state.slurm.records import UnreadableRecord
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import Poll, Rejected, Step, UsageReport
 from galaxy_runner.slurm.job_directory import Chown, JobDirectory
@@ -87,13 +86,13 @@ class SlurmBackend:
 
     def usage(self, attempts: Collection[Attempt]) -> UsageReport:
         history = ask_accounting(attempts)
-        report = UsageReport(unanswered=list(history.failures.values()))
+        report = UsageReport(unanswered={**history.failures})
         for attempt in attempts:
             try:
                 report.usage[attempt.key] = usage_in_history(attempt, history)
             except (NoAnswer, NoAccounting):
                 continue
-            except UnreadableRecord as problem:
+            except (ValueError, OSError) as problem:
                 report.problems[attempt.key] = str(problem)
         return report
 

@@ -20,11 +20,9 @@ from cluster_state.slurm.jobs import (
 )
 from cluster_state.slurm.records import JobRecord, Listing, UnreadableRecord
 from galaxy_runner.attempts.attempt import Attempt, Billing, join_external_id, split_external_id
+from galaxy_runner.attempts.backend import CLOCK_MARGIN_SECONDS
 from galaxy_runner.attempts.states import State
 from galaxy_runner.spec import Option, Spec, SpecError, parse_spec
-
-# `sacct` goes by the controller's clock and attempts by the handler's.
-CLOCK_MARGIN_SECONDS = 3600
 
 
 def key_in(job_name: str) -> str:

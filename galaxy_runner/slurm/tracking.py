@@ -9,11 +9,10 @@ from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting, seconds_since_resize
 from cluster_state.slurm.records import KNOWN_STATES, RUNNING_STATES, JobRecord, UnreadableRecord
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource, join_external_id, split_external_id
-from galaxy_runner.attempts.backend import Poll, Step, ending
+from galaxy_runner.attempts.backend import CLOCK_MARGIN_SECONDS, Poll, Step, ending
 from galaxy_runner.attempts.states import SENT_STATES, State, Transition
 from galaxy_runner.slurm.job_directory import JobDirectory
 from galaxy_runner.slurm.queries import (
-    CLOCK_MARGIN_SECONDS,
     Answers,
     NodeCatalogue,
     ask_accounting,

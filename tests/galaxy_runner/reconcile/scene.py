@@ -11,6 +11,8 @@ from accounting.tables import bookings, journal
 from galaxy_bursar.cli import app
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.reconcile import GalaxyDatabase, Options, reconcile
+from galaxy_runner.slurm.backend import SlurmBackend
+from galaxy_runner.slurm.search import SlurmSearch
 from tests.galaxy_runner.attempts.harness import accounted_cpu_seconds, email_of, wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
 
@@ -26,9 +28,12 @@ def bursar_json(portal, *arguments, **options):
     return result.exit_code, json.loads(result.stdout)
 
 
-def run(portal, galaxy=None, **options):
+def run(portal, galaxy=None, kill_script=None, **options):
     galaxy = galaxy and GalaxyDatabase(galaxy.url)
-    return reconcile(portal.site.config, portal.site.books, Options(galaxy=galaxy, **options))
+    backend = SlurmBackend(lambda attempt: kill_script)
+    return reconcile(
+        portal.site.config, portal.site.books, backend, SlurmSearch(), Options(galaxy=galaxy, **options)
+    )
 
 
 def kinds(differences):
