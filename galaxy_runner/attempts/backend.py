@@ -48,8 +48,12 @@ class Step:
         return self.transition in (Transition.END, Transition.END_UNMEASURED)
 
     @staticmethod
-    def found(attempt: Attempt, external_id: str | None, deadline_at: float | None = None) -> "Step":
-        return Step(attempt, Transition.CONFIRM, {"external_id": external_id, "deadline_at": deadline_at})
+    def found(attempt: Attempt, external_id: str | None) -> "Step":
+        return Step(attempt, Transition.CONFIRM, {"external_id": external_id, "deadline_at": None})
+
+    @staticmethod
+    def missing(attempt: Attempt, deadline_at: float, **changes: Any) -> "Step":
+        return Step(attempt, Transition.LOSE_TRACK, {"deadline_at": deadline_at, **changes})
 
     @staticmethod
     def awaited(attempt: Attempt, deadline_at: float) -> "Step":

@@ -5,10 +5,7 @@ from enum import Enum, unique
 
 
 class State(str, Enum):
-    """Where an attempt stands. A job that simply runs passes through these in order, up to SETTLED.
-
-    It skips MEASURING unless its usage comes late.
-    """
+    """Where an attempt stands. The states are in order, and most jobs skip MISSING and MEASURING."""
 
     # In the line. It has no hold.
     WAITING = "waiting"
@@ -18,8 +15,10 @@ class State(str, Enum):
     HELD = "held"
     # The backend is being asked, so it may have the job. The deadline says how long silence proves nothing.
     SUBMITTING = "submitting"
-    # The backend has taken the job. A deadline here is for news of a job that it no longer lists.
+    # The backend has the job, queued or running.
     SUBMITTED = "submitted"
+    # The backend took it, but has no trace of the job or of its start. News is awaited until the deadline.
+    MISSING = "missing"
     # The outcome is stored, but not all of the usage. `runs` is what to charge if none comes by the deadline.
     MEASURING = "measuring"
     # Outcome and usage are stored. The bank has yet to charge or release.
@@ -31,13 +30,13 @@ class State(str, Enum):
 
     @property
     def shown(self) -> str:
-        """Its name in commands and metrics, which do not tell the two brief states from their neighbours."""
-        return {State.HOLDING: State.WAITING, State.MEASURING: State.ENDED}.get(self, self).value
+        """Its name in commands and metrics, which do not tell the brief states from their neighbours."""
+        return {"holding": "waiting", "missing": "submitted", "measuring": "ended"}.get(self, self.value)
 
 
 LINE_STATES = (State.WAITING, State.HOLDING)
 UNSENT_STATES = (*LINE_STATES, State.HELD)
-SENT_STATES = (State.SUBMITTING, State.SUBMITTED)
+SENT_STATES = (State.SUBMITTING, State.SUBMITTED, State.MISSING)
 # Those that `settle` can close.
 OWING_STATES = (State.ENDED, State.UNRESOLVED)
 CLOSED_STATES = (State.SETTLED, State.RELEASED)
@@ -84,7 +83,8 @@ class Transition(Enum):
     # The submission was turned away or never arrived, and has been fenced.
     RETRY = (State.SUBMITTING,), State.HELD, "deadline_at lost_submissions"
     CONFIRM = SENT_STATES, State.SUBMITTED, "external_id deadline_at"
-    SET_DEADLINE = (*SENT_STATES, State.MEASURING), None, "deadline_at"
+    LOSE_TRACK = (State.SUBMITTING, State.SUBMITTED), State.MISSING, "external_id deadline_at"
+    SET_DEADLINE = (State.SUBMITTING, State.MISSING, State.MEASURING), None, "deadline_at"
     END = SENT_STATES, State.ENDED, f"{_ENDING} lost_submissions"
     END_UNMEASURED = SENT_STATES, State.MEASURING, _ENDING
     MEASURE = (State.MEASURING,), State.ENDED, "usage_source runs deadline_at"

@@ -128,7 +128,7 @@ class AttemptStore:
     def sent_since(self, moment: float) -> list[tuple[tuple[str, ...], Resources, int, int]]:
         """Partitions, resources, seconds and number of the local jobs sent since then or about to be."""
         alike = (attempts.c.partitions, attempts.c.resources, attempts.c.seconds)
-        is_new = ~in_states(State.SUBMITTED) | (attempts.c.sent_at >= moment)
+        is_new = ~in_states(State.SUBMITTED, State.MISSING) | (attempts.c.sent_at >= moment)
         query = select(*alike, func.count()).where(
             _has_place(), is_new, attempts.c.partitions != (), attempts.c.clusters == ()
         )

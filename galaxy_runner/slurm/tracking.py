@@ -61,11 +61,11 @@ class _Tracker:
         sent = {attempt.key: attempt for attempt in attempts if attempt.state in SENT_STATES}
         queues = ask_controllers(sent.values())
         self._judge_each(self._without_unchanged(sent, queues), queues, self._judge_by_controller)
-        pending = [each for each in attempts if each.state is State.MEASURING]
-        history = [*self._missing, *pending]
+        measuring = [each for each in attempts if each.state is State.MEASURING]
+        history = [*self._missing, *measuring]
         self._judge_each(history, ask_accounting(history), self._judge_by_accounting)
         self._judge_launches()
-        self._bring_back_deadlines([*sent.values(), *pending])
+        self._bring_back_deadlines([*sent.values(), *measuring])
         return self._poll
 
     def _bring_back_deadlines(self, attempts: list[Attempt]) -> None:
@@ -80,10 +80,10 @@ class _Tracker:
         live_jobs = self._poll.live_jobs
         for cluster, key, record in queues.sole_records():
             attempt = sent.get(key)
-            if attempt is None or attempt.deadline_at or record.state_text not in ("PENDING", "RUNNING"):
+            if attempt is None or record.state_text not in ("PENDING", "RUNNING"):
                 continue
             external_id = join_external_id(record.job_id, cluster)
-            if external_id == attempt.external_id:
+            if external_id == attempt.external_id and attempt.state is State.SUBMITTED:
                 live_jobs[key] = (external_id,)
                 if record.state_text == "RUNNING":
                     self._poll.running.add(key)
@@ -125,8 +125,8 @@ class _Tracker:
             return _never_launched(as_counted, UsageSource.UNKNOWN, None) if ended.runs else as_counted
         if is_unlaunched:
             return _never_launched(as_counted, UsageSource.NOT_LAUNCHED, ())
-        if attempt.state is State.SUBMITTING or attempt.deadline_at is None:
-            return Step.found(attempt, ended.external_id, self._now + self._lag_seconds)
+        if attempt.state is not State.MISSING:
+            return Step.missing(attempt, self._now + self._lag_seconds, external_id=ended.external_id)
         return as_counted if self._is_past_deadline(attempt) else None
 
     def _judge_by_controller(self, attempt: Attempt, answers: Answers) -> Step | None:
@@ -145,7 +145,7 @@ class _Tracker:
             self._poll.problems[attempt.key] = (
                 f"Slurm job {external_id} is in the unknown state {record.state}; it keeps its hold"
             )
-        if (attempt.external_id, attempt.deadline_at) != (external_id, None):
+        if (attempt.external_id, attempt.state) != (external_id, State.SUBMITTED):
             return Step.found(attempt, external_id)
         return None
 
@@ -215,7 +215,7 @@ class _Tracker:
         except NoAnswer:
             return _unarrived_by_marker(attempt) or self._keep_waiting_for_accounting(attempt)
         if attempt.state is State.MEASURING:
-            return self._judge_pending(attempt, rows)
+            return self._judge_measuring(attempt, rows)
         # A job can remove its marker, so that proves nothing against a run that `sacct` has.
         if not any(row.was_allocated for row in rows) and (step := _unarrived_by_marker(attempt)):
             return step
@@ -227,7 +227,7 @@ class _Tracker:
             return Step.never_arrived(attempt) if self._is_past_deadline(attempt, self._lag_seconds) else None
         return self._forgotten_after(attempt, self._lag_seconds, rows)
 
-    def _judge_pending(self, attempt: Attempt, rows: list[JobRecord]) -> Step | None:
+    def _judge_measuring(self, attempt: Attempt, rows: list[JobRecord]) -> Step | None:
         if has_every_run(rows, attempt.outcome, attempt.restarts):
             return Step.measured(attempt, UsageSource.ACCOUNTING, billable_runs(attempt, rows, self._nodes))
         if not self._is_past_deadline(attempt):
@@ -258,9 +258,9 @@ class _Tracker:
     def _forgotten_after(
         self, attempt: Attempt, lag_seconds: int, rows: Sequence[JobRecord] = ()
     ) -> Step | None:
-        if attempt.deadline_at is None and lag_seconds:
-            return Step.awaited(attempt, self._now + lag_seconds)
-        if attempt.deadline_at is None or self._is_past_deadline(attempt):
+        if attempt.state is State.SUBMITTED and lag_seconds:
+            return Step.missing(attempt, self._now + lag_seconds)
+        if attempt.state is State.SUBMITTED or self._is_past_deadline(attempt):
             return self._ended_by_directory(attempt, rows)
         return None
 

@@ -100,6 +100,8 @@ def upgraded_on_sqlite(edit):
     [
         ("state = 'waiting', hold_sent = 0", State.WAITING),
         ("state = 'waiting', hold_sent = 1", State.HOLDING),
+        ("state = 'submitted', deadline_at = NULL", State.SUBMITTED),
+        ("state = 'submitted', deadline_at = 1", State.MISSING),
         ("state = 'ended', usage_source = 'pending'", State.MEASURING),
         ("state = 'ended', usage_source = 'controller'", State.ENDED),
     ],

@@ -17,6 +17,9 @@ def upgrade() -> None:
 def _name_every_state() -> None:
     op.execute("UPDATE bursar_attempts SET state = 'holding' WHERE state = 'waiting' AND hold_sent")
     op.execute(
+        "UPDATE bursar_attempts SET state = 'missing' WHERE state = 'submitted' AND deadline_at IS NOT NULL"
+    )
+    op.execute(
         "UPDATE bursar_attempts SET state = 'measuring', usage_source = NULL "
         "WHERE state = 'ended' AND usage_source = 'pending'"
     )

@@ -90,8 +90,9 @@ def test_transitions_name_real_fields():
 def test_commands_show_the_brief_states_under_their_neighbours_names(make_portal, monkeypatch):
     portal = make_portal()
     monkeypatch.chdir(portal.config_path.parent)
-    for state in (State.WAITING, State.HOLDING, State.MEASURING):
+    for state in (State.WAITING, State.HOLDING, State.MISSING, State.MEASURING):
         plant(portal.site, attempt_in(state))
     assert [job["state"] for job in facts("jobs --state waiting")["jobs"]] == ["waiting", "waiting"]
+    assert [job["state"] for job in facts("jobs --state submitted")["jobs"]] == ["submitted"]
     assert [job["state"] for job in facts("jobs --state ended")["jobs"]] == ["ended"]
     assert facts(f"jobs {attempt_in(State.MEASURING).key}")["usage_source"] == "pending"

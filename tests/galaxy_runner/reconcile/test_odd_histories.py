@@ -308,17 +308,17 @@ def test_the_spool_is_replayed_only_by_a_fix(portal):
 
 def test_a_silent_slurmdbd_is_not_taken_for_no_such_job(portal, intercept):
     job = portal.start()
-    alter(portal, job, deadline_at=time.time() - HOUR)
+    alter(portal, job, state=State.MISSING, deadline_at=time.time() - HOUR)
     settled(portal, 100)
     intercept("sacct", "echo 'sacct: error: Problem talking to the database: Connection refused' >&2")
     result = bursar(portal, "reconcile", "--fix")
     assert (result.exit_code, "Connection refused" in result.stderr) == (3, True)
-    assert (stored(portal, job).state, portal.balance().reserved) == (State.SUBMITTED, HOUR)
+    assert (stored(portal, job).state, portal.balance().reserved) == (State.MISSING, HOUR)
 
 
 def test_jobs_that_private_data_hides_are_not_taken_for_gone(portal, answer, monkeypatch):
     job = portal.start()
-    alter(portal, job, unix_uid=4242, deadline_at=time.time() - HOUR)
+    alter(portal, job, unix_uid=4242, state=State.MISSING, deadline_at=time.time() - HOUR)
     monkeypatch.setattr(os, "getuid", lambda: 1)
     answer("scontrol", "PrivateData             = jobs,usage\nSlurmUser               = slurm(64030)\n")
     answer("sacctmgr", "None\n")

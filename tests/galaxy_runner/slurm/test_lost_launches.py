@@ -50,7 +50,7 @@ def test_however_a_lost_launch_ends_it_is_free_and_no_job_can_feign_one(cluster,
     free = [timed_out, deleted, held, in_prolog]
     portal.run_until_closed(*free)
 
-    portal.run_until(lambda: feigned.attempt.deadline_at, "the job without traces to be doubted")
+    portal.run_until(lambda: feigned.attempt.state is State.MISSING, "the job without traces to be doubted")
     feigned.attempt = overwrite(portal.site, feigned.attempt, deadline_at=1.0)
 
     def report_and_pause():
@@ -136,7 +136,7 @@ def test_a_doubted_job_keeps_its_hold_while_slurmdbd_is_down_or_behind(portal, s
     intercept("sacct", "echo 'Connection refused' >&2; exit 1")
     job.attempt = overwrite(portal.site, job.attempt, deadline_at=1.0)
     portal.round()
-    assert (job.attempt.state, portal.balance().reserved) == (State.SUBMITTED, HOUR)
+    assert (job.attempt.state, portal.balance().reserved) == (State.MISSING, HOUR)
     slurm_says(job, "CANCELLED", "10:00", [""])
     portal.round()
     assert (job.attempt.outcome, portal.balance().available) == (Outcome.CANCELLED, 100 * HOUR)

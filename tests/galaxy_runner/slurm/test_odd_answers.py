@@ -68,7 +68,7 @@ def test_a_strangers_job_with_the_same_id_is_ignored(portal, answer):
     job = portal.start()
     answer("sacct", row(job, "COMPLETED", name="thesis", directory="/home/someone"))
     portal.round()
-    assert (job.attempt.state, portal.balance().reserved) == (State.SUBMITTED, HOUR)
+    assert (job.attempt.state, portal.balance().reserved) == (State.MISSING, HOUR)
 
 
 def test_usage_waits_until_sacct_has_every_run(portal, answer):
@@ -161,7 +161,7 @@ def test_a_forgotten_job_is_not_settled_while_sacct_lacks_a_run_that_it_logged(p
     nameless = row(job, "REQUEUED", name="allocation").replace(str(job.directory), "")
     answer("sacct", nameless, row(job, seen_first))
     portal.round()
-    assert (job.attempt.state, portal.balance().reserved) == (State.SUBMITTED, HOUR)
+    assert (job.attempt.state, portal.balance().reserved) == (State.MISSING, HOUR)
     answer("sacct", row(job, "REQUEUED"), row(job, "COMPLETED"))
     portal.round()
     assert (job.attempt.outcome, job.attempt.cost, job.attempt.restarts) == (Outcome.COMPLETED, 20, 1)
@@ -206,14 +206,16 @@ def test_a_job_that_removed_its_marker_is_not_sent_again_or_let_off(portal, answ
     unconfirmed.attempt = overwrite(
         portal.site, unconfirmed.attempt, state=State.SUBMITTING, external_id=None, deadline_at=1.0
     )
-    runaway.attempt = overwrite(portal.site, runaway.attempt, deadline_at=1.0)
+    runaway.attempt = overwrite(portal.site, runaway.attempt, state=State.MISSING, deadline_at=1.0)
     portal.watch()
     assert (unconfirmed.attempt.cost, runaway.attempt.state) == (10, State.UNRESOLVED)
 
 
 def test_a_deadline_set_while_the_clock_was_a_day_ahead_is_brought_back(portal):
     job = portal.start()
-    job.attempt = overwrite(portal.site, job.attempt, deadline_at=time.time() + 24 * HOUR)
+    job.attempt = overwrite(
+        portal.site, job.attempt, state=State.MISSING, deadline_at=time.time() + 24 * HOUR
+    )
     portal.round()
     assert job.attempt.deadline_at <= time.time() + portal.site.settings.accounting_lag_seconds
 
