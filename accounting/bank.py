@@ -1,9 +1,14 @@
-"""What dispatch needs from a bank. Amounts are whole credits; times are seconds since the epoch."""
+"""The Bank interface, its values and its refusals. Amounts are whole credits, and times epoch seconds."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from accounting.ledger.audit import Audit
+    from accounting.reports import Reports, Review
+    from accounting.users import GalaxyAccount
 
 CREDITS_PER_HOUR = 3600
 
@@ -47,14 +52,30 @@ RAN_WITHOUT_HOLD = "the job ran although its hold had been released"
 
 @dataclass(frozen=True)
 class Actor:
-    """Who made a manual entry or a repair, and why."""
+    """Who makes a change or a repair, and why. Made by name alone, it has no authority."""
 
     name: str
     reason: str = ""
+    is_administrator: bool = field(default=False, compare=False)
+    # For somebody who has only the authority of their roles in projects.
+    user_id: int | None = field(default=None, compare=False)
+
+    @classmethod
+    def administrator(cls, name: str, reason: str = "") -> "Actor":
+        """Whoever can run the commands, or is one of Galaxy's administrators."""
+        return cls(name, reason, is_administrator=True)
+
+    @classmethod
+    def user(cls, user_id: int, reason: str = "") -> "Actor":
+        return cls(f"user {user_id}", reason, user_id=user_id)
 
     @property
     def is_by_hand(self) -> bool:
         return not self.reason.startswith((RECONCILING, HOLD_EXPIRED, RAN_WITHOUT_HOLD))
+
+    def require_administrator(self, what: str) -> None:
+        if not self.is_administrator:
+            raise NotAuthorized(f"Only a site administrator may {what}. Ask one of them.")
 
 
 @dataclass(frozen=True)
@@ -156,6 +177,15 @@ class InvalidRequest(BankError):
     """A value that could never be right: a negative amount, a malformed name, an end before its start."""
 
 
+class KeptByGold(InvalidRequest):
+    def __init__(self, tool: str) -> None:
+        super().__init__(f"Gold is the bank and keeps its own books, so use `{tool}` instead.")
+
+
+class NotAuthorized(BankError):
+    """The change is not this actor's to make."""
+
+
 class NotFound(BankError):
     """No such user, account or allocation."""
 
@@ -175,10 +205,20 @@ class Unreachable(Exception):
 class Bank(Protocol):
     """Every call that moves credits can be repeated: the same key and values change nothing a second time."""
 
+    # What its accounts call this cluster.
+    machine: str
+    # Whether somebody whom our database has never seen may be a member all the same.
+    has_own_users: bool
+    # Whether reports count a refund on its own day, and not on that of its charge.
+    dates_refunds: bool
+
+    @property
+    def reports(self) -> "Reports": ...
+
     def quote(self, run: Run, payer: Payer | None = None) -> int:
         """The price at today's rates."""
 
-    def membership(self, user_id: int) -> list[str]:
+    def membership(self, user_id: int, machine: str | None = None) -> list[str]:
         """The active projects in which the user may spend, by name."""
 
     def balance(self, payer: Payer) -> Balance:
@@ -207,3 +247,30 @@ class Bank(Protocol):
 
     def open_holds(self) -> Iterator[Booking]:
         """Every booking that is still held."""
+
+    def booking(self, key: str) -> Booking:
+        """Raises UnknownKey."""
+
+    def held_run(self, key: str) -> Run:
+        """What the hold was taken for."""
+
+    def newcomer_id(self, address: str) -> int:
+        """An id by which to ask about an address that has not been seen, creating nobody.
+
+        For a single caller: a command, or whoever made an `onlooker`.
+        """
+
+    def onlooker(self) -> "Bank":
+        """The same bank for one visitor's questions, which tie no address to anybody."""
+
+    def welcomes(self, address: str | None) -> bool:
+        """Whether a newcomer with this address, or with none, could be given anything."""
+
+    def doubts(self, account: "GalaxyAccount") -> bool:
+        """Whether the bank knew the account's unverified address before the account had it."""
+
+    def audit(self) -> "Audit":
+        """Recompute every stored figure from the journal."""
+
+    def review(self, actor: Actor) -> "Review | None":
+        """None for a bank whose only books are in our database."""

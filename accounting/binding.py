@@ -11,11 +11,20 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, bindparam, func, select
 
 from accounting.bank import Actor
-from accounting.changes import record_change
 from accounting.gold.tables import addresses as gold_addresses
 from accounting.names import personal_account_name, starter_key
 from accounting.tables import accounts, allocations, changes, grants, journal, members, operations, users
-from accounting.users import GalaxyAccount, User, change_user, create_user, find_user, find_users
+from accounting.users import (
+    GalaxyAccount,
+    Role,
+    User,
+    change_user,
+    create_user,
+    find_user,
+    find_users,
+    role_in,
+    set_role,
+)
 
 GALAXY = Actor("galaxy")
 # What makes a user an invitation again.
@@ -182,7 +191,8 @@ class Gifts:
 def hand_over(connection: Connection, now: int, actor: Actor, giver_id: int, heir_id: int) -> None:
     """Memberships, roles and accounts move, except a second starter allowance."""
     for member in connection.execute(select(members).filter_by(user_id=giver_id)).all():
-        _join(connection, now, actor, member.project, heir_id, member.manager)
+        role: Role = "manager" if member.manager else "member"
+        set_role(connection, now, actor, member.project, heir_id, role, demotes=False)
     connection.execute(members.delete().filter_by(user_id=giver_id))
 
     has_own_starter = _starter_of(connection, heir_id) not in (None, _FORFEITED)
@@ -226,30 +236,13 @@ def pass_on(connection: Connection, now: int, actor: Actor, gifts: Gifts, heir_i
     """For gifts that were meant for an address which their holder had left by then."""
     actor = Actor(actor.name, "given to an address that had left this account")
     for project in sorted(gifts.projects):
-        place = {"project": project, "user_id": gifts.user_id}
-        is_manager = bool(connection.scalar(select(members.c.manager).filter_by(**place)))
-        if project in gifts.promotions:
-            connection.execute(members.update().filter_by(**place).values(manager=False))
-        else:
-            connection.execute(members.delete().filter_by(**place))
-        action = "manager removed" if project in gifts.promotions else "member removed"
-        record_change(connection, now, actor, action, project=project, user_id=gifts.user_id)
-        _join(connection, now, actor, project, heir_id, is_manager)
+        role = role_in(connection, project, gifts.user_id)
+        set_role(
+            connection, now, actor, project, gifts.user_id, "member" if project in gifts.promotions else None
+        )
+        set_role(connection, now, actor, project, heir_id, role, demotes=False)
     for rule in gifts.rules:
         _move_rule(connection, rule, heir_id)
-
-
-def _join(connection: Connection, now: int, actor: Actor, project: str, user_id: int, manager: bool) -> None:
-    place = {"project": project, "user_id": user_id}
-    is_manager = connection.scalar(select(members.c.manager).filter_by(**place))
-    if is_manager is None:
-        connection.execute(members.insert().values(manager=manager, **place))
-    elif manager and not is_manager:
-        connection.execute(members.update().filter_by(**place).values(manager=True))
-    else:
-        return
-    action = "manager added" if manager else "member added"
-    record_change(connection, now, actor, action, project=project, user_id=user_id)
 
 
 def _starter_of(connection: Connection, user_id: int) -> str | None:

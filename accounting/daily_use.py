@@ -3,9 +3,11 @@
 Either bank adds to these totals in the transaction that books a charge, a correction or a refund.
 """
 
+from collections.abc import Collection
+
 from sqlalchemy import Connection, func, literal, select, text
 
-from accounting.tables import ANYONE, MOVES_CREDITS, daily_use, journal
+from accounting.tables import ANYONE, MOVES_CREDITS, daily_use, journal, users
 from accounting.units import SECONDS_PER_DAY
 
 # The last locks of their transaction, and always in this order.
@@ -44,8 +46,10 @@ def rebuild_use(connection: Connection) -> None:
         connection.execute(daily_use.insert().from_select(daily_use.c.keys(), totals))
 
 
-def use_by_day(connection: Connection, project: str, user_id: int = ANYONE) -> dict[int, int]:
-    query = select(daily_use.c.day, daily_use.c.credits).filter_by(project=project, user_id=user_id)
+def use_by_day(connection: Connection, project: str, user_id: int | None = None) -> dict[int, int]:
+    """One user's, or the whole project's."""
+    whose = ANYONE if user_id is None else user_id
+    query = select(daily_use.c.day, daily_use.c.credits).filter_by(project=project, user_id=whose)
     return dict(connection.execute(query).tuples().all())
 
 
@@ -56,3 +60,16 @@ def use_by_user(connection: Connection, project: str, first_day: int) -> dict[in
         .group_by(daily_use.c.user_id)
     )
     return {user_id: int(credits) for user_id, credits in connection.execute(query)}
+
+
+def projects_used(connection: Connection, user_id: int, among: Collection[str], first_day: int) -> set[str]:
+    query = select(daily_use.c.project).where(
+        daily_use.c.project.in_(among), daily_use.c.user_id == user_id, daily_use.c.day >= first_day
+    )
+    return set(connection.scalars(query))
+
+
+def galaxy_ids_of_spenders(connection: Connection, first_day: int) -> set[int]:
+    recent = select(daily_use.c.user_id).where(daily_use.c.day >= first_day)
+    query = select(users.c.galaxy_user_id).where(users.c.id.in_(recent), users.c.galaxy_user_id.is_not(None))
+    return set(connection.scalars(query))

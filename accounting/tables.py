@@ -14,7 +14,7 @@ from sqlalchemy import (
     text,
 )
 
-from accounting.database.schema import Serial, metadata
+from accounting.database.sql import Serial, metadata
 
 # Stand-ins in `grants`.
 ANY_PROJECT = "*"
@@ -192,7 +192,7 @@ operations = Table(
     Column("request", Text, nullable=False),
 )
 
-# Changes that move no credits: membership, access, people.
+# Changes by hand, and those that Galaxy's accounts bring about.
 changes = Table(
     "bursar_changes",
     metadata,
@@ -204,6 +204,9 @@ changes = Table(
     Column("account_id", Integer),
     Column("actor", Text, nullable=False),
     Column("reason", Text, nullable=False),
+    # JSON objects.
+    Column("value_before", Text),
+    Column("value_after", Text),
     Index("bursar_changes_by_project", "project"),
     Index("bursar_changes_by_user", "user_id"),
 )

@@ -1,18 +1,28 @@
-"""A user of the books, the Galaxy account behind one, and the rows in which users are kept."""
+"""A user of the books, the Galaxy account behind one, and the rows that keep users and their roles."""
 
+import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Executable, select
 
-from accounting.bank import Actor, NotFound
+from accounting.bank import Actor, InvalidRequest, NotFound
 from accounting.changes import record_change
-from accounting.tables import users
+from accounting.names import is_email
+from accounting.tables import members, users
 
 # Everyone who is not logged in. The first migration makes this row.
 ANONYMOUS_USER_ID = 1
 # Somebody never seen, for asking a bank what a newcomer could spend without creating one.
 NEWCOMER_ID = 0
+
+# A user's number, or as people write one: that number, an address, or "anonymous".
+Who = int | str
+# A user's place in a project. None is no place.
+Role = Literal["member", "manager"] | None
+
+# The fields whose values go into history, which must hold no address.
+_RECORDED = ("active", "default_project", "chosen_project", "galaxy_user_id", "verified", "erased")
 
 
 @dataclass(frozen=True)
@@ -95,11 +105,24 @@ def find_users(connection: Connection, *conditions: ColumnElement[bool]) -> list
     return [User(*row) for row in connection.execute(select(users).where(*conditions).order_by(users.c.id))]
 
 
-def get_user(connection: Connection, user_id: int) -> User:
-    user = find_user(connection, users.c.id == user_id)
-    if user is None:
-        raise NotFound(f"There is no user {user_id}.")
+def look_up(connection: Connection, who: Who) -> User | None:
+    """None for an address that has not been seen."""
+    if who == "anonymous":
+        who = ANONYMOUS_USER_ID
+    if isinstance(who, int) or re.fullmatch(r"[0-9]{1,9}", who):
+        if user := find_user(connection, users.c.id == int(who)):
+            return user
+        raise NotFound(f"There is no user {int(who)}.")
+    user = find_user(connection, users.c.email == normal_address(who)) if who.isprintable() else None
+    if user is None and not is_email(who.strip()):
+        raise InvalidRequest(f"{who!r} is not an e-mail address, a user's number or 'anonymous'.")
     return user
+
+
+def get_user(connection: Connection, who: Who) -> User:
+    if user := look_up(connection, who):
+        return user
+    raise NotFound(f"Nobody has the address {who}. `bursar user list` shows who is known.")
 
 
 def create_user(connection: Connection, **values: Any) -> User:
@@ -116,6 +139,51 @@ def change_user(
     if all(getattr(user, name) == value for name, value in values.items()):
         return user
     if action:
-        record_change(connection, int(now), actor, action, user_id=user_id)
+        after = {
+            name: values[name] for name in _RECORDED if name in values and values[name] != getattr(user, name)
+        }
+        before = {name: getattr(user, name) for name in after}
+        record_change(connection, int(now), actor, action, user_id=user_id, before=before, after=after)
     connection.execute(users.update().where(users.c.id == user_id).values(values))
     return get_user(connection, user_id)
+
+
+def role_in(connection: Connection, project: str, user_id: int) -> Role:
+    is_manager = connection.scalar(select(members.c.manager).filter_by(project=project, user_id=user_id))
+    return None if is_manager is None else "manager" if is_manager else "member"
+
+
+def set_role(
+    connection: Connection,
+    now: int,
+    actor: Actor,
+    project: str,
+    user_id: int,
+    role: Role,
+    *,
+    demotes: bool = True,
+) -> bool:
+    """Whether it changed. The transaction must have the turn to change people."""
+    before, place = role_in(connection, project, user_id), {"project": project, "user_id": user_id}
+    if before == role or (before == "manager" and not demotes):
+        return False
+    statement: Executable
+    if role is None:
+        statement, action = members.delete().filter_by(**place), "member removed"
+    elif before is None:
+        statement, action = members.insert().values(manager=role == "manager", **place), f"{role} added"
+    else:
+        statement = members.update().filter_by(**place).values(manager=role == "manager")
+        action = "manager added" if role == "manager" else "manager removed"
+    connection.execute(statement)
+    record_change(
+        connection,
+        now,
+        actor,
+        action,
+        project=project,
+        user_id=user_id,
+        before={"role": before},
+        after={"role": role},
+    )
+    return True

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection, text
 
+from accounting.administration import Administration
 from accounting.bank import Actor, Payer, Resources, Run
 from accounting.database import Database
 from accounting.ledger import AccountRef, Ledger
@@ -45,8 +46,9 @@ class Books:
         self.ledger = Ledger(self.database)
         user = People(self.database).invite("member@example.org")
         self.payer = Payer(user.id, "alpha", self.ledger.machine)
-        self.ledger.projects.add("alpha", Actor("benchmark"), member_ids=[user.id])
-        self.ledger.treasury.deposit(AccountRef("alpha"), 10**14, Actor("benchmark"))
+        admin = Administration(self.database, self.ledger)
+        admin.projects.add("alpha", Actor.administrator("benchmark"), members=[user.id])
+        admin.treasury.deposit(AccountRef("alpha"), 10**14, Actor.administrator("benchmark"))
         if charged or held:
             self.load(*_HISTORY, **self._history_values(charged, held))
 

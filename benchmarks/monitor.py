@@ -14,7 +14,7 @@ from pathlib import Path
 from sqlalchemy import Engine, event
 
 from accounting.bank import Actor
-from accounting.ledger import AccountRef, Ledger
+from accounting.ledger import AccountRef
 from accounting.people import GalaxyAccount
 from benchmarks.figures import Figure
 from galaxy_bursar.sandbox.galaxy import write_bursar_config
@@ -48,10 +48,9 @@ class Handler:
         self._directory = directory
         self._site = site = Site(write_bursar_config(directory / "bursar.yml", {"database": database_url}))
         site.books.database.upgrade()
-        assert isinstance(site.bank, Ledger)
         member = site.books.people.identify(_USER)
-        site.bank.projects.add("alpha", Actor("benchmark"), member_ids=[member.id])
-        site.bank.treasury.deposit(AccountRef("alpha"), 10**12, Actor("benchmark"))
+        site.books.admin.projects.add("alpha", Actor.administrator("benchmark"), members=[member.id])
+        site.books.admin.treasury.deposit(AccountRef("alpha"), 10**12, Actor.administrator("benchmark"))
         self._life_cycle = LifeCycle(site, "handler", self, SlurmBackend())
         self.attempts: list[Attempt] = []
 

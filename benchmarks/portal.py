@@ -16,7 +16,6 @@ from sqlalchemy import text
 from accounting.bank import Actor
 from accounting.daily_use import rebuild_use
 from accounting.database import Database
-from accounting.ledger import Ledger
 from accounting.people import GalaxyAccount
 from accounting.units import SECONDS_PER_DAY
 from benchmarks.books import KEY_END, KEY_START, USED
@@ -73,7 +72,7 @@ def _load_page(site: Site, jobs: int, _: int) -> None:
 def _site(directory: Path, url: str, jobs: int) -> Site:
     """The benchmarks' usual history, dealt out over the members and the year."""
     site = Site(History(directory).write_books(url, jobs))
-    people, projects, actor = site.books.people, Ledger(site.books.database).projects, Actor("benchmark")
+    people, projects, actor = site.books.people, site.books.admin.projects, Actor.administrator("benchmark")
     first = people.invite("member@example.org").id
     projects.add_members("alpha", [first], actor, manager=True)
     projects.add_members("alpha", [people.invite(f"m{n}@example.org").id for n in range(1, MEMBERS)], actor)

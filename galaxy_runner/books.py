@@ -3,29 +3,47 @@
 import os
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from sqlalchemy import select
-
+from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, UnknownProject
 from accounting.database import Database, SchemaMismatch
-from accounting.gold.bank import GoldBank
-from accounting.gold.tables import imports
 from accounting.ledger import Ledger
-from accounting.people import NEWCOMER_ID, People
-from accounting.tables import allocations
+from accounting.people import People
 from galaxy_runner.config import Config, ConfigError
+
+if TYPE_CHECKING:
+    from accounting.administration import Administration
 
 
 @dataclass(frozen=True)
 class Books:
     database: Database
     people: People
-    bank: Ledger | GoldBank
+    bank: Bank
 
-    def newcomer_id(self, email: str) -> int:
-        """For one command to ask the bank about an address that has not been seen, creating nobody."""
-        if isinstance(self.bank, GoldBank):
-            self.bank.users.newcomer_address = email
-        return NEWCOMER_ID
+    @cached_property
+    def admin(self) -> "Administration":
+        from accounting.administration import Administration
+
+        return Administration(self.database, self.bank)
+
+    def spendable(self, project: str | None, who: str, machine: str | None) -> tuple[Balance, str | None]:
+        """What a hold would find, in one project or in all of the user's. With nothing, there is a reason."""
+        known, machine = self.people.look_up(who), machine or self.bank.machine
+        user_id = known.id if known else self.bank.newcomer_id(who)
+        note = None if known else f"Nobody with the address {who} has been seen yet."
+        accounts: dict[int, AccountBalance] = {}
+        for name in self.bank.membership(user_id, machine) if project is None else [project]:
+            try:
+                found = self.bank.balance(Payer(user_id, name, machine))
+            except UnknownProject:
+                raise
+            except Denied as refusal:
+                note = str(refusal)
+            else:
+                accounts.update((account.id, account) for account in found.accounts)
+        return Balance(tuple(accounts.values())), note
 
 
 def open_books(config: Config, database: Database | None = None) -> Books:
@@ -34,6 +52,8 @@ def open_books(config: Config, database: Database | None = None) -> Books:
         refuse_to_overlook_gold(config)
         database = Database(config.database_url)
     if config.gold:
+        from accounting.gold.bank import GoldBank
+
         return Books(database, People(database), GoldBank(database, config.gold))
     ledger = Ledger(
         database,
@@ -49,12 +69,8 @@ def refuse_to_overlook_gold(config: Config) -> None:
     """GOLDDB marks a site whose credits are in Gold, and whose jobs an empty ledger would all refuse."""
     if not os.environ.get("GOLDDB") or config.model_fields_set & {"gold", "database_url"}:
         return
-    with (
-        closing(Database(config.database_url, opens_older=True)) as database,
-        suppress(SchemaMismatch),
-        database.reading() as connection,
-    ):
-        if any(connection.execute(select(table).limit(1)).first() for table in (allocations, imports)):
+    with closing(Database(config.database_url, opens_older=True)) as database, suppress(SchemaMismatch):
+        if Ledger(database).has_been_used():
             return
     raise ConfigError(
         f"GOLDDB is set, but {config.path} names no bank. To keep Gold, add a `gold` section with address, "

@@ -101,8 +101,7 @@ class PaidRun:
         if not email:
             raise BadInput("Pilots are paid for in somebody's name: give -u EMAIL, or the key user.")
         people = self._site.books.people
-        # Gold knows its users whether or not they have been seen here.
-        user = people.invite(email) if self._site.config.gold else people.find(email)
+        user = people.invite(email) if self._site.bank.has_own_users else people.find(email)
         if user is None:
             raise BadInput(f"The bank does not know {email}. An administrator can add them to a project.")
         return user.id

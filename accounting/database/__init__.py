@@ -1,12 +1,10 @@
 """The product's database: SQLite for one host, PostgreSQL for several."""
 
-from accounting.database.batches import BATCH_SIZE, in_batches
 from accounting.database.connections import SCHEMA_REVISION, Database, SchemaMismatch, error_cause
-from accounting.database.schema import VERSION_TABLE, Serial, metadata
+from accounting.database.sql import VERSION_TABLE, Serial, in_batches, in_pages, insert_if_absent, metadata
 from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_password
 
 __all__ = [
-    "BATCH_SIZE",
     "SCHEMA_REVISION",
     "VERSION_TABLE",
     "Database",
@@ -15,6 +13,8 @@ __all__ = [
     "Serial",
     "error_cause",
     "in_batches",
+    "in_pages",
+    "insert_if_absent",
     "metadata",
     "parse_url",
     "without_password",

@@ -5,17 +5,17 @@ import os
 import sqlite3
 import stat
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc, inspect
+from sqlalchemy import URL, Connection, Engine, QueuePool, Row, Select, create_engine, exc, inspect
 
 from accounting.bank import Unreachable
 from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
-from accounting.database.schema import VERSION_TABLE
+from accounting.database.sql import VERSION_TABLE
 from accounting.database.sqlite import (
     SQLITE_SUFFIXES,
     FileIdentity,
@@ -78,6 +78,11 @@ class Database:
     def reading(self) -> AbstractContextManager[Connection]:
         """One consistent snapshot, which blocks no writer."""
         return self._session(write=False, commit=False)
+
+    def rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
+        """The answer to one query, from a snapshot of its own."""
+        with self.reading() as connection:
+            return connection.execute(query).all()
 
     def upgrade(self) -> None:
         """Create the tables or bring them to this release, all or nothing."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
 
 from accounting.bank import Unreachable
-from accounting.database.schema import metadata
+from accounting.database.sql import metadata
 
 # One row.
 custody = Table(

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, MetaData, Row, Table, exc, func, select
 from accounting.bank import BankError, InvalidRequest
 from accounting.database.connections import Database, error_cause
 from accounting.database.custody import Custody, custody
-from accounting.database.schema import VERSION_TABLE
+from accounting.database.sql import VERSION_TABLE
 from accounting.ledger.audit import audit
 from accounting.tables import changes
 

@@ -17,43 +17,55 @@ from accounting.bank import (
     BookingState,
     Denied,
     InvalidRequest,
+    KeptByGold,
     Payer,
     Run,
 )
 from accounting.database import Database
-from accounting.gold.client import NO_FUNDS, GoldClient, GoldRefusal, InternalError, NotPermitted
+from accounting.gold.client import (
+    NO_FUNDS,
+    ChargeRefused,
+    GoldClient,
+    GoldRefusal,
+    InternalError,
+    NotPermitted,
+)
 from accounting.gold.courier import Courier, InDoubt, charged
 from accounting.gold.funds import AccountNames, Funds, check_project_name, denial
 from accounting.gold.pricing import Pricing, Properties, check_runs, identity
+from accounting.gold.reports import GoldReports
+from accounting.gold.review import GoldReview
 from accounting.gold.settings import GoldSettings
 from accounting.gold.store import CORRECTION_MARKER, NOTHING_OWED, Action, Entry, Intent, Step, Store
 from accounting.gold.tables import bookings
 from accounting.gold.users import GoldUsers
 from accounting.gold.wire import END_OF_TIME, Request, Row, Where
+from accounting.ledger.audit import Audit
 from accounting.ledger.bookings import dump_runs, load_runs
-from accounting.ledger.posting import Kind, check_credits, check_key
+from accounting.ledger.posting import EntryKind, check_credits, check_key
 from accounting.names import is_key
-from accounting.people import NEWCOMER_ID
+from accounting.people import NEWCOMER_ID, GalaxyAccount
 
 # Gold gives this the code of every refusal.
 _UNTRACED_CHARGE = "could not be found in the transaction logs"
 _GREFUND_FLAGS = {"JobId": "-J", "Id": "-j", "Amount": "-z", "Description": "-d", "Account": "-a"}
 
 
-class ChargeRefused(BankError):
-    """The usage stays owed, and any hold stays with it."""
-
-
 class GoldBank:
     """Each call reads its entry and takes the step that is missing, until the entry shows that it is done."""
 
+    has_own_users = True
+    dates_refunds = False
+
     def __init__(self, database: Database, settings: GoldSettings) -> None:
         self.machine = settings.machine
+        self._database = database
         self.client = GoldClient(settings)
         self.store = Store(database, settings.timeout_seconds)
         self.courier = Courier(self.client, self.store)
         self.users = GoldUsers(self.client, database)
         self.funds = Funds(self.client)
+        self.reports = GoldReports(self.client, self.funds, self.users)
 
     def quote(self, run: Run, payer: Payer | None = None) -> int:
         check_runs([run])
@@ -137,7 +149,7 @@ class GoldBank:
         check_key(refund_key)
         if credits is not None:
             check_credits(credits)
-        operation = [refund_key, Kind.REFUND.value, key, credits]
+        operation = [refund_key, EntryKind.REFUND.value, key, credits]
         while True:
             # In this order, so that the entry is never older than the refund that is found done.
             is_done = self.store.is_done(operation)
@@ -203,8 +215,30 @@ class GoldBank:
         return self._entry(key).booking
 
     def held_run(self, key: str) -> Run:
-        """What the hold was taken for."""
         return load_runs(self._entry(key).held_runs)[0]
+
+    def newcomer_id(self, address: str) -> int:
+        self.users.newcomer_address = address
+        return NEWCOMER_ID
+
+    def onlooker(self) -> "GoldBank":
+        own = GoldBank(self._database, self.client.settings)
+        own.users.binds_addresses = False
+        return own
+
+    def welcomes(self, address: str | None) -> bool:
+        return address is not None and self.users.holder_of(address) is None
+
+    def doubts(self, account: GalaxyAccount) -> bool:
+        if account.is_verified or not account.address:
+            return False
+        return not account.proves(self.users.known_since(self.users.with_address(account.address)))
+
+    def audit(self) -> Audit:
+        raise KeptByGold("bursar reconcile")
+
+    def review(self, actor: Actor) -> GoldReview:
+        return GoldReview(self, actor)
 
     def _entry(self, key: str) -> Entry:
         if is_key(key) and (entry := self.courier.at_rest(key)):

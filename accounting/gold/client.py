@@ -50,6 +50,10 @@ class GoldRefusal(BankError):
         self.reason = reply.message
 
 
+class ChargeRefused(BankError):
+    """The usage stays owed, and any hold stays with it."""
+
+
 class GoldClient:
     """Holds no connection and no key, so it is safe across threads and forks, and in a traceback."""
 

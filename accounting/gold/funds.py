@@ -23,7 +23,7 @@ SPECIAL_NAMES = frozenset({"ANY", "NONE", "MEMBERS", "SELF", "ADMIN"})
 
 # A hold starts by Gold's clock, and must count at once even where ours is behind.
 _CLOCK_SKEW_SECONDS = 300
-_MOST_IDS_PER_QUERY = 50
+MOST_IDS_PER_QUERY = 50
 
 AccountNames = Mapping[int, str]
 _MemberKind = Literal["User", "Machine"]
@@ -174,4 +174,4 @@ def denial(refusal: GoldRefusal) -> Denied | NoEffect:
 
 def _among(name: str, ids: Sequence[int], object: str | None = None) -> list[Where]:
     """For many, it is cheaper to get all."""
-    return any_of(name, ids, object) if len(ids) <= _MOST_IDS_PER_QUERY else []
+    return any_of(name, ids, object) if len(ids) <= MOST_IDS_PER_QUERY else []

@@ -2,39 +2,34 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from accounting.bank import Actor, BookingState
-from accounting.gold.bank import GoldBank
-from accounting.gold.courier import charged
+from accounting.gold.client import ChargeRefused, NotPermitted
+from accounting.gold.courier import InDoubt, charged
 from accounting.gold.store import Entry
 from accounting.gold.tables import bookings, steps
 from accounting.gold.wire import Request, Row, Where
 from accounting.ledger.bookings import load_runs
+from accounting.reports import Finding
 from accounting.units import SECONDS_PER_DAY, describe_credits
+
+if TYPE_CHECKING:
+    from accounting.gold.bank import GoldBank
 
 # Longer than a job is likely to wait and run.
 STALE_AFTER_DAYS = 60
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    # None for what is not ours.
-    key: str | None
-    message: str
-    remedy: str
-    mend: Callable[[], object] | None = None
+class GoldReview:
+    obstacles: tuple[type[Exception], ...] = (ChargeRefused, InDoubt, NotPermitted)
 
-
-class Review:
-    def __init__(self, bank: GoldBank, actor: Actor) -> None:
+    def __init__(self, bank: "GoldBank", actor: Actor) -> None:
         self._bank = bank
         self._client = bank.client
         self._store = bank.store
         self._actor = actor
-        # Worth knowing, and no fault of the books.
         self.notes: list[str] = []
 
     def unfinished(self) -> Iterator[Finding]:
@@ -54,7 +49,6 @@ class Review:
             yield Finding("owed", entry.key, message, remedy, mend)
 
     def holds(self, is_jobless: Callable[[str], bool]) -> Iterator[Finding]:
-        """`is_jobless` judges a key of ours that has no booking, as after a restore of our database."""
         # Ours are read first, so that one made meanwhile is not missed in Gold.
         expected = {hold.key for hold in self._bank.open_holds() if hold.held_credits}
         for hold in self._ours_and_this_machines(

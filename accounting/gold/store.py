@@ -13,9 +13,9 @@ from sqlalchemy import ColumnElement, Connection, Row, select
 
 from accounting import refusals
 from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable
-from accounting.changes import read_changes, record_change, without_addresses
+from accounting.changes import booking_values, read_changes, record_change, without_addresses
 from accounting.daily_use import add_use
-from accounting.database import BATCH_SIZE, Database, in_batches
+from accounting.database import Database, in_batches, in_pages
 from accounting.gold.tables import bookings, imports, namespace, steps
 from accounting.ledger.posting import claim as claim_operation
 from accounting.tables import changes, operations
@@ -125,15 +125,8 @@ class Store:
         return found
 
     def scan(self, *conditions: ColumnElement[bool]) -> Iterator[Entry]:
-        page = _ENTRIES.where(*conditions).order_by(bookings.c.key).limit(BATCH_SIZE)
-        after = ""
-        while True:
-            with self._database.reading() as connection:
-                rows = connection.execute(page.where(bookings.c.key > after)).all()
-            yield from map(_entry, rows)
-            if len(rows) < BATCH_SIZE:
-                return
-            after = rows[-1].key
+        for page in in_pages(self._database.rows, _ENTRIES.where(*conditions), bookings.c.key):
+            yield from map(_entry, page)
 
     def is_done(self, operation: list[Any]) -> bool:
         """Whether a refund's key is spent. Raises KeyConflict if that was with other values."""
@@ -200,12 +193,13 @@ class Store:
         with self._database.transaction() as connection:
             if not _end(connection, step):
                 return
-            before = connection.execute(select(bookings).filter_by(key=step.key)).one()
+            stored = _ENTRIES.where(bookings.c.key == step.key)
+            before = _entry(connection.execute(stored).one())
             _update(connection, step.key, intent.changes | ({priced: credits} if priced else {}))
-            row = connection.execute(select(bookings).filter_by(key=step.key)).one()
-            charged = row.charged_credits - before.charged_credits
-            refunded = row.refunded_credits - before.refunded_credits
-            add_use(connection, row.project, row.user_id, time.time(), charged - refunded)
+            after = _entry(connection.execute(stored).one())
+            add_use(
+                connection, after.project, after.user_id, time.time(), after.net_credits - before.net_credits
+            )
             if intent.actor:
                 action = _described(intent.action, step.key)
                 record_change(
@@ -213,8 +207,10 @@ class Store:
                     int(time.time()),
                     intent.actor,
                     action,
-                    project=row.project,
-                    user_id=row.user_id,
+                    project=after.project,
+                    user_id=after.user_id,
+                    before=booking_values(before.booking if before.state else None),
+                    after=booking_values(after.booking),
                 )
 
     def cancel(self, step: Step) -> None:

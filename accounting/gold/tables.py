@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, Table, Text
 
-from accounting.database.schema import metadata
+from accounting.database.sql import metadata
 
 # One row: what our JobIds start with, since all users of a Gold share one set of them.
 namespace = Table("bursar_gold_namespace", metadata, Column("prefix", Text, primary_key=True))

@@ -8,11 +8,10 @@ from sqlalchemy import select
 
 from accounting import refusals
 from accounting.bank import NotAMember, NotFound
-from accounting.database import Database
+from accounting.database import Database, insert_if_absent
 from accounting.gold.client import GoldClient
 from accounting.gold.tables import addresses
 from accounting.gold.wire import END_OF_TIME, Where, is_safe, require_safe
-from accounting.ledger.sql import insert_if_absent
 from accounting.people import ANONYMOUS_USER_ID, NEWCOMER_ID, People, User
 from accounting.tables import users
 

@@ -1,4 +1,4 @@
-"""Who may spend in a project, and from which accounts."""
+"""Who may spend in a project and from which accounts, and the starter allowance that a first hold brings."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,7 +6,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, literal_column, select
 
 from accounting import refusals
-from accounting.bank import NotAMember, Payer
+from accounting.allocations import ALWAYS
+from accounting.bank import Actor, NotAMember, Payer
+from accounting.database import insert_if_absent
+from accounting.ledger.accounts import create_project, open_personal_account
+from accounting.ledger.posting import EntryKind, Posting
 from accounting.names import is_project_name, personal_account_name, starter_key
 from accounting.people import ANONYMOUS_USER_ID, NEWCOMER_ID
 from accounting.tables import (
@@ -155,3 +159,20 @@ def not_a_member(payer: Payer, standing: Standing) -> NotAMember:
     if payer.user_id == ANONYMOUS_USER_ID:
         return NotAMember(f"Anonymous users are not members of project {payer.project}. Log in first.")
     return refusals.not_a_member(payer.project)
+
+
+def claim_starter(connection: Connection, payer: Payer) -> int | None:
+    """The account for the user's starter allowance, or None if another process has just granted it."""
+    name = personal_account_name(payer.project, payer.user_id)
+    if not insert_if_absent(connection, operations, key=starter_key(payer.user_id), request=name):
+        return None
+    create_project(connection, payer.project)
+    return open_personal_account(connection, payer.project, payer.user_id)
+
+
+def deposit_starter(connection: Connection, now: int, payer: Payer, account_id: int, credits: int) -> None:
+    """The caller has claimed the allowance and locked the account."""
+    posting = Posting(connection, now, [account_id], Actor("bursar", "starter allowance"))
+    posting.concerning(payer.project, payer.user_id)
+    posting.add(EntryKind.DEPOSIT, posting.allocation_for(account_id, ALWAYS), amount=credits)
+    posting.write()

@@ -1,28 +1,20 @@
-"""Accounts, and the rules that open them to projects, users and machines."""
+"""The rows of accounts and projects: naming, finding and opening them."""
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, func, select
 
-from accounting.bank import Actor, BankError, InvalidRequest, NotFound, UnknownProject
-from accounting.changes import Change, read_changes, record_change
-from accounting.database import Database
-from accounting.ledger.funds import Allocation
-from accounting.ledger.posting import Clock, read_allocations
-from accounting.ledger.sql import insert_if_absent
+from accounting.bank import BankError, InvalidRequest, NotFound, UnknownProject
+from accounting.database import insert_if_absent
 from accounting.names import PROJECT_NAME_RULE, is_project_name, personal_account_name
 from accounting.people import ANONYMOUS_USER_ID
 from accounting.tables import (
-    ANY_PROJECT,
-    ANYONE,
     MEMBERS,
     accounts,
-    changes,
     grants,
-    machines,
     projects,
-    users,
 )
+from accounting.users import Who
 
 
 @dataclass(frozen=True)
@@ -30,7 +22,8 @@ class AccountRef:
     """A project's shared account, a user's personal one in that project, or any account by name."""
 
     project: str | None = None
-    user_id: int | None = None
+    # Only the administration takes an address here.
+    user: Who | None = None
     name: str | None = None
 
     @property
@@ -39,97 +32,7 @@ class AccountRef:
             return self.name
         if self.project is None:
             raise InvalidRequest("Name a project or an account.")
-        return self.project if self.user_id is None else personal_account_name(self.project, self.user_id)
-
-
-@dataclass(frozen=True)
-class Grant:
-    # A name, or ANY_PROJECT.
-    project: str
-    # An id, MEMBERS or ANYONE.
-    user_id: int
-    allowed: bool
-
-
-@dataclass(frozen=True)
-class Account:
-    id: int
-    name: str
-    grants: list[Grant]
-    machines: dict[str, bool]
-    allocations: list[Allocation]
-    history: list[Change]
-
-
-class Accounts:
-    def __init__(self, database: Database, clock: Clock) -> None:
-        self._database = database
-        self._clock = clock
-
-    def add(self, name: str, actor: Actor) -> None:
-        """An account that is open to nobody yet."""
-        with self._database.transaction() as connection:
-            check_unused(connection, name, "an account")
-            if not insert_if_absent(connection, accounts, name=name):
-                raise BankError(f"There is already an account {name}.")
-            account_id = resolve(connection, AccountRef(name=name))
-            record_change(connection, int(self._clock()), actor, "account added", account_id=account_id)
-
-    def get(self, account: AccountRef) -> Account:
-        with self._database.reading() as connection:
-            id_ = resolve(connection, account)
-            rules = select(grants.c.project, grants.c.user_id, grants.c.allowed).filter_by(account_id=id_)
-            hosts = select(machines.c.machine, machines.c.allowed).filter_by(account_id=id_)
-            return Account(
-                id_,
-                account.account_name,
-                [Grant(*row) for row in connection.execute(rules.order_by("project", "user_id"))],
-                dict(connection.execute(hosts.order_by("machine")).tuples().all()),
-                sorted(read_allocations(connection, [id_], None), key=lambda each: (each.ends_at, each.id)),
-                read_changes(connection, changes.c.account_id == id_),
-            )
-
-    def set_access(
-        self, account: AccountRef, project: str, user_id: int, allowed: bool | None, actor: Actor
-    ) -> None:
-        """Open the account to a user in a project, exclude them, or for None drop the rule."""
-        who = {MEMBERS: "members", ANYONE: "anyone"}.get(user_id, f"user {user_id}")
-        where = "any project" if project == ANY_PROJECT else project
-        with self._database.transaction() as connection:
-            account_id = resolve(connection, account)
-            if project != ANY_PROJECT:
-                check_project(connection, project)
-            if user_id not in (MEMBERS, ANYONE):
-                check_user(connection, user_id)
-            if _set_rule(
-                connection, grants, allowed, account_id=account_id, project=project, user_id=user_id
-            ):
-                action = f"{_VERBS[allowed]} {who} in {where}"
-                record_change(connection, int(self._clock()), actor, action, account_id=account_id)
-
-    def set_machine(self, account: AccountRef, machine: str, allowed: bool | None, actor: Actor) -> None:
-        """Once any machine is allowed by name, the account is closed on all others."""
-        check_name(machine, "a machine")
-        with self._database.transaction() as connection:
-            account_id = resolve(connection, account)
-            if _set_rule(connection, machines, allowed, account_id=account_id, machine=machine):
-                action = f"{_VERBS[allowed]} machine {machine}"
-                record_change(connection, int(self._clock()), actor, action, account_id=account_id)
-
-
-_VERBS = {True: "allowed", False: "excluded", None: "dropped the rule for"}
-
-
-def _set_rule(connection: Connection, table: Table, allowed: bool | None, **rule: object) -> bool:
-    """Whether anything changed."""
-    if allowed is None:
-        if not connection.execute(table.delete().filter_by(**rule)).rowcount:
-            raise NotFound("The account has no such rule. `bursar account show` lists its rules.")
-        return True
-    flip = table.update().filter_by(allowed=not allowed, **rule).values(allowed=allowed)
-    return (
-        insert_if_absent(connection, table, allowed=allowed, **rule) or connection.execute(flip).rowcount > 0
-    )
+        return self.project if self.user is None else personal_account_name(self.project, int(self.user))
 
 
 def check_name(name: str, what: str) -> None:
@@ -150,13 +53,7 @@ def check_project(connection: Connection, name: str) -> None:
         raise UnknownProject(f"There is no project {name!r}. `bursar project list` shows those there are.")
 
 
-def check_user(connection: Connection, user_id: int) -> None:
-    if connection.scalar(select(users.c.id).filter_by(id=user_id)) is None:
-        raise NotFound(f"There is no user {user_id}.")
-
-
-def check_person(connection: Connection, user_id: int) -> None:
-    check_user(connection, user_id)
+def check_person(user_id: int) -> None:
     if user_id == ANONYMOUS_USER_ID:
         raise InvalidRequest("Anonymous users spend only the shared hours of `defaults.anonymous_project`.")
 
@@ -166,15 +63,23 @@ def resolve(connection: Connection, account: AccountRef, *, create: bool = False
     name = account.account_name
     if account.name is None and account.project is not None:
         check_project(connection, account.project)
-        if create and account.user_id is not None:
-            check_person(connection, account.user_id)
-            return open_personal_account(connection, account.project, account.user_id)
+        if create and account.user is not None:
+            check_person(int(account.user))
+            return open_personal_account(connection, account.project, int(account.user))
     account_id: int | None = None
     if name.isprintable():
         account_id = connection.scalar(select(accounts.c.id).filter_by(name=name))
     if account_id is None:
         raise NotFound(f"There is no account {name!r}. `bursar balance` lists the accounts.")
     return account_id
+
+
+def create_project(connection: Connection, name: str, description: str = "") -> bool:
+    """Whether it is new."""
+    is_new = insert_if_absent(connection, projects, name=name, description=description, active=True)
+    if is_new:
+        open_shared_account(connection, name)
+    return is_new
 
 
 def open_shared_account(connection: Connection, project: str) -> int:

@@ -1,15 +1,17 @@
 """Recomputing every stored figure from the journal, a page at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, Select, func, select
 
 from accounting.bank import BookingState
+from accounting.database import in_pages
 from accounting.ledger.bookings import load_rates, load_runs
-from accounting.ledger.posting import Kind
+from accounting.ledger.posting import EntryKind
 from accounting.tables import accounts, allocations, bookings, journal
 
 MAX_LISTED_FAULTS = 1000
@@ -65,7 +67,7 @@ def _check_allocations(connection: Connection, result: Audit) -> None:
         moved[kind] += int(sums[0])
         for index, total in enumerate(sums):
             expected[allocation_id][index] += int(total)
-    for kind in (Kind.TRANSFER.value, Kind.REPAYMENT.value):
+    for kind in (EntryKind.TRANSFER.value, EntryKind.REPAYMENT.value):
         if moved[kind]:
             result.fault(f"The {kind} entries add up to {moved[kind]}, not to 0.")
 
@@ -83,17 +85,18 @@ def _check_allocations(connection: Connection, result: Audit) -> None:
 
 
 def _check_bookings(connection: Connection, result: Audit) -> None:
-    key = journal.c.booking_key
-    after = ""
-    while True:
-        page = (
-            select(bookings).where(bookings.c.key > after).order_by(bookings.c.key).limit(_BOOKINGS_PER_PAGE)
-        )
-        rows = connection.execute(page).all()
-        is_last = len(rows) < _BOOKINGS_PER_PAGE
+    def read(query: Select[Any]) -> Sequence[Row[Any]]:
+        return connection.execute(query).all()
+
+    key, after = journal.c.booking_key, ""
+    # The empty page is for the entries whose keys come after the last booking's.
+    for rows in chain(in_pages(read, select(bookings), bookings.c.key, _BOOKINGS_PER_PAGE), [()]):
         query = select(key, journal.c.kind, journal.c.amount, journal.c.reserved).where(key > after)
+        if rows:
+            after = rows[-1].key
+            query = query.where(key <= after)
         entries = defaultdict(list)
-        for entry in connection.execute(query if is_last else query.where(key <= rows[-1].key)).all():
+        for entry in read(query):
             entries[entry[0]].append(entry)
         for row in rows:
             result.bookings += 1
@@ -101,18 +104,15 @@ def _check_bookings(connection: Connection, result: Audit) -> None:
                 result.fault(f"Booking {row.key}: {difference}.")
         for orphan in entries:
             result.fault(f"Booking {orphan} is in the journal, but does not exist.")
-        if is_last:
-            return
-        after = rows[-1].key
 
 
 def _differences(booking: Row[Any], entries: list[Row[Any]]) -> Iterator[str]:
     held = still_held = charged = refunded = 0
     for _, kind, amount, reserved in entries:
         still_held += reserved
-        if kind == Kind.HOLD:
+        if kind == EntryKind.HOLD:
             held += reserved
-        elif kind == Kind.REFUND:
+        elif kind == EntryKind.REFUND:
             refunded += amount
         else:
             charged -= amount

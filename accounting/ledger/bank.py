@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, literal_column, select
 
 from accounting import refusals
+from accounting.allocations import balance_of, credit_line, in_spending_order, own_credits, spread
 from accounting.bank import (
     AccountBalance,
     Actor,
@@ -19,9 +20,11 @@ from accounting.bank import (
     Payer,
     Run,
 )
-from accounting.database import BATCH_SIZE, Database, in_batches
-from accounting.ledger.access import Access, Reach, Standing, not_a_member
-from accounting.ledger.accounts import Accounts, check_name
+from accounting.changes import booking_values, record_change
+from accounting.database import Database, in_batches, in_pages, insert_if_absent
+from accounting.gold.tables import imports
+from accounting.ledger.access import Access, Reach, Standing, claim_starter, deposit_starter, not_a_member
+from accounting.ledger.accounts import check_name
 from accounting.ledger.audit import Audit, audit
 from accounting.ledger.bookings import (
     Expiry,
@@ -33,31 +36,31 @@ from accounting.ledger.bookings import (
     load_rates,
     load_runs,
 )
-from accounting.ledger.funds import balance_of, credit_line, in_spending_order, own_credits, spread
-from accounting.ledger.posting import Clock, Kind, Posting, check_credits, check_key, claim, read_allocations
-from accounting.ledger.projects import Projects
-from accounting.ledger.reports import Reports
+from accounting.ledger.posting import (
+    Clock,
+    EntryKind,
+    Posting,
+    check_credits,
+    check_key,
+    claim,
+    read_allocations,
+)
+from accounting.ledger.reports import LedgerReports
 from accounting.ledger.settlement import Settlement
-from accounting.ledger.sql import insert_if_absent
-from accounting.ledger.treasury import Treasury, claim_starter, deposit_starter
 from accounting.names import is_key, personal_account_name
-from accounting.people import NEWCOMER_ID
+from accounting.people import NEWCOMER_ID, GalaxyAccount
 from accounting.settings import BankSettings, Rates
-from accounting.tables import bookings, journal
+from accounting.tables import allocations, bookings, journal
 
 _UPDATE = bookings.update().where(bookings.c.key == bindparam("booking_key"))
 _BY_KEYS = select(bookings).where(bookings.c.key.in_(bindparam("keys", expanding=True)))
-_HELD_AFTER = (
-    select(bookings)
-    # Spelled out, or the index of open holds would not be seen to apply.
-    .where(bookings.c.state == literal_column("'held'"), bookings.c.key > bindparam("after"))
-    .order_by(bookings.c.key)
-    .limit(BATCH_SIZE)
-)
+# Spelled out, or the index of open holds would not be seen to apply.
+_HELD = select(bookings).where(bookings.c.state == literal_column("'held'"))
 
 
 class Ledger:
-    """Administration is under `projects`, `accounts`, `treasury` and `reports`."""
+    has_own_users = False
+    dates_refunds = True
 
     def __init__(
         self,
@@ -76,11 +79,8 @@ class Ledger:
         self._rates_text = self._rates.model_dump_json()
         self._clock = clock
         self._access = Access(default_project, anonymous_project, settings.starter_credits)
-        self._expiry = Expiry(database, clock, self.release)
-        self.projects = Projects(database, clock)
-        self.accounts = Accounts(database, clock)
-        self.treasury = Treasury(database, clock)
-        self.reports = Reports(database, clock, self._access, self._expiry, self.machine)
+        self.expiry = Expiry(database, clock, self.release)
+        self.reports = LedgerReports(database, clock, self._access, self.expiry, self.machine)
 
     def quote(self, run: Run, payer: Payer | None = None) -> int:
         return checked_price(self._rates, [run])
@@ -97,7 +97,7 @@ class Ledger:
         return names
 
     def balance(self, payer: Payer) -> Balance:
-        self._expiry.release_due()
+        self.expiry.release_due()
         with self._database.reading() as connection:
             reach, starter_to_come = self._admitted(connection, payer)
             now = int(self._clock())
@@ -111,7 +111,7 @@ class Ledger:
         check_name(payer.machine, "a machine")
         price = checked_price(self._rates, [run])
         runs = dump_runs([run])
-        self._expiry.release_due()
+        self.expiry.release_due()
         with self._database.transaction() as connection:
             standing = self._access.standing(connection, payer, key)
             if standing.key_used:
@@ -133,8 +133,9 @@ class Ledger:
             order = in_spending_order(posting.allocations.values(), posting.now, reach.personal)
             room = {account.id: account.available for account in balance.accounts}
             for allocation, share in spread(price, order, [own_credits, credit_line], room):
-                posting.add(Kind.HOLD, allocation, reserved=share)
-            posting.write(even_if_empty=Kind.HOLD)
+                posting.add(EntryKind.HOLD, allocation, reserved=share)
+            posting.write(even_if_empty=EntryKind.HOLD)
+            _record_if_by_hand(posting, EntryKind.HOLD, None, booking)
             return booking
 
     def charge(self, key: str, runs: Sequence[Run], actor: Actor | None = None) -> Booking:
@@ -150,10 +151,12 @@ class Ledger:
                 raise refusals.charged_otherwise(booking)
             access = self._access if price > booking.held_credits else None
             settlement = Settlement(connection, self._clock, booking, actor, access=access)
-            settlement.drop_hold(Kind.CHARGE, price)
-            settlement.posting.write(even_if_empty=Kind.CHARGE)
+            settlement.drop_hold(EntryKind.CHARGE, price)
+            settlement.posting.write(even_if_empty=EntryKind.CHARGE)
             charged = replace(booking, state=BookingState.CHARGED, charged_credits=price)
-            return _save(connection, charged, charged_runs=text, settled_at=settlement.posting.now)
+            return _save(
+                settlement, EntryKind.CHARGE, charged, charged_runs=text, settled_at=settlement.posting.now
+            )
 
     def release(self, key: str, actor: Actor | None = None) -> Booking:
         with self._database.transaction() as connection:
@@ -165,17 +168,16 @@ class Ledger:
             if booking.state is not BookingState.HELD:
                 return booking
             settlement = Settlement(connection, self._clock, booking, actor)
-            settlement.drop_hold(Kind.RELEASE, 0)
-            settlement.posting.write(even_if_empty=Kind.RELEASE)
-            return _save(
-                connection, replace(booking, state=BookingState.RELEASED), settled_at=settlement.posting.now
-            )
+            settlement.drop_hold(EntryKind.RELEASE, 0)
+            settlement.posting.write(even_if_empty=EntryKind.RELEASE)
+            released = replace(booking, state=BookingState.RELEASED)
+            return _save(settlement, EntryKind.RELEASE, released, settled_at=settlement.posting.now)
 
     def refund(self, key: str, refund_key: str, credits: int | None, actor: Actor) -> Booking:
         if credits is not None:
             check_credits(credits)
         with self._database.transaction() as connection:
-            is_new = claim(connection, refund_key, Kind.REFUND, key, credits)
+            is_new = claim(connection, refund_key, EntryKind.REFUND, key, credits)
             booking = as_booking(get_row(connection, key, lock=True))
             if not is_new:
                 return booking
@@ -186,9 +188,10 @@ class Ledger:
             if not 0 < credits <= left:
                 raise refusals.refund_too_large(booking)
             settlement = Settlement(connection, self._clock, booking, actor, with_ended=True)
-            settlement.give_back(Kind.REFUND, credits)
+            settlement.give_back(EntryKind.REFUND, credits)
             settlement.posting.write()
-            return _save(connection, replace(booking, refunded_credits=booking.refunded_credits + credits))
+            refunded = replace(booking, refunded_credits=booking.refunded_credits + credits)
+            return _save(settlement, EntryKind.REFUND, refunded)
 
     def correct(self, key: str, runs: Sequence[Run], actor: Actor) -> Booking:
         with self._database.transaction() as connection:
@@ -204,16 +207,16 @@ class Ledger:
             access = self._access if more > 0 else None
             settlement = Settlement(connection, self._clock, booking, actor, access=access, with_ended=True)
             if more > 0:
-                settlement.draw(Kind.CORRECTION, more)
+                settlement.draw(EntryKind.CORRECTION, more)
             else:
                 returned_before = booking.refunded_credits - refunded
-                settlement.give_back(Kind.CORRECTION, -more - returned_before)
+                settlement.give_back(EntryKind.CORRECTION, -more - returned_before)
                 settlement.reclassify_refunds(returned_before)
-            settlement.posting.write(even_if_empty=Kind.CORRECTION)
+            settlement.posting.write(even_if_empty=EntryKind.CORRECTION)
             booking = replace(
                 booking, state=BookingState.CHARGED, charged_credits=price, refunded_credits=refunded
             )
-            return _save(connection, booking, corrected_runs=text)
+            return _save(settlement, EntryKind.CORRECTION, booking, corrected_runs=text)
 
     def bookings(self, keys: Collection[str]) -> dict[str, Booking]:
         wanted = [key for key in keys if is_key(key)]
@@ -226,7 +229,7 @@ class Ledger:
         return found
 
     def settled_by_hand(self, booking: Booking) -> Actor | None:
-        kinds = [kind.value for kind in (Kind.CHARGE, Kind.RELEASE, Kind.CORRECTION)]
+        kinds = [kind.value for kind in (EntryKind.CHARGE, EntryKind.RELEASE, EntryKind.CORRECTION)]
         query = select(journal.c.actor, journal.c.reason).where(
             journal.c.booking_key == booking.key, journal.c.kind.in_(kinds), journal.c.actor.is_not(None)
         )
@@ -235,24 +238,36 @@ class Ledger:
         return next((actor for row in rows if (actor := Actor(row.actor, row.reason or "")).is_by_hand), None)
 
     def open_holds(self) -> Iterator[Booking]:
-        after = ""
-        while True:
-            # A page at a time, so that no transaction stays open while the caller works.
-            with self._database.reading() as connection:
-                rows = connection.execute(_HELD_AFTER, {"after": after}).all()
-            yield from map(as_booking, rows)
-            if len(rows) < BATCH_SIZE:
-                return
-            after = rows[-1].key
+        return (
+            as_booking(row) for page in in_pages(self._database.rows, _HELD, bookings.c.key) for row in page
+        )
 
     def booking(self, key: str) -> Booking:
         with self._database.reading() as connection:
             return as_booking(get_row(connection, key))
 
     def held_run(self, key: str) -> Run:
-        """What the hold was taken for."""
         with self._database.reading() as connection:
             return load_runs(get_row(connection, key).held_runs)[0]
+
+    def newcomer_id(self, address: str) -> int:
+        return NEWCOMER_ID
+
+    def onlooker(self) -> "Ledger":
+        return self
+
+    def welcomes(self, address: str | None) -> bool:
+        return True
+
+    def doubts(self, account: GalaxyAccount) -> bool:
+        return False
+
+    def review(self, actor: Actor) -> None:
+        return None
+
+    def has_been_used(self) -> bool:
+        """Whether it was ever given credits, or Gold's books."""
+        return any(self._database.rows(select(table).limit(1)) for table in (allocations, imports))
 
     def audit(self) -> Audit:
         with self._database.reading() as connection:
@@ -296,15 +311,30 @@ class Ledger:
         )
 
 
-def _save(connection: Connection, booking: Booking, **more: object) -> Booking:
+def _save(settlement: Settlement, kind: EntryKind, booking: Booking, **more: object) -> Booking:
     values = {
         "booking_key": booking.key,
         "state": booking.state.value,
         "charged_credits": booking.charged_credits,
         "refunded_credits": booking.refunded_credits,
     }
-    connection.execute(_UPDATE, values | more)
+    settlement.posting.connection.execute(_UPDATE, values | more)
+    _record_if_by_hand(settlement.posting, kind, settlement.booking, booking)
     return booking
+
+
+def _record_if_by_hand(posting: Posting, kind: EntryKind, before: Booking | None, after: Booking) -> None:
+    if posting.actor and posting.actor.is_by_hand:
+        record_change(
+            posting.connection,
+            posting.now,
+            posting.actor,
+            f"{kind.value} {after.key}",
+            project=after.payer.project,
+            user_id=after.payer.user_id,
+            before=booking_values(before),
+            after=booking_values(after),
+        )
 
 
 def _repeated_hold(row: Row[Any], payer: Payer, runs: str) -> Booking:

@@ -1,7 +1,8 @@
 """The only way in which credits move: lock accounts, add entries, write them with the running totals.
 
-No deadlock can form, because every transaction takes its locks in this order: the key of an
-operation, a booking, then accounts by rising id. Allocations change only under their account's lock.
+No deadlock can form, because every transaction takes its locks in this order: the turn to change
+people, the key of an operation, a booking, then accounts by rising id. Allocations change only under their
+account's lock.
 """
 
 import json
@@ -12,12 +13,11 @@ from typing import Any
 from sqlalchemy import BindParameter, Connection, bindparam, or_, select
 
 from accounting import refusals
+from accounting.allocations import Allocation, Period, in_spending_order, own_credits, spread
 from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
-from accounting.database import in_batches
-from accounting.ledger.funds import Allocation, Period, in_spending_order, own_credits, spread
-from accounting.ledger.sql import insert_if_absent
+from accounting.database import in_batches, insert_if_absent
 from accounting.names import KEY_RULE, is_key
 from accounting.tables import accounts, allocations, journal, operations
 from accounting.units import MAX_CREDITS
@@ -25,7 +25,7 @@ from accounting.units import MAX_CREDITS
 Clock = Callable[[], float]
 
 
-class Kind(str, Enum):
+class EntryKind(str, Enum):
     DEPOSIT = "deposit"
     WITHDRAWAL = "withdrawal"
     TRANSFER = "transfer"
@@ -82,10 +82,8 @@ def check_credits(credits: int, least: int = 1) -> None:
         raise InvalidRequest(f"An amount must be from {least} to {MAX_CREDITS:,} whole credits.")
 
 
-def claim(connection: Connection, key: str | None, *request: object) -> bool:
+def claim(connection: Connection, key: str, *request: object) -> bool:
     """Whether the operation is still to be done. A rollback frees the key again."""
-    if key is None:
-        return True
     check_key(key)
     text = json.dumps(request)
     if insert_if_absent(connection, operations, key=key, request=text):
@@ -111,9 +109,13 @@ class Posting:
         self.now = now
         found = read_allocations(connection, account_ids, None if with_ended else now)
         self.allocations = {allocation.id: allocation for allocation in found}
-        self._actor = without_addresses(connection, actor) if actor else None
+        self.actor = without_addresses(connection, actor) if actor else None
         self._entries: list[dict[str, Any]] = []
         self._subject = _NOBODY
+
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._entries)
 
     def concerning(self, project: str | None, user_id: int | None, booking_key: str | None = None) -> None:
         """Whom the entries that follow are about."""
@@ -137,7 +139,7 @@ class Posting:
 
     def add(
         self,
-        kind: Kind,
+        kind: EntryKind,
         allocation: Allocation | None,
         *,
         amount: int = 0,
@@ -157,17 +159,17 @@ class Posting:
             "amount": amount,
             "reserved": reserved,
             "credit_limit": credit_limit,
-            "actor": self._actor and self._actor.name,
-            "reason": self._actor and self._actor.reason,
+            "actor": self.actor and self.actor.name,
+            "reason": self.actor and self.actor.reason,
         }
         # A repayment is the account's own affair, whichever step set it off.
-        self._entries.append(entry | (_NOBODY if kind is Kind.REPAYMENT else self._subject))
+        self._entries.append(entry | (_NOBODY if kind is EntryKind.REPAYMENT else self._subject))
 
-    def move(self, kind: Kind, source: Allocation, target: Allocation, credits: int) -> None:
+    def move(self, kind: EntryKind, source: Allocation, target: Allocation, credits: int) -> None:
         self.add(kind, source, amount=-credits, counterpart=target)
         self.add(kind, target, amount=credits, counterpart=source)
 
-    def write(self, even_if_empty: Kind | None = None) -> None:
+    def write(self, even_if_empty: EntryKind | None = None) -> None:
         """`even_if_empty` leaves a record of a step that cost nothing."""
         if even_if_empty and not self._entries:
             self.add(even_if_empty, None)
@@ -201,4 +203,4 @@ class Posting:
                 )
                 payers = in_spending_order(siblings, self.now, frozenset())
                 for payer, share in spread(debt, payers, [own_credits]):
-                    self.move(Kind.REPAYMENT, payer, debtor, share)
+                    self.move(EntryKind.REPAYMENT, payer, debtor, share)

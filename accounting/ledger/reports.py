@@ -1,29 +1,49 @@
-"""Reading the books: balances over many accounts, statements and usage."""
+"""The Reports interface on the ledger: balances over many accounts, usage and statements."""
 
 import heapq
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, case, func, or_, select, true
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Subquery,
+    TextClause,
+    and_,
+    case,
+    cast,
+    func,
+    or_,
+    select,
+    true,
+)
 
+from accounting.allocations import ALWAYS, Allocation, Period, balance_of
 from accounting.bank import Balance, Payer
 from accounting.database import Database
 from accounting.ledger.access import Access
 from accounting.ledger.accounts import AccountRef, check_name, check_project, resolve
 from accounting.ledger.bookings import Expiry
-from accounting.ledger.funds import ALWAYS, Allocation, Period, balance_of
-from accounting.ledger.posting import Clock, Kind
+from accounting.ledger.posting import Clock, EntryKind, read_allocations
+from accounting.reports import Line, Scope, Statement, Usage, open_to_several
 from accounting.tables import (
     ANY_PROJECT,
     ANYONE,
+    MEMBERS,
     MOVES_CREDITS,
     accounts,
     allocations,
+    bookings,
     grants,
     journal,
     machines,
+    members,
+    projects,
+    users,
 )
+from accounting.users import Who, get_user
 
 # Lines that follow from an allocation's dates. They are derived, so nothing has to run at midnight.
 START = "start"
@@ -31,58 +51,7 @@ DEFERRAL = "deferral"
 EXPIRY = "expiry"
 
 
-@dataclass(frozen=True)
-class Scope:
-    """Which accounts to report on: one by name, or those open to all that is given."""
-
-    project: str | None = None
-    user_id: int | None = None
-    machine: str | None = None
-    account: str | None = None
-
-
-@dataclass(frozen=True)
-class Usage:
-    project: str
-    user_id: int
-    # Those that cost anything.
-    jobs: int
-    # Corrections included.
-    charged: int
-    refunded: int
-
-    @property
-    def net(self) -> int:
-        return self.charged - self.refunded
-
-
-@dataclass(frozen=True, slots=True)
-class Line:
-    at: int
-    kind: str
-    account: str
-    credits: int
-    balance: int
-    key: str | None = None
-    project: str | None = None
-    user_id: int | None = None
-    actor: str | None = None
-    reason: str | None = None
-
-
-@dataclass(frozen=True)
-class Statement:
-    """Holds and credit limits move no credits, and are not on it."""
-
-    opening: int
-    lines: list[Line]
-
-    @property
-    def closing(self) -> int:
-        return self.lines[-1].balance if self.lines else self.opening
-
-
-class Reports:
+class LedgerReports:
     def __init__(
         self, database: Database, clock: Clock, access: Access, expiry: Expiry, machine: str
     ) -> None:
@@ -93,7 +62,6 @@ class Reports:
         self._machine = machine
 
     def balance(self, scope: Scope) -> Balance:
-        """Whether or not the project and the user are enabled."""
         self._expiry.release_due()
         with self._database.reading() as connection:
             condition = self._condition(connection, scope)
@@ -102,54 +70,135 @@ class Reports:
             rows = connection.execute(select(allocations).join(accounts).where(condition))
             return balance_of(names, (Allocation(*row) for row in rows), int(self._clock()))
 
+    def site_balance(self) -> Balance:
+        return self.balance(Scope())
+
     def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement:
         with self._database.reading() as connection:
             return build_statement(connection, self._condition(connection, scope), period, int(self._clock()))
 
     def usage(
-        self, project: str | None = None, user_id: int | None = None, period: Period = ALWAYS
+        self, project: str | None = None, user: Who | None = None, period: Period = ALWAYS
     ) -> list[Usage]:
-        """By project and user. Each entry counts on the day it was made, so a past period never changes."""
-        is_refund = journal.c.kind == Kind.REFUND.value
+        is_refund = journal.c.kind == EntryKind.REFUND.value
         query = (
             select(
                 journal.c.project,
                 journal.c.user_id,
-                func.count(case((journal.c.kind == Kind.CHARGE.value, journal.c.booking_key)).distinct()),
+                func.count(
+                    case((journal.c.kind == EntryKind.CHARGE.value, journal.c.booking_key)).distinct()
+                ),
                 func.sum(case((is_refund, 0), else_=-journal.c.amount)),
                 func.sum(case((is_refund, journal.c.amount), else_=0)),
             )
-            .where(journal.c.booking_key.is_not(None), MOVES_CREDITS)
-            .where(journal.c.at >= period.starts_at, journal.c.at < period.ends_at)
+            .where(*_spent_in(period))
             .group_by(journal.c.project, journal.c.user_id)
             .order_by(journal.c.project, journal.c.user_id)
         )
-        if user_id is not None:
-            query = query.where(journal.c.user_id == user_id)
         with self._database.reading() as connection:
+            if user is not None:
+                query = query.where(journal.c.user_id == get_user(connection, user).id)
             if project is not None:
                 check_project(connection, project)
                 query = query.where(journal.c.project == project)
             return [Usage(name, *map(int, figures)) for name, *figures in connection.execute(query)]
 
+    def project_names(self) -> list[str]:
+        return [name for (name,) in self._database.rows(select(projects.c.name).order_by(projects.c.name))]
+
+    def check_project(self, project: str) -> None:
+        with self._database.reading() as connection:
+            check_project(connection, project)
+
+    def is_disabled(self, project: str) -> bool:
+        return bool(self._database.rows(select(projects.c.name).filter_by(name=project, active=False)))
+
+    def allocations(self, account_ids: Collection[int], now: int) -> list[Allocation]:
+        with self._database.reading() as connection:
+            return read_allocations(connection, account_ids, now)
+
+    def shared(self, account_ids: Collection[int]) -> set[int]:
+        query = select(grants.c.account_id, grants.c.user_id).where(
+            grants.c.account_id.in_(account_ids), grants.c.allowed
+        )
+        return open_to_several(map(tuple, self._database.rows(query)), {ANYONE, MEMBERS})
+
+    def managed_by(self, user_id: int) -> set[str]:
+        query = select(members.c.project).filter_by(user_id=user_id, manager=True)
+        return {project for (project,) in self._database.rows(query)}
+
+    def member_ids(self, project: str) -> list[int]:
+        query = select(members.c.user_id).filter_by(project=project).order_by(members.c.user_id)
+        return [user_id for (user_id,) in self._database.rows(query)]
+
+    def addresses_to_warn(self) -> set[str]:
+        query = select(users.c.email).where(users.c.id.in_(select(members.c.user_id)))
+        return {email for (email,) in self._database.rows(query) if email}
+
+    def projects_to_warn_of(self, user_id: int) -> set[str]:
+        query = select(members.c.project).filter_by(user_id=user_id)
+        return {project for (project,) in self._database.rows(query)}
+
+    def refunded_since(self, account_ids: Collection[int], moment: int) -> int:
+        of_accounts = select(allocations.c.id).where(allocations.c.account_id.in_(account_ids))
+        query = select(func.sum(journal.c.amount)).where(
+            journal.c.allocation_id.in_(of_accounts),
+            journal.c.at >= moment,
+            MOVES_CREDITS,
+            journal.c.amount > 0,
+            journal.c.kind.in_([EntryKind.REFUND.value, EntryKind.CORRECTION.value]),
+        )
+        with self._database.reading() as connection:
+            return int(connection.scalar(query) or 0)
+
+    def costs_view(self) -> Subquery:
+        charged, refunded = bookings.c.charged_credits, bookings.c.refunded_credits
+        return select(bookings.c.key, charged.label("charged"), (charged - refunded).label("cost")).subquery()
+
+    def spending_view(self, period: Period) -> Subquery:
+        """As in `usage`, each step counts on the day it was made. A charge may span several allocations."""
+        step = (
+            journal.c.booking_key.label("key"),
+            *journal.c["kind", "at", "project", "user_id"],
+            bookings.c.held_at,
+            func.coalesce(bookings.c.corrected_runs, bookings.c.charged_runs).label("runs"),
+        )
+        return (
+            select(
+                *step,
+                cast(-func.sum(journal.c.amount), journal.c.amount.type).label("credits"),
+                case((journal.c.kind == EntryKind.CHARGE.value, 1), else_=0).label("jobs"),
+            )
+            .outerjoin_from(journal, bookings, bookings.c.key == journal.c.booking_key)
+            .where(*_spent_in(period))
+            .group_by(*step)
+            .subquery()
+        )
+
     def _condition(self, connection: Connection, scope: Scope) -> ColumnElement[bool]:
+        user_id = None if scope.user is None else get_user(connection, scope.user).id
         if scope.machine is not None:
             check_name(scope.machine, "a machine")
         if scope.account is not None:
             return accounts.c.id == resolve(connection, AccountRef(name=scope.account))
         if scope.project is not None:
             check_project(connection, scope.project)
-        if scope.user_id is not None:
+        if user_id is not None:
             ids: set[int] = set()
-            for project, member in self._access.projects_of(connection, scope.user_id).items():
+            for project, member in self._access.projects_of(connection, user_id).items():
                 if scope.project in (None, project):
-                    payer = Payer(scope.user_id, project, scope.machine or self._machine)
+                    payer = Payer(user_id, project, scope.machine or self._machine)
                     ids.update(self._access.reach(connection, payer, member).names)
             return accounts.c.id.in_(ids)
         return and_(
             _open_to_project(scope.project) if scope.project else true(),
             _open_on_machine(scope.machine) if scope.machine else true(),
         )
+
+
+def _spent_in(period: Period) -> list[ColumnElement[bool] | TextClause]:
+    is_in_period = (journal.c.at >= period.starts_at) & (journal.c.at < period.ends_at)
+    return [journal.c.booking_key.is_not(None), MOVES_CREDITS, is_in_period]
 
 
 def _open_to_project(project: str) -> ColumnElement[bool]:
@@ -212,7 +261,7 @@ def build_statement(
 
 def _append(lines: list[Line], line: Line) -> None:
     """A charge that drew on several of an account's allocations is still one line."""
-    if lines and line.kind == Kind.CHARGE:
+    if lines and line.kind == EntryKind.CHARGE:
         last = lines[-1]
         if (last.kind, last.key, last.account) == (line.kind, line.key, line.account):
             line = replace(line, credits=lines.pop().credits + line.credits)

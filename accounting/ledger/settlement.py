@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
+from accounting.allocations import ALWAYS, Allocation, credit_line, in_spending_order, own_credits, spread
 from accounting.bank import Actor, Booking
 from accounting.ledger.access import Access, Reach
 from accounting.ledger.accounts import open_shared_account
-from accounting.ledger.funds import ALWAYS, Allocation, credit_line, in_spending_order, own_credits, spread
-from accounting.ledger.posting import Clock, Kind, Posting, lock_accounts
+from accounting.ledger.posting import Clock, EntryKind, Posting, lock_accounts
 from accounting.tables import MOVES_CREDITS, allocations, journal
 
 _ENTRIES = (
@@ -21,7 +21,9 @@ _ENTRIES = (
 )
 _REPAID_BY = (
     select(journal.c.counterpart_id, func.sum(journal.c.amount))
-    .where(journal.c.allocation_id == bindparam("id"), journal.c.kind == Kind.REPAYMENT.value, MOVES_CREDITS)
+    .where(
+        journal.c.allocation_id == bindparam("id"), journal.c.kind == EntryKind.REPAYMENT.value, MOVES_CREDITS
+    )
     .group_by(journal.c.counterpart_id)
     .order_by(func.max(journal.c.id).desc())
 )
@@ -41,6 +43,8 @@ class Settlement:
         with_ended: bool = False,
     ) -> None:
         """`access` is needed only to take more than was held, from the payer's other accounts."""
+        # As it was before this step.
+        self.booking = booking
         self._entries: Sequence[Row[Any]] = connection.execute(_ENTRIES, {"key": booking.key}).all()
         self._repaid: dict[int, dict[int, int]] = {}
         self._reach = Reach()
@@ -55,7 +59,7 @@ class Settlement:
         self.posting = Posting(connection, int(clock()), self._account_ids, actor, with_ended=with_ended)
         self.posting.concerning(booking.payer.project, booking.payer.user_id, booking.key)
 
-    def drop_hold(self, kind: Kind, credits: int) -> None:
+    def drop_hold(self, kind: EntryKind, credits: int) -> None:
         """Pay `credits` from what was held, in the order it was taken, and the rest as an overrun."""
         for entry in self._entries:
             share = min(credits, entry.reserved)
@@ -64,7 +68,7 @@ class Settlement:
             credits -= share
         self.draw(kind, credits)
 
-    def draw(self, kind: Kind, credits: int) -> None:
+    def draw(self, kind: EntryKind, credits: int) -> None:
         """The booking's own allocations pay, then current ones, then credit lines; the rest is debt."""
         if not credits:
             return
@@ -80,7 +84,7 @@ class Settlement:
         if credits:
             posting.add(kind, self._debtor(own, current), amount=-credits)
 
-    def give_back(self, kind: Kind, credits: int) -> None:
+    def give_back(self, kind: EntryKind, credits: int) -> None:
         """Undo the end of the charge: what paid last gets its credits back first."""
         paid: Counter[int] = Counter()
         for entry in self._entries:
@@ -99,8 +103,8 @@ class Settlement:
         if credits:
             allocation = self.posting.allocations[self._entries[0].allocation_id]
             # In the order that never shows more credits than there are.
-            self.posting.add(Kind.REFUND, allocation, amount=-credits)
-            self.posting.add(Kind.CORRECTION, allocation, amount=credits)
+            self.posting.add(EntryKind.REFUND, allocation, amount=-credits)
+            self.posting.add(EntryKind.CORRECTION, allocation, amount=credits)
 
     def _debtor(self, own: list[Allocation], current: list[Allocation]) -> Allocation:
         # An overrun stays with the account that took the job on.
@@ -118,6 +122,6 @@ class Settlement:
         for payer_id, repaid in repaid_by.items():
             share = min(credits, repaid)
             if share > 0:
-                self.posting.move(Kind.REPAYMENT, allocation, self.posting.allocations[payer_id], share)
+                self.posting.move(EntryKind.REPAYMENT, allocation, self.posting.allocations[payer_id], share)
                 repaid_by[payer_id] -= share
                 credits -= share

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from accounting.database.schema import VERSION_TABLE
+from accounting.database.sql import VERSION_TABLE
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -16,7 +16,7 @@ from galaxy_bursar.cli.bank_options import (
     UserOption,
     amount,
     conclude,
-    open_office,
+    history_facts,
     period,
     print_section,
 )
@@ -28,6 +28,7 @@ from galaxy_bursar.cli.common import (
     ReasonOption,
     command_group,
     hours,
+    open_configured_books,
     operator,
     print_json,
     say,
@@ -46,7 +47,7 @@ def add(
     name: Name, reason: ReasonOption = "", config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
 ) -> None:
     """Create an account apart from any project, for example to share among several."""
-    open_office(config, with_gold="gmkaccount").ledger.accounts.add(name, operator(reason))
+    open_configured_books(config).admin.accounts.add(name, operator(reason))
     conclude(
         as_json, f"Added account {name}. Open it with `bursar account allow {name} -p PROJECT`.", account=name
     )
@@ -56,18 +57,16 @@ def add(
 def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show an account's allocations, rules and history."""
     from accounting.ledger import AccountRef
-    from accounting.tables import ANYONE, MEMBERS
 
-    office = open_office(config, with_gold="glsaccount")
-    account = office.ledger.accounts.get(AccountRef(name=name))
-    labels = office.people.labels([grant.user_id for grant in account.grants])
-    labels |= {MEMBERS: "members", ANYONE: "anyone"}
+    books = open_configured_books(config)
+    account = books.admin.accounts.get(AccountRef(name=name))
+    labels = books.people.labels([grant.user_id for grant in account.grants])
     access = [
-        {"project": each.project, "who": labels[each.user_id], "allowed": each.allowed}
+        {"project": each.project, "who": each.group or labels[each.user_id], "allowed": each.allowed}
         for each in account.grants
     ]
     machines = [{"machine": machine, "allowed": allowed} for machine, allowed in account.machines.items()]
-    history = office.history(account.history)
+    history = history_facts(books.people, account.history)
     allocations = []
     for allocation in account.allocations:
         start, end = allocation.period.days
@@ -97,29 +96,19 @@ def _rule_command(allowed: bool | None) -> Callable[..., None]:
         config: ConfigOption = DEFAULT_CONFIG,
         as_json: JsonOption = False,
     ) -> None:
+        from accounting.administration.accounts import ANYONE
         from accounting.ledger import AccountRef
-        from accounting.ledger.accounts import Grant
-        from accounting.tables import ANY_PROJECT, ANYONE, MEMBERS
 
         names_people = project is not None or user is not None or anyone
         if names_people == (machine is not None) or (anyone and user is not None):
             raise CommandError("Give either --machine, or any of --project and one of --user and --anyone.")
         if allowed and machine is None and project is None:
             raise CommandError("Give --project too, or --project '*' to open the account in every project.")
-        office = open_office(config, with_gold="gchaccount")
-        accounts, account, actor = office.ledger.accounts, AccountRef(name=name), operator(reason)
-        grants = accounts.get(account).grants
+        accounts, account = open_configured_books(config).admin.accounts, AccountRef(name=name)
         if machine is not None:
-            accounts.set_machine(account, machine, allowed, actor)
+            accounts.set_machine(account, machine, allowed, operator(reason))
         else:
-            project = ANY_PROJECT if project is None else project
-            if user is not None:
-                who = office.user(user).id if allowed is None else office.invite([user])[0]
-            else:
-                # A project is opened to its members, but closed to everybody.
-                lifts_exclusion = allowed is None and Grant(project, ANYONE, False) in grants
-                who = ANYONE if anyone or allowed is False or lifts_exclusion else MEMBERS
-            accounts.set_access(account, project, who, allowed, actor)
+            accounts.set_access(account, project, ANYONE if anyone else user, allowed, operator(reason))
         conclude(
             as_json, f"Done. `bursar account show {name}` lists its rules.", account=name, allowed=allowed
         )
@@ -146,12 +135,11 @@ def credit_limit(
     as_json: JsonOption = False,
 ) -> None:
     """Set how far below zero the allocation with these dates may go."""
-    from accounting.ledger import AccountRef, Scope
+    from accounting.ledger import AccountRef
 
     limit, dates = amount(hours, credits, least=0), period(start, end)
-    ledger = open_office(config, with_gold="gchalloc -L").ledger
-    ledger.treasury.set_credit_limit(AccountRef(name=name), limit, operator(reason), dates)
-    [account] = ledger.reports.balance(Scope(account=name)).accounts
+    treasury = open_configured_books(config).admin.treasury
+    account = treasury.set_credit_limit(AccountRef(name=name), limit, operator(reason), dates)
     message = f"The credit limit of {name} is {describe_credits(limit)}."
     if account.credit_limit != limit:
         message += (

@@ -1,28 +1,21 @@
 """The options that the bank's commands share, and their conversion to the bank's values."""
 
-import re
-import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, timezone
 from decimal import Decimal, InvalidOperation
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accounting.bank import CREDITS_PER_HOUR, InvalidRequest, NotFound, Unreachable
-from accounting.names import is_email
+from accounting.bank import CREDITS_PER_HOUR
 from accounting.units import MAX_CREDITS
-from galaxy_bursar.cli.common import CommandError, open_configured_books, print_json, print_table, say
+from galaxy_bursar.cli.common import CommandError, print_json, print_table, say
 
 if TYPE_CHECKING:
+    from accounting.allocations import Period
     from accounting.changes import Change
-    from accounting.gold.bank import GoldBank
-    from accounting.ledger import AccountRef, Ledger, Period
-    from accounting.people import People, User
-    from galaxy_runner.books import Books
+    from accounting.people import People
 
 _USER_HELP = "An e-mail address, a user's number, or 'anonymous'."
 
@@ -42,100 +35,6 @@ EndOption = Annotated[str | None, typer.Option("--end", metavar="YYYY-MM-DD", he
 KeyOption = Annotated[
     str | None, typer.Option("--key", metavar="KEY", help="Makes it safe to repeat: one key, one entry.")
 ]
-
-
-@dataclass(frozen=True)
-class Office:
-    """The bank with its people, taking names as an operator types them."""
-
-    books: "Books"
-
-    @property
-    def people(self) -> "People":
-        return self.books.people
-
-    @property
-    def bank(self) -> "Ledger | GoldBank":
-        return self.books.bank
-
-    @property
-    def ledger(self) -> "Ledger":
-        from accounting.ledger import Ledger
-
-        if not isinstance(self.bank, Ledger):
-            raise CommandError("Gold is the bank, and only its own tools do this.")
-        return self.bank
-
-    def find_user(self, text: str) -> "User | None":
-        """None for an address that has not been seen."""
-        if text == "anonymous":
-            return self.people.anonymous()
-        if re.fullmatch(r"[0-9]{1,9}", text):
-            return self.people.get(int(text))
-        user = self.people.find(text) if text.isprintable() else None
-        if user is None and not is_email(text.strip()):
-            raise InvalidRequest(f"{text!r} is not an e-mail address, a user's number or 'anonymous'.")
-        return user
-
-    def user(self, text: str) -> "User":
-        user = self.find_user(text)
-        if user is None:
-            raise NotFound(f"Nobody has the address {text}. `bursar user list` shows who is known.")
-        return user
-
-    def invite(self, texts: Iterable[str]) -> list[int]:
-        """The users' ids. Unknown addresses are created, once all of them have been found well formed."""
-        found = [(text, self.find_user(text)) for text in texts]
-        return [(user if user and "@" not in text else self.people.invite(text)).id for text, user in found]
-
-    def confirmations_due(self, projects: Iterable[str]) -> list[str]:
-        """A sentence for each member of these projects whose account waits to be confirmed."""
-        names = set(projects)
-        return [
-            f"{each.user.email} awaits confirmation: see `bursar user pending`."
-            for each in self.people.invitations()
-            if each.awaits_confirmation and names.intersection(each.projects)
-        ]
-
-    def account(
-        self, project: str | None, user: str | None, name: str | None, *, invite: bool = False
-    ) -> "AccountRef":
-        from accounting.ledger import AccountRef
-
-        if name is not None and project is None and user is None:
-            return AccountRef(name=name)
-        if name is not None or project is None:
-            raise CommandError(
-                "Name either a project, with a user for their personal account, or an account."
-            )
-        if user is None:
-            return AccountRef(project)
-        self.ledger.projects.get(project)
-        return AccountRef(project, self.invite([user])[0] if invite else self.user(user).id)
-
-    def history(self, changes: Sequence["Change"]) -> list[dict[str, object]]:
-        labels = self.people.labels([change.user_id for change in changes if change.user_id])
-        return [
-            {
-                "at": timestamp(change.at),
-                "action": change.action,
-                "project": change.project,
-                "user": labels.get(change.user_id or 0),
-                "actor": change.actor,
-                "reason": change.reason,
-            }
-            for change in changes
-        ]
-
-
-def open_office(config: Path, with_gold: str | None = None) -> Office:
-    """`with_gold` is what to run instead, for a command that only the built-in ledger can serve."""
-    from accounting.ledger import Ledger
-
-    books = open_configured_books(config)
-    if with_gold and not isinstance(books.bank, Ledger):
-        raise CommandError(f"Gold is the bank and keeps its own books, so use `{with_gold}` instead.")
-    return Office(books)
 
 
 def credits_of_hours(text: str, option: str) -> int:
@@ -163,7 +62,7 @@ def amount(hours: str | None, credits: int | None, least: int = 1) -> int:
 
 
 def period(start: str | None, end: str | None) -> "Period":
-    from accounting.ledger import Period
+    from accounting.allocations import Period
 
     first, last = _day(start, "--start"), _day(end, "--end")
     if first and last and last < first:
@@ -185,15 +84,31 @@ def timestamp(seconds: int) -> str:
     return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-@contextmanager
-def once(key: str | None) -> Iterator[str]:
-    """The key for an entry. After an outage nobody can tell whether it was made, so the error names it."""
-    key = f"manual:{secrets.token_hex(8)}" if key is None else key
-    try:
-        yield key
-    except Unreachable as error:
-        error.args = (f"{error} Repeat this with `--key {key}`, so that it is not done twice.",)
-        raise
+def history_facts(people: "People", changes: Sequence["Change"]) -> list[dict[str, object]]:
+    labels = people.labels([change.user_id for change in changes if change.user_id])
+    return [
+        {
+            "at": timestamp(change.at),
+            "action": change.action,
+            "project": change.project,
+            "user": labels.get(change.user_id or 0),
+            "actor": change.actor,
+            "reason": change.reason,
+            "before": change.before,
+            "after": change.after,
+        }
+        for change in changes
+    ]
+
+
+def confirmations_due(people: "People", projects: Iterable[str]) -> list[str]:
+    """A sentence for each member of these projects whose account waits to be confirmed."""
+    names = set(projects)
+    return [
+        f"{each.user.email} awaits confirmation: see `bursar user pending`."
+        for each in people.invitations()
+        if each.awaits_confirmation and names.intersection(each.projects)
+    ]
 
 
 def conclude(as_json: bool, message: str, **facts: object) -> None:
@@ -213,4 +128,6 @@ def print_section(title: str, records: Sequence[Mapping[str, object]]) -> None:
 
 
 def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {'none' if each is None else _cell(each)}" for name, each in value.items())
     return ("yes" if value else "no") if isinstance(value, bool) else value

@@ -1,11 +1,10 @@
 """`bursar reserve`, `charge`, `release` and `refund`: by hand, what the runner does for a job."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from accounting.bank import Actor, Booking, BookingState, Payer, Resources, Run
+from accounting.bank import Booking, BookingState, Resources, Run
 from accounting.units import describe_credits
 from galaxy_bursar.cli.bank_options import (
     CreditsOption,
@@ -14,11 +13,16 @@ from galaxy_bursar.cli.bank_options import (
     MachineOption,
     amount,
     conclude,
-    once,
-    open_office,
     timestamp,
 )
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, ReasonOption, operator
+from galaxy_bursar.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    ReasonOption,
+    open_configured_books,
+    operator,
+)
 
 Key = Annotated[str, typer.Argument(metavar="KEY", help="Names the hold and its charge.")]
 Seconds = Annotated[int, typer.Option(min=0, metavar="S", help="How long.")]
@@ -46,16 +50,9 @@ def reserve(
     as_json: JsonOption = False,
 ) -> None:
     """Hold the price of a job, until it is charged or released."""
-    office = open_office(config)
-    known = office.find_user(user)
-    user_id = known.id if known else office.books.newcomer_id(user)
-    payer = Payer(user_id, project, machine or office.bank.machine)
     run = Run(Resources(cpus, nodes or 1, memory_mb or 0, gpus or 0, partition, qos), seconds)
-    if known is None:
-        # Refuses a stranger to the project before a mistyped address becomes a user.
-        office.bank.balance(payer)
-        payer = replace(payer, user_id=office.people.invite(user).id)
-    booking = office.bank.hold(key, payer, run, operator(reason))
+    bookings = open_configured_books(config).admin.bookings
+    booking = bookings.reserve(key, project, user, run, operator(reason), machine)
     if booking.state is BookingState.HELD:
         _report(as_json, f"Holding {describe_credits(booking.held_credits)} of {project} as {key}.", booking)
     else:
@@ -81,18 +78,10 @@ def charge(
     as_json: JsonOption = False,
 ) -> None:
     """Charge what was used and drop the hold. Resources that are not given are the hold's."""
-    bank = open_office(config).bank
-    held = bank.held_run(key).resources
-    used = Resources(
-        held.cpus if cpus is None else cpus,
-        nodes or held.nodes,
-        held.memory_mb if memory_mb is None else memory_mb,
-        held.gpus if gpus is None else gpus,
-        partition or held.partition,
-        qos or held.qos,
-    )
-    settle = bank.correct if correct else bank.charge
-    booking = settle(key, [Run(used, seconds)], _by_hand(reason))
+    used = {"cpus": cpus, "nodes": nodes, "memory_mb": memory_mb, "gpus": gpus}
+    used_in = {"partition": partition or None, "qos": qos or None}
+    bookings = open_configured_books(config).admin.bookings
+    booking = bookings.charge(key, seconds, operator(reason), correct=correct, **used, **used_in)
     _report(
         as_json,
         f"{key} is charged to {booking.payer.project}: {describe_credits(booking.charged_credits)}.",
@@ -104,7 +93,7 @@ def release(
     key: Key, reason: ReasonOption = "", config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
 ) -> None:
     """Drop a hold without a charge. A job that goes on under this key is free."""
-    booking = open_office(config).bank.release(key, _by_hand(reason))
+    booking = open_configured_books(config).admin.bookings.release(key, operator(reason))
     _report(as_json, f"{key} is released; it held {describe_credits(booking.held_credits)}.", booking)
 
 
@@ -119,15 +108,8 @@ def refund(
 ) -> None:
     """Return a charge, or part of it, to the allocations that paid."""
     part = None if hours is None and credits is None else amount(hours, credits)
-    bank = open_office(config).bank
-    before = bank.booking(key)
-    # Refunding all of one charge twice is always a repeat; two equal parts may both be meant.
-    if refund_key is None and part is None and 0 < before.refunded_credits == before.charged_credits:
-        booking = before
-    else:
-        with once(refund_key) as refund_key:
-            booking = bank.refund(key, refund_key, part, operator(reason))
-    returned = booking.refunded_credits - before.refunded_credits
+    bookings = open_configured_books(config).admin.bookings
+    booking, returned = bookings.refund(key, part, operator(reason), refund_key)
     message = (
         f"Refunded {describe_credits(returned)}."
         if returned
@@ -135,12 +117,6 @@ def refund(
     )
     left = booking.charged_credits - booking.refunded_credits
     _report(as_json, f"{message} {key} now costs {describe_credits(left)}.", booking)
-
-
-def _by_hand(reason: str) -> Actor:
-    """A reason that reads like a repair's must not let a later repair undo the entry."""
-    actor = operator(reason)
-    return actor if actor.is_by_hand else replace(actor, reason=f"by hand, {reason}")
 
 
 def _report(as_json: bool, message: str, booking: Booking) -> None:

@@ -155,11 +155,11 @@ def open_configured_books(path: Path) -> "Books":
 
 
 def operator(reason: str = "") -> Actor:
-    """The person at the keyboard, also behind sudo."""
+    """The person at the keyboard, also behind sudo. Whoever can open the books is an administrator."""
     try:
-        return Actor(os.environ.get("SUDO_USER") or getpass.getuser(), reason)
+        return Actor.administrator(os.environ.get("SUDO_USER") or getpass.getuser(), reason)
     except (KeyError, OSError):
-        return Actor(f"uid {os.getuid()}", reason)
+        return Actor.administrator(f"uid {os.getuid()}", reason)
 
 
 def say(text: str) -> None:

@@ -8,7 +8,6 @@ import typer
 
 from accounting.bank import Denied, Payer, Run
 from cluster_state.model import BatchSystem
-from galaxy_bursar.cli.bank_options import Office
 from galaxy_bursar.cli.cluster_source import ClusterSource, JobsFileOption, NodesFileOption, QueuesFileOption
 from galaxy_bursar.cli.cluster_view import LiveOption, cluster_view
 from galaxy_bursar.cli.common import (
@@ -203,7 +202,7 @@ def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who
 
     books = open_books(settings)
     with closing(books.database):
-        user = Office(books).find_user(who)
+        user = books.people.look_up(who)
         if user:
             is_anonymous = user.id == ANONYMOUS_USER_ID
             request = replace(request, user_default_project=user.preferred_project, anonymous=is_anonymous)
@@ -214,7 +213,9 @@ def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who
             decision = decide(request, settings, replace(view, traffic=traffic))
         if request.free_because:
             return _describe_free(decision)
-        payer = Payer(user.id if user else books.newcomer_id(who), decision.project, settings.bank.machine)
+        payer = Payer(
+            user.id if user else books.bank.newcomer_id(who), decision.project, settings.bank.machine
+        )
         try:
             balance = books.bank.balance(payer)
         except Denied as denial:

@@ -12,15 +12,12 @@ from galaxy_bursar.cli.bank_options import (
     EndOption,
     HoursOption,
     KeyOption,
-    Office,
     ProjectOption,
     StartOption,
     UserOption,
     amount,
     conclude,
     credits_of_hours,
-    once,
-    open_office,
     period,
 )
 from galaxy_bursar.cli.common import (
@@ -29,13 +26,13 @@ from galaxy_bursar.cli.common import (
     ConfigOption,
     JsonOption,
     ReasonOption,
+    open_configured_books,
     operator,
 )
 
 if TYPE_CHECKING:
+    from accounting.administration.treasury import Receipt
     from accounting.ledger import AccountRef
-
-_NEWCOMER = " The address {} is new to the bank; if it is mistyped, withdraw the hours."
 
 
 def deposit(
@@ -57,20 +54,14 @@ def deposit(
     """Give hours to a project, or with -u to one user's personal account in it."""
     limit = None if credit_limit is None else credits_of_hours(credit_limit, "--credit-limit")
     credits, dates = amount(hours, credits, least=1 if limit is None else 0), period(start, end)
-    office = open_office(config, with_gold="gdeposit")
-    is_newcomer = _is_newcomer(office, user)
-    target = office.account(project, user, account, invite=True)
-    with once(key) as key:
-        done = office.ledger.treasury.deposit(
-            target, credits, operator(reason), dates, credit_limit=limit, key=key
-        )
-        message = f"Deposited {describe_credits(credits)} in {target.account_name}."
-        if dates.ends_at <= time.time():
-            message += f" They expired on {end} and cannot be spent."
-        elif dates.starts_at > time.time():
-            message += f" They can be spent from {start}."
-        message += _NEWCOMER.format(user) if is_newcomer else ""
-        _report(office, as_json, done, message, target, credits=credits, start=start, end=end)
+    target, treasury = _account(project, user, account), open_configured_books(config).admin.treasury
+    receipt = treasury.deposit(target, credits, operator(reason), dates, credit_limit=limit, key=key)
+    message = f"Deposited {describe_credits(credits)} in {receipt.account.name}."
+    if dates.ends_at <= time.time():
+        message += f" They expired on {end} and cannot be spent."
+    elif dates.starts_at > time.time():
+        message += f" They can be spent from {start}."
+    _report(as_json, receipt, message, user, credits=credits, start=start, end=end)
 
 
 def withdraw(
@@ -88,12 +79,10 @@ def withdraw(
 ) -> None:
     """Take back hours: those that end soonest, or those deposited with the given dates."""
     credits, dates = amount(hours, credits), None if start is None and end is None else period(start, end)
-    office = open_office(config, with_gold="gwithdraw")
-    source = office.account(project, user, account)
-    with once(key) as key:
-        done = office.ledger.treasury.withdraw(source, credits, operator(reason), dates, key=key)
-        message = f"Withdrew {describe_credits(credits)} from {source.account_name}."
-        _report(office, as_json, done, message, source, credits=credits)
+    source, treasury = _account(project, user, account), open_configured_books(config).admin.treasury
+    receipt = treasury.withdraw(source, credits, operator(reason), dates, key=key)
+    message = f"Withdrew {describe_credits(credits)} from {receipt.account.name}."
+    _report(as_json, receipt, message, user, credits=credits)
 
 
 def transfer(
@@ -125,31 +114,29 @@ def transfer(
     for option, project, account in (("from", from_project, from_account), ("to", to_project, to_account)):
         if (project is None) == (account is None):
             raise CommandError(f"Give either --{option} PROJECT or --{option}-account NAME.")
-    office = open_office(config, with_gold="gtransfer")
-    is_newcomer = _is_newcomer(office, to_user)
-    source = office.account(from_project, from_user, from_account)
-    target = office.account(to_project, to_user, to_account, invite=True)
-    with once(key) as key:
-        done = office.ledger.treasury.transfer(source, target, credits, operator(reason), dates, key=key)
-        message = (
-            f"Transferred {describe_credits(credits)} from {source.account_name} to {target.account_name}."
-        )
-        message += _NEWCOMER.format(to_user) if is_newcomer else ""
-        _report(office, as_json, done, message, target, credits=credits, source=source.account_name)
+    source, target = (
+        _account(from_project, from_user, from_account),
+        _account(to_project, to_user, to_account),
+    )
+    treasury = open_configured_books(config).admin.treasury
+    receipt = treasury.transfer(source, target, credits, operator(reason), dates, key=key)
+    message = f"Transferred {describe_credits(credits)} from {receipt.source} to {receipt.account.name}."
+    _report(as_json, receipt, message, to_user, credits=credits, source=receipt.source)
 
 
-def _is_newcomer(office: Office, user: str | None) -> bool:
-    return user is not None and office.find_user(user) is None
+def _account(project: str | None, user: str | None, name: str | None) -> "AccountRef":
+    from accounting.ledger import AccountRef
+
+    if (name is None) == (project is None) or (name is not None and user is not None):
+        raise CommandError("Name either a project, with a user for their personal account, or an account.")
+    return AccountRef(project, user, name)
 
 
-def _report(
-    office: Office, as_json: bool, done: bool, message: str, account: "AccountRef", **facts: object
-) -> None:
-    from accounting.ledger import Scope
-
-    name = account.account_name
-    available = office.ledger.reports.balance(Scope(account=name)).available
-    if not done:
+def _report(as_json: bool, receipt: "Receipt", message: str, user: str | None, **facts: object) -> None:
+    name, available = receipt.account.name, receipt.account.available
+    if receipt.is_repeat:
         message = "This was done before under the same key; nothing changed."
+    elif receipt.is_newcomer:
+        message += f" The address {user} is new to the bank; if it is mistyped, withdraw the hours."
     message += f"\nAvailable in {name}: {describe_credits(available)}."
-    conclude(as_json, message, account=name, **facts, repeated=not done, available=available)
+    conclude(as_json, message, account=name, **facts, repeated=receipt.is_repeat, available=available)

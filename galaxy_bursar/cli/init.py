@@ -21,9 +21,7 @@ from galaxy_bursar.cli.common import (
 from galaxy_runner.config_file import mark_as_saved
 
 if TYPE_CHECKING:
-    from accounting.database import Database
     from cluster_state.snapshot import Snapshot
-    from galaxy_runner.config import Config
 
 
 def init(
@@ -34,9 +32,9 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write bursar.yml unless there is one; create or upgrade the database."""
-    from accounting.database import Database
+    from accounting.database.moving import INIT_REASON
     from galaxy_bursar.samples import read_sample
-    from galaxy_runner.books import refuse_to_overlook_gold
+    from galaxy_runner.books import open_books
 
     text = read_sample("bursar.yml")
     drafted: list[dict[str, object]] = []
@@ -49,10 +47,12 @@ def init(
         text = _adapted(text, drafted, snapshot)
     wrote_config = _write_new(config, text)
     settings = read_config(config)
-    refuse_to_overlook_gold(settings)
-    with closing(Database(settings.database_url)) as database:
+    books, defaults = open_books(settings), settings.defaults
+    with closing(books.database) as database:
         database.upgrade()
-        created = [] if settings.gold else _create_projects(database, settings)
+        created = books.admin.projects.add_defaults(
+            defaults.project, defaults.anonymous_project, operator(INIT_REASON)
+        )
     if as_json:
         print_json(
             {
@@ -105,19 +105,3 @@ def _write_new(path: Path, text: str) -> bool:
     except OSError as error:
         raise CommandError(f"{path} cannot be written: {error.strerror}") from None
     return True
-
-
-def _create_projects(database: "Database", settings: "Config") -> list[str]:
-    from accounting.database.moving import INIT_REASON
-    from accounting.ledger import Ledger
-
-    projects = Ledger(database).projects
-    existing = {project.name for project in projects.all()}
-    defaults = settings.defaults
-    created = []
-    for name in (defaults.project, defaults.anonymous_project):
-        if name and name not in existing and name not in created:
-            # Anyone may use the default project, though it has nothing to spend until it is given hours.
-            projects.add(name, operator(INIT_REASON), open_to_all=name == defaults.project)
-            created.append(name)
-    return created

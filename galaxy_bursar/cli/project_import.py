@@ -8,20 +8,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.units import describe_credits
-from galaxy_bursar.cli.bank_options import conclude, open_office
+from galaxy_bursar.cli.bank_options import conclude, confirmations_due
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
     ReasonOption,
     hours,
+    open_configured_books,
     operator,
     print_table,
     say,
 )
 
 if TYPE_CHECKING:
-    from accounting.roster.loading import LoadedProject
+    from accounting.administration.roster import LoadedProject
 
 
 class DateOrder(str, Enum):
@@ -56,19 +57,18 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Load projects, members and hours from a spreadsheet: all or nothing, and nothing twice."""
-    from accounting.roster.loading import Options, load_sheet
-    from accounting.roster.sheet import read_sheet
+    from accounting.administration.roster import Options
+    from accounting.administration.spreadsheet import read_sheet
     from galaxy_runner.policy.wording import counted
 
-    office = open_office(config, with_gold="gmkproject, gchproject --addUsers and gdeposit")
+    books = open_configured_books(config)
     day_first = None if date_order is None else date_order is DateOrder.DMY
     sheet = read_sheet(file, encoding, _MARKS[decimal_mark], day_first)
     actor, now = operator(reason or f"imported from {file.name}"), time.time()
-    loaded = load_sheet(office.books.database, sheet, actor, now, Options(dry_run, adjust, additional))
+    loaded = books.admin.roster.load(sheet, actor, Options(dry_run, adjust, additional))
 
-    disabled = {project.name for project in office.ledger.projects.all() if not project.active}
-    notes = [*sheet.notes, *(note for each in loaded for note in _notes(each, each.name in disabled, now))]
-    notes += office.confirmations_due(each.name for each in loaded)
+    notes = [*sheet.notes, *(note for each in loaded for note in _notes(each, now))]
+    notes += confirmations_due(books.people, (each.name for each in loaded))
     amounts = [each.deposited for project in loaded for each in project.hours]
     added, joined = sum(each.is_new for each in loaded), sum(len(each.joined) for each in loaded)
     deposited, withdrawn = sum(max(each, 0) for each in amounts), sum(max(-each, 0) for each in amounts)
@@ -93,8 +93,8 @@ def import_(
     )
 
 
-def _notes(project: "LoadedProject", is_disabled: bool, now: float) -> list[str]:
-    notes = [f"Project {project.name} is disabled, and stays so."] if is_disabled else []
+def _notes(project: "LoadedProject", now: float) -> list[str]:
+    notes = [f"Project {project.name} is disabled, and stays so."] if project.is_disabled else []
     return notes + [
         f"The hours of {project.name} that ended on {each.period.days[1]} cannot be spent."
         for each in project.hours

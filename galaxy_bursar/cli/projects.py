@@ -5,7 +5,12 @@ from typing import Annotated
 
 import typer
 
-from galaxy_bursar.cli.bank_options import conclude, open_office, print_section
+from galaxy_bursar.cli.bank_options import (
+    conclude,
+    confirmations_due,
+    history_facts,
+    print_section,
+)
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -13,6 +18,7 @@ from galaxy_bursar.cli.common import (
     JsonOption,
     ReasonOption,
     command_group,
+    open_configured_books,
     operator,
     print_csv,
     print_json,
@@ -51,21 +57,18 @@ def add(
     as_json: JsonOption = False,
 ) -> None:
     """Create a project, with an empty shared account."""
-    office = open_office(config, with_gold="gmkproject")
-    office.ledger.projects.check_new_name(name)
-    managers = manager or []
-    user_ids = office.invite([*managers, *(member or [])])
-    office.ledger.projects.add(
+    books = open_configured_books(config)
+    count = books.admin.projects.add(
         name,
         operator(reason),
-        member_ids=user_ids,
-        manager_ids=user_ids[: len(managers)],
+        members=member or [],
+        managers=manager or [],
         description=description,
         open_to_all=open_to_all,
     )
     message = f"Added project {name}. Give it hours with `bursar deposit -p {name} --hours H`."
-    message = " ".join([message, *office.confirmations_due([name])])
-    conclude(as_json, message, project=name, members=len(set(user_ids)))
+    message = " ".join([message, *confirmations_due(books.people, [name])])
+    conclude(as_json, message, project=name, members=count)
 
 
 app.command("import")(import_)
@@ -76,7 +79,7 @@ def list_(
     config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False, as_csv: CsvOption = False
 ) -> None:
     """List the projects."""
-    projects = open_office(config, with_gold="glsproject").ledger.projects.all()
+    projects = open_configured_books(config).admin.projects.all()
     columns = ["name", "active", "open", "members", "description"]
     rows = [
         (each.name, each.active, each.open_to_all, each.member_count, each.description) for each in projects
@@ -97,14 +100,14 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
     """Show a project's accounts, members and history."""
     from accounting.ledger import Scope
 
-    office = open_office(config, with_gold="glsproject")
-    project = office.ledger.projects.get(name)
-    balance = office.ledger.reports.balance(Scope(name))
-    joined = office.ledger.projects.members(name)
-    labels = office.people.labels([member.user_id for member in joined])
+    books = open_configured_books(config)
+    project = books.admin.projects.get(name)
+    balance = books.bank.reports.balance(Scope(name))
+    joined = books.admin.projects.members(name)
+    labels = books.people.labels([member.user_id for member in joined])
     members = [{"user": labels[each.user_id], "id": each.user_id, "manager": each.manager} for each in joined]
-    history = office.history(office.ledger.projects.history(name))
-    pending = [invitation_facts(each) for each in office.people.invitations(name)]
+    history = history_facts(books.people, books.admin.projects.history(name))
+    pending = [invitation_facts(each) for each in books.people.invitations(name)]
     if as_json:
         facts = {
             "name": name,
@@ -128,7 +131,7 @@ def enable(
     name: Name, reason: ReasonOption = "", config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
 ) -> None:
     """Let a disabled project take jobs again."""
-    open_office(config, with_gold="gchproject -A").ledger.projects.set_active(name, True, operator(reason))
+    open_configured_books(config).admin.projects.set_active(name, True, operator(reason))
     conclude(as_json, f"Project {name} is enabled.", project=name, active=True)
 
 
@@ -137,7 +140,7 @@ def disable(
     name: Name, reason: ReasonOption = "", config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
 ) -> None:
     """Refuse new jobs. Those already held finish and are charged."""
-    open_office(config, with_gold="gchproject -I").ledger.projects.set_active(name, False, operator(reason))
+    open_configured_books(config).admin.projects.set_active(name, False, operator(reason))
     conclude(as_json, f"Project {name} is disabled.", project=name, active=False)
 
 
@@ -162,8 +165,8 @@ def remove_members(
     as_json: JsonOption = False,
 ) -> None:
     """Remove members, closing their personal accounts in the project to them."""
-    office = open_office(config, with_gold="gchproject --delUsers")
-    office.ledger.projects.remove_members(name, [office.user(user).id for user in users], operator(reason))
+    books = open_configured_books(config)
+    books.admin.projects.remove_members(name, users, operator(reason))
     conclude(as_json, f"No longer members of {name}: {', '.join(users)}.", project=name, users=users)
 
 
@@ -188,15 +191,13 @@ def remove_managers(
     as_json: JsonOption = False,
 ) -> None:
     """Make managers plain members."""
-    office = open_office(config, with_gold="goldsh ProjectUser Modify")
-    office.ledger.projects.remove_managers(name, [office.user(user).id for user in users], operator(reason))
+    books = open_configured_books(config)
+    books.admin.projects.remove_managers(name, users, operator(reason))
     conclude(as_json, f"No longer managers of {name}: {', '.join(users)}.", project=name, users=users)
 
 
 def _join(config: Path, name: str, users: list[str], reason: str, manager: bool) -> str:
-    office = open_office(config, with_gold="gchproject --addUsers")
-    # First, so that a mistyped project creates no users.
-    office.ledger.projects.get(name)
-    office.ledger.projects.add_members(name, office.invite(users), operator(reason), manager=manager)
+    books = open_configured_books(config)
+    books.admin.projects.add_members(name, users, operator(reason), manager=manager)
     done = f"Now {'managers' if manager else 'members'} of {name}: {', '.join(users)}."
-    return " ".join([done, *office.confirmations_due([name])])
+    return " ".join([done, *confirmations_due(books.people, [name])])

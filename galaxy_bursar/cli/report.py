@@ -41,20 +41,19 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write an HTML page on a period, by default the last 30 days."""
-    from accounting.ledger import Ledger
     from galaxy_bursar.reports.summary import summarise
     from galaxy_runner.policy.wording import counted
 
     dates, books = _period(start, end), open_configured_books(config)
     bank = books.bank
-    if project is not None and isinstance(bank, Ledger):
-        bank.projects.get(project)
+    if project is not None:
+        bank.reports.check_project(project)
     summary = summarise(books, dates, project)
     output = output or (None if as_json else _DEFAULT_FILE)
     if output:
         from galaxy_bursar.reports.page import render_page
 
-        page = render_page(summary, bank.machine, not isinstance(bank, Ledger))
+        page = render_page(summary, bank.machine, not bank.dates_refunds)
         # Like the ledger, it tells who spent what.
         write_output(output, page, config, books, mode=0o660)
     if as_json:

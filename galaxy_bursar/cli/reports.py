@@ -4,17 +4,15 @@ from collections.abc import Iterable, Sequence
 
 import typer
 
-from accounting.bank import AccountBalance, Balance, Denied, Payer, UnknownProject
+from accounting.bank import AccountBalance, Balance
 from accounting.units import describe_credits
 from galaxy_bursar.cli.bank_options import (
     AccountOption,
     EndOption,
     MachineOption,
-    Office,
     ProjectOption,
     StartOption,
     UserOption,
-    open_office,
     period,
     timestamp,
 )
@@ -26,6 +24,7 @@ from galaxy_bursar.cli.common import (
     ExitStatus,
     JsonOption,
     hours,
+    open_configured_books,
     print_csv,
     print_json,
     print_table,
@@ -67,17 +66,15 @@ def balance(
     as_json: JsonOption = False,
 ) -> None:
     """Show what can be spent. With -p and -u, `available` is the largest hold that would be granted."""
-    from accounting.ledger import Ledger, Scope
+    from accounting.reports import Scope
 
-    office = open_office(config)
+    books = open_configured_books(config)
     note = None
     if user is not None:
-        found, note = _spendable(office, project, user, machine or office.bank.machine)
-    elif not isinstance(office.bank, Ledger):
-        found = office.bank.funds.balance(office.bank.funds.accounts(project, None, machine))
+        found, note = books.spendable(project, user, machine)
     else:
-        found = office.ledger.reports.balance(Scope(project, machine=machine))
-        if project is not None and not office.ledger.projects.get(project).active:
+        found = books.bank.reports.balance(Scope(project, machine=machine))
+        if project is not None and books.bank.reports.is_disabled(project):
             note = f"Project {project} is disabled, so none of this can be spent in it."
     if as_json:
         print_json({**balance_facts(found), "message": note})
@@ -85,24 +82,6 @@ def balance(
     print_balance(found)
     if note:
         say(note)
-
-
-def _spendable(office: Office, project: str | None, user: str, machine: str) -> tuple[Balance, str | None]:
-    """Asks what a hold would ask. Somebody who may not spend has nothing, and a reason."""
-    known = office.find_user(user)
-    user_id = known.id if known else office.books.newcomer_id(user)
-    note = None if known else f"Nobody with the address {user} has been seen yet."
-    accounts: dict[int, AccountBalance] = {}
-    for name in office.bank.membership(user_id, machine) if project is None else [project]:
-        try:
-            found = office.bank.balance(Payer(user_id, name, machine))
-        except UnknownProject:
-            raise
-        except Denied as refusal:
-            note = str(refusal)
-        else:
-            accounts.update((account.id, account) for account in found.accounts)
-    return Balance(tuple(accounts.values())), note
 
 
 def statement(
@@ -116,15 +95,15 @@ def statement(
     as_csv: CsvOption = False,
 ) -> None:
     """List every movement in the accounts of a project or a user, expiry included."""
-    from accounting.ledger import Scope
+    from accounting.reports import Scope
 
     if account is not None and (project is not None or user is not None):
         raise CommandError("--account cannot be combined with --project or --user.")
     dates = period(start, end)
-    office = open_office(config, with_gold="gstatement")
-    scope = Scope(project, None if user is None else office.user(user).id, account=account)
-    found = office.ledger.reports.statement(scope, dates)
-    labels = office.people.labels({line.user_id for line in found.lines if line.user_id})
+    books = open_configured_books(config)
+    scope = Scope(project, user, account=account)
+    found = books.bank.reports.statement(scope, dates)
+    labels = books.people.labels({line.user_id for line in found.lines if line.user_id})
     columns = ["at", "kind", "account", "credits", "balance", "key", "project", "user", "actor", "reason"]
     rows = (
         (
@@ -157,9 +136,9 @@ def usage(
 ) -> None:
     """Show what each user spent in each project, net of refunds."""
     dates = period(start, end)
-    office = open_office(config, with_gold="gusage")
-    found = office.ledger.reports.usage(project, None if user is None else office.user(user).id, dates)
-    labels = office.people.labels([each.user_id for each in found])
+    books = open_configured_books(config)
+    found = books.bank.reports.usage(project, user, dates)
+    labels = books.people.labels([each.user_id for each in found])
     columns = ["project", "user", "jobs", "charged", "refunded", "used"]
     rows = [
         (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net)
@@ -186,19 +165,17 @@ def holds(
     as_csv: CsvOption = False,
 ) -> None:
     """List the open holds, oldest first."""
-    from accounting.ledger import Ledger
-
-    office = open_office(config)
-    if project is not None and isinstance(office.bank, Ledger):
-        office.ledger.projects.get(project)
-    user_id = None if user is None else office.user(user).id
+    books = open_configured_books(config)
+    if project is not None:
+        books.bank.reports.check_project(project)
+    user_id = None if user is None else books.people.get(user).id
     found = [
         hold
-        for hold in office.bank.open_holds()
+        for hold in books.bank.open_holds()
         if project in (None, hold.payer.project) and user_id in (None, hold.payer.user_id)
     ]
     found.sort(key=lambda hold: hold.held_at)
-    labels = office.people.labels([hold.payer.user_id for hold in found])
+    labels = books.people.labels([hold.payer.user_id for hold in found])
     columns = ["key", "project", "user", "machine", "held_at", "credits"]
     rows = [
         (
@@ -222,7 +199,7 @@ def holds(
 
 def audit(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Recompute every balance, hold and charge from the journal. Exits 1 on any difference."""
-    result = open_office(config, with_gold="bursar reconcile").ledger.audit()
+    result = open_configured_books(config).bank.audit()
     if as_json:
         print_json({"ok": not result.fault_count, **vars(result)})
     else:

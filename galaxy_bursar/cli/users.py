@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.bank import Payer
-from galaxy_bursar.cli.bank_options import UserArgument, conclude, open_office, print_section, timestamp
+from galaxy_bursar.cli.bank_options import (
+    UserArgument,
+    conclude,
+    history_facts,
+    print_section,
+    timestamp,
+)
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     CommandError,
@@ -16,6 +22,7 @@ from galaxy_bursar.cli.common import (
     ReasonOption,
     command_group,
     hours,
+    open_configured_books,
     operator,
     print_csv,
     print_json,
@@ -51,7 +58,7 @@ def list_(
     config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False, as_csv: CsvOption = False
 ) -> None:
     """List everyone who has run a job or been added to a project."""
-    users = open_office(config).people.everyone()
+    users = open_configured_books(config).people.everyone()
     if as_json:
         print_json({"users": [vars(user) for user in users]})
     elif as_csv:
@@ -63,15 +70,15 @@ def list_(
 @app.command()
 def show(who: UserArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show a user's projects and history."""
-    office = open_office(config)
-    user, bank = office.user(who), office.bank
+    books = open_configured_books(config)
+    user, bank = books.people.get(who), books.bank
     available = {
         project: bank.balance(Payer(user.id, project, bank.machine)).available
         for project in bank.membership(user.id)
     }
-    former = office.people.former_holders(user.email) if user.email else []
-    claimant = office.people.claimant_of(user)
-    history = office.history(office.people.history(user.id))
+    former = books.people.former_holders(user.email) if user.email else []
+    claimant = books.people.claimant_of(user)
+    history = history_facts(books.people, books.people.history(user.id))
     if as_json:
         projects = [{"name": name, "available": credits} for name, credits in available.items()]
         former_ids = [each.id for each in former]
@@ -105,7 +112,9 @@ def invitation_facts(invitation: "Invitation") -> dict[str, object]:
 @app.command()
 def pending(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List the addresses that were given something, and that no Galaxy account is tied to yet."""
-    found = sorted(open_office(config).people.invitations(), key=lambda each: not each.awaits_confirmation)
+    found = sorted(
+        open_configured_books(config).people.invitations(), key=lambda each: not each.awaits_confirmation
+    )
     facts = [invitation_facts(each) for each in found]
     if as_json:
         print_json({"pending": facts})
@@ -141,11 +150,8 @@ def confirm(
     """Say that the Galaxy account which has an invited address now is the person who was meant."""
     if everyone == bool(who):
         raise CommandError("Give either addresses or --all.")
-    office = open_office(config)
-    user_ids = [office.user(text).id for text in who or []]
-    if everyone:
-        user_ids = [each.user.id for each in office.people.invitations() if each.awaits_confirmation]
-    addresses = [user.label for user in office.people.confirm(user_ids, operator(reason))]
+    books = open_configured_books(config)
+    addresses = [user.label for user in books.admin.users.confirm(who or None, operator(reason))]
     message = f"Confirmed {', '.join(addresses)}. It counts from their next job or visit."
     conclude(as_json, message if addresses else "Nobody awaits confirmation.", confirmed=addresses)
 
@@ -158,8 +164,8 @@ def disable(
     as_json: JsonOption = False,
 ) -> None:
     """Refuse a user's new jobs. Those already held finish and are charged."""
-    office = open_office(config)
-    user = office.people.set_active(office.user(who).id, False, operator(reason))
+    books = open_configured_books(config)
+    user = books.admin.users.set_active(who, False, operator(reason))
     conclude(as_json, f"Disabled {user.label}.", **vars(user))
 
 
@@ -171,8 +177,8 @@ def enable(
     as_json: JsonOption = False,
 ) -> None:
     """Let a disabled user spend again."""
-    office = open_office(config)
-    user = office.people.set_active(office.user(who).id, True, operator(reason))
+    books = open_configured_books(config)
+    user = books.admin.users.set_active(who, True, operator(reason))
     conclude(as_json, f"Enabled {user.label}.", **vars(user))
 
 
@@ -185,12 +191,8 @@ def default_project(
     as_json: JsonOption = False,
 ) -> None:
     """Choose the project for a user's jobs that name none."""
-    office = open_office(config)
-    user = office.user(who)
-    if project is not None:
-        # Raises the refusal that each of their jobs would get.
-        office.bank.balance(Payer(user.id, project, office.bank.machine))
-    user = office.people.set_default_project(user.id, project, operator(reason))
+    books = open_configured_books(config)
+    user = books.admin.users.set_default_project(who, project, operator(reason))
     message = f"The default project of {user.label} is {project or 'that of the site'}."
     if user.chosen_project:
         message += f" Their own choice in Galaxy, {user.chosen_project}, outranks it."
@@ -216,9 +218,9 @@ def rebind(
     """Tie a user to another Galaxy account: the one given, or the one that has their address now."""
     if everyone == (who is not None) or (everyone and galaxy_id):
         raise CommandError("Give either a user, with or without --galaxy-id, or --all.")
-    office = open_office(config)
+    books = open_configured_books(config)
     if who is None:
-        count = office.people.unbind_all(operator(reason))
+        count = books.admin.users.unbind_all(operator(reason))
         conclude(
             as_json,
             f"Users unbound: {count}. Each is bound again by address at their next job. An account that "
@@ -226,7 +228,7 @@ def rebind(
             unbound=count,
         )
         return
-    user = office.people.rebind(office.user(who).id, galaxy_id, operator(reason))
+    user = books.admin.users.rebind(who, galaxy_id, operator(reason))
     target = f"Galaxy's user {galaxy_id}" if galaxy_id else "the Galaxy account that has that address now"
     conclude(as_json, f"Tied {user.label} to {target}.", **vars(user))
 
@@ -242,14 +244,14 @@ def erase(
     """Forget a person for good. Their entries stay in the books, under a number."""
     from galaxy_runner.attempts.erasure import erase_from_files, erase_person
 
-    office = open_office(config)
-    user = office.user(who)
+    books = open_configured_books(config)
+    user = books.people.get(who)
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {user.label}? This cannot be undone.", abort=True, err=True)
-    former = office.people.former_holders(user.email) if user.email else []
-    claimant, invited = office.people.claimant_of(user), user.claimed_email
-    user = erase_person(office.books.database, user, operator(reason))
-    erase_from_files(office.books.database, user)
+    former = books.people.former_holders(user.email) if user.email else []
+    claimant, invited = books.people.claimant_of(user), user.claimed_email
+    user = erase_person(books, user, operator(reason))
+    erase_from_files(books.database, user)
     message = f"Erased. The books now know this person only as user {user.id}."
     for each in former:
         message += f" User {each.id} had the same address before, and has not been erased."

@@ -11,7 +11,6 @@ from accounting.bank import Denied
 from cluster_state.model import BatchSystem
 from galaxy_bursar.cli.bank_options import (
     EndOption,
-    Office,
     ProjectOption,
     StartOption,
     UserOption,
@@ -89,7 +88,7 @@ def what_if(
     if project is not None:
         conditions.append(attempts.c.project == project)
     if user is not None:
-        conditions.append(attempts.c.user_id == Office(books).user(user).id)
+        conditions.append(attempts.c.user_id == books.people.get(user).id)
     source = ClusterSource(current.cluster, BatchSystem.SLURM, None, nodes_file, None, queues_file or ())
     view, view_notes = cluster_view(source, live)
     # Whatever database or Gold the new file names, the history and the people are in today's.
@@ -161,13 +160,11 @@ def _changed_groups(label: str, groups: Mapping[str, "Totals"]) -> list[dict[str
 
 
 def _available(books: "Books", project: str) -> int | None:
-    from accounting.ledger import Ledger, Scope
+    from accounting.reports import Scope
 
     bank = books.bank
     try:
-        if isinstance(bank, Ledger):
-            return bank.reports.balance(Scope(project, machine=bank.machine)).available
-        return bank.funds.balance(bank.funds.accounts(project, None, bank.machine)).available
+        return bank.reports.balance(Scope(project, machine=bank.machine)).available
     except Denied:
         return None
 

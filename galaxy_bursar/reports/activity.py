@@ -6,13 +6,10 @@ from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, case, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, Subquery, func, select
 
-from accounting.gold.tables import bookings as gold_bookings
-from accounting.ledger import Ledger, Period
+from accounting.allocations import Period
 from accounting.ledger.bookings import load_runs
-from accounting.ledger.posting import Kind
-from accounting.tables import MOVES_CREDITS, bookings, journal
 from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.refusals import CAUSE, WAS_REFUSED
@@ -100,14 +97,13 @@ def read_activity(books: Books, period: Period, project: str | None = None) -> A
         return _streamed(connection, query)
 
     activity = Activity()
-    charges = _journal_entries() if isinstance(books.bank, Ledger) else _gold_charges()
+    reports = books.bank.reports
     with books.database.reading() as connection:
-        for row in rows(*charges):
+        for row in rows(*_spending(reports.spending_view(period))):
             runs = load_runs(row.runs or "[]")
             partition = runs[-1].resources.partition if runs else None
             activity.add_use(row, partition, row.jobs, used=row.credits)
-        booked = bookings if isinstance(books.bank, Ledger) else gold_bookings
-        for row in rows(_settled(booked), attempts.c.closed_at):
+        for row in rows(_settled(reports.costs_view()), attempts.c.closed_at):
             _add_settled(activity, row)
         for row in rows(_REFUSED, attempts.c.created_at):
             refusals = activity.refusals[row.cause]
@@ -133,9 +129,9 @@ def _streamed(connection: Connection, query: Select[Any]) -> Iterator[Row[Any]]:
         yield from rows
 
 
-def _settled(booked: Table) -> Select[Any]:
+def _settled(booked: Subquery) -> Select[Any]:
     """With each cost as the bank has it now. A released job may have been charged since."""
-    cost = func.coalesce(booked.c.charged_credits - booked.c.refunded_credits, attempts.c.cost)
+    cost = func.coalesce(booked.c.cost, attempts.c.cost)
     return (
         select(
             *_WHO,
@@ -144,53 +140,15 @@ def _settled(booked: Table) -> Select[Any]:
             *(attempts.c[name] for name in ("billing", "price", "seconds", "outcome", "runs")),
         )
         .outerjoin_from(attempts, booked, booked.c.key == attempts.c.key)
-        .where((attempts.c.state == State.SETTLED.value) | (booked.c.charged_credits > 0))
+        .where((attempts.c.state == State.SETTLED.value) | (booked.c.charged > 0))
     )
 
 
-def _journal_entries() -> tuple[Select[Any], ColumnElement[Any]]:
-    """As in `bursar usage`, each counts on the day it was made. A charge may span several allocations."""
-    step = (
-        journal.c.booking_key,
-        journal.c.kind,
-        journal.c.at,
-        journal.c.project,
-        journal.c.user_id,
-        attempts.c.tool,
-        func.coalesce(bookings.c.corrected_runs, bookings.c.charged_runs).label("runs"),
-    )
-    query = (
-        select(
-            *step,
-            cast(-func.sum(journal.c.amount), journal.c.amount.type).label("credits"),
-            case((journal.c.kind == Kind.CHARGE.value, 1), else_=0).label("jobs"),
-        )
-        .outerjoin_from(journal, bookings, bookings.c.key == journal.c.booking_key)
-        .outerjoin(attempts, attempts.c.key == journal.c.booking_key)
-        .where(journal.c.booking_key.is_not(None), MOVES_CREDITS)
-        .group_by(*step)
-    )
-    return query, journal.c.at
-
-
-def _gold_charges() -> tuple[Select[Any], ColumnElement[Any]]:
-    """Our record of a booking has no dates for its refunds, so they count on the day of the charge."""
-    booked = gold_bookings.c
-    at = func.coalesce(attempts.c.closed_at, booked.held_at)
-    query = (
-        select(
-            at.label("at"),
-            booked.project,
-            booked.user_id,
-            attempts.c.tool,
-            func.coalesce(booked.corrected_runs, booked.charged_runs).label("runs"),
-            (booked.charged_credits - booked.refunded_credits).label("credits"),
-            case((booked.charged_credits > 0, 1), else_=0).label("jobs"),
-        )
-        .outerjoin_from(gold_bookings, attempts, attempts.c.key == booked.key)
-        .where(booked.charged_credits > 0)
-    )
-    return query, at
+def _spending(spent: Subquery) -> tuple[Select[Any], ColumnElement[Any]]:
+    """What the bank does not date counts on the day that its job was closed."""
+    at = func.coalesce(spent.c.at, attempts.c.closed_at, spent.c.held_at)
+    query = select(at.label("at"), attempts.c.tool, *spent.c["project", "user_id", "runs", "credits", "jobs"])
+    return query.outerjoin_from(spent, attempts, attempts.c.key == spent.c.key), at
 
 
 def _add_settled(activity: Activity, row: Row[Any]) -> None:

@@ -9,7 +9,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from sqlalchemy import func, select
 
 from accounting.bank import AccountBalance, BankError, Unreachable
-from accounting.ledger import Ledger, Scope
 from cluster_state.commands import NoAnswer
 from cluster_state.control import CannotControl
 from cluster_state.power.state import Phase, power_file
@@ -43,11 +42,7 @@ def gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> M
 
 
 def balances(sources: Sources) -> Iterator[Metric]:
-    bank = sources.books.bank
-    if isinstance(bank, Ledger):
-        accounts = bank.reports.balance(Scope()).accounts
-    else:
-        accounts = bank.funds.balance(bank.funds.accounts(None, None, bank.machine)).accounts
+    accounts = sources.books.bank.reports.site_balance().accounts
     for figure, meaning in _BALANCE_FIGURES.items():
         totals: Counter[str] = Counter()
         for account in accounts:

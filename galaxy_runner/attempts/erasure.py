@@ -6,22 +6,24 @@ from typing import Any
 
 from accounting.bank import Actor, Unreachable
 from accounting.database import Database
-from accounting.people import People, User
+from accounting.people import User
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.books import Books
 
 _TEXT_FIELDS = ("request", "native_spec", "reasons", "message")
 # Earlier addresses are not on record. This never takes in the option before one, as in --mail-user=ADDRESS.
 _ANY_ADDRESS = r"(?<![\w.+'%-])\w[\w.+'%-]*@[\w.-]+"
 
 
-def erase_person(database: Database, user: User, actor: Actor) -> User:
+def erase_person(books: Books, user: User, actor: Actor) -> User:
     """Follow the last of these with `erase_from_files`."""
+    actor.require_administrator("erase users")
     # First, so that an interrupted command can be repeated with the address.
-    _erase_from_attempts(AttemptStore(database), user)
-    return People(database).erase(user.id, actor)
+    _erase_from_attempts(AttemptStore(books.database), user)
+    return books.admin.users.erase(user.id, actor)
 
 
 def erase_from_files(database: Database, erased: User) -> None:

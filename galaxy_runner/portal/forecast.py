@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from accounting.allocations import FOREVER, Allocation
 from accounting.daily_use import day_of
-from accounting.ledger.funds import FOREVER, Allocation
 from accounting.units import SECONDS_PER_DAY
 
 PACE_DAYS = 30

@@ -15,7 +15,6 @@ from accounting.bank import Unreachable
 from accounting.database import in_batches
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer, viewer_of
-from galaxy_runner.portal.directory import directory_of
 from galaxy_runner.portal.warnings import Notice, recent_spenders, take_turn, warn
 
 log = logging.getLogger(__name__)
@@ -65,7 +64,7 @@ class Notifier:
 
     def _audience(self) -> list[Viewer]:
         ids = recent_spenders(self._site)
-        addresses = directory_of(self._site.books).addresses_to_warn()
+        addresses = self._site.bank.reports.addresses_to_warn()
         conditions = [
             column.in_(batch)
             for column, wanted in ((model.User.id, ids), (func.lower(model.User.email), addresses))

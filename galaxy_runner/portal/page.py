@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from sqlalchemy import ColumnElement
 
+from accounting.allocations import FOREVER
 from accounting.bank import CREDITS_PER_HOUR, Balance, Booking, BookingState, Unreachable
 from accounting.daily_use import day_of, use_by_day, use_by_user
-from accounting.ledger.funds import FOREVER
-from accounting.tables import ANYONE
+from accounting.reports import Scope
 from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.states import SENT_STATES, State
@@ -63,7 +63,7 @@ def _overview(user_view: UserView, params: Params) -> Facts:
     try:
         return facts | {
             "projects": [_own_project(user_view, own, days, now) for own in user_view.balances()],
-            "all_projects": user_view.directory.all_projects() if user_view.viewer.is_admin else [],
+            "all_projects": user_view.reports.project_names() if user_view.viewer.is_admin else [],
             "awaits_confirmation": user_view.awaits_confirmation,
             "outage": None,
         }
@@ -189,11 +189,11 @@ def _note(attempt: Attempt, booking: Booking | None) -> str:
 def _own_project(user_view: UserView, own: ProjectBalance, days: int, now: int) -> Facts:
     """Where the viewer's hours are theirs alone, so are the use and the pace."""
     payer, balance = own.payer, own.balance
-    allocations = user_view.directory.allocations([account.id for account in balance.accounts], now)
+    allocations = user_view.reports.allocations([account.id for account in balance.accounts], now)
     lots = lots_of(allocations, balance.available_without_holds, now)
     personal = user_view.is_personal(balance, allocations)
     with user_view.books.database.reading() as connection:
-        use = use_by_day(connection, payer.project, payer.user_id if personal else ANYONE)
+        use = use_by_day(connection, payer.project, payer.user_id if personal else None)
     facts = _figures(payer.project, balance, lots, use, days, now)
     return facts | {"is_own": True, "is_personal": personal, "is_overseen": user_view.oversees(payer.project)}
 
@@ -203,8 +203,8 @@ def _whole_project(user_view: UserView, params: Params) -> Facts:
     project, days, now = params.get("project", ""), _days(params), int(time.time())
     if not user_view.oversees(project):
         raise NotYours(to_manage=True)
-    balance = user_view.directory.whole_balance(project)
-    allocations = user_view.directory.allocations([account.id for account in balance.accounts], now)
+    balance = user_view.reports.balance(Scope(project))
+    allocations = user_view.reports.allocations([account.id for account in balance.accounts], now)
     with user_view.books.database.reading() as connection:
         use = use_by_day(connection, project)
     lots = lots_of(allocations, balance.available_without_holds, now)
@@ -223,7 +223,7 @@ def _use_by_member(user_view: UserView, project: str, days: int, now: int) -> li
         raise NotYours(to_manage=True)
     with user_view.books.database.reading() as connection:
         used = use_by_user(connection, project, _first_day(days, now))
-    used = dict.fromkeys(user_view.directory.member_ids(project), 0) | used
+    used = dict.fromkeys(user_view.reports.member_ids(project), 0) | used
     labels = user_view.books.people.labels(used)
     return sorted(
         ((labels[id_], credits) for id_, credits in used.items()), key=lambda row: (-row[1], row[0])

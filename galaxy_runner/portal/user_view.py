@@ -1,17 +1,13 @@
 """The books as one logged-in person may see them. Looking creates nobody whose address is undisputed."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from accounting.allocations import Allocation
 from accounting.bank import Balance, Denied, Payer
-from accounting.gold.bank import GoldBank
-from accounting.ledger.funds import Allocation
-from accounting.people import NEWCOMER_ID
 from galaxy_runner.attempts.site import Site
-from galaxy_runner.books import open_books
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.directory import directory_of
 
 
 class NotYours(Exception):
@@ -36,13 +32,9 @@ class UserView:
         self.site = site
         self.viewer = viewer
         self.config = site.config
-        self.books = site.books
-        if isinstance(self.books.bank, GoldBank):
-            # One of its own, since it is told whom it is asked about.
-            self.books = open_books(self.config, self.books.database)
-            assert isinstance(self.books.bank, GoldBank)
-            self.books.bank.users.binds_addresses = False
-        self.directory = directory_of(self.books)
+        books = site.books
+        self.books = replace(books, bank=books.bank.onlooker())
+        self.reports = self.books.bank.reports
         self._user = self.books.people.recognise(viewer.account)
 
     @property
@@ -86,36 +78,24 @@ class UserView:
         funded = {allocation.account_id for allocation in allocations}
         if not funded and balance.available <= 0:
             funded = {account.id for account in balance.accounts}
-        return not self.directory.shared(funded)
+        return not self.reports.shared(funded)
 
     def oversees(self, project: str) -> bool:
         """Whether the viewer may see the whole project, and what each member used."""
         if self.viewer.is_admin:
-            return project in self.directory.all_projects()
+            return project in self.reports.project_names()
         return project in self.payers and project in self._managed
 
     @cached_property
     def _managed(self) -> set[str]:
-        return {project for user_id in self._user_ids for project in self.directory.managed_by(user_id)}
+        return {project for user_id in self._user_ids for project in self.reports.managed_by(user_id)}
 
     @cached_property
     def _user_ids(self) -> list[int]:
-        bank, email = self.books.bank, self.viewer.email
-        if isinstance(bank, GoldBank) and self._is_disputed_in_gold(bank):
-            self._user = self.books.people.identify(self.viewer.account)
+        bank, account = self.books.bank, self.viewer.account
+        # A bank judges an address once it has an account, so a newcomer who may fail is given one.
+        if not (self._user and self._user.galaxy_user_id is not None) and bank.doubts(account):
+            self._user = self.books.people.identify(account)
         if self._user:
             return [self._user.id] if self._user.active else []
-        if not isinstance(bank, GoldBank):
-            return [NEWCOMER_ID]
-        return [self.books.newcomer_id(email)] if email and bank.users.holder_of(email) is None else []
-
-    def _is_disputed_in_gold(self, gold: GoldBank) -> bool:
-        """Gold's bank judges an address once it has an account, so a newcomer who may fail is given one."""
-        account = self.viewer.account
-        if (
-            account.is_verified
-            or not account.address
-            or (self._user and self._user.galaxy_user_id is not None)
-        ):
-            return False
-        return not account.proves(gold.users.known_since(gold.users.with_address(account.address)))
+        return [bank.newcomer_id(account.email or "")] if bank.welcomes(account.email) else []

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 from sqlalchemy import select
 
+from accounting.allocations import Allocation
 from accounting.bank import Balance
-from accounting.daily_use import day_of, use_by_day
-from accounting.ledger.funds import Allocation
-from accounting.ledger.sql import insert_if_absent
-from accounting.tables import ANYONE, daily_use, users
+from accounting.daily_use import day_of, galaxy_ids_of_spenders, projects_used, use_by_day
+from accounting.database import insert_if_absent
 from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.tables import turns, warnings
@@ -120,10 +119,8 @@ def take_turn(site: Site, now: float) -> bool:
 
 def recent_spenders(site: Site) -> set[int]:
     """By Galaxy's ids. A project that is open to all has no members to warn but these."""
-    recent = select(daily_use.c.user_id).where(daily_use.c.day >= day_of(time.time()) - _RECENT_DAYS)
-    query = select(users.c.galaxy_user_id).where(users.c.id.in_(recent), users.c.galaxy_user_id.is_not(None))
     with site.books.database.reading() as connection:
-        return set(connection.scalars(query))
+        return galaxy_ids_of_spenders(connection, day_of(time.time()) - _RECENT_DAYS)
 
 
 def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int) -> None:
@@ -139,14 +136,9 @@ def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int) -
 
 def _projects_of_concern(user_view: UserView, user_id: int, now: int) -> list[str]:
     """Being free to use an open project is no reason to hear of it."""
-    recent = select(daily_use.c.project).where(
-        daily_use.c.project.in_(list(user_view.payers)),
-        daily_use.c.user_id == user_id,
-        daily_use.c.day >= day_of(now) - _RECENT_DAYS,
-    )
     with user_view.books.database.reading() as connection:
-        used = set(connection.scalars(recent))
-    return sorted(user_view.payers.keys() & (used | user_view.directory.projects_to_warn_of(user_id)))
+        used = projects_used(connection, user_id, list(user_view.payers), day_of(now) - _RECENT_DAYS)
+    return sorted(user_view.payers.keys() & (used | user_view.reports.projects_to_warn_of(user_id)))
 
 
 def _warn_of(
@@ -157,11 +149,11 @@ def _warn_of(
     with database.reading() as connection:
         stored: str | None = connection.scalar(select(warnings.c.state).filter_by(**row))
     account_ids = [account.id for account in balance.accounts]
-    allocations = user_view.directory.allocations(account_ids, now)
+    allocations = user_view.reports.allocations(account_ids, now)
     before = _STATE.validate_json(stored) if stored else _at_first_sight(user_view, own, allocations, now)
     lots = lots_of(allocations, balance.available_without_holds, now)
     has_risen = balance.available_without_holds > before.left
-    refunded = user_view.directory.refunded_since(account_ids, before.left_at) if has_risen else 0
+    refunded = user_view.reports.refunded_since(account_ids, before.left_at) if has_risen else 0
     new, notices = due(project, balance, lots, before, refunded, user_view.config.warnings, now)
     state = _STATE.dump_json(new).decode()
 
@@ -189,7 +181,7 @@ def _at_first_sight(
     """With no top-up seen yet, the percentages are of what is left and what was used in the last year."""
     starts = [each.starts_at for each in allocations if each.is_current(now)]
     since = day_of(max(min(starts, default=now), now - 365 * SECONDS_PER_DAY))
-    whose = own.payer.user_id if user_view.is_personal(own.balance, allocations) else ANYONE
+    whose = own.payer.user_id if user_view.is_personal(own.balance, allocations) else None
     with user_view.books.database.reading() as connection:
         use = use_by_day(connection, own.payer.project, whose)
     left = own.balance.available_without_holds

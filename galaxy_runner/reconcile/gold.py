@@ -2,36 +2,33 @@
 
 from collections.abc import Iterable
 
-from accounting.gold.bank import ChargeRefused, GoldBank
-from accounting.gold.client import NotPermitted
-from accounting.gold.courier import InDoubt
-from accounting.gold.review import Finding, Review
+from accounting.reports import Finding, Review
 from galaxy_runner.reconcile.findings import Difference, Kind
 from galaxy_runner.reconcile.inquiry import Inquiry
 from galaxy_runner.reconcile.search import Sightings
 
 
 def finish_in_gold(inquiry: Inquiry) -> None:
-    if isinstance(inquiry.bank, GoldBank):
-        _record(inquiry, Review(inquiry.bank, inquiry.actor("the charge was owed")).unfinished())
+    if review := inquiry.bank.review(inquiry.actor("the charge was owed")):
+        _record(inquiry, review, review.unfinished())
 
 
 def compare_with_gold(inquiry: Inquiry, since: float, sightings: Sightings) -> None:
-    if not isinstance(inquiry.bank, GoldBank):
+    review = inquiry.bank.review(inquiry.actor("compared with Gold"))
+    if review is None:
         return
-    review = Review(inquiry.bank, inquiry.actor("compared with Gold"))
     inquiry.options.progress("Gold's holds", 0, 2)
     named = {each.key for each in inquiry.report.remaining if each.key}
     holds = review.holds(is_jobless=lambda key: sightings.is_complete and key not in named)
-    _record(inquiry, holds)
+    _record(inquiry, review, holds)
     inquiry.options.progress("Gold's charges", 1, 2)
     # Gold's history starts before ours.
-    _record(inquiry, review.charges(0 if inquiry.options.everything else since))
+    _record(inquiry, review, review.charges(0 if inquiry.options.everything else since))
     for note in review.notes:
         inquiry.report.note(note)
 
 
-def _record(inquiry: Inquiry, findings: Iterable[Finding]) -> None:
+def _record(inquiry: Inquiry, review: Review, findings: Iterable[Finding]) -> None:
     for finding in findings:
         message, fixed = finding.message, False
         if finding.mend and inquiry.options.fix:
@@ -39,7 +36,7 @@ def _record(inquiry: Inquiry, findings: Iterable[Finding]) -> None:
                 try:
                     finding.mend()
                     fixed = True
-                except (ChargeRefused, InDoubt, NotPermitted) as obstacle:
+                except review.obstacles as obstacle:
                     message += f" Tried now: {obstacle}"
                     # The later stages meet the same obstacle, and need not report it again.
                     inquiry.troubled.add(finding.key or "")

@@ -48,6 +48,7 @@ class Inquiry:
     ) -> None:
         self.config = config
         self.options = options
+        self.books = books
         self.bank = books.bank
         self.people = books.people
         self.store = AttemptStore(books.database)
@@ -59,7 +60,7 @@ class Inquiry:
         self.troubled: set[str] = set()
 
     def actor(self, reason: str) -> Actor:
-        return Actor(self.options.operator, f"{RECONCILING}{reason}")
+        return Actor.administrator(self.options.operator, f"{RECONCILING}{reason}")
 
     def load(self, keys: Collection[str]) -> list[Attempt]:
         """Those of the attempts that exist and can be read. The unreadable are reported."""

@@ -43,4 +43,4 @@ def _is_ours(inquiry: Inquiry, bound: dict[int, User]) -> bool:
 def _erase(inquiry: Inquiry, database: Database, account: GalaxyAccount, erased: list[User]) -> None:
     # What was given to the address after the purge is somebody else's, which this sets aside.
     user = inquiry.people.identify(account)
-    erased.append(erase_person(database, user, inquiry.actor("purged in Galaxy")))
+    erased.append(erase_person(inquiry.books, user, inquiry.actor("purged in Galaxy")))

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from accounting.administration import Administration
+from accounting.allocations import ALWAYS
 from accounting.bank import Actor, Payer, Resources, Run
 from accounting.database import Database
 from accounting.ledger import AccountRef, Ledger, Period
-from accounting.ledger.funds import ALWAYS
 from accounting.people import GalaxyAccount, People
 from accounting.settings import BankSettings, Rates
 
-ADMIN = Actor("admin", "testing")
+ADMIN = Actor.administrator("admin", "testing")
 HOUR = 3600
 DAY = 24 * HOUR
 START = 1_800_000_000
@@ -53,6 +54,7 @@ class LedgerSite:
             anonymous_project="guests",
             clock=self.clock,
         )
+        self.admin = Administration(self.database, self.bank, self.clock)
 
     def payer(self, project: str = "alpha", name: str = "member", machine: str = "cluster") -> Payer:
         return Payer(self.people.invite(f"{name}@example.org").id, project, machine)
@@ -60,19 +62,19 @@ class LedgerSite:
     def add_project(self, name: str = "alpha", credits: int = 0, period: Period = ALWAYS) -> Payer:
         """Returns its one member."""
         payer = self.payer(name)
-        self.bank.projects.add(name, ADMIN, member_ids=[payer.user_id])
+        self.admin.projects.add(name, ADMIN, members=[payer.user_id])
         if credits:
             self.deposit(name, credits, period)
         return payer
 
     def deposit(self, project: str, credits: int, period: Period = ALWAYS) -> None:
-        self.bank.treasury.deposit(AccountRef(project), credits, ADMIN, period)
+        self.admin.treasury.deposit(AccountRef(project), credits, ADMIN, period)
 
     def remove_member(self, payer: Payer) -> None:
-        self.bank.projects.remove_members(payer.project, [payer.user_id], ADMIN)
+        self.admin.projects.remove_members(payer.project, [payer.user_id], ADMIN)
 
     def disable_project(self, name: str) -> None:
-        self.bank.projects.set_active(name, False, ADMIN)
+        self.admin.projects.set_active(name, False, ADMIN)
 
     def spend(self, key: str, payer: Payer, credits: int, held: int | None = None) -> None:
         self.bank.hold(key, payer, run(credits if held is None else held))
@@ -84,4 +86,4 @@ class LedgerSite:
 
     def amounts(self, account: str = "alpha") -> list[int]:
         """What is left in each allocation, soonest end first."""
-        return [each.amount for each in self.bank.accounts.get(AccountRef(name=account)).allocations]
+        return [each.amount for each in self.admin.accounts.get(AccountRef(name=account)).allocations]

@@ -23,8 +23,8 @@ ALPHA = AccountRef("alpha")
 
 def test_a_personal_account_is_its_owners_alone_and_pays_first(site):
     owner, colleague = site.add_project("alpha", 100), site.payer(name="colleague")
-    site.bank.projects.add_members("alpha", [colleague.user_id], ADMIN)
-    site.bank.treasury.deposit(AccountRef("alpha", owner.user_id), 50, ADMIN)
+    site.admin.projects.add_members("alpha", [colleague.user_id], ADMIN)
+    site.admin.treasury.deposit(AccountRef("alpha", owner.user_id), 50, ADMIN)
     assert (site.figures(owner), site.figures(colleague)) == ((150, 0, 150), (100, 0, 100))
     site.spend("job", owner, 60)
     assert site.figures(colleague) == (90, 0, 90)
@@ -33,7 +33,7 @@ def test_a_personal_account_is_its_owners_alone_and_pays_first(site):
 def test_a_personal_account_needs_no_membership_and_its_debt_stays_personal(site):
     site.add_project("alpha", 100)
     guest = site.payer(name="guest")
-    site.bank.treasury.deposit(AccountRef("alpha", guest.user_id), 50, ADMIN)
+    site.admin.treasury.deposit(AccountRef("alpha", guest.user_id), 50, ADMIN)
     assert site.bank.membership(guest.user_id) == ["alpha"]
     site.spend("job", guest, 80, held=50)
     assert (site.figures(guest), site.amounts("alpha")) == ((-30, 0, -30), [100])
@@ -41,11 +41,11 @@ def test_a_personal_account_needs_no_membership_and_its_debt_stays_personal(site
 
 def test_leaving_closes_the_personal_account_until_the_member_returns(site):
     payer = site.add_project("alpha")
-    site.bank.treasury.deposit(AccountRef("alpha", payer.user_id), 50, ADMIN)
+    site.admin.treasury.deposit(AccountRef("alpha", payer.user_id), 50, ADMIN)
     site.remove_member(payer)
     with pytest.raises(NotAMember):
         site.bank.hold("job", payer, run(1))
-    site.bank.projects.add_members("alpha", [payer.user_id], ADMIN)
+    site.admin.projects.add_members("alpha", [payer.user_id], ADMIN)
     assert site.bank.balance(payer).available == 50
 
 
@@ -54,34 +54,34 @@ def test_leaving_the_last_sharing_project_closes_a_shared_account_in_all(site, a
     payer, pool = site.add_project("alpha"), AccountRef(name="pool")
     site.add_project("beta")
     site.add_project("gamma")
-    site.bank.accounts.add("pool", ADMIN)
-    site.bank.treasury.deposit(pool, 100, ADMIN)
+    site.admin.accounts.add("pool", ADMIN)
+    site.admin.treasury.deposit(pool, 100, ADMIN)
     payer = replace(payer, user_id=site.payer(name="leaver").user_id)
     for project in ("alpha", *also_in):
-        site.bank.projects.add_members(project, [payer.user_id], ADMIN)
+        site.admin.projects.add_members(project, [payer.user_id], ADMIN)
     for project in ("alpha", "beta", "gamma"):
-        site.bank.accounts.set_access(pool, project, MEMBERS, True, ADMIN)
+        site.admin.accounts.set_access(pool, project, MEMBERS, True, ADMIN)
     # As the import from Gold leaves it.
-    site.bank.accounts.set_access(pool, "beta", payer.user_id, True, ADMIN)
+    site.admin.accounts.set_access(pool, "beta", payer.user_id, True, ADMIN)
     site.remove_member(payer)
     assert site.bank.membership(payer.user_id) == left
 
 
 def test_an_exclusion_beats_membership(site):
     payer = site.add_project("alpha", 100)
-    site.bank.accounts.set_access(ALPHA, ANY_PROJECT, payer.user_id, False, ADMIN)
+    site.admin.accounts.set_access(ALPHA, ANY_PROJECT, payer.user_id, False, ADMIN)
     with pytest.raises(InsufficientFunds, match="none of its accounts is open"):
         site.bank.hold("job", payer, run(1))
-    site.bank.accounts.set_access(ALPHA, ANY_PROJECT, payer.user_id, None, ADMIN)
+    site.admin.accounts.set_access(ALPHA, ANY_PROJECT, payer.user_id, None, ADMIN)
     assert site.bank.balance(payer).available == 100
 
 
 def test_an_account_can_serve_every_project_but_one(site):
     alpha, beta, pool = site.add_project("alpha"), site.add_project("beta"), AccountRef(name="pool")
-    site.bank.accounts.add("pool", ADMIN)
-    site.bank.treasury.deposit(pool, 100, ADMIN)
-    site.bank.accounts.set_access(pool, ANY_PROJECT, MEMBERS, True, ADMIN)
-    site.bank.accounts.set_access(pool, "beta", ANYONE, False, ADMIN)
+    site.admin.accounts.add("pool", ADMIN)
+    site.admin.treasury.deposit(pool, 100, ADMIN)
+    site.admin.accounts.set_access(pool, ANY_PROJECT, MEMBERS, True, ADMIN)
+    site.admin.accounts.set_access(pool, "beta", ANYONE, False, ADMIN)
     assert [site.bank.balance(payer).available for payer in (alpha, beta)] == [100, 0]
     assert [site.bank.reports.balance(Scope(name)).available for name in ("alpha", "beta")] == [100, 0]
 
@@ -93,7 +93,7 @@ def test_an_account_can_serve_every_project_but_one(site):
 def test_machines(site, rules, open_on):
     payer = site.add_project("alpha", 1)
     for machine, allowed in rules.items():
-        site.bank.accounts.set_machine(ALPHA, machine, allowed, ADMIN)
+        site.admin.accounts.set_machine(ALPHA, machine, allowed, ADMIN)
     for machine in "abc":
         assert site.bank.balance(replace(payer, machine=machine)).available == (machine in open_on)
         assert site.bank.reports.balance(Scope(machine=machine)).available == (machine in open_on)
@@ -101,7 +101,7 @@ def test_machines(site, rules, open_on):
 
 def test_a_disabled_user_is_denied_everywhere(site):
     payer = site.add_project("alpha", 100)
-    site.people.set_active(payer.user_id, False, ADMIN)
+    site.admin.users.set_active(payer.user_id, False, ADMIN)
     assert site.bank.membership(payer.user_id) == []
     with pytest.raises(DisabledUser):
         site.bank.hold("job", payer, run(0))
@@ -110,7 +110,7 @@ def test_a_disabled_user_is_denied_everywhere(site):
 def test_anonymous_users_spend_only_in_their_project(site):
     site.configure(starter_hours=1)
     site.add_project("guests", 100)
-    site.bank.projects.add("default", ADMIN, open_to_all=True)
+    site.admin.projects.add("default", ADMIN, open_to_all=True)
     site.deposit("default", 100)
     anonymous = site.people.anonymous().id
     assert site.bank.membership(anonymous) == ["guests"]
@@ -123,7 +123,7 @@ def test_anonymous_users_spend_only_in_their_project(site):
 def test_there_is_no_starter_allowance_unless_configured(site):
     with pytest.raises(UnknownProject):
         site.bank.balance(site.payer("default"))
-    site.bank.projects.add("default", ADMIN)
+    site.admin.projects.add("default", ADMIN)
     with pytest.raises(NotAMember):
         site.bank.balance(site.payer("default"))
 
@@ -153,7 +153,7 @@ def test_the_starter_allowance_is_granted_once_whatever_changes(site):
 def test_the_starter_allowance_joins_an_earlier_personal_deposit(site):
     site.configure(starter_hours=1)
     payer = site.add_project("default")
-    site.bank.treasury.deposit(AccountRef("default", payer.user_id), 50, ADMIN)
+    site.admin.treasury.deposit(AccountRef("default", payer.user_id), 50, ADMIN)
     before = site.bank.balance(payer)
     site.bank.hold("job", payer, run(0))
     assert site.bank.balance(payer) == before
@@ -162,7 +162,7 @@ def test_the_starter_allowance_joins_an_earlier_personal_deposit(site):
 
 def test_membership_changes_record_who_when_and_why(site):
     payer = site.add_project("alpha")
-    projects = site.bank.projects
+    projects = site.admin.projects
     site.clock.now += 5
     for _ in range(2):
         projects.add_members("alpha", [payer.user_id], ADMIN, manager=True)
@@ -178,6 +178,6 @@ def test_names_must_be_safe_and_distinct(site):
     site.add_project("alpha")
     for name in ("", "-p", "a b", "a/b", "a\n", "é", "x" * 65, "*"):
         with pytest.raises(InvalidRequest):
-            site.bank.projects.add(name, ADMIN)
+            site.admin.projects.add(name, ADMIN)
     with pytest.raises(BankError, match="already a project alpha"):
-        site.bank.projects.add("ALPHA", ADMIN)
+        site.admin.projects.add("ALPHA", ADMIN)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from accounting.allocations import ALWAYS
 from accounting.bank import InsufficientFunds, InvalidRequest, KeyConflict
 from accounting.ledger import AccountRef, Scope
-from accounting.ledger.funds import ALWAYS
 from accounting.ledger.posting import read_allocations
 from accounting.settings import Rates
 from accounting.tables import bookings
@@ -82,7 +82,7 @@ def test_a_refund_reaches_the_allocation_that_paid_off_the_debt(site):
 def test_a_debt_in_one_account_counts_against_the_others(site):
     payer = site.add_project("alpha", 100)
     site.spend("overrun", payer, 600, held=100)
-    site.bank.treasury.deposit(AccountRef("alpha", payer.user_id), 200, ADMIN)
+    site.admin.treasury.deposit(AccountRef("alpha", payer.user_id), 200, ADMIN)
     assert site.bank.balance(payer).available == -300
     with pytest.raises(InsufficientFunds):
         site.bank.hold("job", payer, run(150))
@@ -90,7 +90,7 @@ def test_a_debt_in_one_account_counts_against_the_others(site):
 
 def test_credit_is_used_last_and_ends_with_its_allocation(site):
     payer = site.add_project("alpha", 100)
-    site.bank.treasury.set_credit_limit(ALPHA, 50, ADMIN, days(0, 1))
+    site.admin.treasury.set_credit_limit(ALPHA, 50, ADMIN, days(0, 1))
     assert site.figures(payer) == (100, 0, 150)
     site.bank.hold("job", payer, run(150))
     site.clock.now += DAY
@@ -104,7 +104,7 @@ def test_a_free_hold_on_an_empty_disabled_project_is_still_charged(site):
     site.bank.hold("job", payer, run(0))
     site.remove_member(payer)
     site.disable_project("alpha")
-    site.people.erase(payer.user_id, ADMIN)
+    site.admin.users.erase(payer.user_id, ADMIN)
     site.bank.charge("job", [run(70)])
     assert site.amounts() == [-70]
 
@@ -155,19 +155,19 @@ def test_usage_is_net_of_refunds(site):
 
 def test_a_withdrawal_takes_nothing_held_or_borrowed(site):
     payer = site.add_project("alpha", 100)
-    site.bank.treasury.set_credit_limit(ALPHA, 500, ADMIN)
+    site.admin.treasury.set_credit_limit(ALPHA, 500, ADMIN)
     site.bank.hold("job", payer, run(60))
     with pytest.raises(InsufficientFunds, match="40 credits"):
-        site.bank.treasury.withdraw(ALPHA, 41, ADMIN)
-    site.bank.treasury.withdraw(ALPHA, 40, ADMIN)
+        site.admin.treasury.withdraw(ALPHA, 41, ADMIN)
+    site.admin.treasury.withdraw(ALPHA, 40, ADMIN)
     assert site.figures(payer) == (60, 60, 500)
 
 
 def test_a_future_deposit_is_withdrawn_by_its_dates(site):
     site.add_project("alpha", 100, days(5, 10))
     with pytest.raises(InsufficientFunds):
-        site.bank.treasury.withdraw(ALPHA, 100, ADMIN)
-    site.bank.treasury.withdraw(ALPHA, 100, ADMIN, days(5, 10))
+        site.admin.treasury.withdraw(ALPHA, 100, ADMIN)
+    site.admin.treasury.withdraw(ALPHA, 100, ADMIN, days(5, 10))
     assert site.amounts() == [0]
 
 
@@ -175,7 +175,7 @@ def test_a_transfer_carries_the_dates(site):
     site.add_project("alpha", 100, days(0, 1))
     site.deposit("alpha", 100)
     beta = site.add_project("beta")
-    site.bank.treasury.transfer(ALPHA, BETA, 150, ADMIN)
+    site.admin.treasury.transfer(ALPHA, BETA, 150, ADMIN)
     assert (site.amounts("alpha"), site.amounts("beta")) == ([0, 50], [100, 50])
     site.clock.now += DAY
     assert site.bank.balance(beta).available == 50
@@ -185,18 +185,18 @@ def test_a_refused_transfer_opens_no_personal_account(site):
     site.add_project("alpha", 10)
     stranger = site.payer(name="stranger")
     with pytest.raises(InsufficientFunds):
-        site.bank.treasury.transfer(ALPHA, AccountRef("alpha", stranger.user_id), 11, ADMIN)
+        site.admin.treasury.transfer(ALPHA, AccountRef("alpha", stranger.user_id), 11, ADMIN)
     assert site.bank.membership(stranger.user_id) == []
 
 
 def test_keys_make_administration_repeatable(site):
     site.add_project("alpha")
     site.add_project("beta")
-    treasury = site.bank.treasury
+    treasury = site.admin.treasury
     for expected in (True, False):
-        assert treasury.deposit(ALPHA, 100, ADMIN, key="in") is expected
-        assert treasury.withdraw(ALPHA, 30, ADMIN, key="out") is expected
-        assert treasury.transfer(ALPHA, BETA, 70, ADMIN, key="over") is expected
+        assert treasury.deposit(ALPHA, 100, ADMIN, key="in").is_repeat is not expected
+        assert treasury.withdraw(ALPHA, 30, ADMIN, key="out").is_repeat is not expected
+        assert treasury.transfer(ALPHA, BETA, 70, ADMIN, key="over").is_repeat is not expected
     with pytest.raises(KeyConflict):
         treasury.deposit(ALPHA, 100, ADMIN, days(0, 1), key="in")
     assert (site.amounts("alpha"), site.amounts("beta")) == ([0], [70])

@@ -12,7 +12,7 @@ def site(database, mocker):
     site = LedgerSite(database)
     payer = site.add_project("alpha", 1000)
     site.add_project("beta")
-    site.bank.treasury.transfer(AccountRef("alpha"), AccountRef("beta"), 10, ADMIN)
+    site.admin.treasury.transfer(AccountRef("alpha"), AccountRef("beta"), 10, ADMIN)
     for key in "abc":
         site.spend(key, payer, 100)
     site.bank.refund("b", "refund", 5, ADMIN)

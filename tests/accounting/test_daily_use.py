@@ -9,7 +9,7 @@ def test_every_step_that_moves_a_jobs_credits_counts_once_on_its_day(database):
     payer = site.add_project(credits=60, period=days(0, 5))
     site.deposit("alpha", 100)
     other = site.payer(name="other")
-    site.bank.projects.add_members("alpha", [other.user_id], ADMIN)
+    site.admin.projects.add_members("alpha", [other.user_id], ADMIN)
     for _ in range(2):
         site.spend("split", payer, 80)
         site.spend("into-debt", other, 100, held=10)

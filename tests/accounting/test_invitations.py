@@ -16,10 +16,10 @@ def later(site):
 
 def invite(site, project, email=PI, manager=False):
     later(site)
-    if project not in [each.name for each in site.bank.projects.all()]:
-        site.bank.projects.add(project, ADMIN)
+    if project not in [each.name for each in site.admin.projects.all()]:
+        site.admin.projects.add(project, ADMIN)
     user = site.people.invite(email)
-    site.bank.projects.add_members(project, [user.id], ADMIN, manager=manager)
+    site.admin.projects.add_members(project, [user.id], ADMIN, manager=manager)
     return user
 
 
@@ -32,7 +32,7 @@ def projects_of(site, shown):
 
 
 def roles(site, project):
-    return {member.user_id: member.manager for member in site.bank.projects.members(project)}
+    return {member.user_id: member.manager for member in site.admin.projects.members(project)}
 
 
 @pytest.mark.parametrize("has_run_jobs", [True, False])
@@ -63,18 +63,18 @@ def test_an_address_that_came_first_or_is_verified_needs_no_confirmation(site, p
 
 def test_confirming_gives_the_role_the_hours_and_the_default_project(site):
     invited = invite(site, "alpha", manager=True)
-    site.bank.treasury.deposit(AccountRef("alpha", invited.id), 50, ADMIN)
-    site.people.set_default_project(invited.id, "alpha", ADMIN)
+    site.admin.treasury.deposit(AccountRef("alpha", invited.id), 50, ADMIN)
+    site.admin.users.set_default_project(invited.id, "alpha", ADMIN)
     registered = account(7, PI, since=later(site))
     waiting = site.people.identify(registered)
     later(site)
-    site.people.confirm([waiting.id], ADMIN)
+    site.admin.users.confirm([waiting.id], ADMIN)
     user = site.people.identify(registered)
     assert (user.id, user.email, user.default_project) == (waiting.id, PI, "alpha")
     assert roles(site, "alpha") == {user.id: True}
     assert site.bank.balance(Payer(user.id, "alpha", "cluster")).available == 50
     with pytest.raises(BankError, match="no pending invitation"):
-        site.people.confirm([user.id], ADMIN)
+        site.admin.users.confirm([user.id], ADMIN)
 
 
 def test_a_confirmation_is_for_whoever_has_the_address_at_that_moment(site):
@@ -82,7 +82,7 @@ def test_a_confirmation_is_for_whoever_has_the_address_at_that_moment(site):
     site.people.identify(account(7, PI, since=later(site)))
     gave_it_up, owner = account(7, "other@example.org", since=later(site)), account(8, PI, since=later(site))
     later(site)
-    site.people.confirm([invited.id], ADMIN)
+    site.admin.users.confirm([invited.id], ADMIN)
     assert projects_of(site, gave_it_up) == []
     assert projects_of(site, account(9, PI, since=later(site))) == []
     assert projects_of(site, owner) == ["alpha"]
@@ -92,7 +92,7 @@ def test_an_account_that_waits_costs_no_write_and_is_disabled_by_its_address(sit
     invited = invite(site, "alpha")
     typed = account(7, PI, since=later(site))
     site.people.identify(typed)
-    site.people.set_active(invited.id, False, ADMIN)
+    site.admin.users.set_active(invited.id, False, ADMIN)
     writes = mocker.spy(site.database, "transaction")
     assert not site.people.identify(typed).active
     assert writes.call_count == 0
@@ -116,10 +116,10 @@ def test_what_is_given_to_a_swapped_address_goes_to_its_present_holder(site, for
     swapped = [account(7, two, since=later(site)), account(8, one, since=later(site))]
     invite(site, "alpha", one)
     invite(site, "earlier", one, manager=True)
-    site.bank.treasury.deposit(AccountRef("alpha", site.people.invite(one).id), 50, ADMIN)
-    site.bank.accounts.add("faculty", ADMIN)
-    site.bank.treasury.deposit(AccountRef(name="faculty"), 7, ADMIN)
-    site.bank.accounts.set_access(AccountRef(name="faculty"), "alpha", former.id, True, ADMIN)
+    site.admin.treasury.deposit(AccountRef("alpha", site.people.invite(one).id), 50, ADMIN)
+    site.admin.accounts.add("faculty", ADMIN)
+    site.admin.treasury.deposit(AccountRef(name="faculty"), 7, ADMIN)
+    site.admin.accounts.set_access(AccountRef(name="faculty"), "alpha", former.id, True, ADMIN)
     later(site)
     for each in swapped if former_holder_is_seen_first else reversed(swapped):
         site.people.identify(each)
@@ -132,7 +132,7 @@ def test_what_is_given_by_number_stays_whatever_became_of_the_address(site):
     user = site.people.identify(account(7, PI))
     renamed = account(7, "new@example.org", since=later(site))
     later(site)
-    site.bank.projects.add("alpha", ADMIN, member_ids=[user.id])
+    site.admin.projects.add("alpha", ADMIN, members=[user.id])
     assert projects_of(site, renamed) == ["alpha"]
 
 
@@ -148,7 +148,7 @@ def test_an_address_that_passes_through_accounts_has_one_allowance_and_keeps_its
 
     site.spend("first", arrives(1), 1)
     assert [site.bank.membership(arrives(number).user_id) for number in (2, 3)] == [[], []]
-    site.people.set_active(site.people.find(PI).id, False, ADMIN)
+    site.admin.users.set_active(site.people.find(PI).id, False, ADMIN)
     with pytest.raises(DisabledUser):
         site.bank.balance(arrives(4))
 
@@ -159,7 +159,7 @@ def test_a_confirmed_account_gets_the_allowance_that_its_address_had_and_no_othe
     site.spend("by-hand", Payer(invited.id, "default", "cluster"), 600)
     registered = account(7, PI, since=later(site))
     assert projects_of(site, registered) == []
-    site.people.confirm([invited.id], ADMIN)
+    site.admin.users.confirm([invited.id], ADMIN)
     user = site.people.identify(registered)
     assert site.bank.balance(Payer(user.id, "default", "cluster")).available == HOUR - 600
 
@@ -170,7 +170,7 @@ def test_a_member_who_takes_an_address_invited_as_manager_becomes_one_on_the_rec
     invite(site, "alpha", manager=True)
     site.people.identify(account(7, PI, since=later(site), verified=True))
     assert roles(site, "alpha") == {user.id: True}
-    last = site.bank.projects.history("alpha")[-1]
+    last = site.admin.projects.history("alpha")[-1]
     assert (last.action, last.user_id, last.actor) == ("manager added", user.id, "galaxy")
 
 
@@ -182,11 +182,11 @@ def test_whoever_only_typed_an_invited_address_costs_its_owner_nothing(site, is_
     site.spend("theirs", Payer(impostor.id, "default", "cluster"), 1)
     if is_seen_leaving:
         site.people.identify(account(7, "other@example.org", since=later(site)))
-    site.people.set_active(impostor.id, False, ADMIN)
+    site.admin.users.set_active(impostor.id, False, ADMIN)
 
     registered = account(8, PI, since=later(site))
     site.people.identify(registered)
-    site.people.confirm([invited.id], ADMIN)
+    site.admin.users.confirm([invited.id], ADMIN)
     owner = site.people.identify(registered)
     assert site.bank.balance(Payer(owner.id, "default", "cluster")).available == HOUR
     assert site.people.former_holders(PI) == []

@@ -46,11 +46,11 @@ def test_two_users_can_swap_addresses(site):
 def test_a_new_address_brings_what_was_given_to_it(site):
     user = site.people.identify(account(7, "old@example.org"))
     invited = site.add_project("alpha", 100)
-    site.bank.treasury.deposit(AccountRef("alpha", invited.user_id), 50, ADMIN)
+    site.admin.treasury.deposit(AccountRef("alpha", invited.user_id), 50, ADMIN)
     assert site.people.identify(account(7, "member@example.org")).id == user.id
     assert site.bank.balance(Payer(user.id, "alpha", "cluster")).available == 150
-    assert site.bank.treasury.withdraw(AccountRef("alpha", user.id), 50, ADMIN)
-    assert [member.user_id for member in site.bank.projects.members("alpha")] == [user.id]
+    assert not site.admin.treasury.withdraw(AccountRef("alpha", user.id), 50, ADMIN).is_repeat
+    assert [member.user_id for member in site.admin.projects.members("alpha")] == [user.id]
 
 
 def test_rebinding_reunites_a_person_without_a_second_allowance(site):
@@ -60,8 +60,8 @@ def test_rebinding_reunites_a_person_without_a_second_allowance(site):
     site.spend("old", Payer(old.id, "default", "cluster"), HOUR)
     site.spend("new", Payer(new.id, "default", "cluster"), 1)
     with pytest.raises(InvalidRequest, match="no address"):
-        site.people.rebind(old.id, None, ADMIN)
-    site.people.rebind(old.id, 8, ADMIN)
+        site.admin.users.rebind(old.id, None, ADMIN)
+    site.admin.users.rebind(old.id, 8, ADMIN)
     assert site.people.identify(account(8, "member@example.org")).id == old.id
     assert site.bank.balance(Payer(old.id, "default", "cluster")).available == 0
 
@@ -71,7 +71,7 @@ def test_after_a_rebuilt_galaxy_everyone_is_found_by_address(site):
         site.people.identify(account(1, "one@example.org")),
         site.people.identify(account(2, "two@example.org")),
     )
-    assert site.people.unbind_all(ADMIN) == 2
+    assert site.admin.users.unbind_all(ADMIN) == 2
     assert site.people.identify(account(1, "two@example.org")).id == two.id
     assert site.people.identify(account(2, "one@example.org")).id == one.id
 
@@ -79,12 +79,12 @@ def test_after_a_rebuilt_galaxy_everyone_is_found_by_address(site):
 def test_an_erased_person_is_in_no_table_and_the_books_keep_their_entries(site):
     payer = site.add_project("alpha", 100)
     site.people.identify(account(7, "member@example.org"))
-    chatty = Actor("admin", "as Member@example.org asked, cc stranger@example.org.")
-    site.bank.treasury.deposit(AccountRef("alpha", payer.user_id), 50, chatty)
+    chatty = Actor.administrator("admin", "as Member@example.org asked, cc stranger@example.org.")
+    site.admin.treasury.deposit(AccountRef("alpha", payer.user_id), 50, chatty)
     site.spend("job", payer, 70)
     with pytest.raises(InvalidRequest):
         site.bank.hold("member@example.org-1", payer, run(1))
-    site.people.erase(payer.user_id, chatty)
+    site.admin.users.erase(payer.user_id, chatty)
 
     with site.database.reading() as connection:
         dump = str([connection.execute(select(table)).all() for table in metadata.sorted_tables])
@@ -99,4 +99,4 @@ def test_the_anonymous_user_is_one_and_cannot_be_erased(site):
     assert anonymous.label == "anonymous"
     assert site.people.identify(account(1, "")).id != anonymous.id
     with pytest.raises(InvalidRequest):
-        site.people.erase(anonymous.id, ADMIN)
+        site.admin.users.erase(anonymous.id, ADMIN)

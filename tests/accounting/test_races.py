@@ -68,7 +68,11 @@ def test_the_same_calls_at_once_take_effect_once(site):
     ):
         assert len(set(race_threads(8, step))) == 1
     assert (
-        sum(race_threads(8, lambda _: site.bank.treasury.deposit(AccountRef("alpha"), 5, ADMIN, key="k")))
+        sum(
+            race_threads(
+                8, lambda _: not site.admin.treasury.deposit(AccountRef("alpha"), 5, ADMIN, key="k").is_repeat
+            )
+        )
         == 1
     )
     assert site.figures(payer) == (45, 0, 45)
@@ -86,15 +90,15 @@ def test_mixed_work_on_shared_accounts_does_not_deadlock(site):
     site.configure(starter_hours=1)
     payers = [site.add_project("alpha", 2000), site.add_project("default", 2000)]
     shared = [AccountRef("alpha"), AccountRef("default")]
-    site.bank.accounts.set_access(shared[1], "alpha", payers[0].user_id, True, ADMIN)
-    site.bank.accounts.set_access(shared[0], "default", payers[0].user_id, True, ADMIN)
+    site.admin.accounts.set_access(shared[1], "alpha", payers[0].user_id, True, ADMIN)
+    site.admin.accounts.set_access(shared[0], "default", payers[0].user_id, True, ADMIN)
 
     def work(number):
         chance, spent = random.Random(number), 0
         for step in range(8):
             key = f"job-{number}-{step}"
             try:
-                site.bank.treasury.transfer(*chance.sample(shared, 2), 50, ADMIN, key=key)
+                site.admin.treasury.transfer(*chance.sample(shared, 2), 50, ADMIN, key=key)
                 site.spend(key, chance.choice(payers), 30, held=chance.choice([0, 20, 1500]))
             except InsufficientFunds:
                 continue

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from accounting.administration import roster, spreadsheet
+from accounting.administration.roster import Options
+from accounting.administration.spreadsheet import InvalidSheet, read_sheet
 from accounting.ledger import Scope
-from accounting.roster import loading, sheet
-from accounting.roster.loading import Options, load_sheet
-from accounting.roster.sheet import InvalidSheet, read_sheet
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.conftest import _own_directory, sqlite  # noqa: F401
 from tests.accounting.harness import ADMIN
@@ -36,7 +36,7 @@ def meaning(text, encoding="utf-8"):
 
 
 def load(site, text, **options):
-    return load_sheet(site.database, read_sheet(saved(text)), ADMIN, int(site.clock()), Options(**options))
+    return site.admin.roster.load(read_sheet(saved(text)), ADMIN, Options(**options))
 
 
 def amounts(site, project="alpha"):
@@ -112,8 +112,8 @@ def test_a_doubtful_file_is_refused(mocker):
         with pytest.raises(InvalidSheet, match=words):
             meaning(text)
     for module, limit, words in (
-        (sheet, "MAX_ROWS", "more than 2 rows"),
-        (sheet, "MAX_BYTES", "larger than"),
+        (spreadsheet, "MAX_ROWS", "more than 2 rows"),
+        (spreadsheet, "MAX_BYTES", "larger than"),
     ):
         mocker.patch.object(module, limit, 2)
         with pytest.raises(InvalidSheet, match=words):
@@ -121,10 +121,10 @@ def test_a_doubtful_file_is_refused(mocker):
 
 
 def test_what_settles_a_doubt():
-    assert sheet.decimal_mark_of(["1.500", "2,5", "7"]) == ","
-    assert sheet.decimal_mark_of(["1.500", "2,5", "2.5"]) is None
-    assert [sheet.read_credits("1.500", mark) / HOUR for mark in ".,"] == [1.5, 1500]
-    assert [sheet.read_day("03/04/2027", first) for first in (True, False)] == [
+    assert spreadsheet.decimal_mark_of(["1.500", "2,5", "7"]) == ","
+    assert spreadsheet.decimal_mark_of(["1.500", "2,5", "2.5"]) is None
+    assert [spreadsheet.read_credits("1.500", mark) / HOUR for mark in ".,"] == [1.5, 1500]
+    assert [spreadsheet.read_day("03/04/2027", first) for first in (True, False)] == [
         date(2027, 4, 3),
         date(2027, 3, 4),
     ]
@@ -133,7 +133,7 @@ def test_what_settles_a_doubt():
 def test_rival_imports_and_a_longer_list_double_nothing(site):
     listed = read_sheet(saved(CLEAN))
     with ThreadPoolExecutor(3) as pool:
-        runs = list(pool.map(lambda _: load_sheet(site.database, listed, ADMIN, 0, Options()), range(3)))
+        runs = list(pool.map(lambda _: site.admin.roster.load(listed, ADMIN, Options()), range(3)))
     assert sorted(run[0].hours[0].deposited / HOUR for run in runs) == [0, 0, 1500.5]
     alpha, _ = load(site, CLEAN + "alpha,late@example.org,1500.5,2020-01-15,2999-06-30\n")
     assert (alpha.joined, amounts(site), amounts(site, "beta")) == (["late@example.org"], [1500.5], [20])
@@ -141,15 +141,15 @@ def test_rival_imports_and_a_longer_list_double_nothing(site):
 
 def test_a_dry_run_a_bad_row_and_a_crash_all_leave_nothing(site, mocker):
     assert load(site, CLEAN, dry_run=True)[1].hours[0].deposited == 20 * HOUR
-    site.bank.accounts.add("GAMMA", ADMIN)
+    site.admin.accounts.add("GAMMA", ADMIN)
     with pytest.raises(InvalidSheet, match=r"Row 5: .* already an account GAMMA"):
         load(site, CLEAN + "gamma,,1,,\n")
     with pytest.raises(InvalidSheet, match=r"Row 5: project beta\. is nearly the same as beta"):
         load(site, CLEAN + "beta.,,20,,\n")
-    mocker.patch.object(loading._Loader, "_remember", side_effect=[None, KeyboardInterrupt])
+    mocker.patch.object(roster._Loader, "_remember", side_effect=[None, KeyboardInterrupt])
     with pytest.raises(KeyboardInterrupt):
         load(site, CLEAN)
-    assert (site.bank.projects.all(), site.people.find("lead@example.org")) == ([], None)
+    assert (site.admin.projects.all(), site.people.find("lead@example.org")) == ([], None)
     assert site.bank.reports.balance(Scope()).amount == 0
 
 

@@ -6,9 +6,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 from sqlalchemy import select
 
+from accounting.allocations import ALWAYS
 from accounting.bank import InsufficientFunds
 from accounting.ledger import AccountRef, Period, Scope
-from accounting.ledger.funds import ALWAYS
 from accounting.tables import allocations, bookings, journal, operations
 from tests.accounting.harness import ADMIN, DAY, LedgerSite, run
 
@@ -50,7 +50,7 @@ class Books(RuleBasedStateMachine):
         if dates:
             first_day = self.site.clock.now + dates[0] * DAY
             period = Period(first_day, first_day + dates[1] * DAY)
-        self.bank.treasury.deposit(self.accounts[which % 2], credits, ADMIN, period, credit_limit=limit)
+        self.site.admin.treasury.deposit(self.accounts[which % 2], credits, ADMIN, period, credit_limit=limit)
         self.paid_in += credits
 
     @rule(which=WHICH, credits=CREDITS, transfer=st.booleans())
@@ -58,9 +58,9 @@ class Books(RuleBasedStateMachine):
         source = self.accounts[which % 2]
         try:
             if transfer:
-                self.bank.treasury.transfer(source, self.accounts[1 - which % 2], credits, ADMIN)
+                self.site.admin.treasury.transfer(source, self.accounts[1 - which % 2], credits, ADMIN)
             else:
-                self.bank.treasury.withdraw(source, credits, ADMIN)
+                self.site.admin.treasury.withdraw(source, credits, ADMIN)
                 self.paid_in -= credits
         except InsufficientFunds:
             return
@@ -135,7 +135,7 @@ class Books(RuleBasedStateMachine):
 def test_random_histories_keep_the_rules(database):
     site = LedgerSite(database)
     payers = [site.add_project("alpha"), site.payer(name="colleague")]
-    site.bank.projects.add_members("alpha", [payers[1].user_id], ADMIN)
+    site.admin.projects.add_members("alpha", [payers[1].user_id], ADMIN)
     quick = settings(
         max_examples=15,
         stateful_step_count=30,

@@ -6,9 +6,10 @@ from datetime import datetime, timezone
 
 from sqlalchemy import Connection, select
 
+from accounting.allocations import balance_of
 from accounting.bank import Actor
 from accounting.daily_use import rebuild_use
-from accounting.database import Database
+from accounting.database import Database, insert_if_absent
 from accounting.gold.importing.accounts import Account, AccountCopier, Roster
 from accounting.gold.importing.bookings import Bookings, Progress, copy_funding, copy_jobs
 from accounting.gold.importing.funds import Funds
@@ -16,9 +17,7 @@ from accounting.gold.importing.source import LIVE, Source, open_source, read_rat
 from accounting.gold.importing.target import ComparedAccount, ImportRefused, ImportReport, Target
 from accounting.gold.store import lock_out_new_steps
 from accounting.gold.tables import imports, steps
-from accounting.ledger.funds import balance_of
 from accounting.ledger.posting import Clock, read_allocations
-from accounting.ledger.sql import insert_if_absent
 from accounting.settings import Rates
 
 # The columns of `gbalance`, worked out by Gold's database and not from what was copied.
@@ -53,6 +52,7 @@ class ImportOptions:
 
 def import_gold(source: Source, database: Database, options: ImportOptions) -> ImportReport:
     """All or nothing, and once for a ledger. A dry run does all of it, and then takes it back."""
+    options.actor.require_administrator("import Gold's books")
     report = ImportReport()
     with database.transaction(dry_run=options.dry_run) as connection:
         if not options.dry_run:

@@ -7,12 +7,12 @@ from typing import Any
 from sqlalchemy import select
 
 from accounting.changes import one_line, record_change
+from accounting.database import insert_if_absent
 from accounting.gold.funds import SPECIAL_NAMES
 from accounting.gold.importing.source import LIVE, Source
 from accounting.gold.importing.target import Target, unused_name
 from accounting.gold.tables import addresses
 from accounting.ledger.accounts import open_shared_account
-from accounting.ledger.sql import insert_if_absent
 from accounting.names import is_email, personal_account_name, starter_key
 from accounting.people import ANONYMOUS_USER_ID
 from accounting.tables import (

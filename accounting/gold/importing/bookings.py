@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from accounting.bank import Actor, BookingState, Resources, Run
 from accounting.changes import MAX_REASON_LENGTH, without_addresses
+from accounting.database import in_pages
 from accounting.gold import tables as gold
 from accounting.gold.importing.accounts import Roster
 from accounting.gold.importing.funds import Funds
@@ -21,7 +22,7 @@ from accounting.gold.importing.target import Rounding, Target, exact, whole
 from accounting.gold.store import CORRECTION_MARKER
 from accounting.gold.wire import END_OF_TIME
 from accounting.ledger.bookings import dump_runs, load_runs
-from accounting.ledger.posting import Kind
+from accounting.ledger.posting import EntryKind
 from accounting.names import is_key
 from accounting.settings import Rates
 from accounting.tables import bookings
@@ -46,7 +47,6 @@ _BLANK = {
     "expires_at": None,
     "settled_at": None,
 }
-_KEYS_PER_PAGE = 2000
 
 
 _CHARGED = f"{LIVE} AND (g_stage = 'Charge' OR g_charge <> 0)"
@@ -85,7 +85,7 @@ _JOBS = f"""
 _JOBS_PER_PROGRESS_REPORT = 1000
 # Called with the jobs copied so far, and the number of all.
 Progress = Callable[[int, int], None]
-_Move = tuple[int, Kind, int, int]
+_Move = tuple[int, EntryKind, int, int]
 
 
 class Bookings:
@@ -148,7 +148,7 @@ class Bookings:
                 report.note("endless_hold", f"{what} never ends: `bursar release {booking['booking_key']}`.")
             for share, credits in parts:
                 allocation_id = funds.reserve(share.allocation, funds.accounts[share.account], credits)
-                target.post(hold.starts_at, Kind.HOLD, allocation_id, reserved=credits, **booking)
+                target.post(hold.starts_at, EntryKind.HOLD, allocation_id, reserved=credits, **booking)
             report.counts["holds"] += 1
         if lapsed:
             report.note("lapsed_holds", f"Holds that no longer count in Gold, and were left out: {lapsed:,}.")
@@ -158,11 +158,8 @@ class Bookings:
         target = self._target
         forgotten = []
         copied = select(bookings.c.key).where(bookings.c.key == gold.bookings.c.key)
-        page = (
-            select(gold.bookings).where(~copied.exists()).order_by(gold.bookings.c.key).limit(_KEYS_PER_PAGE)
-        )
-        after = ""
-        while rows := self._connection.execute(page.where(gold.bookings.c.key > after)).all():
+        left = select(gold.bookings).where(~copied.exists())
+        for rows in in_pages(lambda query: self._connection.execute(query).all(), left, gold.bookings.c.key):
             for own in rows:
                 kept = ("state", "held_at", "charged_credits", "refunded_credits")
                 values = {name: getattr(own, name) for name in kept} | {"rates": self._rates}
@@ -171,7 +168,6 @@ class Bookings:
                 if own.charged_credits:
                     self._post_forgotten_charge(own, funds)
                     forgotten.append(own.charged_credits - own.refunded_credits)
-            after = rows[-1].key
         if forgotten:
             target.report.note(
                 "missing_charges",
@@ -194,7 +190,10 @@ class Bookings:
         """Left at 0, it would look uncharged, and `reconcile` would take the credits a second time."""
         named = {"booking_key": own.key, "project": own.project, "user_id": own.user_id}
         allocation_id = funds.history_allocation(own.held_at)
-        for kind, credits in ((Kind.CHARGE, -own.charged_credits), (Kind.REFUND, own.refunded_credits)):
+        for kind, credits in (
+            (EntryKind.CHARGE, -own.charged_credits),
+            (EntryKind.REFUND, own.refunded_credits),
+        ):
             if credits:
                 self._target.post(own.held_at, kind, allocation_id, amount=credits, **named)
 
@@ -229,7 +228,7 @@ def copy_funding(source: Source, target: Target, funds: Funds) -> None:
         if allocation_id and credits:
             reason = ": ".join(filter(None, [f"{row.action.lower()} in Gold", row.description]))
             actor = without_addresses(target.connection, Actor(row.actor or "", reason[:MAX_REASON_LENGTH]))
-            kind = Kind.DEPOSIT if credits > 0 else Kind.WITHDRAWAL
+            kind = EntryKind.DEPOSIT if credits > 0 else EntryKind.WITHDRAWAL
             target.post(at, kind, allocation_id, amount=credits, actor=actor.name, reason=actor.reason)
 
 
@@ -250,8 +249,8 @@ def copy_jobs(source: Source, target: Target, funds: Funds, bookings: Bookings, 
             state=BookingState.CHARGED.value,
             held_at=job.created_at or 0,
             settled_at=moves[0][0] if moves else job.modified_at,
-            charged_credits=-sum(credits for _, kind, _, credits in moves if kind is not Kind.REFUND),
-            refunded_credits=sum(credits for _, kind, _, credits in moves if kind is Kind.REFUND),
+            charged_credits=-sum(credits for _, kind, _, credits in moves if kind is not EntryKind.REFUND),
+            refunded_credits=sum(credits for _, kind, _, credits in moves if kind is EntryKind.REFUND),
         )
         for at, kind, allocation_id, credits in moves:
             target.post(at, kind, allocation_id, amount=credits, **booking)
@@ -276,11 +275,13 @@ def _moves(rows: list[Any], funds: Funds, now: int) -> Iterator[_Move]:
         if row.action and (credits := whole(row.amount)) > 0:
             at = min(row.at or 0, now)
             last_id = funds.locate(row.allocation, row.account, at) or funds.history_allocation(at)
-            kind, credits = (Kind.CHARGE, -credits) if row.action == "Charge" else (Kind.REFUND, credits)
+            kind, credits = (
+                (EntryKind.CHARGE, -credits) if row.action == "Charge" else (EntryKind.REFUND, credits)
+            )
             unexplained += credits
             # Taken for a refund, it would leave the charge too high, and `reconcile` would lower it again.
-            yield at, Kind.CORRECTION if row.is_correction else kind, last_id, credits
+            yield at, EntryKind.CORRECTION if row.is_correction else kind, last_id, credits
     if unexplained:
         at = min(job.modified_at or 0, now)
-        kind = Kind.CHARGE if unexplained > 0 else Kind.REFUND
+        kind = EntryKind.CHARGE if unexplained > 0 else EntryKind.REFUND
         yield at, kind, last_id or funds.history_allocation(at), -unexplained

@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from accounting.allocations import ALWAYS, FOREVER, Allocation, Period
 from accounting.gold.importing.accounts import Account, Roster
 from accounting.gold.importing.source import Source
 from accounting.gold.importing.target import Rounding, Target, exact, unused_name, whole
 from accounting.gold.wire import END_OF_TIME
-from accounting.ledger.funds import ALWAYS, FOREVER, Allocation, Period
-from accounting.ledger.posting import Kind
+from accounting.ledger.posting import EntryKind
 from accounting.tables import accounts, allocations
 from accounting.units import describe_credits
 
@@ -85,14 +85,16 @@ class Funds:
                 allocation = copy.allocation
                 by = {"actor": target.actor.name, "reason": "brought forward from Gold"}
                 if rest := allocation.amount - copy.forgiven_debt - target.amounts[allocation.id]:
-                    kind = Kind.DEPOSIT if rest > 0 else Kind.WITHDRAWAL
+                    kind = EntryKind.DEPOSIT if rest > 0 else EntryKind.WITHDRAWAL
                     target.post(copy.created_at, kind, allocation.id, amount=rest, **by)
                 if limit := allocation.credit_limit:
-                    target.post(copy.created_at, Kind.CREDIT_LIMIT, allocation.id, credit_limit=limit, **by)
+                    target.post(
+                        copy.created_at, EntryKind.CREDIT_LIMIT, allocation.id, credit_limit=limit, **by
+                    )
                 if copy.forgiven_debt:
                     by["reason"] = "a debt that Gold does not count"
                     at = min(allocation.ends_at, target.now)
-                    target.post(at, Kind.DEPOSIT, allocation.id, amount=copy.forgiven_debt, **by)
+                    target.post(at, EntryKind.DEPOSIT, allocation.id, amount=copy.forgiven_debt, **by)
                 totals = {name: getattr(allocation, name) for name in ("amount", "reserved", "credit_limit")}
                 target.connection.execute(allocations.update().filter_by(id=allocation.id).values(totals))
         target.flush()

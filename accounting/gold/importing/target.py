@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, Table
 
 from accounting.bank import Actor, BankError
-from accounting.ledger.posting import Kind
+from accounting.ledger.posting import EntryKind
 from accounting.settings import Rates
 from accounting.tables import journal
 from accounting.units import MAX_CREDITS
@@ -85,7 +85,7 @@ class Target:
         if len(batch) >= _ROWS_PER_BATCH:
             self.flush()
 
-    def post(self, at: int, kind: Kind, allocation_id: int, **values: Any) -> None:
+    def post(self, at: int, kind: EntryKind, allocation_id: int, **values: Any) -> None:
         self.amounts[allocation_id] += values.get("amount", 0)
         self.add(
             journal, _BLANK_ENTRY | values | {"at": at, "kind": kind.value, "allocation_id": allocation_id}

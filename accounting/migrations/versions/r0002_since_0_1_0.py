@@ -11,6 +11,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _date_addresses()
+    _record_values()
     _name_every_state()
 
 
@@ -54,3 +55,8 @@ def _date_addresses() -> None:
         sa.Column("by_activation", sa.Boolean, nullable=False),
         sa.Column("by_provider", sa.Boolean, nullable=False),
     )
+
+
+def _record_values() -> None:
+    for name in ("value_before", "value_after"):
+        op.add_column("bursar_changes", sa.Column(name, sa.Text))

@@ -12,10 +12,18 @@ import pytest
 
 from accounting.bank import InactiveProject, InsufficientFunds, NotAMember, Payer, UnknownProject, Unreachable
 from accounting.gold import client
-from accounting.gold.bank import ChargeRefused, GoldBank
-from accounting.gold.client import GoldClient, GoldRefusal, HungUp, NoEffect, NoReply, NotPermitted
+from accounting.gold.bank import GoldBank
+from accounting.gold.client import (
+    ChargeRefused,
+    GoldClient,
+    GoldRefusal,
+    HungUp,
+    NoEffect,
+    NoReply,
+    NotPermitted,
+)
 from accounting.gold.courier import InDoubt
-from accounting.gold.review import Review
+from accounting.gold.review import GoldReview
 from accounting.gold.settings import GoldSettings
 from accounting.gold.wire import Request, encode
 from accounting.people import People
@@ -228,9 +236,9 @@ def test_a_refused_correction_that_is_taken_back_is_not_owed(script, bank, payer
     script.answers |= {"Job Charge": reply_to(23), "Job Query": rows()}
     with pytest.raises(ChargeRefused):
         bank.correct("job", [ASKED], ADMIN)
-    assert [finding.kind for finding in Review(bank, ADMIN).unfinished()] == ["owed"]
+    assert [finding.kind for finding in GoldReview(bank, ADMIN).unfinished()] == ["owed"]
     assert settle() == settled
-    assert list(Review(bank, ADMIN).unfinished()) == []
+    assert list(GoldReview(bank, ADMIN).unfinished()) == []
 
 
 def test_a_refused_charge_stays_owed(script, bank, payer):

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import pytest
 
+from accounting.administration import Administration
 from accounting.bank import (
     BankError,
     BookingState,
@@ -21,10 +22,10 @@ from accounting.bank import (
     UnconfirmedAddress,
     Unreachable,
 )
-from accounting.gold.bank import ChargeRefused
+from accounting.gold.client import ChargeRefused
 from accounting.gold.courier import InDoubt
 from accounting.gold.wire import END_OF_TIME, Request, UnsafeName, Where
-from accounting.people import ANONYMOUS_USER_ID, People
+from accounting.people import ANONYMOUS_USER_ID
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.user_view import UserView
@@ -293,7 +294,7 @@ def test_an_unverified_address_that_gold_had_first_waits_for_confirmation(site, 
     assert seen_by(typed) == []
     assert [each.awaits_confirmation for each in site.people.invitations()] == [True]
 
-    People(site.database, lambda: since).confirm([payer.user_id], ADMIN)
+    Administration(site.database, site.bank, lambda: since).users.confirm([payer.user_id], ADMIN)
     assert seen_by(typed) == ["alpha"]
     site.spend("job", payer, 10)
     assert site.gold.balance() == 90

@@ -6,7 +6,7 @@ import pytest
 
 from accounting.bank import Unreachable
 from accounting.gold import client
-from accounting.gold.bank import ChargeRefused
+from accounting.gold.client import ChargeRefused
 from accounting.gold.wire import Request, Where
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.network import forward, serving, subject

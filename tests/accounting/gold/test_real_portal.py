@@ -46,7 +46,7 @@ def test_users_see_their_own_projects_in_gold(gold, slurm, open_tmp_path):
         job_id = member.run_tool("work", {"seconds": 2}, {"project": "alpha", "time": 1})
         assert member.wait(job_id) == "ok"
         [attempt] = portal.closed_attempts(job_id)
-        portal.site.bank.refund(attempt.key, "one-credit", 1, Actor("tests"))
+        portal.site.bank.refund(attempt.key, "one-credit", 1, Actor.administrator("tests"))
         paid = 10 * HOUR - gold.balance()
         assert paid == attempt.cost - 1 > 0
         overview = page_data(member)

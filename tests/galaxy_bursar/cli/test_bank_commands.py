@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 from typer.testing import CliRunner
 
+from accounting.administration import Administration
 from accounting.bank import Actor
 from accounting.database import Database
 from accounting.ledger import AccountRef, Ledger, Period
@@ -94,10 +95,10 @@ def test_an_entry_whose_commit_gets_no_answer_can_be_repeated(monkeypatch, line,
 
 
 def test_an_allocation_from_another_time_zone_is_named_by_the_days_shown(database):
-    ledger = Ledger(database)
+    treasury = Administration(database, Ledger(database)).treasury
     # 2091 in New York, as Gold would have it there.
     period = Period(3_818_466_000, 3_850_002_000)
-    ledger.treasury.deposit(AccountRef("alpha"), 7200, Actor("gold"), period, credit_limit=3600)
+    treasury.deposit(AccountRef("alpha"), 7200, Actor.administrator("gold"), period, credit_limit=3600)
     shown = facts("account show alpha")["allocations"][0]
     dates = f"--start {shown['start']} --end {shown['end']}"
     bursar(f"withdraw -p alpha --hours 1 {dates}")

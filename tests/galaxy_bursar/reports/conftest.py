@@ -37,8 +37,8 @@ def make_history(tmp_path, sqlite):  # noqa: F811
         if "gold" not in sections:
             ids = [books.people.invite(f"{name}@example.org").id for name in ("member", "second")]
             for project, hours, member_ids in (("alpha", 1000, ids), ("beta", 15, ids[:1])):
-                books.bank.projects.add(project, Actor("tests"), member_ids=member_ids)
-                books.bank.treasury.deposit(AccountRef(project), hours * HOUR, Actor("tests"))
+                books.admin.projects.add(project, Actor.administrator("tests"), members=member_ids)
+                books.admin.treasury.deposit(AccountRef(project), hours * HOUR, Actor.administrator("tests"))
         return history
 
     yield make

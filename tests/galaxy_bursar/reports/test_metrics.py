@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from accounting.bank import Unreachable
-from accounting.ledger.reports import Reports
+from accounting.ledger.reports import LedgerReports
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.galaxy_bursar.reports.history import HOUR
 from tests.galaxy_runner.attempts.planting import overwrite
@@ -45,7 +45,7 @@ def test_an_outage_replaces_the_old_figures_and_keeps_the_rest(history, mocker):
     history.ask()
     assert bursar("metrics -o bursar.prom") == ""
     assert samples(Path("bursar.prom").read_text())["bursar_metrics_up", "balances"] == 1
-    mocker.patch.object(Reports, "balance", side_effect=Unreachable("The bank is away."))
+    mocker.patch.object(LedgerReports, "balance", side_effect=Unreachable("The bank is away."))
     assert "The bank is away." in bursar("metrics -o bursar.prom", status=3)
     found = samples(Path("bursar.prom").read_text())
     assert (found["bursar_metrics_up", "balances"], found["bursar_attempts", "held"]) == (0, 1)

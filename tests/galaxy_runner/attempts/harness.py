@@ -22,7 +22,7 @@ from galaxy_runner.slurm.submitters import Sbatch
 from tests.accounting.harness import account
 
 HOUR = 3600
-TESTER = Actor("tests")
+TESTER = Actor.administrator("tests")
 SMALL = "--time=1:00:00 --mem=100"
 QUICK_DISPATCH = {"poll_seconds": 0.2, "submit_deadline_seconds": 30, "accounting_lag_seconds": 30}
 
@@ -50,10 +50,10 @@ def set_up_books(directory, database_url=None, **sections):
 
 def fund(books, project, hours, emails):
     """Creates the project with these members, and deposits the hours."""
-    books.bank.projects.add(project, TESTER)
-    books.bank.projects.add_members(project, [books.people.invite(email).id for email in emails], TESTER)
+    books.admin.projects.add(project, TESTER)
+    books.admin.projects.add_members(project, [books.people.invite(email).id for email in emails], TESTER)
     if hours:
-        books.bank.treasury.deposit(AccountRef(project), round(hours * HOUR), TESTER)
+        books.admin.treasury.deposit(AccountRef(project), round(hours * HOUR), TESTER)
 
 
 def wait_for(condition, what, timeout_seconds=120, between=lambda: None):

@@ -1,6 +1,6 @@
 import pytest
 
-from accounting.ledger.funds import FOREVER, Allocation
+from accounting.allocations import FOREVER, Allocation
 from galaxy_runner.portal.forecast import Lot, RunOut, lots_of, pace_per_day, run_out
 
 DAY = 86_400

@@ -40,7 +40,7 @@ def credits_of(project, *names):
 def test_figures_end_date_and_the_day_on_which_the_hours_run_out(site):
     now = int(time.time())
     fund(site.books, "dated", 0, [ANN.email])
-    site.bank.treasury.deposit(AccountRef("dated"), 1000 * HOUR, TESTER, Period(0, now + 400 * DAY))
+    site.books.admin.treasury.deposit(AccountRef("dated"), 1000 * HOUR, TESTER, Period(0, now + 400 * DAY))
     for days_ago, hours in [(100, 100), (29, 200), (0, 100)]:
         then = Ledger(site.books.database, clock=lambda ago=days_ago: now - ago * DAY)
         spend(site, f"job{days_ago}", ANN, "dated", hours * HOUR, then)
@@ -66,7 +66,7 @@ def test_nobody_gets_anothers_project_or_learns_whether_it_exists(site):
 
 
 def test_managers_and_administrators_see_use_by_member_and_members_do_not(site):
-    site.bank.projects.add_members("alpha", [payer(site, BOB, "alpha").user_id], TESTER, manager=True)
+    site.books.admin.projects.add_members("alpha", [payer(site, BOB, "alpha").user_id], TESTER, manager=True)
     spend(site, "one", ANN, "alpha", 3 * HOUR)
     for viewer in (BOB, ADMIN):
         members = ask(site, viewer, "project", project="alpha")["members"]
@@ -105,7 +105,7 @@ def test_looking_changes_nothing_even_for_a_newcomer_with_a_starter_allowance(si
 
 def test_with_personal_hours_the_use_is_ones_own_and_with_shared_ones_the_projects(site, tmp_path):
     write_config(tmp_path, bank={"starter_hours": 7})
-    site.bank.projects.add_members("alpha", [payer(site, BOB, "alpha").user_id], TESTER)
+    site.books.admin.projects.add_members("alpha", [payer(site, BOB, "alpha").user_id], TESTER)
     for project in ("gx_default", "alpha"):
         spend(site, project, BOB, project, HOUR)
     used = {name: (each["is_personal"], each["used"]["text"]) for name, each in projects(site, ANN).items()}
@@ -152,7 +152,7 @@ def test_names_stay_text_in_both_files(site):
     add_job(site, "=cmd()", outcome=Outcome.REFUSED, message='@sum(1), "å"\nmore')
     [job] = csv.DictReader(io.StringIO(ask(site, ANN, "jobs.csv")["csv"]))
     assert (job["tool"], job["note"], job["cost_credits"]) == ("'=cmd()", '\'@sum(1), "å"\nmore', "0")
-    site.bank.projects.add_members("beta", [site.books.people.invite("=1+1@example.org").id], TESTER)
+    site.books.admin.projects.add_members("beta", [site.books.people.invite("=1+1@example.org").id], TESTER)
     rows = ask(site, ADMIN, "members.csv", project="beta")["csv"].splitlines()
     assert rows[1] == "beta,'=1+1@example.org,0.0000,0"
 

@@ -28,7 +28,7 @@ def test_each_threshold_warns_once_until_a_top_up(site):
     for number, (hours, expected) in enumerate(steps):
         spend(site, f"job{number}", ANN, "alpha", hours * HOUR)
         assert news(site) == expected, number
-    site.bank.treasury.deposit(AccountRef("alpha"), 10 * HOUR, TESTER)
+    site.books.admin.treasury.deposit(AccountRef("alpha"), 10 * HOUR, TESTER)
     assert news(site) == []
     spend(site, "past-both-thresholds", ANN, "alpha", 10 * HOUR)
     assert news(site) == ["Project alpha is out of hours"]
@@ -71,9 +71,9 @@ def test_a_threshold_that_a_refund_lifts_the_project_above_warns_again(site):
 
 def test_an_open_project_warns_only_its_members_and_those_who_used_it(site):
     lead = Viewer(account(4, "lead@example.org"))
-    site.bank.projects.add("course", TESTER, open_to_all=True)
-    site.bank.projects.add_members("course", [payer(site, lead, "course").user_id], TESTER)
-    site.bank.treasury.deposit(AccountRef("course"), 10 * HOUR, TESTER)
+    site.books.admin.projects.add("course", TESTER, open_to_all=True)
+    site.books.admin.projects.add_members("course", [payer(site, lead, "course").user_id], TESTER)
+    site.books.admin.treasury.deposit(AccountRef("course"), 10 * HOUR, TESTER)
     spend(site, "elsewhere", BOB, "beta", HOUR)
     spend(site, "most", ANN, "course", 9 * HOUR)
     assert [len(messages(site, viewer)) for viewer in (lead, ANN, BOB)] == [1, 1, 0]
@@ -82,14 +82,14 @@ def test_an_open_project_warns_only_its_members_and_those_who_used_it(site):
 def test_a_hold_is_no_reason_to_warn_but_use_before_the_first_check_is(site):
     site.bank.hold("large", payer(site, ANN, "alpha"), Run(Resources(1), 99 * HOUR))
     assert news(site) == []
-    site.bank.projects.add_members("beta", [payer(site, ANN, "beta").user_id], TESTER)
+    site.books.admin.projects.add_members("beta", [payer(site, ANN, "beta").user_id], TESTER)
     spend(site, "before", ANN, "beta", 170 * HOUR)
     assert news(site) == ["Project beta is running low on hours"]
 
 
 def test_an_allocations_end_is_announced_once_for_each_threshold(site):
     end = int(time.time()) + 40 * DAY
-    site.bank.treasury.deposit(AccountRef("alpha"), HOUR, TESTER, Period(0, end))
+    site.books.admin.treasury.deposit(AccountRef("alpha"), HOUR, TESTER, Period(0, end))
     subject = f"Hours of project alpha end on {last_day(end)}"
     told = [news(site, end - days * DAY) for days in (31, 30, 8, 7, 1)]
     assert told == [[], [subject], [], [subject], []]

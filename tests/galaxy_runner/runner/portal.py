@@ -68,7 +68,7 @@ class Member:
         return job_id
 
     def withdraw(self, hours):
-        self.portal.site.bank.treasury.withdraw(AccountRef(self.project), hours * HOUR, TESTER)
+        self.portal.site.books.admin.treasury.withdraw(AccountRef(self.project), hours * HOUR, TESTER)
 
     def balance(self):
         site = self.portal.site

@@ -68,8 +68,7 @@ def portal(slurm, postgres):
 
 def member_with(portal, hours):
     member = portal.member(hours)
-    people = portal.site.books.people
-    people.set_default_project(people.find(member.email).id, member.project, TESTER)
+    portal.site.books.admin.users.set_default_project(member.email, member.project, TESTER)
     return member
 
 

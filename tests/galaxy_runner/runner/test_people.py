@@ -24,7 +24,7 @@ def invite_manager(portal):
     number, books = next(_numbers), portal.site.books
     email, project = f"pi{number}@example.org", f"invited{number}"
     fund(books, project, 100, [])
-    books.bank.projects.add_members(project, [books.people.invite(email).id], TESTER, manager=True)
+    books.admin.projects.add_members(project, [books.people.invite(email).id], TESTER, manager=True)
     return email, project
 
 

@@ -42,10 +42,10 @@ def test_two_users_in_chromium(portal):
     portal.galaxy.user(second, password)
     for project, hours, email in [("reads", 120, first), ("images", 30, first), ("proteins", 75.5, second)]:
         fund(books, project, hours, [email])
-    books.bank.projects.add_members("reads", [books.people.find(first).id], TESTER, manager=True)
+    books.admin.projects.add_members("reads", [books.people.find(first).id], TESTER, manager=True)
     # Galaxy allows such an address no account, but an import from Gold can bring any name.
     member_id = books.people.identify(account(10**9, markup)).id
-    books.bank.projects.add_members("reads", [member_id], TESTER)
+    books.admin.projects.add_members("reads", [member_id], TESTER)
     information = f"/api/users/{client.get('/api/users/current')['id']}/information/inputs"
     address = ADDRESS | {"postal_code": "1", "phone": "2"}
     client.request("PUT", information, {f"address_0|{name}": value for name, value in address.items()})
@@ -171,7 +171,8 @@ def test_a_silent_bank_neither_hangs_the_form_nor_moves_a_job(portal, member):
 
 def test_warnings_arrive_once_as_notifications(portal, edit_config):
     member, bank = portal.member(hours=99), portal.site.bank
-    bank.treasury.deposit(AccountRef(member.project), HOUR, TESTER, Period(0, int(time.time()) + 48 * HOUR))
+    treasury = portal.site.books.admin.treasury
+    treasury.deposit(AccountRef(member.project), HOUR, TESTER, Period(0, int(time.time()) + 48 * HOUR))
 
     def subjects(count):
         def probe():

@@ -156,7 +156,7 @@ def test_a_historys_project_is_chosen_on_the_page_and_pays_ahead_of_the_default(
 def test_a_historys_project_is_neither_shown_to_others_nor_copied(portal, user):
     client, colleague = user.client, new_researcher(portal)
     books = portal.site.books
-    books.bank.projects.add_members(user.lab, [books.people.find(colleague.email).id], TESTER)
+    books.admin.projects.add_members(user.lab, [books.people.find(colleague.email).id], TESTER)
     choose_for_history(client, user.lab)
     client.request("PUT", f"/api/histories/{client.history_id}/publish")
     assert user.lab not in str(colleague.client.get(f"/api/histories/{client.history_id}"))
@@ -173,7 +173,7 @@ def test_a_historys_project_is_neither_shown_to_others_nor_copied(portal, user):
 def test_no_other_project_pays_in_a_history_whose_project_the_user_has_left(portal, user, browser):
     client, books = user.client, portal.site.books
     choose_for_history(client, user.lab)
-    books.bank.projects.remove_members(user.lab, [books.people.find(user.email).id], TESTER)
+    books.admin.projects.remove_members(user.lab, [books.people.find(user.email).id], TESTER)
     job_id = client.run_tool("resources")
     assert client.wait(job_id) == "error"
     assert f"'{user.lab}'" in wait_for(lambda: client.message(job_id), "the refusal")

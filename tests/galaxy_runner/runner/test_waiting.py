@@ -121,7 +121,7 @@ def test_where_the_site_prefers_a_job_is_paused_and_resumed_after_a_deposit(port
     client, job_id = member.client, member.run(time=3)
     assert client.wait(job_id) == "paused"
     assert "2 hours short" in client.message(job_id)
-    portal.site.bank.treasury.deposit(AccountRef(member.project), 2 * HOUR, TESTER)
+    portal.site.books.admin.treasury.deposit(AccountRef(member.project), 2 * HOUR, TESTER)
     client.request("PUT", f"/api/jobs/{job_id}/resume")
     assert client.wait(job_id) == "ok"
     assert [attempt.state for attempt in portal.closed_attempts(job_id)] == [State.RELEASED, State.SETTLED]

@@ -17,8 +17,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from accounting.allocations import Period
 from accounting.bank import CREDITS_PER_HOUR, InvalidRequest
-from accounting.ledger.funds import Period
 from accounting.names import PROJECT_NAME_RULE, is_email, is_project_name
 from accounting.units import MAX_CREDITS, describe_credits
 

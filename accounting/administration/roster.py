@@ -1,22 +1,21 @@
-"""Enters a sheet in the ledger, in one transaction. It adds, and never removes a project or a member."""
+"""The import of a spreadsheet, in one transaction. It adds, and never removes a project or a member."""
 
 import json
 import re
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
+from accounting.administration.authority import Authority, Edit
+from accounting.administration.projects import add_project, join_project
+from accounting.administration.spreadsheet import InvalidSheet, ListedHours, ListedProject, Sheet
+from accounting.administration.treasury import posting_by_hand, take_credits
+from accounting.allocations import Period
 from accounting.bank import Actor, BankError, InsufficientFunds
-from accounting.changes import one_line, record_change
-from accounting.database import Database
-from accounting.ledger.accounts import check_unused, open_shared_account
-from accounting.ledger.funds import Period
-from accounting.ledger.posting import Kind, Posting, lock_accounts
-from accounting.ledger.projects import create_project, join_project
-from accounting.ledger.sql import insert_if_absent
-from accounting.ledger.treasury import take_credits
-from accounting.people import invite_all
-from accounting.roster.sheet import InvalidSheet, ListedHours, ListedProject, Sheet
+from accounting.database import insert_if_absent
+from accounting.ledger import AccountRef
+from accounting.ledger.accounts import open_shared_account
+from accounting.ledger.posting import EntryKind, lock_accounts
 from accounting.tables import operations, projects
 from accounting.units import describe_credits
 
@@ -45,36 +44,37 @@ class LoadedHours:
 class LoadedProject:
     name: str
     is_new: bool = False
+    is_disabled: bool = False
     members: int = 0
     # Those who were not members before, or have been made managers.
     joined: list[str] = field(default_factory=list)
     hours: list[LoadedHours] = field(default_factory=list)
 
 
-def load_sheet(
-    database: Database, sheet: Sheet, actor: Actor, now: float, options: Options
-) -> list[LoadedProject]:
-    """Raises InvalidSheet. A dry run takes every step that a real one does, so it meets the same problems."""
-    with database.transaction(dry_run=options.dry_run) as connection:
-        return _Loader(connection, actor, now, options).load(sheet)
+class Roster:
+    def __init__(self, authority: Authority) -> None:
+        self._authority = authority
+
+    def load(self, sheet: Sheet, actor: Actor, options: Options) -> list[LoadedProject]:
+        """Raises InvalidSheet. A dry run takes every step of a real one, so it meets the same problems."""
+        tools = "gmkproject, gchproject --addUsers and gdeposit"
+        with self._authority.editing(actor, "import projects", tools, dry_run=options.dry_run) as edit:
+            return _Loader(edit, options).load(sheet)
 
 
 class _Loader:
-    def __init__(self, connection: Connection, actor: Actor, now: float, options: Options) -> None:
-        self._connection = connection
-        self._actor = actor
-        self._now = int(now)
-        self._invited_at = now
+    def __init__(self, edit: Edit, options: Options) -> None:
+        self._edit = edit
+        self._connection = edit.connection
         self._options = options
         self._problems: dict[int, str] = {}
 
     def load(self, sheet: Sheet) -> list[LoadedProject]:
-        # First, since its lock also makes imports take turns.
-        addresses = [address for each in sheet.projects for address in each.members]
-        user_ids = invite_all(self._connection, self._invited_at, addresses)
-        known = set(self._connection.scalars(select(projects.c.name)))
-        self._check_spellings(sheet, known)
-        loaded = [self._enrol(project, project.name in known, user_ids) for project in sheet.projects]
+        addresses = dict.fromkeys(address for each in sheet.projects for address in each.members)
+        user_ids = {address: self._edit.invited_id(address) for address in addresses}
+        is_active = dict(self._connection.execute(select(projects.c.name, projects.c.active)).tuples().all())
+        self._check_spellings(sheet, set(is_active))
+        loaded = [self._enrol(project, is_active.get(project.name), user_ids) for project in sheet.projects]
         self._stop_at_problems()
         imported = self._imported_before()
         account_ids = [open_shared_account(self._connection, project.name) for project in sheet.projects]
@@ -99,20 +99,19 @@ class _Loader:
         if self._problems:
             raise InvalidSheet(*(f"Row {row}: {why}" for row, why in sorted(self._problems.items())))
 
-    def _enrol(self, project: ListedProject, exists: bool, user_ids: dict[str, int]) -> LoadedProject:
-        connection, name = self._connection, project.name
-        loaded = LoadedProject(name, members=len(project.members))
-        if not exists:
+    def _enrol(
+        self, project: ListedProject, is_active: bool | None, user_ids: dict[str, int]
+    ) -> LoadedProject:
+        name = project.name
+        loaded = LoadedProject(name, is_active is None, is_active is False, len(project.members))
+        if loaded.is_new:
             try:
-                check_unused(connection, name, "a project")
+                add_project(self._edit, name, project.description)
             except BankError as clash:
                 self._problems[project.row] = f"project {name} cannot be added. {clash}"
                 return loaded
-            loaded.is_new = create_project(connection, name, one_line(project.description))
-        if loaded.is_new:
-            record_change(connection, self._now, self._actor, "project added", project=name)
         for address, is_manager in sorted(project.members.items()):
-            if join_project(connection, self._now, name, user_ids[address], is_manager, self._actor):
+            if join_project(self._edit, name, user_ids[address], is_manager):
                 loaded.joined.append(address)
         return loaded
 
@@ -165,14 +164,13 @@ class _Loader:
         return ""
 
     def _book(self, name: str, account_id: int, period: Period, credits: int) -> None:
-        posting = Posting(self._connection, self._now, [account_id], self._actor, with_ended=True)
-        posting.concerning(name, None)
-        if credits > 0:
-            posting.add(Kind.DEPOSIT, posting.allocation_for(account_id, period), amount=credits)
-        else:
-            for allocation, share in take_credits(posting, account_id, name, -credits, period):
-                posting.add(Kind.WITHDRAWAL, allocation, amount=-share)
-        posting.write()
+        kind = EntryKind.DEPOSIT if credits > 0 else EntryKind.WITHDRAWAL
+        with posting_by_hand(self._edit, kind, [account_id], AccountRef(name)) as posting:
+            if credits > 0:
+                posting.add(kind, posting.allocation_for(account_id, period), amount=credits)
+            else:
+                for allocation, share in take_credits(posting, account_id, name, -credits, period):
+                    posting.add(kind, allocation, amount=-share)
 
     def _remember(self, name: str, period: Period, credits: int) -> None:
         key, request = f"{_KEY_PREFIX}{name} {period.starts_at} {period.ends_at}", json.dumps(credits)

@@ -1,0 +1,119 @@
+"""Changes to accounts, and to the rules that open them to projects, users and machines."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Table, select
+
+from accounting.administration.authority import Authority, Edit
+from accounting.allocations import Allocation
+from accounting.bank import Actor, BankError, NotFound
+from accounting.changes import Change, read_changes
+from accounting.database import insert_if_absent
+from accounting.ledger.accounts import AccountRef, check_name, check_project, check_unused, resolve
+from accounting.ledger.posting import read_allocations
+from accounting.tables import ANY_PROJECT, MEMBERS, accounts, changes, grants, machines
+from accounting.tables import ANYONE as ANYONE
+from accounting.users import Who
+
+_GROUPS = {MEMBERS: "members", ANYONE: "anyone"}
+_VERBS = {True: "allowed", False: "excluded", None: "dropped the rule for"}
+
+
+@dataclass(frozen=True)
+class Grant:
+    # A name, or ANY_PROJECT.
+    project: str
+    # An id, MEMBERS or ANYONE.
+    user_id: int
+    allowed: bool
+
+    @property
+    def group(self) -> str | None:
+        """None for one user."""
+        return _GROUPS.get(self.user_id)
+
+
+@dataclass(frozen=True)
+class Account:
+    id: int
+    name: str
+    grants: list[Grant]
+    machines: dict[str, bool]
+    allocations: list[Allocation]
+    history: list[Change]
+
+
+class Accounts:
+    def __init__(self, authority: Authority) -> None:
+        self._authority = authority
+
+    def add(self, name: str, actor: Actor) -> None:
+        """An account that is open to nobody yet."""
+        with self._authority.editing(actor, "add accounts", "gmkaccount") as edit:
+            check_unused(edit.connection, name, "an account")
+            if not insert_if_absent(edit.connection, accounts, name=name):
+                raise BankError(f"There is already an account {name}.")
+            account_id = resolve(edit.connection, AccountRef(name=name))
+            edit.record("account added", account_id=account_id, after={"name": name})
+
+    def get(self, account: AccountRef) -> Account:
+        with self._authority.reading("glsaccount") as connection:
+            id_ = resolve(connection, account)
+            rules = select(grants.c.project, grants.c.user_id, grants.c.allowed).filter_by(account_id=id_)
+            hosts = select(machines.c.machine, machines.c.allowed).filter_by(account_id=id_)
+            return Account(
+                id_,
+                account.account_name,
+                [Grant(*row) for row in connection.execute(rules.order_by("project", "user_id"))],
+                dict(connection.execute(hosts.order_by("machine")).tuples().all()),
+                sorted(read_allocations(connection, [id_], None), key=lambda each: (each.ends_at, each.id)),
+                read_changes(connection, changes.c.account_id == id_),
+            )
+
+    def set_access(
+        self, account: AccountRef, project: str | None, who: Who | None, allowed: bool | None, actor: Actor
+    ) -> None:
+        """Open the account to a user, MEMBERS or ANYONE, exclude them, or for None drop the rule.
+
+        With no project the rule is for every project. With nobody named, it is for the project as a whole.
+        """
+        project = ANY_PROJECT if project is None else project
+        with self._authority.editing(actor, "change who may use an account", "gchaccount") as edit:
+            rule = {"account_id": resolve(edit.connection, account), "project": project}
+            if project != ANY_PROJECT:
+                check_project(edit.connection, project)
+            if who is None:
+                # A project is opened to its members, but closed to everybody.
+                is_closed = _rule(edit, grants, user_id=ANYONE, **rule) is False
+                who = ANYONE if allowed is False or (allowed is None and is_closed) else MEMBERS
+            elif who not in _GROUPS:
+                who = edit.known_id(who) if allowed is None else edit.invited_id(who)
+            where = "any project" if project == ANY_PROJECT else project
+            subject = f"{_GROUPS.get(int(who), f'user {who}')} in {where}"
+            _set_rule(edit, grants, allowed, subject, user_id=who, **rule)
+
+    def set_machine(self, account: AccountRef, machine: str, allowed: bool | None, actor: Actor) -> None:
+        """Once any machine is allowed by name, the account is closed on all others."""
+        with self._authority.editing(actor, "change where an account may be used", "gchaccount") as edit:
+            account_id = resolve(edit.connection, account)
+            check_name(machine, "a machine")
+            _set_rule(edit, machines, allowed, f"machine {machine}", account_id=account_id, machine=machine)
+
+
+def _rule(edit: Edit, table: Table, **rule: object) -> bool | None:
+    allowed: bool | None = edit.connection.scalar(select(table.c.allowed).filter_by(**rule))
+    return allowed
+
+
+def _set_rule(edit: Edit, table: Table, allowed: bool | None, subject: str, **rule: object) -> None:
+    before = _rule(edit, table, **rule)
+    if before is None and allowed is None:
+        raise NotFound("The account has no such rule. `bursar account show` lists its rules.")
+    if before == allowed:
+        return
+    if allowed is None:
+        edit.connection.execute(table.delete().filter_by(**rule))
+    elif not insert_if_absent(edit.connection, table, allowed=allowed, **rule):
+        edit.connection.execute(table.update().filter_by(**rule).values(allowed=allowed))
+    values = {"before": {"allowed": before}, "after": {"allowed": allowed}}
+    edit.record(f"{_VERBS[allowed]} {subject}", account_id=rule["account_id"], **values)

@@ -1,0 +1,103 @@
+"""Who may make an administrative change, and the transaction in which it is made and recorded.
+
+A site administrator may make any. A manager may make those that name their project, while both they and
+the project are enabled. Nobody else may make any.
+"""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from accounting.bank import Actor, Bank, KeptByGold, NotAuthorized, Unreachable
+from accounting.changes import record_change
+from accounting.database import Database
+from accounting.ledger import Ledger
+from accounting.ledger.posting import Clock
+from accounting.people import People, invite, take_turn
+from accounting.tables import members, projects, users
+from accounting.users import Who, get_user
+
+
+@dataclass(frozen=True)
+class Edit:
+    """An open transaction whose actor has been found to have the authority for it."""
+
+    connection: Connection
+    now: float
+    actor: Actor
+
+    def record(self, action: str, **details: Any) -> None:
+        record_change(self.connection, int(self.now), self.actor, action, **details)
+
+    def known_id(self, who: Who) -> int:
+        return get_user(self.connection, who).id
+
+    def invited_id(self, who: Who) -> int:
+        """An address that nobody has becomes an invitation."""
+        is_address = isinstance(who, str) and "@" in who
+        return invite(self.connection, self.now, str(who)).id if is_address else self.known_id(who)
+
+
+class Authority:
+    """A `gold_tool` is what to run with Gold as the bank, for what only the built-in ledger can do."""
+
+    def __init__(self, database: Database, bank: Bank, clock: Clock) -> None:
+        self.bank = bank
+        self.people = People(database, clock)
+        self.has_ledger = isinstance(bank, Ledger)
+        self._database = database
+        self._clock = clock
+
+    @contextmanager
+    def editing(
+        self,
+        actor: Actor,
+        what: str,
+        gold_tool: str | None = None,
+        *,
+        as_manager_of: str | None = None,
+        dry_run: bool = False,
+    ) -> Iterator[Edit]:
+        """Raises NotAuthorized. `what` ends the sentence "Only … may"."""
+        self._refuse_with_gold(gold_tool)
+        if as_manager_of is None or not self.has_ledger:
+            actor.require_administrator(what)
+        with self._database.transaction(dry_run=dry_run) as connection:
+            # So that nobody loses their role, and no value changes, between the check and the record.
+            take_turn(connection)
+            if not actor.is_administrator and as_manager_of not in managed_by(connection, actor):
+                # The same whether or not the project exists.
+                raise NotAuthorized(
+                    f"Only a site administrator, or a manager of that project while it is enabled, "
+                    f"may {what}. Ask one of them."
+                )
+            yield Edit(connection, self._clock(), actor)
+
+    def reading(self, gold_tool: str) -> AbstractContextManager[Connection]:
+        self._refuse_with_gold(gold_tool)
+        return self._database.reading()
+
+    def _refuse_with_gold(self, gold_tool: str | None) -> None:
+        if gold_tool and not self.has_ledger:
+            raise KeptByGold(gold_tool)
+
+
+def managed_by(connection: Connection, actor: Actor) -> set[str]:
+    query = select(members.c.project).filter_by(user_id=actor.user_id, manager=True).join(projects)
+    query = query.join(users, users.c.id == members.c.user_id).where(projects.c.active, users.c.active)
+    return set(connection.scalars(query))
+
+
+@contextmanager
+def once(key: str | None) -> Iterator[str]:
+    """The key for an entry. After an outage nobody can tell whether it was made, so the error names it."""
+    key = f"manual:{secrets.token_hex(8)}" if key is None else key
+    try:
+        yield key
+    except Unreachable as error:
+        error.args = (f"{error} Repeat this with `--key {key}`, so that it is not done twice.",)
+        raise

@@ -1,0 +1,187 @@
+"""Changes to projects, their members and their managers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select
+
+from accounting.administration.authority import Authority, Edit
+from accounting.bank import Actor, BankError, NotAMember
+from accounting.changes import Change, one_line, read_changes
+from accounting.database import insert_if_absent
+from accounting.ledger.accounts import (
+    check_person,
+    check_project,
+    check_unused,
+    create_project,
+    open_shared_account,
+)
+from accounting.names import personal_account_name
+from accounting.tables import ANY_PROJECT, ANYONE, MEMBERS, accounts, changes, grants, members, projects
+from accounting.users import Role, Who, role_in, set_role
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    description: str
+    active: bool
+    member_count: int
+    # Whether some account there allows everyone who is logged in.
+    open_to_all: bool
+
+
+@dataclass(frozen=True)
+class Member:
+    user_id: int
+    manager: bool
+
+
+_PROJECTS = select(
+    projects,
+    select(func.count()).where(members.c.project == projects.c.name).scalar_subquery(),
+    select(grants.c.project)
+    .where(grants.c.project.in_([projects.c.name, ANY_PROJECT]), grants.c.user_id == ANYONE, grants.c.allowed)
+    .exists(),
+).order_by(projects.c.name)
+
+
+class Projects:
+    def __init__(self, authority: Authority) -> None:
+        self._authority = authority
+
+    def add(
+        self,
+        name: str,
+        actor: Actor,
+        *,
+        members: Sequence[Who] = (),
+        managers: Sequence[Who] = (),
+        description: str = "",
+        open_to_all: bool = False,
+    ) -> int:
+        """A project with an empty shared account. Returns how many members it has."""
+        with self._authority.editing(actor, "add projects", "gmkproject") as edit:
+            add_project(edit, name, description, open_to_all)
+            return sum(
+                join_project(edit, name, edit.invited_id(who), who in managers)
+                for who in (*managers, *members)
+            )
+
+    def add_defaults(self, project: str, anonymous_project: str | None, actor: Actor) -> list[str]:
+        """Those of the site's default projects that were missing. Gold has its own."""
+        if not self._authority.has_ledger:
+            return []
+        with self._authority.editing(actor, "add projects") as edit:
+            existing = set(edit.connection.scalars(select(projects.c.name)))
+            missing = [
+                name for name in dict.fromkeys([project, anonymous_project]) if name and name not in existing
+            ]
+            for name in missing:
+                # Anyone may use the default project, though it has nothing to spend until it is given hours.
+                add_project(edit, name, open_to_all=name == project)
+            return missing
+
+    def all(self) -> list[Project]:
+        with self._authority.reading("glsproject") as connection:
+            return [Project(*row) for row in connection.execute(_PROJECTS)]
+
+    def get(self, name: str) -> Project:
+        with self._reading(name) as connection:
+            return Project(*connection.execute(_PROJECTS.where(projects.c.name == name)).one())
+
+    def members(self, name: str) -> list[Member]:
+        query = select(members.c.user_id, members.c.manager).filter_by(project=name).order_by("user_id")
+        with self._reading(name) as connection:
+            return [Member(*row) for row in connection.execute(query)]
+
+    def history(self, name: str) -> list[Change]:
+        with self._reading(name) as connection:
+            return read_changes(connection, changes.c.project == name)
+
+    def set_active(self, name: str, active: bool, actor: Actor) -> None:
+        """A disabled project takes no new holds. Running jobs are still charged."""
+        tool = "gchproject -A" if active else "gchproject -I"
+        with self._authority.editing(actor, "enable or disable projects", tool) as edit:
+            check_project(edit.connection, name)
+            flip = projects.update().filter_by(name=name, active=not active).values(active=active)
+            if edit.connection.execute(flip).rowcount:
+                action = "project enabled" if active else "project disabled"
+                edit.record(action, project=name, before={"active": not active}, after={"active": active})
+
+    def add_members(self, name: str, whom: Sequence[Who], actor: Actor, *, manager: bool = False) -> None:
+        what, project = ("appoint managers", None) if manager else ("add members", name)
+        with self._authority.editing(actor, what, "gchproject --addUsers", as_manager_of=project) as edit:
+            check_project(edit.connection, name)
+            for user_id in sorted(map(edit.invited_id, whom)):
+                join_project(edit, name, user_id, manager)
+
+    def remove_members(self, name: str, whom: Sequence[Who], actor: Actor) -> None:
+        """Also closes to them the accounts that name them in this project. The credits stay."""
+        with self._authority.editing(
+            actor, "remove members", "gchproject --delUsers", as_manager_of=name
+        ) as edit:
+            connection = edit.connection
+            check_project(connection, name)
+            for user_id in sorted(set(map(edit.known_id, whom))):
+                if role_in(connection, name, user_id) == "manager":
+                    actor.require_administrator("remove managers")
+                close = grants.delete().filter_by(project=name, user_id=user_id, allowed=True)
+                closed = connection.execute(close).rowcount
+                if not set_role(connection, int(edit.now), actor, name, user_id, None):
+                    if not closed:
+                        raise NotAMember(f"User {user_id} is not a member of {name}. Nobody was removed.")
+                    values = {"before": {"accounts": closed}, "after": {"accounts": 0}}
+                    edit.record("member removed", project=name, user_id=user_id, **values)
+                _close_accounts_shared_with(connection, name, user_id)
+
+    def remove_managers(self, name: str, whom: Sequence[Who], actor: Actor) -> None:
+        """They stay members."""
+        with self._authority.editing(actor, "remove managers", "goldsh ProjectUser Modify") as edit:
+            check_project(edit.connection, name)
+            for user_id in sorted(set(map(edit.known_id, whom))):
+                if role_in(edit.connection, name, user_id) != "manager":
+                    raise BankError(f"User {user_id} is not a manager of {name}. Nobody was removed.")
+                set_role(edit.connection, int(edit.now), actor, name, user_id, "member")
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Connection]:
+        with self._authority.reading("glsproject") as connection:
+            check_project(connection, name)
+            yield connection
+
+
+def _close_accounts_shared_with(connection: Connection, name: str, user_id: int) -> None:
+    """Whoever has left all the projects that share an account keeps no way to it through one of them."""
+    for_members = select(grants.c.account_id, grants.c.project).filter_by(user_id=MEMBERS, allowed=True)
+    joined = set(connection.scalars(select(members.c.project).filter_by(user_id=user_id)))
+    for account_id in connection.scalars(for_members.filter_by(project=name)).all():
+        sharing = {row.project for row in connection.execute(for_members.filter_by(account_id=account_id))}
+        if not sharing & joined:
+            by_name = grants.delete().filter_by(account_id=account_id, user_id=user_id, allowed=True)
+            connection.execute(by_name.where(grants.c.project.in_(sharing - {ANY_PROJECT})))
+
+
+def add_project(edit: Edit, name: str, description: str = "", open_to_all: bool = False) -> None:
+    check_unused(edit.connection, name, "a project")
+    if not create_project(edit.connection, name, one_line(description)):
+        raise BankError(f"There is already a project {name}.")
+    action = "project added, open to all" if open_to_all else "project added"
+    edit.record(action, project=name, after={"active": True, "open": open_to_all})
+    if open_to_all:
+        account_id = open_shared_account(edit.connection, name)
+        edit.connection.execute(
+            grants.insert().values(project=name, user_id=ANYONE, account_id=account_id, allowed=True)
+        )
+
+
+def join_project(edit: Edit, name: str, user_id: int, manager: bool) -> bool:
+    """Whether the user is a new member or a new manager. A manager is never demoted."""
+    check_person(user_id)
+    connection = edit.connection
+    # Somebody who comes back gets their personal account back.
+    if own := connection.scalar(select(accounts.c.id).filter_by(name=personal_account_name(name, user_id))):
+        insert_if_absent(connection, grants, project=name, user_id=user_id, account_id=own, allowed=True)
+    role: Role = "manager" if manager else "member"
+    return set_role(connection, int(edit.now), edit.actor, name, user_id, role, demotes=False)

@@ -1,0 +1,170 @@
+"""Changes to users: confirming, disabling, tying to Galaxy accounts, and erasing."""
+
+import re
+from collections.abc import Collection
+
+from sqlalchemy import Connection, func, select
+
+from accounting.administration.authority import Authority, Edit, managed_by
+from accounting.bank import Actor, BankError, InvalidRequest, NotAuthorized, Payer
+from accounting.binding import UNTIED, holder_of
+from accounting.gold.tables import addresses as gold_addresses
+from accounting.gold.tables import bookings as gold_bookings
+from accounting.people import read_invitations
+from accounting.tables import grants, members, projects, users
+from accounting.users import (
+    ANONYMOUS_USER_ID,
+    User,
+    Who,
+    change_user,
+    find_user,
+    find_users,
+    get_user,
+    look_up,
+)
+
+
+class Users:
+    def __init__(self, authority: Authority) -> None:
+        self._authority = authority
+
+    def confirm(self, whom: Collection[Who] | None, actor: Actor, project: str | None = None) -> list[User]:
+        """Vouch for the account that has each invitation's address now, which is tied to it when next seen.
+
+        None stands for all who await confirmation, in the `project` if one is given. A manager must give it.
+        The account that was seen with the address is not simply taken, since it may have given it up since.
+        """
+        with self._authority.editing(actor, "confirm invitations", as_manager_of=project) as edit:
+            if whom is None:
+                found = read_invitations(edit.connection, project)
+                whom = [each.user.id for each in found if each.awaits_confirmation]
+            invited = [_invitation_of(edit, who) for who in whom]
+            return [_change(edit, user.id, "confirmed", **_vouched_for(edit)) for user in invited]
+
+    def set_default_project(self, who: Who, project: str | None, actor: Actor) -> User:
+        what, bank = "set a user's default project", self._authority.bank
+        actor.require_administrator(what)
+        user_id = self._authority.people.get(who).id
+        if project is not None:
+            # Raises the refusal that each of their jobs would get. No transaction may wait for Gold.
+            bank.balance(Payer(user_id, project, bank.machine))
+        with self._authority.editing(actor, what) as edit:
+            action = f"default project set to {project}" if project else "default project cleared"
+            return _change(edit, user_id, action, default_project=project)
+
+    def set_active(self, who: Who, active: bool, actor: Actor) -> User:
+        """A disabled user gets no new holds. Running jobs are still charged.
+
+        An invitation stands for the account that shows its address too. Once enabled, an erased user's
+        address is recorded again.
+        """
+        action, values = ("enabled", {"erased": False}) if active else ("disabled", {})
+        with self._authority.editing(actor, "enable or disable users") as edit:
+            user = get_user(edit.connection, who)
+            for claimant in (
+                find_users(edit.connection, users.c.claimed_email == user.email) if user.email else []
+            ):
+                _change(edit, claimant.id, action, active=active)
+            return _change(edit, user.id, action, active=active, **values)
+
+    def rebind(self, who: Who, galaxy_user_id: int | None, actor: Actor) -> User:
+        """Tie the user to another Galaxy account; for None, to the one that has their address now."""
+        with self._authority.editing(actor, "tie users to Galaxy accounts") as edit:
+            user, untied = _person(edit, who), UNTIED | _vouched_for(edit)
+            if galaxy_user_id is None:
+                if user.email is None:
+                    raise InvalidRequest(f"User {user.id} has no address to be found by: give a Galaxy id.")
+                return _change(edit, user.id, "unbound", **untied)
+            holder = find_user(edit.connection, users.c.galaxy_user_id == galaxy_user_id)
+            if holder and holder.id != user.id:
+                _change(edit, holder.id, "unbound", **untied)
+            return _change(edit, user.id, "rebound", **untied | {"galaxy_user_id": galaxy_user_id})
+
+    def unbind_all(self, actor: Actor) -> int:
+        """For a rebuilt Galaxy, whose ids mean other people: everyone is bound afresh by address."""
+        with self._authority.editing(actor, "tie users to Galaxy accounts") as edit:
+            former = func.coalesce(users.c.claimed_email, users.c.former_email)
+            # An erased user has no address to be found by. Their creation time matches nobody else.
+            is_kept = users.c.erased & users.c.galaxy_created_at.is_not(None)
+            unbind = users.update().where(users.c.galaxy_user_id.is_not(None), ~is_kept)
+            values = UNTIED | _vouched_for(edit) | {"former_email": former}
+            count = edit.connection.execute(unbind.values(values)).rowcount
+            edit.record("all users unbound", before={"bound_users": count}, after={"bound_users": 0})
+            return count
+
+    def erase(self, who: Who, actor: Actor) -> User:
+        """Forget who this was. The id stays in the journal, so the books still add up.
+
+        So does the number of the Galaxy account, which would otherwise come back as a new user.
+        """
+        with self._authority.editing(actor, "erase users") as edit:
+            connection, user = edit.connection, _person(edit, who)
+            _erase_from_texts(connection, user)
+            connection.execute(members.delete().filter_by(user_id=user.id))
+            connection.execute(gold_addresses.delete().filter_by(user_id=user.id))
+            if user.email:
+                for column in (users.c.former_email, users.c.claimed_email):
+                    connection.execute(users.update().where(column == user.email).values({column: None}))
+            forgotten = dict.fromkeys(
+                ["email", "former_email", "claimed_email", "named_at", "default_project", "chosen_project"]
+            )
+            return _change(edit, user.id, "erased", active=False, erased=True, verified=False, **forgotten)
+
+
+def _change(edit: Edit, user_id: int, action: str, **values: object) -> User:
+    return change_user(edit.connection, edit.now, user_id, edit.actor, action, **values)
+
+
+def _vouched_for(edit: Edit) -> dict[str, object]:
+    """Whoever has the address at this moment is the right person."""
+    return {"address_since": edit.now, "verified": True}
+
+
+def _person(edit: Edit, who: Who) -> User:
+    user = get_user(edit.connection, who)
+    if user.id == ANONYMOUS_USER_ID:
+        raise InvalidRequest("The anonymous user is not a person; it can only be disabled or enabled.")
+    return user
+
+
+def _invitation_of(edit: Edit, who: Who) -> User:
+    user = look_up(edit.connection, who)
+    invited = holder_of(edit.connection, user.address) if user else None
+    if invited and invited.galaxy_user_id is not None:
+        invited = None
+    if not edit.actor.is_administrator and not (invited and _is_the_managers_alone(edit, invited)):
+        raise NotAuthorized(
+            "A manager may confirm only a pending invitation that gives nothing but plain membership "
+            "and hours in their own projects. Ask a site administrator. Nobody was confirmed."
+        )
+    if invited is None:
+        raise BankError(
+            f"{get_user(edit.connection, who).label} has no pending invitation. Nobody was confirmed."
+        )
+    return invited
+
+
+def _is_the_managers_alone(edit: Edit, invited: User) -> bool:
+    """Confirming hands over all that the address was given, in whichever project."""
+    roles = edit.connection.execute(select(members).filter_by(user_id=invited.id)).all()
+    given = {role.project for role in roles}
+    given.update(
+        edit.connection.scalars(select(grants.c.project).filter_by(user_id=invited.id, allowed=True))
+    )
+    is_plain_member = bool(roles) and not any(role.manager for role in roles)
+    return is_plain_member and given <= managed_by(edit.connection, edit.actor)
+
+
+def _erase_from_texts(connection: Connection, user: User) -> None:
+    """Projects' descriptions, and what Gold said of the user's charges."""
+    in_gold = connection.scalars(select(gold_addresses.c.address).filter_by(user_id=user.id))
+    for email in filter(None, {user.email, user.former_email, *in_gold}):
+        address = re.compile(rf"(?<![\w.+-]){re.escape(email)}(?!\.?[\w-])", re.IGNORECASE)
+        for key, column in (
+            (projects.c.name, projects.c.description),
+            (gold_bookings.c.key, gold_bookings.c.refusal),
+        ):
+            for name, text in connection.execute(select(key, column).where(column.contains("@"))).all():
+                erased = address.sub(f"user {user.id}", text)
+                if erased != text:
+                    connection.execute(key.table.update().where(key == name).values({column: erased}))

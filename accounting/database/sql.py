@@ -1,0 +1,72 @@
+"""What all tables and statements share. Tables are named `bursar_…`, so that they can sit beside Galaxy's."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any, TypeVar
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Integer,
+    MetaData,
+    Row,
+    Select,
+    Table,
+    TextClause,
+    text,
+)
+
+VERSION_TABLE = "bursar_schema_version"
+# SQLite before 3.32 takes only 999 values in a statement.
+BATCH_SIZE = 500
+
+# SQLite numbers rows only for a primary key spelled INTEGER, which has 64 bits there.
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+metadata = MetaData()
+
+T = TypeVar("T")
+
+
+def in_batches(values: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
+    remaining = iter(values)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def in_pages(
+    read: Callable[[Select[Any]], Sequence[Row[Any]]],
+    query: Select[Any],
+    by: ColumnElement[Any],
+    size: int = BATCH_SIZE,
+    *,
+    descending: bool = False,
+) -> Iterator[Sequence[Row[Any]]]:
+    """A query's rows in the order of an indexed column that it selects, a page at a time.
+
+    With `Database.rows` to read them, no transaction stays open while the caller works.
+    """
+    ordered = query.order_by(by.desc() if descending else by).limit(size)
+    page = read(ordered)
+    while len(page) == size:
+        last = page[-1]._mapping[by]
+        # Rows that tie with the last may straddle the limit, so they are fetched together.
+        yield [*(row for row in page if row._mapping[by] != last), *read(query.where(by == last))]
+        page = read(ordered.where(by < last if descending else by > last))
+    if page:
+        yield page
+
+
+def insert_if_absent(connection: Connection, table: Table, **values: object) -> bool:
+    """Whether the row is new. A rival inserting the same row is waited for."""
+    return connection.execute(_insertion(table.name, tuple(values)), values).rowcount == 1
+
+
+@cache
+def _insertion(table: str, columns: tuple[str, ...]) -> TextClause:
+    """SQLAlchemy has no portable, cached form of this."""
+    names = ", ".join(f'"{column}"' for column in columns)
+    values = ", ".join(f":{column}" for column in columns)
+    return text(f"INSERT INTO {table} ({names}) VALUES ({values}) ON CONFLICT DO NOTHING")

@@ -1,0 +1,154 @@
+"""What can be read from any bank, for the page, the commands and `reconcile`. Nothing here writes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from sqlalchemy import Subquery
+
+from accounting.allocations import ALWAYS, Allocation, Period
+from accounting.bank import Balance
+from accounting.users import Who
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which accounts to report on: one by name, or those open to all that is given."""
+
+    project: str | None = None
+    user: Who | None = None
+    machine: str | None = None
+    account: str | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    project: str
+    user_id: int
+    # Those that cost anything.
+    jobs: int
+    # Corrections included.
+    charged: int
+    refunded: int
+
+    @property
+    def net(self) -> int:
+        return self.charged - self.refunded
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    at: int
+    kind: str
+    account: str
+    credits: int
+    balance: int
+    key: str | None = None
+    project: str | None = None
+    user_id: int | None = None
+    actor: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Holds and credit limits move no credits, and are not on it."""
+
+    opening: int
+    lines: list[Line]
+
+    @property
+    def closing(self) -> int:
+        return self.lines[-1].balance if self.lines else self.opening
+
+
+class Reports(Protocol):
+    """Where Gold's own tools give a report, asking for it raises KeptByGold."""
+
+    def balance(self, scope: Scope) -> Balance:
+        """Whether or not the project and the user are enabled."""
+
+    def site_balance(self) -> Balance:
+        """Every account that is this site's to watch."""
+
+    def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement: ...
+
+    def usage(
+        self, project: str | None = None, user: Who | None = None, period: Period = ALWAYS
+    ) -> list[Usage]:
+        """By project and user. Each entry counts on the day it was made, so a past period never changes."""
+
+    def project_names(self) -> list[str]: ...
+
+    def check_project(self, project: str) -> None:
+        """Raises UnknownProject if our own database shows that there is no such project."""
+
+    def is_disabled(self, project: str) -> bool:
+        """For a project whose balance was given all the same."""
+
+    def allocations(self, account_ids: Collection[int], now: int) -> list[Allocation]:
+        """At least those that have not ended."""
+
+    def shared(self, account_ids: Collection[int]) -> set[int]:
+        """Those that are open to more than one person."""
+
+    def managed_by(self, user_id: int) -> set[str]: ...
+
+    def member_ids(self, project: str) -> list[int]:
+        """Those whom the bank can name."""
+
+    def addresses_to_warn(self) -> set[str]:
+        """Of people who should hear of their projects even if they run no job."""
+
+    def projects_to_warn_of(self, user_id: int) -> set[str]:
+        """Those projects, for one of these people."""
+
+    def refunded_since(self, account_ids: Collection[int], moment: int) -> int:
+        """The credits that refunds and corrections have returned."""
+
+    def costs_view(self) -> Subquery:
+        """For joining by `key`: each booking's `charged` credits, and its `cost` after refunds."""
+
+    def spending_view(self, period: Period) -> Subquery:
+        """For joining by `key`: what was spent, in that period at least.
+
+        It has `project`, `user_id`, `credits`, `jobs` (1 for a charge), `runs` and `at`. A bank that does
+        not date its entries gives no `at`, but `held_at`.
+        """
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A difference between a bank's own books and our record of them."""
+
+    kind: str
+    # None for what is not ours.
+    key: str | None
+    message: str
+    remedy: str
+    mend: Callable[[], object] | None = None
+
+
+class Review(Protocol):
+    """A comparison of a bank's own books with our record of them."""
+
+    # Worth knowing, and no fault of the books.
+    notes: list[str]
+    # What a mend raises that stops only itself.
+    obstacles: tuple[type[Exception], ...]
+
+    def unfinished(self) -> Iterator[Finding]: ...
+
+    def holds(self, is_jobless: Callable[[str], bool]) -> Iterator[Finding]:
+        """`is_jobless` judges a key of ours that has no booking, as after a restore of our database."""
+
+    def charges(self, since: float) -> Iterator[Finding]: ...
+
+
+def open_to_several(rules: Iterable[tuple[int, object]], groups: Collection[object]) -> set[int]:
+    """The accounts whose rules name more than one person, or a group."""
+    open_to = defaultdict(set)
+    for account_id, who in rules:
+        open_to[account_id].add(who)
+    return {id_ for id_, names in open_to.items() if len(names) > 1 or not names.isdisjoint(groups)}
