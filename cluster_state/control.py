@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from cluster_state.commands import NoAnswer
-from cluster_state.files import flush_to_disk
+from cluster_state.files import replacing
 from cluster_state.model import BatchSystem
 from cluster_state.readers import installed_batch_system, read_cluster
 from cluster_state.settings import ClusterSettings
@@ -61,12 +61,8 @@ class StateFile(Generic[State]):
 
     def write(self, state: State) -> None:
         """Needs the lock. The state is on disk when this returns."""
-        draft = self.path.with_suffix(".partial")
-        with writing(self.path):
-            draft.write_bytes(self._json.dump_json(state, indent=1))
-            flush_to_disk(draft)
-            draft.replace(self.path)
-            flush_to_disk(self.path.parent)
+        with writing(self.path), replacing(self.path) as file:
+            file.write(self._json.dump_json(state, indent=1))
 
     @contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:

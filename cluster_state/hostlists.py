@@ -1,4 +1,7 @@
-"""Host lists in Slurm's notation, such as `node[01-03,7],gpu1`."""
+"""Host lists in Slurm's notation, such as `node[01-03,7],gpu1`.
+
+The order counts, as in a job's cores by node. ClusterShell loses it, and takes `!` and `&` for operators.
+"""
 
 import re
 from collections import defaultdict

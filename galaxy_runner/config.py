@@ -1,25 +1,23 @@
-"""Loads bursar.yml, and follows its edits."""
+"""bursar.yml as checked settings: loading it, wording its mistakes, and following its edits."""
 
+import difflib
 import logging
 import os
 import re
-import stat
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from accounting.gold.settings import GoldSettings
-from accounting.permissions import is_open_to_everyone
 from accounting.settings import BankSettings, Rates
 from cluster_state.settings import ClusterSettings
-from galaxy_runner import config_file
-from galaxy_runner.config_changes import changes_between
-from galaxy_runner.config_mistakes import first_mistake
+from galaxy_runner.config_file import ConfigError as ConfigError
+from galaxy_runner.config_file import FileVersion, read_settled, read_version
 from galaxy_runner.policy.settings import (
     BUILT_IN_FIELDS,
     Defaults,
@@ -31,20 +29,32 @@ from galaxy_runner.policy.settings import (
     SlurmName,
 )
 from galaxy_runner.settings import DispatchSettings, WarningSettings
-from galaxy_runner.yaml_file import YamlError, read_yaml
+from galaxy_runner.yaml_file import YamlError, read_yaml, shown_key
 
 log = logging.getLogger(__name__)
 
 DEFAULT_DATABASE = "bursar.sqlite"
-MAX_FILE_MB = 1
-_LONGEST_SAVE_SECONDS = 30
 
 _WITH_PASSWORD = re.compile(r"postgresql[^:]*://(?:[^:/]*:.+@|.*[?&](?:ssl)?password=)")
 _Model = TypeVar("_Model", bound=BaseModel)
 
+_WHOLE_NUMBER = "it should be a whole number, without quotes or a leading zero"
+_NUMBER = "it should be a number, such as 1.5"
+_PLAIN_MESSAGES = {
+    "missing": "this key is required",
+    "model_type": "expected keys with values",
+    "dict_type": "expected keys with values",
+    "tuple_type": "expected a list",
+    "string_type": "it should be text: put it in quotes",
+    "path_type": "it should be a path",
+    "int_type": _WHOLE_NUMBER,
+    "int_parsing": _WHOLE_NUMBER,
+    "decimal_type": _NUMBER,
+    "decimal_parsing": _NUMBER,
+}
 
-class ConfigError(Exception):
-    """One line that names the file and the key, and never a password."""
+# None of these can hold a secret.
+_LOGGED_SECTIONS = {"rates", "bank", "defaults", "limits", "partitions", "dispatch"}
 
 
 class _Settings(Section):
@@ -124,7 +134,7 @@ class Config(_Settings):
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
-    return _parse(_read_settled(Path(os.path.abspath(path))))
+    return _parse(read_settled(path))
 
 
 class _ClusterOnly(Section):
@@ -133,7 +143,7 @@ class _ClusterOnly(Section):
 
 def load_cluster_settings(path: Path) -> ClusterSettings:
     """A site that only watches or controls its cluster has no other section, and so needs no `defaults`."""
-    file = _read_settled(Path(os.path.abspath(path)))
+    file = read_settled(path)
     sections = _sections(file)
     if isinstance(sections, dict) and sections.keys() == {"cluster"}:
         return _validated(_ClusterOnly, {"cluster": sections["cluster"] or {}}, file.path).cluster
@@ -144,19 +154,19 @@ class LiveConfig:
     """The last good version of a file. Raises ConfigError only if the first is broken."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(os.path.abspath(path))
         self._lock = threading.Lock()
-        file = _read_settled(self._path)
+        file = read_settled(path)
+        self._path = file.path
         self._config = _parse(file)
         # The version that was last taken or refused; None while the file cannot be read.
-        self._judged: _File | None = file
+        self._judged: FileVersion | None = file
         self._last_read, self._unchanged_since = file, time.monotonic()
 
     def current(self) -> Config:
         """The same object until the file has changed, and the change has settled."""
         with self._lock:
             try:
-                file = _read(self._path)
+                file = read_version(self._path)
             except ConfigError as error:
                 if self._judged:
                     log.error("Keeping the last good configuration. %s", error)
@@ -165,87 +175,24 @@ class LiveConfig:
             # The content is compared, since two edits can share a size and a time stamp.
             if file.was_written_since(self._last_read):
                 self._last_read, self._unchanged_since = file, time.monotonic()
-            ends_a_line = file.content.endswith(b"\n")
-            seconds = config_file.SETTLE_SECONDS if ends_a_line else config_file.UNFINISHED_LINE_SECONDS
-            if file != self._judged and config_file.has_settled(file.status, self._unchanged_since, seconds):
+            if file != self._judged and file.is_finished_edit(self._unchanged_since):
                 self._take(file)
             return self._config
 
-    def _take(self, file: "_File") -> None:
+    def _take(self, file: FileVersion) -> None:
         self._judged = file
         try:
             old, self._config = self._config, _parse(file)
         except ConfigError as error:
             log.error("Keeping the last good configuration. %s", error)
             return
-        if changes := changes_between(old, self._config):
+        if changes := _changes_between(old, self._config):
             log.warning("Reloaded %s, which changed %s", self._path, "; ".join(changes))
         else:
             log.info("Reloaded %s", self._path)
 
 
-def read_bytes(path: Path, max_mb: int) -> bytes:
-    """Of any configuration file, ours or Galaxy's."""
-    try:
-        with path.open("rb") as file:
-            return _bounded(file, path, max_mb)
-    except OSError as error:
-        raise _unreadable(path, error) from error
-
-
-def _unreadable(path: Path, error: OSError) -> ConfigError:
-    return ConfigError(f"{path} cannot be read: {error.strerror}")
-
-
-def _bounded(file: BinaryIO, path: Path, max_mb: int) -> bytes:
-    content = file.read(max_mb * 2**20 + 1)
-    if len(content) > max_mb * 2**20:
-        raise ConfigError(f"{path} is over {max_mb} MB, the most for a file of its kind")
-    return content
-
-
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    content: bytes = field(repr=False)
-    is_open_to_everyone: bool
-    status: os.stat_result = field(repr=False, compare=False)
-
-    def was_written_since(self, earlier: "_File") -> bool:
-        return self != earlier or self.status.st_mtime_ns != earlier.status.st_mtime_ns
-
-
-def _read(path: Path) -> _File:
-    try:
-        with path.open("rb") as file:
-            content = _bounded(file, path, MAX_FILE_MB)
-            # Of the file that was read, even if another has taken its name since.
-            return _File(path, content, is_open_to_everyone(path), os.fstat(file.fileno()))
-    except FileNotFoundError:
-        raise ConfigError(
-            f"{path} does not exist: run `bursar init`, or name the file with --config"
-        ) from None
-    except OSError as error:
-        raise _unreadable(path, error) from error
-
-
-def _read_settled(path: Path) -> _File:
-    """Waits for a save to end. A pipe can be read only once, and to its end."""
-    file = _read(path)
-    started_at = unchanged_since = time.monotonic()
-    while stat.S_ISREG(file.status.st_mode) and not config_file.has_settled(
-        file.status, unchanged_since, config_file.SETTLE_AT_START_SECONDS
-    ):
-        if time.monotonic() > started_at + _LONGEST_SAVE_SECONDS:
-            raise ConfigError(f"{path} has kept changing for {_LONGEST_SAVE_SECONDS} s: stop what writes it")
-        time.sleep(0.05)
-        before, file = file, _read(path)
-        if file.was_written_since(before):
-            unchanged_since = time.monotonic()
-    return file
-
-
-def _parse(file: _File) -> Config:
+def _parse(file: FileVersion) -> Config:
     settings = _validated(_Settings, _sections(file), file.path)
     if _WITH_PASSWORD.match(settings.database_url) and file.is_open_to_everyone:
         raise ConfigError(
@@ -258,7 +205,7 @@ def _parse(file: _File) -> Config:
     return Config.model_construct(settings.model_fields_set, path=file.path, **values)
 
 
-def _sections(file: _File) -> object:
+def _sections(file: FileVersion) -> object:
     try:
         sections = read_yaml(file.content)
     except YamlError as error:
@@ -273,7 +220,7 @@ def _validated(model: type[_Model], sections: object, path: Path) -> _Model:
     try:
         return model.model_validate(sections, context={"directory": path.parent})
     except ValidationError as error:
-        problem = first_mistake(error, model)
+        problem = _first_mistake(error, model)
     raise ConfigError(f"{path}: {problem}")
 
 
@@ -297,3 +244,59 @@ def _sqlite_url(path: Path) -> str:
     if "?" in str(path):
         raise ValueError("the path of an SQLite file cannot hold a question mark")
     return f"sqlite:///{path}"
+
+
+def _first_mistake(error: ValidationError, model: type[BaseModel]) -> str:
+    """In our words: pydantic's own would quote the value."""
+    # A misspelt key also leaves the right one missing, and is the better clue.
+    mistake = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    location = [part for part in mistake["loc"] if part != "[key]"]
+    if mistake["type"] == "extra_forbidden":
+        known, written = _keys_at(model, location[:-1]), str(location[-1])
+        close = [key for key in known if key.startswith(written)] or difflib.get_close_matches(written, known)
+        message = "unknown key; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(known)}")
+    elif mistake["input"] is None and mistake["type"].endswith("_type"):
+        message = "it has no value: give one, or remove the key"
+    else:
+        message = _PLAIN_MESSAGES.get(mistake["type"]) or mistake["msg"].removeprefix("Value error, ")
+        message = message.replace("Input should", "it should")
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{shown_key(part)}" for part in location)
+    return f"{key.removeprefix('.')}: {message}" if key else message
+
+
+def _keys_at(model: type[BaseModel], location: list[int | str]) -> list[str]:
+    for part in location:
+        if field := model.model_fields.get(str(part)):
+            model = _section_in(field.annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _section_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and hasattr(annotation, "model_fields"):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def _changes_between(old: BaseModel, new: BaseModel) -> list[str]:
+    """What an edit changed of prices and limits, for the log."""
+    before, after = (
+        dict(_values("", each.model_dump(include=_LOGGED_SECTIONS, exclude_none=True))) for each in (old, new)
+    )
+    return [
+        f"{name} from {before.get(name, 'none')} to {after.get(name, 'none')}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+
+
+def _values(prefix: str, section: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        if key == "partitions" and isinstance(value, tuple):
+            yield key, ",".join(each["name"] for each in value) or "none"
+            for each in value:
+                limits = {name: limit for name, limit in each.items() if name.startswith("max_")}
+                yield from _values(f"{key}.{each['name']}.", limits)
+        elif isinstance(value, dict):
+            yield from _values(f"{prefix}{key}.", value)
+        else:
+            yield f"{prefix}{key}", value

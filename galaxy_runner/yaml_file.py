@@ -1,4 +1,7 @@
-"""Reads YAML in bounded time, with errors that give the line and quote no value: it may be a password."""
+"""YAML read in bounded time, with errors that give the line and quote no value: it may be a password.
+
+A YAML 1.2 library would not do: it too makes numbers of `010` and `1e3`, and Galaxy reads YAML 1.1.
+"""
 
 import re
 from typing import Any, ClassVar

@@ -1,11 +1,10 @@
 """Writes a command's result to a file that others may be reading."""
 
 import os
-import shutil
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cluster_state.files import replacing
 from galaxy_bursar.cli.common import CommandError
 
 if TYPE_CHECKING:
@@ -17,18 +16,10 @@ def write_output(path: Path, text: str, config: Path, books: "Books", mode: int 
     target = Path(os.path.realpath(path))
     if target in (own.resolve() for own in (config, books.database.path) if own):
         raise CommandError(f"{path} is bursar's own configuration or database. Name another file.")
-    draft = target.parent / f".{target.name}.{os.getpid()}.tmp"
     try:
         if path.exists() and not path.is_file():
             raise CommandError(f"{path} is not a regular file. Name a file to write.")
-        file = open(draft, "x", encoding="utf-8", opener=partial(os.open, mode=mode))  # noqa: SIM115
-        try:
-            with file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                file.write(text)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(target, mode) as file:
+            file.write(text.encode())
     except OSError as error:
         raise CommandError(f"{path} cannot be written: {error.strerror}.") from None

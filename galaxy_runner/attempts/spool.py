@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from accounting.bank import Unreachable
 from accounting.migrations.spool import upgrade_spool_entry
-from cluster_state.files import flush_to_disk
+from cluster_state.files import replacing
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.states import SENT_STATES, State, Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded, UnreadableAttempt
@@ -31,13 +31,9 @@ class Spool:
     def keep(self, ended: Attempt) -> None:
         """Write an ending through to the disk, since Galaxy is about to delete the job's own evidence."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = self.directory / f"{ended.key}.partial"
         # The request may hold an address, and a directory that the site made may be open to all.
-        partial.touch(mode=0o600)
-        partial.write_bytes(_ATTEMPT.dump_json(ended))
-        flush_to_disk(partial)
-        partial.replace(partial.with_suffix(".json"))
-        flush_to_disk(self.directory)
+        with replacing(self.directory / f"{ended.key}.json", mode=0o600) as file:
+            file.write(_ATTEMPT.dump_json(ended))
 
     def note_verdict(self, store: AttemptStore, ended: Attempt, has_succeeded: bool) -> None:
         """Give an attempt the portal's verdict on its tool: at once if the database allows, else later."""

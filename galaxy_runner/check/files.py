@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from galaxy_runner.config import ConfigError, read_bytes
+from cluster_state.files import UnreadableFile, read_with_status
+from galaxy_runner.config import ConfigError
 from galaxy_runner.yaml_file import YamlError, read_galaxys_yaml
 
 MAX_FILE_MB = 10
@@ -15,16 +16,23 @@ def is_xml(path: Path) -> bool:
     return ".xml" in path.name
 
 
+def _content(path: Path) -> bytes:
+    try:
+        return read_with_status(path, MAX_FILE_MB)[0]
+    except UnreadableFile as error:
+        raise ConfigError(str(error)) from None
+
+
 def read_xml(path: Path) -> ElementTree.Element:
     try:
-        return ElementTree.fromstring(read_bytes(path, MAX_FILE_MB))
+        return ElementTree.fromstring(_content(path))
     # The last two are for an encoding that the parser lacks.
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise ConfigError(f"{path}: not valid XML ({error})") from None
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
-    content = read_bytes(path, MAX_FILE_MB)
+    content = _content(path)
     if content.lstrip().startswith(b"<") and not content.lstrip().startswith(b"<<"):
         raise ConfigError(f"{path} holds XML, which Galaxy reads only from a file with .xml in its name")
     try:

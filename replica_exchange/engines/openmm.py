@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from cluster_state.files import flush_to_disk
+from cluster_state.files import flush_to_disk, replacing
 from replica_exchange.engines.interface import Segment
 from replica_exchange.errors import BadInput, SegmentFailed
 from replica_exchange.files import read_input
@@ -101,14 +101,12 @@ class OpenMM:
         steps = self._dynamics["steps"]
         trajectory.parent.mkdir(exist_ok=True)
         # If old segments were deleted for room, the trajectory that is there has the only copy of them.
-        unfinished = trajectory.with_suffix(".part")
-        with unfinished.open("wb") as file:
+        with replacing(trajectory) as file:
             writer = app.DCDFile(file, topology, self._dynamics["timestep_fs"] / 1000, steps, steps)
             for directory in directories:
                 vectors = numpy.array(array("f", (directory / FRAME_FILE).read_bytes()), float).reshape(-1, 3)
                 box = [openmm.Vec3(*vector) for vector in vectors[:3]] * unit.nanometer
                 writer.writeModel(unit.Quantity(vectors[3:], unit.nanometer), periodicBoxVectors=box)
-        unfinished.replace(trajectory)
 
     def _start(self, path: Path, system: Any) -> tuple[str, str]:
         """A State with only the positions and the box, and the text that it was made from."""

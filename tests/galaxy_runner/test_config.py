@@ -198,6 +198,12 @@ def test_yaml_takes_names_as_written_and_allows_anchors(path):
     assert [(entry.name, entry.max_nodes) for entry in config.partitions] == [("no", 2), ("010", 2)]
 
 
+@pytest.mark.parametrize("name", ["yes", "off", "010", "0x10", "0o7", "1e3", "1_000", "2026-10-01"])
+def test_a_name_that_some_yaml_takes_for_another_type_stays_as_written(path, name):
+    config = load(path, f"defaults: {{time: 1h, project: {name}}}\nrates: {{partitions: {{{name}: 2}}}}")
+    assert (config.defaults.project, list(config.rates.partitions)) == (name, [name])
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -244,7 +250,7 @@ def test_unreadable_files(path):
         path.write_bytes(f"{MINIMAL}# café".encode(encoding))
         with pytest.raises(ConfigError, match=r"line [12]: .*UTF-8"):
             load_config(path)
-    with pytest.raises(ConfigError, match="over 1 MB"):
+    with pytest.raises(ConfigError, match="larger than 1 MB"):
         load_config("/dev/zero")
 
 

@@ -246,7 +246,7 @@ def test_defaults_beyond_the_limits_are_found_without_a_job_configuration():
 
 def test_a_file_over_the_size_limit_is_not_read():
     status, report = check("--offline", write("job_conf.yml", "#" * (10 * 2**20 + 1)))
-    assert (status, "over 10 MB" in report["message"]) == (2, True)
+    assert (status, "larger than 10 MB" in report["message"]) == (2, True)
 
 
 def test_a_missing_default_project(monkeypatch):
