@@ -22,7 +22,7 @@ _STOP_SECONDS = 5
 
 
 class SnapshotCache:
-    """Asks Slurm nothing until it is started, refreshed or asked for a view on demand."""
+    """The latest snapshot. Slurm is asked only once this is started, refreshed or viewed on demand."""
 
     def __init__(self, current_config: Callable[[], Config]) -> None:
         self._current_config = current_config
@@ -38,7 +38,7 @@ class SnapshotCache:
     def start(self) -> None:
         self._thread.start()
 
-    def view_on_demand(self, patience_seconds: float) -> ClusterView:
+    def view_on_demand(self, timeout_seconds: float) -> ClusterView:
         """For a process that decides no jobs, and so is not started: it reads Slurm only when asked."""
         with self._demand_lock:
             interval_seconds = self._current_config().dispatch.snapshot_seconds
@@ -47,7 +47,7 @@ class SnapshotCache:
                 self._demanded_at = time.monotonic()
                 self._demanded_reading = threading.Thread(target=self.refresh, daemon=True)
                 self._demanded_reading.start()
-            reading, waits_until = self._demanded_reading, self._demanded_at + patience_seconds
+            reading, waits_until = self._demanded_reading, self._demanded_at + timeout_seconds
         reading.join(max(0, waits_until - time.monotonic()))
         return self.view()
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accounting.bank import Denied, Payer, Run
+from accounting.bank import Run
 from cluster_state.model import BatchSystem
 from galaxy_bursar.cli.cluster_source import ClusterSource, JobsFileOption, NodesFileOption, QueuesFileOption
 from galaxy_bursar.cli.cluster_view import LiveOption, cluster_view
@@ -24,12 +24,13 @@ from galaxy_bursar.cli.common import (
 
 if TYPE_CHECKING:
     from galaxy_runner.config import Config
-    from galaxy_runner.policy import ClusterView, Decision, Request
+    from galaxy_runner.policy import ClusterView, Request
+    from galaxy_runner.pricing import Assessment
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """The figures are None for a job that was refused before it had any."""
+    """An assessment as the command prints it. A job that is refused before it has a size has no figures."""
 
     decision: str
     message: str
@@ -59,7 +60,8 @@ def explain(
         typer.Option(metavar="NAME=VALUE", help="A value for the whole workflow invocation."),
     ] = None,
     user: Annotated[
-        str | None, typer.Option("-u", "--user", metavar="USER", help="Also check this user's funds.")
+        str | None,
+        typer.Option("-u", "--user", metavar="USER", help="Also check this user's funds, and the line."),
     ] = None,
     project: Annotated[
         str | None, typer.Option("-p", "--project", metavar="NAME", help="As if chosen on the form.")
@@ -87,7 +89,7 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Decide and price one job, changing nothing."""
-    from galaxy_runner.policy import Refusal, Request
+    from galaxy_runner.policy import Request
     from galaxy_runner.spec.values import shown
 
     settings = read_config(config)
@@ -110,13 +112,9 @@ def explain(
         settings.cluster, BatchSystem.SLURM, None, nodes_file, jobs_file, queues_file or ()
     )
     view, notes = cluster_view(source, live)
-    try:
-        if user is None:
-            explanation = _without_funds(request, settings, view)
-        else:
-            explanation = _with_funds(request, settings, view, user)
-    except Refusal as refusal:
-        explanation = Explanation("refuse", str(refusal), refusal.cause)
+    explanation = (
+        _without_user(request, settings, view) if user is None else _for_user(request, settings, view, user)
+    )
     notes += [
         f"the field {shown(name)} maps to nothing" for name in form | invocation if name not in settings.form
     ]
@@ -152,53 +150,23 @@ def _project_field(settings: "Config") -> str:
     )
 
 
-def _describe(decision: "Decision", price: int) -> Explanation:
-    spec, resources = decision.spec, decision.resources
-    return Explanation(
-        decision="submit",
-        message="This job is within the site's limits. Funds were not checked; -u does that.",
-        reasons=decision.reasons,
-        native_spec=spec.render(),
-        project=decision.project,
-        partition=spec.partition,
-        nodes=resources.nodes,
-        cpus=resources.cpus,
-        gpus=resources.gpus,
-        memory_mb_per_node=decision.memory_mb_per_node or None,
-        seconds=decision.seconds,
-        price=price,
-    )
+def _without_user(request: "Request", settings: "Config", view: "ClusterView") -> Explanation:
+    """Needs no database, and no bank unless Gold sets the prices."""
+    from galaxy_runner.pricing import Funds, assess
 
-
-def _describe_free(decision: "Decision") -> Explanation:
-    action = "wait" if decision.wait_message else "submit"
-    message = decision.wait_message or "This job is within the site's limits, and is free."
-    return replace(_describe(decision, price=0), decision=action, message=message, project=None)
-
-
-def _without_funds(request: "Request", settings: "Config", view: "ClusterView") -> Explanation:
-    from galaxy_runner.policy import affordable, decide
-
-    def quote(run: Run) -> int:
-        if settings.gold is None:
-            return settings.rates.price([run])
+    funds = None
+    if settings.gold:
         from galaxy_runner.books import open_books
 
-        return open_books(settings).bank.quote(run)
-
-    decision = decide(request, settings, view)
-    if request.free_because:
-        return _describe_free(decision)
-    decision = affordable(decision, None, quote)
-    return _describe(decision, quote(Run(decision.resources, decision.seconds)))
+        funds = Funds.of(open_books(settings).bank)
+    unchecked = ". Funds were not checked, nor the jobs ahead of it; -u does that"
+    return _describe(assess(request, settings, view, funds=funds), unchecked)
 
 
-def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who: str) -> Explanation:
+def _for_user(request: "Request", settings: "Config", view: "ClusterView", who: str) -> Explanation:
     from accounting.people import ANONYMOUS_USER_ID
-    from galaxy_runner.attempts.admission import Tally
-    from galaxy_runner.attempts.store import AttemptStore
+    from galaxy_runner.attempts.jobs_ahead import assess_newcomer
     from galaxy_runner.books import open_books
-    from galaxy_runner.policy import affordable, decide, fit_to_funds, refusal_for
 
     books = open_books(settings)
     with closing(books.database):
@@ -206,39 +174,41 @@ def _with_funds(request: "Request", settings: "Config", view: "ClusterView", who
         if user:
             is_anonymous = user.id == ANONYMOUS_USER_ID
             request = replace(request, user_default_project=user.preferred_project, anonymous=is_anonymous)
-        decision = decide(request, settings, view)
-        if decision.depends_on_traffic:
-            tally = Tally(AttemptStore(books.database), view.snapshot)
-            traffic = tally.traffic(user.id if user else None, decision.spec.clusters)
-            decision = decide(request, settings, replace(view, traffic=traffic))
-        if request.free_because:
-            return _describe_free(decision)
-        payer = Payer(
-            user.id if user else books.bank.newcomer_id(who), decision.project, settings.bank.machine
+        answer = assess_newcomer(
+            request, settings, view, books, user.id if user else books.bank.newcomer_id(who)
         )
-        try:
-            balance = books.bank.balance(payer)
-        except Denied as denial:
-            refusal = refusal_for(denial, decision.project)
-            described = _describe(decision, books.bank.quote(Run(decision.resources, decision.seconds)))
-            return replace(described, decision="refuse", message=str(refusal), cause=refusal.cause)
-        decision = affordable(decision, balance, lambda run: books.bank.quote(run, payer))
-        funding = fit_to_funds(
-            decision,
-            balance,
-            lambda seconds: books.bank.quote(Run(decision.resources, seconds), payer),
-            settings.dispatch.min_cut_minutes * 60,
-        )
-    if user is None and not settings.gold:
-        decision = replace(decision, reasons=(*decision.reasons, "the user is new to the bank"))
-    if decision.wait_message and funding.action != "refuse":
-        funding = replace(funding, action="wait", message=decision.wait_message)
-    return replace(
-        _describe(replace(decision, spec=decision.spec.with_seconds(funding.seconds)), funding.price),
-        decision=funding.action,
-        message=funding.message or "This job is within the site's limits, and its project can pay for it.",
-        cause="low_balance" if funding.action == "refuse" else None,
-        available=balance.available,
+        if answer.decision and answer.project and not answer.balance:
+            # The bank turned the payer away, so this is the price for anyone.
+            answer = replace(answer, price=books.bank.quote(Run(answer.decision.resources, answer.seconds)))
+    explanation = _describe(answer, ", and its project can pay for it")
+    is_new = answer.balance and user is None and not books.bank.has_own_users
+    return (
+        replace(explanation, reasons=(*explanation.reasons, "the user is new to the bank"))
+        if is_new
+        else explanation
+    )
+
+
+def _describe(answer: "Assessment", about_funds: str) -> Explanation:
+    decision, cause = answer.decision, answer.refusal_cause or None
+    if decision is None:
+        return Explanation(answer.action, answer.message, cause)
+    all_is_well = f"This job is within the site's limits{about_funds if answer.project else ', and is free'}."
+    return Explanation(
+        decision=answer.action,
+        message=answer.message or all_is_well,
+        cause=cause,
+        reasons=decision.reasons,
+        native_spec=decision.spec.with_seconds(answer.seconds).render(),
+        project=answer.project or None,
+        partition=decision.spec.partition,
+        nodes=decision.resources.nodes,
+        cpus=decision.resources.cpus,
+        gpus=decision.resources.gpus,
+        memory_mb_per_node=decision.memory_mb_per_node or None,
+        seconds=answer.seconds,
+        price=answer.price,
+        available=answer.balance.available if answer.balance else None,
     )
 
 

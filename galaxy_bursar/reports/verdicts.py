@@ -1,27 +1,17 @@
-"""What a configuration makes of a recorded request, by the functions that the runner calls."""
+"""What a configuration makes of a recorded request, by the runner's own `assess`."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, Resources, Run
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.settlement import costs_of
 from galaxy_runner.config import Config
-from galaxy_runner.policy import (
-    ClusterView,
-    Decision,
-    Refusal,
-    Request,
-    Traffic,
-    affordable,
-    decide,
-    fit_to_funds,
-    paying_project,
-    refusal_for,
-)
-from galaxy_runner.policy.housekeeping import HOUSEKEEPING_TOOL_IDS
+from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, decide
+from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS
+from galaxy_runner.pricing import Assessment, Funds, assess
 from galaxy_runner.spec import parse_spec
 
 # The bank's answers about a payer, which no limit or rate changes.
@@ -33,6 +23,8 @@ _parsed = lru_cache(_REMEMBERED)(parse_spec)
 
 @dataclass(frozen=True)
 class Verdict:
+    """What became of one request, or would have."""
+
     project: str
     # Empty unless it is refused.
     cause: str = ""
@@ -84,72 +76,62 @@ def as_recorded(attempt: Attempt) -> Verdict:
 
 
 class Judge:
-    """`bank` says who may spend, and sets the prices if the configuration leaves them to Gold."""
+    """One configuration's verdicts. `bank` says who may spend, and sets the prices if it is Gold."""
 
     def __init__(self, config: Config, bank: Bank, view: ClusterView) -> None:
         self._config = config
         self._bank = bank
         self._view = view
         # Most requests repeat an earlier one.
-        self._decision = lru_cache(_REMEMBERED)(self._decide)
+        self._request = lru_cache(_REMEMBERED)(self._decided_request)
         self._denial = lru_cache(_REMEMBERED)(self._ask_bank)
         self._quote = lru_cache(_REMEMBERED)(self._price)
 
     def verdict(self, attempt: Attempt) -> Verdict:
         went_to = (attempt.resources and attempt.resources.partition) or ""
-        decision = self._decision(json.dumps(_recorded_request(attempt)), went_to)
-        if isinstance(decision, Verdict):
+        request, decision = self._request(json.dumps(_recorded_request(attempt)), went_to)
+
+        def decided(*_: object) -> Decision:
+            if isinstance(decision, Refusal):
+                raise decision.with_traceback(None)
             return decision
-        if not decision.project:
-            return self._accepted(attempt, decision, decision.seconds, price=0, payer=None)
-        assert attempt.user_id is not None
-        payer = Payer(attempt.user_id, decision.project, attempt.machine)
-        is_same_payer = decision.project == attempt.project
-        if is_same_payer and attempt.refusal_cause in _DENIALS:
+
+        funds = Funds(self._quote, partial(self._balance_then, attempt))
+        answer = assess(request, self._config, self._view, attempt.payer, funds, decide=decided)
+        if answer.decision and answer.project == attempt.project and attempt.refusal_cause in _DENIALS:
             return as_recorded(attempt)
+        if answer.action == "refuse":
+            return Verdict(answer.project, answer.refusal_cause, answer.message)
+        return self._accepted(attempt, answer)
+
+    def _decided_request(self, request_json: str, went_to: str) -> tuple[Request, Decision | Refusal]:
+        request = Request(**json.loads(request_json)).under(self._config)
+        try:
+            return request, decide(
+                request, self._config, replace(self._view, traffic=Traffic(went_to=went_to))
+            )
+        except Refusal as refusal:
+            return request, refusal
+
+    def _balance_then(self, attempt: Attempt, payer: Payer) -> Balance | None:
+        is_same_payer = payer.project == attempt.project
         if is_same_payer and attempt.budget is not None:
-            return self._within_budget(attempt, decision, payer, attempt.budget)
+            return Balance((AccountBalance(0, payer.project, attempt.budget, reserved=0, credit_limit=0),))
         # The bank was never asked about this payer, so its answer of today stands in.
         if (attempt.refusal_cause or not is_same_payer) and (denial := self._denial(payer)):
-            return denial
-        decision = affordable(decision, None, lambda run: self._quote(run, payer))
-        price = self._quote(Run(decision.resources, decision.seconds), payer)
-        return replace(
-            self._accepted(attempt, decision, decision.seconds, price, payer), is_funds_unknown=True
-        )
+            raise denial.with_traceback(None)
+        return None
 
-    def _decide(self, request_json: str, went_to: str) -> Decision | Verdict:
-        request = Request(**json.loads(request_json)).under(self._config)
-        view = replace(self._view, traffic=Traffic(went_to=went_to))
-        try:
-            return decide(request, self._config, view)
-        except Refusal as refusal:
-            return Verdict(paying_project(request, self._config), refusal.cause, refusal.message)
-
-    def _ask_bank(self, payer: Payer) -> Verdict | None:
+    def _ask_bank(self, payer: Payer) -> Denied | None:
         try:
             self._bank.balance(payer)
         except Denied as denial:
-            refusal = refusal_for(denial, payer.project)
-            return Verdict(payer.project, refusal.cause, refusal.message)
+            return denial
         return None
 
-    def _within_budget(self, attempt: Attempt, decision: Decision, payer: Payer, budget: int) -> Verdict:
-        balance = Balance((AccountBalance(0, payer.project, budget, reserved=0, credit_limit=0),))
-        chosen = affordable(decision, balance, lambda run: self._quote(run, payer))
-        funding = fit_to_funds(
-            chosen,
-            balance,
-            lambda seconds: self._quote(Run(chosen.resources, seconds), payer),
-            self._config.dispatch.min_cut_minutes * 60,
-        )
-        if funding.action == "refuse":
-            return Verdict(payer.project, "low_balance", funding.message)
-        return self._accepted(attempt, chosen, funding.seconds, funding.price, payer)
-
-    def _accepted(
-        self, attempt: Attempt, decision: Decision, seconds: int, price: int, payer: Payer | None
-    ) -> Verdict:
+    def _accepted(self, attempt: Attempt, answer: Assessment) -> Verdict:
+        decision, seconds = answer.decision, answer.seconds
+        assert decision
         runs = [Run(_allocated(attempt, decision, run.resources), run.seconds) for run in attempt.runs or ()]
         # Slurm lets a job overrun its limit a little, which is no news under the limit that it had.
         is_tighter = seconds < attempt.seconds or attempt.billing is Billing.OBSERVED
@@ -157,17 +139,20 @@ class Judge:
         if is_cut_short:
             runs = [Run(run.resources, min(run.seconds, seconds)) for run in runs]
         return Verdict(
-            decision.project,
+            answer.project,
             partition=decision.spec.partition,
             slurm_account=decision.spec.account,
             resources=decision.resources,
             seconds=seconds,
-            price=price,
-            cost=self._cost(attempt, runs, payer) if payer else 0,
+            price=answer.price,
+            cost=self._cost(attempt, runs, replace(attempt.payer, project=answer.project))
+            if answer.project
+            else 0,
             is_cut_short=is_cut_short,
+            is_funds_unknown=bool(answer.project) and answer.balance is None,
         )
 
-    def _price(self, run: Run, payer: Payer) -> int:
+    def _price(self, run: Run, payer: Payer | None) -> int:
         return self._bank.quote(run, payer) if self._config.gold else self._config.rates.price([run])
 
     def _cost(self, attempt: Attempt, runs: Sequence[Run], payer: Payer) -> int:

@@ -10,7 +10,7 @@ from typing import Generic
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from accounting.bank import Unreachable
-from galaxy_runner.attempts.admission import PORTAL_IS_FULL, Line
+from galaxy_runner.attempts.admission import Line
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.backend import Backend, OutcomeUnknown, Rejected, Script, Step, TryLater
 from galaxy_runner.attempts.monitor import JobOwner, Monitor, Round
@@ -21,6 +21,7 @@ from galaxy_runner.attempts.states import LINE_STATES, UNSENT_STATES, State
 from galaxy_runner.attempts.store import PortalIsFull, Superseded, UnreadableAttempt, in_states
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.throttle import Throttle
+from galaxy_runner.pricing import PORTAL_IS_FULL
 
 log = logging.getLogger(__name__)
 
@@ -42,25 +43,25 @@ class LifeCycle(Generic[Script]):
 
     def open(self, job: Job) -> Attempt:
         """The job's attempt, adopted or new, and held if it need not wait."""
-        try:
-            attempt = open_attempt(self.site, self._handler, job)
-        except UnreadableAttempt as damage:
-            # The job may be running, so it must neither fail nor start anew. The round logs the row.
-            raise Superseded(str(damage)) from None
-        if attempt.state not in LINE_STATES:
-            return attempt
-        try:
-            return self._line.join(attempt)
-        except Superseded:
-            return self.site.store.get(attempt.key)
+        with self.site.one_reading():
+            try:
+                attempt = open_attempt(self.site, self._handler, job)
+            except UnreadableAttempt as damage:
+                # The job may be running, so it must neither fail nor start anew. The round logs the row.
+                raise Superseded(str(damage)) from None
+            try:
+                return self._line.join(attempt) if attempt.state in LINE_STATES else attempt
+            except Superseded:
+                return self.site.store.get(attempt.key)
 
     def send(self, attempt: Attempt, script: Script) -> Attempt:
         """Submit a held attempt. It stays held if it must wait, and submitting if the backend may have it."""
         try:
-            redirected = self._line.redirect(attempt)
-            if redirected is not attempt:
-                self.throttle.note_accepted(attempt)  # so that those behind it follow without a pause
-            return redirected if self.throttle.obstacle(redirected) else self._submit(redirected, script)
+            with self.site.one_reading():
+                redirected = self._line.redirect(attempt)
+                if redirected is not attempt:
+                    self.throttle.note_accepted(attempt)  # so that those behind it follow without a pause
+                return redirected if self.throttle.obstacle(redirected) else self._submit(redirected, script)
         except Superseded:
             return self.site.store.get(attempt.key)
 
@@ -76,7 +77,8 @@ class LifeCycle(Generic[Script]):
 
     def run_round(self, watched: Iterable[Attempt]) -> Round:
         """Poll, end, settle and admit the handler's attempts. The watched are reported even once closed."""
-        return self._monitor.run_round(watched)
+        with self.site.one_reading():
+            return self._monitor.run_round(watched)
 
     def wind_up(self) -> None:
         """Leave no submission in doubt as a handler stops: each has either started, or never can."""

@@ -1,12 +1,12 @@
-"""Turns a job into its attempt: the one it already has, or a new one with the policy's decision."""
+"""Opening: a job gets its attempt, which is the one that it already has or a new one."""
 
 import re
 import time
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from accounting.bank import Denied
-from accounting.people import GalaxyAccount
-from galaxy_runner.attempts.admission import check_funds, decided_fields
+from accounting.people import People
+from accounting.users import GalaxyAccount, User
 from galaxy_runner.attempts.attempt import (
     NEVER_SUBMITTED,
     Attempt,
@@ -20,7 +20,8 @@ from galaxy_runner.attempts.backend import ending
 from galaxy_runner.attempts.settlement import end_unsent
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import UNSENT_STATES, State, Transition
-from galaxy_runner.policy import Decision, Refusal, Request, affordable, decide, paying_project, refusal_for
+from galaxy_runner.policy import Decision, Request
+from galaxy_runner.pricing import Assessment, Funds, assess
 
 _CLUSTERS_OPTION = re.compile(r"(?:^|\s)(?:--?clusters?[= ]|-M ?)([\w,.-]+)")
 
@@ -52,20 +53,16 @@ class Job:
 def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     """Safe to repeat: a job has one attempt until that is given up or the portal runs the job anew."""
     store = site.store
-    job = _with_billing(job, site)
+    job = replace(job, request=job.request.under(site.config))
+    if job.request.free_because and job.billing is Billing.CHARGED:
+        job = replace(job, billing=Billing.FREE)
     job_key = make_job_key(store.installation, job.id_tag, job.created_at)
     last = store.last_of(job_key)
     if last and _continues(last, job):
         return last if last.handler == handler else store.move(last, Transition.ADOPT, handler=handler)
     if last and last.state in UNSENT_STATES:
         last = end_unsent(store, last, Outcome.HANDED_BACK)
-    people = site.books.people
-    if job.user_id is not None:
-        user = people.get(job.user_id)
-    else:
-        user = people.identify(job.user) if job.user else people.anonymous()
-    if job.user:
-        people.note_chosen_project(user, job.chosen_project)
+    user = _user_of(job, site.books.people)
     request = replace(job.request, user_default_project=job.chosen_project or user.default_project)
     attempt = Attempt(
         job_key=job_key,
@@ -87,17 +84,43 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     )
     if job.external_id:
         return store.add(_inherited(attempt, job.external_id, job.created_at))
-    decided = _observed if job.billing is Billing.OBSERVED else _enforced
-    return store.add(decided(site, attempt, request))
+    return store.add(_observed(site, attempt) if job.billing is Billing.OBSERVED else _sized(site, attempt))
 
 
-def _with_billing(job: Job, site: Site) -> Job:
-    request = job.request.under(site.config)
-    is_waived = request.free_because and job.billing is Billing.CHARGED
-    return replace(job, request=request, billing=Billing.FREE if is_waived else job.billing)
+def request_of(attempt: Attempt) -> Request:
+    """The request that an attempt keeps. Release 0.1.0 kept only in its billing that it is free."""
+    request = Request(**attempt.request)
+    return (
+        replace(request, free_because=request.free_because or "destination") if attempt.is_free else request
+    )
+
+
+def decided_fields(decision: Decision) -> dict[str, Any]:
+    """What an attempt keeps of a decision."""
+    return {
+        "project": decision.project,
+        "native_spec": decision.spec.render(),
+        "resources": decision.resources,
+        "partitions": decision.spec.partitions,
+        "time_chosen_by_user": decision.time_chosen_by_user,
+        "seconds": decision.seconds,
+        "clusters": decision.spec.clusters,
+        "reasons": decision.reasons,
+    }
+
+
+def _user_of(job: Job, people: People) -> User:
+    if job.user_id is not None:
+        return people.get(job.user_id)
+    if job.user is None:
+        return people.anonymous()
+    user = people.identify(job.user)
+    people.note_chosen_project(user, job.chosen_project)
+    return user
 
 
 def _continues(last: Attempt, job: Job) -> bool:
+    """Whether the job's last attempt is still its attempt."""
     if last.generation != job.generation or last.outcome in NEVER_SUBMITTED:
         return False
     if last.state not in UNSENT_STATES:
@@ -109,6 +132,7 @@ def _continues(last: Attempt, job: Job) -> bool:
 
 
 def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Attempt:
+    """The attempt of a job that the backend has already."""
     cluster = split_external_id(external_id)[1]
     return replace(
         attempt,
@@ -121,53 +145,30 @@ def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Att
     )
 
 
-def _decide(site: Site, attempt: Attempt, request: Request) -> Decision:
-    """Raises Refusal."""
-    needs_project = attempt.billing is not Billing.FREE
-    return decide(request, site.config, site.cluster.view(), needs_project=needs_project)
+def _sized(site: Site, attempt: Attempt) -> Attempt:
+    """With its size and partition, or refused. Funds are for admission, so the bank may be down for this."""
+    answer = assess(request_of(attempt), site.config, site.cluster.view())
+    if answer.decision:
+        return replace(attempt, **decided_fields(answer.decision))
+    ended = ending(Outcome.REFUSED, UsageSource.NOT_RUN, ())
+    return replace(_with_message(attempt, answer), state=State.ENDED, **ended)
 
 
-def _with_decision(attempt: Attempt, decision: Decision) -> Attempt:
-    return replace(attempt, reasons=decision.reasons, **decided_fields(decision))
-
-
-def _enforced(site: Site, attempt: Attempt, request: Request) -> Attempt:
-    try:
-        return _with_decision(attempt, _decide(site, attempt, request))
-    except Refusal as refusal:
-        refused = replace(attempt, state=State.ENDED, **ending(Outcome.REFUSED, UsageSource.NOT_RUN, ()))
-        return _with_refusal(site, refused, request, refusal)
-
-
-def _with_refusal(site: Site, attempt: Attempt, request: Request, refusal: Refusal) -> Attempt:
-    project = "" if attempt.billing is Billing.FREE else paying_project(request, site.config)
-    return replace(attempt, project=project, refusal_cause=refusal.cause, message=str(refusal))
-
-
-def _with_funding(site: Site, attempt: Attempt, decision: Decision) -> Attempt:
-    """What the bank would say, holding nothing."""
-    payer = attempt.payer
-    try:
-        balance = site.bank.balance(payer)
-        chosen = affordable(decision, balance, lambda run: site.bank.quote(run, payer))
-        attempt = replace(_with_decision(attempt, chosen), budget=balance.available_without_holds)
-        funding = check_funds(site, attempt, chosen, balance)
-    except Denied as denial:
-        refusal = refusal_for(denial, attempt.project)
-        return replace(attempt, refusal_cause=refusal.cause, message=str(refusal))
-    cause = "low_balance" if funding.action == "refuse" else ""
-    return replace(attempt, price=funding.price, message=funding.message, refusal_cause=cause)
-
-
-def _observed(site: Site, attempt: Attempt, request: Request) -> Attempt:
-    """Records what enforcing would have done, and goes on whatever that is."""
-    try:
-        decision = _decide(site, attempt, request)
-        attempt = _with_decision(attempt, decision)
-        if not attempt.is_free:
-            attempt = _with_funding(site, attempt, decision)
-    except Refusal as refusal:
-        attempt = _with_refusal(site, attempt, request, refusal)
+def _observed(site: Site, attempt: Attempt) -> Attempt:
+    """With a record of what enforcing would have done. It goes on whatever that is."""
+    request = request_of(attempt)
+    answer = assess(request, site.config, site.cluster.view(), attempt.payer, Funds.of(site.bank))
+    if answer.decision:
+        attempt = replace(
+            attempt, **decided_fields(answer.decision), price=answer.price, budget=answer.budget
+        )
     # Read from the text, since a line that the policy cannot parse is submitted too.
     named = _CLUSTERS_OPTION.findall(request.native_spec)
-    return replace(attempt, partitions=(), clusters=tuple(named[-1].split(",")) if named else ())
+    clusters = tuple(named[-1].split(",")) if named else ()
+    return replace(_with_message(attempt, answer), partitions=(), clusters=clusters)
+
+
+def _with_message(attempt: Attempt, answer: Assessment) -> Attempt:
+    return replace(
+        attempt, project=answer.project, message=answer.message, refusal_cause=answer.refusal_cause
+    )

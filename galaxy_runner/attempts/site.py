@@ -1,5 +1,8 @@
-"""The configuration and the books that a dispatching process works with."""
+"""The site: the configuration, the books and the cluster that a process works with."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from accounting.bank import Bank
@@ -12,19 +15,30 @@ from galaxy_runner.snapshot_cache import SnapshotCache
 
 
 class Site:
-    """Follows edits to the configuration, except that it stays with the database that it started on."""
+    """A site as its configuration now has it. Only the database stays the one that it started on."""
 
     def __init__(self, config_path: Path) -> None:
         self._live_config = LiveConfig(config_path)
+        self._this_thread = threading.local()
         config = self.config
         self._opened = (config, open_books(config))
         self.store = AttemptStore(self.books.database)
         self.spool = spool_of(config)
-        self.cluster = SnapshotCache(self._live_config.current)
+        self.cluster = SnapshotCache(lambda: self.config)
 
     @property
     def config(self) -> Config:
-        return self._live_config.current()
+        return getattr(self._this_thread, "config", None) or self._live_config.current()
+
+    @contextmanager
+    def one_reading(self) -> Iterator[None]:
+        """Within this, the thread sees one version of the configuration, so no edit splits a decision."""
+        outer = getattr(self._this_thread, "config", None)
+        self._this_thread.config = self.config
+        try:
+            yield
+        finally:
+            self._this_thread.config = outer
 
     @property
     def settings(self) -> DispatchSettings:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, and_, func, insert, select, update
 
 from accounting.bank import Resources
 from accounting.database import Database, in_batches
@@ -116,21 +116,23 @@ class AttemptStore:
                 raise PartitionIsFull
             return _compare_and_set(connection, attempt, transition, changes)
 
-    def places_taken(self) -> list[Places]:
+    def places_taken(self, *conditions: ColumnElement[bool]) -> list[Places]:
         with self._database.reading() as connection:
-            return _places(connection, attempts.c.partitions, _has_place())
+            return _places(connection, attempts.c.partitions, and_(_has_place(), *conditions))
 
     def places_awaited(self, now: float) -> list[Places]:
         with self._database.reading() as connection:
             waiting = in_states(*LINE_STATES) & _handler_lives(now)
             return _places(connection, attempts.c.awaited_partitions, waiting)
 
-    def sent_since(self, moment: float) -> list[tuple[tuple[str, ...], Resources, int, int]]:
+    def sent_since(
+        self, moment: float, *conditions: ColumnElement[bool]
+    ) -> list[tuple[tuple[str, ...], Resources, int, int]]:
         """Partitions, resources, seconds and number of the local jobs sent since then or about to be."""
         alike = (attempts.c.partitions, attempts.c.resources, attempts.c.seconds)
         is_new = ~in_states(State.SUBMITTED, State.MISSING) | (attempts.c.sent_at >= moment)
         query = select(*alike, func.count()).where(
-            _has_place(), is_new, attempts.c.partitions != (), attempts.c.clusters == ()
+            _has_place(), is_new, attempts.c.partitions != (), attempts.c.clusters == (), *conditions
         )
         with self._database.reading() as connection:
             return [tuple(row) for row in connection.execute(query.group_by(*alike)) if row.resources]

@@ -93,8 +93,10 @@ def check_that_jobs_fit(config: Config, portal: Portal, view: ClusterView, repor
 
 
 def _decide_blank(config: Config, destination: Destination, view: ClusterView) -> Spec:
-    request = Request(destination.sample_spec)
-    return decide(request, config, view, needs_project=not destination.flag(FREE_PARAM)).spec
+    request = Request(
+        destination.sample_spec, free_because="destination" if destination.flag(FREE_PARAM) else ""
+    )
+    return decide(request, config, view).spec
 
 
 def _check_params(destination: Destination, is_ours: bool, report: Report) -> None:

@@ -68,23 +68,20 @@ class Decision:
         return self.spec.seconds
 
 
-def decide(
-    request: Request, config: Config, view: ClusterView = _NO_CLUSTER, *, needs_project: bool = True
-) -> Decision:
-    """Raises Refusal. A free job needs no project, and no node size to be priced by."""
+def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) -> Decision:
+    """Size the job, route it and name its project. Raises Refusal."""
     try:
         spec = parse_spec(request.native_spec)
     except SpecError as error:
         raise _bad_destination(str(error)) from None
     reasons = list(spec.warnings)
-    needs_project = needs_project and not request.free_because
     if request.free_because == "housekeeping":
         request = replace(request, form={}, invocation={})
         reasons.append("uploads and Galaxy's housekeeping are free, and take nothing from a form")
     answers = Answers(request, config.form)
 
     project = ""
-    if needs_project:
+    if not request.free_because:
         given = _project(request, answers, spec, config.defaults)
         project = given.value
         reasons.append(f"project {project}, from {given.source}")
@@ -127,7 +124,7 @@ def decide(
         node = fit.node_size(choice.partitions)
         priced, final, lacks_size = lay_out(asked, on_fewest, node, limits.values(), config)
         footprint = priced.known_footprint(node)
-        waits_for_size = needs_project and _awaits_node_size(final, node, view)
+        waits_for_size = not request.free_because and _awaits_node_size(final, node, view)
         waits_for_size |= lacks_size and view.is_awaited and not spec.clusters
         return Decision(
             final,

@@ -1,9 +1,8 @@
 """Whether a job can be paid for now, later, with less time, or not at all."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from accounting.bank import Balance, Run
 from galaxy_runner.policy.decision import Decision
@@ -16,8 +15,9 @@ _INTERPOLATIONS = 4
 _AWAITS_HOURS = "Waiting: it starts when enough other jobs have ended."
 
 
-@dataclass(frozen=True)
-class Funding:
+class Funding(NamedTuple):
+    """The time limit that a balance allows a job, its price, and whether that can be held now."""
+
     action: Literal["submit", "wait", "refuse"]
     seconds: int
     price: int

@@ -31,6 +31,14 @@ Bounds = Mapping[str, Sequence[str]]
 # The fields of a tool's form, by name, each with its values if it is a fixed list.
 Offered = Mapping[str, Sequence[str]]
 
+# The tools by which Galaxy moves and prepares data. They run none of a user's own code.
+HOUSEKEEPING_TOOL_IDS = (
+    *("upload1", "__DATA_FETCH__", "__SET_METADATA__", "export_remote"),
+    *("__IMPORT_HISTORY__", "__EXPORT_HISTORY__", "__EXPORT_HISTORY_TO_URI__"),
+)
+# Downloads from other sites, and the steps that pass a value on within a workflow.
+HOUSEKEEPING_TOOL_TYPES = ("data_source", "data_source_async", "expression")
+
 _MOST: dict[Meaning, int] = {
     "nodes": values.MAX_COUNT,
     "tasks_per_node": values.MAX_COUNT_PER_NODE,

@@ -47,10 +47,13 @@ def chosen_project(user: Any) -> str | None:
     return str(user.extra_preferences[PREFERENCE] or "").strip() or None
 
 
+def our_runners(app: Any) -> list[dict[str, Any]]:
+    return [runner for runner in app.job_config.runner_plugins if runner["load"].startswith("galaxy_runner.")]
+
+
 def site_of(app: Any) -> Site:
     """That of the runner in the job configuration, which a web process reads but does not load."""
-    ours = (runner for runner in app.job_config.runner_plugins if runner["load"].startswith("galaxy_runner."))
-    named = next((runner.get("kwds", {}).get(CONFIG_PARAM) for runner in ours), None)
+    named = next((runner.get("kwds", {}).get(CONFIG_PARAM) for runner in our_runners(app)), None)
     return _open(named or os.environ.get("BURSAR_CONFIG", "bursar.yml"))
 
 

@@ -31,8 +31,8 @@ class UserView:
     def __init__(self, site: Site, viewer: Viewer) -> None:
         self.site = site
         self.viewer = viewer
-        self.config = site.config
-        books = site.books
+        with site.one_reading():
+            self.config, books = site.config, site.books
         self.books = replace(books, bank=books.bank.onlooker())
         self.reports = self.books.bank.reports
         self._user = self.books.people.recognise(viewer.account)

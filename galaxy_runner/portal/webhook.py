@@ -9,7 +9,9 @@ from galaxy import exceptions
 
 from accounting.bank import BankError, Unreachable
 from galaxy_runner.config import ConfigError
+from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.context import site_of, viewer_of
+from galaxy_runner.portal.destinations import blank_request_of
 from galaxy_runner.portal.histories import HistoryChoice, choice_for, with_choice
 from galaxy_runner.portal.hooks import HISTORY_PREFERENCE, PREFERENCE, offers_preference
 from galaxy_runner.portal.page import BANK_IS_DOWN, BadRequest, answer
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class BooksUnavailable(exceptions.MessageException):
+    """An outage of the books, as Galaxy's API reports it."""
+
     status_code = 503
 
 
@@ -33,9 +37,12 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
     try:
         user_view = UserView(site_of(app), viewer_of(app, trans.user))
         texts = {name: str(value) for name, value in params.items()}
-        facts = (
-            _choice(trans, user_view, texts) if texts.get("view") == "choice" else answer(user_view, texts)
-        )
+        if texts.get("view") == "choice":
+            facts = _choice(trans, user_view, texts)
+        elif texts.get("view") == "price":
+            facts = quote(user_view, texts, blank_request_of(app, texts.get("tool")))
+        else:
+            facts = answer(user_view, texts)
     except NotYours as refusal:
         raise exceptions.ItemAccessibilityException(str(refusal)) from None
     except (BadRequest, BankError) as error:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from galaxy import model
@@ -12,10 +13,10 @@ from galaxy.util import asbool, parse_resource_parameters
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.opening import Job
 from galaxy_runner.galaxy_tables import epoch_seconds
-from galaxy_runner.parameters import FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
-from galaxy_runner.policy import Request
-from galaxy_runner.policy.housekeeping import HOUSEKEEPING_TOOL_IDS, HOUSEKEEPING_TOOL_TYPES
+from galaxy_runner.parameters import OBSERVE_PARAM, SPEC_PARAMS
+from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS, HOUSEKEEPING_TOOL_TYPES
 from galaxy_runner.portal.context import account_of, chosen_project
+from galaxy_runner.portal.destinations import blank_request
 from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
 from galaxy_runner.runner.real_user import unix_uid_of
@@ -44,8 +45,8 @@ def describe(
     return Job(
         id_tag=wrapper.get_id_tag(),
         created_at=epoch_seconds(job.create_time),
-        request=Request(
-            native_spec=next((str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None), ""),
+        request=replace(
+            blank_request(params, _is_sized_by_tpv(wrapper)),
             form=form,
             invocation=invocation,
             invocation_bounds=bounds_of(workflow_form, invocation) if invocation else {},
@@ -54,8 +55,6 @@ def describe(
             anonymous=job.user is None,
             resubmission=resubmission,
             housekeeping=_is_housekeeping(wrapper),
-            free_because="destination" if asbool(params.get(FREE_PARAM, False)) else "",
-            resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, _is_sized_by_tpv(wrapper))),
             offered=_offered(wrapper.tool),
             repeated_run=run.resource_parameters if run else {},
             history_project=choice.project if choice else None,

@@ -189,7 +189,7 @@ class BursarJobRunner(SlurmJobRunner):
     def _dispatch(self, watch: WatchedJob) -> None:
         """Take a job as far as it can go now, then leave it to the monitor."""
         try:
-            with noticing_outage(self.sa_session):
+            with noticing_outage(self.sa_session), self._site.one_reading():
                 if watch.attempt is None and self._needs_no_run(watch):
                     return
                 if watch.attempt is None and not self._books_are_down:
@@ -322,7 +322,7 @@ class BursarJobRunner(SlurmJobRunner):
         """Open the attempts of jobs that were recovered, or that came while the books were down."""
         for watch in [each for each in self._watches if each.attempt is None]:
             try:
-                with noticing_outage(self.sa_session):
+                with noticing_outage(self.sa_session), self._site.one_reading():
                     self._open(watch)
             except (Unreachable, GalaxyDatabaseDown):
                 return

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from accounting.bank import Denied, Payer, Run
 from cluster_state.commands import CommandFailed, NoAnswer, run_command
 from cluster_state.remote import LOGIN, cluster_behind
+from galaxy_runner.attempts.jobs_ahead import assess_newcomer
 from galaxy_runner.attempts.site import Site
-from galaxy_runner.policy import Refusal, Request, affordable, decide, fit_to_funds, refusal_for
+from galaxy_runner.policy import Request
 from galaxy_runner.spec import Memory, Option, SpecError, parse_spec
 from replica_exchange.errors import BadInput, RunFailed
 from replica_exchange.pilots.workspace import Workspace
@@ -129,31 +129,19 @@ def _native_spec(name: str, site: SiteSettings, login: str | None, threads: int)
 def quote(site: Site, order: Order, user_id: int) -> Quote:
     """Raises RunFailed for a pilot that would be refused."""
     request = replace(order.request, user_default_project=site.books.people.get(user_id).default_project)
-    try:
-        decision = decide(request, site.config, site.cluster.view())
-        payer = Payer(user_id, decision.project, site.config.bank.machine)
-        try:
-            balance = site.bank.balance(payer)
-        except Denied as denial:
-            raise refusal_for(denial, decision.project) from None
-    except Refusal as refusal:
-        raise RunFailed(f"Pilot {order.name} is refused. {refusal}") from None
-    decision = affordable(decision, balance, lambda run: site.bank.quote(run, payer))
-    funding = fit_to_funds(
-        decision,
-        balance,
-        lambda seconds: site.bank.quote(Run(decision.resources, seconds), payer),
-        site.settings.min_cut_minutes * 60,
-    )
-    if funding.action == "refuse":
-        raise RunFailed(f"Pilot {order.name} is refused. {funding.message}")
+    with site.one_reading():
+        answer = assess_newcomer(request, site.config, site.cluster.view(), site.books, user_id)
+    if answer.action == "refuse":
+        raise RunFailed(f"Pilot {order.name} is refused. {answer.message}")
+    assert answer.decision
+    assert answer.balance
     return Quote(
         order.name,
-        decision.project,
-        decision.spec.partition,
-        decision.resources.cpus,
-        funding.seconds,
-        funding.price,
-        balance.available,
-        funding.message,
+        answer.project,
+        answer.decision.spec.partition,
+        answer.decision.resources.cpus,
+        answer.seconds,
+        answer.price,
+        answer.balance.available,
+        answer.message,
     )

@@ -11,9 +11,9 @@ from sqlalchemy import Engine, event
 
 from accounting.bank import BookingState, Resources, Run, Unreachable
 from galaxy_bursar.sandbox.slurm import SlurmCluster
-from galaxy_runner.attempts.admission import PORTAL_IS_FULL
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.states import State
+from galaxy_runner.pricing import PORTAL_IS_FULL
 from tests.galaxy_runner.attempts.harness import (
     HOUR,
     SMALL,

@@ -8,7 +8,8 @@ from accounting.bank import AccountBalance, Balance
 from cluster_state.model import JobState, NodeState, Power, Queue
 from cluster_state.summaries import Demand
 from galaxy_runner.config import ConfigError
-from galaxy_runner.policy import ClusterView, Request, Traffic, affordable, decide
+from galaxy_runner.policy import ClusterView, Request, Traffic, decide
+from galaxy_runner.policy.funds import affordable
 from tests.galaxy_runner.policy.clusters import cluster, job, nodes
 from tests.galaxy_runner.policy.gold import GOLD, priced_by
 

@@ -2,7 +2,8 @@ import pytest
 
 from accounting import bank
 from accounting.bank import AccountBalance, Balance
-from galaxy_runner.policy import Refusal, Request, decide, fit_to_funds, refusal_for
+from galaxy_runner.policy import Refusal, Request, decide, refusal_for
+from galaxy_runner.policy.funds import fit_to_funds
 
 HOUR = 3600
 
@@ -49,7 +50,10 @@ def test_anonymous_users_need_a_project_of_their_own(site, configure):
 
 
 def test_a_free_destination_needs_no_project(site):
-    assert decide(Request("", {"project": "a b"}, anonymous=True), site, needs_project=False).project == ""
+    assert (
+        decide(Request("", {"project": "a b"}, anonymous=True, free_because="destination"), site).project
+        == ""
+    )
 
 
 BANKS_WORDS = "member@example.org may not"

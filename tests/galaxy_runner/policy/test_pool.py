@@ -7,7 +7,8 @@ import pytest
 from cluster_state.capacity import Capacity
 from cluster_state.model import Queue
 from galaxy_runner.config import ConfigError
-from galaxy_runner.policy import ClusterView, Request, affordable, decide, index_for_decisions
+from galaxy_runner.policy import ClusterView, Request, decide, index_for_decisions
+from galaxy_runner.policy.funds import affordable
 from tests.galaxy_runner.policy.clusters import cluster, nodes
 from tests.galaxy_runner.policy.gold import GOLD, priced_by
 

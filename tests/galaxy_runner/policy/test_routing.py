@@ -99,7 +99,7 @@ def test_whole_nodes_count_against_the_limits(configure):
 def test_whole_nodes_of_unknown_size_name_the_key_unless_free(site):
     with pytest.raises(Refusal, match="partition normal needs `node_cpus`"):
         decide(Request("--exclusive"), site)
-    assert decide(Request("--exclusive"), site, needs_project=False).spec.whole_nodes
+    assert decide(Request("--exclusive", free_because="destination"), site).spec.whole_nodes
 
 
 def test_a_bad_destination_is_a_refusal(site):

@@ -6,7 +6,8 @@ import pytest
 
 from accounting import bank
 from accounting.bank import AccountBalance, Balance
-from galaxy_runner.policy import Refusal, Request, decide, fit_to_funds, refusal_for
+from galaxy_runner.policy import Refusal, Request, decide, refusal_for
+from galaxy_runner.policy.funds import fit_to_funds
 
 HOUR = 3600
 LONGEST_PROJECT = "p" * 64

@@ -193,7 +193,7 @@ function calculator(project) {
         const verdict = quote.message || `${project.name} can pay for this now.`;
         result.replaceChildren(
             part("available", quote.price && [html("b", {}, quote.price.text), " at most"]),
-            part("note", quote.job),
+            part("note", quote.job, quote.job && quote.caveat && `. ${quote.caveat}`),
             alertBox({ submit: "success", wait: "warning" }[quote.decision] || "danger", verdict),
         );
     };
@@ -208,9 +208,16 @@ function calculator(project) {
         return html("label", {}, label, html("input", { class: "form-control", name, value, inputmode: "decimal", maxlength: 20, placeholder: "default", oninput }));
     };
     const fields = { cpus: "CPUs", memory: "Memory (GB)", ...(state.overview.has_gpus && { gpus: "GPUs" }), hours: "Time (hours)" };
+    // A tool's destination gives whatever is left blank.
+    const tools = new Map([["", "Any tool"], ...state.overview.jobs.filter((job) => job.tool && job.project).map((job) => [job.tool, job.name])]);
+    if (!tools.has(state.entered.tool)) state.entered.tool = "";
+    const chooseTool = (tool) => {
+        state.entered.tool = tool;
+        return update();
+    };
     update();
     const note = part("note", "The price is held while the job waits and runs. You pay only for the time it takes.");
-    return panel("calculator", "Price a job", null, part("fields", Object.entries(fields).map(field)), result, note);
+    return panel("calculator", "Price a job", tools.size > 1 && chooser("Tool", [...tools], state.entered.tool, chooseTool), part("fields", Object.entries(fields).map(field)), result, note);
 }
 
 function table(columns, rows) {
