@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks import traces
 from benchmarks.figures import Figure
-from cluster_state.control_settings import PowerSettings
 from cluster_state.replay.power import PowerReplay, PowerResult
+from cluster_state.settings import PowerSettings
 
 _WATT_HOURS_PER_JOB = (0, 50, 200, 800, 3200)
 # Just above the figures of docs/power.md, as multiples of that rule's.

@@ -17,8 +17,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, median_seconds, ratio_at_most
 from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, Queue
-from cluster_state.snapshot import Snapshot
-from cluster_state.summaries import Demand
+from cluster_state.snapshot import Demand, Snapshot
 from galaxy_runner.config import Config, load_config
 from galaxy_runner.policy import ClusterView, Refusal, Request, Traffic, decide, index_for_decisions
 

@@ -11,6 +11,8 @@ from cluster_state.model import Needs, Node, Shape
 
 
 class ShapeCount(NamedTuple):
+    """How many nodes have one size."""
+
     shape: Shape
     nodes: int
     # Sleeping nodes are among these.

@@ -44,6 +44,8 @@ class CommandInterrupted(NoAnswer):
 
 
 class CommandFailed(NoAnswer):
+    """The command ran, and reported an error."""
+
     def __init__(self, program: str, stderr: str) -> None:
         self.stderr = stderr.strip()
         super().__init__(f"{program} failed: {self.stderr or 'it gave no reason'}")

@@ -31,7 +31,7 @@ class StaleSnapshot(NoAnswer):
     """The scheduler was too slow for its answer to be acted on."""
 
 
-class Outcome(NamedTuple):
+class NodeAction(NamedTuple):
     """One action of a pass. In a dry run it is only planned."""
 
     node: str

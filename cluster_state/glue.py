@@ -20,8 +20,7 @@ from ldif import LDIFParser, LDIFWriter
 
 from cluster_state.model import BatchSystem, Job, JobState, Queue
 from cluster_state.settings import GlueLimits, GlueQueue, GlueSettings, GlueVo
-from cluster_state.snapshot import Snapshot
-from cluster_state.summaries import JobCounts, QueueSummary, count_jobs
+from cluster_state.snapshot import JobCounts, QueueSummary, Snapshot, count_jobs
 
 _PREFIX = re.compile(r"^(DENY:)?(VO:|VOMS:|FQAN:)?", re.IGNORECASE)
 

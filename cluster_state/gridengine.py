@@ -147,7 +147,7 @@ class Host(NamedTuple):
 
 
 @dataclass
-class Listing:
+class HostsAndJobs:
     """What `qstat` or `qhost` printed, in one form for both."""
 
     hosts: dict[str, Host] = field(default_factory=dict)
@@ -165,9 +165,9 @@ class Listing:
         return self.is_from_qstat and listed >= sum(instance.used for instance in self.instances)
 
 
-def parse_listing(text: str | None) -> Listing:
+def parse_listing(text: str | None) -> HostsAndJobs:
     if text is None:
-        return Listing()
+        return HostsAndJobs()
     if not is_xml(text):
         return _from_qstat_text(text)
     # Two more documents may follow, with what the first lacks: projects (`-ext`) and deferred jobs (`-s ha`).
@@ -188,8 +188,8 @@ def parse_listing(text: str | None) -> Listing:
     return listing
 
 
-def _from_qstat(root: Element) -> Listing:
-    listing = Listing(is_from_qstat=True)
+def _from_qstat(root: Element) -> HostsAndJobs:
+    listing = HostsAndJobs(is_from_qstat=True)
     for element in root.iterfind("queue_info/Queue-List"):
         name = _text(element, "name")
         queue, _, host = name.partition("@")
@@ -218,8 +218,8 @@ def _row(job: Element, instance: str) -> Row:
     )
 
 
-def _from_qhost(root: Element) -> Listing:
-    listing = Listing()
+def _from_qhost(root: Element) -> HostsAndJobs:
+    listing = HostsAndJobs()
     for element in root.iterfind("host"):
         name = element.attrib["name"]
         if name == "global":
@@ -251,11 +251,11 @@ def _from_qhost(root: Element) -> Listing:
     return listing
 
 
-def _from_qstat_text(text: str) -> Listing:
+def _from_qstat_text(text: str) -> HostsAndJobs:
     if not text.lstrip().startswith("queuename"):
         raise UnreadableOutput("Grid Engine's output is neither XML nor the table that `qstat -f` prints")
     require_last_line(text, "Grid Engine's output")
-    listing = Listing(is_from_qstat=True)
+    listing = HostsAndJobs(is_from_qstat=True)
     instance = ""
     for line in text.strip().splitlines()[1:]:
         if match := _INSTANCE_LINE.fullmatch(line):
@@ -419,7 +419,7 @@ class _JobBuilder:
         # A request for any other resource may be met by a queue, or by a load value.
         self._host_resources = {name.partition("=")[0] for node in nodes for name in node.features}
 
-    def jobs(self, listing: Listing) -> list[Job]:
+    def jobs(self, listing: HostsAndJobs) -> list[Job]:
         parts = defaultdict(list)
         for row in listing.rows:
             # qstat lists a finished job, if asked, with the state z.
@@ -427,7 +427,7 @@ class _JobBuilder:
                 parts[row.number, row.tasks].append(row)
         return [self._job(rows, listing) for rows in parts.values()]
 
-    def _job(self, rows: Sequence[Row], listing: Listing) -> Job:
+    def _job(self, rows: Sequence[Row], listing: HostsAndJobs) -> Job:
         first = rows[0]
         job = Job(
             id=f"{first.number}.{first.tasks}" if first.tasks else first.number,

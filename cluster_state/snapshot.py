@@ -1,21 +1,105 @@
-"""One picture of the cluster. It never changes, so any number of threads can share it."""
+"""One picture of the cluster, with its totals. It never changes, so any number of threads can share it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 from functools import cached_property
 from types import MappingProxyType
+from typing import Any, NamedTuple
 
-from cluster_state.capacity import Capacity
+from cluster_state.capacity import Capacity, ShapeCount
 from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, NodeState, Power, Queue, SlotCounts
-from cluster_state.summaries import JobCounts, QueueSummary, count_jobs, count_slots, measure_demand
 
 _NO_NODES = Capacity(())
 
 
+class JobCounts(NamedTuple):
+    """Jobs and their slots, by state. Each task of an array counts as a job."""
+
+    running: int = 0
+    waiting: int = 0
+    held: int = 0
+    suspended: int = 0
+    running_slots: int = 0
+    waiting_slots: int = 0
+
+
+class Demand(NamedTuple):
+    """Work in a queue. `slot_seconds` goes by time limits, so it leaves out the `unlimited_slots`."""
+
+    jobs: int = 0
+    slots: int = 0
+    slot_seconds: int = 0
+    unlimited_slots: int = 0
+
+
+@dataclass(frozen=True)
+class QueueSummary:
+    """The totals of one queue."""
+
+    queue: Queue
+    nodes: int
+    # A node that is in several queues counts in each, with the slots that any of them uses.
+    slots: SlotCounts
+    capacity: Capacity
+    jobs: JobCounts
+    # The waiting jobs that could start here. One that names several queues counts in each.
+    waiting: Demand
+    # What is left of the running jobs.
+    running: Demand
+    # Whether a job sent here now would be taken and, given room, started.
+    is_up: bool
+
+    @property
+    def shapes(self) -> tuple[ShapeCount, ...]:
+        """The distinct node sizes, most memory first."""
+        return self.capacity.shapes
+
+
+def count_slots(nodes: Iterable[Node], queue: Queue | None = None) -> SlotCounts:
+    name = queue.name if queue else None
+    counts = SlotCounts(*map(sum, zip(*(node.slot_counts(name) for node in nodes), strict=True)))
+    if queue and not queue.starts_jobs:
+        return counts._replace(free=0, sleeping=0, unavailable=counts.total - counts.used)
+    return counts
+
+
+def count_jobs(jobs: Iterable[Job]) -> JobCounts:
+    running = waiting = running_slots = waiting_slots = 0
+    others: Counter[JobState] = Counter()
+    for job in jobs:
+        if job.state is JobState.RUNNING:
+            running += job.copies
+            running_slots += job.copies * job.needs.slots
+        elif job.state is JobState.WAITING:
+            waiting += job.copies
+            waiting_slots += job.copies * job.needs.slots
+        else:
+            others[job.state] += job.copies
+    held, suspended = others[JobState.HELD], others[JobState.SUSPENDED]
+    return JobCounts(running, waiting, held, suspended, running_slots, waiting_slots)
+
+
+def measure_demand(jobs: Iterable[Job], queue: Queue, now: float) -> Demand:
+    count = slots = unlimited_slots = 0
+    slot_seconds = 0.0
+    for job in jobs:
+        width = job.copies * job.needs.slots
+        count += job.copies
+        slots += width
+        seconds = job.needs.seconds or queue.default_seconds or queue.max_seconds
+        if seconds is None:
+            unlimited_slots += width
+        else:
+            elapsed = 0 if job.started_at is None else max(0, now - job.started_at)
+            slot_seconds += width * max(0, seconds - elapsed)
+    return Demand(count, slots, round(slot_seconds), unlimited_slots)
+
+
 @dataclass(frozen=True)
 class Snapshot:
-    """Totals and indexes are worked out when first asked for; the readers ask for `summaries` at once."""
+    """The nodes, queues and jobs at one moment. Totals and indexes are worked out when first asked for."""
 
     batch_system: BatchSystem
     # When the first query was sent, in epoch seconds.
@@ -228,3 +312,52 @@ class Snapshot:
 
 def _wants_room(job: Job) -> bool:
     return job.state is JobState.WAITING and not job.is_blocked
+
+
+def describe(snapshot: Snapshot) -> dict[str, Any]:
+    """As plain values, for JSON."""
+    return {
+        "batch_system": snapshot.batch_system.value,
+        "version": snapshot.version,
+        "taken_at": datetime.fromtimestamp(snapshot.taken_at, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "lists_all_jobs": snapshot.lists_all_jobs,
+        "slots": snapshot.slots._asdict(),
+        "jobs": snapshot.job_counts._asdict()
+        | {"startable": sum(job.copies for job in snapshot.startable_jobs)},
+        "queues": [_describe_queue(summary) for summary in snapshot.summaries.values()],
+        "groups": [
+            {"name": name, **counts._asdict()} for name, counts in snapshot.counts_by_vo_or_account.items()
+        ],
+        "idle_nodes": [node.name for node in snapshot.idle_nodes],
+        "nodes": [_describe_node(snapshot, node) for node in snapshot.nodes],
+    }
+
+
+def _describe_queue(summary: QueueSummary) -> dict[str, Any]:
+    return {
+        **summary.queue._asdict(),
+        "is_up": summary.is_up,
+        "nodes": summary.nodes,
+        "slots": summary.slots._asdict(),
+        "jobs": summary.jobs._asdict() | {"startable": summary.waiting.jobs},
+        "shapes": [count.shape._asdict() | {"nodes": count.nodes} for count in summary.shapes],
+    }
+
+
+def _describe_node(snapshot: Snapshot, node: Node) -> dict[str, Any]:
+    return {
+        "name": node.name,
+        "state": node.state.value,
+        "power": node.power.value,
+        "reason": node.reason,
+        "slots": node.slots,
+        "used_slots": node.used_slots,
+        "free_slots": node.free_slots,
+        "memory_mb": node.memory_mb,
+        "free_memory_mb": node.free_memory_mb,
+        "gpus": node.gpus,
+        "used_gpus": node.used_gpus,
+        "features": sorted(node.features),
+        "queues": list(node.queues),
+        "jobs": [job.id for job in snapshot.jobs_on(node.name)],
+    }

@@ -19,7 +19,7 @@ from replica_exchange.exchange import Trial, after_swaps
 CHECKPOINT_FILE = "checkpoint.jsonl"
 
 
-class Heading(BaseModel):
+class RunHeader(BaseModel):
     run_id: str
     created_at: float
     seed: int
@@ -46,7 +46,9 @@ class Round(BaseModel):
 
 
 class History:
-    def __init__(self, heading: Heading) -> None:
+    """The finished rounds, and where they have left each replica."""
+
+    def __init__(self, heading: RunHeader) -> None:
         self.heading = heading
         labels = heading.temperature_labels
         coldest_first = sorted(range(len(labels)), key=lambda replica: float(labels[replica]))
@@ -71,6 +73,8 @@ class History:
 
 
 class Checkpoint:
+    """A history whose rounds are written to disk as they are added."""
+
     def __init__(self, file: BinaryIO, history: History) -> None:
         self._file = file
         self.history = history
@@ -80,8 +84,8 @@ class Checkpoint:
         self.history.add(finished)
 
 
-def new_heading(temperature_labels: Sequence[str], fingerprint: str, seed: int | None) -> Heading:
-    return Heading(
+def new_heading(temperature_labels: Sequence[str], fingerprint: str, seed: int | None) -> RunHeader:
+    return RunHeader(
         run_id=secrets.token_hex(6),
         created_at=time.time(),
         seed=secrets.randbelow(2**31) if seed is None else seed,
@@ -91,7 +95,7 @@ def new_heading(temperature_labels: Sequence[str], fingerprint: str, seed: int |
 
 
 @contextmanager
-def open_checkpoint(work_directory: Path, heading: Heading) -> Iterator[Checkpoint]:
+def open_checkpoint(work_directory: Path, heading: RunHeader) -> Iterator[Checkpoint]:
     """Continues the run that is there, else starts one with this heading. It keeps other managers out."""
     path = work_directory / CHECKPOINT_FILE
     work_directory.mkdir(parents=True, exist_ok=True)
@@ -124,7 +128,7 @@ def open_checkpoint(work_directory: Path, heading: Heading) -> Iterator[Checkpoi
 def _replayed(path: Path, lines: list[bytes]) -> History:
     line_number = 1
     try:
-        history = History(Heading.model_validate_json(lines[0]))
+        history = History(RunHeader.model_validate_json(lines[0]))
         for line in lines[1:]:
             line_number += 1
             history.add(Round.model_validate_json(line))

@@ -9,7 +9,7 @@ GAS_CONSTANT_KJ_PER_MOL_K = 0.008314462618
 
 
 class Trial(NamedTuple):
-    """Of a swap between this rung and the next."""
+    """One try at a swap between this rung and the next."""
 
     rung: int
     accepted: bool

@@ -1,4 +1,4 @@
-"""Reads a run's INI file, REMDManager's included."""
+"""A run's INI file, REMDManager's included, and the text files that it names."""
 
 import configparser
 import difflib
@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from cluster_state.files import UnreadableFile, read_text
 from replica_exchange.errors import BadInput
-from replica_exchange.files import read_input
 from replica_exchange.settings import Launch, RunSettings, SiteSettings
 
 _MOST_MB = 1
@@ -143,3 +143,13 @@ def _validated(path: Path, section: str, model: type[_Model], values: Mapping[st
     message = message.removeprefix("Value error, ").replace("Input should", "it should")
     key = f"{detail['loc'][0]}: " if detail["loc"] else ""
     raise BadInput(f"{path}: [{section}] {key}{message}.")
+
+
+def read_input(path: Path, most_mb: int, errors: str = "strict") -> str:
+    # No pipe will do: paths are relative to the file, and a resumed run reads it again.
+    if not path.is_file():
+        raise BadInput(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    try:
+        return read_text(path, most_mb, errors)
+    except UnreadableFile as error:
+        raise BadInput(f"{error}.") from None

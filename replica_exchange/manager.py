@@ -14,10 +14,9 @@ from replica_exchange import exchange
 from replica_exchange.checkpoint import Checkpoint, Round, Sample
 from replica_exchange.engines import Engine, Segment
 from replica_exchange.errors import RunFailed, SegmentFailed
-from replica_exchange.pilots.allocation import Allocation, Supply
+from replica_exchange.pilots.allocation import Allocation, AllocationSource
 from replica_exchange.pilots.batch import ERROR_FILE, OUTPUT_FILE, Batch, Task
-from replica_exchange.pilots.pace import Pace
-from replica_exchange.pilots.placement import Lane, plan_lanes
+from replica_exchange.pilots.placement import HangLimit, Lane, plan_lanes
 from replica_exchange.pilots.workspace import INPUTS, SEGMENTS, Workspace
 from replica_exchange.settings import Launch, RunSettings
 
@@ -25,7 +24,7 @@ _LOOK_AT_PILOTS_SECONDS = 0.5
 _MOST_FRUITLESS_ROUNDS = 3
 
 
-class _Pool(NamedTuple):
+class _CoreGroup(NamedTuple):
     """Cores that one replica can use together: a whole allocation with MPI, else one node of it."""
 
     allocation: Allocation
@@ -38,7 +37,7 @@ def uses_mpi(engine: Engine, launch: Launch) -> bool:
 
 
 class Manager:
-    """Every try has a new directory, so what a lost pilot or a killed manager left running harms nothing."""
+    """The runner of rounds. Every try has a new directory, so what was left running harms nothing."""
 
     def __init__(
         self,
@@ -46,7 +45,7 @@ class Manager:
         engine: Engine,
         checkpoint: Checkpoint,
         home: Path,
-        supply: Supply,
+        source: AllocationSource,
         tell: Callable[[str], None],
     ) -> None:
         self._settings = settings
@@ -54,13 +53,13 @@ class Manager:
         self._checkpoint = checkpoint
         self._history = checkpoint.history
         self._home = home
-        self._supply = supply
+        self._source = source
         self._tell = tell
         # The segments of which each site has a copy.
         self._staged: dict[Workspace, set[str]] = defaultdict(set)
         # For how many rounds running every replica has failed there, and then succeeded elsewhere.
         self._fruitless_rounds: Counter[Allocation] = Counter()
-        self._pace = Pace(supply.has_ended)
+        self._hang_limit = HangLimit(source.has_ended)
         # The rest is of the round under way.
         self._suspects: set[Allocation] = set()
         self._samples: dict[int, Sample] = {}
@@ -108,14 +107,14 @@ class Manager:
         rungs = exchange.rungs_to_sample(history.samples_by_rung, count)
         return [replica for replica, rung in enumerate(history.rungs) if rung in rungs]
 
-    def _plan(self, tasks: int) -> tuple[list[_Pool], list[Lane]]:
+    def _plan(self, tasks: int) -> tuple[list[_CoreGroup], list[Lane]]:
         pools = []
-        allocations = self._supply.wait_for_allocations()
+        allocations = self._source.wait_for_allocations()
         for allocation in [each for each in allocations if each not in self._suspects] or allocations:
             if uses_mpi(self._engine, allocation.launch) or len(allocation.nodes) == 1:
-                pools.append(_Pool(allocation, "", allocation.cores))
+                pools.append(_CoreGroup(allocation, "", allocation.cores))
             else:
-                pools += [_Pool(allocation, node.name, node.cores) for node in allocation.nodes]
+                pools += [_CoreGroup(allocation, node.name, node.cores) for node in allocation.nodes]
         return pools, plan_lanes([pool.cores for pool in pools], tasks, self._settings.fixed_replica_cores)
 
     def _run_segments(self, replicas: Sequence[int]) -> None:
@@ -152,26 +151,26 @@ class Manager:
             done = wait(running, _LOOK_AT_PILOTS_SECONDS, FIRST_COMPLETED).done
             for batch in running.values():
                 for task, seconds in batch.successes():
-                    self._pace.note_success(batch.allocation, task.cores, seconds)
+                    self._hang_limit.note_success(batch.allocation, task.cores, seconds)
             for future in done:
                 batch = running.pop(future)
                 try:
                     statuses, trouble = future.result(), None
                 except NoAnswer as silence:
                     statuses, trouble = {}, str(silence)
-                self._supply.note_contact(batch.allocation, trouble)
+                self._source.note_contact(batch.allocation, trouble)
                 yield batch, statuses
             for batch in running.values():
                 # On a node that has died, a step neither ends nor fails.
-                if self._supply.has_ended(batch.allocation):
+                if self._source.has_ended(batch.allocation):
                     batch.stop()
                 batch.stop_if_hung(self._limit_seconds)
 
     def _limit_seconds(self, task: Task) -> float | None:
         failures = self._failures[self._replica_in[task.directory]]
-        return self._settings.replica_timeout_seconds or self._pace.limit_seconds(task.cores, failures)
+        return self._settings.replica_timeout_seconds or self._hang_limit.limit_seconds(task.cores, failures)
 
-    def _task(self, replica: int, pool: _Pool, cores: int) -> Task:
+    def _task(self, replica: int, pool: _CoreGroup, cores: int) -> Task:
         history, allocation = self._history, pool.allocation
         previous = history.latest.get(replica)
         kelvin = history.ladder_kelvin[history.rungs[replica]]
@@ -222,10 +221,10 @@ class Manager:
             self._suspects.discard(batch.allocation)
             self._fruitless_rounds[batch.allocation] = 0
         # Neither a pilot's end nor Slurm's silence is the fault of a replica.
-        if not failures or not self._supply.is_sound(batch.allocation):
+        if not failures or not self._source.is_sound(batch.allocation):
             return
         if any(map(batch.came_too_late, failures)):
-            self._supply.give_up(batch.allocation, "its time is up")
+            self._source.give_up(batch.allocation, "its time is up")
             return
         if len(failures) == len(statuses):
             self._suspects.add(batch.allocation)
@@ -236,7 +235,7 @@ class Manager:
         self._fruitless_rounds.update(self._suspects)
         for allocation in self._suspects:
             if self._fruitless_rounds[allocation] >= _MOST_FRUITLESS_ROUNDS:
-                self._supply.give_up(allocation, "replicas that run elsewhere keep failing there")
+                self._source.give_up(allocation, "replicas that run elsewhere keep failing there")
 
     def _sample(self, replica: int, directory: str, status: int | None) -> Sample:
         path = self._home / directory

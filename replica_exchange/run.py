@@ -13,7 +13,7 @@ from replica_exchange.engines import Engine, engine_for
 from replica_exchange.errors import BadInput
 from replica_exchange.ini import RunConfig
 from replica_exchange.manager import Manager
-from replica_exchange.pilots.allocation import Allocation, Supply, surrounding_job, this_host
+from replica_exchange.pilots.allocation import Allocation, AllocationSource, surrounding_job, this_host
 from replica_exchange.pilots.workspace import INPUTS, Workspace
 
 WORK_DIRECTORY = "remd-work"
@@ -54,8 +54,8 @@ class Run:
             self._set_earlier_results_aside(tell)
         results.write_temperatures(self.history, self.directory)
 
-    def manager(self, supply: Supply, tell: Callable[[str], None]) -> Manager:
-        return Manager(self.config.settings, self.engine, self._checkpoint, self.home, supply, tell)
+    def manager(self, source: AllocationSource, tell: Callable[[str], None]) -> Manager:
+        return Manager(self.config.settings, self.engine, self._checkpoint, self.home, source, tell)
 
     def run_rounds(self, manager: Manager, progress: Callable[[int], None]) -> None:
         while self.rounds_left:

@@ -3,8 +3,8 @@ import pytest
 from benchmarks import traces
 from benchmarks.figures import report
 from benchmarks.power import against_sleep_after_idle
-from cluster_state.control_settings import PowerSettings
 from cluster_state.replay.power import PowerReplay
+from cluster_state.settings import PowerSettings
 
 
 @pytest.mark.skipif(not traces.DIRECTORY.is_dir(), reason="the public traces are not here")

@@ -8,24 +8,23 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cluster_state.commands import NoAnswer, run_command
-from cluster_state.control import CannotControl, Outcome, StateFile, controlled_system, snapshot_to_act_on
-from cluster_state.control_settings import PoolLimits, PoolSettings
+from cluster_state.control import CannotControl, NodeAction, StateFile, controlled_system, snapshot_to_act_on
 from cluster_state.hostlists import expand_hosts, fold_hosts
 from cluster_state.model import BatchSystem, Node
 from cluster_state.outputs import UnreadableOutput
 from cluster_state.pool.plan import (
+    ManualMove,
     Move,
-    Order,
+    PoolMembership,
     PoolMemory,
     PoolPlan,
-    Sides,
     is_draining,
     jobs_to_release,
     plan_order,
     plan_pool,
 )
 from cluster_state.readers import read_cluster
-from cluster_state.settings import ClusterSettings
+from cluster_state.settings import ClusterSettings, PoolLimits, PoolSettings
 from cluster_state.snapshot import Snapshot
 
 # Moves the nodes from one side to the other within a time limit for each command, or raises NoAnswer.
@@ -69,13 +68,15 @@ ACTUATORS: dict[BatchSystem, Actuator] = {BatchSystem.SLURM: _on_slurm, BatchSys
 
 @dataclass(frozen=True)
 class PoolState:
+    """What the pool keeps on disk between passes."""
+
     memory: PoolMemory = field(default_factory=PoolMemory)
     # Set by flags. They outrank bursar.yml.
     limits: dict[str, int | float] = field(default_factory=dict)
 
 
 class PoolReport(NamedTuple):
-    outcomes: list[Outcome]
+    outcomes: list[NodeAction]
     plan: PoolPlan
 
 
@@ -116,7 +117,7 @@ class PoolController:
                     f"cluster.pool needs the {'partition' if is_slurm else 'queue'} {name}, "
                     f"but {system.value} has only {', '.join(snapshot.queues_by_name)}"
                 )
-        sides = Sides(snapshot, settings)
+        sides = PoolMembership(snapshot, settings)
         if settings.listed_names.isdisjoint(sides.ordinary | sides.members):
             raise CannotControl(
                 f"cluster.pool.candidates names no node of {settings.ordinary} or {settings.name}. "
@@ -127,7 +128,7 @@ class PoolController:
     def draining_nodes(self, snapshot: Snapshot) -> set[str]:
         """With those that a reconfiguration has put out for the moment."""
         settings = self._configured
-        floating = Sides(snapshot, settings).members.keys() & settings.listed_names
+        floating = PoolMembership(snapshot, settings).members.keys() & settings.listed_names
         names = floating | self.state().memory.members
         return {
             node.name
@@ -135,7 +136,7 @@ class PoolController:
             if node.name in names and is_draining(node, snapshot, settings)
         }
 
-    def run(self, order: Order | None = None, dry_run: bool = False) -> PoolReport:
+    def run(self, order: ManualMove | None = None, dry_run: bool = False) -> PoolReport:
         with nullcontext() if dry_run else self._file.locked(wait=order is not None):
             state = self.state()
             settings, snapshot = self.settings(state), self.snapshot()
@@ -162,7 +163,7 @@ class PoolController:
             moved = [_outcome(move, errors.get(move.node, "")) for move in plan.moves]
             return PoolReport([*moved, *self._release(snapshot, dry_run)], plan)
 
-    def _release(self, snapshot: Snapshot, dry_run: bool) -> list[Outcome]:
+    def _release(self, snapshot: Snapshot, dry_run: bool) -> list[NodeAction]:
         job_ids = [job.id for job in jobs_to_release(snapshot, self._configured)]
         reason, cause = "Slurm held it for want of a node that is now back", ""
         if job_ids and not dry_run:
@@ -172,7 +173,7 @@ class PoolController:
             except NoAnswer as error:
                 cause = " ".join(str(error).split())
                 log.error("The jobs were not all released: %s", cause)
-        return [Outcome(f"job {job_id}", "release", reason, cause) for job_id in job_ids]
+        return [NodeAction(f"job {job_id}", "release", reason, cause) for job_id in job_ids]
 
     def _move(
         self, moves: tuple[Move, ...], snapshot: Snapshot, settings: PoolSettings
@@ -191,7 +192,7 @@ class PoolController:
         except NoAnswer as error:
             cause = " ".join(str(error).split())
         snapshot = read_cluster(snapshot.batch_system, timeout_seconds=timeout_seconds)
-        after = Sides(snapshot, settings)
+        after = PoolMembership(snapshot, settings)
         errors = {}
         for move in moves:
             if move.node not in (after.members if move.joins else after.ordinary.keys() - after.half_moved):
@@ -200,5 +201,5 @@ class PoolController:
         return snapshot, errors
 
 
-def _outcome(move: Move, error: str = "") -> Outcome:
-    return Outcome(move.node, "join" if move.joins else "leave", move.reason, error)
+def _outcome(move: Move, error: str = "") -> NodeAction:
+    return NodeAction(move.node, "join" if move.joins else "leave", move.reason, error)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
-from cluster_state.control_settings import USUAL_MAX_IDLE_SLOTS, PoolSettings
 from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, NodeState, Power, Queue, Shape
+from cluster_state.settings import USUAL_MAX_IDLE_SLOTS, PoolSettings
 from cluster_state.snapshot import Snapshot
 
 # A node is about to fit a job if time limits promise it within this time, or if one slot is missing.
@@ -37,7 +37,7 @@ class Move(NamedTuple):
     reason: str
 
 
-class Sides:
+class PoolMembership:
     """The nodes in the pool and those outside it.
 
     One that is on both sides is half moved: ordinary jobs still reach it, so it is no member.
@@ -76,7 +76,7 @@ def is_draining(node: Node, snapshot: Snapshot, settings: PoolSettings) -> bool:
     )
 
 
-class Shares(NamedTuple):
+class JobShares(NamedTuple):
     """A job as equal shares on separate nodes. One that may spread is given as few as will do."""
 
     needs: Needs
@@ -85,7 +85,7 @@ class Shares(NamedTuple):
     asks_only_slots: bool
 
     @classmethod
-    def of(cls, needs: Needs, snapshot: Snapshot) -> "Shares":
+    def of(cls, needs: Needs, snapshot: Snapshot) -> "JobShares":
         nodes = needs.nodes
         if needs.spreads:
             largest = max(needs.slots_within(node.sizes()[0]) for node in snapshot.nodes)
@@ -119,7 +119,7 @@ class Shares(NamedTuple):
         return max(0, missing)
 
 
-class Drain:
+class DrainEstimate:
     """How soon a node would have room for a job, if it took no other.
 
     Most jobs end well before their limits, so each is taken to end at any moment up to its own.
@@ -166,7 +166,7 @@ class WaitingJobs(NamedTuple):
     """Waiting jobs of one size, named by the oldest."""
 
     job_id: str
-    shares: Shares
+    shares: JobShares
     copies: int
     waited_seconds: float
     has_only_the_pool: bool
@@ -191,7 +191,7 @@ def multicore_demand(
     for jobs in alike.values():
         oldest = min(jobs, key=lambda job: job.submitted_at or 0)
         needs = oldest.needs._replace(whole_nodes=True) if queue.whole_nodes else oldest.needs
-        shares = Shares.of(_on_either_side(needs, settings), snapshot)
+        shares = JobShares.of(_on_either_side(needs, settings), snapshot)
         waited_seconds = now - (oldest.submitted_at or 0)
         has_only_the_pool = any(len(job.queues) == 1 for job in jobs)
         copies = sum([job.copies for job in jobs])
@@ -200,7 +200,7 @@ def multicore_demand(
     return demand
 
 
-def wide_demand(snapshot: Snapshot, settings: PoolSettings) -> Iterator[tuple[Job, Shares]]:
+def wide_demand(snapshot: Snapshot, settings: PoolSettings) -> Iterator[tuple[Job, JobShares]]:
     """The jobs that the pool might strand, by leaving too few nodes outside.
 
     The last node of each kind stays outside, so these need several nodes, or name or exclude some.
@@ -216,7 +216,7 @@ def wide_demand(snapshot: Snapshot, settings: PoolSettings) -> Iterator[tuple[Jo
         is_ordinary = settings.job_queue not in job.queues if by_property else settings.ordinary in job.queues
         if is_ordinary and (needs.hosts or _lacks_room(job)) and (needs.size, job.queues) not in seen:
             seen.add((needs.size, job.queues))
-            yield job, Shares.of(_on_either_side(needs, settings), snapshot)
+            yield job, JobShares.of(_on_either_side(needs, settings), snapshot)
 
 
 def jobs_to_release(snapshot: Snapshot, settings: PoolSettings) -> list[Job]:
@@ -270,10 +270,12 @@ def plan_pool(snapshot: Snapshot, settings: PoolSettings, memory: PoolMemory) ->
 
 
 class _Pass:
+    """The working state of one plan."""
+
     def __init__(self, snapshot: Snapshot, settings: PoolSettings, memory: PoolMemory) -> None:
         self._snapshot, self._settings, self._memory = snapshot, settings, memory
         self._now = snapshot.taken_at
-        self._sides = sides = Sides(snapshot, settings)
+        self._sides = sides = PoolMembership(snapshot, settings)
         self._candidates = candidates = settings.candidate_names
         # A remembered member among the ordinary nodes was put back by a reconfiguration.
         self._ours = {name: sides.ordinary[name] for name in sorted(memory.members & sides.ordinary.keys())}
@@ -284,7 +286,7 @@ class _Pass:
         self._left_ordinary = {name: node for name, node in sides.ordinary.items() if node.state is up}
         self._unclaimed = {name: node for name, node in self._left_ordinary.items() if name in candidates}
         self._unclaimed |= {name: node for name, node in sides.members.items() if node.state is up}
-        self._drains: dict[str, Drain] = {}
+        self._drains: dict[str, DrainEstimate] = {}
         self._kept: dict[str, str] = {}
         self._evicted: dict[str, str] = {}
         self._room_since = {
@@ -325,10 +327,10 @@ class _Pass:
         memory = PoolMemory(members, self._unwanted_since, self._room_since)
         return PoolPlan(moves, memory, self._kept, tuple(self._notes))
 
-    def _drain(self, name: str) -> Drain:
+    def _drain(self, name: str) -> DrainEstimate:
         drain = self._drains.get(name)
         if drain is None:
-            drain = self._drains[name] = Drain(self._unclaimed[name], self._snapshot)
+            drain = self._drains[name] = DrainEstimate(self._unclaimed[name], self._snapshot)
         return drain
 
     def _reach(self, name: str) -> int:
@@ -515,7 +517,7 @@ def _too_many_idle(limit: int) -> str:
     return f"the limit on idle slots is {limit}"
 
 
-class Order(Enum):
+class ManualMove(Enum):
     """What an operator can order outright. The limits do not apply, but the next pass applies them."""
 
     ADD_CANDIDATES = "add every candidate"
@@ -524,15 +526,15 @@ class Order(Enum):
     REMOVE_STRANGERS = "remove the nodes that are no candidates"
 
 
-def plan_order(order: Order, snapshot: Snapshot, settings: PoolSettings, memory: PoolMemory) -> PoolPlan:
-    sides, candidates = Sides(snapshot, settings), settings.candidate_names
-    joins = order in (Order.ADD_CANDIDATES, Order.ADD_EVERYTHING)
+def plan_order(order: ManualMove, snapshot: Snapshot, settings: PoolSettings, memory: PoolMemory) -> PoolPlan:
+    sides, candidates = PoolMembership(snapshot, settings), settings.candidate_names
+    joins = order in (ManualMove.ADD_CANDIDATES, ManualMove.ADD_EVERYTHING)
     if joins:
         names = {name for name, node in sides.ordinary.items() if node.state is NodeState.UP}
-        names = names & candidates if order is Order.ADD_CANDIDATES else names
+        names = names & candidates if order is ManualMove.ADD_CANDIDATES else names
         members = memory.members | names
     else:
-        staying = candidates if order is Order.REMOVE_STRANGERS else frozenset()
+        staying = candidates if order is ManualMove.REMOVE_STRANGERS else frozenset()
         names = (sides.members.keys() | sides.half_moved) - staying
         members = memory.members & staying
     moves = tuple(Move(name, joins, f"the order was to {order.value}") for name in sorted(names))

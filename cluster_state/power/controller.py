@@ -9,14 +9,21 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from cluster_state.commands import CommandMissing, NoAnswer, run_command
-from cluster_state.control import CannotControl, Outcome, controlled_system, snapshot_to_act_on
-from cluster_state.control_settings import PowerSettings
+from cluster_state.control import CannotControl, NodeAction, controlled_system, snapshot_to_act_on
 from cluster_state.gridengine import parse_listing
 from cluster_state.model import BatchSystem, Power
 from cluster_state.pool.controller import PoolController
 from cluster_state.power.plan import Action, PowerPlan, Step, plan_power, record_after
-from cluster_state.power.state import Meter, Phase, PowerMemory, PowerState, Record, as_controlled, power_file
-from cluster_state.settings import ClusterSettings
+from cluster_state.power.state import (
+    Meter,
+    NodeRecord,
+    Phase,
+    PowerMemory,
+    PowerState,
+    as_controlled,
+    power_file,
+)
+from cluster_state.settings import ClusterSettings, PowerSettings
 from cluster_state.slurm.nodes import parse_nodes, parse_settings
 from cluster_state.snapshot import Snapshot
 
@@ -37,7 +44,7 @@ class ActuatorContext:
 
     settings: PowerSettings
     timeout_seconds: float
-    remember: Callable[[str, Record], None]
+    remember: Callable[[str, NodeRecord], None]
 
     def run(self, *command: str) -> str:
         return run_command(command, timeout_seconds=self.timeout_seconds)
@@ -48,11 +55,11 @@ class Actuator(Protocol):
 
     def check_set_up(self) -> None: ...
 
-    def take(self, step: Step, record: Record | None, now: float) -> None: ...
+    def take(self, step: Step, record: NodeRecord | None, now: float) -> None: ...
 
 
 class SlurmActuator:
-    """Asks Slurm, which runs the site's programs and holds a POWER_DOWN back while the node has a job."""
+    """Sleep and waking by Slurm, which runs the site's programs and holds a POWER_DOWN back for a job."""
 
     def __init__(self, context: ActuatorContext) -> None:
         self._context = context
@@ -67,7 +74,7 @@ class SlurmActuator:
             if not re.search(r" SuspendTime=\d", partitions):
                 raise CannotControl("Slurm's power saving is off: slurm.conf needs SuspendTime=31536000")
 
-    def take(self, step: Step, record: Record | None, now: float) -> None:
+    def take(self, step: Step, record: NodeRecord | None, now: float) -> None:
         run, sleeps = self._context.run, step.action is Action.SLEEP
         request = "POWER_DOWN" if sleeps else "POWER_UP"
         run("scontrol", "update", f"NodeName={step.node}", f"State={request}")
@@ -90,7 +97,7 @@ class GridEngineActuator:
         if not self._context.settings.sleep_command:
             raise CannotControl("On Grid Engine, cluster.power needs `sleep_command` and `wake_command`")
 
-    def take(self, step: Step, record: Record | None, now: float) -> None:
+    def take(self, step: Step, record: NodeRecord | None, now: float) -> None:
         if step.action is Action.SLEEP:
             self._sleep(step.node, now)
             return
@@ -103,7 +110,7 @@ class GridEngineActuator:
         try:
             self._run_sites(self._context.settings.wake_command, step.node)
         except NoAnswer:
-            self._context.remember(step.node, Record(Phase.FAILED_TO_WAKE, now, record.queues))
+            self._context.remember(step.node, NodeRecord(Phase.FAILED_TO_WAKE, now, record.queues))
             raise
 
     def _sleep(self, node: str, now: float) -> None:
@@ -112,22 +119,22 @@ class GridEngineActuator:
         queues = tuple(queue for queue, flags in self._flags(node).items() if "d" not in flags)
         if not queues:
             raise NodeTaken("an administrator has just disabled it")
-        context.remember(node, Record(Phase.FALLING_ASLEEP, now, queues))
+        context.remember(node, NodeRecord(Phase.FALLING_ASLEEP, now, queues))
         try:
             context.run("qmod", "-d", *(f"{queue}@{node}" for queue in queues))
             self._check_closed_and_empty(node)
         except (NoAnswer, NodeTaken):
             # If enabling fails too, this record has the next pass try again.
-            context.remember(node, Record(Phase.AWAKE, now, queues))
+            context.remember(node, NodeRecord(Phase.AWAKE, now, queues))
             self._enable(node, queues)
-            context.remember(node, Record(Phase.AWAKE, now))
+            context.remember(node, NodeRecord(Phase.AWAKE, now))
             raise
         try:
             self._run_sites(context.settings.sleep_command, node)
         except CommandMissing:
-            context.remember(node, Record(Phase.FAILED_TO_SLEEP, now, queues))
+            context.remember(node, NodeRecord(Phase.FAILED_TO_SLEEP, now, queues))
             self._enable(node, queues)
-            context.remember(node, Record(Phase.FAILED_TO_SLEEP, now))
+            context.remember(node, NodeRecord(Phase.FAILED_TO_SLEEP, now))
             raise
         # After any other failure the node may yet go down, so its queues stay disabled until the time-out.
 
@@ -166,7 +173,7 @@ ACTUATORS: Mapping[BatchSystem, Callable[[ActuatorContext], Actuator]] = {
 
 
 class PowerReport(NamedTuple):
-    outcomes: list[Outcome]
+    outcomes: list[NodeAction]
     plan: PowerPlan
     meter: Meter
 
@@ -230,7 +237,7 @@ class PowerController:
             outcomes = [self._take(step, actuator, snapshot) for step in plan.steps]
             return PowerReport([outcome for outcome in outcomes if outcome], plan, meter)
 
-    def _take(self, step: Step, actuator: Actuator, snapshot: Snapshot) -> Outcome | None:
+    def _take(self, step: Step, actuator: Actuator, snapshot: Snapshot) -> NodeAction | None:
         """None for a step that has turned out to be out of date."""
         now = time.time()
         # The site's commands may be slow. Waking is harmless however late, and jobs wait for it.
@@ -248,7 +255,7 @@ class PowerController:
             return _outcome(step, str(error))
         return _outcome(step)
 
-    def _remember(self, node: str, record: Record) -> None:
+    def _remember(self, node: str, record: NodeRecord) -> None:
         memory = self._state.memory
         self._save(replace(memory, records={**memory.records, node: record}))
 
@@ -257,5 +264,5 @@ class PowerController:
         self._file.write(self._state)
 
 
-def _outcome(step: Step, error: str = "") -> Outcome:
-    return Outcome(step.node, step.action.value, step.reason, error)
+def _outcome(step: Step, error: str = "") -> NodeAction:
+    return NodeAction(step.node, step.action.value, step.reason, error)

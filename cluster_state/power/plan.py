@@ -13,9 +13,9 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from cluster_state.control_settings import PowerSettings
 from cluster_state.model import Job, Needs, Node, NodeState, Power, Shape
-from cluster_state.power.state import Arrivals, Phase, PowerMemory, Record, as_controlled, track_nodes
+from cluster_state.power.state import Arrivals, NodeRecord, Phase, PowerMemory, as_controlled, track_nodes
+from cluster_state.settings import PowerSettings
 from cluster_state.snapshot import Snapshot
 
 # A burst, and a working session.
@@ -155,15 +155,17 @@ def plan_power(
     return _Pass(snapshot, settings, memory, left_alone).plan()
 
 
-def record_after(step: Step, before: Record | None, now: float) -> Record:
+def record_after(step: Step, before: NodeRecord | None, now: float) -> NodeRecord:
     if step.action is Action.REOPEN:
         assert before
-        return Record(before.phase, before.since)
+        return NodeRecord(before.phase, before.since)
     phase = Phase.FALLING_ASLEEP if step.action is Action.SLEEP else Phase.WAKING
-    return Record(phase, now, before.queues if before else ())
+    return NodeRecord(phase, now, before.queues if before else ())
 
 
 class _Pass:
+    """The working state of one plan."""
+
     def __init__(
         self, snapshot: Snapshot, settings: PowerSettings, memory: PowerMemory, left_alone: Collection[str]
     ) -> None:
@@ -341,6 +343,6 @@ class _Pass:
                 )
 
 
-def _reopened(node: Node, record: Record) -> Node:
+def _reopened(node: Node, record: NodeRecord) -> Node:
     caps = tuple(cap._replace(is_open=cap.is_open or cap.queue in record.queues) for cap in node.queue_slots)
     return node._replace(queue_slots=caps)

@@ -6,9 +6,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from cluster_state.control import StateFile
-from cluster_state.control_settings import PowerSettings
 from cluster_state.model import BatchSystem, Node, NodeState, Power
-from cluster_state.settings import ClusterSettings
+from cluster_state.settings import ClusterSettings, PowerSettings
 from cluster_state.snapshot import Snapshot
 
 _SLURM_GAVE_UP = "ResumeTimeout reached"
@@ -28,7 +27,7 @@ class Phase(str, Enum):
 
 
 @dataclass(frozen=True)
-class Record:
+class NodeRecord:
     """What was last done to a node."""
 
     phase: Phase
@@ -55,7 +54,7 @@ class PowerMemory:
     controlled: frozenset[str] = frozenset()
     always_on: frozenset[str] = frozenset()
     # One stays after its node is taken out of control, until the node is awake.
-    records: Mapping[str, Record] = field(default_factory=dict)
+    records: Mapping[str, NodeRecord] = field(default_factory=dict)
     idle_since: Mapping[str, float] = field(default_factory=dict)
     arrivals: tuple[Arrivals, ...] = ()
     seen_at: float | None = None
@@ -76,15 +75,15 @@ _POWER_OF = {
 }
 
 
-class Tracking(NamedTuple):
-    records: dict[str, Record]
+class PhaseChanges(NamedTuple):
+    records: dict[str, NodeRecord]
     # Nodes whose disabled queues are to be enabled, with the reason.
     reopened: dict[str, str]
     # Those that came to light in this pass.
     failures: list[str]
 
 
-def as_controlled(snapshot: Snapshot, records: Mapping[str, Record]) -> Snapshot:
+def as_controlled(snapshot: Snapshot, records: Mapping[str, NodeRecord]) -> Snapshot:
     """In Grid Engine, a node that was put to sleep only looks disabled and down."""
     if snapshot.batch_system is not BatchSystem.GRIDENGINE or not records:
         return snapshot
@@ -99,9 +98,9 @@ def as_controlled(snapshot: Snapshot, records: Mapping[str, Record]) -> Snapshot
     return snapshot.with_nodes(map(shown, snapshot.nodes))
 
 
-def track_nodes(snapshot: Snapshot, settings: PowerSettings, memory: PowerMemory) -> Tracking:
+def track_nodes(snapshot: Snapshot, settings: PowerSettings, memory: PowerMemory) -> PhaseChanges:
     """Follows each node through falling asleep and waking, by what the scheduler shows."""
-    progress = Tracking({}, {}, [])
+    progress = PhaseChanges({}, {}, [])
     now = snapshot.taken_at
     is_slurm = snapshot.batch_system is BatchSystem.SLURM
     records = dict(memory.records)
@@ -126,11 +125,11 @@ def track_nodes(snapshot: Snapshot, settings: PowerSettings, memory: PowerMemory
     return progress
 
 
-def describe_failure(name: str, record: Record) -> str:
+def describe_failure(name: str, record: NodeRecord) -> str:
     return f"{name} failed to {'wake' if record.phase is Phase.FAILED_TO_WAKE else 'fall asleep'}"
 
 
-def _has_lapsed(record: Record, now: float, settings: PowerSettings) -> bool:
+def _has_lapsed(record: NodeRecord, now: float, settings: PowerSettings) -> bool:
     if record.queues:
         return False
     if record.phase is Phase.AWAKE:
@@ -138,13 +137,15 @@ def _has_lapsed(record: Record, now: float, settings: PowerSettings) -> bool:
     return record.phase is Phase.FAILED_TO_SLEEP and now - record.since >= settings.retry_seconds
 
 
-def _on_slurm(node: Node, record: Record | None, now: float, settings: PowerSettings) -> Record | None:
+def _on_slurm(
+    node: Node, record: NodeRecord | None, now: float, settings: PowerSettings
+) -> NodeRecord | None:
     """Slurm knows the power state, and also wakes nodes by itself."""
     phase = record.phase if record else None
     is_overdue = record is not None and now - record.since > settings.timeout_seconds
 
-    def becomes(new: Phase) -> Record | None:
-        return record if phase is new else Record(new, now)
+    def becomes(new: Phase) -> NodeRecord | None:
+        return record if phase is new else NodeRecord(new, now)
 
     if node.state is NodeState.DOWN:
         has_failed = phase is Phase.WAKING or node.reason.startswith(_SLURM_GAVE_UP)
@@ -161,13 +162,15 @@ def _on_slurm(node: Node, record: Record | None, now: float, settings: PowerSett
     return becomes(Phase.ASLEEP)
 
 
-def _on_grid_engine(node: Node, record: Record, now: float, settings: PowerSettings) -> tuple[Record, str]:
+def _on_grid_engine(
+    node: Node, record: NodeRecord, now: float, settings: PowerSettings
+) -> tuple[NodeRecord, str]:
     """Also says why its queues are to be enabled, if they are. They stay on record until they have been."""
     answers = node.state is not NodeState.DOWN
     age = now - record.since
 
-    def becomes(phase: Phase) -> Record:
-        return Record(phase, now, record.queues)
+    def becomes(phase: Phase) -> NodeRecord:
+        return NodeRecord(phase, now, record.queues)
 
     if record.phase is Phase.FALLING_ASLEEP:
         if not answers:

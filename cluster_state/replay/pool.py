@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from cluster_state.control_settings import PoolSettings
 from cluster_state.model import Node
 from cluster_state.pool.plan import PoolMemory, plan_pool
 from cluster_state.replay.cluster import ORDINARY, POOL, Machine, SimulatedCluster
 from cluster_state.replay.trace import BadReplay, TraceJob
+from cluster_state.settings import PoolSettings
 from cluster_state.snapshot import Snapshot
 
 _GRAB = 3

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
-from cluster_state.control_settings import PowerSettings
 from cluster_state.model import Power
 from cluster_state.power.plan import Action, plan_power, record_after
 from cluster_state.power.state import JOULES_PER_KWH, PowerMemory
 from cluster_state.replay.cluster import Machine, SimulatedCluster
 from cluster_state.replay.trace import BadReplay, TraceJob
+from cluster_state.settings import PowerSettings
 
 # How often Slurm looks for idle nodes.
 _SLURM_INTERVAL_SECONDS = 10

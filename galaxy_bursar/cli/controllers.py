@@ -13,7 +13,7 @@ import typer
 from galaxy_bursar.cli.common import CommandError, ExitStatus, plain, print_json, say
 
 if TYPE_CHECKING:
-    from cluster_state.control import Outcome
+    from cluster_state.control import NodeAction
 
 
 class LogLevel(str, Enum):
@@ -65,7 +65,7 @@ def logged(path: Path, level: LogLevel = LogLevel.INFO, dry_run: bool = False) -
 
 
 def report_pass(
-    outcomes: Sequence["Outcome"],
+    outcomes: Sequence["NodeAction"],
     remarks: Sequence[str],
     failures: Sequence[str],
     dry_run: bool,

@@ -45,7 +45,7 @@ def glue(
 ) -> None:
     """Publish the cluster's state to the grid information system."""
     from cluster_state.glue import dynamic_entries, find_queue, format_ldif, glue1_targets, glue2_targets
-    from cluster_state.report import describe
+    from cluster_state.snapshot import describe
 
     if not (glue1_ldif or glue2_ldif or console):
         raise CommandError("Say what to print: --glue1-ldif FILE, --glue2-ldif FILE or --console")

@@ -23,8 +23,8 @@ from galaxy_bursar.cli.controllers import (
 )
 
 if TYPE_CHECKING:
-    from cluster_state.control_settings import PoolLimits
     from cluster_state.pool.controller import PoolController, PoolState
+    from cluster_state.settings import PoolLimits
 
 _FLAG_OF = {
     "max_draining_nodes": "-d",
@@ -73,14 +73,14 @@ def pool(
     A flag that stores a limit makes no pass.
     """
     from cluster_state.pool.controller import PoolController
-    from cluster_state.pool.plan import Order
+    from cluster_state.pool.plan import ManualMove
     from galaxy_runner.config import load_cluster_settings
 
     values = (max_draining_nodes, max_idle_slots, max_idle_slots_per_node, share)
     limits = _limits({key: value for key, value in zip(_FLAG_OF, values, strict=True) if value is not None})
     stores = reset or bool(limits.model_fields_set)
     asked = (add_candidates, add_all, empty, remove_others)
-    orders = [order for order, is_asked in zip(Order, asked, strict=True) if is_asked]
+    orders = [order for order, is_asked in zip(ManualMove, asked, strict=True) if is_asked]
     if len(orders) + info + (stores or query) > 1:
         raise CommandError("Give one of -A, -E, -D, -R and -i, or else flags for the limits.")
     cluster = load_cluster_settings(config)
@@ -107,7 +107,7 @@ def pool(
 def _limits(given: dict[str, float]) -> "PoolLimits":
     from pydantic import ValidationError
 
-    from cluster_state.control_settings import PoolLimits
+    from cluster_state.settings import PoolLimits
 
     try:
         return PoolLimits.model_validate(given)
@@ -136,11 +136,11 @@ def _print_limits(controller: "PoolController", state: "PoolState", is_trial: bo
 
 
 def _print_members(controller: "PoolController", as_json: bool) -> None:
-    from cluster_state.pool.plan import Sides, idle_slots, is_draining, is_multicore
+    from cluster_state.pool.plan import PoolMembership, idle_slots, is_draining, is_multicore
 
     settings, snapshot = controller.settings(controller.state()), controller.snapshot()
     nodes = []
-    for name, node in Sides(snapshot, settings).members.items():
+    for name, node in PoolMembership(snapshot, settings).members.items():
         jobs = sum(is_multicore(job, settings) for job in snapshot.jobs_on(name))
         idle = idle_slots(node)
         nodes.append(

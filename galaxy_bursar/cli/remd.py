@@ -131,23 +131,23 @@ def run(
 
 def _run_rounds(remd: "Run", source: "PaidRun | Allocation") -> str | None:
     """Returns why the run stopped early, if it did."""
-    from replica_exchange.pilots.allocation import Allocation, OwnCores, Supply
+    from replica_exchange.pilots.allocation import Allocation, AllocationSource, OwnCores
 
     remd.prepare(_tell)
     rounds = remd.config.settings.rounds
     try:
         with _interrupted_once() as ignore_signals, progress_bar() as progress, ExitStack() as stack:
-            supply: Supply
+            allocations: AllocationSource
             if isinstance(source, Allocation):
-                supply = OwnCores(source)
+                allocations = OwnCores(source)
             else:
                 progress("Waiting for a pilot", len(remd.history.rounds), rounds)
-                supply = stack.enter_context(source.pilots(_tell))
+                allocations = stack.enter_context(source.pilots(_tell))
                 stack.callback(lambda: progress("Ending the pilots", len(remd.history.rounds), rounds))
                 stack.callback(ignore_signals)
-                supply.wait_for_allocations()
+                allocations.wait_for_allocations()
             remd.run_rounds(
-                remd.manager(supply, _tell),
+                remd.manager(allocations, _tell),
                 lambda done: progress(f"Round {done + 1:,} of {rounds:,}", done, rounds),
             )
     except RunFailed as failure:

@@ -134,9 +134,9 @@ def power(
     as_json: JsonOption = False,
 ) -> None:
     """Compare bursar with nodes that are always on, and with Slurm's sleep after idle."""
-    from cluster_state.control_settings import PowerSettings
     from cluster_state.replay.cluster import load_workload
     from cluster_state.replay.power import PowerReplay
+    from cluster_state.settings import PowerSettings
 
     _check_plot(plot, trace)
     settings = cluster_settings(config).power or PowerSettings()

@@ -31,8 +31,7 @@ from galaxy_bursar.cli.common import (
 
 if TYPE_CHECKING:
     from cluster_state.power.state import Meter
-    from cluster_state.snapshot import Snapshot
-    from cluster_state.summaries import QueueSummary
+    from cluster_state.snapshot import QueueSummary, Snapshot
 
 _MOST_NODE_ROWS = 20
 _MOST_GROUP_ROWS = 10
@@ -101,7 +100,7 @@ def _meter(snapshot: "Snapshot", source: ClusterSource) -> "Meter | None":
 
 
 def _describe(snapshot: "Snapshot", source: ClusterSource) -> dict[str, object]:
-    from cluster_state.report import describe
+    from cluster_state.snapshot import describe
 
     meter = _meter(snapshot, source)
     return describe(snapshot) | ({"power": meter.describe()} if meter else {})
@@ -193,7 +192,7 @@ def _print_each_node(snapshot: "Snapshot") -> None:
 
 
 def _print_nodes_by_state(snapshot: "Snapshot") -> None:
-    from cluster_state.summaries import count_slots
+    from cluster_state.snapshot import count_slots
 
     by_state = defaultdict(list)
     for node in snapshot.nodes:

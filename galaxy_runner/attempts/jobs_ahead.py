@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from accounting.bank import Balance, Payer
-from cluster_state.summaries import Demand
+from cluster_state.snapshot import Demand
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.states import LINE_STATES, SENT_STATES, State
 from galaxy_runner.attempts.store import AttemptStore, Places, in_states

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
-from cluster_state.snapshot import Snapshot
-from cluster_state.summaries import QueueSummary
+from cluster_state.snapshot import QueueSummary, Snapshot
 from galaxy_runner.check.report import Report
 from galaxy_runner.config import Config
 from galaxy_runner.policy.draft import largest_node

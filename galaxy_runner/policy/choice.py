@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, NamedTuple
 
 from accounting.settings import Rates
-from cluster_state.summaries import Demand
+from cluster_state.snapshot import Demand
 from galaxy_runner.policy.hardware import Hardware
 from galaxy_runner.policy.limits import excesses
 from galaxy_runner.policy.routing import Fit

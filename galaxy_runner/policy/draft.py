@@ -1,7 +1,6 @@
 """A draft of the `partitions` of bursar.yml, made from a snapshot."""
 
-from cluster_state.snapshot import Snapshot
-from cluster_state.summaries import QueueSummary
+from cluster_state.snapshot import QueueSummary, Snapshot
 from galaxy_runner.spec import NodeSize
 
 SAMPLE_DEFAULT_SECONDS = 24 * 3600

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cluster_state.control_settings import PoolSettings
 from cluster_state.model import Needs
+from cluster_state.settings import PoolSettings
 from cluster_state.snapshot import Snapshot
 from galaxy_runner.policy.choice import Choice
 from galaxy_runner.policy.hardware import needs_of

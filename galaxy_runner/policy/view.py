@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from cluster_state.snapshot import Snapshot
-from cluster_state.summaries import Demand
+from cluster_state.snapshot import Demand, Snapshot
 
 
 @dataclass(frozen=True)

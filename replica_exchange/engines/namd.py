@@ -8,10 +8,9 @@ from array import array
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from replica_exchange.engines.interface import Segment
+from replica_exchange.engines import Segment
 from replica_exchange.errors import BadInput, SegmentFailed
-from replica_exchange.files import read_input
-from replica_exchange.ini import RunConfig
+from replica_exchange.ini import RunConfig, read_input
 from replica_exchange.pilots.batch import ERROR_FILE, OUTPUT_FILE
 
 KJ_PER_KCAL = 4.184

@@ -12,10 +12,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from cluster_state.files import flush_to_disk, replacing
-from replica_exchange.engines.interface import Segment
+from replica_exchange.engines import Segment
 from replica_exchange.errors import BadInput, SegmentFailed
-from replica_exchange.files import read_input
-from replica_exchange.ini import RunConfig
+from replica_exchange.ini import RunConfig, read_input
 
 try:
     import openmm

@@ -43,7 +43,7 @@ class Allocation:
                 run_command(["scancel", "--quiet", *tasks], login=login)
 
 
-class Supply(Protocol):
+class AllocationSource(Protocol):
     """Where a run's allocations come from."""
 
     def wait_for_allocations(self) -> Sequence[Allocation]:

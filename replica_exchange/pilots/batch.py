@@ -48,7 +48,7 @@ class Task:
 
 
 class Batch:
-    """The lanes run side by side, and each one's tasks in turn."""
+    """Tasks under one shell. The lanes run side by side, and each one's tasks in turn."""
 
     def __init__(
         self, allocation: Allocation, lanes: Sequence[Sequence[Task]], obsolete: Collection[str] = ()

@@ -21,9 +21,8 @@ from galaxy_runner.slurm.backend import JobScript, SlurmBackend
 from galaxy_runner.slurm.submitters import RemoteSbatch, Sbatch
 from replica_exchange.errors import RunFailed
 from replica_exchange.pilots.allocation import Allocation, nodes_of
-from replica_exchange.pilots.heartbeat import Heartbeat, pilot_directory
 from replica_exchange.pilots.orders import Order
-from replica_exchange.pilots.workspace import INPUTS
+from replica_exchange.pilots.workspace import INPUTS, Heartbeat, pilot_directory
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +64,7 @@ def pilots_of(site: Site, run_name: str, created_at: float) -> list[Attempt]:
 
 
 class Fleet:
-    """All dispatching happens in one thread, where Ctrl-C cannot cut a step in two."""
+    """A run's pilots, all dispatched in one thread, where Ctrl-C cannot cut a step in two."""
 
     def __init__(
         self,

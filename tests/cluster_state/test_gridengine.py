@@ -6,8 +6,8 @@ import pytest
 
 from cluster_state.model import JobState, Needs, NodeState, SlotCounts
 from cluster_state.outputs import UnreadableOutput
-from cluster_state.power.state import Phase, Record, as_controlled
-from cluster_state.summaries import JobCounts
+from cluster_state.power.state import NodeRecord, Phase, as_controlled
+from cluster_state.snapshot import JobCounts
 from tests.cluster_state.harness import by_id, parse, recorded, recording
 
 # Two hosts are full, one is unreachable and one disabled.
@@ -110,7 +110,7 @@ def test_consumable_memory_that_is_used_up_leaves_no_free_slot():
 
 
 def test_nodes_that_were_put_to_sleep_can_take_waiting_jobs():
-    asleep = Record(Phase.ASLEEP, 0, ("main.q", "long.q"))
+    asleep = NodeRecord(Phase.ASLEEP, 0, ("main.q", "long.q"))
     snapshot = as_controlled(read(None, "qstat_f_r.xml"), dict.fromkeys(["node03", "node04"], asleep))
     assert (snapshot.slots.sleeping, snapshot.nodes_by_name["node03"].state) == (16, NodeState.UP)
     assert "19" in {job.id for job in snapshot.startable_jobs}

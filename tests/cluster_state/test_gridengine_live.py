@@ -9,7 +9,7 @@ import pytest
 from cluster_state.commands import NoAnswer
 from cluster_state.model import BatchSystem, JobState, NodeState, SlotCounts
 from cluster_state.readers import read_cluster
-from cluster_state.summaries import JobCounts
+from cluster_state.snapshot import JobCounts
 from galaxy_bursar.sandbox import host
 from tests.cluster_state.harness import by_id, snapshot_when
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cluster_state.model import Needs, NodeState, SlotCounts
-from cluster_state.summaries import JobCounts
+from cluster_state.snapshot import JobCounts
 from tests.cluster_state.harness import by_id, parse, recorded
 
 # Three jobs of 8 CPUs are idle, and a factory has 18 more to make.

@@ -7,8 +7,7 @@ import pytest
 
 from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, NodeState, Power, Queue, SlotCounts
 from cluster_state.slurm.queued import parse_constraint
-from cluster_state.snapshot import Snapshot
-from cluster_state.summaries import Demand
+from cluster_state.snapshot import Demand, Snapshot
 
 NOW = 1_800_000_000
 FAST = (frozenset({"fast"}),)

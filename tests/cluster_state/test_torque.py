@@ -5,7 +5,7 @@ import pytest
 from cluster_state.model import JobState, Needs, NodeState, Power
 from cluster_state.outputs import UnreadableOutput
 from cluster_state.readers import read_saved
-from cluster_state.summaries import JobCounts
+from cluster_state.snapshot import JobCounts
 from tests.cluster_state.harness import by_id, parse, recorded, recording
 
 

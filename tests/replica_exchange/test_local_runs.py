@@ -9,7 +9,7 @@ import pytest
 
 from galaxy_bursar.cli.remd import _interrupted_once
 from replica_exchange.ini import read_run_config
-from replica_exchange.pilots.pace import Pace
+from replica_exchange.pilots.placement import HangLimit
 from replica_exchange.run import open_run
 from tests.replica_exchange.harness import energies, namd_run, remd, samples, walks, wrapper
 
@@ -147,7 +147,7 @@ def test_adaptive_sampling_runs_as_many_as_fit(tmp_path):
 
 
 def test_a_hung_replica_is_stopped_and_retried_and_the_others_work_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("replica_exchange.pilots.pace.LEAST_SECONDS", 3)
+    monkeypatch.setattr("replica_exchange.pilots.placement.LEAST_SECONDS", 3)
     script = (
         f"echo $replica >>{tmp_path}/starts\n[ $replica != 2 ] || ! mkdir {tmp_path}/once || exec sleep 600"
     )
@@ -165,7 +165,7 @@ def test_replica_timeout_bounds_a_run_in_which_nothing_ever_finishes(tmp_path, m
 
 def test_the_limit_follows_the_slowest_success_in_a_pilot_that_still_runs():
     ended = set()
-    pace = Pace(ended.__contains__)
+    pace = HangLimit(ended.__contains__)
     assert pace.limit_seconds(cores=8, failures=0) is None
     pace.note_success("fast", cores=8, seconds=1)
     assert pace.limit_seconds(cores=8, failures=0) == 600

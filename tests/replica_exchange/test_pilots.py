@@ -224,8 +224,8 @@ def test_a_failing_replica_ends_the_run_and_its_pilots(scene):
 
 @pytest.mark.parametrize("where", [Scene.here, Scene.there])
 def test_a_hung_step_gives_its_core_back_for_the_retry(scene, monkeypatch, where):
-    monkeypatch.setattr("replica_exchange.pilots.pace.LEAST_SECONDS", 5)
-    monkeypatch.setattr("replica_exchange.pilots.pace._SLOWDOWN", 3)
+    monkeypatch.setattr("replica_exchange.pilots.placement.LEAST_SECONDS", 5)
+    monkeypatch.setattr("replica_exchange.pilots.placement._SLOWDOWN", 3)
     script = f"[ $replica != 1 ] || ! mkdir {scene.directory}/once || exec sleep 600"
     executable = wrapper(scene.directory / "n", script)
     report = remd(scene.namd_run({"one": where(scene, 1)}, replicas=2, rounds=1, executable=executable))

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from cluster_state.control_settings import PoolSettings
 from cluster_state.model import JobState, NodeState
 from cluster_state.pool.plan import PoolMemory, idle_slots, is_draining, jobs_to_release, plan_pool
+from cluster_state.settings import PoolSettings
 from tests.cluster_state.control.scenes import (
     EITHER,
     NOW,

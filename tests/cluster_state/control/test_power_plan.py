@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from cluster_state.control_settings import PowerSettings
 from cluster_state.model import BatchSystem, JobState, NodeState, Power, QueueSlots
 from cluster_state.power.plan import Action, plan_power
-from cluster_state.power.state import Meter, Phase, PowerMemory, Record
+from cluster_state.power.state import Meter, NodeRecord, Phase, PowerMemory
+from cluster_state.settings import PowerSettings
 from tests.cluster_state.control.scenes import (
     HOUR,
     NOW,
@@ -85,7 +85,7 @@ def test_just_enough_of_the_nodes_that_fit_are_woken(jobs, woken):
 
 def test_a_node_that_is_waking_counts_and_one_that_has_just_woken_stays():
     assert steps(scene([node("a", power=Power.WAKING), asleep("b")], [waiting()])) == []
-    just_woken = {"a": Record(Phase.AWAKE, NOW - 599)}
+    just_woken = {"a": NodeRecord(Phase.AWAKE, NOW - 599)}
     assert steps(scene([idle("a")]), records=just_woken) == []
     assert steps(scene([idle("a")], at=NOW + 1), records=just_woken) == [("a", "sleep")]
 
@@ -103,7 +103,7 @@ def test_the_reserve_is_fixed_or_follows_the_arrivals():
 
 def test_a_sleeper_that_is_removed_or_marked_always_on_is_woken_but_not_a_stranger():
     snapshot = scene([asleep("removed"), asleep("marked"), asleep("stranger")])
-    marked, records = frozenset({"marked"}), {"removed": Record(Phase.ASLEEP, NOW - HOUR)}
+    marked, records = frozenset({"marked"}), {"removed": NodeRecord(Phase.ASLEEP, NOW - HOUR)}
     assert steps(snapshot, controlled=marked, always_on=marked, records=records) == [
         ("removed", "wake"),
         ("marked", "wake"),
@@ -115,7 +115,7 @@ def test_on_grid_engine_a_node_that_fails_to_wake_is_reported_once_and_another_i
     snapshot = scene(
         [node(name, **down) for name in ("a", "b", "broken")], [waiting()], NOW, BatchSystem.GRIDENGINE
     )
-    records = {"a": Record(Phase.WAKING, NOW - 901, ORDINARY), "b": Record(Phase.ASLEEP, 0, ORDINARY)}
+    records = {"a": NodeRecord(Phase.WAKING, NOW - 901, ORDINARY), "b": NodeRecord(Phase.ASLEEP, 0, ORDINARY)}
     plan = plan_power(snapshot, PLAIN, PowerMemory(frozenset(snapshot.nodes_by_name), records=records))
     assert (plan.failures, [step[:2] for step in plan.steps]) == (("a failed to wake",), [("b", Action.WAKE)])
     assert plan_power(snapshot, PLAIN, plan.memory).failures == ()

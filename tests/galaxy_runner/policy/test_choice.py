@@ -6,7 +6,7 @@ import pytest
 
 from accounting.bank import AccountBalance, Balance
 from cluster_state.model import JobState, NodeState, Power, Queue
-from cluster_state.summaries import Demand
+from cluster_state.snapshot import Demand
 from galaxy_runner.config import ConfigError
 from galaxy_runner.policy import ClusterView, Request, Traffic, decide
 from galaxy_runner.policy.funds import affordable
