@@ -8,15 +8,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.books import ASKED, INSTALLATION, KEY_END, KEY_START, NUMBERS, USED, Books
-from galaxy_bursar.sandbox.galaxy import write_bursar_config
 from galaxy_bursar.sandbox.host import find_program
 from galaxy_bursar.sandbox.processes import run
-from galaxy_bursar.sandbox.slurm import DEFAULT_ACCOUNT, SlurmCluster
+from galaxy_bursar.sandbox.slurm import DEFAULT_ACCOUNT
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.policy import Request
+from tests.services.galaxy import write_bursar_config
+from tests.services.slurm import SlurmCluster
 
 _SECONDS_BETWEEN_JOBS = 86.4
 # A quiet 10,000 seconds before every 10,000 jobs, so that shorter books do not begin amid older jobs.

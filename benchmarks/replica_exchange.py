@@ -14,7 +14,6 @@ from pathlib import Path
 from benchmarks.figures import Figure, median_seconds, ratio_at_most
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_bursar.sandbox.processes import wait_until
-from galaxy_bursar.sandbox.slurm import SlurmCluster
 from galaxy_runner.attempts.site import Site
 from replica_exchange.ini import read_run_config
 from replica_exchange.manager import Manager
@@ -22,6 +21,7 @@ from replica_exchange.paying import PaidRun
 from replica_exchange.run import open_run
 from tests.galaxy_runner.attempts.harness import fund, set_up_books
 from tests.replica_exchange.harness import NAMD, NPT_CONF, namd_run
+from tests.services.slurm import SlurmCluster
 
 CORES = 16
 FEW_REPLICAS = 16

@@ -22,27 +22,27 @@ DirectoryOption = Annotated[
 @app.command()
 def up(directory: DirectoryOption = None, as_json: JsonOption = False) -> None:
     """Start a new sandbox, and print its address and a login."""
-    from galaxy_bursar.sandbox import portal
+    from galaxy_bursar.sandbox import site
 
-    place = directory or portal.default_directory()
+    place = directory or site.default_directory()
     with _as_command_errors():
-        started = portal.start(place, report=lambda step: typer.echo(f"{step} ...", err=True))
-        portal.detach(place)
+        started = site.start(place, report=lambda step: typer.echo(f"{step} ...", err=True))
+        site.detach(place)
     if as_json:
         print_json(
             {
                 "url": started.galaxy.url,
-                "email": portal.MEMBER_EMAIL,
+                "email": site.MEMBER_EMAIL,
                 "password": started.password,
-                "api_key": started.galaxy.user(portal.MEMBER_EMAIL).api_key,
+                "api_key": started.galaxy.user(site.MEMBER_EMAIL).api_key,
                 "directory": place.absolute(),
                 "environment": started.environment,
             }
         )
         return
-    projects = ", ".join(f"{name} ({hours:,} hours)" for name, hours in portal.HOURS_BY_PROJECT.items())
+    projects = ", ".join(f"{name} ({hours:,} hours)" for name, hours in site.HOURS_BY_PROJECT.items())
     exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in started.environment.items())
-    say(f"\nGalaxy    {started.galaxy.url}\nLogin     {portal.MEMBER_EMAIL}\nPassword  {started.password}")
+    say(f"\nGalaxy    {started.galaxy.url}\nLogin     {site.MEMBER_EMAIL}\nPassword  {started.password}")
     say(f"Projects  {projects}\n")
     say('Run the tool "Show resources", choosing its size under "Job Resource Parameters".')
     say(f"To point bursar, squeue and sacct at the sandbox:\n  export {exports}")
@@ -56,11 +56,11 @@ def down(
     keep_files: Annotated[bool, typer.Option("--keep-files", help="Leave its logs and databases.")] = False,
 ) -> None:
     """End the sandbox and its jobs, and delete its files."""
-    from galaxy_bursar.sandbox import portal
+    from galaxy_bursar.sandbox import site
 
-    place = directory or portal.default_directory()
+    place = directory or site.default_directory()
     with _as_command_errors():
-        existed = portal.remove(place, keep_files=keep_files)
+        existed = site.remove(place, keep_files=keep_files)
     say(f"The sandbox in {place} is down." if existed else f"There is no sandbox in {place}.")
 
 

@@ -1,1 +1,1 @@
-"""A private Slurm, PostgreSQL and Galaxy, for trying the product and for testing it."""
+"""A private Slurm and Galaxy, for trying the product and for testing it."""

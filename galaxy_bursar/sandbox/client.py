@@ -1,7 +1,7 @@
 """As much of Galaxy's API as it takes to run jobs as one user."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -56,7 +56,7 @@ class GalaxyClient:
         """For administrators. Returns the new user's client."""
         username = "".join(filter(str.isalnum, email.partition("@")[0].lower())) + f"-{secrets.token_hex(2)}"
         user = self.post("/api/users", {"email": email, "username": username, "password": password})
-        return GalaxyClient(self.url, self.post(f"/api/users/{user['id']}/api_key"))
+        return type(self)(self.url, self.post(f"/api/users/{user['id']}/api_key"))
 
     @cached_property
     def history_id(self) -> str:
@@ -70,58 +70,6 @@ class GalaxyClient:
         """Starts one job. `resources` fills the Job Resource Parameters, which are otherwise switched off."""
         (job_id,) = self._run(tool_id, inputs or {}, resources)
         return job_id
-
-    def map_over(
-        self, tool_id: str, collection_id: str, inputs: Values | None = None, resources: Values | None = None
-    ) -> list[str]:
-        """Starts one job for each element of a collection, as the tool's `input`."""
-        batch = {"batch": True, "values": [{"src": "hdca", "id": collection_id}]}
-        return self._run(tool_id, {"input": batch, **(inputs or {})}, resources)
-
-    def upload_collection(self, texts: Sequence[str]) -> str:
-        elements = [
-            {"src": "pasted", "paste_content": text, "ext": "txt", "name": f"element{number}"}
-            for number, text in enumerate(texts)
-        ]
-        target = {"destination": {"type": "hdca"}, "collection_type": "list", "name": "texts"}
-        answer = self.post(
-            "/api/tools/fetch", {"history_id": self.history_id, "targets": [{**target, "elements": elements}]}
-        )
-        job_id = answer["jobs"][0]["id"]
-        if self.wait(job_id, timeout_seconds=300) != "ok":
-            raise SandboxError(f"The upload failed: {self.job(job_id)['stderr']}")
-        return str(answer["output_collections"][0]["id"])
-
-    def run_workflow(
-        self,
-        tool_id: str,
-        inputs: Values | None = None,
-        *,
-        resource_params: Values | None = None,
-        step_resources: Values | None = None,
-    ) -> str:
-        """Invokes a workflow of one step, and returns that step's job.
-
-        `resource_params` are for the whole invocation, and `step_resources` are stored in the step.
-        """
-        state = dict(inputs or {})
-        if step_resources is not None:
-            state["__job_resource"] = {"__job_resource__select": "yes", **step_resources}
-        invocation_id = self.invoke([{"tool_id": tool_id, "state": state}], resource_params or {})
-        jobs = wait_until(lambda: self.get("/api/jobs", invocation_id=invocation_id), "the workflow's job")
-        return str(jobs[0]["id"])
-
-    def invoke(self, steps: Sequence[Values], resource_params: Values) -> str:
-        """Stores a workflow of these steps, in Galaxy's YAML format, and returns its invocation's id."""
-        workflow = {"class": "GalaxyWorkflow", "name": "Sandbox", "steps": steps}
-        workflow_id = self.post("/api/workflows", {"workflow": workflow})["id"]
-        request = {
-            "history_id": self.history_id,
-            # On PostgreSQL, Galaxy cannot store numbers beside text.
-            "resource_params": {name: str(value) for name, value in resource_params.items()},
-            "allow_tool_state_corrections": True,  # an input that a step leaves out takes its default
-        }
-        return str(self.post(f"/api/workflows/{workflow_id}/invocations", request)["id"])
 
     def job(self, job_id: str) -> Any:
         return self.get(f"/api/jobs/{job_id}", full=True)

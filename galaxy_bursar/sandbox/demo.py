@@ -8,11 +8,11 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from galaxy_bursar.sandbox import portal as sandbox
+from galaxy_bursar.sandbox import site
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.host import scratch_directory
-from galaxy_bursar.sandbox.portal import MEMBER_EMAIL, Portal
 from galaxy_bursar.sandbox.processes import wait_until
+from galaxy_bursar.sandbox.site import MEMBER_EMAIL, Sandbox
 from galaxy_runner.slurm.queries import key_in
 
 PROJECT = "genomics"
@@ -58,12 +58,12 @@ SCENES = (
 )
 
 
-def play(portal: Portal, scene: Scene) -> list[str]:
+def play(sandbox: Sandbox, scene: Scene) -> list[str]:
     """Runs the scene's job, shows what became of it, and returns what was not as expected."""
     _heading(scene.title)
     _show("User", scene.email)
     _show("Form", _pairs(scene.form))
-    user = portal.galaxy.user(scene.email)
+    user = sandbox.galaxy.user(scene.email)
     job_id = user.run_tool("resources", {"seconds": JOB_SECONDS}, scene.form)
     state = user.wait(job_id)
     if state == "ok":
@@ -81,11 +81,11 @@ def play(portal: Portal, scene: Scene) -> list[str]:
     return [f"{scene.title}: expected {expected}."]
 
 
-def play_waiting(portal: Portal) -> list[str]:
+def play_waiting(sandbox: Sandbox) -> list[str]:
     """One job holds most of the project's hours until the next is seen to wait for them."""
     _heading("A job waits while another holds the hours, and then runs")
     _show("Form", f"{_pairs(LARGE_FORM)}, twice")
-    user = portal.galaxy.user(MEMBER_EMAIL)
+    user = sandbox.galaxy.user(MEMBER_EMAIL)
     first = user.run_tool("resources", {"seconds": 300}, LARGE_FORM)
     states = [user.wait(first, "running")]
     second = user.run_tool("resources", {"seconds": JOB_SECONDS}, LARGE_FORM)
@@ -100,16 +100,16 @@ def play_waiting(portal: Portal) -> list[str]:
     return [] if states == expected else [f"Waiting: expected the states {expected}, and saw {states}."]
 
 
-def compare_books(portal: Portal) -> list[str]:
+def compare_books(sandbox: Sandbox) -> list[str]:
     """Shows the statement beside Slurm's own accounting, and returns the differences."""
-    wait_until(lambda: not json.loads(portal.bursar("holds", "--json"))["holds"], "the last charge")
-    jobs = wait_until(lambda: _ended_jobs(portal), "sacct to catch up")
+    wait_until(lambda: not json.loads(sandbox.bursar("holds", "--json"))["holds"], "the last charge")
+    jobs = wait_until(lambda: _ended_jobs(sandbox), "sacct to catch up")
 
     _heading(f"bursar statement -p {PROJECT}")
-    print(textwrap.indent(portal.bursar("statement", "-p", PROJECT).rstrip(), "  "))
+    print(textwrap.indent(sandbox.bursar("statement", "-p", PROJECT).rstrip(), "  "))
 
     _heading("The statement's charges beside sacct")
-    lines = json.loads(portal.bursar("statement", "--json"))["lines"]
+    lines = json.loads(sandbox.bursar("statement", "--json"))["lines"]
     charges = {line["key"]: -line["credits"] for line in lines if line["kind"] == "charge"}
     faults = []
     print(f"  {'Slurm job':>9}  {'CPUs':>4}  {'Seconds':>7}  {'CPU-seconds':>11}  {'Credits charged':>15}")
@@ -125,12 +125,12 @@ def compare_books(portal: Portal) -> list[str]:
     return faults
 
 
-def _ended_jobs(portal: Portal) -> list[list[str]] | None:
+def _ended_jobs(sandbox: Sandbox) -> list[list[str]] | None:
     """Every job that Slurm was given, or None until sacct has the end of each."""
     columns = "End,JobID,JobName,AllocCPUS,ElapsedRaw,CPUTimeRAW"
-    report = portal.slurm.run("sacct", "-nXP", "--starttime=now-1days", f"--format={columns}").stdout
+    report = sandbox.slurm.run("sacct", "-nXP", "--starttime=now-1days", f"--format={columns}").stdout
     rows = [line.split("|") for line in report.splitlines()]
-    known_to_controller = set(portal.slurm.run("squeue", "-h", "-t", "all", "-o", "%i").stdout.split())
+    known_to_controller = set(sandbox.slurm.run("squeue", "-h", "-t", "all", "-o", "%i").stdout.split())
     ended = {job_id for end, job_id, *_ in rows if end != "Unknown"}
     return [row[1:] for row in rows] if known_to_controller <= ended else None
 
@@ -152,11 +152,11 @@ def main() -> int:
     directory = scratch_directory("demo")
     faults: list[str] = []
     try:
-        portal = sandbox.start(directory, report=lambda step: print(f"{step} ...", flush=True))
+        sandbox = site.start(directory, report=lambda step: print(f"{step} ...", flush=True))
         for scene in SCENES:
-            faults += play(portal, scene)
-        faults += play_waiting(portal)
-        faults += compare_books(portal)
+            faults += play(sandbox, scene)
+        faults += play_waiting(sandbox)
+        faults += compare_books(sandbox)
     except SandboxError as error:
         faults.append(str(error))
     except KeyboardInterrupt:
@@ -164,7 +164,7 @@ def main() -> int:
         return 128 + signal.SIGINT
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        sandbox.remove(directory, keep_files=bool(faults))
+        site.remove(directory, keep_files=bool(faults))
     if faults:
         print("\nThe demo FAILED.", *faults, f"Its logs are in {directory}.", sep="\n", file=sys.stderr)
         return 1

@@ -1,5 +1,6 @@
 """A real Galaxy on loopback, configured from the sample files."""
 
+import copy
 import os
 import secrets
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
+from xml.etree import ElementTree
 from xml.sax.saxutils import quoteattr
 
 import yaml
@@ -15,9 +17,7 @@ from galaxy_bursar.samples import read_sample
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_bursar.sandbox.errors import SandboxError
-from galaxy_bursar.sandbox.job_conf import merged, xml_job_conf, yaml_job_conf
 from galaxy_bursar.sandbox.processes import Daemon
-from galaxy_runner.config_file import mark_as_saved
 from galaxy_runner.portal import hooks
 
 ADMIN_EMAIL = "admin@example.org"
@@ -29,20 +29,14 @@ _START_TIMEOUT_SECONDS = 600
 _POLL_SECONDS = 0.2
 
 
-def write_bursar_config(path: Path, extra: Mapping[str, Any] | None = None) -> Path:
-    """Writes the sample bursar.yml with `extra` merged in, in one step, as a runner may be reading it."""
-    text = read_sample("bursar.yml")
-    if extra:
-        text = yaml.safe_dump(merged(yaml.safe_load(text), extra), sort_keys=False)
-    return mark_as_saved(host.write_secret(path.with_suffix(".draft"), text)).replace(path)
-
-
 class GalaxyServer:
     """A web process that also handles jobs, or that leaves them to `handlers` separate processes.
 
     `environment` tells it of a cluster (`SlurmCluster.environment`). `job_conf` is merged into the YAML
     sample and `settings` into galaxy.yml. Galaxy's database is SQLite unless `database_url` names another.
     """
+
+    client_class = GalaxyClient
 
     def __init__(
         self,
@@ -109,32 +103,15 @@ class GalaxyServer:
         for daemon in [*self.handlers, self.web]:
             daemon.stop(grace_seconds=0)  # Galaxy takes many seconds to end, and must survive a crash anyway
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
-    def kill_handler(self, number: int = 0) -> None:
-        self.handlers[number].kill()
-
-    def start_handler(self, number: int = 0) -> None:
-        self._start_handlers([self.handlers[number]])
-
-    def log(self) -> str:
-        """All that the web process and the handlers have logged."""
-        return "".join(daemon.log() for daemon in [self.web, *self.handlers])
-
     def user(self, email: str, password: str | None = None) -> GalaxyClient:
         """A client for the user with this address, who is created at first mention."""
         if email not in self._users:
-            bootstrap = GalaxyClient(self.url, self._bootstrap_key)
+            bootstrap = self.client_class(self.url, self._bootstrap_key)
             self._users[email] = bootstrap.create_user(email, password or secrets.token_urlsafe(12))
         return self._users[email]
 
     def admin(self) -> GalaxyClient:
         return self.user(ADMIN_EMAIL)
-
-    def anonymous(self) -> GalaxyClient:
-        return GalaxyClient(self.url, api_key=None)
 
     def write_configuration(self) -> None:
         # Others may pass through but not list, so that a job can run as the real user.
@@ -158,9 +135,9 @@ class GalaxyServer:
             )
         names = [handler.name for handler in self.handlers]
         if self.job_conf_path.suffix == ".xml":
-            job_conf = xml_job_conf(self.bursar_config, every_destination, names)
+            job_conf = _xml_job_conf(self.bursar_config, every_destination, names)
         else:
-            job_conf = yaml_job_conf(self.bursar_config, every_destination, names, self.job_conf)
+            job_conf = _yaml_job_conf(self.bursar_config, every_destination, names, self.job_conf)
         host.write_file(self.job_conf_path, job_conf)
         settings = merged(self._base_settings(), self.settings)
         host.write_secret(self._config_path, yaml.safe_dump({"galaxy": settings}, sort_keys=False))
@@ -219,3 +196,52 @@ class GalaxyServer:
             "workflow_monitor_sleep": _POLL_SECONDS,
             "check_job_script_integrity": False,
         }
+
+
+def merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge at every depth, lists are joined, None removes a key, and anything else replaces."""
+    result = copy.deepcopy(dict(base))
+    for key, value in extra.items():
+        present = result.get(key)
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(present, dict) and isinstance(value, Mapping):
+            result[key] = merged(present, value)
+        elif isinstance(present, list) and isinstance(value, list):
+            result[key] = present + copy.deepcopy(value)
+        else:
+            result[key] = copy.deepcopy(value)
+    return result
+
+
+def _yaml_job_conf(
+    bursar_config: Path,
+    every_destination: Mapping[str, str],
+    handlers: Sequence[str],
+    extra: Mapping[str, Any],
+) -> str:
+    conf = yaml.safe_load(read_sample("job_conf.yml"))
+    conf["runners"]["slurm"]["config"] = str(bursar_config)
+    if handlers:
+        conf["handling"] = {"assign": ["db-preassign"], "processes": {name: {} for name in handlers}}
+    conf = merged(conf, extra)
+    for destination in conf["execution"]["environments"].values():
+        parameters = destination.get("params", destination)
+        for key, value in every_destination.items():
+            parameters.setdefault(key, value)
+    return yaml.safe_dump(conf, sort_keys=False)
+
+
+def _xml_job_conf(bursar_config: Path, every_destination: Mapping[str, str], handlers: Sequence[str]) -> str:
+    conf = ElementTree.fromstring(read_sample("job_conf.xml"))
+    (config_parameter,) = conf.findall("plugins/plugin/param[@id='config']")
+    config_parameter.text = str(bursar_config)
+    if handlers:
+        handling = ElementTree.SubElement(conf, "handlers", assign_with="db-preassign")
+        for name in handlers:
+            ElementTree.SubElement(handling, "handler", id=name)
+    for destination in conf.findall("destinations/destination"):
+        for key, value in every_destination.items():
+            ElementTree.SubElement(destination, "param", id=key).text = value
+    ElementTree.indent(conf, space="    ")
+    return ElementTree.tostring(conf, encoding="unicode") + "\n"

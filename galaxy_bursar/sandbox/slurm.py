@@ -1,19 +1,16 @@
 """A private Slurm cluster that runs from one directory."""
 
 import os
-import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.errors import SandboxError, UnusableDirectory
-from galaxy_bursar.sandbox.munge import Munge
 from galaxy_bursar.sandbox.processes import Daemon, run
-from galaxy_bursar.sandbox.slurmdbd import SlurmAccounting
+from galaxy_bursar.sandbox.slurm_services import Munge, SlurmAccounting
 
 
 @dataclass(frozen=True)
@@ -92,10 +89,6 @@ class SlurmCluster:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    @property
-    def has_accounting(self) -> bool:
-        return self._accounting is not None
-
     def start(self) -> None:
         """Returns once every node takes jobs. If that fails, nothing is left running."""
         host.find_program("slurmd", "slurmd")  # before anything is started
@@ -120,50 +113,13 @@ class SlurmCluster:
 
     def stop(self) -> None:
         """Ends the daemons and every job."""
-        self.stop_controller()
+        self._controller.stop()
         for daemon in self._slurmds.values():
             daemon.stop(grace_seconds=0)
         if self._owns_shared_services:
             if self._accounting:
                 self._accounting.stop()
             self._munge.stop()
-
-    def stop_controller(self, *, kill: bool = False) -> None:
-        """Jobs keep running. With `kill` the controller gets no chance to save its state."""
-        if kill:
-            self._controller.kill()
-        self._controller.stop()
-
-    def start_controller(self, clear_state: bool = False) -> None:
-        """With `clear_state` the controller forgets every job, as after the loss of its state directory."""
-        self._launch_controller(clear_state)
-        self._wait_for_nodes()
-
-    def have_nodes_report(self) -> None:
-        """Each node lists its jobs for the controller, which by itself asks about every half hour."""
-        for daemon in self._slurmds.values():
-            if process := daemon.process:
-                process.send(signal.SIGHUP)
-
-    @contextmanager
-    def losing_launches(self, node_name: str) -> Iterator[None]:
-        """Jobs that Slurm starts on the idle node meanwhile, within MessageTimeout, never reach it."""
-        node = self._slurmds[node_name]
-        assert node.process is not None
-        node.process.send(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.stop_controller()
-            node.kill()
-            self._launch_node(node_name)
-            self.start_controller()
-
-    def stop_dbd(self) -> None:
-        self._require_accounting().stop_dbd()
-
-    def start_dbd(self) -> None:
-        self._require_accounting().start_dbd()
 
     def run(
         self, *command: str, user: str | None = None, stdin: str = "", check: bool = True
@@ -173,20 +129,6 @@ class SlurmCluster:
         environment = {**self.environment, "LC_ALL": "C", "TZ": "UTC"}
         work = self.directory / "work"
         return run([program, *command[1:]], environment, directory=work, user=user, stdin=stdin, check=check)
-
-    def submit(self, script: str, *options: str, user: str | None = None) -> str:
-        """Submits a shell script and returns the job's id."""
-        result = self.run("sbatch", "--parsable", *options, user=user, stdin=f"#!/bin/sh\n{script}\n")
-        return result.stdout.strip().partition(";")[0]
-
-    def job_state(self, job_id: str) -> str:
-        """The controller's word for the job's state; empty if it does not know the job."""
-        return self.run("squeue", "-h", "-t", "all", "-j", job_id, "-o", "%T", check=False).stdout.strip()
-
-    def time_out(self, job_id: str) -> None:
-        """Cuts a running job's limit to nothing. The controller checks limits every 30 s."""
-        for change in ("TimeLimit=1", "TimeLimit-=1"):  # a plain 0 would mean no limit
-            self.run("scontrol", "update", f"JobId={job_id}", change)
 
     def _require_accounting(self) -> SlurmAccounting:
         if self._accounting is None:

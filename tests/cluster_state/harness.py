@@ -9,8 +9,8 @@ import pytest
 from cluster_state.model import BatchSystem
 from cluster_state.outputs import Outputs
 from cluster_state.readers import parse_outputs, read_cluster, read_saved
-from galaxy_bursar.sandbox.slurm import SlurmCluster
 from tests.conftest import scratch
+from tests.services.slurm import SlurmCluster
 
 RECORDINGS = Path(__file__).parents[3] / "shared" / "data" / "schedulers"
 

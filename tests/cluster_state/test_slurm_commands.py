@@ -12,9 +12,9 @@ from cluster_state.hostlists import expand_hosts, fold_hosts
 from cluster_state.slurm import jobs
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.processes import wait_until
-from galaxy_bursar.sandbox.slurm import SlurmCluster
-from galaxy_bursar.sandbox.sshd import SshServer
 from tests.conftest import scratch
+from tests.services.slurm import SlurmCluster
+from tests.services.sshd import SshServer
 
 
 @pytest.mark.parametrize(

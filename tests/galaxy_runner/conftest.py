@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from galaxy_bursar.sandbox.slurm import SlurmCluster
 from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import Portal, set_up_books
+from tests.services.slurm import SlurmCluster
 
 
 @pytest.fixture

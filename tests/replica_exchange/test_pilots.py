@@ -12,8 +12,6 @@ import pytest
 from accounting.bank import Payer
 from cluster_state.commands import CommandFailed, CommandInterrupted, run_command
 from cluster_state.remote import cluster_behind
-from galaxy_bursar.sandbox.slurm import SlurmCluster
-from galaxy_bursar.sandbox.sshd import SshServer
 from galaxy_runner.attempts.attempt import Attempt, Billing
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
@@ -33,6 +31,8 @@ from tests.replica_exchange.harness import (
     wrapper,
     write_ini,
 )
+from tests.services.slurm import SlurmCluster
+from tests.services.sshd import SshServer
 
 ADA = "ada@example.org"
 HOURS = 100

@@ -2,12 +2,12 @@
 
 import pytest
 
-from galaxy_bursar.sandbox.galaxy import GalaxyServer
 from galaxy_runner.attempts.states import State
 from tests.accounting.gold.commands import facts
 from tests.accounting.gold.real import NEEDS_GOLD
 from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for, write_config
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
+from tests.services.galaxy import GalaxyServer
 
 pytestmark = [*NEEDS_GOLD, pytest.mark.own_galaxy]
 

@@ -7,13 +7,13 @@ import pytest
 from accounting.bank import Actor
 from accounting.gold.wire import Request, Where
 from galaxy_bursar.sandbox.client import GalaxyRefused
-from galaxy_bursar.sandbox.galaxy import GalaxyServer
 from galaxy_runner.portal.wording import last_day
 from tests.accounting.gold.commands import facts
 from tests.accounting.gold.real import NEEDS_GOLD
 from tests.galaxy_runner.attempts.harness import HOUR, wait_for, write_config
 from tests.galaxy_runner.portal.client import drop_down, notifications, own_projects, page_data
 from tests.galaxy_runner.runner.portal import RealPortal
+from tests.services.galaxy import GalaxyServer
 
 pytestmark = [*NEEDS_GOLD, pytest.mark.own_galaxy]
 

@@ -8,8 +8,8 @@ import pytest
 
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.processes import Daemon, run, wait_until
-from galaxy_bursar.sandbox.slurm import SlurmCluster
 from tests.conftest import scratch
+from tests.services.slurm import SlurmCluster
 
 
 def wait_for(cluster, job_id, state):

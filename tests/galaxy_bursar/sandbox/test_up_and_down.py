@@ -10,8 +10,8 @@ from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
-from galaxy_bursar.sandbox.portal import start
 from galaxy_bursar.sandbox.processes import recorded_daemons, wait_until
+from galaxy_bursar.sandbox.site import start
 
 
 def sandbox(command, directory, *options):

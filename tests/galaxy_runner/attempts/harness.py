@@ -8,7 +8,6 @@ from pathlib import Path
 
 from accounting.bank import Actor, Payer
 from accounting.ledger import AccountRef
-from galaxy_bursar.sandbox.galaxy import write_bursar_config
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.opening import Job
@@ -20,6 +19,7 @@ from galaxy_runner.policy import Request
 from galaxy_runner.slurm.backend import JobScript, SlurmBackend
 from galaxy_runner.slurm.submitters import Sbatch
 from tests.accounting.harness import account
+from tests.services.galaxy import write_bursar_config
 
 HOUR = 3600
 TESTER = Actor.administrator("tests")

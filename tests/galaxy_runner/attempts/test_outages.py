@@ -10,7 +10,6 @@ import pytest
 from sqlalchemy import Engine, event
 
 from accounting.bank import BookingState, Resources, Run, Unreachable
-from galaxy_bursar.sandbox.slurm import SlurmCluster
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.states import State
 from galaxy_runner.pricing import PORTAL_IS_FULL
@@ -22,6 +21,7 @@ from tests.galaxy_runner.attempts.harness import (
     accounted_cpu_seconds,
     wait_for,
 )
+from tests.services.slurm import SlurmCluster
 
 NO_LAG = {"accounting_lag_seconds": 0}
 UNTIL_TOLD = "until [ -e go ]; do sleep 0.1; done"

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.galaxy import GalaxyServer
 from galaxy_runner.config_file import mark_as_saved
 from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import write_config
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
+from tests.services.galaxy import GalaxyServer
 
 SCRIPTS = f"{sys.executable} {Path(__file__).with_name('real_user_scripts.py')}"
 MOST_JOBS_ON_CAPPED = 25

@@ -5,11 +5,11 @@ import pytest
 import requests
 import yaml
 
-from galaxy_bursar.sandbox.galaxy import GalaxyServer
 from galaxy_runner.attempts.attempt import Billing, Outcome
 from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, set_up_books, wait_for
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
+from tests.services.galaxy import GalaxyServer
 
 pytestmark = pytest.mark.own_galaxy
 

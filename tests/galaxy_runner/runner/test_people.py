@@ -9,12 +9,12 @@ import requests
 from sqlalchemy import NullPool, create_engine
 
 from accounting.people import Vouching
-from galaxy_bursar.sandbox.galaxy import GalaxyServer
 from galaxy_runner.galaxy_tables import read_accounts
 from tests.accounting.gold.commands import facts
 from tests.galaxy_runner.attempts.harness import TESTER, fund, set_up_books
 from tests.galaxy_runner.portal.client import drop_down, own_projects, page_data
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
+from tests.services.galaxy import GalaxyServer
 
 _numbers = itertools.count(1)
 

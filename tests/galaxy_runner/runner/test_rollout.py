@@ -7,11 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 from galaxy_bursar.cli import app
-from galaxy_bursar.sandbox.galaxy import GalaxyServer
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.states import CLOSED_STATES, State
 from tests.galaxy_runner.attempts.harness import HOUR, set_up_books, wait_for
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
+from tests.services.galaxy import GalaxyServer
 
 # Without slurm-drmaa, the command-line runner is the one that Galaxy has for Slurm.
 STOCK_CLASS = "slurm:SlurmJobRunner" if os.environ.get("DRMAA_LIBRARY_PATH") else "cli:ShellJobRunner"

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from galaxy_bursar.sandbox.slurm import Node, SlurmCluster
+from galaxy_bursar.sandbox.slurm import Node
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import State
@@ -25,6 +25,7 @@ from tests.galaxy_runner.reconcile.scene import (
     stored,
     used,
 )
+from tests.services.slurm import SlurmCluster
 
 NO_LAG = {"accounting_lag_seconds": 0}
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.slurm import SlurmCluster
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm import queries, tracking
@@ -15,6 +14,7 @@ from tests.galaxy_runner.attempts.harness import HOUR, SMALL, accounted_cpu_seco
 from tests.galaxy_runner.attempts.planting import overwrite
 from tests.galaxy_runner.reconcile.scene import assert_clean
 from tests.galaxy_runner.slurm.rows import END, queue_row, row
+from tests.services.slurm import SlurmCluster
 
 ON_HUGE = f"{SMALL} --partition=hugemem"
 REMOVES_ITS_TRACES = "rm bursar/*/owner bursar/*/runs; sleep 300"

@@ -3,7 +3,7 @@
 import pytest
 
 from accounting.bank import Resources, Run
-from galaxy_bursar.sandbox.slurm import Node, SlurmCluster
+from galaxy_bursar.sandbox.slurm import Node
 from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
 from galaxy_runner.attempts.settlement import settle
 from tests.conftest import scratch
@@ -11,6 +11,7 @@ from tests.galaxy_runner.attempts.harness import HOUR, SMALL, accounted_cpu_seco
 from tests.galaxy_runner.attempts.planting import ended_as
 from tests.galaxy_runner.partitions import clear_the_nodes
 from tests.galaxy_runner.reconcile.scene import alter, assert_clean, assert_mends, forget, run, stored, used
+from tests.services.slurm import SlurmCluster
 
 GPU_RATES = {"cpu": 1, "gpu": 100}
 # All that the sandbox sets, and could start without.

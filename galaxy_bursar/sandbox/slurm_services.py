@@ -1,13 +1,43 @@
-"""Slurm's accounting: slurmdbd on a private MariaDB."""
+"""What Slurm needs beside it: munge, and for its accounting slurmdbd on a private MariaDB."""
 
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.munge import Munge
+from galaxy_bursar.sandbox.host import find_program, write_secret
 from galaxy_bursar.sandbox.processes import Daemon, run
 
 _DATABASE = "slurm_acct_db"
+
+
+class Munge:
+    """A private munge, with which Slurm's daemons and commands authenticate each other."""
+
+    def __init__(self, directory: Path) -> None:
+        self.socket_path = directory / "munge.socket"
+        self._directory = directory
+        self._daemon = Daemon(directory, "munged")
+
+    def start(self) -> None:
+        program = find_program("munged", "munge")
+        key = write_secret(self._directory / "munge.key", secrets.token_hex(64))
+        self.socket_path.unlink(missing_ok=True)
+        self._daemon.start(
+            [
+                program,
+                "--foreground",
+                "--force",  # or it refuses a directory that not every user can reach, such as a home
+                f"--socket={self.socket_path}",
+                f"--key-file={key}",
+                f"--pid-file={self._directory / 'munged.pid'}",
+                f"--seed-file={self._directory / 'munged.seed'}",
+            ]
+        )
+        self._daemon.wait_until_ready(self.socket_path.exists)
+
+    def stop(self) -> None:
+        self._daemon.stop()
 
 
 class SlurmAccounting:

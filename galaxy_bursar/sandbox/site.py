@@ -31,7 +31,9 @@ _MARKER = "bursar-sandbox"
 
 
 @dataclass(frozen=True)
-class Portal:
+class Sandbox:
+    """A Slurm, and a Galaxy whose jobs a bank pays for."""
+
     slurm: SlurmCluster
     galaxy: "GalaxyServer"
     password: str
@@ -50,10 +52,10 @@ def default_directory() -> Path:
     return Path(f"/tmp/bursar-sandbox-{os.geteuid()}")
 
 
-def start(directory: Path, report: Callable[[str], None]) -> Portal:
+def start(directory: Path, report: Callable[[str], None]) -> Sandbox:
     """Starts afresh. The sandbox ends with this process unless detached; a failure leaves only its logs."""
     directory = directory.absolute()
-    portal = _plan(directory)
+    sandbox = _plan(directory)
     _claim(directory)
     with _locked(directory):
         if any(daemon.is_running() for daemon in recorded_daemons(directory)):
@@ -64,19 +66,19 @@ def start(directory: Path, report: Callable[[str], None]) -> Portal:
         _empty(directory)
         try:
             report("Starting Slurm: two normal nodes and one with 1 TB")
-            portal.slurm.start()
+            sandbox.slurm.start()
             report("Opening the bank")
-            _open_bank(portal)
+            _open_bank(sandbox)
             report("Starting Galaxy, which takes about a minute")
-            portal.galaxy.start()
-            portal.galaxy.user(MEMBER_EMAIL, portal.password)
+            sandbox.galaxy.start()
+            sandbox.galaxy.user(MEMBER_EMAIL, sandbox.password)
             # The projects were given to the address before its account was made.
-            portal.bursar("user", "confirm", MEMBER_EMAIL)
-            portal.galaxy.admin()  # so that no visitor can register the administrator's address
+            sandbox.bursar("user", "confirm", MEMBER_EMAIL)
+            sandbox.galaxy.admin()  # so that no visitor can register the administrator's address
         except BaseException:
             _stop_daemons(directory)
             raise
-    return portal
+    return sandbox
 
 
 def detach(directory: Path) -> None:
@@ -96,7 +98,7 @@ def remove(directory: Path, *, keep_files: bool = False) -> bool:
     return True
 
 
-def _plan(directory: Path) -> Portal:
+def _plan(directory: Path) -> Sandbox:
     # Before anything starts, and before the import, which needs packages that come with Galaxy.
     host.find_galaxy_program("galaxy-web")
     from galaxy_bursar.sandbox.galaxy import GalaxyServer
@@ -104,19 +106,19 @@ def _plan(directory: Path) -> Portal:
     slurm = SlurmCluster(directory / "slurm")
     config = directory / "bank" / "bursar.yml"
     galaxy = GalaxyServer(directory / "galaxy", config, slurm.environment, job_conf_format="xml")
-    return Portal(slurm, galaxy, password=secrets.token_urlsafe(9))
+    return Sandbox(slurm, galaxy, password=secrets.token_urlsafe(9))
 
 
-def _open_bank(portal: Portal) -> None:
-    config = portal.galaxy.bursar_config
+def _open_bank(sandbox: Sandbox) -> None:
+    config = sandbox.galaxy.bursar_config
     host.make_directory(config.parent, 0o700)
     host.write_secret(config, read_sample("bursar.yml"))
-    portal.bursar("init")
+    sandbox.bursar("init")
     for project, hours in HOURS_BY_PROJECT.items():
         if project != DEFAULT_PROJECT:
-            portal.bursar("project", "add", project, "--member", MEMBER_EMAIL)
+            sandbox.bursar("project", "add", project, "--member", MEMBER_EMAIL)
         if hours:
-            portal.bursar("deposit", "-p", project, "--hours", str(hours))
+            sandbox.bursar("deposit", "-p", project, "--hours", str(hours))
 
 
 def _claim(directory: Path) -> None:
