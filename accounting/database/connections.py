@@ -14,7 +14,12 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, QueuePool, Row, Select, create_engine, exc, inspect
 
 from accounting.bank import Unreachable
-from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
+from accounting.database.database_owner import (
+    DatabaseOwner,
+    owner_table,
+    refuse_another_hosts_file,
+    this_host,
+)
 from accounting.database.sql import VERSION_TABLE
 from accounting.database.sqlite import (
     SQLITE_SUFFIXES,
@@ -28,7 +33,7 @@ from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_pass
 SCHEMA_REVISION = "0002"
 _OLDER_REVISIONS = ("0001",)
 
-_READ_STANDING = f"SELECT version_num, host, moved_to, backed_up_at FROM {VERSION_TABLE}, {custody.name}"
+_READ_STANDING = f"SELECT version_num, host, moved_to, backed_up_at FROM {VERSION_TABLE}, {owner_table.name}"
 # A server tuned for Galaxy may confirm commits that a crash then loses. A stricter setting is kept.
 _COMMIT_DURABLY = (
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
@@ -51,11 +56,11 @@ class Database:
         url: str | Path,
         timeout_seconds: float = 30,
         *,
-        checks_custody: bool = True,
+        checks_owner: bool = True,
         opens_older: bool = False,
     ) -> None:
         self.url = str(url)
-        self._checks_custody = checks_custody
+        self._checks_owner = checks_owner
         self._opens_older = opens_older
         self._url = URL.create("sqlite", database=str(url)) if isinstance(url, Path) else parse_url(url)
         self._timeout_seconds = timeout_seconds
@@ -114,8 +119,8 @@ class Database:
                         f"The database {self} was made by a newer release ({error}). Upgrade galaxy-bursar."
                     ) from None
                 if self.is_sqlite:
-                    connection.execute(custody.update().filter_by(host=None).values(host=this_host()))
-                Custody.read(connection).check(self)
+                    connection.execute(owner_table.update().filter_by(host=None).values(host=this_host()))
+                DatabaseOwner.read(connection).check(self)
                 connection.commit()
         if self.path:
             _close_to_others(self.path)
@@ -196,8 +201,8 @@ class Database:
         is_older = revision in _OLDER_REVISIONS
         if revision != SCHEMA_REVISION and not (is_older and self._opens_older):
             raise self._mismatch(revision)
-        if self._checks_custody:
-            Custody(*held).check(self)
+        if self._checks_owner:
+            DatabaseOwner(*held).check(self)
         if self._files:
             self._files.check(connection)
 
@@ -277,7 +282,7 @@ class Database:
 
     def _connect_to_file(self) -> sqlite3.Connection:
         assert self.path
-        if self._checks_custody:
+        if self._checks_owner:
             refuse_another_hosts_file(self.path)
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode=rw",

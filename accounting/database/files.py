@@ -11,7 +11,12 @@ from pathlib import Path
 
 from accounting.bank import BankError, InvalidRequest, Unreachable
 from accounting.database.connections import Database, SchemaMismatch
-from accounting.database.custody import Custody, custody, refuse_another_hosts_file, this_host
+from accounting.database.database_owner import (
+    DatabaseOwner,
+    owner_table,
+    refuse_another_hosts_file,
+    this_host,
+)
 from accounting.database.sqlite import SET_ASIDE, SQLITE_SUFFIXES
 from accounting.ledger.audit import Audit, audit
 
@@ -28,7 +33,7 @@ class Restoration:
 
 def open_unchecked(path: Path) -> Database:
     """Also an earlier release's file, which cannot be upgraded until it has been claimed or restored."""
-    return Database(path, checks_custody=False, opens_older=True)
+    return Database(path, checks_owner=False, opens_older=True)
 
 
 def back_up(path: Path, backup: Path) -> Audit:
@@ -36,11 +41,11 @@ def back_up(path: Path, backup: Path) -> Audit:
     if os.path.lexists(backup):
         raise InvalidRequest(f"{backup} exists. Name a new file: a backup overwrites nothing.")
     refuse_another_hosts_file(path)
-    _read_custody(path).check(path)
+    _read_owner(path).check(path)
     taken_at = int(time.time())
     with _checked_copy(path, beside=backup) as copy:
         with closing(open_unchecked(copy)) as database, database.transaction() as connection:
-            connection.execute(custody.update().values(host=None, backed_up_at=taken_at))
+            connection.execute(owner_table.update().values(host=None, backed_up_at=taken_at))
             result = audit(connection)
         _copy_permissions(path, copy)
         _put_in_place(copy, backup)
@@ -53,13 +58,13 @@ def restore(backup: Path, path: Path) -> Restoration:
         raise InvalidRequest(f"There is no backup at {backup}.")
     with _checked_copy(backup, beside=path) as copy:
         try:
-            found = _read_custody(copy)
+            found = _read_owner(copy)
         except SchemaMismatch:
             raise InvalidRequest(f"{backup} is not a backup of the books by this release.") from None
         _refuse_if_moved(found, backup)
         with closing(open_unchecked(copy)) as database:
             with database.transaction() as connection:
-                connection.execute(custody.update().values(host=this_host(), backed_up_at=None))
+                connection.execute(owner_table.update().values(host=this_host(), backed_up_at=None))
             database.upgrade()
         _copy_permissions(path if path.exists() else backup, copy)
         replaced = _set_aside(path)
@@ -70,9 +75,9 @@ def restore(backup: Path, path: Path) -> Restoration:
 def claim(path: Path) -> str | None:
     """Make this host the file's one host. Returns the one before."""
     with closing(open_unchecked(path)) as database, database.transaction() as connection:
-        found = Custody.read(connection)
+        found = DatabaseOwner.read(connection)
         found._replace(host=None).check(path)
-        connection.execute(custody.update().values(host=this_host()))
+        connection.execute(owner_table.update().values(host=this_host()))
     # The first look at a file's host does not read the write-ahead log.
     with closing(sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)) as driver:
         if driver.execute("PRAGMA wal_checkpoint(FULL)").fetchone()[0]:
@@ -80,12 +85,12 @@ def claim(path: Path) -> str | None:
     return found.host
 
 
-def _read_custody(path: Path) -> Custody:
+def _read_owner(path: Path) -> DatabaseOwner:
     with closing(open_unchecked(path)) as database, database.reading() as connection:
-        return Custody.read(connection)
+        return DatabaseOwner.read(connection)
 
 
-def _refuse_if_moved(found: Custody, path: Path) -> None:
+def _refuse_if_moved(found: DatabaseOwner, path: Path) -> None:
     if found.moved_to:
         raise BankError(
             f"The books in {path} have moved to {found.moved_to}. Restoring would make a second set to "
@@ -128,9 +133,9 @@ def _set_aside(path: Path) -> Path | None:
     now = int(time.time())
     # Marked as a backup, it refuses a process that still has it open. A damaged file refuses anyway.
     with suppress(Unreachable), closing(open_unchecked(path)) as old, old.transaction() as connection:
-        found = Custody.read(connection)
+        found = DatabaseOwner.read(connection)
         _refuse_if_moved(found, path)
-        connection.execute(custody.update().values(host=None, backed_up_at=found.backed_up_at or now))
+        connection.execute(owner_table.update().values(host=None, backed_up_at=found.backed_up_at or now))
     stem = f"{path.name}{SET_ASIDE}{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}"
     kept = path.with_name(f"{stem}-{os.urandom(2).hex()}")
     # A write-ahead log left behind would be played into the restored file.

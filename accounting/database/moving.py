@@ -11,7 +11,7 @@ from sqlalchemy import Connection, MetaData, Row, Table, exc, func, select
 
 from accounting.bank import BankError, InvalidRequest
 from accounting.database.connections import Database, error_cause
-from accounting.database.custody import Custody, custody
+from accounting.database.database_owner import DatabaseOwner, owner_table
 from accounting.database.sql import VERSION_TABLE
 from accounting.ledger.audit import audit
 from accounting.tables import changes
@@ -27,44 +27,44 @@ Progress = Callable[[str, float, float], None]
 
 
 def move_books(source: Database, target: Database, progress: Progress = lambda *_: None) -> dict[str, int]:
-    """Returns the number of rows in each table. The source must be open with `checks_custody=False`."""
+    """Returns the number of rows in each table. The source must be open with `checks_owner=False`."""
     if str(source) == str(target):
         raise InvalidRequest(f"The books are in {target} already.")
     with source.reading() as connection:
         _check_source(connection, source, target)
     target.upgrade()
     with target.transaction() as writing:
-        _lock_custody(writing)
+        _lock_owner(writing)
         tables = _tables(writing)
         _refuse_unless_empty(writing, tables, target)
         with source.transaction() as connection:
-            _lock_custody(connection)
+            _lock_owner(connection)
             _check_source(connection, source, target)
-            connection.execute(custody.update().values(moved_to=str(target)))
+            connection.execute(owner_table.update().values(moved_to=str(target)))
         try:
             with source.reading() as reading:
                 return _copy(reading, writing, tables, progress)
         except BaseException:
             with source.transaction() as connection:
-                connection.execute(custody.update().values(moved_to=None))
+                connection.execute(owner_table.update().values(moved_to=None))
             raise
 
 
 def _check_source(connection: Connection, source: Database, target: Database) -> None:
-    found = Custody.read(connection)
+    found = DatabaseOwner.read(connection)
     (found._replace(moved_to=None) if found.moved_to == str(target) else found).check(source)
 
 
-def _lock_custody(connection: Connection) -> None:
+def _lock_owner(connection: Connection) -> None:
     """Waits for all transactions under way, since each has read this table. SQLite has only one writer."""
     if connection.dialect.name != "sqlite":
-        connection.exec_driver_sql(f"LOCK TABLE {custody.name} IN ACCESS EXCLUSIVE MODE")
+        connection.exec_driver_sql(f"LOCK TABLE {owner_table.name} IN ACCESS EXCLUSIVE MODE")
 
 
 def _tables(connection: Connection) -> list[Table]:
     """As the migrations made them, so that none is forgotten and stored text is copied unread."""
     found = MetaData()
-    own = (VERSION_TABLE, custody.name)
+    own = (VERSION_TABLE, owner_table.name)
     found.reflect(connection, only=lambda name, _: name.startswith("bursar_") and name not in own)
     return found.sorted_tables
 

@@ -30,8 +30,8 @@ from accounting.gold.client import (
     InternalError,
     NotPermitted,
 )
-from accounting.gold.courier import Courier, InDoubt, charged
 from accounting.gold.funds import AccountNames, Funds, check_project_name, denial
+from accounting.gold.idempotent_requests import IdempotentRequests, InDoubt, charged
 from accounting.gold.pricing import Pricing, Properties, check_runs, identity
 from accounting.gold.reports import GoldReports
 from accounting.gold.review import GoldReview
@@ -62,7 +62,7 @@ class GoldBank:
         self._database = database
         self.client = GoldClient(settings)
         self.store = Store(database, settings.timeout_seconds)
-        self.courier = Courier(self.client, self.store)
+        self.requests = IdempotentRequests(self.client, self.store)
         self.users = GoldUsers(self.client, database)
         self.funds = Funds(self.client)
         self.reports = GoldReports(self.client, self.funds, self.users)
@@ -97,7 +97,7 @@ class GoldBank:
         check_runs([run])
         runs = dump_runs([run])
         while True:
-            if entry := self.courier.at_rest(key):
+            if entry := self.requests.at_rest(key):
                 if (entry.payer, entry.held_runs) != (payer, runs):
                     raise refusals.key_used_otherwise(key)
                 return entry.booking
@@ -130,7 +130,7 @@ class GoldBank:
                     request = (
                         partial(self._charge, step, entry, runs) if runs else partial(self._release, key)
                     )
-                    self.courier.deliver(step, request)
+                    self.requests.deliver(step, request)
 
     def release(self, key: str, actor: Actor | None = None) -> Booking:
         while True:
@@ -143,7 +143,7 @@ class GoldBank:
                 continue
             changes = {"state": BookingState.RELEASED.value, **NOTHING_OWED}
             if step := self.store.begin(entry, Intent(Action.RELEASE, changes, actor=actor)):
-                self.courier.deliver(step, partial(self._release, key))
+                self.requests.deliver(step, partial(self._release, key))
 
     def refund(self, key: str, refund_key: str, credits: int | None, actor: Actor) -> Booking:
         check_key(refund_key)
@@ -181,7 +181,7 @@ class GoldBank:
                 if self.store.write_off(entry):
                     return entry.booking
                 continue
-            price = self._pricing(entry, self.courier.records(key)).price(runs)
+            price = self._pricing(entry, self.requests.records(key)).price(runs)
             refunded = min(entry.refunded_credits, price)
             more = price - refunded - entry.net_credits
             changes = {
@@ -199,7 +199,7 @@ class GoldBank:
                     self._give_back(step, entry, -more)
             elif step := self.store.begin(entry, intent, owed_runs=text):
                 with self._owed_if_refused(key):
-                    self.courier.deliver(step, partial(self._charge, step, entry, runs, more))
+                    self.requests.deliver(step, partial(self._charge, step, entry, runs, more))
 
     def bookings(self, keys: Collection[str]) -> dict[str, Booking]:
         entries = self.store.get_many([key for key in keys if is_key(key)])
@@ -241,7 +241,7 @@ class GoldBank:
         return GoldReview(self, actor)
 
     def _entry(self, key: str) -> Entry:
-        if is_key(key) and (entry := self.courier.at_rest(key)):
+        if is_key(key) and (entry := self.requests.at_rest(key)):
             return entry
         raise refusals.unknown_key(key)
 
@@ -257,7 +257,7 @@ class GoldBank:
             rivals = self.store.rivals(entry.key, intent.account_ids)
             if not any(map(self.store.is_attended, rivals)):
                 for rival in rivals:
-                    self.courier.look_into(rival)
+                    self.requests.look_into(rival)
                 if step := self.store.begin(entry, intent):
                     return step
             if time.monotonic() > deadline:
@@ -281,11 +281,11 @@ class GoldBank:
                 raise InDoubt(f"Gold may still be reserving what is left in project {payer.project}.")
             # A hold would otherwise lapse while its job waits in the queue.
             options: Properties = {"EndTime": END_OF_TIME, "Replace": "True"}
-            named = {"JobId": self.courier.job_id(step.key)} | job
+            named = {"JobId": self.requests.job_id(step.key)} | job
             return Request("Job", "Reserve", options=options, job=named) if price else 0
 
         try:
-            self.courier.deliver(step, prepare)
+            self.requests.deliver(step, prepare)
         except GoldRefusal as refusal:
             if refusal.code != NO_FUNDS:
                 raise denial(refusal) from None
@@ -293,16 +293,16 @@ class GoldBank:
             raise refusals.insufficient_funds(payer, price, self.balance(payer)) from None
 
     def _release(self, key: str) -> Request:
-        return Request("Reservation", "Delete", where=[Where("Name", self.courier.job_id(key))])
+        return Request("Reservation", "Delete", where=[Where("Name", self.requests.job_id(key))])
 
     def _charge(
         self, step: Step, entry: Entry, runs: Sequence[Run], more: int | None = None
     ) -> Request | int:
         # Looked up even the first time: our database may have been restored from before the charge.
-        records = self.courier.records(entry.key)
-        if (credits := self.courier.find(step, records)) is not None:
+        records = self.requests.records(entry.key)
+        if (credits := self.requests.find(step, records)) is not None:
             return credits
-        job = {"JobId": self.courier.job_id(entry.key)} | self._pricing(entry, records).job(runs)
+        job = {"JobId": self.requests.job_id(entry.key)} | self._pricing(entry, records).job(runs)
         if more is not None:
             job |= {"Charge": more, "Description": step.intent.marker}
             if records:
@@ -311,12 +311,12 @@ class GoldBank:
 
     def _give_back(self, step: Step, entry: Entry, credits: int) -> None:
         marker, operation = step.intent.marker, step.intent.operation
-        options: Properties = {"JobId": self.courier.job_id(entry.key), "Description": marker}
+        options: Properties = {"JobId": self.requests.job_id(entry.key), "Description": marker}
 
         def prepare() -> Request | int:
-            if not credits or self.courier.find(step) is not None:
+            if not credits or self.requests.find(step) is not None:
                 return credits
-            records = charged(self.courier.records(entry.key))
+            records = charged(self.requests.records(entry.key))
             if not records:
                 raise BankError(f"Gold no longer has a record of the charge {entry.key}.")
             options["Id"] = records[0]["Id"]
@@ -329,7 +329,7 @@ class GoldBank:
             return Request("Job", "Refund", options=options) if amount else 0
 
         try:
-            self.courier.deliver(step, prepare)
+            self.requests.deliver(step, prepare)
         except NotPermitted as refusal:
             if "Id" not in options:
                 raise

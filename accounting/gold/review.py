@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from accounting.bank import Actor, BookingState
 from accounting.gold.client import ChargeRefused, NotPermitted
-from accounting.gold.courier import InDoubt, charged
+from accounting.gold.idempotent_requests import InDoubt, charged
 from accounting.gold.store import Entry
 from accounting.gold.tables import bookings, steps
 from accounting.gold.wire import Request, Row, Where
@@ -38,7 +38,7 @@ class GoldReview:
                 message = f"Gold has not confirmed its {entry.step.intent.action.value}."
                 remedy = "--fix looks it up in Gold, and gives it up once it can no longer arrive."
                 yield Finding(
-                    "unconfirmed", entry.key, message, remedy, partial(self._bank.courier.at_rest, entry.key)
+                    "unconfirmed", entry.key, message, remedy, partial(self._bank.requests.at_rest, entry.key)
                 )
         for entry in self._store.scan(bookings.c.owed_runs.is_not(None), steps.c.token.is_(None)):
             settle = self._bank.charge if entry.state == BookingState.HELD else self._bank.correct
@@ -129,7 +129,7 @@ class GoldReview:
 
     def _own_charge(self, key: str) -> Iterator[Finding]:
         entry = self._store.get(key)
-        records = charged(self._bank.courier.records(key))
+        records = charged(self._bank.requests.records(key))
         if entry != self._store.get(key) or (entry and entry.step):
             return
         for copy in records[1:]:

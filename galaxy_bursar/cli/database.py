@@ -51,7 +51,7 @@ def restore(
 ) -> None:
     """Put a backup in the SQLite database's place, keeping what was there. Stop Galaxy first."""
     from accounting.database import files
-    from accounting.database.custody import refuse_another_hosts_file
+    from accounting.database.database_owner import refuse_another_hosts_file
     from galaxy_runner.attempts.tables import handlers
 
     path = _sqlite_path(config, "Restore it with `pg_restore`, then run `bursar reconcile --fix`.")
@@ -80,12 +80,12 @@ def move(
 ) -> None:
     """Copy the books whole to another database, verify the copy, and retire the original."""
     from accounting.database import Database
-    from accounting.database.custody import refuse_another_hosts_file
+    from accounting.database.database_owner import refuse_another_hosts_file
     from accounting.database.moving import move_books
 
     settings = read_config(config)
     with (
-        closing(Database(settings.database_url, _MOVE_TIMEOUT_SECONDS, checks_custody=False)) as source,
+        closing(Database(settings.database_url, _MOVE_TIMEOUT_SECONDS, checks_owner=False)) as source,
         closing(Database(url, _MOVE_TIMEOUT_SECONDS)) as target,
         progress_bar() as progress,
     ):
@@ -103,7 +103,7 @@ def move(
 def claim(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Say that the SQLite database now belongs to this host, after a move or a change of name."""
     from accounting.database import files
-    from accounting.database.custody import this_host
+    from accounting.database.database_owner import this_host
 
     path = _sqlite_path(config, "It serves any number of hosts.")
     _refuse_beside_handlers(path)
@@ -126,13 +126,13 @@ def _sqlite_path(config: Path, advice_for_postgresql: str) -> Path:
 def _refuse_beside_handlers(path: Path) -> None:
     from sqlalchemy import select
 
-    from accounting.database.custody import custody
+    from accounting.database.database_owner import owner_table
     from accounting.database.files import open_unchecked
     from galaxy_runner.attempts.tables import handlers
 
     # A backup remembers the handlers of its time, and none can work on a file that cannot be read.
     query = select(handlers).where(handlers.c.alive_until > time.time())
-    query = query.where(select(custody).where(custody.c.backed_up_at.is_(None)).exists())
+    query = query.where(select(owner_table).where(owner_table.c.backed_up_at.is_(None)).exists())
     with suppress(Unreachable), closing(open_unchecked(path)) as database, database.reading() as connection:
         if live := connection.execute(query.order_by(handlers.c.alive_until.desc())).first():
             raise CommandError(

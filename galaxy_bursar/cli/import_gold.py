@@ -27,7 +27,7 @@ from galaxy_bursar.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from accounting.database import Database
-    from accounting.gold.importing import ImportReport
+    from accounting.ledger.gold_import import ImportReport
     from accounting.settings import Rates
     from galaxy_runner.config import Config
 
@@ -51,23 +51,23 @@ def import_gold(
     as_json: JsonOption = False,
 ) -> None:
     """Copy a Gold database into the built-in ledger, all or nothing, and compare every balance."""
-    from accounting.gold import importing
+    from accounting.ledger import gold_import
 
     if not url:
         raise CommandError("Give the URL of Gold's PostgreSQL database, or set GOLDDB to it.")
     settings = read_config(config)
     with (
-        importing.open_source(url) as source,
+        gold_import.open_source(url) as source,
         _ledger(settings, dry_run) as database,
         progress_bar() as show,
     ):
         anonymous_user = settings.gold.anonymous_user if settings.gold else None
         actor = operator("imported from Gold")
         progress = partial(show, "Copying jobs")
-        options = importing.ImportOptions(
+        options = gold_import.ImportOptions(
             actor, settings.defaults.project, anonymous_user, dry_run, progress, settings.rates
         )
-        report = importing.import_gold(source, database, options)
+        report = gold_import.import_gold(source, database, options)
     message = _outcome(report, dry_run)
     next_steps = list(_follow_up(report, settings, dry_run))
     if as_json:

@@ -25,7 +25,7 @@ from accounting.database import (
     parse_url,
     without_password,
 )
-from accounting.gold.importing import open_source
+from accounting.ledger.gold_import import open_source
 from accounting.people import People
 from accounting.tables import users
 

@@ -22,7 +22,7 @@ from accounting.gold.client import (
     NoReply,
     NotPermitted,
 )
-from accounting.gold.courier import InDoubt
+from accounting.gold.idempotent_requests import InDoubt
 from accounting.gold.review import GoldReview
 from accounting.gold.settings import GoldSettings
 from accounting.gold.wire import Request, encode

@@ -9,10 +9,10 @@ from sqlalchemy import select
 from accounting.bank import Denied, KeyConflict, Payer
 from accounting.daily_use import use_by_user
 from accounting.database import metadata
-from accounting.gold.importing import ImportOptions, ImportRefused, import_gold, open_source
 from accounting.gold.store import CORRECTION_MARKER, Action, BooksMoved, Entry, Intent, Store
 from accounting.ledger import Ledger, Scope
 from accounting.ledger.bookings import dump_runs
+from accounting.ledger.gold_import import ImportOptions, ImportRefused, import_gold, open_source
 from accounting.people import GalaxyAccount, People
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.network import closed_port
@@ -308,7 +308,7 @@ def test_a_dry_run_a_failure_and_a_second_run_change_nothing(url, database):
 
 
 def test_a_balance_that_would_differ_stops_the_import(url, sqlite, mocker):
-    mocker.patch("accounting.gold.importing.bookings.Bookings.copy_holds")
+    mocker.patch("accounting.ledger.gold_import.bookings.BookingCopier.copy_holds")
     empty = everything(sqlite)
     with pytest.raises(ImportRefused, match="genomics has"):
         copy(url, sqlite)

@@ -23,7 +23,7 @@ from accounting.bank import (
     Unreachable,
 )
 from accounting.gold.client import ChargeRefused
-from accounting.gold.courier import InDoubt
+from accounting.gold.idempotent_requests import InDoubt
 from accounting.gold.wire import END_OF_TIME, Request, UnsafeName, Where
 from accounting.people import ANONYMOUS_USER_ID
 from galaxy_runner.attempts.site import Site
@@ -364,7 +364,7 @@ def test_without_the_right_to_refund_golds_command_does_it_once(site, payer, nam
 @pytest.mark.parametrize("refunded", [95, 100])
 def test_a_correction_returns_no_more_than_grefund_has_left(site, payer, refunded):
     site.spend("job", payer, 100)
-    options = {"JobId": site.bank.courier.job_id("job"), "Amount": refunded}
+    options = {"JobId": site.bank.requests.job_id("job"), "Amount": refunded}
     site.gold.root.call(Request("Job", "Refund", options=options))
     assert site.bank.correct("job", [run(80)], ADMIN).charged_credits == 80
     assert site.gold.balance() == 1000

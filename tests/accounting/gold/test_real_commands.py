@@ -78,9 +78,9 @@ def test_what_other_tools_left_is_found_and_left_alone(site, payer, gold, monkey
 
 def test_our_own_double_charge_and_stale_hold_are_mended(site, payer, gold):
     site.spend("twice", payer, 100)
-    gold.as_other_tool("Charge", site.bank.courier.job_id("twice"), 100)
-    gold.as_other_tool("Reserve", site.bank.courier.job_id("twice"), 50)
-    gold.as_other_tool("Reserve", site.bank.courier.job_id("forgotten"), 50)
+    gold.as_other_tool("Charge", site.bank.requests.job_id("twice"), 100)
+    gold.as_other_tool("Reserve", site.bank.requests.job_id("twice"), 50)
+    gold.as_other_tool("Reserve", site.bank.requests.job_id("forgotten"), 50)
     expected = [("double_charge", "twice"), ("stale_hold", "forgotten"), ("stale_hold", "twice")]
     assert differences() == [(*each, False) for each in expected]
     assert gold.balance() == 700
@@ -116,7 +116,7 @@ def test_a_charge_that_never_arrived_is_finished(site, payer, gold):
 def test_a_charge_that_gold_has_lost_or_raised_is_named(site, payer, gold):
     site.spend("lost", payer, 10)
     site.spend("raised", payer, 10)
-    job_id = site.bank.courier.job_id
+    job_id = site.bank.requests.job_id
     gold.root.call(Request("Job", "Delete", where=[Where("JobId", job_id("lost"))]))
     gold.root.call(Request("Job", "Modify", where=[Where("JobId", job_id("raised"))], set={"Charge": 25}))
     assert differences("--fix") == [("missing_charge", "lost", False), ("wrong_charge", "raised", False)]

@@ -38,7 +38,7 @@ def amount():
 
 
 def contents(url):
-    with closing(Database(url, checks_custody=False)) as database, database.reading() as connection:
+    with closing(Database(url, checks_owner=False)) as database, database.reading() as connection:
         tables = (table for table in metadata.sorted_tables if table.name != "bursar_custody")
         return {table.name: set(map(repr, connection.execute(select(table)))) for table in tables}
 

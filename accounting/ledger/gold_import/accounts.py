@@ -9,10 +9,10 @@ from sqlalchemy import select
 from accounting.changes import one_line, record_change
 from accounting.database import insert_if_absent
 from accounting.gold.funds import SPECIAL_NAMES
-from accounting.gold.importing.source import LIVE, Source
-from accounting.gold.importing.target import Target, unused_name
 from accounting.gold.tables import addresses
 from accounting.ledger.accounts import open_shared_account
+from accounting.ledger.gold_import.source import LIVE, Source
+from accounting.ledger.gold_import.target import Target, unused_name
 from accounting.names import is_email, personal_account_name, starter_key
 from accounting.people import ANONYMOUS_USER_ID
 from accounting.tables import (
@@ -35,7 +35,7 @@ _REAL = f"{LIVE} AND g_special IS DISTINCT FROM 'True'"
 _GROUPS = {"ANY": ANYONE, "MEMBERS": MEMBERS}
 
 
-class Roster:
+class NameMap:
     """Takes Gold's names, and gives the ledger's."""
 
     def __init__(self, source: Source, target: Target, anonymous_user: str | None) -> None:
@@ -209,12 +209,14 @@ class Account:
 
 
 class AccountCopier:
-    def __init__(self, source: Source, target: Target, roster: Roster, default_project: str | None) -> None:
+    def __init__(
+        self, source: Source, target: Target, name_map: NameMap, default_project: str | None
+    ) -> None:
         self._source = source
         self._target = target
         self._connection = target.connection
         self._report = target.report
-        self._roster = roster
+        self._name_map = name_map
         self._default_project = default_project
         self._lists: dict[tuple[str, int], _List] = defaultdict(_List)
         for kind in ("project", "user", "machine"):
@@ -231,7 +233,7 @@ class AccountCopier:
         copied = {
             id_: self._copy(id_, names.get(id_, ""), id_ in names) for id_ in sorted({*names, *unowned})
         }
-        for project in self._roster.projects.values():
+        for project in self._name_map.projects.values():
             open_shared_account(self._connection, project)
         for link in self._source.table("account_account", "account id overflow"):
             if link.account in copied and link.id in copied:
@@ -248,7 +250,7 @@ class AccountCopier:
 
     def _copy(self, gold_id: int, gold_name: str, exists: bool) -> Account:
         projects, users, hosts = (self._lists[kind, gold_id] for kind in ("project", "user", "machine"))
-        known = self._roster.projects | {"ANY": ANY_PROJECT}
+        known = self._name_map.projects | {"ANY": ANY_PROJECT}
         project_names = sorted(known[name] for name in projects.allowed if name in known)
         user_ids = sorted(self._user_ids(users.allowed))
         machine_names = self._machine_names(hosts, projects)
@@ -279,7 +281,7 @@ class AccountCopier:
 
     def _user_ids(self, names: set[str]) -> set[int]:
         groups = {_GROUPS[name] for name in names if name in _GROUPS}
-        return groups | {self._roster.user(name) for name in sorted(names - SPECIAL_NAMES)}
+        return groups | {self._name_map.user(name) for name in sorted(names - SPECIAL_NAMES)}
 
     def _machine_names(self, hosts: _List, projects: _List) -> set[str]:
         names = hosts.allowed - (SPECIAL_NAMES - {"ANY"})
@@ -290,7 +292,7 @@ class AccountCopier:
 
     def _across_projects(self, name: str, project_names: list[str]) -> dict[tuple[str, int], bool]:
         """Gold's balance counts a shared account for the members of any of its projects, in all of them."""
-        members = self._roster.members
+        members = self._name_map.members
         if ANY_PROJECT in project_names:
             message = f"{name} is open to the members of any project, but here only in their own projects."
             self._report.note("shared_account", message)
@@ -314,11 +316,11 @@ class AccountCopier:
             usual = None
             if len(user_ids) == 1 and user_ids[0] > 0:
                 usual = personal_account_name(project, user_ids[0])
-            elif self._roster.projects.get(gold_name) == project or not gold_name:
+            elif self._name_map.projects.get(gold_name) == project or not gold_name:
                 usual = project
             if usual and usual not in self._given_names and not self._has_credits(usual):
                 return usual
-        name = unused_name(wanted, self._roster.taken_names)
+        name = unused_name(wanted, self._name_map.taken_names)
         if name != gold_name:
             self._report.note("renamed_account", f"Gold's account {gold_id} ({gold_name}) is {name} here.")
         return name
@@ -330,7 +332,7 @@ class AccountCopier:
     def _open(self, name: str) -> int:
         """An unused account of that name, as `bursar init` leaves one, is taken over without its rules."""
         self._given_names.add(name)
-        self._roster.taken_names.add(name.lower())
+        self._name_map.taken_names.add(name.lower())
         account_id = self._connection.scalar(select(accounts.c.id).filter_by(name=name))
         if account_id is None:
             account_id = self._target.create(accounts, name=name)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from accounting.bank import InvalidRequest, Resources, Unreachable
 from accounting.database import error_cause, parse_url
-from accounting.gold.importing.target import ImportReport
+from accounting.ledger.gold_import.target import ImportReport
 from accounting.settings import MB_PER_GB, Rates
 
 # Gold's own test for a row that has not been deleted.

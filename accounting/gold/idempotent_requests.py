@@ -31,7 +31,7 @@ class InDoubt(Unreachable):
     """An earlier request for this key may still take effect."""
 
 
-class Courier:
+class IdempotentRequests:
     def __init__(self, client: GoldClient, store: Store) -> None:
         self._client = client
         self._store = store

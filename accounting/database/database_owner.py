@@ -13,7 +13,7 @@ from accounting.bank import Unreachable
 from accounting.database.sql import metadata
 
 # One row.
-custody = Table(
+owner_table = Table(
     "bursar_custody",
     metadata,
     # The one host that may open an SQLite file. Null on PostgreSQL and in a backup.
@@ -25,33 +25,33 @@ custody = Table(
 )
 
 
-class NotInCustody(Unreachable):
+class NotTheOwner(Unreachable):
     """This copy is not ours to spend from. As in an outage, jobs wait."""
 
 
-class Custody(NamedTuple):
+class DatabaseOwner(NamedTuple):
     host: str | None
     moved_to: str | None
     backed_up_at: int | None
 
     @classmethod
-    def read(cls, connection: Connection) -> "Custody":
-        return cls(*connection.execute(select(custody)).one())
+    def read(cls, connection: Connection) -> "DatabaseOwner":
+        return cls(*connection.execute(select(owner_table)).one())
 
     def check(self, database: object) -> None:
         if self.moved_to:
-            raise NotInCustody(
+            raise NotTheOwner(
                 f"The books in {database} have moved to {self.moved_to}. Set `database` in bursar.yml to "
                 "that and restart Galaxy. If `bursar database move` was interrupted, run it again first."
             )
         if self.backed_up_at:
             taken = datetime.fromtimestamp(self.backed_up_at, timezone.utc)
-            raise NotInCustody(
+            raise NotTheOwner(
                 f"{database} is a backup from {taken:%Y-%m-%d %H:%M} UTC. "
                 "To spend from it, run `bursar database restore` on it."
             )
         if self.host and self.host != this_host():
-            raise NotInCustody(
+            raise NotTheOwner(
                 f"The SQLite database {database} serves the host {self.host}, and this is {this_host()}. "
                 f"Several hosts need PostgreSQL: on {self.host}, run `bursar database move "
                 "postgresql://USER@HOST/NAME`. If the file has moved here for good, or this host was "
@@ -70,7 +70,7 @@ def refuse_another_hosts_file(path: Path) -> None:
         suppress(sqlite3.DatabaseError),
         closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as connection,
     ):
-        query = f"SELECT {', '.join(Custody._fields)} FROM {custody.name}"
-        for found in map(Custody._make, connection.execute(query)):
+        query = f"SELECT {', '.join(DatabaseOwner._fields)} FROM {owner_table.name}"
+        for found in map(DatabaseOwner._make, connection.execute(query)):
             if found.host not in (None, this_host()):
                 found.check(path)

@@ -10,13 +10,13 @@ from accounting.allocations import balance_of
 from accounting.bank import Actor
 from accounting.daily_use import rebuild_use
 from accounting.database import Database, insert_if_absent
-from accounting.gold.importing.accounts import Account, AccountCopier, Roster
-from accounting.gold.importing.bookings import Bookings, Progress, copy_funding, copy_jobs
-from accounting.gold.importing.funds import Funds
-from accounting.gold.importing.source import LIVE, Source, open_source, read_rates
-from accounting.gold.importing.target import ComparedAccount, ImportRefused, ImportReport, Target
 from accounting.gold.store import lock_out_new_steps
 from accounting.gold.tables import imports, steps
+from accounting.ledger.gold_import.accounts import Account, AccountCopier, NameMap
+from accounting.ledger.gold_import.bookings import BookingCopier, Progress, copy_funding, copy_jobs
+from accounting.ledger.gold_import.funds import AllocationCopier
+from accounting.ledger.gold_import.source import LIVE, Source, open_source, read_rates
+from accounting.ledger.gold_import.target import ComparedAccount, ImportRefused, ImportReport, Target
 from accounting.ledger.posting import Clock, read_allocations
 from accounting.settings import Rates
 
@@ -82,10 +82,10 @@ def _earlier_import(connection: Connection, fingerprint: str) -> int:
 
 def _copy(source: Source, target: Target, options: ImportOptions) -> None:
     target.report.rates = rates = read_rates(source, target.report, options.configured_rates)
-    roster = Roster(source, target, options.anonymous_user)
-    bookings = Bookings(target, roster, rates)
-    accounts = AccountCopier(source, target, roster, options.default_project).copy()
-    funds = Funds(source, target, roster, accounts)
+    name_map = NameMap(source, target, options.anonymous_user)
+    bookings = BookingCopier(target, name_map, rates)
+    accounts = AccountCopier(source, target, name_map, options.default_project).copy()
+    funds = AllocationCopier(source, target, name_map, accounts)
     copy_funding(source, target, funds)
     copy_jobs(source, target, funds, bookings, options.progress)
     bookings.copy_holds(source, funds)
@@ -94,7 +94,7 @@ def _copy(source: Source, target: Target, options: ImportOptions) -> None:
     funds.close()
     target.flush()
     rebuild_use(target.connection)
-    roster.note_unused_users()
+    name_map.note_unused_users()
     _compare(source, target, accounts)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from accounting.allocations import ALWAYS, FOREVER, Allocation, Period
-from accounting.gold.importing.accounts import Account, Roster
-from accounting.gold.importing.source import Source
-from accounting.gold.importing.target import Rounding, Target, exact, unused_name, whole
 from accounting.gold.wire import END_OF_TIME
+from accounting.ledger.gold_import.accounts import Account, NameMap
+from accounting.ledger.gold_import.source import Source
+from accounting.ledger.gold_import.target import Rounding, Target, exact, unused_name, whole
 from accounting.ledger.posting import EntryKind
 from accounting.tables import accounts, allocations
 from accounting.units import describe_credits
@@ -25,11 +25,11 @@ class _Copy:
     forgiven_debt: int = 0
 
 
-class Funds:
-    def __init__(self, source: Source, target: Target, roster: Roster, copied: dict[int, Account]) -> None:
+class AllocationCopier:
+    def __init__(self, source: Source, target: Target, name_map: NameMap, copied: dict[int, Account]) -> None:
         self._target = target
         self._report = target.report
-        self._roster = roster
+        self._name_map = name_map
         self.accounts = copied
         self._by_gold_id: dict[int, _Copy] = {}
         self._by_account: dict[int, list[_Copy]] = defaultdict(list)
@@ -52,8 +52,8 @@ class Funds:
     def history_allocation(self, at: int) -> int:
         """Stands in for allocations that Gold has deleted or has no record of. It ends empty."""
         if self._history is None:
-            name = unused_name("gold-history", self._roster.taken_names)
-            self._roster.taken_names.add(name)
+            name = unused_name("gold-history", self._name_map.taken_names)
+            self._name_map.taken_names.add(name)
             self._history = self._open(self._target.create(accounts, name=name), ALWAYS, at)
             self._report.note(
                 "untraced_charges",

@@ -15,13 +15,13 @@ from accounting.bank import Actor, BookingState, Resources, Run
 from accounting.changes import MAX_REASON_LENGTH, without_addresses
 from accounting.database import in_pages
 from accounting.gold import tables as gold
-from accounting.gold.importing.accounts import Roster
-from accounting.gold.importing.funds import Funds
-from accounting.gold.importing.source import LIVE, Source
-from accounting.gold.importing.target import Rounding, Target, exact, whole
 from accounting.gold.store import CORRECTION_MARKER
 from accounting.gold.wire import END_OF_TIME
 from accounting.ledger.bookings import dump_runs, load_runs
+from accounting.ledger.gold_import.accounts import NameMap
+from accounting.ledger.gold_import.funds import AllocationCopier
+from accounting.ledger.gold_import.source import LIVE, Source
+from accounting.ledger.gold_import.target import Rounding, Target, exact, whole
 from accounting.ledger.posting import EntryKind
 from accounting.names import is_key
 from accounting.settings import Rates
@@ -88,11 +88,11 @@ Progress = Callable[[int, int], None]
 _Move = tuple[int, EntryKind, int, int]
 
 
-class Bookings:
-    def __init__(self, target: Target, roster: Roster, rates: Rates) -> None:
+class BookingCopier:
+    def __init__(self, target: Target, name_map: NameMap, rates: Rates) -> None:
         self._target = target
         self._connection = connection = target.connection
-        self._roster = roster
+        self._name_map = name_map
         self._price = rates.price
         self._rates = rates.model_dump_json()
         self._prefix = str(connection.scalar(select(gold.namespace.c.prefix)))
@@ -107,15 +107,15 @@ class Bookings:
         else:
             row |= {
                 "key": f"{key}:{job_id}" if job_id and is_key(f"{key}:{job_id}") else key,
-                "project": self._roster.past_project(payer.project),
-                "user_id": self._roster.user(payer.user),
+                "project": self._name_map.past_project(payer.project),
+                "user_id": self._name_map.user(payer.user),
                 "machine": payer.machine or "",
                 "held_runs": dump_runs([run]),
             }
             self._target.add(bookings, row)
         return {"booking_key": row["key"], "project": row["project"], "user_id": row["user_id"]}
 
-    def copy_holds(self, source: Source, funds: Funds) -> None:
+    def copy_holds(self, source: Source, funds: AllocationCopier) -> None:
         target, report = self._target, self._target.report
         roundings: dict[int, Rounding] = defaultdict(Rounding)
         lapsed = 0
@@ -153,7 +153,7 @@ class Bookings:
         if lapsed:
             report.note("lapsed_holds", f"Holds that no longer count in Gold, and were left out: {lapsed:,}.")
 
-    def copy_own_keys(self, funds: Funds) -> None:
+    def copy_own_keys(self, funds: AllocationCopier) -> None:
         """Those of our bookings that left nothing in Gold, so that no attempt finds its key unknown."""
         target = self._target
         forgotten = []
@@ -186,7 +186,7 @@ class Bookings:
                 "The handler charges a Galaxy job in the ledger. Any other needs `bursar charge` again.",
             )
 
-    def _post_forgotten_charge(self, own: Any, funds: Funds) -> None:
+    def _post_forgotten_charge(self, own: Any, funds: AllocationCopier) -> None:
         """Left at 0, it would look uncharged, and `reconcile` would take the credits a second time."""
         named = {"booking_key": own.key, "project": own.project, "user_id": own.user_id}
         allocation_id = funds.history_allocation(own.held_at)
@@ -218,7 +218,7 @@ def _identity(own: Any) -> dict[str, Any]:
     return {name: getattr(own, name) for name in ("key", "project", "user_id", "machine", "held_runs")}
 
 
-def copy_funding(source: Source, target: Target, funds: Funds) -> None:
+def copy_funding(source: Source, target: Target, funds: AllocationCopier) -> None:
     for row in source.rows(_FUNDING):
         at = min(row.at or 0, target.now)
         allocation_id = funds.locate(row.allocation, row.account, at)
@@ -232,7 +232,9 @@ def copy_funding(source: Source, target: Target, funds: Funds) -> None:
             target.post(at, kind, allocation_id, amount=credits, actor=actor.name, reason=actor.reason)
 
 
-def copy_jobs(source: Source, target: Target, funds: Funds, bookings: Bookings, progress: Progress) -> None:
+def copy_jobs(
+    source: Source, target: Target, funds: AllocationCopier, bookings: BookingCopier, progress: Progress
+) -> None:
     [(total,)] = source.rows(_COUNT)
     report = target.report
     fractions = 0
@@ -266,7 +268,7 @@ def copy_jobs(source: Source, target: Target, funds: Funds, bookings: Bookings, 
         report.note("fraction", message)
 
 
-def _moves(rows: list[Any], funds: Funds, now: int) -> Iterator[_Move]:
+def _moves(rows: list[Any], funds: AllocationCopier, now: int) -> Iterator[_Move]:
     """Gold's transactions for one job, completed to what the job's own record says it cost."""
     job = rows[0]
     unexplained = max(whole(job.charge), 0)
