@@ -1,5 +1,6 @@
 """The Bank interface, its values and its refusals. Amounts are whole credits, and times epoch seconds."""
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -33,6 +34,20 @@ class Run:
 
     resources: Resources
     seconds: int
+
+
+def dump_runs(runs: Sequence[Run]) -> str:
+    """Equal runs give equal text, which is how a repeated call is recognised."""
+    values = [{**vars(run.resources), "seconds": run.seconds} for run in runs]
+    return json.dumps(values, separators=(",", ":"), sort_keys=True)
+
+
+def load_runs(text: str) -> list[Run]:
+    runs = []
+    for values in json.loads(text):
+        seconds = values.pop("seconds")
+        runs.append(Run(Resources(**values), seconds))
+    return runs
 
 
 @dataclass(frozen=True)

@@ -10,25 +10,26 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, select
 
+from accounting import operations
 from accounting.bank import Actor
-from accounting.gold.tables import addresses as gold_addresses
+from accounting.gold.erasure import untie
+from accounting.ledger.accounts import move_rule
 from accounting.names import personal_account_name, starter_key
-from accounting.tables import accounts, allocations, changes, grants, journal, members, operations, users
+from accounting.tables import accounts, allocations, changes, grants, journal, users
 from accounting.users import (
+    UNTIED,
     GalaxyAccount,
-    Role,
     User,
     change_user,
     create_user,
     find_user,
     find_users,
     role_in,
+    roles_of,
     set_role,
 )
 
 GALAXY = Actor("galaxy")
-# What makes a user an invitation again.
-UNTIED = {"galaxy_user_id": None, "galaxy_created_at": None, "claimed_email": None, "named_at": None}
 
 _BY_GALAXY_ID = select(users).where(users.c.galaxy_user_id == bindparam("galaxy_user_id"))
 
@@ -74,7 +75,7 @@ def _accepts(account: GalaxyAccount, invitation: User) -> bool:
 
 @dataclass(frozen=True)
 class Binding:
-    """Within a transaction that has the turn to change people."""
+    """The steps that bring a user up to date with an account. The transaction must have `take_turn`."""
 
     connection: Connection
     now: float
@@ -97,8 +98,7 @@ class Binding:
         )
         if invitation and is_accepted and not is_verified:
             # A command may have tied the invitation to a user of Gold, which then has to be proved anew.
-            tie = gold_addresses.delete().filter_by(address=account.address, user_id=invitation.id)
-            self.connection.execute(tie)
+            untie(self.connection, invitation.id, account.address)
 
         if user is None:
             user = self._admit(invitation, is_accepted)
@@ -190,28 +190,27 @@ class Gifts:
 
 def hand_over(connection: Connection, now: int, actor: Actor, giver_id: int, heir_id: int) -> None:
     """Memberships, roles and accounts move, except a second starter allowance."""
-    for member in connection.execute(select(members).filter_by(user_id=giver_id)).all():
-        role: Role = "manager" if member.manager else "member"
-        set_role(connection, now, actor, member.project, heir_id, role, demotes=False)
-    connection.execute(members.delete().filter_by(user_id=giver_id))
+    for project, role in roles_of(connection, giver_id).items():
+        set_role(connection, now, actor, project, giver_id, None)
+        set_role(connection, now, actor, project, heir_id, role, demotes=False)
 
     has_own_starter = _starter_of(connection, heir_id) not in (None, _FORFEITED)
     kept = _starter_of(connection, giver_id) if has_own_starter else None
     forfeit_starter(connection, giver_id, heir_id)
     for rule in connection.execute(_rules_of(giver_id)).all():
         if rule.name != kept:
-            _move_rule(connection, rule, heir_id)
+            move_rule(connection, rule, heir_id)
 
 
 def forfeit_starter(connection: Connection, earlier_id: int, later_id: int) -> None:
     """If the earlier holder of an address has had the starter allowance, the later one gets none."""
     if _starter_of(connection, earlier_id) and not _starter_of(connection, later_id):
-        connection.execute(operations.insert().values(key=starter_key(later_id), request=_FORFEITED))
+        operations.note(connection, starter_key(later_id), _FORFEITED)
 
 
 def gifts_since(connection: Connection, user_id: int, since: int) -> Gifts:
     """Those that the user still has. A starter allowance is no gift."""
-    joined = set(connection.scalars(select(members.c.project).filter_by(user_id=user_id)))
+    joined = list(roles_of(connection, user_id))
     history = select(changes).filter_by(user_id=user_id).where(changes.c.project.in_(joined))
     projects, earlier, times = set[str](), set[str](), []
     for change in connection.execute(history.order_by(changes.c.id)):
@@ -242,12 +241,11 @@ def pass_on(connection: Connection, now: int, actor: Actor, gifts: Gifts, heir_i
         )
         set_role(connection, now, actor, project, heir_id, role, demotes=False)
     for rule in gifts.rules:
-        _move_rule(connection, rule, heir_id)
+        move_rule(connection, rule, heir_id)
 
 
 def _starter_of(connection: Connection, user_id: int) -> str | None:
-    name: str | None = connection.scalar(select(operations.c.request).filter_by(key=starter_key(user_id)))
-    return name
+    return operations.request_of(connection, starter_key(user_id))
 
 
 def _rules_of(user_id: int) -> Select[Any]:
@@ -265,16 +263,3 @@ def _given_at(connection: Connection, rule: Row[Any]) -> int | None:
         first = select(func.min(changes.c.at)).where(changes.c.account_id == rule.account_id, is_opening)
     at: int | None = connection.scalar(first)
     return at
-
-
-def _move_rule(connection: Connection, rule: Row[Any], heir_id: int) -> None:
-    on_account = {"project": rule.project, "account_id": rule.account_id}
-    if connection.execute(select(grants).filter_by(user_id=heir_id, **on_account)).first():
-        if not rule.allowed:
-            connection.execute(grants.update().filter_by(user_id=heir_id, **on_account).values(allowed=False))
-        return
-    connection.execute(grants.update().filter_by(user_id=rule.user_id, **on_account).values(user_id=heir_id))
-    if rule.name == personal_account_name(rule.project, rule.user_id):
-        name = personal_account_name(rule.project, heir_id)
-        if connection.scalar(select(accounts.c.id).filter_by(name=name)) is None:
-            connection.execute(accounts.update().filter_by(id=rule.account_id).values(name=name))

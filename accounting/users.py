@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Executable, select
+from sqlalchemy import ColumnElement, Connection, Executable, func, select
 
 from accounting.bank import Actor, InvalidRequest, NotFound
 from accounting.changes import record_change
@@ -20,6 +20,9 @@ NEWCOMER_ID = 0
 Who = int | str
 # A user's place in a project. None is no place.
 Role = Literal["member", "manager"] | None
+
+# What makes a user an invitation again.
+UNTIED = {"galaxy_user_id": None, "galaxy_created_at": None, "claimed_email": None, "named_at": None}
 
 # The fields whose values go into history, which must hold no address.
 _RECORDED = ("active", "default_project", "chosen_project", "galaxy_user_id", "verified", "erased")
@@ -126,7 +129,7 @@ def get_user(connection: Connection, who: Who) -> User:
 
 
 def create_user(connection: Connection, **values: Any) -> User:
-    result = connection.execute(users.insert().values(active=True, **values))
+    result = connection.execute(users.insert().values({"active": True} | values))
     assert result.inserted_primary_key
     return get_user(connection, result.inserted_primary_key[0])
 
@@ -146,6 +149,27 @@ def change_user(
         record_change(connection, int(now), actor, action, user_id=user_id, before=before, after=after)
     connection.execute(users.update().where(users.c.id == user_id).values(values))
     return get_user(connection, user_id)
+
+
+def untie_everyone(connection: Connection, **values: object) -> int:
+    """How many were tied to a Galaxy account."""
+    former = func.coalesce(users.c.claimed_email, users.c.former_email)
+    # An erased user has no address to be found by. Their creation time matches nobody else.
+    is_kept = users.c.erased & users.c.galaxy_created_at.is_not(None)
+    tied = users.update().where(users.c.galaxy_user_id.is_not(None), ~is_kept)
+    return connection.execute(tied.values(former_email=former, **UNTIED, **values)).rowcount
+
+
+def forget_address(connection: Connection, address: str) -> None:
+    """Wherever it is somebody's former or unconfirmed one."""
+    for column in (users.c.former_email, users.c.claimed_email):
+        connection.execute(users.update().where(column == address).values({column: None}))
+
+
+def roles_of(connection: Connection, user_id: int) -> dict[str, Role]:
+    """By project."""
+    rows = connection.execute(select(members).filter_by(user_id=user_id).order_by(members.c.project))
+    return {row.project: "manager" if row.manager else "member" for row in rows}
 
 
 def role_in(connection: Connection, project: str, user_id: int) -> Role:

@@ -3,10 +3,9 @@
 from sqlalchemy import Connection, text
 
 from accounting.administration import Administration
-from accounting.bank import Actor, Payer, Resources, Run
+from accounting.bank import Actor, Payer, Resources, Run, dump_runs
 from accounting.database import Database
 from accounting.ledger import AccountRef, Ledger
-from accounting.ledger.bookings import dump_runs
 from accounting.people import People
 from accounting.settings import Rates
 

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, UnknownProject
+from accounting.banks import ledger_has_been_used, open_bank
 from accounting.database import Database, SchemaMismatch
-from accounting.ledger import Ledger
 from accounting.people import People
 from galaxy_runner.config import Config, ConfigError
 
@@ -51,18 +51,11 @@ def open_books(config: Config, database: Database | None = None) -> Books:
     if database is None:
         refuse_to_overlook_gold(config)
         database = Database(config.database_url)
-    if config.gold:
-        from accounting.gold.bank import GoldBank
-
-        return Books(database, People(database), GoldBank(database, config.gold))
-    ledger = Ledger(
-        database,
-        config.rates,
-        config.bank,
-        default_project=config.defaults.project,
-        anonymous_project=config.defaults.anonymous_project,
+    defaults = config.defaults
+    bank = open_bank(
+        database, config.gold, config.rates, config.bank, defaults.project, defaults.anonymous_project
     )
-    return Books(database, People(database), ledger)
+    return Books(database, People(database), bank)
 
 
 def refuse_to_overlook_gold(config: Config) -> None:
@@ -70,7 +63,7 @@ def refuse_to_overlook_gold(config: Config) -> None:
     if not os.environ.get("GOLDDB") or config.model_fields_set & {"gold", "database_url"}:
         return
     with closing(Database(config.database_url, opens_older=True)) as database, suppress(SchemaMismatch):
-        if Ledger(database).has_been_used():
+        if ledger_has_been_used(database):
             return
     raise ConfigError(
         f"GOLDDB is set, but {config.path} names no bank. To keep Gold, add a `gold` section with address, "

@@ -15,7 +15,10 @@ from accounting.administration.treasury import Treasury
 from accounting.administration.users import Users
 from accounting.bank import Bank
 from accounting.database import Database
+from accounting.ledger import AccountRef
 from accounting.ledger.posting import Clock
+
+__all__ = ["AccountRef", "Administration"]
 
 
 class Administration:

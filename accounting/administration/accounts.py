@@ -2,16 +2,24 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Table, select
+from sqlalchemy import select
 
 from accounting.administration.authority import Authority, Edit
 from accounting.allocations import Allocation
 from accounting.bank import Actor, BankError, NotFound
 from accounting.changes import Change, read_changes
-from accounting.database import insert_if_absent
-from accounting.ledger.accounts import AccountRef, check_name, check_project, check_unused, resolve
+from accounting.ledger.accounts import (
+    AccountRef,
+    check_name,
+    check_project,
+    check_unused,
+    create_account,
+    read_rule,
+    resolve,
+    write_rule,
+)
 from accounting.ledger.posting import read_allocations
-from accounting.tables import ANY_PROJECT, MEMBERS, accounts, changes, grants, machines
+from accounting.tables import ANY_PROJECT, MEMBERS, changes, grants, machines
 from accounting.tables import ANYONE as ANYONE
 from accounting.users import Who
 
@@ -51,7 +59,7 @@ class Accounts:
         """An account that is open to nobody yet."""
         with self._authority.editing(actor, "add accounts", "gmkaccount") as edit:
             check_unused(edit.connection, name, "an account")
-            if not insert_if_absent(edit.connection, accounts, name=name):
+            if not create_account(edit.connection, name):
                 raise BankError(f"There is already an account {name}.")
             account_id = resolve(edit.connection, AccountRef(name=name))
             edit.record("account added", account_id=account_id, after={"name": name})
@@ -84,36 +92,27 @@ class Accounts:
                 check_project(edit.connection, project)
             if who is None:
                 # A project is opened to its members, but closed to everybody.
-                is_closed = _rule(edit, grants, user_id=ANYONE, **rule) is False
+                is_closed = read_rule(edit.connection, user_id=ANYONE, **rule) is False
                 who = ANYONE if allowed is False or (allowed is None and is_closed) else MEMBERS
             elif who not in _GROUPS:
                 who = edit.known_id(who) if allowed is None else edit.invited_id(who)
             where = "any project" if project == ANY_PROJECT else project
             subject = f"{_GROUPS.get(int(who), f'user {who}')} in {where}"
-            _set_rule(edit, grants, allowed, subject, user_id=who, **rule)
+            _set_rule(edit, allowed, subject, user_id=who, **rule)
 
     def set_machine(self, account: AccountRef, machine: str, allowed: bool | None, actor: Actor) -> None:
         """Once any machine is allowed by name, the account is closed on all others."""
         with self._authority.editing(actor, "change where an account may be used", "gchaccount") as edit:
             account_id = resolve(edit.connection, account)
             check_name(machine, "a machine")
-            _set_rule(edit, machines, allowed, f"machine {machine}", account_id=account_id, machine=machine)
+            _set_rule(edit, allowed, f"machine {machine}", account_id=account_id, machine=machine)
 
 
-def _rule(edit: Edit, table: Table, **rule: object) -> bool | None:
-    allowed: bool | None = edit.connection.scalar(select(table.c.allowed).filter_by(**rule))
-    return allowed
-
-
-def _set_rule(edit: Edit, table: Table, allowed: bool | None, subject: str, **rule: object) -> None:
-    before = _rule(edit, table, **rule)
+def _set_rule(edit: Edit, allowed: bool | None, subject: str, **rule: object) -> None:
+    before = read_rule(edit.connection, **rule)
     if before is None and allowed is None:
         raise NotFound("The account has no such rule. `bursar account show` lists its rules.")
-    if before == allowed:
-        return
-    if allowed is None:
-        edit.connection.execute(table.delete().filter_by(**rule))
-    elif not insert_if_absent(edit.connection, table, allowed=allowed, **rule):
-        edit.connection.execute(table.update().filter_by(**rule).values(allowed=allowed))
-    values = {"before": {"allowed": before}, "after": {"allowed": allowed}}
-    edit.record(f"{_VERBS[allowed]} {subject}", account_id=rule["account_id"], **values)
+    if before != allowed:
+        write_rule(edit.connection, allowed, **rule)
+        values = {"before": {"allowed": before}, "after": {"allowed": allowed}}
+        edit.record(f"{_VERBS[allowed]} {subject}", account_id=rule["account_id"], **values)

@@ -9,16 +9,19 @@ from sqlalchemy import Connection, func, select
 from accounting.administration.authority import Authority, Edit
 from accounting.bank import Actor, BankError, NotAMember
 from accounting.changes import Change, one_line, read_changes
-from accounting.database import insert_if_absent
 from accounting.ledger.accounts import (
+    allow,
     check_person,
     check_project,
     check_unused,
+    close_accounts_shared_with,
+    close_own_accounts,
     create_project,
     open_shared_account,
+    set_project_active,
 )
 from accounting.names import personal_account_name
-from accounting.tables import ANY_PROJECT, ANYONE, MEMBERS, accounts, changes, grants, members, projects
+from accounting.tables import ANY_PROJECT, ANYONE, accounts, changes, grants, members, projects
 from accounting.users import Role, Who, role_in, set_role
 
 
@@ -105,10 +108,7 @@ class Projects:
         tool = "gchproject -A" if active else "gchproject -I"
         with self._authority.editing(actor, "enable or disable projects", tool) as edit:
             check_project(edit.connection, name)
-            flip = projects.update().filter_by(name=name, active=not active).values(active=active)
-            if edit.connection.execute(flip).rowcount:
-                action = "project enabled" if active else "project disabled"
-                edit.record(action, project=name, before={"active": not active}, after={"active": active})
+            set_project_active(edit.connection, int(edit.now), actor, name, active)
 
     def add_members(self, name: str, whom: Sequence[Who], actor: Actor, *, manager: bool = False) -> None:
         what, project = ("appoint managers", None) if manager else ("add members", name)
@@ -127,14 +127,13 @@ class Projects:
             for user_id in sorted(set(map(edit.known_id, whom))):
                 if role_in(connection, name, user_id) == "manager":
                     actor.require_administrator("remove managers")
-                close = grants.delete().filter_by(project=name, user_id=user_id, allowed=True)
-                closed = connection.execute(close).rowcount
+                closed = close_own_accounts(connection, name, user_id)
                 if not set_role(connection, int(edit.now), actor, name, user_id, None):
                     if not closed:
                         raise NotAMember(f"User {user_id} is not a member of {name}. Nobody was removed.")
                     values = {"before": {"accounts": closed}, "after": {"accounts": 0}}
                     edit.record("member removed", project=name, user_id=user_id, **values)
-                _close_accounts_shared_with(connection, name, user_id)
+                close_accounts_shared_with(connection, name, user_id)
 
     def remove_managers(self, name: str, whom: Sequence[Who], actor: Actor) -> None:
         """They stay members."""
@@ -152,17 +151,6 @@ class Projects:
             yield connection
 
 
-def _close_accounts_shared_with(connection: Connection, name: str, user_id: int) -> None:
-    """Whoever has left all the projects that share an account keeps no way to it through one of them."""
-    for_members = select(grants.c.account_id, grants.c.project).filter_by(user_id=MEMBERS, allowed=True)
-    joined = set(connection.scalars(select(members.c.project).filter_by(user_id=user_id)))
-    for account_id in connection.scalars(for_members.filter_by(project=name)).all():
-        sharing = {row.project for row in connection.execute(for_members.filter_by(account_id=account_id))}
-        if not sharing & joined:
-            by_name = grants.delete().filter_by(account_id=account_id, user_id=user_id, allowed=True)
-            connection.execute(by_name.where(grants.c.project.in_(sharing - {ANY_PROJECT})))
-
-
 def add_project(edit: Edit, name: str, description: str = "", open_to_all: bool = False) -> None:
     check_unused(edit.connection, name, "a project")
     if not create_project(edit.connection, name, one_line(description)):
@@ -171,9 +159,7 @@ def add_project(edit: Edit, name: str, description: str = "", open_to_all: bool 
     edit.record(action, project=name, after={"active": True, "open": open_to_all})
     if open_to_all:
         account_id = open_shared_account(edit.connection, name)
-        edit.connection.execute(
-            grants.insert().values(project=name, user_id=ANYONE, account_id=account_id, allowed=True)
-        )
+        allow(edit.connection, account_id, name, ANYONE)
 
 
 def join_project(edit: Edit, name: str, user_id: int, manager: bool) -> bool:
@@ -182,6 +168,6 @@ def join_project(edit: Edit, name: str, user_id: int, manager: bool) -> bool:
     connection = edit.connection
     # Somebody who comes back gets their personal account back.
     if own := connection.scalar(select(accounts.c.id).filter_by(name=personal_account_name(name, user_id))):
-        insert_if_absent(connection, grants, project=name, user_id=user_id, account_id=own, allowed=True)
+        allow(connection, own, name, user_id)
     role: Role = "manager" if manager else "member"
     return set_role(connection, int(edit.now), edit.actor, name, user_id, role, demotes=False)

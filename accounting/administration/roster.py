@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
+from accounting import operations
 from accounting.administration.authority import Authority, Edit
 from accounting.administration.projects import add_project, join_project
 from accounting.administration.spreadsheet import InvalidSheet, ListedHours, ListedProject, Sheet
 from accounting.administration.treasury import posting_by_hand, take_credits
 from accounting.allocations import Period
 from accounting.bank import Actor, BankError, InsufficientFunds
-from accounting.database import insert_if_absent
 from accounting.ledger import AccountRef
 from accounting.ledger.accounts import open_shared_account
 from accounting.ledger.posting import EntryKind, lock_accounts
-from accounting.tables import operations, projects
+from accounting.tables import projects
 from accounting.units import describe_credits
 
 # Nobody can choose a key with a space. Its request holds the credits that imports have given so far.
@@ -117,8 +117,7 @@ class _Loader:
 
     def _imported_before(self) -> dict[str, dict[Period, int]]:
         imported: dict[str, dict[Period, int]] = {}
-        query = select(operations).where(operations.c.key.startswith(_KEY_PREFIX))
-        for key, request in self._connection.execute(query):
+        for key, request in operations.requests_under(self._connection, _KEY_PREFIX).items():
             _, name, starts_at, ends_at = key.split()
             imported.setdefault(name, {})[Period(int(starts_at), int(ends_at))] = json.loads(request)
         return imported
@@ -173,9 +172,9 @@ class _Loader:
                     posting.add(kind, allocation, amount=-share)
 
     def _remember(self, name: str, period: Period, credits: int) -> None:
-        key, request = f"{_KEY_PREFIX}{name} {period.starts_at} {period.ends_at}", json.dumps(credits)
-        if not insert_if_absent(self._connection, operations, key=key, request=request):
-            self._connection.execute(operations.update().filter_by(key=key).values(request=request))
+        key = f"{_KEY_PREFIX}{name} {period.starts_at} {period.ends_at}"
+        operations.free(self._connection, key)
+        operations.note(self._connection, key, json.dumps(credits))
 
 
 def _unpunctuated(name: str) -> str:

@@ -13,10 +13,10 @@ from accounting.ledger.posting import (
     EntryKind,
     Posting,
     check_credits,
-    claim,
     lock_accounts,
     read_allocations,
 )
+from accounting.operations import claim
 from accounting.units import describe_credits
 from accounting.users import look_up
 

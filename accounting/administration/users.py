@@ -2,25 +2,31 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from accounting.administration.authority import Authority, Edit, managed_by
 from accounting.bank import Actor, BankError, InvalidRequest, NotAuthorized, Payer
-from accounting.binding import UNTIED, holder_of
-from accounting.gold.tables import addresses as gold_addresses
-from accounting.gold.tables import bookings as gold_bookings
+from accounting.binding import holder_of
+from accounting.gold.erasure import redact_refusals, untie
+from accounting.ledger.accounts import redact_descriptions
 from accounting.people import read_invitations
-from accounting.tables import grants, members, projects, users
+from accounting.tables import grants, users
 from accounting.users import (
     ANONYMOUS_USER_ID,
+    UNTIED,
     User,
     Who,
     change_user,
     find_user,
     find_users,
+    forget_address,
     get_user,
     look_up,
+    roles_of,
+    set_role,
+    untie_everyone,
 )
 
 
@@ -83,12 +89,7 @@ class Users:
     def unbind_all(self, actor: Actor) -> int:
         """For a rebuilt Galaxy, whose ids mean other people: everyone is bound afresh by address."""
         with self._authority.editing(actor, "tie users to Galaxy accounts") as edit:
-            former = func.coalesce(users.c.claimed_email, users.c.former_email)
-            # An erased user has no address to be found by. Their creation time matches nobody else.
-            is_kept = users.c.erased & users.c.galaxy_created_at.is_not(None)
-            unbind = users.update().where(users.c.galaxy_user_id.is_not(None), ~is_kept)
-            values = UNTIED | _vouched_for(edit) | {"former_email": former}
-            count = edit.connection.execute(unbind.values(values)).rowcount
+            count = untie_everyone(edit.connection, **_vouched_for(edit))
             edit.record("all users unbound", before={"bound_users": count}, after={"bound_users": 0})
             return count
 
@@ -99,12 +100,12 @@ class Users:
         """
         with self._authority.editing(actor, "erase users") as edit:
             connection, user = edit.connection, _person(edit, who)
-            _erase_from_texts(connection, user)
-            connection.execute(members.delete().filter_by(user_id=user.id))
-            connection.execute(gold_addresses.delete().filter_by(user_id=user.id))
+            for address in filter(None, {user.email, user.former_email, *untie(connection, user.id)}):
+                _erase_from_texts(connection, address, user.id)
+            for project in roles_of(connection, user.id):
+                set_role(connection, int(edit.now), actor, project, user.id, None)
             if user.email:
-                for column in (users.c.former_email, users.c.claimed_email):
-                    connection.execute(users.update().where(column == user.email).values({column: None}))
+                forget_address(connection, user.email)
             forgotten = dict.fromkeys(
                 ["email", "former_email", "claimed_email", "named_at", "default_project", "chosen_project"]
             )
@@ -146,25 +147,12 @@ def _invitation_of(edit: Edit, who: Who) -> User:
 
 def _is_the_managers_alone(edit: Edit, invited: User) -> bool:
     """Confirming hands over all that the address was given, in whichever project."""
-    roles = edit.connection.execute(select(members).filter_by(user_id=invited.id)).all()
-    given = {role.project for role in roles}
-    given.update(
-        edit.connection.scalars(select(grants.c.project).filter_by(user_id=invited.id, allowed=True))
-    )
-    is_plain_member = bool(roles) and not any(role.manager for role in roles)
-    return is_plain_member and given <= managed_by(edit.connection, edit.actor)
+    roles = roles_of(edit.connection, invited.id)
+    opened = edit.connection.scalars(select(grants.c.project).filter_by(user_id=invited.id, allowed=True))
+    return set(roles.values()) == {"member"} and {*roles, *opened} <= managed_by(edit.connection, edit.actor)
 
 
-def _erase_from_texts(connection: Connection, user: User) -> None:
-    """Projects' descriptions, and what Gold said of the user's charges."""
-    in_gold = connection.scalars(select(gold_addresses.c.address).filter_by(user_id=user.id))
-    for email in filter(None, {user.email, user.former_email, *in_gold}):
-        address = re.compile(rf"(?<![\w.+-]){re.escape(email)}(?!\.?[\w-])", re.IGNORECASE)
-        for key, column in (
-            (projects.c.name, projects.c.description),
-            (gold_bookings.c.key, gold_bookings.c.refusal),
-        ):
-            for name, text in connection.execute(select(key, column).where(column.contains("@"))).all():
-                erased = address.sub(f"user {user.id}", text)
-                if erased != text:
-                    connection.execute(key.table.update().where(key == name).values({column: erased}))
+def _erase_from_texts(connection: Connection, address: str, user_id: int) -> None:
+    pattern = re.compile(rf"(?<![\w.+-]){re.escape(address)}(?!\.?[\w-])", re.IGNORECASE)
+    for redact in (redact_descriptions, redact_refusals):
+        redact(connection, partial(pattern.sub, f"user {user_id}"))

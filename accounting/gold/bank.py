@@ -20,6 +20,8 @@ from accounting.bank import (
     KeptByGold,
     Payer,
     Run,
+    dump_runs,
+    load_runs,
 )
 from accounting.database import Database
 from accounting.gold.client import (
@@ -41,9 +43,9 @@ from accounting.gold.tables import bookings
 from accounting.gold.users import GoldUsers
 from accounting.gold.wire import END_OF_TIME, Request, Row, Where
 from accounting.ledger.audit import Audit
-from accounting.ledger.bookings import dump_runs, load_runs
-from accounting.ledger.posting import EntryKind, check_credits, check_key
+from accounting.ledger.posting import EntryKind, check_credits
 from accounting.names import is_key
+from accounting.operations import check_key
 from accounting.people import NEWCOMER_ID, GalaxyAccount
 
 # Gold gives this the code of every refusal.

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from accounting.bank import Actor, BookingState
+from accounting.bank import Actor, BookingState, load_runs
 from accounting.gold.client import ChargeRefused, NotPermitted
 from accounting.gold.idempotent_requests import InDoubt, charged
 from accounting.gold.store import Entry
 from accounting.gold.tables import bookings, steps
 from accounting.gold.wire import Request, Row, Where
-from accounting.ledger.bookings import load_runs
 from accounting.reports import Finding
 from accounting.units import SECONDS_PER_DAY, describe_credits
 

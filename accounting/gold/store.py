@@ -11,14 +11,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, select
 
-from accounting import refusals
+from accounting import operations, refusals
 from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable
 from accounting.changes import booking_values, read_changes, record_change, without_addresses
 from accounting.daily_use import add_use
-from accounting.database import Database, in_batches, in_pages
+from accounting.database import Database, in_batches, in_pages, insert_if_absent
 from accounting.gold.tables import bookings, imports, namespace, steps
-from accounting.ledger.posting import claim as claim_operation
-from accounting.tables import changes, operations
+from accounting.tables import changes
 
 # How the description of a correction starts in Gold, which has only charges and refunds.
 CORRECTION_MARKER = "bursar correction"
@@ -131,7 +130,7 @@ class Store:
     def is_done(self, operation: list[Any]) -> bool:
         """Whether a refund's key is spent. Raises KeyConflict if that was with other values."""
         with self._database.reading() as connection:
-            request = connection.scalar(select(operations.c.request).filter_by(key=operation[0]))
+            request = operations.request_of(connection, operation[0])
             if request is None:
                 return False
             if request != json.dumps(operation[1:]):
@@ -173,7 +172,7 @@ class Store:
                 return None
             if any(map(self.is_attended, _rivals(connection, entry.key, intent.account_ids))):
                 return None
-            if intent.operation and not claim_operation(connection, *intent.operation):
+            if intent.operation and not operations.claim(connection, *intent.operation):
                 return None
             if intent.actor:
                 intent = replace(intent, actor=without_addresses(connection, intent.actor))
@@ -221,7 +220,7 @@ class Store:
             if step.intent.action is Action.RESERVE:
                 connection.execute(bookings.delete().filter_by(key=step.key))
             if step.intent.operation:
-                connection.execute(operations.delete().filter_by(key=step.intent.operation[0]))
+                operations.free(connection, step.intent.operation[0])
 
     def note_on_step(self, step: Step, **values: float | None) -> None:
         with self._database.transaction() as connection:
@@ -245,6 +244,11 @@ class Store:
 def lock_out_new_steps(connection: Connection) -> None:
     """Until this transaction ends."""
     connection.execute(select(namespace).with_for_update())
+
+
+def note_import(connection: Connection, now: int, fingerprint: str) -> bool:
+    """Whether it is the first. From then on, nothing more is sent to Gold."""
+    return insert_if_absent(connection, imports, source="gold", at=now, fingerprint=fingerprint)
 
 
 def _refuse_after_import(connection: Connection) -> None:

@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, literal_column, select
 
-from accounting import refusals
+from accounting import operations, refusals
 from accounting.allocations import ALWAYS
 from accounting.bank import Actor, NotAMember, Payer
-from accounting.database import insert_if_absent
 from accounting.ledger.accounts import create_project, open_personal_account
 from accounting.ledger.posting import EntryKind, Posting
 from accounting.names import is_project_name, personal_account_name, starter_key
-from accounting.people import ANONYMOUS_USER_ID, NEWCOMER_ID
 from accounting.tables import (
     ANY_PROJECT,
     ANYONE,
@@ -22,10 +20,10 @@ from accounting.tables import (
     grants,
     machines,
     members,
-    operations,
     projects,
     users,
 )
+from accounting.users import ANONYMOUS_USER_ID, NEWCOMER_ID
 
 _STANDING = select(
     select(users.c.active).where(users.c.id == bindparam("user_id")).scalar_subquery(),
@@ -34,7 +32,7 @@ _STANDING = select(
     select(bookings.c.key).where(bookings.c.key == bindparam("key")).exists(),
     select(users.c.id).where(users.c.id == bindparam("user_id"), users.c.claimed_email.is_not(None)).exists(),
 )
-_STARTER_GRANTED = select(operations.c.key).where(operations.c.key == bindparam("key"))
+
 _RULES = (
     select(
         accounts.c.id,
@@ -129,7 +127,7 @@ class Access:
         """Whether the starter allowance is still to come, and into an account that the payer can use."""
         if not self._offers_starter(payer):
             return False
-        if connection.scalar(_STARTER_GRANTED, {"key": starter_key(payer.user_id)}):
+        if operations.request_of(connection, starter_key(payer.user_id)):
             return False
         name = personal_account_name(payer.project, payer.user_id)
         account_id = connection.scalar(select(accounts.c.id).where(accounts.c.name == name))
@@ -164,7 +162,7 @@ def not_a_member(payer: Payer, standing: Standing) -> NotAMember:
 def claim_starter(connection: Connection, payer: Payer) -> int | None:
     """The account for the user's starter allowance, or None if another process has just granted it."""
     name = personal_account_name(payer.project, payer.user_id)
-    if not insert_if_absent(connection, operations, key=starter_key(payer.user_id), request=name):
+    if not operations.note(connection, starter_key(payer.user_id), name):
         return None
     create_project(connection, payer.project)
     return open_personal_account(connection, payer.project, payer.user_id)

@@ -1,20 +1,17 @@
-"""The rows of accounts and projects: naming, finding and opening them."""
+"""The rows of projects and accounts, and the rules that open an account to users and machines."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Row, func, select
 
-from accounting.bank import BankError, InvalidRequest, NotFound, UnknownProject
+from accounting.bank import Actor, BankError, InvalidRequest, NotFound, UnknownProject
+from accounting.changes import record_change
 from accounting.database import insert_if_absent
 from accounting.names import PROJECT_NAME_RULE, is_project_name, personal_account_name
-from accounting.people import ANONYMOUS_USER_ID
-from accounting.tables import (
-    MEMBERS,
-    accounts,
-    grants,
-    projects,
-)
-from accounting.users import Who
+from accounting.tables import ANY_PROJECT, MEMBERS, accounts, grants, machines, projects
+from accounting.users import ANONYMOUS_USER_ID, Who, roles_of
 
 
 @dataclass(frozen=True)
@@ -82,6 +79,34 @@ def create_project(connection: Connection, name: str, description: str = "") -> 
     return is_new
 
 
+def set_project_active(connection: Connection, now: int, actor: Actor, name: str, active: bool) -> None:
+    if connection.execute(
+        projects.update().filter_by(name=name, active=not active).values(active=active)
+    ).rowcount:
+        action = "project enabled" if active else "project disabled"
+        record_change(
+            connection,
+            now,
+            actor,
+            action,
+            project=name,
+            before={"active": not active},
+            after={"active": active},
+        )
+
+
+def redact_descriptions(connection: Connection, redact: Callable[[str], str]) -> None:
+    with_address = select(projects.c.name, projects.c.description).where(projects.c.description.contains("@"))
+    for name, text in connection.execute(with_address).all():
+        if (redacted := redact(text)) != text:
+            connection.execute(projects.update().filter_by(name=name).values(description=redacted))
+
+
+def create_account(connection: Connection, name: str) -> bool:
+    """Whether it is new."""
+    return insert_if_absent(connection, accounts, name=name)
+
+
 def open_shared_account(connection: Connection, project: str) -> int:
     return _open(connection, project, project, MEMBERS)
 
@@ -93,10 +118,62 @@ def open_personal_account(connection: Connection, project: str, user_id: int) ->
 def _open(connection: Connection, name: str, project: str, user_id: int) -> int:
     find = select(accounts.c.id).filter_by(name=name)
     # Looking first spares PostgreSQL an id for each repeat.
-    is_new = connection.scalar(find) is None and insert_if_absent(connection, accounts, name=name)
+    is_new = connection.scalar(find) is None and create_account(connection, name)
     account_id: int = connection.execute(find).scalar_one()
     if is_new or user_id != MEMBERS:
-        insert_if_absent(
-            connection, grants, project=project, user_id=user_id, account_id=account_id, allowed=True
-        )
+        allow(connection, account_id, project, user_id)
     return account_id
+
+
+def allow(connection: Connection, account_id: int, project: str, user_id: int) -> None:
+    """An exclusion stays."""
+    insert_if_absent(
+        connection, grants, project=project, user_id=user_id, account_id=account_id, allowed=True
+    )
+
+
+def read_rule(connection: Connection, **rule: object) -> bool | None:
+    """A rule is named by `account_id`, and either `machine`, or `project` and `user_id`."""
+    table = machines if "machine" in rule else grants
+    return connection.scalar(select(table.c.allowed).filter_by(**rule))
+
+
+def write_rule(connection: Connection, allowed: bool | None, **rule: object) -> None:
+    """None drops it."""
+    table = machines if "machine" in rule else grants
+    if allowed is None:
+        connection.execute(table.delete().filter_by(**rule))
+    elif not insert_if_absent(connection, table, allowed=allowed, **rule):
+        connection.execute(table.update().filter_by(**rule).values(allowed=allowed))
+
+
+def close_own_accounts(connection: Connection, project: str, user_id: int) -> int:
+    """Those that name the user in this project. Returns how many there were."""
+    return connection.execute(
+        grants.delete().filter_by(project=project, user_id=user_id, allowed=True)
+    ).rowcount
+
+
+def close_accounts_shared_with(connection: Connection, name: str, user_id: int) -> None:
+    """Whoever has left all the projects that share an account keeps no way to it through one of them."""
+    for_members = select(grants.c.account_id, grants.c.project).filter_by(user_id=MEMBERS, allowed=True)
+    joined = set(roles_of(connection, user_id))
+    for account_id in connection.scalars(for_members.filter_by(project=name)).all():
+        sharing = {row.project for row in connection.execute(for_members.filter_by(account_id=account_id))}
+        if not sharing & joined:
+            by_name = grants.delete().filter_by(account_id=account_id, user_id=user_id, allowed=True)
+            connection.execute(by_name.where(grants.c.project.in_(sharing - {ANY_PROJECT})))
+
+
+def move_rule(connection: Connection, rule: Row[Any], heir_id: int) -> None:
+    """`rule` is a row of grants, with its account's name. A personal account is renamed for the heir."""
+    on_account = {"project": rule.project, "account_id": rule.account_id}
+    if connection.execute(select(grants).filter_by(user_id=heir_id, **on_account)).first():
+        if not rule.allowed:
+            connection.execute(grants.update().filter_by(user_id=heir_id, **on_account).values(allowed=False))
+        return
+    connection.execute(grants.update().filter_by(user_id=rule.user_id, **on_account).values(user_id=heir_id))
+    if rule.name == personal_account_name(rule.project, rule.user_id):
+        name = personal_account_name(rule.project, heir_id)
+        if connection.scalar(select(accounts.c.id).filter_by(name=name)) is None:
+            connection.execute(accounts.update().filter_by(id=rule.account_id).values(name=name))

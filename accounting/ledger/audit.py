@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, func, select
 
-from accounting.bank import BookingState
+from accounting.bank import BookingState, load_runs
 from accounting.database import in_pages
-from accounting.ledger.bookings import load_rates, load_runs
+from accounting.ledger.bookings import load_rates
 from accounting.ledger.posting import EntryKind
 from accounting.tables import accounts, allocations, bookings, journal
 

@@ -19,38 +19,29 @@ from accounting.bank import (
     InvalidRequest,
     Payer,
     Run,
+    dump_runs,
+    load_runs,
 )
 from accounting.changes import booking_values, record_change
 from accounting.database import Database, in_batches, in_pages, insert_if_absent
-from accounting.gold.tables import imports
 from accounting.ledger.access import Access, Reach, Standing, claim_starter, deposit_starter, not_a_member
 from accounting.ledger.accounts import check_name
 from accounting.ledger.audit import Audit, audit
-from accounting.ledger.bookings import (
-    Expiry,
-    as_booking,
-    checked_price,
-    dump_runs,
-    find_row,
-    get_row,
-    load_rates,
-    load_runs,
-)
+from accounting.ledger.bookings import Expiry, as_booking, checked_price, find_row, get_row, load_rates
 from accounting.ledger.posting import (
     Clock,
     EntryKind,
     Posting,
     check_credits,
-    check_key,
-    claim,
     read_allocations,
 )
 from accounting.ledger.reports import LedgerReports
 from accounting.ledger.settlement import Settlement
 from accounting.names import is_key, personal_account_name
-from accounting.people import NEWCOMER_ID, GalaxyAccount
+from accounting.operations import check_key, claim
 from accounting.settings import BankSettings, Rates
-from accounting.tables import allocations, bookings, journal
+from accounting.tables import bookings, journal
+from accounting.users import NEWCOMER_ID, GalaxyAccount
 
 _UPDATE = bookings.update().where(bookings.c.key == bindparam("booking_key"))
 _BY_KEYS = select(bookings).where(bookings.c.key.in_(bindparam("keys", expanding=True)))
@@ -264,10 +255,6 @@ class Ledger:
 
     def review(self, actor: Actor) -> None:
         return None
-
-    def has_been_used(self) -> bool:
-        """Whether it was ever given credits, or Gold's books."""
-        return any(self._database.rows(select(table).limit(1)) for table in (allocations, imports))
 
     def audit(self) -> Audit:
         with self._database.reading() as connection:

@@ -1,6 +1,5 @@
-"""A booking's row: reading it, the text in which it keeps its rates and runs, and its expiry."""
+"""A booking's row: reading it, its price at the rates that it keeps, and its expiry."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,7 +17,6 @@ from accounting.bank import (
     InvalidRequest,
     KeyConflict,
     Payer,
-    Resources,
     Run,
 )
 from accounting.database import Database
@@ -62,20 +60,6 @@ def as_booking(row: Row[Any]) -> Booking:
         row.charged_credits,
         row.refunded_credits,
     )
-
-
-def dump_runs(runs: Sequence[Run]) -> str:
-    """Equal runs give equal text, which is how a repeated call is recognised."""
-    values = [{**vars(run.resources), "seconds": run.seconds} for run in runs]
-    return json.dumps(values, separators=(",", ":"), sort_keys=True)
-
-
-def load_runs(text: str) -> list[Run]:
-    runs = []
-    for values in json.loads(text):
-        seconds = values.pop("seconds")
-        runs.append(Run(Resources(**values), seconds))
-    return runs
 
 
 @lru_cache(maxsize=64)

@@ -5,21 +5,18 @@ people, the key of an operation, a booking, then accounts by rising id. Allocati
 account's lock.
 """
 
-import json
 from collections.abc import Callable, Collection
 from enum import Enum
 from typing import Any
 
 from sqlalchemy import BindParameter, Connection, bindparam, or_, select
 
-from accounting import refusals
 from accounting.allocations import Allocation, Period, in_spending_order, own_credits, spread
 from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
-from accounting.database import in_batches, insert_if_absent
-from accounting.names import KEY_RULE, is_key
-from accounting.tables import accounts, allocations, journal, operations
+from accounting.database import in_batches
+from accounting.tables import accounts, allocations, journal
 from accounting.units import MAX_CREDITS
 
 Clock = Callable[[], float]
@@ -72,25 +69,9 @@ def read_allocations(
     ]
 
 
-def check_key(key: str) -> None:
-    if not is_key(key):
-        raise InvalidRequest(f"{key!r} cannot be a key: use {KEY_RULE}.")
-
-
 def check_credits(credits: int, least: int = 1) -> None:
     if not isinstance(credits, int) or not least <= credits <= MAX_CREDITS:
         raise InvalidRequest(f"An amount must be from {least} to {MAX_CREDITS:,} whole credits.")
-
-
-def claim(connection: Connection, key: str, *request: object) -> bool:
-    """Whether the operation is still to be done. A rollback frees the key again."""
-    check_key(key)
-    text = json.dumps(request)
-    if insert_if_absent(connection, operations, key=key, request=text):
-        return True
-    if connection.scalar(select(operations.c.request).where(operations.c.key == key)) != text:
-        raise refusals.key_used_otherwise(key)
-    return False
 
 
 class Posting:

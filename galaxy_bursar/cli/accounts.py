@@ -56,7 +56,7 @@ def add(
 @app.command()
 def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show an account's allocations, rules and history."""
-    from accounting.ledger import AccountRef
+    from accounting.administration import AccountRef
 
     books = open_configured_books(config)
     account = books.admin.accounts.get(AccountRef(name=name))
@@ -96,8 +96,8 @@ def _rule_command(allowed: bool | None) -> Callable[..., None]:
         config: ConfigOption = DEFAULT_CONFIG,
         as_json: JsonOption = False,
     ) -> None:
+        from accounting.administration import AccountRef
         from accounting.administration.accounts import ANYONE
-        from accounting.ledger import AccountRef
 
         names_people = project is not None or user is not None or anyone
         if names_people == (machine is not None) or (anyone and user is not None):
@@ -135,7 +135,7 @@ def credit_limit(
     as_json: JsonOption = False,
 ) -> None:
     """Set how far below zero the allocation with these dates may go."""
-    from accounting.ledger import AccountRef
+    from accounting.administration import AccountRef
 
     limit, dates = amount(hours, credits, least=0), period(start, end)
     treasury = open_configured_books(config).admin.treasury

@@ -31,8 +31,8 @@ from galaxy_bursar.cli.common import (
 )
 
 if TYPE_CHECKING:
+    from accounting.administration import AccountRef
     from accounting.administration.treasury import Receipt
-    from accounting.ledger import AccountRef
 
 
 def deposit(
@@ -125,7 +125,7 @@ def transfer(
 
 
 def _account(project: str | None, user: str | None, name: str | None) -> "AccountRef":
-    from accounting.ledger import AccountRef
+    from accounting.administration import AccountRef
 
     if (name is None) == (project is None) or (name is not None and user is not None):
         raise CommandError("Name either a project, with a user for their personal account, or an account.")

@@ -98,7 +98,7 @@ def list_(
 @app.command()
 def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Show a project's accounts, members and history."""
-    from accounting.ledger import Scope
+    from accounting.reports import Scope
 
     books = open_configured_books(config)
     project = books.admin.projects.get(name)

@@ -21,7 +21,7 @@ from galaxy_bursar.cli.common import (
 from galaxy_bursar.cli.output_file import write_output
 
 if TYPE_CHECKING:
-    from accounting.ledger import Period
+    from accounting.allocations import Period
 
 _DEFAULT_DAYS = 30
 _DEFAULT_FILE = Path("bursar-report.html")
@@ -64,7 +64,7 @@ def report(
 
 
 def _period(start: str | None, end: str | None) -> "Period":
-    from accounting.ledger import Period
+    from accounting.allocations import Period
 
     given = period(start, end)
     ends_at = given.ends_at if end else (int(time.time()) // SECONDS_PER_DAY + 1) * SECONDS_PER_DAY

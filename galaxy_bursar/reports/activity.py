@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, Select, Subquery, func, select
 
 from accounting.allocations import Period
-from accounting.ledger.bookings import load_runs
+from accounting.bank import load_runs
 from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.refusals import CAUSE, WAS_REFUSED

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from accounting.ledger import Period
+from accounting.allocations import Period
 from galaxy_bursar.reports.activity import Use, read_activity
 from galaxy_runner.books import Books
 from galaxy_runner.portal.wording import date_of, last_day

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, select
 from accounting.allocations import balance_of
 from accounting.bank import Actor
 from accounting.daily_use import rebuild_use
-from accounting.database import Database, insert_if_absent
-from accounting.gold.store import lock_out_new_steps
+from accounting.database import Database
+from accounting.gold.store import lock_out_new_steps, note_import
 from accounting.gold.tables import imports, steps
 from accounting.ledger.gold_import.accounts import Account, AccountCopier, NameMap
 from accounting.ledger.gold_import.bookings import BookingCopier, Progress, copy_funding, copy_jobs
@@ -20,9 +20,9 @@ from accounting.ledger.gold_import.target import ComparedAccount, ImportRefused,
 from accounting.ledger.posting import Clock, read_allocations
 from accounting.settings import Rates
 
-# The columns of `gbalance`, worked out by Gold's database and not from what was copied.
 __all__ = ["ImportOptions", "ImportRefused", "ImportReport", "import_gold", "open_source"]
 
+# The columns of `gbalance`, worked out by Gold's database and not from what was copied.
 _ALLOCATED = f"""
     SELECT g_account AS account, sum(g_amount::text::numeric) AS amount,
         sum(g_credit_limit::text::numeric) AS credit_limit
@@ -62,7 +62,7 @@ def import_gold(source: Source, database: Database, options: ImportOptions) -> I
         # The first query fixes Gold's snapshot, so it comes only now that none of our requests can follow.
         fingerprint = source.fingerprint()
         now = int(options.clock())
-        if insert_if_absent(connection, imports, source="gold", at=now, fingerprint=fingerprint):
+        if note_import(connection, now, fingerprint):
             _copy(source, Target(connection, now, options.actor, report), options)
         else:
             report.imported_before_at = _earlier_import(connection, fingerprint)

@@ -6,15 +6,15 @@ from typing import Any
 
 from sqlalchemy import select
 
+from accounting import operations
 from accounting.changes import one_line, record_change
 from accounting.database import insert_if_absent
 from accounting.gold.funds import SPECIAL_NAMES
 from accounting.gold.tables import addresses
-from accounting.ledger.accounts import open_shared_account
+from accounting.ledger.accounts import open_shared_account, set_project_active
 from accounting.ledger.gold_import.source import LIVE, Source
 from accounting.ledger.gold_import.target import Target, unused_name
 from accounting.names import is_email, personal_account_name, starter_key
-from accounting.people import ANONYMOUS_USER_ID
 from accounting.tables import (
     ANY_PROJECT,
     ANYONE,
@@ -23,11 +23,10 @@ from accounting.tables import (
     allocations,
     grants,
     machines,
-    members,
-    operations,
     projects,
     users,
 )
+from accounting.users import ANONYMOUS_USER_ID, change_user, create_user, get_user, role_in, set_role
 
 _REAL = f"{LIVE} AND g_special IS DISTINCT FROM 'True'"
 
@@ -36,7 +35,7 @@ _GROUPS = {"ANY": ANYONE, "MEMBERS": MEMBERS}
 
 
 class NameMap:
-    """Takes Gold's names, and gives the ledger's."""
+    """The ledger's users and projects by their names in Gold. Making it copies them."""
 
     def __init__(self, source: Source, target: Target, anonymous_user: str | None) -> None:
         self._target = target
@@ -105,7 +104,7 @@ class NameMap:
                     "existing_project", f"The project {name} was here already, and Gold's joins it."
                 )
                 if row.active != "True":
-                    self._connection.execute(projects.update().filter_by(name=name).values(active=False))
+                    set_project_active(self._connection, self._target.now, self._target.actor, name, False)
             else:
                 name = self._create_project(row.name, row.description or "", row.active == "True")
             if name != row.name:
@@ -120,7 +119,14 @@ class NameMap:
         name = unused_name(wanted, self.taken_names)
         row = {"name": name, "description": one_line(description), "active": active}
         self._connection.execute(projects.insert(), row)
-        record_change(self._connection, self._target.now, self._target.actor, "project added", project=name)
+        record_change(
+            self._connection,
+            self._target.now,
+            self._target.actor,
+            "project added",
+            project=name,
+            after={"active": active},
+        )
         self.taken_names.add(name.lower())
         return name
 
@@ -143,11 +149,12 @@ class NameMap:
             if (user_id := self._by_address.get(address)) is None:
                 user_id = self._create_user(address, active, default, int(same[0].creation_time))
             else:
-                known = users.update().filter_by(id=user_id)
-                self._connection.execute(
-                    known.filter_by(default_project=None).values(default_project=default)
-                )
-                self._connection.execute(known.filter_by(active=True).values(active=active))
+                known, target = get_user(self._connection, user_id), self._target
+                values = {
+                    "default_project": known.default_project or default,
+                    "active": known.active and active,
+                }
+                change_user(self._connection, target.now, user_id, target.actor, "user imported", **values)
             self._users.update((row.name, user_id) for row in same)
             self._report.counts["users"] += 1
             if len(same) > 1:
@@ -162,9 +169,13 @@ class NameMap:
         self, address: str | None, active: bool, default_project: str | None, since: int = 0
     ) -> int:
         """An invitation, as old as Gold's user."""
-        user_id = self._target.create(
-            users, email=address, active=active, default_project=default_project, address_since=since
-        )
+        user_id = create_user(
+            self._connection,
+            email=address,
+            active=active,
+            default_project=default_project,
+            address_since=since,
+        ).id
         if address:
             self._by_address[address] = user_id
         return user_id
@@ -182,11 +193,9 @@ class NameMap:
         for (project, user_id), manager in managers.items():
             self.members[project].add(user_id)
             self._report.counts["members"] += 1
-            if user_id != ANONYMOUS_USER_ID and insert_if_absent(
-                self._connection, members, project=project, user_id=user_id, manager=manager
-            ):
+            if user_id != ANONYMOUS_USER_ID and not role_in(self._connection, project, user_id):
                 now, actor = self._target.now, self._target.actor
-                record_change(self._connection, now, actor, "member added", project=project, user_id=user_id)
+                set_role(self._connection, now, actor, project, user_id, "manager" if manager else "member")
 
 
 def _address(text: str | None) -> str | None:
@@ -274,9 +283,7 @@ class AccountCopier:
                 )
             if project_names == [self._default_project] and len(user_ids) == 1 and user_ids[0] > 0:
                 # It stands for the starter allowance, which nobody gets twice.
-                insert_if_absent(
-                    self._connection, operations, key=starter_key(user_ids[0]), request="imported"
-                )
+                operations.note(self._connection, starter_key(user_ids[0]), "imported")
         return Account(gold_id, gold_name, account_id, name, is_open)
 
     def _user_ids(self, names: set[str]) -> set[int]:
@@ -339,5 +346,7 @@ class AccountCopier:
         for rules in (grants, machines):
             self._connection.execute(rules.delete().filter_by(account_id=account_id))
         now, actor = self._target.now, self._target.actor
-        record_change(self._connection, now, actor, "account imported", account_id=account_id)
+        record_change(
+            self._connection, now, actor, "account imported", account_id=account_id, after={"name": name}
+        )
         return int(account_id)

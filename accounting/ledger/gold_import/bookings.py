@@ -11,13 +11,12 @@ from typing import Any
 
 from sqlalchemy import select
 
-from accounting.bank import Actor, BookingState, Resources, Run
+from accounting.bank import Actor, BookingState, Resources, Run, dump_runs, load_runs
 from accounting.changes import MAX_REASON_LENGTH, without_addresses
 from accounting.database import in_pages
 from accounting.gold import tables as gold
 from accounting.gold.store import CORRECTION_MARKER
 from accounting.gold.wire import END_OF_TIME
-from accounting.ledger.bookings import dump_runs, load_runs
 from accounting.ledger.gold_import.accounts import NameMap
 from accounting.ledger.gold_import.funds import AllocationCopier
 from accounting.ledger.gold_import.source import LIVE, Source

@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select
 
-from accounting.bank import Denied, KeyConflict, Payer
+from accounting.bank import Denied, KeyConflict, Payer, dump_runs
 from accounting.daily_use import use_by_user
 from accounting.database import metadata
 from accounting.gold.store import CORRECTION_MARKER, Action, BooksMoved, Entry, Intent, Store
 from accounting.ledger import Ledger, Scope
-from accounting.ledger.bookings import dump_runs
 from accounting.ledger.gold_import import ImportOptions, ImportRefused, import_gold, open_source
 from accounting.people import GalaxyAccount, People
 from tests.accounting.gold.commands import bursar, configure, facts
