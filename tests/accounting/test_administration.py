@@ -1,0 +1,286 @@
+"""Every administrative change: who may make it, and what is recorded of it."""
+
+import inspect
+from functools import reduce
+from typing import Any, NamedTuple
+
+import pytest
+from sqlalchemy import Engine, event, select, true
+
+from accounting.administration import AccountRef
+from accounting.administration.roster import Options
+from accounting.administration.spreadsheet import ListedHours, ListedProject, Sheet
+from accounting.allocations import ALWAYS
+from accounting.bank import RECONCILING, Actor, NotAuthorized
+from accounting.changes import read_changes
+from accounting.database import metadata
+from accounting.tables import ANYONE
+from tests.accounting.harness import ADMIN, START, account, run
+
+ALPHA, BETA = AccountRef("alpha"), AccountRef("beta")
+# In the order in which the fixture makes them.
+MANAGER, MEMBER, INVITED, OTHER_MANAGER, DISABLED_MANAGER, OUTSIDER = range(2, 8)
+SHEET = Sheet([ListedProject("gamma", 2, "", {"new@example.org": True}, {ALWAYS: ListedHours(2, 70)})], [])
+NEW_PROJECT = ("project added", None, {"active": True, "open": False})
+
+
+def role(action, before, after):
+    return action, {"role": before}, {"role": after}
+
+
+def funds(action, before, after, limit=0):
+    return action, {"amount": before, "credit_limit": 0}, {"amount": after, "credit_limit": limit}
+
+
+def booking(state, held, charged=0, refunded=0):
+    return {"state": state, "held": held, "charged": charged, "refunded": refunded}
+
+
+def flag(action, name, before, after):
+    return action, {name: before}, {name: after}
+
+
+class Case(NamedTuple):
+    method: str
+    arguments: dict[str, Any]
+    # Each is an action, with the values before and after.
+    records: list[tuple[str, Any, Any]]
+    is_a_managers: bool = False
+
+    def make(self, site, actor):
+        reduce(getattr, self.method.split("."), site.admin)(actor=actor, **self.arguments)
+
+
+CASES = [
+    Case(
+        "projects.add",
+        {"name": "gamma", "members": [MEMBER]},
+        [NEW_PROJECT, role("member added", None, "member")],
+    ),
+    Case(
+        "projects.add_defaults",
+        {"project": "default", "anonymous_project": "guests"},
+        [("project added, open to all", None, {"active": True, "open": True}), NEW_PROJECT],
+    ),
+    Case(
+        "projects.set_active",
+        {"name": "alpha", "active": False},
+        [flag("project disabled", "active", True, False)],
+    ),
+    Case(
+        "projects.add_members",
+        {"name": "alpha", "whom": ["new@example.org"]},
+        [role("member added", None, "member")],
+        True,
+    ),
+    Case(
+        "projects.add_members",
+        {"name": "alpha", "whom": [MEMBER], "manager": True},
+        [role("manager added", "member", "manager")],
+    ),
+    Case(
+        "projects.remove_members",
+        {"name": "alpha", "whom": [MEMBER]},
+        [role("member removed", "member", None)],
+        True,
+    ),
+    Case(
+        "projects.remove_members",
+        {"name": "alpha", "whom": [MEMBER, DISABLED_MANAGER]},
+        [role("member removed", "member", None), role("member removed", "manager", None)],
+    ),
+    Case(
+        "projects.remove_managers",
+        {"name": "alpha", "whom": [MANAGER]},
+        [role("manager removed", "manager", "member")],
+    ),
+    Case("accounts.add", {"name": "spare"}, [("account added", None, {"name": "spare"})]),
+    Case(
+        "accounts.set_access",
+        {"account": ALPHA, "project": "alpha", "who": ANYONE, "allowed": True},
+        [flag("allowed anyone in alpha", "allowed", None, True)],
+    ),
+    Case(
+        "accounts.set_machine",
+        {"account": ALPHA, "machine": "gpu", "allowed": False},
+        [flag("excluded machine gpu", "allowed", None, False)],
+    ),
+    Case("treasury.deposit", {"account": ALPHA, "credits": 5}, [funds("deposit", 900, 905)]),
+    Case(
+        "treasury.set_credit_limit",
+        {"account": ALPHA, "credits": 5},
+        [funds("credit limit", 900, 900, limit=5)],
+    ),
+    Case("treasury.withdraw", {"account": ALPHA, "credits": 5}, [funds("withdrawal", 900, 895)]),
+    Case(
+        "treasury.transfer",
+        {"source": ALPHA, "target": BETA, "credits": 5},
+        [funds("transfer", 900, 895), funds("transfer", 0, 5)],
+    ),
+    Case(
+        "bookings.reserve",
+        {"key": "new", "project": "alpha", "who": MEMBER, "run": run(5)},
+        [("hold new", None, booking("held", 5))],
+    ),
+    Case(
+        "bookings.charge",
+        {"key": "held", "seconds": 5},
+        [("charge held", booking("held", 50), booking("charged", 50, 5))],
+    ),
+    Case(
+        "bookings.charge",
+        {"key": "spent", "seconds": 5, "correct": True},
+        [("correction spent", booking("charged", 100, 100), booking("charged", 100, 5))],
+    ),
+    Case(
+        "bookings.release", {"key": "held"}, [("release held", booking("held", 50), booking("released", 50))]
+    ),
+    Case(
+        "bookings.refund",
+        {"key": "spent", "credits": 5},
+        [("refund spent", booking("charged", 100, 100), booking("charged", 100, 100, 5))],
+    ),
+    Case(
+        "users.confirm",
+        {"whom": [INVITED], "project": "alpha"},
+        [flag("confirmed", "verified", False, True)],
+        True,
+    ),
+    # This address is to manage beta.
+    Case(
+        "users.confirm",
+        {"whom": [OTHER_MANAGER], "project": "alpha"},
+        [flag("confirmed", "verified", False, True)],
+    ),
+    Case(
+        "users.set_default_project",
+        {"who": MEMBER, "project": "alpha"},
+        [flag("default project set to alpha", "default_project", None, "alpha")],
+    ),
+    Case("users.set_active", {"who": MEMBER, "active": False}, [flag("disabled", "active", True, False)]),
+    Case(
+        "users.rebind",
+        {"who": MEMBER, "galaxy_user_id": 99},
+        [("rebound", {"galaxy_user_id": 20, "verified": False}, {"galaxy_user_id": 99, "verified": True})],
+    ),
+    Case("users.unbind_all", {}, [flag("all users unbound", "bound_users", 1, 0)]),
+    Case(
+        "users.erase",
+        {"who": MEMBER},
+        [
+            role("member removed", "member", None),
+            ("erased", {"active": True, "erased": False}, {"active": False, "erased": True}),
+        ],
+    ),
+    Case(
+        "roster.load",
+        {"sheet": SHEET, "options": Options()},
+        [NEW_PROJECT, role("manager added", None, "manager"), funds("deposit", 0, 70)],
+    ),
+]
+WITHOUT_AUTHORITY = {
+    "a name alone": Actor("root"),
+    "a member": Actor.user(MEMBER),
+    "an outsider": Actor.user(OUTSIDER),
+    "another project's manager": Actor.user(OTHER_MANAGER),
+    "a disabled manager": Actor.user(DISABLED_MANAGER),
+}
+
+
+def each_of(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.method)
+
+
+@pytest.fixture
+def site(site):
+    for name in ("manager", "member", "invited", "other", "disabled", "outsider"):
+        site.people.invite(f"{name}@example.org")
+    site.people.identify(account(20, "member@example.org"))
+    site.admin.projects.add("alpha", ADMIN, members=[MEMBER, INVITED], managers=[MANAGER, DISABLED_MANAGER])
+    site.admin.projects.add("beta", ADMIN, managers=[OTHER_MANAGER])
+    site.admin.users.set_active(DISABLED_MANAGER, False, ADMIN)
+    site.deposit("alpha", 1000)
+    site.spend("spent", site.payer(), 100)
+    site.bank.hold("held", site.payer(), run(50))
+    site.clock.now += 60
+    return site
+
+
+def contents(site):
+    with site.database.reading() as connection:
+        return {table.name: set(connection.execute(select(table))) for table in metadata.sorted_tables}
+
+
+def new_records(site):
+    with site.database.reading() as connection:
+        return [change for change in read_changes(connection, true()) if change.at > START]
+
+
+def test_the_table_has_every_change(site):
+    changes = {
+        f"{part}.{name}"
+        for part, service in vars(site.admin).items()
+        for name, method in inspect.getmembers(service, inspect.ismethod)
+        if not name.startswith("_") and "actor" in inspect.signature(method).parameters
+    }
+    assert changes == {case.method for case in CASES}
+
+
+@each_of(CASES)
+def test_a_change_is_refused_without_authority_and_leaves_no_trace(site, case):
+    actors = WITHOUT_AUTHORITY | ({} if case.is_a_managers else {"the manager": Actor.user(MANAGER)})
+    before = contents(site)
+    for who, actor in actors.items():
+        with pytest.raises(NotAuthorized, match="site administrator"):
+            case.make(site, actor)
+        assert contents(site) == before, who
+
+
+@each_of(CASES)
+def test_a_change_records_who_when_why_before_and_after(site, case):
+    case.make(site, Actor.administrator("ada", "ticket 7"))
+    found = new_records(site)
+    assert [(each.action, each.before, each.after) for each in found] == case.records
+    assert {(each.actor, each.at, each.reason) for each in found} == {("ada", START + 60, "ticket 7")}
+
+
+@each_of(CASES)
+def test_a_change_that_cannot_be_recorded_is_not_made(site, case):
+    def fail(connection, cursor, statement, *_):
+        if statement.startswith("INSERT INTO bursar_changes"):
+            raise OSError("The disk is full.")
+
+    before = contents(site)
+    event.listen(Engine, "before_cursor_execute", fail)
+    try:
+        with pytest.raises(OSError, match="disk is full"):
+            case.make(site, ADMIN)
+    finally:
+        event.remove(Engine, "before_cursor_execute", fail)
+    assert contents(site) == before
+
+
+@each_of([case for case in CASES if case.is_a_managers])
+def test_a_manager_acts_under_their_own_number_and_only_while_the_project_is_enabled(site, case):
+    site.disable_project("alpha")
+    with pytest.raises(NotAuthorized):
+        case.make(site, Actor.user(MANAGER))
+    site.admin.projects.set_active("alpha", True, ADMIN)
+    case.make(site, Actor.user(MANAGER))
+    by_them = [each for each in new_records(site) if each.actor == f"user {MANAGER}"]
+    assert [(each.action, each.before, each.after) for each in by_them] == case.records
+
+
+def test_a_refusal_does_not_tell_whether_a_project_exists(site):
+    def refusal(project):
+        with pytest.raises(NotAuthorized) as raised:
+            site.admin.projects.add_members(project, [MEMBER], Actor.user(MANAGER))
+        return str(raised.value)
+
+    assert refusal("beta") == refusal("nowhere")
+
+
+def test_an_entry_by_hand_is_recorded_even_with_a_repairs_reason(site):
+    released = site.admin.bookings.release("held", Actor.administrator("ada", f"{RECONCILING}stuck"))
+    assert [each.action for each in new_records(site)] == ["release held"]
+    assert site.bank.settled_by_hand(released).name == "ada"
