@@ -209,7 +209,7 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
     from galaxy_runner.attempts.settlement import costs_of
     from galaxy_runner.attempts.states import State
     from galaxy_runner.attempts.store import AttemptStore, UnreadableAttempt
-    from galaxy_runner.reconcile.findings import describe_usage
+    from galaxy_runner.reconcile.report import describe_usage
 
     try:
         attempt = AttemptStore(books.database).get_many([key]).get(key) if key.isprintable() else None

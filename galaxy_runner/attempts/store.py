@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, and_, func, insert, select, update
 
 from accounting.bank import Resources
 from accounting.database import Database, in_batches
-from galaxy_runner.attempts.attempt import Attempt
+from cluster_state.remote import login_of
+from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.states import (
     FIRST_STATES,
@@ -32,6 +33,8 @@ _FIELD_NAMES = tuple(field.name for field in fields(Attempt))
 _COLUMNS = tuple(attempts.c[name] for name in _FIELD_NAMES)
 _ATTEMPT = TypeAdapter(Attempt)
 _ROWS_PER_PAGE = 1000
+_KEYS_PER_PAGE = 2000
+_WAS_SENT = attempts.c.external_id.is_not(None)
 
 
 class Superseded(Exception):
@@ -57,6 +60,17 @@ class Places(NamedTuple):
     partitions: tuple[str, ...]
     user_id: int | None
     jobs: int
+
+
+class Summary(NamedTuple):
+    """The few columns of an attempt that tell whether it accounts for a job or a hold."""
+
+    key: str
+    billing: str
+    submissions: int
+    external_id: str | None
+    outcome: str | None
+    closed_at: float | None
 
 
 def in_states(*states: State) -> ColumnElement[bool]:
@@ -143,8 +157,11 @@ class AttemptStore:
     def get_many(self, keys: Collection[str]) -> dict[str, Attempt]:
         return {attempt.key: attempt for attempt in map(_to_attempt, self._rows_of(keys))}
 
-    def get_readable(self, keys: Collection[str]) -> dict[str, Attempt]:
-        return {attempt.key: attempt for attempt in self._readable(self._rows_of(keys))}
+    def get_readable(
+        self, keys: Collection[str], on_damage: Callable[[str, str], None] | None = None
+    ) -> dict[str, Attempt]:
+        """By key. A damaged row's key and fault go to `on_damage`, or else to the log."""
+        return {attempt.key: attempt for attempt in self._readable(self._rows_of(keys), on_damage)}
 
     def last_of_each(self, job_keys: Collection[str]) -> dict[str, Attempt]:
         """By job key, for those that have an attempt."""
@@ -218,26 +235,91 @@ class AttemptStore:
         with self._database.reading() as connection:
             return connection.scalar(query) or 0.0
 
+    # For `reconcile`: a few columns of many rows, by index, so that old history costs a routine run nothing.
+
+    def open_keys(self) -> list[str]:
+        return [key for (key,) in self._read(select(attempts.c.key).where(in_states(*OPEN_STATES)))]
+
+    def live_handlers(self, now: float) -> set[str]:
+        return {name for (name,) in self._read(_live_handlers(now))}
+
+    def summaries(self, keys: Collection[str]) -> dict[str, Summary]:
+        columns = select(*(attempts.c[name] for name in Summary._fields))
+        return {
+            row.key: Summary(*row)
+            for batch in in_batches(keys)
+            for row in self._read(columns.where(attempts.c.key.in_(batch)))
+        }
+
+    def start_of_history(self) -> float:
+        """When the books were made, or an inherited job that is older."""
+        first = select(func.min(attempts.c.created_at)).scalar_subquery()
+        return float(min(filter(None, self._read(select(installation.c.created_at, first))[0])))
+
+    def last_activity_before(self, moment: float) -> float:
+        """When the last attempt before then was made, or else the books themselves."""
+        last = select(func.max(attempts.c.created_at)).where(attempts.c.created_at < moment).scalar_subquery()
+        return float(self._read(select(func.coalesce(last, installation.c.created_at)))[0][0])
+
+    def created_at_after(self, start: float, skipped: int) -> float | None:
+        """When the attempt was made that follows so many others since `start`."""
+        query = select(attempts.c.created_at).where(attempts.c.created_at >= start)
+        rows = self._read(query.order_by(attempts.c.created_at).offset(skipped).limit(1))
+        return rows[0][0] if rows else None
+
+    def count_closed(self, since: float) -> int:
+        return self.count(attempts.c.closed_at >= since)
+
+    def closed_pages(self, since: float) -> Iterator[tuple[int, list[str]]]:
+        """For each page of closed attempts, its size and the keys of the paying ones that had a job."""
+        closed_at, key = attempts.c.closed_at, attempts.c.key
+        is_paid = _WAS_SENT & (attempts.c.billing == Billing.CHARGED.value)
+        query = select(closed_at, key, is_paid).order_by(closed_at, key).limit(_KEYS_PER_PAGE)
+        last: Sequence[Any] = (since, "")
+        while rows := self._read(query.where(closed_at >= last[0], (closed_at > last[0]) | (key > last[1]))):
+            yield len(rows), [row.key for row in rows if row[2]]
+            last = rows[-1]
+
+    def users_and_clusters(self, since: float) -> tuple[set[int], set[str | None]]:
+        """The Unix users and the clusters of open and recent attempts, else of the latest ones."""
+        # An external id is digits and then, on another cluster than the local one, a dot and its name.
+        suffix = func.ltrim(attempts.c.external_id, "0123456789")
+        columns = select(attempts.c.unix_uid, suffix).where(_WAS_SENT)
+        rows = [
+            *self._read(columns.where(in_states(*OPEN_STATES)).distinct()),
+            *self._read(columns.where(attempts.c.closed_at >= since).distinct()),
+        ] or self._read(columns.order_by(attempts.c.created_at.desc()).limit(_ROWS_PER_PAGE))
+        pairs = [(uid, split_external_id(rest)[1]) for uid, rest in rows]
+        # A remote site's users mean nothing here.
+        return {uid for uid, cluster in pairs if not login_of(cluster)}, {cluster for _, cluster in pairs}
+
+    def _read(self, query: Select[Any]) -> Sequence[Row[Any]]:
+        with self._database.reading() as connection:
+            return connection.execute(query).all()
+
     def _rows(
         self,
         *conditions: ColumnElement[bool],
         order: ColumnElement[Any] | None = None,
         limit: int | None = None,
     ) -> Sequence[Row[Any]]:
-        with self._database.reading() as connection:
-            return connection.execute(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit)).all()
+        return self._read(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit))
 
     def _rows_of(self, keys: Collection[str]) -> Iterator[Row[Any]]:
         for batch in in_batches(keys):
             yield from self._rows(attempts.c.key.in_(batch))
 
-    def _readable(self, rows: Iterable[Row[Any]]) -> list[Attempt]:
+    def _readable(
+        self, rows: Iterable[Row[Any]], on_damage: Callable[[str, str], None] | None = None
+    ) -> list[Attempt]:
         found = []
         for row in rows:
             try:
                 found.append(_to_attempt(row))
             except UnreadableAttempt as damage:
-                if _key_of(row) not in self._logged_keys:
+                if on_damage:
+                    on_damage(_key_of(row), str(damage))
+                elif _key_of(row) not in self._logged_keys:
                     self._logged_keys.add(_key_of(row))
                     log.error("%s It is passed over, and keeps any hold.", damage)
         return found
@@ -261,8 +343,12 @@ def _places(
     ]
 
 
+def _live_handlers(now: float) -> Select[Any]:
+    return select(handlers.c.name).where(handlers.c.alive_until > now)
+
+
 def _handler_lives(now: float) -> ColumnElement[bool]:
-    return attempts.c.handler.in_(select(handlers.c.name).where(handlers.c.alive_until > now))
+    return attempts.c.handler.in_(_live_handlers(now))
 
 
 def _count(connection: Connection, *conditions: ColumnElement[bool]) -> int:

@@ -1,8 +1,8 @@
-"""Compares the attempts and the bank with Slurm and Galaxy, and mends what differs."""
+"""Reconciliation: the attempts and the bank compared with the scheduler and Galaxy, and differences fixed."""
 
-from galaxy_runner.reconcile.findings import Difference, Kind, Report
+from galaxy_runner.reconcile.context import Options
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
-from galaxy_runner.reconcile.inquiry import Options
-from galaxy_runner.reconcile.run import ROUTINE_SECONDS, reconcile
+from galaxy_runner.reconcile.report import Difference, Report
+from galaxy_runner.reconcile.run import reconcile
 
-__all__ = ["ROUTINE_SECONDS", "Difference", "GalaxyDatabase", "Kind", "Options", "Report", "reconcile"]
+__all__ = ["Difference", "GalaxyDatabase", "Options", "Report", "reconcile"]

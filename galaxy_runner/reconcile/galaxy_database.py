@@ -39,7 +39,7 @@ class Origin:
 
 
 class GalaxyDatabase:
-    """Takes Galaxy's `database_connection` as it is written. Raises Unreachable if there is no answer."""
+    """Galaxy's database, by its `database_connection` as written. It raises Unreachable if silent."""
 
     def __init__(self, url: str) -> None:
         self._url = parse_url(url, "Galaxy's database")

@@ -1,82 +1,126 @@
-"""One run. Each stage sees what the ones before it mended, so a second run finds nothing."""
+"""One run, stage by stage. Each sees what the ones before it fixed, so a second run finds nothing."""
 
 import time
+from functools import partial
 from typing import Any
 
 from accounting.bank import Unreachable
+from accounting.people import GalaxyAccount, User
 from galaxy_runner.attempts.backend import CLOCK_MARGIN_SECONDS, Backend, JobSearch
-from galaxy_runner.attempts.site import spool_of
+from galaxy_runner.attempts.erasure import erase_from_files, erase_person
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
-from galaxy_runner.reconcile.charges import compare_charges
-from galaxy_runner.reconcile.findings import Difference, Kind, Report
-from galaxy_runner.reconcile.gold import compare_with_gold, finish_in_gold
-from galaxy_runner.reconcile.holds import compare_holds, holds_without_open_attempts
-from galaxy_runner.reconcile.inquiry import Inquiry, Options
+from galaxy_runner.reconcile.bookings import (
+    compare_charges,
+    compare_holds,
+    compare_with_gold,
+    finish_in_gold,
+    holds_without_open_attempts,
+)
+from galaxy_runner.reconcile.context import Context, Options
 from galaxy_runner.reconcile.open_attempts import compare_open_attempts
-from galaxy_runner.reconcile.purged_users import compare_purged_users
-from galaxy_runner.reconcile.search import search_slurm
-from galaxy_runner.reconcile.stray_jobs import compare_stray_jobs
-from galaxy_runner.reconcile.unknown_jobs import compare_unknown_jobs
+from galaxy_runner.reconcile.report import Difference, DifferenceKind, Report
+from galaxy_runner.reconcile.unmatched_jobs import (
+    compare_stray_jobs,
+    compare_unknown_jobs,
+    find_unmatched_jobs,
+)
 
 # Long enough for a weekend on which nothing ran it.
-ROUTINE_SECONDS = 3 * 86_400
+_ROUTINE_SECONDS = 3 * 86_400
 
 
 def reconcile(
     config: Config, books: Books, backend: Backend[Any], search: JobSearch, options: Options
 ) -> Report:
-    """Raises Unreachable only if the database is down from the start; later silence is in the report."""
-    inquiry = Inquiry(config, books, backend, search, options)
-    inquiry.report.since = since = _start_of_period(inquiry)
-    inquiry.ask_galaxy(lambda galaxy: galaxy.check())
+    """Compare, and fix if asked. Raises Unreachable only if the database is down from the start."""
+    context = Context(config, books, backend, search, options)
+    context.report.since = _start_of_period(context)
+    context.ask_galaxy(lambda galaxy: galaxy.check())
     try:
-        _compare(inquiry, since)
-        compare_purged_users(inquiry, books.database)
+        _run_stages(context)
     except Unreachable as outage:
-        inquiry.report.note_silence(outage)
-    return inquiry.report
+        context.report.note_silence(outage)
+    return context.report
 
 
-def _start_of_period(inquiry: Inquiry) -> float:
-    options = inquiry.options
-    routine = time.time() - ROUTINE_SECONDS
+def _start_of_period(context: Context) -> float:
+    options = context.options
+    routine = time.time() - _ROUTINE_SECONDS
     if options.everything:
-        return min(routine, inquiry.queries.start_of_history() - CLOCK_MARGIN_SECONDS)
+        return min(routine, context.store.start_of_history() - CLOCK_MARGIN_SECONDS)
     return routine if options.since is None else options.since
 
 
-def _compare(inquiry: Inquiry, since: float) -> None:
-    finish_in_gold(inquiry)
-    loose_holds = holds_without_open_attempts(inquiry)
+def _run_stages(context: Context) -> None:
+    finish_in_gold(context)
+    loose_holds = holds_without_open_attempts(context)
     # However old, a hold is released only once Slurm has been searched for its job.
-    search_from = min([since, *(hold.held_at - CLOCK_MARGIN_SECONDS for hold in loose_holds)])
-    sightings = search_slurm(inquiry, search_from)
-    compare_unknown_jobs(inquiry, sightings.unknown)
-    compare_stray_jobs(inquiry, sightings.undead - sightings.unknown.keys())
-    compare_open_attempts(inquiry)
-    compare_charges(inquiry, since, sightings.late)
-    compare_holds(inquiry, [hold.key for hold in loose_holds], sightings)
-    compare_with_gold(inquiry, since, sightings)
-    _hand_back_parked_jobs(inquiry)
-    _name_rejected_outcomes(inquiry)
+    search_from = min([context.report.since, *(hold.held_at - CLOCK_MARGIN_SECONDS for hold in loose_holds)])
+    unmatched = find_unmatched_jobs(context, search_from)
+    compare_unknown_jobs(context, unmatched.unknown)
+    compare_stray_jobs(context, unmatched.stray - unmatched.unknown.keys())
+    compare_open_attempts(context)
+    compare_charges(context, unmatched.late)
+    compare_holds(context, [hold.key for hold in loose_holds], unmatched)
+    compare_with_gold(context, unmatched)
+    _hand_back_parked_jobs(context)
+    _name_rejected_outcomes(context)
+    _erase_purged_users(context)
 
 
-def _hand_back_parked_jobs(inquiry: Inquiry) -> None:
-    parked = inquiry.ask_galaxy(lambda galaxy: galaxy.parked_jobs()) or {}
-    live_handlers = inquiry.queries.live_handlers()
+def _hand_back_parked_jobs(context: Context) -> None:
+    parked = context.ask_galaxy(lambda galaxy: galaxy.parked_jobs()) or {}
+    live_handlers = context.store.live_handlers(time.time())
     stranded = {job_id: handler for job_id, handler in parked.items() if handler not in live_handlers}
     is_fixed = False
-    if stranded and inquiry.options.fix:
-        is_fixed = bool(inquiry.ask_galaxy(lambda galaxy: galaxy.hand_back(stranded)))
+    if stranded and context.options.fix:
+        is_fixed = bool(context.ask_galaxy(lambda galaxy: galaxy.hand_back(stranded)))
     for job_id, handler in sorted(stranded.items()):
         message = f"It waits in Galaxy for the handler {handler}, which is not running with this runner."
         remedy = "--fix makes it a new job again, for whichever runner that handler starts with."
-        inquiry.record(Difference(Kind.PARKED_JOB, None, message, remedy, job_id, fixed=is_fixed))
+        context.record(Difference(DifferenceKind.PARKED_JOB, None, message, remedy, job_id, fixed=is_fixed))
 
 
-def _name_rejected_outcomes(inquiry: Inquiry) -> None:
-    for entry in spool_of(inquiry.config).rejected_entries():
+def _name_rejected_outcomes(context: Context) -> None:
+    for entry in context.spool.rejected_entries():
         message = f"{entry} holds an outcome that is damaged, or whose attempt was not in the database."
         remedy = "Check the attempt with `bursar jobs KEY`, then delete the file."
-        inquiry.record(Difference(Kind.BAD_RECORD, entry.stem, message, remedy))
+        context.record(Difference(DifferenceKind.BAD_RECORD, entry.stem, message, remedy))
+
+
+def _erase_purged_users(context: Context) -> None:
+    purged = context.ask_galaxy(lambda galaxy: galaxy.purged_accounts())
+    if not purged:
+        return
+    bound = {user.galaxy_user_id: user for user in context.people.everyone() if user.galaxy_user_id}
+    found = [
+        (user, account)
+        for account in purged
+        if (user := bound.get(account.id)) and not user.erased and user.is_tied_to(account)
+    ]
+    # Erasing cannot be undone, and an id alone would match in any Galaxy.
+    is_our_galaxy = any(user.galaxy_created_at is None for user, _ in found) and _is_ours(context, bound)
+    erased: list[User] = []
+    for user, account in found:
+        message = f"User {user.id} is still known here, and their account {account.id} is purged in Galaxy."
+        if user.galaxy_created_at is not None or is_our_galaxy:
+            remedy, fix = "--fix erases them.", partial(_erase, context, account, erased)
+        else:
+            remedy, fix = f"If this is the right Galaxy, run `bursar user erase {user.id}`.", None
+        context.record(Difference(DifferenceKind.PURGED_USER, None, message, remedy), fix)
+    if erased:
+        erase_from_files(context.books.database, erased[-1])
+
+
+def _is_ours(context: Context, bound: dict[int, User]) -> bool:
+    """Whether most of the addresses in the books are those of the same accounts in this Galaxy."""
+    accounts = context.ask_galaxy(lambda galaxy: galaxy.accounts(bound, context.people.vouching())) or {}
+    alike = [each.address == bound[each.id].address for each in accounts.values() if each.address]
+    return 2 * sum(alike) > len(alike)
+
+
+def _erase(context: Context, account: GalaxyAccount, erased: list[User]) -> None:
+    # What was given to the address after the purge is somebody else's, which this sets aside.
+    user = context.people.identify(account)
+    erased.append(erase_person(context.books, user, context.actor("purged in Galaxy")))

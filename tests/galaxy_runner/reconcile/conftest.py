@@ -38,4 +38,4 @@ def galaxy(new_database):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(open_attempts, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(open_attempts, "HANDLERS_TURN_SECONDS", 0)

@@ -12,7 +12,7 @@ from cluster_state.slurm.records import FIELD_SEPARATOR
 from galaxy_runner.attempts.attempt import Outcome, UsageSource, make_job_key
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import State
-from galaxy_runner.reconcile import GalaxyDatabase, queries, search
+from galaxy_runner.reconcile import GalaxyDatabase, unmatched_jobs
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, write_config
 from tests.galaxy_runner.attempts.planting import ended_as
 from tests.galaxy_runner.reconcile.scene import (
@@ -360,8 +360,8 @@ def test_the_search_reads_whole_records_only_where_a_name_is_not_accounted_for(p
 
 
 def test_a_routine_run_leaves_old_attempts_to_a_full_one(portal, answer, open_tmp_path, monkeypatch):
-    monkeypatch.setattr(queries, "_ATTEMPTS_PER_PAGE", 2)
-    monkeypatch.setattr(search, "_ATTEMPTS_PER_WINDOW", 2)
+    monkeypatch.setattr("galaxy_runner.attempts.store._KEYS_PER_PAGE", 2)
+    monkeypatch.setattr(unmatched_jobs, "_ATTEMPTS_PER_WINDOW", 2)
     jobs, long_ago = [settled(portal, 60) for _ in range(3)], time.time() - 5 * DAY
     for job in jobs:
         alter(portal, job, created_at=long_ago, closed_at=long_ago)

@@ -1,4 +1,4 @@
-"""What a run reports."""
+"""The report of a run: the differences that it found, and what it could not compare."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,9 @@ from galaxy_runner.policy.wording import counted
 CANCEL_REMEDY = "--fix cancels it. If Slurm refuses, run as the job's owner or give --kill-script."
 
 
-class Kind(str, Enum):
+class DifferenceKind(str, Enum):
+    """The kinds of difference, as the command and the manual name them."""
+
     HOLD_WITHOUT_JOB = "hold_without_job"
     ABANDONED = "abandoned"
     UNCHARGED = "uncharged"
@@ -37,7 +39,9 @@ class Kind(str, Enum):
 
 @dataclass(frozen=True)
 class Difference:
-    kind: Kind
+    """One thing that is not as it should be, and what to do about it."""
+
+    kind: DifferenceKind
     key: str | None
     message: str
     remedy: str
@@ -46,12 +50,14 @@ class Difference:
     fixed: bool = False
 
 
-def difference_of(attempt: Attempt, kind: Kind, message: str, remedy: str) -> Difference:
+def difference_of(attempt: Attempt, kind: DifferenceKind, message: str, remedy: str) -> Difference:
     return Difference(kind, attempt.key, message, remedy, attempt.galaxy_job_id, attempt.external_id)
 
 
 @dataclass
 class Report:
+    """What a run found. Its fields are the command's JSON."""
+
     since: float = 0
     differences: list[Difference] = field(default_factory=list)
     # What depended on one of these services was neither checked nor changed.
@@ -64,6 +70,10 @@ class Report:
     @property
     def remaining(self) -> list[Difference]:
         return [difference for difference in self.differences if not difference.fixed]
+
+    @property
+    def remaining_keys(self) -> set[str]:
+        return {difference.key for difference in self.remaining if difference.key}
 
     def note(self, text: str) -> None:
         if text not in self.notes:

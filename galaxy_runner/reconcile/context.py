@@ -1,4 +1,4 @@
-"""What all parts of a run share."""
+"""The context of a run: its options, its services and its report, which all stages share."""
 
 import logging
 import time
@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 from sqlalchemy.exc import IntegrityError
 
-from accounting.bank import RECONCILING, Actor, BankError, Unreachable
+from accounting.bank import RECONCILING, Actor, BankError, Booking, InsufficientFunds, Unreachable
+from cluster_state.commands import NoAnswer
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.backend import Backend, JobSearch
-from galaxy_runner.attempts.store import AttemptStore, Superseded, UnreadableAttempt
+from galaxy_runner.attempts.site import spool_of
+from galaxy_runner.attempts.store import AttemptStore, Superseded
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.policy.wording import first_line
-from galaxy_runner.reconcile.findings import Difference, Kind, Report
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
-from galaxy_runner.reconcile.queries import Queries
+from galaxy_runner.reconcile.report import Difference, DifferenceKind, Report
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ _Answer = TypeVar("_Answer")
 
 @dataclass(frozen=True)
 class Options:
+    """The choices for one run."""
+
     fix: bool = False
     # How far back to compare; None for the last few days. Open attempts are always compared.
     since: float | None = None
@@ -42,7 +45,9 @@ class Options:
     progress: Callable[[str, float, float], None] = lambda stage, done, total: None
 
 
-class Inquiry:
+class Context:
+    """What the stages of a run work with, and the ways in which they all read, fix and report."""
+
     def __init__(
         self, config: Config, books: Books, backend: Backend[Any], search: JobSearch, options: Options
     ) -> None:
@@ -54,25 +59,26 @@ class Inquiry:
         self.store = AttemptStore(books.database)
         self.backend = backend
         self.search = search
-        self.queries = Queries(books.database)
+        self.spool = spool_of(config)
+        self.progress = options.progress
         self._galaxy = options.galaxy
         self.report = Report()
-        self.troubled: set[str] = set()
+        self.bad_keys: set[str] = set()
 
     def actor(self, reason: str) -> Actor:
         return Actor.administrator(self.options.operator, f"{RECONCILING}{reason}")
 
     def load(self, keys: Collection[str]) -> list[Attempt]:
         """Those of the attempts that exist and can be read. The unreadable are reported."""
+        return list(self.store.get_readable(keys, self.note_bad_record).values())
+
+    def restore_hold(self, attempt: Attempt) -> Booking:
+        """A new hold for a job that is past asking for funds. An empty one is enough for it to be charged."""
+        actor, run = self.actor("the job had no hold"), attempt.run_of(attempt.seconds)
         try:
-            return list(self.store.get_many(keys).values())
-        except UnreadableAttempt as damage:
-            ordered = list(keys)
-            if len(ordered) == 1:
-                self.note_trouble(ordered[0], str(damage))
-                return []
-            middle = len(ordered) // 2
-            return self.load(ordered[:middle]) + self.load(ordered[middle:])
+            return self.bank.hold(attempt.key, attempt.payer, run, actor)
+        except InsufficientFunds:
+            return self.bank.hold(attempt.key, attempt.payer, replace(run, seconds=0), actor)
 
     def can_see(self, unix_uid: int) -> bool:
         if self.search.can_see(unix_uid):
@@ -84,7 +90,7 @@ class Inquiry:
         return False
 
     def ask_galaxy(self, question: Callable[[GalaxyDatabase], _Answer]) -> _Answer | None:
-        """None if there is no Galaxy to ask. The run goes on without one that does not answer."""
+        """Galaxy's answer, or None if there is no Galaxy to ask. The run goes on without a silent one."""
         try:
             return question(self._galaxy) if self._galaxy else None
         except Unreachable as outage:
@@ -92,42 +98,50 @@ class Inquiry:
             self._galaxy = None
             return None
 
-    def record(self, difference: Difference, mend: Callable[[], object] | None = None) -> None:
-        """Report the difference, having mended it if that is wanted and possible."""
-        if mend and self.options.fix:
+    def record(self, difference: Difference, fix: Callable[[], object] | None = None) -> None:
+        """Report the difference, having fixed it if that is wanted and possible."""
+        if fix and self.options.fix:
             with self.isolated(difference.key or ""):
                 try:
-                    mend()
+                    fix()
                 except (Superseded, IntegrityError):
                     # Another process was first, so what was seen no longer holds.
                     return
                 difference = replace(difference, fixed=True)
         self.report.differences.append(difference)
 
-    def note_trouble(self, key: str | None, message: str) -> None:
-        if (key or message) not in self.troubled:
-            self.troubled.add(key or message)
+    def note_bad_record(self, key: str | None, message: str) -> None:
+        if (key or message) not in self.bad_keys:
+            self.bad_keys.add(key or message)
             remedy = "Look into it, then run `bursar reconcile` again. The other records were not held up."
-            self.report.differences.append(Difference(Kind.BAD_RECORD, key, message, remedy))
+            self.report.differences.append(Difference(DifferenceKind.BAD_RECORD, key, message, remedy))
 
     @contextmanager
     def isolated(self, key: str) -> Iterator[None]:
-        """One bad record must not stop the rest."""
+        """A block whose failure is one bad record, which must not stop the rest."""
         try:
             yield
         except (Superseded, IntegrityError):
             log.debug("(%s) Another process was first", key)
         except BankError as refusal:
-            self.note_trouble(key, f"The bank refused: {refusal}")
+            self.note_bad_record(key, f"The bank refused: {refusal}")
         except (ValueError, OSError) as error:
-            self.note_trouble(key, first_line(error))
+            self.note_bad_record(key, first_line(error))
 
-    def looks(self, stage: str, seconds: float) -> Iterator[None]:
-        """Paces a wait: yields at once, then after growing pauses until the time is up."""
+    @contextmanager
+    def noting_silence(self) -> Iterator[None]:
+        """A block that is left, and the reason reported, if the scheduler does not answer."""
+        try:
+            yield
+        except NoAnswer as silence:
+            self.report.note_silence(silence)
+
+    def retries(self, stage: str, seconds: float) -> Iterator[None]:
+        """The turns of a wait: one at once, and more after growing pauses until the time is up."""
         started_at, pause = time.monotonic(), 0.25
         yield
         while (elapsed := time.monotonic() - started_at) < seconds:
-            self.options.progress(stage, elapsed, seconds)
+            self.progress(stage, elapsed, seconds)
             time.sleep(min(pause, seconds - elapsed))
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
             yield
