@@ -84,7 +84,7 @@ def test_a_strangers_job_with_the_same_id_changes_nothing(portal, answer):
     )
     report = run(portal, fix=True, wait_seconds=0)
     assert kinds(report.remaining) == [("uncharged", waiting.attempt.key)]
-    assert stored(portal, waiting).state is State.SUBMITTED
+    assert stored(portal, waiting).state is State.MISSING
     assert (portal.balance().amount, portal.balance().reserved) == (100 * HOUR - 100, HOUR)
 
 
