@@ -1,4 +1,4 @@
-"""The Grid Engine reader against real daemons. docs/cluster.md describes the cell that these tests need."""
+"""The Grid Engine reader against real daemons. CONTRIBUTING.md describes the cell that these tests need."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""The HTCondor reader against real daemons. docs/cluster.md describes the pool that these tests need."""
+"""The HTCondor reader against real daemons. CONTRIBUTING.md describes the pool that these tests need."""
 
 import json
 import os

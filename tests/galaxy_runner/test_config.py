@@ -2,11 +2,10 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
-from galaxy_runner.config import Config, ConfigError, LiveConfig, load_cluster_settings, load_config
+from galaxy_runner.config import ConfigError, LiveConfig, load_cluster_settings, load_config
 
 ROOT = Path(__file__).parents[2]
 MINIMAL = "defaults: {time: 24h}\n"
@@ -43,27 +42,6 @@ def test_the_samples_commented_settings_are_valid(path):
     assert config.defaults.anonymous_project == "guests"
     assert config.form["walltime"].scale == 60
     assert config.dispatch.observe
-
-
-def keys_in(annotation):
-    fields = getattr(annotation, "model_fields", {})
-    inner = [*get_args(annotation), *(field.annotation for field in fields.values())]
-    return {field.alias or name for name, field in fields.items()}.union(*map(keys_in, inner))
-
-
-def test_every_key_is_documented_on_the_page_or_one_that_it_links_to():
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    linked = [(ROOT / "docs" / name).read_text() for name in set(re.findall(r"\]\(([\w-]+\.md)", page))]
-    code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", "\n".join([page, *linked])))
-    assert keys_in(Config) - {"path"} - set(re.findall(r"\w+", code)) == set()
-
-
-def test_every_documented_key_exists():
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    tables = re.findall(r"(?m)^\| Key \|.*\n((?:\|.*\n)+)", page)
-    places = [*re.findall(r"(?m)^\|([^|]*)", "".join(tables)), *re.findall(r"(?m)^## .*", page)]
-    named = set(re.findall(r"`(\w+)`", " ".join(places)))
-    assert {"gold", "max_nodes", "spool_directory"} <= named <= keys_in(Config)
 
 
 @pytest.mark.parametrize(

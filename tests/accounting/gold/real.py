@@ -1,4 +1,4 @@
-"""A real `goldd`, which the tests empty and fill. docs/gold.md names the variables that point to it."""
+"""A real `goldd`, which the tests empty and fill. CONTRIBUTING.md names the variables that point to it."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""The power controller against real daemons. docs/cluster.md describes the cell that these tests need."""
+"""The power controller against real daemons. CONTRIBUTING.md describes the cell that these tests need."""
 
 import os
 import subprocess
