@@ -132,6 +132,11 @@ class _Settings(Section):
 class Config(_Settings):
     path: Path
 
+    @property
+    def bank_sets_prices(self) -> bool:
+        """If so, `rates` says nothing of a price, and each takes a request to the bank."""
+        return self.gold is not None
+
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     return _parse(read_settled(path))

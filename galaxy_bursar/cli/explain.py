@@ -155,7 +155,7 @@ def _without_user(request: "Request", settings: "Config", view: "ClusterView") -
     from galaxy_runner.pricing import Funds, assess
 
     funds = None
-    if settings.gold:
+    if settings.bank_sets_prices:
         from galaxy_runner.books import open_books
 
         funds = Funds.of(open_books(settings).bank)

@@ -148,10 +148,10 @@ def _facts(comparison: "Comparison", books: "Books") -> dict[str, Any]:
 
 
 def _figures(totals: "Totals") -> dict[str, Any]:
-    from galaxy_bursar.reports.comparison import Kind
+    from galaxy_bursar.reports.comparison import ChangeKind
 
     figures = {name: value for name, value in vars(totals).items() if name != "kinds"}
-    return figures | {kind.value: totals.kinds[kind] for kind in Kind}
+    return figures | {kind.value: totals.kinds[kind] for kind in ChangeKind}
 
 
 def _changed_groups(label: str, groups: Mapping[str, "Totals"]) -> list[dict[str, Any]]:

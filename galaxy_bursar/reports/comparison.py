@@ -12,7 +12,7 @@ from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.policy.wording import counted, duration, size
 
 
-class Kind(str, Enum):
+class ChangeKind(str, Enum):
     REFUSED = "refused"
     ACCEPTED = "accepted"
     # Refused before too, for another cause.
@@ -26,7 +26,7 @@ class Kind(str, Enum):
 
 
 class Change(NamedTuple):
-    kind: Kind
+    kind: ChangeKind
     before: str
     after: str
 
@@ -47,20 +47,26 @@ def changes_between(before: Verdict, after: Verdict) -> Iterator[Change]:
         return
     if before.cause or after.cause:
         if before.cause != after.cause:
-            kind = Kind.ACCEPTED if not after.cause else Kind.STILL_REFUSED if before.cause else Kind.REFUSED
+            kind = (
+                ChangeKind.ACCEPTED
+                if not after.cause
+                else ChangeKind.STILL_REFUSED
+                if before.cause
+                else ChangeKind.REFUSED
+            )
             yield Change(kind, before.cause or _place(before), after.cause or _place(after))
         return
     if before.partition != after.partition:
-        yield Change(Kind.REROUTED, _place(before), _place(after))
+        yield Change(ChangeKind.REROUTED, _place(before), _place(after))
     if differing := [measure for measure in _MEASURES if measure(before) != measure(after)]:
         old, new = (", ".join(measure(side) for measure in differing) for side in (before, after))
-        yield Change(Kind.RESIZED, old, new)
+        yield Change(ChangeKind.RESIZED, old, new)
     if after.is_cut_short and (after.seconds < before.seconds or not before.is_cut_short):
-        yield Change(Kind.TIMED_OUT, duration(before.seconds), duration(after.seconds))
+        yield Change(ChangeKind.TIMED_OUT, duration(before.seconds), duration(after.seconds))
     if _payer(before) != _payer(after):
-        yield Change(Kind.REASSIGNED, _payer(before), _payer(after))
+        yield Change(ChangeKind.REASSIGNED, _payer(before), _payer(after))
     if before.cost != after.cost or before.price not in (None, after.price):
-        yield Change(Kind.REPRICED, _place(before), _place(after))
+        yield Change(ChangeKind.REPRICED, _place(before), _place(after))
 
 
 def _place(verdict: Verdict) -> str:
@@ -77,7 +83,7 @@ class Totals:
 
     requests: int = 0
     changed: int = 0
-    kinds: Counter[Kind] = field(default_factory=Counter)
+    kinds: Counter[ChangeKind] = field(default_factory=Counter)
     held_before: int = 0
     held_after: int = 0
     cost_before: int = 0

@@ -76,7 +76,7 @@ def as_recorded(attempt: Attempt) -> Verdict:
 
 
 class Judge:
-    """One configuration's verdicts. `bank` says who may spend, and sets the prices if it is Gold."""
+    """One configuration's verdicts. `bank` says who may spend, and has that configuration's prices."""
 
     def __init__(self, config: Config, bank: Bank, view: ClusterView) -> None:
         self._config = config
@@ -85,7 +85,7 @@ class Judge:
         # Most requests repeat an earlier one.
         self._request = lru_cache(_REMEMBERED)(self._decided_request)
         self._denial = lru_cache(_REMEMBERED)(self._ask_bank)
-        self._quote = lru_cache(_REMEMBERED)(self._price)
+        self._quote = lru_cache(_REMEMBERED)(bank.quote)
 
     def verdict(self, attempt: Attempt) -> Verdict:
         went_to = (attempt.resources and attempt.resources.partition) or ""
@@ -152,13 +152,10 @@ class Judge:
             is_funds_unknown=bool(answer.project) and answer.balance is None,
         )
 
-    def _price(self, run: Run, payer: Payer | None) -> int:
-        return self._bank.quote(run, payer) if self._config.gold else self._config.rates.price([run])
-
     def _cost(self, attempt: Attempt, runs: Sequence[Run], payer: Payer) -> int:
         if attempt.usage_source is UsageSource.BY_HAND or not runs:
             return attempt.cost or 0
-        if not self._config.gold:
+        if not self._config.bank_sets_prices:
             return self._config.rates.price(runs)
         # Gold takes a request for each price, and has given this one before.
         if tuple(runs) == attempt.runs and payer.project == attempt.project and attempt.cost is not None:

@@ -130,7 +130,7 @@ def _options(
         if option is None:
             continue
         is_dearer = option.credits_per_second > home.credits_per_second
-        may_be_dearer = is_dearer or config.gold is not None
+        may_be_dearer = is_dearer or config.bank_sets_prices
         if name in too_dear or (is_dearer and name not in entry.overflow_to):
             reasons.append(f"partition {name} is passed over: it would cost more than {first}")
         else:
@@ -144,7 +144,7 @@ def _priced(fit: Fit, name: str, config: Config) -> _Option | None:
     except UnknownNodeSize:
         return None
     resources = replace(fit.spec.resources_of(footprint), partition=name)
-    rates = _GUESS_AT_GOLDS_RATES if config.gold else config.rates
+    rates = _GUESS_AT_GOLDS_RATES if config.bank_sets_prices else config.rates
     return _Option(name, footprint.cpus, rates.per_second(resources))
 
 

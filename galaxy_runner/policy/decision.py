@@ -109,7 +109,7 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         choice = choose(fit, routed, config, view.traffic, too_dear)
         fallback = placed((*too_dear, *choice.partitions)) if choice.may_be_dearer else None
         offered = with_pool(choice, fit.spec, config, view)
-        if config.gold and offered.partitions != choice.partitions:
+        if config.bank_sets_prices and offered.partitions != choice.partitions:
             fallback = decided(without_dearer_pool(choice), fallback)
         return decided(offered, fallback)
 
@@ -147,9 +147,9 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
 
 def _to_price(resources: Resources, fit: Fit, config: Config) -> Resources:
     """The charge has the multipliers of the partition and QoS that Slurm fills in, so the hold needs them."""
-    if resources.partition is None and (config.gold or config.rates.partitions):
+    if resources.partition is None and (config.bank_sets_prices or config.rates.partitions):
         resources = replace(resources, partition=",".join(fit.slurms_choice()) or None)
-    if resources.qos is None and (config.gold or _SLURMS_DEFAULT_QOS in config.rates.qos):
+    if resources.qos is None and (config.bank_sets_prices or _SLURMS_DEFAULT_QOS in config.rates.qos):
         resources = replace(resources, qos=_SLURMS_DEFAULT_QOS)
     return resources
 

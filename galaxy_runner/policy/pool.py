@@ -77,7 +77,7 @@ def _obstacle(needs: Needs, config: Config, pool: PoolSettings, snapshot: Snapsh
         return f"partition {pool.name} is closed"
     if queue.broken_limit(needs):
         return f"the job is beyond the limits of partition {pool.name}"
-    if not config.gold and rates.get(pool.name, 1) > rates.get(pool.ordinary, 1):
+    if not config.bank_sets_prices and rates.get(pool.name, 1) > rates.get(pool.ordinary, 1):
         return _DEARER
     # Slurm rejects a job of several partitions that none could hold, so only nodes that stay put count.
     if snapshot.needs_every_queue and not _would_always_hold(needs, pool.name, pool, snapshot):

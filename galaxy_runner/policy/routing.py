@@ -228,7 +228,7 @@ def lay_out(
         return config.rates.per_second(job.resources_of(job.known_footprint(node)))
 
     # Gold may well price nodes.
-    may_cost_more = config.gold is not None or price(_spread_over(spec.ntasks, spec)) > price(on_fewest)
+    may_cost_more = config.bank_sets_prices or price(_spread_over(spec.ntasks, spec)) > price(on_fewest)
     if not (may_cost_more or breaks_a_limit(spec.ntasks)):
         return Layout(on_fewest, spec)
     if on_fewest.nodes:

@@ -60,10 +60,14 @@ SlurmName = Annotated[str, BeforeValidator(_text), AfterValidator(values.read_na
 
 
 class Section(BaseModel):
+    """A section of bursar.yml, which takes no key that it does not know."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Defaults(Section):
+    """What a job gets where neither its user nor its destination says."""
+
     seconds: Seconds = Field(alias="time")
     project: ProjectName = "gx_default"
     anonymous_project: ProjectName | None = None
@@ -71,6 +75,8 @@ class Defaults(Section):
 
 
 class Limits(Section):
+    """The most that one job may have, on the portal or in a partition."""
+
     max_memory_mb_per_node: Megabytes | None = Field(default=None, alias="max_memory_per_node")
     max_memory_mb_per_job: Megabytes | None = Field(default=None, alias="max_memory_per_job")
     max_cpus_per_node: Count | None = None
@@ -82,6 +88,8 @@ class Limits(Section):
 
 
 class Partition(Limits):
+    """A partition that jobs are routed to, with its limits and caps."""
+
     name: SlurmName
     only_when_named: bool = False
     # Partitions of one group are equivalent.
@@ -112,6 +120,8 @@ _UNITS = {"time": SECONDS_PER_UNIT, "memory_per_node": MB_PER_UNIT, "memory_per_
 
 
 class FormField(Section):
+    """What one field of Galaxy's resource form means."""
+
     means: Meaning
     unit: str | None = None
     # From the form's value to the partition. Users could otherwise name any partition of the cluster.

@@ -33,6 +33,8 @@ _ONE_THREAD_HINTS = frozenset({"compute_bound", "memory_bound", "nomultithread"}
 
 @dataclass(frozen=True)
 class Memory:
+    """An amount of memory, for each node, CPU or GPU."""
+
     mb: int
     per: MemoryScope = "node"
 
@@ -42,6 +44,8 @@ ALL_MEMORY = Memory(0)
 
 @dataclass(frozen=True)
 class NodeSize:
+    """The size of a node, and how Slurm hands it out. None is unknown."""
+
     cpus: int | None = None
     memory_mb: int | None = None
     gpus: int | None = None
@@ -64,6 +68,8 @@ class NodeSize:
 
 
 class UnknownNodeSize(SpecError):
+    """The job is priced by the size of a node, which nobody has told."""
+
     def __init__(self, option: str, key: str) -> None:
         super().__init__(
             f"{option} is priced by the size of a node: give its partition `{key}` in bursar.yml"
@@ -89,6 +95,8 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Spec:
+    """A Slurm specification, whichever way it was spelled."""
+
     ntasks: int = 1
     # The fewest and the most.
     nodes: tuple[int, int] | None = None

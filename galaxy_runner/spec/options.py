@@ -91,6 +91,8 @@ _WORD = re.compile(r"""(-[^\s="']+=)?(?:"([^"]*)"|'([^']*)')(?=\s|$)|\S+""")
 
 @dataclass(frozen=True)
 class Option:
+    """One option of a specification, under its long name."""
+
     name: str
     value: str | None = None
 

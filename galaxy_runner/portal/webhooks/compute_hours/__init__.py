@@ -1,4 +1,4 @@
-"""Galaxy runs this file anew for each request, so it keeps nothing itself."""
+"""The webhook's entry point. Galaxy runs this file anew for each request, so it keeps nothing itself."""
 
 from typing import Any
 
