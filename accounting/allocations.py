@@ -15,7 +15,7 @@ _EPOCH = date(1970, 1, 1)
 
 @dataclass(frozen=True, order=True)
 class Period:
-    """From `starts_at` up to, and not including, `ends_at`."""
+    """A time from `starts_at` up to, and not including, `ends_at`."""
 
     starts_at: int = 0
     ends_at: int = FOREVER
@@ -44,6 +44,8 @@ ALWAYS = Period()
 
 @dataclass(slots=True)
 class Allocation:
+    """An account's credits for one period."""
+
     id: int
     account_id: int
     starts_at: int

@@ -218,7 +218,7 @@ class Unreachable(Exception):
 
 
 class Bank(Protocol):
-    """Every call that moves credits can be repeated: the same key and values change nothing a second time."""
+    """A keeper of credits. Every call that moves any can be repeated: the same key and values act once."""
 
     # What its accounts call this cluster.
     machine: str

@@ -31,4 +31,4 @@ def open_bank(
 
 def ledger_has_been_used(database: Database) -> bool:
     """Whether it was ever given credits, or Gold's books."""
-    return any(database.rows(select(table).limit(1)) for table in (allocations, imports))
+    return bool(database.rows(select(allocations).limit(1)) or database.rows(select(imports)))

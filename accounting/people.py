@@ -73,7 +73,7 @@ class Invitation:
 
 
 class People:
-    """Finds users, and keeps them in step with Galaxy. Changes by hand are the administration's."""
+    """The users, kept in step with Galaxy. Changes by hand are the administration's."""
 
     def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
         self._database = database

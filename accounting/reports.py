@@ -53,7 +53,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Statement:
-    """Holds and credit limits move no credits, and are not on it."""
+    """The movements of credits in a period. Holds and credit limits move none, and are not on it."""
 
     opening: int
     lines: list[Line]
@@ -64,7 +64,7 @@ class Statement:
 
 
 class Reports(Protocol):
-    """Where Gold's own tools give a report, asking for it raises KeptByGold."""
+    """A bank's figures. Where Gold's own tools give a report, asking for it raises KeptByGold."""
 
     def balance(self, scope: Scope) -> Balance:
         """Whether or not the project and the user are enabled."""

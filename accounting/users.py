@@ -30,7 +30,7 @@ _RECORDED = ("active", "default_project", "chosen_project", "galaxy_user_id", "v
 
 @dataclass(frozen=True)
 class GalaxyAccount:
-    """As Galaxy has it now. Times are seconds since the epoch."""
+    """A Galaxy account as Galaxy has it now. Times are seconds since the epoch."""
 
     id: int
     created_at: float

@@ -22,7 +22,7 @@ __all__ = ["AccountRef", "Administration"]
 
 
 class Administration:
-    """With Gold as the bank, what only Gold's tools can do raises KeptByGold."""
+    """All changes, by subject. With Gold as the bank, what only Gold's tools can do raises KeptByGold."""
 
     def __init__(self, database: Database, bank: Bank, clock: Clock = time.time) -> None:
         authority = Authority(database, bank, clock)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from accounting.administration.authority import Authority, Edit
+from accounting.administration.authority import Edit, Subject
 from accounting.allocations import Allocation
 from accounting.bank import Actor, BankError, NotFound
 from accounting.changes import Change, read_changes
@@ -51,10 +51,7 @@ class Account:
     history: list[Change]
 
 
-class Accounts:
-    def __init__(self, authority: Authority) -> None:
-        self._authority = authority
-
+class Accounts(Subject):
     def add(self, name: str, actor: Actor) -> None:
         """An account that is open to nobody yet."""
         with self._authority.editing(actor, "add accounts", "gmkaccount") as edit:

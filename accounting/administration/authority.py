@@ -43,7 +43,7 @@ class Edit:
 
 
 class Authority:
-    """A `gold_tool` is what to run with Gold as the bank, for what only the built-in ledger can do."""
+    """The gate to every change. A `gold_tool` is what to run instead when Gold is the bank."""
 
     def __init__(self, database: Database, bank: Bank, clock: Clock) -> None:
         self.bank = bank
@@ -84,6 +84,13 @@ class Authority:
     def _refuse_with_gold(self, gold_tool: str | None) -> None:
         if gold_tool and not self.has_ledger:
             raise KeptByGold(gold_tool)
+
+
+class Subject:
+    """The changes to one kind of thing."""
+
+    def __init__(self, authority: Authority) -> None:
+        self._authority = authority
 
 
 def managed_by(connection: Connection, actor: Actor) -> set[str]:

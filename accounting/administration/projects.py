@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from accounting.administration.authority import Authority, Edit
+from accounting.administration.authority import Edit, Subject
 from accounting.bank import Actor, BankError, NotAMember
 from accounting.changes import Change, one_line, read_changes
 from accounting.ledger.accounts import (
@@ -50,10 +50,7 @@ _PROJECTS = select(
 ).order_by(projects.c.name)
 
 
-class Projects:
-    def __init__(self, authority: Authority) -> None:
-        self._authority = authority
-
+class Projects(Subject):
     def add(
         self,
         name: str,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 
 from accounting import operations
-from accounting.administration.authority import Authority, Edit
+from accounting.administration.authority import Edit, Subject
 from accounting.administration.projects import add_project, join_project
 from accounting.administration.spreadsheet import InvalidSheet, ListedHours, ListedProject, Sheet
 from accounting.administration.treasury import posting_by_hand, take_credits
@@ -24,7 +24,7 @@ _KEY_PREFIX = "sheet "
 
 
 @dataclass(frozen=True)
-class Options:
+class RosterOptions:
     dry_run: bool = False
     # Bring hours that were imported before to the sheet's figure.
     adjust: bool = False
@@ -51,11 +51,8 @@ class LoadedProject:
     hours: list[LoadedHours] = field(default_factory=list)
 
 
-class Roster:
-    def __init__(self, authority: Authority) -> None:
-        self._authority = authority
-
-    def load(self, sheet: Sheet, actor: Actor, options: Options) -> list[LoadedProject]:
+class Roster(Subject):
+    def load(self, sheet: Sheet, actor: Actor, options: RosterOptions) -> list[LoadedProject]:
         """Raises InvalidSheet. A dry run takes every step of a real one, so it meets the same problems."""
         tools = "gmkproject, gchproject --addUsers and gdeposit"
         with self._authority.editing(actor, "import projects", tools, dry_run=options.dry_run) as edit:
@@ -63,7 +60,7 @@ class Roster:
 
 
 class _Loader:
-    def __init__(self, edit: Edit, options: Options) -> None:
+    def __init__(self, edit: Edit, options: RosterOptions) -> None:
         self._edit = edit
         self._connection = edit.connection
         self._options = options

@@ -176,16 +176,16 @@ class InvalidSheet(InvalidRequest):
 
 
 @dataclass
-class Table:
+class _Cells:
     # By the number that a spreadsheet shows, each with a cell for every column that we know.
     rows: dict[int, dict[str, str]] = field(default_factory=dict)
     problems: dict[int, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def read_table(text: str) -> Table:
+def read_table(text: str) -> _Cells:
     separator, header_row, header = _find_header(text)
-    table = Table()
+    table = _Cells()
     columns = _columns(header_row, header, table.notes)
     # Values under no heading may be those of a column that is missing.
     unheaded = [at for at, cell in enumerate(header) if not cell] if set(COLUMNS) - set(columns) else []

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 
-from accounting.administration.authority import Authority, Edit, once
+from accounting.administration.authority import Edit, Subject, once
 from accounting.allocations import ALWAYS, Part, Period, balance_of, in_spending_order, own_credits, spread
 from accounting.bank import AccountBalance, Actor, InsufficientFunds, InvalidRequest
 from accounting.ledger import Ledger
@@ -34,11 +34,8 @@ class Receipt:
     source: str | None = None
 
 
-class Treasury:
-    """With a `key`, an operation is done once however often it is repeated."""
-
-    def __init__(self, authority: Authority) -> None:
-        self._authority = authority
+class Treasury(Subject):
+    """Deposits, withdrawals and transfers. With a `key`, each is done once however often it is repeated."""
 
     def deposit(
         self,

@@ -6,7 +6,7 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
-from accounting.administration.authority import Authority, Edit, managed_by
+from accounting.administration.authority import Edit, Subject, managed_by
 from accounting.bank import Actor, BankError, InvalidRequest, NotAuthorized, Payer
 from accounting.binding import holder_of
 from accounting.gold.erasure import redact_refusals, untie
@@ -30,10 +30,7 @@ from accounting.users import (
 )
 
 
-class Users:
-    def __init__(self, authority: Authority) -> None:
-        self._authority = authority
-
+class Users(Subject):
     def confirm(self, whom: Collection[Who] | None, actor: Actor, project: str | None = None) -> list[User]:
         """Vouch for the account that has each invitation's address now, which is tied to it when next seen.
 
@@ -97,6 +94,7 @@ class Users:
         """Forget who this was. The id stays in the journal, so the books still add up.
 
         So does the number of the Galaxy account, which would otherwise come back as a new user.
+        Jobs may name the person too: `galaxy_runner.attempts.erasure` clears those, and then calls this.
         """
         with self._authority.editing(actor, "erase users") as edit:
             connection, user = edit.connection, _person(edit, who)

@@ -49,7 +49,7 @@ class SchemaMismatch(Unreachable):
 
 
 class Database:
-    """Safe to share between threads and to keep across a fork. Connects at first use."""
+    """The database of the books. It connects at first use, and is safe across threads and forks."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Database:
                     # A migration takes as long as it takes, so this connection never returns to the pool.
                     driver_connection: Any = connection.connection.dbapi_connection
                     connection.detach()
-                    driver_connection.patience_seconds = math.inf
+                    driver_connection.reply_limit_seconds = math.inf
                     connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK_ID})")
                 config.attributes["connection"] = connection
                 try:
@@ -299,12 +299,12 @@ class Database:
     def _postgresql_engine(self) -> Engine:
         from accounting.database.watchdog import WatchedConnection
 
-        class Patient(WatchedConnection):
+        class LimitedConnection(WatchedConnection):
             # Longer than the server's own limit, whose error says more.
-            patience_seconds = self._timeout_seconds * 1.5
+            reply_limit_seconds = self._timeout_seconds * 1.5
 
         defaults = {
-            "connection_factory": Patient,
+            "connection_factory": LimitedConnection,
             "application_name": "bursar",
             "client_encoding": "UTF8",
             "connect_timeout": max(2, min(10, round(self._timeout_seconds))),

@@ -59,6 +59,10 @@ class DatabaseOwner(NamedTuple):
             )
 
 
+def set_owner(connection: Connection, **fields: object) -> None:
+    connection.execute(owner_table.update().values(fields))
+
+
 def this_host() -> str:
     return socket.gethostname().lower()
 

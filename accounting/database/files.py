@@ -1,4 +1,4 @@
-"""Backs up, restores and claims an SQLite file. A copy gets its name only once it is whole and checked."""
+"""Backup, restore and claim of an SQLite file. A copy gets its name only once it is whole and checked."""
 
 import os
 import sqlite3
@@ -11,12 +11,7 @@ from pathlib import Path
 
 from accounting.bank import BankError, InvalidRequest, Unreachable
 from accounting.database.connections import Database, SchemaMismatch
-from accounting.database.database_owner import (
-    DatabaseOwner,
-    owner_table,
-    refuse_another_hosts_file,
-    this_host,
-)
+from accounting.database.database_owner import DatabaseOwner, refuse_another_hosts_file, set_owner, this_host
 from accounting.database.sqlite import SET_ASIDE, SQLITE_SUFFIXES
 from accounting.ledger.audit import Audit, audit
 
@@ -45,7 +40,7 @@ def back_up(path: Path, backup: Path) -> Audit:
     taken_at = int(time.time())
     with _checked_copy(path, beside=backup) as copy:
         with closing(open_unchecked(copy)) as database, database.transaction() as connection:
-            connection.execute(owner_table.update().values(host=None, backed_up_at=taken_at))
+            set_owner(connection, host=None, backed_up_at=taken_at)
             result = audit(connection)
         _copy_permissions(path, copy)
         _put_in_place(copy, backup)
@@ -64,7 +59,7 @@ def restore(backup: Path, path: Path) -> Restoration:
         _refuse_if_moved(found, backup)
         with closing(open_unchecked(copy)) as database:
             with database.transaction() as connection:
-                connection.execute(owner_table.update().values(host=this_host(), backed_up_at=None))
+                set_owner(connection, host=this_host(), backed_up_at=None)
             database.upgrade()
         _copy_permissions(path if path.exists() else backup, copy)
         replaced = _set_aside(path)
@@ -77,7 +72,7 @@ def claim(path: Path) -> str | None:
     with closing(open_unchecked(path)) as database, database.transaction() as connection:
         found = DatabaseOwner.read(connection)
         found._replace(host=None).check(path)
-        connection.execute(owner_table.update().values(host=this_host()))
+        set_owner(connection, host=this_host())
     # The first look at a file's host does not read the write-ahead log.
     with closing(sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)) as driver:
         if driver.execute("PRAGMA wal_checkpoint(FULL)").fetchone()[0]:
@@ -135,7 +130,7 @@ def _set_aside(path: Path) -> Path | None:
     with suppress(Unreachable), closing(open_unchecked(path)) as old, old.transaction() as connection:
         found = DatabaseOwner.read(connection)
         _refuse_if_moved(found, path)
-        connection.execute(owner_table.update().values(host=None, backed_up_at=found.backed_up_at or now))
+        set_owner(connection, host=None, backed_up_at=found.backed_up_at or now)
     stem = f"{path.name}{SET_ASIDE}{time.strftime('%Y%m%dT%H%M%S', time.gmtime(now))}"
     kept = path.with_name(f"{stem}-{os.urandom(2).hex()}")
     # A write-ahead log left behind would be played into the restored file.

@@ -1,4 +1,4 @@
-"""Moves the books whole to another database, so that at no moment can both be spent from.
+"""The move of the books to another database, such that at no moment can both be spent from.
 
 The source is retired before the copy begins, and the copy is one transaction. A failure before its
 commit gives the source back. After a crash the source stays retired, and the same move can be repeated.
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, MetaData, Row, Table, exc, func, select
 
 from accounting.bank import BankError, InvalidRequest
 from accounting.database.connections import Database, error_cause
-from accounting.database.database_owner import DatabaseOwner, owner_table
+from accounting.database.database_owner import DatabaseOwner, owner_table, set_owner
 from accounting.database.sql import VERSION_TABLE
 from accounting.ledger.audit import audit
 from accounting.tables import changes
@@ -40,13 +40,13 @@ def move_books(source: Database, target: Database, progress: Progress = lambda *
         with source.transaction() as connection:
             _lock_owner(connection)
             _check_source(connection, source, target)
-            connection.execute(owner_table.update().values(moved_to=str(target)))
+            set_owner(connection, moved_to=str(target))
         try:
             with source.reading() as reading:
                 return _copy(reading, writing, tables, progress)
         except BaseException:
             with source.transaction() as connection:
-                connection.execute(owner_table.update().values(moved_to=None))
+                set_owner(connection, moved_to=None)
             raise
 
 

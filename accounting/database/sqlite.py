@@ -35,7 +35,7 @@ LONGEST_LOG_BYTES = 4 * 2**20
 
 
 class FileIdentity:
-    """Stays with the first books that were used. Only `restore` can put others in their place."""
+    """The identity of the first books that were used. Only `restore` can put others in their place."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

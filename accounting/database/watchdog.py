@@ -21,9 +21,9 @@ _CHECK_EVERY_SECONDS = 1
 
 
 class WatchedConnection(extensions.connection):
-    """Cuts its own socket when a reply takes longer than `patience_seconds`, which fails the call."""
+    """A connection that cuts its own socket, failing the call, when a reply takes too long."""
 
-    patience_seconds = math.inf
+    reply_limit_seconds = math.inf
     deadline = math.inf
 
     def __init__(self, *arguments: Any) -> None:
@@ -40,7 +40,7 @@ class WatchedConnection(extensions.connection):
         self.await_reply(super().rollback)
 
     def await_reply(self, call: Callable[..., None], *arguments: object) -> None:
-        self.deadline = time.monotonic() + self.patience_seconds
+        self.deadline = time.monotonic() + self.reply_limit_seconds
         try:
             call(*arguments)
         finally:

@@ -32,13 +32,21 @@ from accounting.gold.client import (
     InternalError,
     NotPermitted,
 )
-from accounting.gold.funds import AccountNames, Funds, check_project_name, denial
+from accounting.gold.funds import AccountNames, GoldFunds, check_project_name, denial
 from accounting.gold.idempotent_requests import IdempotentRequests, InDoubt, charged
-from accounting.gold.pricing import Pricing, Properties, check_runs, identity
+from accounting.gold.pricing import GoldPricing, Properties, check_runs, identity
 from accounting.gold.reports import GoldReports
 from accounting.gold.review import GoldReview
 from accounting.gold.settings import GoldSettings
-from accounting.gold.store import CORRECTION_MARKER, NOTHING_OWED, Action, Entry, Intent, Step, Store
+from accounting.gold.store import (
+    CORRECTION_MARKER,
+    NOTHING_OWED,
+    Action,
+    BookingRecord,
+    GoldStore,
+    Intent,
+    Step,
+)
 from accounting.gold.tables import bookings
 from accounting.gold.users import GoldUsers
 from accounting.gold.wire import END_OF_TIME, Request, Row, Where
@@ -54,7 +62,7 @@ _GREFUND_FLAGS = {"JobId": "-J", "Id": "-j", "Amount": "-z", "Description": "-d"
 
 
 class GoldBank:
-    """Each call reads its entry and takes the step that is missing, until the entry shows that it is done."""
+    """Gold as the bank. Each call reads its record and takes the missing step, until that shows it done."""
 
     has_own_users = True
     dates_refunds = False
@@ -63,10 +71,10 @@ class GoldBank:
         self.machine = settings.machine
         self._database = database
         self.client = GoldClient(settings)
-        self.store = Store(database, settings.timeout_seconds)
+        self.store = GoldStore(database, settings.timeout_seconds)
         self.requests = IdempotentRequests(self.client, self.store)
         self.users = GoldUsers(self.client, database)
-        self.funds = Funds(self.client)
+        self.funds = GoldFunds(self.client)
         self.reports = GoldReports(self.client, self.funds, self.users)
 
     def quote(self, run: Run, payer: Payer | None = None) -> int:
@@ -77,7 +85,7 @@ class GoldBank:
             who = {"ProjectId": payer.project, "MachineName": payer.machine}
             with suppress(Denied):
                 who["UserId"] = self.users.spending_names(payer.user_id)[0]
-        return Pricing(self.client, who).price([run])
+        return GoldPricing(self.client, who).price([run])
 
     def membership(self, user_id: int, machine: str | None = None) -> list[str]:
         projects = set()
@@ -104,12 +112,12 @@ class GoldBank:
                     raise refusals.key_used_otherwise(key)
                 return entry.booking
             user, accounts = self._admit(payer)
-            pricing = Pricing(self.client, identity(payer, user))
+            pricing = GoldPricing(self.client, identity(payer, user))
             job = pricing.job([run])
             changes = {"state": BookingState.HELD.value}
             price = pricing.quote(job) if run.seconds else 0
             intent = Intent(Action.RESERVE, changes, "", price, list(accounts), actor=actor)
-            opened = Entry(key, payer.project, payer.user_id, payer.machine, int(time.time()), runs)
+            opened = BookingRecord(key, payer.project, payer.user_id, payer.machine, int(time.time()), runs)
             if step := self._begin_in_turn(opened, intent):
                 self._reserve(step, payer, accounts, job)
 
@@ -242,7 +250,7 @@ class GoldBank:
     def review(self, actor: Actor) -> GoldReview:
         return GoldReview(self, actor)
 
-    def _entry(self, key: str) -> Entry:
+    def _entry(self, key: str) -> BookingRecord:
         if is_key(key) and (entry := self.requests.at_rest(key)):
             return entry
         raise refusals.unknown_key(key)
@@ -252,7 +260,7 @@ class GoldBank:
         check_project_name(payer.project)
         return self.funds.choose(payer, self.users.spending_names(payer.user_id))
 
-    def _begin_in_turn(self, entry: Entry, intent: Intent) -> Step | None:
+    def _begin_in_turn(self, entry: BookingRecord, intent: Intent) -> Step | None:
         """Gold can overlook a hold made while it serves another, so ours take turns on an account."""
         deadline = time.monotonic() + 2 * self.client.settings.timeout_seconds
         while self.store.get(entry.key) is None:
@@ -298,7 +306,7 @@ class GoldBank:
         return Request("Reservation", "Delete", where=[Where("Name", self.requests.job_id(key))])
 
     def _charge(
-        self, step: Step, entry: Entry, runs: Sequence[Run], more: int | None = None
+        self, step: Step, entry: BookingRecord, runs: Sequence[Run], more: int | None = None
     ) -> Request | int:
         # Looked up even the first time: our database may have been restored from before the charge.
         records = self.requests.records(entry.key)
@@ -311,7 +319,7 @@ class GoldBank:
                 job["Id"] = (charged(records) or records)[0]["Id"]
         return Request("Job", "Charge", job=job)
 
-    def _give_back(self, step: Step, entry: Entry, credits: int) -> None:
+    def _give_back(self, step: Step, entry: BookingRecord, credits: int) -> None:
         marker, operation = step.intent.marker, step.intent.operation
         options: Properties = {"JobId": self.requests.job_id(entry.key), "Description": marker}
 
@@ -344,16 +352,16 @@ class GoldBank:
                 f"{_refund_by_hand(options | {'Account': 'ACCOUNT'}, operation)}"
             ) from None
 
-    def _pricing(self, entry: Entry, records: Sequence[Row]) -> Pricing:
+    def _pricing(self, entry: BookingRecord, records: Sequence[Row]) -> GoldPricing:
         """For the user of the hold, whom only Gold remembers by name."""
         if records and records[0]["User"]:
-            return Pricing(self.client, identity(entry.payer, records[0]["User"]))
+            return GoldPricing(self.client, identity(entry.payer, records[0]["User"]))
         names = self.users.names(entry.user_id)
         if not names:
             raise BankError(f"Gold no longer knows the user of {entry.key}.")
         with suppress(Denied):
             names = [self.funds.choose(entry.payer, names)[0]]
-        return Pricing(self.client, identity(entry.payer, names[0]))
+        return GoldPricing(self.client, identity(entry.payer, names[0]))
 
     @contextmanager
     def _owed_if_refused(self, key: str) -> Iterator[None]:

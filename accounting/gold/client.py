@@ -55,7 +55,7 @@ class ChargeRefused(BankError):
 
 
 class GoldClient:
-    """Holds no connection and no key, so it is safe across threads and forks, and in a traceback."""
+    """A sender of requests. It keeps no connection or key, so is safe in threads, forks and tracebacks."""
 
     def __init__(self, settings: GoldSettings) -> None:
         self.settings = settings

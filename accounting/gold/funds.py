@@ -29,7 +29,7 @@ AccountNames = Mapping[int, str]
 _MemberKind = Literal["User", "Machine"]
 
 
-class Funds:
+class GoldFunds:
     def __init__(self, client: GoldClient) -> None:
         self._client = client
 

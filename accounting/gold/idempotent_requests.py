@@ -1,4 +1,4 @@
-"""Has each request take effect once, although Gold would carry out every copy.
+"""Requests that take effect once, although Gold would carry out every copy.
 
 A step is stored before its request is sent, and while it is stored nobody sends another for that key.
 It ends when its sender reads the reply, or when anyone finds its effect in Gold. Absence proves less:
@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from accounting.bank import BankError, Unreachable
 from accounting.gold.client import GoldClient, HungUp, InternalError, NoEffect, NoReply
-from accounting.gold.store import Action, Entry, Step, Store
+from accounting.gold.store import Action, BookingRecord, GoldStore, Step
 from accounting.gold.wire import Request, Row, Where
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class InDoubt(Unreachable):
 
 
 class IdempotentRequests:
-    def __init__(self, client: GoldClient, store: Store) -> None:
+    def __init__(self, client: GoldClient, store: GoldStore) -> None:
         self._client = client
         self._store = store
         self._settings = client.settings
@@ -68,7 +68,7 @@ class IdempotentRequests:
         else:
             self._store.confirm(step, reply.count or 0)
 
-    def at_rest(self, key: str) -> Entry | None:
+    def at_rest(self, key: str) -> BookingRecord | None:
         """The entry with no step under way. Waits a little for that, and otherwise raises InDoubt."""
         started = time.monotonic()
         while (entry := self._store.get(key)) and (step := entry.step):

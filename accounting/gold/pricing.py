@@ -22,8 +22,8 @@ def identity(payer: Payer, gold_user: str) -> Properties:
     return {"UserId": gold_user, "ProjectId": payer.project, "MachineName": payer.machine}
 
 
-class Pricing:
-    """`who` goes with every quote, because a rate can depend on the user, the project or the machine."""
+class GoldPricing:
+    """Gold's quotes for one payer: a rate can depend on the user, the project or the machine in `who`."""
 
     def __init__(self, client: GoldClient, who: Properties) -> None:
         self._client = client

@@ -8,7 +8,7 @@ from accounting.allocations import ALWAYS, FOREVER, Allocation, Period
 from accounting.bank import Balance, KeptByGold
 from accounting.database import in_batches
 from accounting.gold.client import GoldClient
-from accounting.gold.funds import MOST_IDS_PER_QUERY, SPECIAL_NAMES, Funds
+from accounting.gold.funds import MOST_IDS_PER_QUERY, SPECIAL_NAMES, GoldFunds
 from accounting.gold.tables import bookings
 from accounting.gold.users import GoldUsers
 from accounting.gold.wire import END_OF_TIME, Row, Where, any_of
@@ -20,7 +20,7 @@ _COST = bookings.c.charged_credits - bookings.c.refunded_credits
 
 
 class GoldReports:
-    def __init__(self, client: GoldClient, funds: Funds, users: GoldUsers) -> None:
+    def __init__(self, client: GoldClient, funds: GoldFunds, users: GoldUsers) -> None:
         self._query = client.query
         self._machine = client.settings.machine
         self._funds = funds

@@ -1,4 +1,4 @@
-"""Compares our record with Gold's, and looks for what other tools left there. Only ours is ever mended."""
+"""The comparison of our record with Gold's, and of what other tools left there. Only ours is mended."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from accounting.bank import Actor, BookingState, load_runs
 from accounting.gold.client import ChargeRefused, NotPermitted
 from accounting.gold.idempotent_requests import InDoubt, charged
-from accounting.gold.store import Entry
+from accounting.gold.store import BookingRecord
 from accounting.gold.tables import bookings, steps
 from accounting.gold.wire import Request, Row, Where
 from accounting.reports import Finding
@@ -140,7 +140,7 @@ class GoldReview:
                 yield Finding("double_charge", key, message, remedy, refund)
         yield from self._own_amount(key, entry, records[0] if records else None)
 
-    def _own_amount(self, key: str, entry: Entry | None, record: Row | None) -> Iterator[Finding]:
+    def _own_amount(self, key: str, entry: BookingRecord | None, record: Row | None) -> Iterator[Finding]:
         ours = entry.net_credits if entry else 0
         if record is None:
             if ours:

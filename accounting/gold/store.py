@@ -28,7 +28,7 @@ _ENTRIES = select(bookings, *_STEP_COLUMNS).outerjoin(steps, steps.c.key == book
 
 
 class BooksMoved(Unreachable):
-    """Like an outage, so that jobs wait and charges stay due until the ledger is the bank."""
+    """Gold's books were imported. As in an outage, jobs and charges wait until the ledger is the bank."""
 
 
 class Action(str, Enum):
@@ -59,6 +59,8 @@ class Intent:
 
 @dataclass(frozen=True)
 class Step:
+    """A request to Gold that is stored, and not yet confirmed."""
+
     key: str
     token: str
     intent: Intent
@@ -68,7 +70,9 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Entry:
+class BookingRecord:
+    """Our record of one key: its booking, what is owed for it, and any request under way."""
+
     key: str
     project: str
     user_id: int
@@ -102,7 +106,7 @@ class Entry:
         return Booking(self.key, self.payer, BookingState(self.state), self.held_at, *credits)
 
 
-class Store:
+class GoldStore:
     def __init__(self, database: Database, timeout_seconds: float) -> None:
         self._database = database
         self._timeout_seconds = timeout_seconds
@@ -112,18 +116,18 @@ class Store:
         with self._database.reading() as connection:
             return str(connection.scalar(select(namespace.c.prefix)))
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> BookingRecord | None:
         return self.get_many([key]).get(key)
 
-    def get_many(self, keys: Collection[str]) -> dict[str, Entry]:
-        found: dict[str, Entry] = {}
+    def get_many(self, keys: Collection[str]) -> dict[str, BookingRecord]:
+        found: dict[str, BookingRecord] = {}
         with self._database.reading() as connection:
             for batch in in_batches(keys):
                 query = _ENTRIES.where(bookings.c.key.in_(batch))
                 found.update((row.key, _entry(row)) for row in connection.execute(query))
         return found
 
-    def scan(self, *conditions: ColumnElement[bool]) -> Iterator[Entry]:
+    def scan(self, *conditions: ColumnElement[bool]) -> Iterator[BookingRecord]:
         for page in in_pages(self._database.rows, _ENTRIES.where(*conditions), bookings.c.key):
             yield from map(_entry, page)
 
@@ -162,7 +166,7 @@ class Store:
         with self._database.reading() as connection:
             return _rivals(connection, key, account_ids)
 
-    def begin(self, entry: Entry, intent: Intent, **notes: str) -> Step | None:
+    def begin(self, entry: BookingRecord, intent: Intent, **notes: str) -> Step | None:
         """The right to send, unless another process is sending or has changed the entry since it was read."""
         with self._database.transaction() as connection:
             lock_out_new_steps(connection)
@@ -226,7 +230,7 @@ class Store:
         with self._database.transaction() as connection:
             connection.execute(steps.update().filter_by(key=step.key, token=step.token).values(values))
 
-    def write_off(self, entry: Entry) -> bool:
+    def write_off(self, entry: BookingRecord) -> bool:
         """Whether nothing is owed now. False if another process has changed the entry since it was read."""
         if entry.owed_runs is None:
             return True
@@ -288,6 +292,6 @@ def _step(row: Row[Any]) -> Step:
     return Step(row.key, row.token, intent, row.send_by, row.patience_seconds, row.missing_since)
 
 
-def _entry(row: Row[Any]) -> Entry:
+def _entry(row: Row[Any]) -> BookingRecord:
     columns = {column.name: getattr(row, column.name) for column in bookings.c}
-    return Entry(**columns, step=_step(row) if row.token else None)
+    return BookingRecord(**columns, step=_step(row) if row.token else None)

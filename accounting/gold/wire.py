@@ -25,7 +25,7 @@ _REPLY = re.compile(rb"HTTP/1\.[01] \d{3}.*?\r\n\r\n[0-9A-Fa-f]+\r\n(.*</Envelop
 
 
 class UnsafeName(Denied):
-    """Gold pastes values into its SQL unescaped, and signs only ASCII dependably."""
+    """A name that cannot be sent: Gold pastes values into its SQL unescaped, and signs only ASCII well."""
 
 
 class GarbledReply(Unreachable):

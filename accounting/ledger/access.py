@@ -53,6 +53,8 @@ _RULES_LOCKING = _RULES.with_for_update(key_share=True, of=accounts)
 
 
 class Standing(NamedTuple):
+    """What the books say of a payer and a key, from one query."""
+
     # None: there is no such user, or no such project.
     user_active: bool | None
     project_active: bool | None
@@ -72,6 +74,8 @@ class Reach:
 
 @dataclass(frozen=True)
 class Access:
+    """The site's rules on who may spend, beyond those in the tables."""
+
     default_project: str | None
     anonymous_project: str | None
     starter_credits: int

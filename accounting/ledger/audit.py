@@ -1,4 +1,4 @@
-"""Recomputing every stored figure from the journal, a page at a time."""
+"""The audit: every stored figure, recomputed from the journal a page at a time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

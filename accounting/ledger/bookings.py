@@ -87,7 +87,7 @@ def checked_price(rates: Rates, runs: Sequence[Run]) -> int:
 
 
 class Expiry:
-    """Ends the few holds that have a date, such as those copied from Gold. Nothing has to run then."""
+    """The end of the few holds that have a date, such as Gold's. It comes at the next use of the ledger."""
 
     def __init__(self, database: Database, clock: Clock, release: Callable[[str, Actor], object]) -> None:
         self._database = database

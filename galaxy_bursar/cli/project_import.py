@@ -57,7 +57,7 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Load projects, members and hours from a spreadsheet: all or nothing, and nothing twice."""
-    from accounting.administration.roster import Options
+    from accounting.administration.roster import RosterOptions
     from accounting.administration.spreadsheet import read_sheet
     from galaxy_runner.policy.wording import counted
 
@@ -65,7 +65,7 @@ def import_(
     day_first = None if date_order is None else date_order is DateOrder.DMY
     sheet = read_sheet(file, encoding, _MARKS[decimal_mark], day_first)
     actor, now = operator(reason or f"imported from {file.name}"), time.time()
-    loaded = books.admin.roster.load(sheet, actor, Options(dry_run, adjust, additional))
+    loaded = books.admin.roster.load(sheet, actor, RosterOptions(dry_run, adjust, additional))
 
     notes = [*sheet.notes, *(note for each in loaded for note in _notes(each, now))]
     notes += confirmations_due(books.people, (each.name for each in loaded))

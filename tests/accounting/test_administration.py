@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import Engine, event, select, true
 
 from accounting.administration import AccountRef
-from accounting.administration.roster import Options
+from accounting.administration.roster import RosterOptions
 from accounting.administration.spreadsheet import ListedHours, ListedProject, Sheet
 from accounting.allocations import ALWAYS
 from accounting.bank import RECONCILING, Actor, NotAuthorized
@@ -174,7 +174,7 @@ CASES = [
     ),
     Case(
         "roster.load",
-        {"sheet": SHEET, "options": Options()},
+        {"sheet": SHEET, "options": RosterOptions()},
         [NEW_PROJECT, role("manager added", None, "manager"), funds("deposit", 0, 70)],
     ),
 ]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from accounting.administration import roster, spreadsheet
-from accounting.administration.roster import Options
+from accounting.administration.roster import RosterOptions
 from accounting.administration.spreadsheet import InvalidSheet, read_sheet
 from accounting.ledger import Scope
 from tests.accounting.gold.commands import bursar, configure, facts
@@ -36,7 +36,7 @@ def meaning(text, encoding="utf-8"):
 
 
 def load(site, text, **options):
-    return site.admin.roster.load(read_sheet(saved(text)), ADMIN, Options(**options))
+    return site.admin.roster.load(read_sheet(saved(text)), ADMIN, RosterOptions(**options))
 
 
 def amounts(site, project="alpha"):
@@ -133,7 +133,7 @@ def test_what_settles_a_doubt():
 def test_rival_imports_and_a_longer_list_double_nothing(site):
     listed = read_sheet(saved(CLEAN))
     with ThreadPoolExecutor(3) as pool:
-        runs = list(pool.map(lambda _: site.admin.roster.load(listed, ADMIN, Options()), range(3)))
+        runs = list(pool.map(lambda _: site.admin.roster.load(listed, ADMIN, RosterOptions()), range(3)))
     assert sorted(run[0].hours[0].deposited / HOUR for run in runs) == [0, 0, 1500.5]
     alpha, _ = load(site, CLEAN + "alpha,late@example.org,1500.5,2020-01-15,2999-06-30\n")
     assert (alpha.joined, amounts(site), amounts(site, "beta")) == (["late@example.org"], [1500.5], [20])

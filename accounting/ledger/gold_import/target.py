@@ -111,7 +111,7 @@ def whole(amount: float | None) -> int:
 
 
 class Rounding:
-    """Rounds amounts one by one so that they always add up to their rounded sum."""
+    """A rounding of amounts one by one, such that they always add up to their rounded sum."""
 
     def __init__(self) -> None:
         self.total = Fraction(0)

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from accounting.bank import Denied, KeyConflict, Payer, dump_runs
 from accounting.daily_use import use_by_user
 from accounting.database import metadata
-from accounting.gold.store import CORRECTION_MARKER, Action, BooksMoved, Entry, Intent, Store
+from accounting.gold.store import CORRECTION_MARKER, Action, BookingRecord, BooksMoved, GoldStore, Intent
 from accounting.ledger import Ledger, Scope
 from accounting.ledger.gold_import import ImportOptions, ImportRefused, import_gold, open_source
 from accounting.people import GalaxyAccount, People
@@ -68,12 +68,12 @@ def available(database, email, project):
 
 def entry_of_ours(database, key):
     user_id = People(database).invite("alice@example.org").id
-    return Entry(key, "genomics", user_id, "hpc", NOW - 100, dump_runs([run(900)]))
+    return BookingRecord(key, "genomics", user_id, "hpc", NOW - 100, dump_runs([run(900)]))
 
 
 def book_in_gold(database, key, credits=0, **columns):
     """What the bank stores once Gold has confirmed a request. Returns its JobId there."""
-    store = Store(database, 30)
+    store = GoldStore(database, 30)
     store.confirm(store.begin(entry_of_ours(database, key), Intent(Action.CHARGE, columns)), credits)
     return store.prefix + key
 
@@ -207,7 +207,7 @@ def test_a_charge_that_gold_refused_is_listed(url, sqlite):
 
 
 def test_nothing_is_sent_to_gold_once_its_snapshot_is_taken(url, database):
-    store, entry = Store(database, 30), entry_of_ours(database, "late")
+    store, entry = GoldStore(database, 30), entry_of_ours(database, "late")
     rivals = []
     with ThreadPoolExecutor() as pool:
 

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from accounting.bank import Resources, Run
-from accounting.gold.pricing import Pricing
+from accounting.gold.pricing import GoldPricing
 
 
 class Quotes:
@@ -16,7 +16,7 @@ class Quotes:
 
 
 def test_a_share_of_a_gpu_is_priced_between_two_whole_counts():
-    pricing = Pricing(Quotes(), {})
+    pricing = GoldPricing(Quotes(), {})
     quarter, whole = (Run(Resources(cpus=1, gpus=gpus), 10) for gpus in (0.25, 1))
     assert (pricing.price([quarter]), pricing.price([whole])) == (260, 1010)
     assert pricing.job([quarter]) == pricing.job([whole]) | {"Charge": 260}
