@@ -52,15 +52,15 @@ def restore(
     """Put a backup in the SQLite database's place, keeping what was there. Stop Galaxy first."""
     from accounting.database import files
     from accounting.database.database_owner import refuse_another_hosts_file
-    from galaxy_runner.attempts.tables import handlers
+    from galaxy_runner.attempts.store import AttemptStore
 
     path = _sqlite_path(config, "Restore it with `pg_restore`, then run `bursar reconcile --fix`.")
     refuse_another_hosts_file(path)
     _refuse_beside_handlers(path)
     done = files.restore(file.absolute(), path)
-    with closing(files.open_unchecked(path)) as database, database.transaction() as connection:
+    with closing(files.open_unchecked(path)) as database:
         # A fresh backup has them as running, and `reconcile` would leave them their work.
-        connection.execute(handlers.delete())
+        AttemptStore(database).forget_handlers()
     taken = timestamp(done.backed_up_at) if done.backed_up_at else None
     lines = [
         f"Restored {path}" + (f" as it was at {taken}." if taken else "."),

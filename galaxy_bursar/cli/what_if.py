@@ -92,7 +92,7 @@ def what_if(
     source = ClusterSource(current.cluster, BatchSystem.SLURM, None, nodes_file, None, queues_file or ())
     view, view_notes = cluster_view(source, live)
     # Whatever database or Gold the new file names, the history and the people are in today's.
-    proposed_bank = books.bank if current.gold else open_books(proposed, books.database).bank
+    proposed_bank = books.bank if current.bank_sets_prices else open_books(proposed, books.database).bank
     before = as_recorded if recorded else Judge(current, books.bank, view).verdict
     after = Judge(proposed, proposed_bank, view).verdict
     store = AttemptStore(books.database)
@@ -127,7 +127,7 @@ def _read_proposal(path: Path, current: "Config") -> "Config":
     if not path.is_file():
         raise CommandError(f"There is no file {path}. Copy {current.path.name} to it, and edit the copy.")
     proposed = read_config(path)
-    if proposed.gold and not current.gold:
+    if proposed.bank_sets_prices and not current.bank_sets_prices:
         raise CommandError(
             f"{path} makes Gold the bank, which is no limit or rate. Remove its `gold` section."
         )
@@ -205,7 +205,7 @@ def _notes_on_settings(current: "Config", proposed: "Config") -> Iterator[str]:
         yield "Caps, groups or overflows differ. The queue is not replayed, so waits are not compared."
     if current.bank.starter_hours != proposed.bank.starter_hours:
         yield "bank.starter_hours differs, but each request is judged by the balance that it really met."
-    if proposed.gold and current.rates != proposed.rates:
+    if proposed.bank_sets_prices and current.rates != proposed.rates:
         yield "Gold sets the prices, so `rates` changes none."
 
 

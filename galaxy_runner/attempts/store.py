@@ -240,6 +240,10 @@ class AttemptStore:
     def open_keys(self) -> list[str]:
         return [key for (key,) in self._read(select(attempts.c.key).where(in_states(*OPEN_STATES)))]
 
+    def forget_handlers(self) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(handlers.delete())
+
     def live_handlers(self, now: float) -> set[str]:
         return {name for (name,) in self._read(_live_handlers(now))}
 
