@@ -40,7 +40,7 @@ Hours = Annotated[
 class Rates(BaseModel):
     """Credits per second for each unit held, times the multipliers of the partition and the QoS."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     cpu: Rate = Decimal(1)
     memory_gb: Rate = Decimal(0)
@@ -71,7 +71,7 @@ def _dearest(multipliers: dict[str, Decimal], names: str | None) -> Fraction | i
 
 
 class BankSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     # What accounts call this cluster when they are open to some machines only.
     machine: MachineName = "cluster"

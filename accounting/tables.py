@@ -1,4 +1,7 @@
-"""The tables of people and of the built-in ledger. Times are seconds since the epoch."""
+"""The tables of people and of the built-in ledger. Times are seconds since the epoch.
+
+The migrations create them, with partial indexes on PostgreSQL too. Saying so here would load its dialect.
+"""
 
 from sqlalchemy import (
     BigInteger,
@@ -138,7 +141,7 @@ bookings = Table(
     Column("held_runs", Text, nullable=False),
     Column("charged_runs", Text),
     Column("corrected_runs", Text),
-    Index("bursar_bookings_held", "key", sqlite_where=_HELD, postgresql_where=_HELD),
+    Index("bursar_bookings_held", "key", sqlite_where=_HELD),
 )
 
 # History is read without the holds, so these indexes leave them out.
@@ -168,7 +171,6 @@ journal = Table(
             column,
             "at",
             sqlite_where=MOVES_CREDITS,
-            postgresql_where=MOVES_CREDITS,
         )
         for name, column in [("allocation", "allocation_id"), ("project", "project"), ("user", "user_id")]
     ),

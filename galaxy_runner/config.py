@@ -15,20 +15,20 @@ from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_va
 
 from accounting.gold.settings import GoldSettings
 from accounting.settings import BankSettings, Rates
-from cluster_state.settings import ClusterSettings
+from cluster_state.settings import ClusterSettings, Section
 from galaxy_runner.config_file import ConfigError as ConfigError
 from galaxy_runner.config_file import FileVersion, read_settled, read_version
-from galaxy_runner.policy.settings import (
+from galaxy_runner.settings import (
     BUILT_IN_FIELDS,
     Defaults,
+    DispatchSettings,
     FormField,
     Limits,
     Partition,
     ProjectName,
-    Section,
     SlurmName,
+    WarningSettings,
 )
-from galaxy_runner.settings import DispatchSettings, WarningSettings
 from galaxy_runner.yaml_file import YamlError, read_yaml, shown_key
 
 log = logging.getLogger(__name__)

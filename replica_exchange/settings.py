@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from cluster_state.remote import LOGIN
-from galaxy_runner.policy.settings import Megabytes, ProjectName, Seconds, SlurmName
+from galaxy_runner.settings import Megabytes, ProjectName, Seconds, SlurmName
 
 MOST_REPLICAS = 4096
 _THIS_HOST = ("localhost", "127.0.0.1")

@@ -1,5 +1,6 @@
 """Transactions that either work on the right schema or raise Unreachable, within a time limit."""
 
+import atexit
 import math
 import os
 import sqlite3
@@ -69,6 +70,7 @@ class Database:
         self._files = FileIdentity(self.path) if self.path else None
         self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
         self._pid = os.getpid()
+        _databases.add(self)
         if self.is_sqlite:
             os.register_at_fork(before=partial(_close_idle_connections, weakref.ref(self._engine)))
 
@@ -319,6 +321,16 @@ class Database:
             pool_timeout=self._timeout_seconds,
             **_POOL,
         )
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_databases() -> None:
+    """SQLite empties its write-ahead log into the file on closing, which an exit need not bring about."""
+    for database in _databases:
+        database.close()
 
 
 def _close_idle_connections(reference: "weakref.ref[Engine]") -> None:

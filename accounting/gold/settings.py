@@ -13,7 +13,7 @@ DEFAULT_PORT = 7112
 
 
 class GoldSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     address: str
     key_file: Path

@@ -1,5 +1,6 @@
 """The `bursar` command. It imports only the module of the command that was asked for."""
 
+import atexit
 import gc
 import os
 from collections.abc import Iterator, Mapping
@@ -96,5 +97,7 @@ def main() -> None:
     # Galaxy's environment has logfire, whose plug-in for pydantic takes as long to load as a command to run.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Imports make many objects and little garbage, so looking for it at the usual pace is wasted.
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
+    # Nor is it worth a fifth of the command's time to take them apart at the end.
+    atexit.register(gc.freeze)
     app(prog_name="bursar")

@@ -5,8 +5,8 @@ from galaxy_runner.check.portal import Form, Portal
 from galaxy_runner.check.report import Report
 from galaxy_runner.config import Config
 from galaxy_runner.policy import Refusal, Request, decide
-from galaxy_runner.policy.settings import BUILT_IN_FIELDS
 from galaxy_runner.policy.wording import counted
+from galaxy_runner.settings import BUILT_IN_FIELDS
 
 
 def check_form(config: Config, portal: Portal, report: Report) -> None:

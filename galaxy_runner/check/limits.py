@@ -7,8 +7,8 @@ from cluster_state.snapshot import QueueSummary, Snapshot
 from galaxy_runner.check.report import Report
 from galaxy_runner.config import Config
 from galaxy_runner.policy.draft import largest_node
-from galaxy_runner.policy.settings import Limits, Partition
 from galaxy_runner.policy.wording import counted, duration, size
+from galaxy_runner.settings import Limits, Partition
 
 _CPUS, _GPUS, _NODES = (partial(counted, noun=noun) for noun in ("CPU", "GPU", "node"))
 _WORDS: dict[str, Callable[[int], str]] = {

@@ -12,9 +12,9 @@ from cluster_state.snapshot import Demand
 from galaxy_runner.policy.hardware import Hardware
 from galaxy_runner.policy.limits import excesses
 from galaxy_runner.policy.routing import Fit
-from galaxy_runner.policy.settings import Partition
 from galaxy_runner.policy.view import Traffic
 from galaxy_runner.policy.wording import counted, duration
+from galaxy_runner.settings import Partition
 from galaxy_runner.spec import UnknownNodeSize
 from galaxy_runner.spec.values import divide_up, whole_minutes
 

@@ -20,9 +20,9 @@ from galaxy_runner.policy.request import (
     apply_defaults,
 )
 from galaxy_runner.policy.routing import Fit, lay_out, route
-from galaxy_runner.policy.settings import Defaults, Limits
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.policy.wording import counted, size
+from galaxy_runner.settings import Defaults, Limits
 from galaxy_runner.spec import NodeSize, Spec, SpecError, UnknownNodeSize, parse_spec
 from galaxy_runner.spec.values import shown
 

@@ -12,8 +12,8 @@ from cluster_state.model import Needs, Queue, Shape
 from cluster_state.slurm.queued import parse_constraint
 from cluster_state.snapshot import Snapshot
 from galaxy_runner.policy.limits import Excess, excesses
-from galaxy_runner.policy.settings import Limits
 from galaxy_runner.policy.wording import counted, size
+from galaxy_runner.settings import Limits
 from galaxy_runner.spec import Footprint, NodeSize, Option, Spec
 from galaxy_runner.spec.model import ALL_MEMORY, WHOLE_NODE_OPTIONS
 from galaxy_runner.spec.values import MAX_COUNT_PER_NODE

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from galaxy_runner.policy.refusals import Refusal
-from galaxy_runner.policy.settings import Limits
 from galaxy_runner.policy.wording import counted, duration, size
+from galaxy_runner.settings import Limits
 from galaxy_runner.spec import Footprint, Spec
 from galaxy_runner.spec.values import divide_up
 

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 from galaxy_runner.policy.refusals import Refusal
-from galaxy_runner.policy.settings import Defaults, FormField, Meaning
 from galaxy_runner.policy.wording import counted, duration, size
+from galaxy_runner.settings import Defaults, FormField, Meaning
 from galaxy_runner.spec import Memory, Option, Spec, values
 from galaxy_runner.spec.model import ALL_MEMORY, MemoryScope
 from galaxy_runner.spec.values import is_gpu, shown, whole_minutes

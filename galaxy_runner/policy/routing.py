@@ -16,8 +16,8 @@ from cluster_state.model import Shape
 from galaxy_runner.policy.hardware import Hardware, fewest_of_each
 from galaxy_runner.policy.limits import Excess, allows, excesses, too_large
 from galaxy_runner.policy.refusals import Refusal
-from galaxy_runner.policy.settings import Limits, Partition
 from galaxy_runner.policy.view import ClusterView
+from galaxy_runner.settings import Limits, Partition
 from galaxy_runner.spec import Footprint, NodeSize, Option, Spec
 from galaxy_runner.spec.model import ALL_MEMORY, WHOLE_NODE_OPTIONS
 from galaxy_runner.spec.values import MAX_COUNT

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from galaxy_runner.attempts.jobs_ahead import assess_newcomer
 from galaxy_runner.policy import Request
-from galaxy_runner.policy.settings import FormField
 from galaxy_runner.policy.wording import counted, duration
 from galaxy_runner.portal.user_view import NotYours, UserView
 from galaxy_runner.portal.wording import Facts, amount
 from galaxy_runner.pricing import Assessment
+from galaxy_runner.settings import FormField
 
 # Its own, since a site's form may give these names other meanings and units.
 _FIELDS = {

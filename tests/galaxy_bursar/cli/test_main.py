@@ -41,7 +41,12 @@ def test_balance_imports_no_other_command_and_nothing_heavy_that_it_does_not_use
     output, imported = output_and_imports("balance", "--config", config)
     assert "gx_default" in output
     assert imported & HEAVY == {"pydantic", "sqlalchemy", "yaml"}
-    assert imported & {"galaxy_bursar.cli.remd", "galaxy_bursar.cli.status", "logfire"} == set()
+    needless = {
+        *("galaxy_bursar.cli.remd", "galaxy_bursar.cli.status", "accounting.administration"),
+        *("accounting.gold.bank", "cluster_state.snapshot", "galaxy_runner.attempts", "galaxy_runner.policy"),
+        *("logfire", "rich.console", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm"),
+    }
+    assert imported & needless == set()
 
 
 def test_a_command_leaves_the_books_in_one_file(config):
