@@ -21,7 +21,7 @@ from accounting.database import Database
 from benchmarks.books import ASKED, KEY_START, USED, Books
 from benchmarks.figures import Figure, median_seconds, ratio_at_most, report
 from galaxy_bursar.sandbox.host import scratch_directory
-from galaxy_bursar.sandbox.postgres import PostgresServer
+from tests.services.postgres import PostgresServer
 
 ROUNDS = 1000
 WARM_UP = 30

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from galaxy_bursar.sandbox.host import scratch_directory, write_secret
-from galaxy_bursar.sandbox.postgres import PostgresServer
+from tests.services.postgres import PostgresServer
 
 JOBS = 1_000_000
 

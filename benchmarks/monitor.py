@@ -18,7 +18,6 @@ from accounting.ledger import AccountRef
 from accounting.people import GalaxyAccount
 from benchmarks.figures import Figure
 from galaxy_bursar.sandbox.host import scratch_directory
-from galaxy_bursar.sandbox.postgres import PostgresServer
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.life_cycle import LifeCycle
@@ -28,6 +27,7 @@ from galaxy_runner.attempts.states import State
 from galaxy_runner.policy import Request
 from galaxy_runner.slurm.backend import SlurmBackend, slurm_job_name
 from tests.services.galaxy import write_bursar_config
+from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
 JOBS = 10_000

@@ -22,11 +22,11 @@ from benchmarks.books import KEY_END, KEY_START, USED
 from benchmarks.figures import Figure, median_seconds, ratio_at_most, report
 from benchmarks.history import History
 from galaxy_bursar.sandbox.host import scratch_directory
-from galaxy_bursar.sandbox.postgres import PostgresServer
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, answer
 from galaxy_runner.portal.user_view import UserView
+from tests.services.postgres import PostgresServer
 
 FEW, MANY = 1_000, 100_000
 MEMBERS = 20

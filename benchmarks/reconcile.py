@@ -28,12 +28,12 @@ from accounting.ledger import Ledger
 from benchmarks.figures import Figure, median_seconds, ratio_at_most, report
 from benchmarks.history import History
 from galaxy_bursar.sandbox.host import scratch_directory
-from galaxy_bursar.sandbox.postgres import PostgresServer
 from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from galaxy_runner.reconcile import Options, reconcile
 from galaxy_runner.slurm.backend import SlurmBackend
 from galaxy_runner.slurm.search import SlurmSearch
+from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
 SMALL, LARGE, HUGE = 10_000, 100_000, 1_000_000

@@ -12,8 +12,8 @@ import typer.testing
 
 from galaxy_bursar.sandbox.errors import MissingProgram
 from galaxy_bursar.sandbox.host import scratch_directory
-from galaxy_bursar.sandbox.postgres import PostgresServer
 from galaxy_runner import config_file
+from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
 SERVICE_FIXTURES = {"slurm", "slurm_without_accounting", "postgres"}

@@ -8,11 +8,11 @@ import sys
 import time
 
 from galaxy_bursar.sandbox.host import make_directory, scratch_directory
-from galaxy_bursar.sandbox.postgres import PostgresServer
 from tests.faults.bare_portal import BarePortal
 from tests.faults.campaign import run_campaign
 from tests.faults.galaxy_portal import GalaxyPortal
 from tests.faults.plan import FULL, THROUGH_GALAXY, make_plan
+from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
 _SLURM_CONF = {

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 from sqlalchemy import NullPool, create_engine, text
 
-from galaxy_bursar.sandbox.postgres import PostgresServer
 from tests.galaxy_runner.attempts.harness import email_of
 from tests.services.galaxy import GalaxyServer
+from tests.services.postgres import PostgresServer
 
 _TOOL = """<tool id="scripted" name="Run a script" version="1.0" profile="24.0">
     <command detect_errors="exit_code"><![CDATA['$script' && echo done > '$output']]></command>

@@ -18,9 +18,9 @@ from accounting.bank import Unreachable
 from accounting.database import Database, metadata, moving
 from accounting.ledger import Ledger
 from galaxy_bursar.cli import app
-from galaxy_bursar.sandbox.postgres import _find as find_program
 from galaxy_runner.attempts.store import AttemptStore
 from tests.accounting.harness import LedgerSite, run
+from tests.services.postgres import _find as find_program
 
 
 def bursar(*arguments, status=0):

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import NullPool, create_engine, make_url
 from sqlalchemy.exc import OperationalError
 
-from galaxy_bursar.sandbox.postgres import PostgresServer
+from tests.services.postgres import PostgresServer
 
 
 @pytest.mark.service
