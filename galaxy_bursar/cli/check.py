@@ -43,8 +43,8 @@ def check(
     from galaxy_runner.policy.wording import counted
 
     settings = read_config(config)
-    portal = read_portal(job_conf, galaxy_config, form)
-    report = check_site(settings, portal, offline=offline, galaxy_user=galaxy_user)
+    galaxy = read_portal(job_conf, galaxy_config, form)
+    report = check_site(settings, galaxy, offline=offline, galaxy_user=galaxy_user)
     faults, warnings = report.count(Severity.FAULT), report.count(Severity.WARNING)
     status = ExitStatus.REFUSED if faults or (strict and warnings) else ExitStatus.DONE
     if report.count(Severity.UNREACHABLE):

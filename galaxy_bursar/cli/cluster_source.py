@@ -1,4 +1,4 @@
-"""Where `status` and `glue` get their snapshot: the options that they share. Neither needs a bursar.yml."""
+"""Where commands get their snapshot of the cluster, and the options for it. None needs a bursar.yml."""
 
 import os
 import time
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cluster_state.outputs import Outputs
     from cluster_state.settings import ClusterSettings
     from cluster_state.snapshot import Snapshot
+    from galaxy_runner.policy import ClusterView
 
 BatchSystemOption = Annotated[
     BatchSystem | None,
@@ -41,6 +42,19 @@ QueuesFileOption = Annotated[
         "--queues-file", metavar="FILE", help="Read the queues' limits from saved output; repeatable."
     ),
 ]
+
+LiveOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--live/--offline",
+        show_default=False,
+        help="Insist on reading the cluster, or do not try. Else it is read if this host has one.",
+    ),
+]
+
+# Where Slurm's commands look for their cluster. With none of these they would search the network for one.
+_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
+_UNASKED_TIMEOUT_SECONDS = 5
 
 
 def cluster_settings(config: Path) -> "ClusterSettings":
@@ -114,3 +128,20 @@ def _save(outputs: "Outputs", taken_at: float, directory: Path) -> None:
         save_outputs(outputs, taken_at, directory)
     except OSError as error:
         raise CommandError(f"{error.filename or directory} cannot be written: {error.strerror}") from None
+
+
+def cluster_view(source: ClusterSource, live: bool | None) -> tuple["ClusterView", list[str]]:
+    """For `explain` and `what-if`, which can do without a snapshot, and then get a note."""
+    from cluster_state.commands import NoAnswer
+    from cluster_state.readers import read_cluster
+    from galaxy_runner.policy import ClusterView
+
+    if source.is_saved or live:
+        return ClusterView(source.read()), []
+    why = "the cluster was not read"
+    if live is None and (os.environ.get("SLURM_CONF") or any(map(os.path.exists, _SLURM_CONFS))):
+        try:
+            return ClusterView(read_cluster(timeout_seconds=_UNASKED_TIMEOUT_SECONDS)), []
+        except NoAnswer as error:
+            why = f"the cluster could not be read ({' '.join(str(error).split())})"
+    return ClusterView(), [f"{why}, so the configured limits alone decide"]

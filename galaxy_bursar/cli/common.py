@@ -11,7 +11,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,6 +21,7 @@ import typer
 from typer.core import TyperGroup
 
 from accounting.bank import CREDITS_PER_HOUR, Actor, BankError, InsufficientFunds, InvalidRequest, Unreachable
+from cluster_state.files import replacing
 from galaxy_runner.text_output import NUMBER, write_csv
 from galaxy_runner.text_output import plain as plain
 
@@ -195,3 +197,29 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     typer.secho(line(columns), bold=True)
     for row in body:
         typer.echo(line(row))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
+    """A bar, only at a terminal. Yields a function of the stage, how much is done, and the total."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+
+
+def write_output(path: Path, text: str, config: Path, books: "Books", mode: int = 0o666) -> None:
+    """A reader finds the old content or the new, never a part. A file that exists keeps its own mode."""
+    target = Path(os.path.realpath(path))
+    if target in (own.resolve() for own in (config, books.database.path) if own):
+        raise CommandError(f"{path} is bursar's own configuration or database. Name another file.")
+    try:
+        if path.exists() and not path.is_file():
+            raise CommandError(f"{path} is not a regular file. Name a file to write.")
+        with replacing(target, mode) as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise CommandError(f"{path} cannot be written: {error.strerror}.") from None

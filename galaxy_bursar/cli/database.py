@@ -16,9 +16,9 @@ from galaxy_bursar.cli.common import (
     ExitStatus,
     JsonOption,
     command_group,
+    progress_bar,
     read_config,
 )
-from galaxy_bursar.cli.progress import progress_bar
 
 app = command_group("Back up, restore and move the books.")
 

@@ -8,8 +8,14 @@ import typer
 
 from accounting.bank import Run
 from cluster_state.model import BatchSystem
-from galaxy_bursar.cli.cluster_source import ClusterSource, JobsFileOption, NodesFileOption, QueuesFileOption
-from galaxy_bursar.cli.cluster_view import LiveOption, cluster_view
+from galaxy_bursar.cli.cluster_source import (
+    ClusterSource,
+    JobsFileOption,
+    LiveOption,
+    NodesFileOption,
+    QueuesFileOption,
+    cluster_view,
+)
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     CommandError,

@@ -20,10 +20,10 @@ from galaxy_bursar.cli.common import (
     operator,
     print_json,
     print_table,
+    progress_bar,
     read_config,
     say,
 )
-from galaxy_bursar.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from accounting.database import Database

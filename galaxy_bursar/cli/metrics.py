@@ -15,8 +15,8 @@ from galaxy_bursar.cli.common import (
     plain,
     print_json,
     read_config,
+    write_output,
 )
-from galaxy_bursar.cli.output_file import write_output
 
 
 def metrics(

@@ -16,10 +16,10 @@ from galaxy_bursar.cli.common import (
     operator,
     plain,
     print_json,
+    progress_bar,
     read_config,
     say,
 )
-from galaxy_bursar.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from galaxy_runner.reconcile import Difference, Report

@@ -24,9 +24,9 @@ from galaxy_bursar.cli.common import (
     plain,
     print_json,
     print_table,
+    progress_bar,
     say,
 )
-from galaxy_bursar.cli.progress import progress_bar
 from replica_exchange.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:

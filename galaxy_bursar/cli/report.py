@@ -17,8 +17,8 @@ from galaxy_bursar.cli.common import (
     open_configured_books,
     print_json,
     say,
+    write_output,
 )
-from galaxy_bursar.cli.output_file import write_output
 
 if TYPE_CHECKING:
     from accounting.allocations import Period

@@ -17,8 +17,13 @@ from galaxy_bursar.cli.bank_options import (
     period,
     timestamp,
 )
-from galaxy_bursar.cli.cluster_source import ClusterSource, NodesFileOption, QueuesFileOption
-from galaxy_bursar.cli.cluster_view import LiveOption, cluster_view
+from galaxy_bursar.cli.cluster_source import (
+    ClusterSource,
+    LiveOption,
+    NodesFileOption,
+    QueuesFileOption,
+    cluster_view,
+)
 from galaxy_bursar.cli.common import (
     DEFAULT_CONFIG,
     CommandError,
@@ -29,10 +34,10 @@ from galaxy_bursar.cli.common import (
     print_csv,
     print_json,
     print_table,
+    progress_bar,
     read_config,
     say,
 )
-from galaxy_bursar.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from galaxy_bursar.reports.comparison import Comparison, Totals

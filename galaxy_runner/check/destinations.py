@@ -1,18 +1,21 @@
-"""Checks the runner's entry and the destinations that lead to it."""
+"""Checks of the runner's entry and of each destination, and whether its jobs are charged."""
 
 import difflib
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from galaxy_runner.check.files import as_bool
-from galaxy_runner.check.job_conf import Destination
-from galaxy_runner.check.portal import OUR_RUNNER, Portal
-from galaxy_runner.check.report import Report, Severity
+from galaxy_runner.check.galaxy_setup import OUR_RUNNER, GalaxySetup
+from galaxy_runner.check.job_conf import Destination, JobConf
+from galaxy_runner.check.report import Coverage, Report, Severity
 from galaxy_runner.config import Config
 from galaxy_runner.parameters import (
     CONFIG_PARAM,
     DESTINATION_PARAMS,
     FREE_PARAM,
+    OBSERVE_PARAM,
     RESOURCES_FINAL_PARAM,
     RUNNER_PARAMS,
     SPEC_PARAMS,
@@ -25,19 +28,22 @@ from galaxy_runner.spec import Spec, SpecError, drmaa_problems, parse_spec
 # As the runner sees it at its start: the cluster will tell the size of a node.
 _BEFORE_ANY_SNAPSHOT = ClusterView(is_awaited=True)
 
+_CHARGED = Coverage.CHARGED, "by this runner"
+_EXEMPTIONS = {FREE_PARAM: "free", OBSERVE_PARAM: "only observed"}
 
-def check_runners(config: Config, portal: Portal, report: Report) -> None:
-    if portal.job_conf is None:
+
+def check_runners(config: Config, galaxy: GalaxySetup, report: Report) -> None:
+    if galaxy.job_conf is None:
         return
-    if portal.job_conf_in_use:
-        message = f"Galaxy takes its job configuration from {portal.job_conf_in_use}, not from this file"
-        report.warn("unused_job_conf", portal.job_conf.path.name, message)
-    ours = [runner for runner in portal.runners.values() if runner.load == OUR_RUNNER]
+    if galaxy.job_conf_in_use:
+        message = f"Galaxy takes its job configuration from {galaxy.job_conf_in_use}, not from this file"
+        report.warn("unused_job_conf", galaxy.job_conf.path.name, message)
+    ours = [runner for runner in galaxy.runners.values() if runner.load == OUR_RUNNER]
     if not ours:
         report.warn(
-            "no_runner", portal.job_conf.path.name, f"no runner loads {OUR_RUNNER}, so no job is charged"
+            "no_runner", galaxy.job_conf.path.name, f"no runner loads {OUR_RUNNER}, so no job is charged"
         )
-    for runner in portal.job_conf.runners:
+    for runner in galaxy.job_conf.runners:
         if runner.load != OUR_RUNNER and re.search("galaxy_runner|bursar", runner.load, re.IGNORECASE):
             report.warn("no_runner", f"runner {runner.id}", f"`load` should probably be {OUR_RUNNER}")
     for runner in ours:
@@ -56,30 +62,30 @@ def check_runners(config: Config, portal: Portal, report: Report) -> None:
             report.warn("runner_config", where, f"it reads {named}, not the file checked here")
 
 
-def check_destinations(config: Config, portal: Portal, report: Report) -> None:
-    if portal.job_conf is None:
+def check_destinations(config: Config, galaxy: GalaxySetup, report: Report) -> None:
+    if galaxy.job_conf is None:
         report.skipped("destinations (name Galaxy's job configuration)")
         try:
             decide(Request(""), config)
         except Refusal as refusal:
             report.warn("refused_defaults", "defaults", f"a job that names nothing is refused: {refusal}")
         return
-    ours = portal.destinations
-    for destination in portal.all_destinations:
+    ours = galaxy.destinations
+    for destination in galaxy.all_destinations:
         _check_params(destination, destination in ours, report)
     for destination in ours:
-        _check_spec(config, portal, destination, report)
+        _check_spec(config, galaxy, destination, report)
         if destination.from_tpv:
-            _check_form_counts(config, portal, destination, report)
-    for source in portal.tpv.unread:
+            _check_form_counts(config, galaxy, destination, report)
+    for source in galaxy.tpv.unread:
         report.skipped(f"TPV's rules in {source} (no such file here)")
     count = sum(destination.rule_of is None for destination in ours)
-    report.passed(f"{counted(count, 'destination')} read from {portal.job_conf.path}")
+    report.passed(f"{counted(count, 'destination')} read from {galaxy.job_conf.path}")
 
 
-def check_that_jobs_fit(config: Config, portal: Portal, view: ClusterView, report: Report) -> None:
+def check_that_jobs_fit(config: Config, galaxy: GalaxySetup, view: ClusterView, report: Report) -> None:
     """Reports the destinations that only the real nodes rule out."""
-    for destination in portal.destinations:
+    for destination in galaxy.destinations:
         try:
             _decide_blank(config, destination, _BEFORE_ANY_SNAPSHOT)
         except Refusal:
@@ -121,7 +127,7 @@ def _check_params(destination: Destination, is_ours: bool, report: Report) -> No
         )
 
 
-def _check_spec(config: Config, portal: Portal, destination: Destination, report: Report) -> None:
+def _check_spec(config: Config, galaxy: GalaxySetup, destination: Destination, report: Report) -> None:
     where = destination.label + (" (reading its computed values as 1)" if destination.is_template else "")
     try:
         spec = parse_spec(destination.sample_spec)
@@ -132,7 +138,7 @@ def _check_spec(config: Config, portal: Portal, destination: Destination, report
         return
     for warning in spec.warnings:
         report.warn("ambiguous_specification", where, warning)
-    _check_for_drmaa(spec, portal.uses_drmaa(destination), where, report)
+    _check_for_drmaa(spec, galaxy.uses_drmaa(destination), where, report)
     try:
         decided = _decide_blank(config, destination, _BEFORE_ANY_SNAPSHOT)
     except Refusal as refusal:
@@ -165,13 +171,13 @@ def _check_for_drmaa(spec: Spec, uses_drmaa: bool, where: str, report: Report) -
         )
 
 
-def _check_form_counts(config: Config, portal: Portal, destination: Destination, report: Report) -> None:
+def _check_form_counts(config: Config, galaxy: GalaxySetup, destination: Destination, report: Report) -> None:
     sizing = [
         name
-        for name in (portal.form.presets if portal.form else ())
+        for name in (galaxy.form.presets if galaxy.form else ())
         if name in config.form and config.form[name].means not in ("project", "ignore")
     ]
-    if sizing and not portal.tpv.reads_form and RESOURCES_FINAL_PARAM not in destination.params:
+    if sizing and not galaxy.tpv.reads_form and RESOURCES_FINAL_PARAM not in destination.params:
         report.warn(
             "form_without_effect",
             destination.label,
@@ -179,3 +185,58 @@ def _check_form_counts(config: Config, portal: Portal, destination: Destination,
             f"({', '.join(sizing)}) is ignored: set `{RESOURCES_FINAL_PARAM}` to false to let it "
             "override TPV, or to true if that is meant",
         )
+
+
+def check_coverage(config: Config, galaxy: GalaxySetup, report: Report) -> None:
+    if galaxy.job_conf is None:
+        return
+    groups: dict[tuple[Coverage, str], list[str]] = defaultdict(list)
+    for name, verdict in dict.fromkeys(_verdicts(config, galaxy, galaxy.job_conf)):
+        groups[verdict].append(name)
+    for (coverage, why), names in groups.items():
+        report.cover(coverage, why, names)
+
+
+def _verdicts(
+    config: Config, galaxy: GalaxySetup, conf: JobConf
+) -> Iterator[tuple[str, tuple[Coverage, str]]]:
+    loads = {runner.id: runner.load for runner in conf.runners}
+    of_destination = {}
+    for destination in galaxy.all_destinations:
+        # Sites list TPV's destinations again, with no runner, to give them tags for Galaxy's limits.
+        if not destination.runner and not destination.from_tpv:
+            continue
+        verdict = of_destination[destination.id] = _verdict(config, destination, loads)
+        if destination.rule_of is None or verdict != of_destination[destination.rule_of]:
+            yield destination.id, verdict
+    for name in conf.with_macros:
+        yield name, (Coverage.UNCHECKED, "written with XML macros")
+    for name, params in galaxy.tpv.entity_params:
+        if exemption := _exemption(Destination(name, "", params, from_tpv=True), observes=False):
+            yield name, exemption
+
+
+def _verdict(config: Config, destination: Destination, loads: dict[str, str]) -> tuple[Coverage, str]:
+    if destination.is_tpv_gateway:
+        return Coverage.UNCHECKED, "TPV's code chooses among its destinations"
+    if destination.runner == "dynamic":
+        return Coverage.UNCHECKED, "a dynamic rule chooses the runner and the parameters"
+    load = loads.get(destination.runner)
+    if load is not None and load != OUR_RUNNER:
+        return Coverage.UNCHARGED, f"on {load.rpartition(':')[2]}"
+    if destination.unread_parent:
+        return Coverage.UNCHECKED, f"the parent {destination.unread_parent} is in no file that was read"
+    if load is None:
+        return Coverage.UNCHECKED, "the runner is missing or disabled"
+    return _exemption(destination, config.dispatch.observe) or _CHARGED
+
+
+def _exemption(destination: Destination, observes: bool) -> tuple[Coverage, str] | None:
+    params = {FREE_PARAM: False, OBSERVE_PARAM: observes, **destination.params}
+    for name, why in _EXEMPTIONS.items():
+        if as_bool(params[name]):
+            return Coverage.UNCHARGED, why
+    for name in _EXEMPTIONS:
+        if destination.from_tpv and "{" in str(params[name]):
+            return Coverage.UNCHECKED, f"TPV computes `{name}`"
+    return None

@@ -26,6 +26,8 @@ class Runner:
 
 @dataclass(frozen=True)
 class Destination:
+    """A destination of Galaxy's or of TPV's, as it is written."""
+
     id: str
     runner: str
     params: Mapping[str, Any]

@@ -35,6 +35,8 @@ class Finding:
 
 @dataclass
 class Report:
+    """The findings of `check`, with what it did and did not look at."""
+
     findings: list[Finding] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)

@@ -5,7 +5,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from galaxy_runner.check.portal import Portal
+from galaxy_runner.check.galaxy_setup import GalaxySetup
 from galaxy_runner.check.report import Report, Severity
 
 # The oldest and the newest.
@@ -14,9 +14,9 @@ _VERSION_FILES = ("lib/galaxy/version/__init__.py", "lib/galaxy/version.py")
 _MAJOR = re.compile(r"""^VERSION_MAJOR = ["']([^"']+)""", re.MULTILINE)
 
 
-def check_galaxy_version(portal: Portal, report: Report) -> None:
+def check_galaxy_version(galaxy: GalaxySetup, report: Report) -> None:
     """Imports nothing: a Galaxy that runs from a clone is not on this command's path."""
-    for root in portal.possible_roots:
+    for root in galaxy.possible_roots:
         if version := _version_of_clone(root):
             check_version("Galaxy", version, f" in {root}", report)
             return

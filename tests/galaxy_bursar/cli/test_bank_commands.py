@@ -58,7 +58,7 @@ def database(tmp_path, monkeypatch):
         yield database
 
 
-def test_field_report_28_balance_and_refusal_give_the_same_figure():
+def test_balance_and_refusal_give_the_same_figure():
     bursar(f"reserve spent -p alpha -u {MEMBER} --cpus 30 --seconds 3600")
     bursar("charge spent --cpus 30 --seconds 3600")
     bursar(f"reserve held -p alpha -u {MEMBER} --cpus 50 --seconds 3600")

@@ -34,7 +34,7 @@ def finish(cluster, job):
     wait_for(lambda: cluster.job_state(job.attempt.external_id) == "COMPLETED", "the job to end")
 
 
-def test_field_report_9_jobs_outlast_a_controller_outage_and_new_ones_wait(slurm, make_portal):
+def test_jobs_outlast_a_controller_outage_and_new_ones_wait(slurm, make_portal):
     portal = make_portal(slurm, dispatch=NO_LAG)
     running = portal.start(UNTIL_TOLD)
     portal.run_until_started(running)
@@ -70,7 +70,7 @@ def test_a_forgotten_job_waits_for_slurmdbd_and_is_settled_from_it(slurm, make_p
     assert (job.attempt.usage_source, job.attempt.cost) == (UsageSource.ACCOUNTING, accounted)
 
 
-def test_field_report_8_after_the_controller_loses_its_state(slurm_without_accounting, make_portal):
+def test_a_job_that_the_controller_forgot_is_no_success(slurm_without_accounting, make_portal):
     cluster = slurm_without_accounting
     portal = make_portal(cluster, dispatch=NO_LAG)
     finished = portal.start(UNTIL_TOLD)
@@ -215,7 +215,7 @@ def test_the_cap_on_jobs_in_slurm_holds_across_handlers(slurm, make_portal):
     wait_for(all_done, "the four jobs")
 
 
-def test_field_report_11_a_round_makes_one_request_for_any_number_of_jobs(slurm, make_portal, intercept):
+def test_a_round_makes_one_request_for_any_number_of_jobs(slurm, make_portal, intercept):
     portal = make_portal(slurm, hours=1000)
     jobs = [portal.start(spec=f"{SMALL} --hold") for _ in range(20)]
     calls = portal.config_path.with_name("calls")
@@ -230,7 +230,7 @@ def test_field_report_11_a_round_makes_one_request_for_any_number_of_jobs(slurm,
     portal.run_until_closed()
 
 
-def test_field_report_11_a_round_reads_no_row_of_an_unchanged_job(slurm, make_portal, mocker):
+def test_a_round_reads_no_row_of_an_unchanged_job(slurm, make_portal, mocker):
     portal = make_portal(slurm)
     statements = mocker.Mock()
 

@@ -1,4 +1,4 @@
-"""Finds and reads the files of the Galaxy under check."""
+"""The Galaxy under check: finding its configuration files, and what they say."""
 
 import os
 from collections.abc import Mapping
@@ -24,7 +24,9 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Portal:
+class GalaxySetup:
+    """What was found of a Galaxy's configuration. Any part may be missing."""
+
     job_conf: JobConf | None = None
     # The `galaxy` section of galaxy.yml.
     settings: Mapping[str, Any] | None = None
@@ -69,7 +71,7 @@ class Portal:
 
 def read_portal(
     job_conf_path: Path | None, galaxy_config_path: Path | None = None, form_path: Path | None = None
-) -> Portal:
+) -> GalaxySetup:
     """The first may be galaxy.yml itself. Files not named are sought as Galaxy does. Raises ConfigError."""
     if job_conf_path and not is_xml(job_conf_path) and "galaxy" in read_mapping(job_conf_path):
         job_conf_path, galaxy_config_path = None, job_conf_path
@@ -77,7 +79,7 @@ def read_portal(
         galaxy_config_path = _first_file(job_conf_path.parent, "galaxy.yml")
     anchor = galaxy_config_path or job_conf_path
     if anchor is None:
-        return Portal(form=_read_form(form_path) if form_path else None)
+        return GalaxySetup(form=_read_form(form_path) if form_path else None)
     anchor = anchor.absolute()
     settings = _read_settings(galaxy_config_path) if galaxy_config_path else None
     known = settings or {}
@@ -101,7 +103,7 @@ def read_portal(
     )
     form = _read_form(form_path) if form_path else None
     roots = _possible_roots(galaxy_config_path, anchor.parent.parent)
-    return Portal(conf, settings, form, read_tpv(conf), directory, in_use if is_another else None, roots)
+    return GalaxySetup(conf, settings, form, read_tpv(conf), directory, in_use if is_another else None, roots)
 
 
 def _possible_roots(galaxy_config_path: Path | None, above_config: Path) -> tuple[Path, ...]:
