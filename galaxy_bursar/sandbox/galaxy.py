@@ -1,13 +1,12 @@
 """A real Galaxy on loopback, configured from the sample files."""
 
-import copy
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from xml.etree import ElementTree
 from xml.sax.saxutils import quoteattr
 
@@ -25,62 +24,32 @@ ADMIN_EMAIL = "admin@example.org"
 _TOOL_DIRECTORY = Path(str(files("galaxy_bursar.sandbox") / "tools"))
 _TOOL_FILES = ("resources.xml", "work.xml", "copy.xml")
 _REMD_TOOL = Path(str(files("replica_exchange") / "tools" / "replica_exchange.xml"))
-_START_TIMEOUT_SECONDS = 600
+START_TIMEOUT_SECONDS = 600
 _POLL_SECONDS = 0.2
 
 
 class GalaxyServer:
-    """A web process that also handles jobs, or that leaves them to `handlers` separate processes.
-
-    `environment` tells it of a cluster (`SlurmCluster.environment`). `job_conf` is merged into the YAML
-    sample and `settings` into galaxy.yml. Galaxy's database is SQLite unless `database_url` names another.
-    """
+    """A web process that also handles jobs. `environment` tells it of a cluster."""
 
     client_class = GalaxyClient
 
-    def __init__(
-        self,
-        directory: Path,
-        bursar_config: Path,
-        environment: Mapping[str, str],
-        *,
-        database_url: str | None = None,
-        job_conf_format: Literal["yaml", "xml"] = "yaml",
-        job_conf: Mapping[str, Any] | None = None,
-        settings: Mapping[str, Any] | None = None,
-        extra_tools: Sequence[Path] = (),
-        handlers: int = 0,
-        metadata_in_handler: bool = True,
-    ) -> None:
-        if job_conf and job_conf_format == "xml":
-            raise ValueError("additions to the job configuration need the YAML format")
+    def __init__(self, directory: Path, bursar_config: Path, environment: Mapping[str, str]) -> None:
         self.directory = directory = directory.absolute()
         self.bursar_config = bursar_config.absolute()
-        self.database_url = (
-            database_url or f"sqlite:///{directory}/private/galaxy.sqlite?isolation_level=IMMEDIATE"
-        )
-        self.job_conf_path = directory / ("job_conf.xml" if job_conf_format == "xml" else "job_conf.yml")
+        self.database_url = f"sqlite:///{directory}/private/galaxy.sqlite?isolation_level=IMMEDIATE"
+        self.job_conf_path = directory / "job_conf.xml"
         self.port = host.free_port()
         self.url = f"http://{host.LOOPBACK}:{self.port}"
         self.web = Daemon(directory, "web")
-        self.handlers = [Daemon(directory, f"handler{number}") for number in range(handlers)]
-        # These three are read at each start, so a caller can change them before a restart.
         self.environment = dict(environment)
-        self.job_conf = dict(job_conf or {})
-        self.settings = dict(settings or {})
-        self._tools = [*(_TOOL_DIRECTORY / name for name in _TOOL_FILES), _REMD_TOOL, *extra_tools]
-        self._metadata_in_handler = metadata_in_handler
+        self._tools = [*(_TOOL_DIRECTORY / name for name in _TOOL_FILES), _REMD_TOOL]
+        # Setting metadata in the job imports all of Galaxy, for seconds. This runs a program that does
+        # nothing, and the handler then sets the metadata itself, in milliseconds.
+        self._every_destination = {"use_metadata_binary": "true"}
         self._config_path = directory / "galaxy.yml"
         self._bootstrap_key = secrets.token_hex(16)
         self._id_secret = secrets.token_hex(16)
         self._users: dict[str, GalaxyClient] = {}
-
-    def __enter__(self) -> "GalaxyServer":
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         """Returns once Galaxy takes jobs. If that fails, nothing is left running."""
@@ -91,17 +60,14 @@ class GalaxyServer:
         try:
             self.write_configuration()
             self.web.start(command, self._process_environment())
-            # The handlers follow as soon as the web process has created the database.
-            self.web.wait_for_log("Galaxy app startup finished", _START_TIMEOUT_SECONDS)
-            self._start_handlers(self.handlers)
-            self.web.wait_until_ready(partial(host.is_listening, self.port), _START_TIMEOUT_SECONDS)
+            self.web.wait_for_log("Galaxy app startup finished", START_TIMEOUT_SECONDS)
+            self.web.wait_until_ready(partial(host.is_listening, self.port), START_TIMEOUT_SECONDS)
         except BaseException:
             self.stop()
             raise
 
     def stop(self) -> None:
-        for daemon in [*self.handlers, self.web]:
-            daemon.stop(grace_seconds=0)  # Galaxy takes many seconds to end, and must survive a crash anyway
+        self.web.stop(grace_seconds=0)  # Galaxy takes many seconds to end, and must survive a crash anyway
 
     def user(self, email: str, password: str | None = None) -> GalaxyClient:
         """A client for the user with this address, who is created at first mention."""
@@ -124,33 +90,22 @@ class GalaxyServer:
         tools = "".join(f"    <tool file={quoteattr(str(path))}/>\n" for path in self._tools)
         upload = '    <tool file="data_source/upload.xml"/>\n'
         host.write_file(directory / "tool_conf.xml", f"<toolbox>\n{upload}{tools}</toolbox>\n")
-
-        every_destination = {}
-        if self._metadata_in_handler:
-            # Setting metadata in the job imports all of Galaxy, for seconds. Where that step leaves no
-            # result the handler sets the metadata itself, in milliseconds.
-            every_destination["use_metadata_binary"] = "true"
+        if self._every_destination:
             host.write_file(
                 host.make_directory(directory / "bin") / "galaxy-set-metadata", "#!/bin/sh\n", 0o755
             )
-        names = [handler.name for handler in self.handlers]
-        if self.job_conf_path.suffix == ".xml":
-            job_conf = _xml_job_conf(self.bursar_config, every_destination, names)
-        else:
-            job_conf = _yaml_job_conf(self.bursar_config, every_destination, names, self.job_conf)
-        host.write_file(self.job_conf_path, job_conf)
-        settings = merged(self._base_settings(), self.settings)
-        host.write_secret(self._config_path, yaml.safe_dump({"galaxy": settings}, sort_keys=False))
+        host.write_file(self.job_conf_path, self._job_conf())
+        host.write_secret(self._config_path, yaml.safe_dump({"galaxy": self._settings()}, sort_keys=False))
 
-    def _start_handlers(self, handlers: Sequence[Daemon]) -> None:
-        program = host.find_galaxy_program("galaxy-main")
-        for handler in handlers:
-            command = [program, "-c", str(self._config_path), "--server-name", handler.name]
-            handler.start(command, self._process_environment())
-        for handler in handlers:
-            handler.wait_for_log(
-                f"Galaxy server instance '{handler.name}' is running", _START_TIMEOUT_SECONDS
-            )
+    def _job_conf(self) -> str:
+        conf = ElementTree.fromstring(read_sample("job_conf.xml"))
+        (config_parameter,) = conf.findall("plugins/plugin/param[@id='config']")
+        config_parameter.text = str(self.bursar_config)
+        for destination in conf.findall("destinations/destination"):
+            for key, value in self._every_destination.items():
+                ElementTree.SubElement(destination, "param", id=key).text = value
+        ElementTree.indent(conf, space="    ")
+        return ElementTree.tostring(conf, encoding="unicode") + "\n"
 
     def _process_environment(self) -> dict[str, str]:
         path = [str(self.directory / "bin"), str(host.PYTHON_PROGRAMS), *os.get_exec_path()]
@@ -162,7 +117,7 @@ class GalaxyServer:
             **self.environment,
         }
 
-    def _base_settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         directory = self.directory
         return {
             "brand": "Bursar sandbox",
@@ -196,52 +151,3 @@ class GalaxyServer:
             "workflow_monitor_sleep": _POLL_SECONDS,
             "check_job_script_integrity": False,
         }
-
-
-def merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge at every depth, lists are joined, None removes a key, and anything else replaces."""
-    result = copy.deepcopy(dict(base))
-    for key, value in extra.items():
-        present = result.get(key)
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(present, dict) and isinstance(value, Mapping):
-            result[key] = merged(present, value)
-        elif isinstance(present, list) and isinstance(value, list):
-            result[key] = present + copy.deepcopy(value)
-        else:
-            result[key] = copy.deepcopy(value)
-    return result
-
-
-def _yaml_job_conf(
-    bursar_config: Path,
-    every_destination: Mapping[str, str],
-    handlers: Sequence[str],
-    extra: Mapping[str, Any],
-) -> str:
-    conf = yaml.safe_load(read_sample("job_conf.yml"))
-    conf["runners"]["slurm"]["config"] = str(bursar_config)
-    if handlers:
-        conf["handling"] = {"assign": ["db-preassign"], "processes": {name: {} for name in handlers}}
-    conf = merged(conf, extra)
-    for destination in conf["execution"]["environments"].values():
-        parameters = destination.get("params", destination)
-        for key, value in every_destination.items():
-            parameters.setdefault(key, value)
-    return yaml.safe_dump(conf, sort_keys=False)
-
-
-def _xml_job_conf(bursar_config: Path, every_destination: Mapping[str, str], handlers: Sequence[str]) -> str:
-    conf = ElementTree.fromstring(read_sample("job_conf.xml"))
-    (config_parameter,) = conf.findall("plugins/plugin/param[@id='config']")
-    config_parameter.text = str(bursar_config)
-    if handlers:
-        handling = ElementTree.SubElement(conf, "handlers", assign_with="db-preassign")
-        for name in handlers:
-            ElementTree.SubElement(handling, "handler", id=name)
-    for destination in conf.findall("destinations/destination"):
-        for key, value in every_destination.items():
-            ElementTree.SubElement(destination, "param", id=key).text = value
-    ElementTree.indent(conf, space="    ")
-    return ElementTree.tostring(conf, encoding="unicode") + "\n"

@@ -105,7 +105,7 @@ def _plan(directory: Path) -> Sandbox:
 
     slurm = SlurmCluster(directory / "slurm")
     config = directory / "bank" / "bursar.yml"
-    galaxy = GalaxyServer(directory / "galaxy", config, slurm.environment, job_conf_format="xml")
+    galaxy = GalaxyServer(directory / "galaxy", config, slurm.environment)
     return Sandbox(slurm, galaxy, password=secrets.token_urlsafe(9))
 
 

@@ -1,8 +1,10 @@
 """The sandbox's Galaxy, with collections, workflows, and handlers that can be killed."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import yaml
 
@@ -10,15 +12,31 @@ from galaxy_bursar.samples import read_sample
 from galaxy_bursar.sandbox import client, galaxy, host
 from galaxy_bursar.sandbox.client import Values
 from galaxy_bursar.sandbox.errors import SandboxError
-from galaxy_bursar.sandbox.processes import wait_until
+from galaxy_bursar.sandbox.processes import Daemon, wait_until
 from galaxy_runner.config_file import mark_as_saved
+
+
+def merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge at every depth, lists are joined, None removes a key, and anything else replaces."""
+    result = copy.deepcopy(dict(base))
+    for key, value in extra.items():
+        present = result.get(key)
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(present, dict) and isinstance(value, Mapping):
+            result[key] = merged(present, value)
+        elif isinstance(present, list) and isinstance(value, list):
+            result[key] = present + copy.deepcopy(value)
+        else:
+            result[key] = copy.deepcopy(value)
+    return result
 
 
 def write_bursar_config(path: Path, extra: Mapping[str, Any] | None = None) -> Path:
     """Writes the sample bursar.yml with `extra` merged in, in one step, as a runner may be reading it."""
     text = read_sample("bursar.yml")
     if extra:
-        text = yaml.safe_dump(galaxy.merged(yaml.safe_load(text), extra), sort_keys=False)
+        text = yaml.safe_dump(merged(yaml.safe_load(text), extra), sort_keys=False)
     return mark_as_saved(host.write_secret(path.with_suffix(".draft"), text)).replace(path)
 
 
@@ -77,7 +95,60 @@ class GalaxyClient(client.GalaxyClient):
 
 
 class GalaxyServer(galaxy.GalaxyServer):
+    """A web process that also handles jobs, or that leaves them to `handlers` separate processes.
+
+    `job_conf` is merged into the YAML sample and `settings` into galaxy.yml. Both, and `environment`, are
+    read at each start, so a test can change them before a restart.
+    """
+
     client_class = GalaxyClient
+
+    def __init__(
+        self,
+        directory,
+        bursar_config,
+        environment,
+        *,
+        database_url=None,
+        job_conf_format="yaml",
+        job_conf=None,
+        settings=None,
+        extra_tools=(),
+        handlers=0,
+        metadata_in_handler=True,
+    ):
+        if job_conf and job_conf_format == "xml":
+            raise ValueError("additions to the job configuration need the YAML format")
+        super().__init__(directory, bursar_config, environment)
+        self.database_url = database_url or self.database_url
+        if job_conf_format == "yaml":
+            self.job_conf_path = self.directory / "job_conf.yml"
+        self.handlers = [Daemon(self.directory, f"handler{number}") for number in range(handlers)]
+        self.job_conf = dict(job_conf or {})
+        self.settings = dict(settings or {})
+        self._tools += extra_tools
+        if not metadata_in_handler:
+            self._every_destination = {}
+
+    def __enter__(self) -> "GalaxyServer":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        super().start()
+        try:
+            self._start_handlers(self.handlers)
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        for handler in self.handlers:
+            handler.stop(grace_seconds=0)
+        super().stop()
 
     def restart(self) -> None:
         self.stop()
@@ -95,3 +166,41 @@ class GalaxyServer(galaxy.GalaxyServer):
 
     def anonymous(self) -> GalaxyClient:
         return GalaxyClient(self.url, api_key=None)
+
+    def _start_handlers(self, handlers: Sequence[Daemon]) -> None:
+        program = host.find_galaxy_program("galaxy-main")
+        for handler in handlers:
+            command = [program, "-c", str(self._config_path), "--server-name", handler.name]
+            handler.start(command, self._process_environment())
+        for handler in handlers:
+            handler.wait_for_log(
+                f"Galaxy server instance '{handler.name}' is running", galaxy.START_TIMEOUT_SECONDS
+            )
+
+    def _settings(self) -> dict[str, Any]:
+        return merged(super()._settings(), self.settings)
+
+    def _job_conf(self) -> str:
+        names = [handler.name for handler in self.handlers]
+        if self.job_conf_path.suffix == ".xml":
+            return _with_handlers(super()._job_conf(), names)
+        conf = yaml.safe_load(read_sample("job_conf.yml"))
+        conf["runners"]["slurm"]["config"] = str(self.bursar_config)
+        if names:
+            conf["handling"] = {"assign": ["db-preassign"], "processes": {name: {} for name in names}}
+        conf = merged(conf, self.job_conf)
+        for destination in conf["execution"]["environments"].values():
+            parameters = destination.get("params", destination)
+            for key, value in self._every_destination.items():
+                parameters.setdefault(key, value)
+        return yaml.safe_dump(conf, sort_keys=False)
+
+
+def _with_handlers(xml: str, names: Sequence[str]) -> str:
+    conf = ElementTree.fromstring(xml)
+    if names:
+        handling = ElementTree.SubElement(conf, "handlers", assign_with="db-preassign")
+        for name in names:
+            ElementTree.SubElement(handling, "handler", id=name)
+    ElementTree.indent(conf, space="    ")
+    return ElementTree.tostring(conf, encoding="unicode") + "\n"

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import yaml
 
 from galaxy_bursar.samples import read_sample
-from galaxy_bursar.sandbox.galaxy import merged
+from tests.services.galaxy import merged
 
 
 def parameters(element):
