@@ -90,7 +90,7 @@ class Capacity:
 
 
 class Vacancies:
-    """Counts the gaps of at least a given size with three binary searches."""
+    """An index of gaps, which counts those of at least a given size with three binary searches."""
 
     def __init__(self, gaps: Sequence[Shape]) -> None:
         self._gpu_levels = sorted({gap.gpus for gap in gaps})

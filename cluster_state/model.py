@@ -12,6 +12,8 @@ class BatchSystem(str, Enum):
 
 
 class NodeState(str, Enum):
+    """Whether a node is in service."""
+
     UP = "up"
     # Drained, offline or disabled by an administrator. Its jobs run on.
     CLOSED = "closed"
@@ -20,6 +22,8 @@ class NodeState(str, Enum):
 
 
 class Power(str, Enum):
+    """Whether a node is awake."""
+
     ON = "on"
     FALLING_ASLEEP = "falling-asleep"
     ASLEEP = "asleep"
@@ -94,7 +98,7 @@ _SECONDS_AT = Needs._fields.index("seconds")
 
 
 class SlotCounts(NamedTuple):
-    """`used`, `free`, `sleeping` and `unavailable` add up to `total`."""
+    """Slots by state. `used`, `free`, `sleeping` and `unavailable` add up to `total`."""
 
     total: int = 0
     used: int = 0

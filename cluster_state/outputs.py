@@ -20,7 +20,7 @@ class UnreadableOutput(NoAnswer):
 
 
 class Outputs(NamedTuple):
-    """None is output that was not given. An empty text is a command that printed nothing."""
+    """What a scheduler printed. None was not given, and an empty text is a command that printed nothing."""
 
     nodes: str | None = None
     jobs: str | None = None

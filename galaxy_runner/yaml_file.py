@@ -78,7 +78,7 @@ def _error_at(node: yaml.Node | yaml.Event, problem: str) -> YamlError:
 
 
 class _BoundedLoader(yaml.SafeLoader):
-    """Counts what each alias stands for, since a few lines of them can stand for billions of values."""
+    """A loader that counts what each alias stands for: a few lines can stand for billions of values."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -106,7 +106,7 @@ class _BoundedLoader(yaml.SafeLoader):
 
 
 class _PlainLoader(_BoundedLoader):
-    """Leaves `24:00:00`, `010` and `no` as text, where YAML 1.1 would make them 86400, 8 and false."""
+    """A loader that leaves `24:00:00`, `010` and `no` as text, not 86400, 8 and false as in YAML 1.1."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 

@@ -51,7 +51,7 @@ class ActuatorContext:
 
 
 class Actuator(Protocol):
-    """Carries out the steps of a plan, and raises NoAnswer for one that it could not take."""
+    """What carries out the steps of a plan. It raises NoAnswer for one that it could not take."""
 
     def check_set_up(self) -> None: ...
 
@@ -85,7 +85,7 @@ class SlurmActuator:
 
 
 class GridEngineActuator:
-    """Disables a node's queues and runs the site's commands.
+    """Sleep and waking on Grid Engine, by disabling a node's queues and running the site's commands.
 
     A record is on disk before its command runs, so a pass that dies leaves no queue disabled for good.
     """

@@ -48,7 +48,7 @@ class Machine(NamedTuple):
 
 @dataclass(frozen=True)
 class _IndexedSnapshot(Snapshot):
-    """The simulator has these indexes already, and building them anew is most of a pass's cost."""
+    """A snapshot that takes the simulator's indexes, since building them anew is most of a pass's cost."""
 
     by_node: Mapping[str, tuple[Job, ...]] = field(default_factory=dict, repr=False)
     waiting: tuple[Job, ...] = field(default=(), repr=False)

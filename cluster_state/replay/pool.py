@@ -25,7 +25,7 @@ _Rule = Callable[[Snapshot], Iterable[tuple[str, bool]]]
 
 
 class Thresholds(NamedTuple):
-    """mcfloat's own, which suit jobs of four cores."""
+    """The limits of mcfloat. The defaults are its own, which suit jobs of four cores."""
 
     max_idle_slots_per_node: int = 3
     max_idle_slots: int = 49

@@ -56,7 +56,7 @@ class NoAccounting(Exception):
 
 
 class _PeriodTooLong(NoAnswer):
-    """For slurmdbd's MaxQueryTimeRange, which binds everyone but Slurm's operators."""
+    """A query exceeds slurmdbd's MaxQueryTimeRange, which binds everyone but Slurm's operators."""
 
 
 def list_queue(uids: Collection[int], cluster: str | None = None) -> Listing:

@@ -135,7 +135,7 @@ def _exit_status(error: Exception) -> ExitStatus | None:
 
 def _report(error: Exception, status: ExitStatus, as_json: bool) -> None:
     if not as_json:
-        typer.echo(plain(str(error)), err=True)
+        warn(str(error))
         return
     kind = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).lower()
     report: dict[str, object] = {"error": kind, "message": str(error), "exit_status": int(status)}
@@ -166,6 +166,10 @@ def operator(reason: str = "") -> Actor:
 
 def say(text: str) -> None:
     typer.echo(plain(text))
+
+
+def warn(text: str) -> None:
+    typer.echo(plain(text), err=True)
 
 
 def hours(credits: int) -> str:

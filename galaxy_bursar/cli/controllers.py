@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.common import CommandError, ExitStatus, plain, print_json, say
+from galaxy_bursar.cli.common import CommandError, ExitStatus, print_json, say, warn
 
 if TYPE_CHECKING:
     from cluster_state.control import NodeAction
@@ -87,6 +87,6 @@ def report_pass(
         for remark in (*(() if outcomes else ("Nothing to do.",)), *remarks):
             say(remark)
         for failure in failures:
-            typer.echo(plain(failure), err=True)
+            warn(failure)
     if failures:
         raise typer.Exit(ExitStatus.REFUSED)

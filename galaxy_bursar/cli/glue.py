@@ -16,7 +16,7 @@ from galaxy_bursar.cli.cluster_source import (
     SchedulerOption,
     cluster_settings,
 )
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandError, ConfigOption, JsonOption, plain, print_json
+from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandError, ConfigOption, JsonOption, print_json, warn
 from galaxy_bursar.cli.status import print_groups, print_totals
 
 if TYPE_CHECKING:
@@ -56,10 +56,10 @@ def glue(
     if targets and source.is_saved and not (snapshot.nodes and (jobs_file or snapshot.lists_all_jobs)):
         raise CommandError("Publishing from saved output needs both --nodes-file and --jobs-file")
     if targets and not snapshot.lists_all_jobs:
-        _warn("The job counts may be too low: the scheduler hides other users' jobs, or the list is partial.")
+        warn("The job counts may be too low: the scheduler hides other users' jobs, or the list is partial.")
     for name in sorted({each.queue for each in targets if not find_queue(snapshot, each, settings.glue)}):
         known = ", ".join(snapshot.queues_by_name) or "none"
-        _warn(f"The queue {name!r} is published as closed: the scheduler's queues are {known}.")
+        warn(f"The queue {name!r} is published as closed: the scheduler's queues are {known}.")
     entries = dynamic_entries(snapshot, targets, settings.glue, time.time())
     if as_json:
         totals = {
@@ -84,7 +84,3 @@ def _read_targets(path: Path | None, find: Callable[[str], list["Target"]]) -> l
         raise CommandError(str(error)) from None
     except BadStaticFile as error:
         raise CommandError(f"{path}: {error}") from None
-
-
-def _warn(message: str) -> None:
-    typer.echo(plain(message), err=True)

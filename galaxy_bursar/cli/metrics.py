@@ -12,9 +12,9 @@ from galaxy_bursar.cli.common import (
     ConfigOption,
     ExitStatus,
     JsonOption,
-    plain,
     print_json,
     read_config,
+    warn,
     write_output,
 )
 
@@ -49,6 +49,6 @@ def metrics(
         else:
             typer.echo(reading.text(), nl=False)
         for failure in dict.fromkeys(reading.failures.values()):
-            typer.echo(plain(failure), err=True)
+            warn(failure)
     if reading.failures:
         raise typer.Exit(ExitStatus.UNREACHABLE)

@@ -14,11 +14,11 @@ from galaxy_bursar.cli.common import (
     ExitStatus,
     JsonOption,
     operator,
-    plain,
     print_json,
     progress_bar,
     read_config,
     say,
+    warn,
 )
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def _print_report(report: "Report") -> None:
     for note in report.notes:
         say(note)
     for reason in report.unanswered:
-        typer.echo(plain(f"No answer: {reason}"), err=True)
+        warn(f"No answer: {reason}")
     remaining = len(report.remaining)
     fixed = len(report.differences) - remaining
     outcome = f"{remaining:,} remaining, {fixed:,} fixed" if report.differences else "none"

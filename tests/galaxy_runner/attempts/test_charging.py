@@ -61,7 +61,7 @@ def test_every_ending_is_charged_what_slurm_counted(request, make_portal, cluste
     assert (balance.reserved, balance.amount) == (0, 100 * HOUR - sum(job.attempt.cost for job in ran))
 
 
-def test_field_reports_24_and_25_requeued_runs_count_and_suspension_does_not(slurm, make_portal):
+def test_requeued_runs_count_and_suspension_does_not(slurm, make_portal):
     portal = make_portal(slurm)
     requeued = portal.start(SLEEPS_ONCE_RESTARTED, TWO_CPUS)
     suspended = portal.start("sleep 100", TWO_CPUS)

@@ -116,7 +116,7 @@ def test_an_invocations_values_reach_nested_steps(portal, member):
     assert [portal.closed_attempts(job["id"])[0].project for job in jobs] == [member.project] * 3
 
 
-def test_field_reports_1_and_2_in_the_camel_case_parameter(member):
+def test_the_camel_case_parameter_sizes_the_job(member):
     job_id = member.run("resources_in_camel_case")
     assert granted(member, job_id, "cpus", "time_limit", "memory_mb_per_node") == ["3", "7-00:00:00", "1024"]
 
