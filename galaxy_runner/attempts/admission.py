@@ -66,7 +66,7 @@ class Line:
                 try:
                     may_go_elsewhere = has_new_choices and attempt.awaited_partitions
                     if attempt.handler != self._handler:
-                        walk.leave_room_for(attempt)
+                        walk.ahead.leave_room_for(attempt, walk.balance_of)
                     elif may_go_elsewhere or not walk.ahead.still_keep_back(attempt):
                         yield walk.consider(attempt)
                 except Superseded:
@@ -117,8 +117,8 @@ class _Walk:
     def __init__(self, site: Site, at_head: bool, own_key: str = "") -> None:
         self._store, self._bank = site.store, site.bank
         self._config, self._view = site.config, site.cluster.view()
-        self._balance_of = cache(self._bank.balance)
-        self._funds = Funds(self._bank.quote, self._balance_of)
+        self.balance_of = cache(self._bank.balance)
+        self._funds = Funds(self._bank.quote, self.balance_of)
         self.ahead = JobsAhead(self._store, self._config, self._view, at_head, own_key)
 
     def consider(self, attempt: Attempt) -> Attempt:
@@ -129,7 +129,7 @@ class _Walk:
             return self._admit_observed(attempt)
         if attempt.state is State.WAITING:
             try:
-                attempt = self._follow(attempt, self._assess(attempt, self._funds))
+                attempt = self._act_on(attempt, self._assess(attempt, self._funds))
             except PartitionIsFull:
                 return self.consider(attempt)  # Another handler was quicker, which the walk now knows.
         return self._hold(attempt) if attempt.state is State.HOLDING else attempt
@@ -137,29 +137,41 @@ class _Walk:
     def _assess(self, attempt: Attempt, funds: Funds | None) -> Assessment:
         return assess(request_of(attempt), self._config, self._view, attempt.payer, funds, self.ahead)
 
-    def _follow(self, attempt: Attempt, answer: Assessment) -> Attempt:
-        attempt = self._note(attempt, answer)
+    def _act_on(self, attempt: Attempt, answer: Assessment) -> Attempt:
+        attempt = self._store_changes(attempt, answer)
         if answer.action == "refuse":
             return self._refuse(attempt, answer.refusal_cause, answer.message, budget=answer.budget)
         return self._admit(attempt, answer) if answer.action == "submit" else attempt
 
-    def _note(self, attempt: Attempt, answer: Assessment) -> Attempt:
-        """Store what has changed. The reasons change with every snapshot, so they alone are no change."""
+    def _store_changes(self, attempt: Attempt, answer: Assessment) -> Attempt:
+        """The reasons change with every snapshot, so they alone are not worth a write."""
         if answer.decision is None:
             return attempt
         values = decided_fields(answer.decision) | {"awaited_partitions": answer.decision.awaited_partitions}
         if answer.action == "wait":
             self.ahead.blocked_accounts.update(answer.awaited_accounts)
-            values |= {name: getattr(answer, name) for name in ("message", "price", "awaited_accounts")}
+            values |= {
+                "message": answer.message,
+                "price": answer.price,
+                "awaited_accounts": answer.awaited_accounts,
+            }
         if all(getattr(attempt, name) == value for name, value in values.items() if name != "reasons"):
             return attempt
         return self._store.move(attempt, Transition.RECONSIDER, **values)
 
     def _admit(self, attempt: Attempt, answer: Assessment) -> Attempt:
+        """Make a charged attempt `holding`, and a free one `held`. Raises PartitionIsFull."""
         assert answer.decision
         if attempt.billing is Billing.CHARGED:
-            terms = {name: getattr(answer, name) for name in ("seconds", "price", "budget", "message")}
-            return self._take_place(attempt, answer.decision, Transition.ASK_FOR_HOLD, **terms)
+            return self._take_place(
+                attempt,
+                answer.decision,
+                Transition.ASK_FOR_HOLD,
+                seconds=answer.seconds,
+                price=answer.price,
+                budget=answer.budget,
+                message=answer.message,
+            )
         held = self._take_place(
             attempt, answer.decision, Transition.ADMIT_UNPAID, admitted_at=time.time(), message=""
         )
@@ -167,7 +179,8 @@ class _Walk:
         return held
 
     def _hold(self, attempt: Attempt) -> Attempt:
-        self._balance_of.cache_clear()
+        """Ask the bank for the hold. The key makes that safe to repeat after a crash."""
+        self.balance_of.cache_clear()
         try:
             booking = self._bank.hold(attempt.key, attempt.payer, attempt.run_of(attempt.seconds))
         except InsufficientFunds as shortage:
@@ -206,7 +219,9 @@ class _Walk:
             return attempt
         return self._store.move(attempt, Transition.RECONSIDER, message=PORTAL_IS_FULL)
 
-    def _take_place(self, attempt: Attempt, decision: Decision, step: Transition, **changes: Any) -> Attempt:
+    def _take_place(
+        self, attempt: Attempt, decision: Decision, transition: Transition, **changes: Any
+    ) -> Attempt:
         """Move the attempt so that it counts in its partitions, or raise PartitionIsFull."""
         partitions, changes["reasons"] = decision.spec.partitions, decision.reasons
 
@@ -215,29 +230,12 @@ class _Walk:
             return self.ahead.with_place(attempt, partitions) == list(partitions)
 
         if any(each.has_cap and each.name in partitions for each in self._config.partitions):
-            placed = self._store.move_into_partition(attempt, step, has_place, **changes)
+            placed = self._store.move_into_partition(attempt, transition, has_place, **changes)
         else:
-            placed = self._store.move(attempt, step, **changes)
+            placed = self._store.move(attempt, transition, **changes)
         if decision.depends_on_traffic:
             self.ahead.count(placed, partitions)
         return placed
-
-    def leave_room_for(self, attempt: Attempt) -> None:
-        """Set aside what another handler's attempt is about to take."""
-        if self.ahead.still_keep_back(attempt):
-            return
-        if attempt.awaited_accounts:
-            try:
-                balance = self._balance_of(attempt.payer)
-            except Denied:
-                return
-            if not self.ahead.leave_enough(attempt.price, balance):
-                self.ahead.blocked_accounts.update(attempt.awaited_accounts)
-                return
-            self.ahead.earmarks[attempt.awaited_accounts] += attempt.price
-        if attempt.awaited_partitions:
-            self.ahead.count(attempt, self.ahead.with_place(attempt, attempt.awaited_partitions)[:1])
-        self.ahead.free_places -= 1
 
     def redirect(self, attempt: Attempt) -> Attempt:
         """Move a held attempt to where it would go now, if its size stays and its hold covers the price."""

@@ -3,10 +3,10 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from accounting.bank import Balance, Payer
+from accounting.bank import Balance, Denied, Payer
 from cluster_state.snapshot import Demand
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.states import LINE_STATES, SENT_STATES, State
@@ -55,7 +55,7 @@ class JobsAhead:
         self.free_places = self._count_free_places(config.dispatch.most_jobs_sent)
         # Those at which a job ahead waits, and the credits set aside for jobs that are about to hold them.
         self.blocked_accounts = set() if at_head else store.awaited_accounts(time.time())
-        self.earmarks: Counter[tuple[int, ...]] = Counter()
+        self._earmarks: Counter[tuple[int, ...]] = Counter()
 
     @property
     def fill_the_portal(self) -> bool:
@@ -63,7 +63,9 @@ class JobsAhead:
 
     def leave_enough(self, price: int, balance: Balance) -> bool:
         accounts = set(funded_accounts(balance))
-        earmarked = sum(credits for others, credits in self.earmarks.items() if accounts.intersection(others))
+        earmarked = sum(
+            credits for others, credits in self._earmarks.items() if accounts.intersection(others)
+        )
         return self.blocked_accounts.isdisjoint(accounts) and price <= max(0, balance.available - earmarked)
 
     def traffic(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:
@@ -81,6 +83,23 @@ class JobsAhead:
         if is_unknown and not self.with_place(attempt, attempt.awaited_partitions):
             self._capped.add(alike)
         return alike in self._capped
+
+    def leave_room_for(self, attempt: Attempt, balance_of: Callable[[Payer], Balance]) -> None:
+        """Set aside what another handler's waiting attempt is about to take."""
+        if self.still_keep_back(attempt):
+            return
+        if attempt.awaited_accounts:
+            try:
+                balance = balance_of(attempt.payer)
+            except Denied:
+                return
+            if not self.leave_enough(attempt.price, balance):
+                self.blocked_accounts.update(attempt.awaited_accounts)
+                return
+            self._earmarks[attempt.awaited_accounts] += attempt.price
+        if attempt.awaited_partitions:
+            self.count(attempt, self.with_place(attempt, attempt.awaited_partitions)[:1])
+        self.free_places -= 1
 
     def with_place(self, attempt: Attempt, partitions: Iterable[str]) -> list[str]:
         """Those of the partitions whose caps would let the attempt in."""
