@@ -127,6 +127,7 @@ def tools_and_destinations(directory):
             "resources",
             {"runner": "slurm", "nativeSpecification": "-n 3 -t 7-00 --mem=1G"},
         ),
+        "resources_for_two_days": ("resources", destination("--ntasks=4 --time=48:00:00 --mem=100")),
         "resources_final": ("resources", destination("--ntasks=2 --mem=500", bursar_resources_final=True)),
         "resources_observed": ("resources", destination("--mem=500 --time=05:00", bursar_observe=True)),
         "resources_rejected": ("resources", destination("--constraint=nonesuch")),

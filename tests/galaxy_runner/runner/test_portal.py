@@ -82,6 +82,9 @@ def test_two_users_in_chromium(portal):
         expect(tab.hours.get_by_role("img", name="Hours used in reads")).to_be_visible()
         tab.hours.get_by_label("Time (hours)").fill("2.5")
         expect(tab.hours.locator(".hours-price b")).to_have_text("10 hours")
+        with tab.page.expect_response(lambda response: "tool=work" in response.url):
+            tab.hours.get_by_label("Tool", exact=True).select_option("work")
+        expect(tab.hours.locator(".hours-price b")).to_have_text("10 hours")
         with tab.page.expect_download() as download:
             tab.hours.locator(".hours-jobs").get_by_text("Download CSV").click()
         line = Path(download.value.path()).read_text(encoding="utf-8-sig").splitlines()[1]
@@ -123,6 +126,34 @@ def test_only_the_login_says_whose_data_is_given(portal, member):
     assert drop_down(visitor) == ["You have no project"]
     whole = page_data(portal.galaxy.admin(), view="project", project=member.project)
     assert [each["user"] for each in whole["members"]] == [member.email]
+
+
+def test_the_calculator_and_explain_foretell_the_hold_and_the_wait_of_a_tools_job(portal, gate):
+    member, tool = portal.member(hours=200), "resources_for_two_days"
+    who = ["-u", member.email, "-p", member.project, "--config", str(portal.galaxy.bursar_config)]
+
+    def calculate(**params):
+        return page_data(member.client, view="price", project=member.project, cpus="", hours="", **params)
+
+    def foretold():
+        command = ["explain", "--spec=--ntasks=4 --time=48:00:00 --mem=100", "--offline", "--json", *who]
+        explained, calculated = json.loads(CliRunner().invoke(app, command).stdout), calculate(tool=tool)
+        assert explained["price"] == calculated["price"]["credits"] == 192 * HOUR
+        assert explained["decision"] == calculated["decision"]
+        return calculated["decision"], calculated["message"]
+
+    assert (calculate()["price"]["text"], calculate()["caveat"]) == ("24 hours", None)
+    assert "only what you enter" in calculate(tool="resources_by_tpv")["caveat"]
+    assert foretold() == ("submit", "")
+    member.take_hours(10, gate("open"))
+    decision, message = foretold()
+    job_id = member.run_and_wait(tool)
+    assert (decision, message) == ("wait", portal.attempts(job_id)[0].message)
+    # There are hours for this one, but the other is ahead of it.
+    assert "ahead of this one" in calculate()["message"]
+    gate("open").touch()
+    [attempt] = portal.closed_attempts(job_id)
+    assert portal.site.bank.booking(attempt.key).held_credits == 192 * HOUR
 
 
 def test_forms_page_command_line_and_refusal_agree(portal):
