@@ -160,7 +160,8 @@ class Backend(Protocol[Script]):
     def secure(self, step: Step) -> bool:
         """Make the step stay true: a fenced submission never starts, and an ended job never runs again.
 
-        False if it needs a fence, and the job has started or may yet.
+        False if it needs a fence, and the job has started or may yet. The step may never be stored, so
+        `poll` must report a job that failed at its own fence as NODE_FAIL, for it to be run again.
         """
 
     def cancel(self, jobs: Iterable[tuple[Attempt, str]]) -> None:

@@ -78,6 +78,10 @@ class JobDirectory:
         """Whether the directory can be read and has no job's marker. One that is gone proves nothing."""
         return self._files.can_enter() and self.owner is None
 
+    @property
+    def is_fenced(self) -> bool:
+        return self._files.read_link(_MARKER) == _FENCE
+
     def fence(self, chown: Chown | None = None) -> bool:
         """Keep this submission from ever starting. False if it has started already, or may yet."""
         try:

@@ -103,6 +103,10 @@ class _Tracker:
                 self._poll.problems[attempt.key] = str(problem)
 
     def _note_step(self, step: Step) -> None:
+        if step.changes.get("outcome") is Outcome.FAILED and JobDirectory(step.attempt).is_fenced:
+            # It met the fence of a retry that was never stored, so it must run again. It pays what Slurm
+            # counted, since a job could forge the fence.
+            step = replace(step, changes=step.changes | {"outcome": Outcome.NODE_FAIL})
         if step.is_ending and _seems_unlaunched(ended := step.result):
             self._doubted.append((ended, step))
         else:

@@ -8,7 +8,7 @@ import pytest
 
 from accounting.bank import BookingState
 from galaxy_runner.attempts.attempt import Outcome
-from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS, OutcomeUnknown
+from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS, OutcomeUnknown, Step
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.states import CLOSED_STATES, State
 from galaxy_runner.slurm.backend import SlurmBackend
@@ -184,6 +184,16 @@ def test_a_job_that_starts_as_its_directory_is_taken_back_gets_it_again(in_doubt
     give_up(portal, job, directory.chown)
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts, directory.changes_of_owner) == (Outcome.COMPLETED, 1, 2)
+
+
+def test_a_job_that_meets_the_fence_of_an_unstored_retry_is_to_run_again(slurm, in_doubt):
+    portal, job, arrive = in_doubt
+    # As far as a handler gets that then dies, or has lost the database.
+    assert SlurmBackend().secure(Step.never_arrived(job.attempt))
+    late = arrive()
+    portal.run_until_closed()
+    assert (job.attempt.outcome, job.starts) == (Outcome.NODE_FAIL, 0)
+    assert job.attempt.cost == accounted_cpu_seconds(slurm, late)
 
 
 def test_a_submission_that_cannot_be_fenced_keeps_its_hold(in_doubt, monkeypatch, caplog):
