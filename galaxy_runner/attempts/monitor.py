@@ -145,7 +145,9 @@ class Monitor:
         """Cancel stray jobs and those that their owner has given up, and withdraw the unsent ones."""
         with self._isolated("cancellations"):
             unended = [attempt for attempt in self._attempts.values() if not attempt.outcome]
-            unwanted = self._owner.unwanted(unended) | _superseded_keys(unended, self._attempts.values())
+            superseded = _superseded_keys(unended, self._attempts.values())
+            # In order, so that the same events lead to the same steps.
+            unwanted = sorted(self._owner.unwanted(unended) | superseded)
             doomed = poll.stray_jobs | {key: poll.live_jobs.get(key, ()) for key in unwanted}
             self._backend.cancel((self._attempts[key], each) for key, ids in doomed.items() for each in ids)
             self._advance_each(
