@@ -4,7 +4,7 @@ OLDER_GALAXY := 26.0.2
 # More workers than a small machine has cores, since most tests spend their time waiting for Slurm.
 PARALLEL := --numprocesses=4 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: help setup system-packages demo test test-older-galaxy test-quick faults bench lint
+.PHONY: help setup system-packages demo test test-older-galaxy test-quick faults simulate bench lint
 
 help:
 	@echo "make demo        run jobs through a private Galaxy and Slurm, and show what they cost"
@@ -12,6 +12,7 @@ help:
 	@echo "make test-quick  run the tests that need no service"
 	@echo "make test-older-galaxy  run the tests of waiting and charging on Galaxy $(OLDER_GALAXY)"
 	@echo "make faults      crash things under load, then check the books; SEED=2, PARTS=\"dispatchers galaxy collection\""
+	@echo "make simulate    the same with a simulated scheduler and clock; SEED=2, ATTEMPTS=5000, or WORLD=1000017 to replay"
 	@echo "make bench       measure the speed targets; NAMES=\"bank monitor\" chooses some"
 	@echo "make lint        ruff, mypy and the import contract"
 	@echo "make setup       only install what is missing, as the others do first"
@@ -48,6 +49,10 @@ test-quick: .venv/installed
 
 faults: setup
 	$(BIN)/python -m tests.faults $(if $(SEED),--seed=$(SEED)) $(PARTS)
+
+simulate: .venv/installed
+	$(BIN)/python -m tests.simulator $(if $(SEED),--seed=$(SEED)) $(if $(ATTEMPTS),--attempts=$(ATTEMPTS)) \
+		$(if $(WORLD),--world $(WORLD)) $(if $(TRACE),--trace)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(NAMES)

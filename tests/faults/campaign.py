@@ -15,7 +15,7 @@ from functools import partial
 
 from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
-from tests.faults.checks import faults_left_out, problems_in
+from tests.faults.checks import MISTAKES_OF_HANDLERS, faults_left_out, problems_in
 from tests.faults.evidence import Evidence, gather, open_attempts
 from tests.faults.plan import HOURS_BY_PROJECT, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
@@ -238,6 +238,5 @@ class _Campaign:
         for difference in json.loads(run.stdout).get("differences", ()):
             if difference["fixed"]:
                 self.mended.append(difference["kind"])
-            # Finishing a handler's work is its job. Mending a handler's mistake would hide that.
-            if difference["kind"] in ("wrong_charge", "missing_charge", "missing_hold", "unknown_job"):
+            if difference["kind"] in MISTAKES_OF_HANDLERS:
                 self.problems.append(f"reconcile found: {difference['key']}: {difference['message']}")

@@ -5,14 +5,16 @@ from collections import Counter, defaultdict
 from tests.faults.plan import HOURS_BY_PROJECT
 
 _HOUR = 3600
+# Finishing a handler's work is the job of `reconcile`. Mending one of these would hide a handler's mistake.
+MISTAKES_OF_HANDLERS = ("wrong_charge", "missing_charge", "missing_hold", "unknown_job")
 
 
 def problems_in(evidence):
-    checks = (_overdrafts, _duplicate_jobs, _lost_jobs, _stray_jobs, _stray_holds, _unheld_runs, _differences)
+    checks = (overdrafts, _duplicate_jobs, _lost_jobs, _stray_jobs, stray_holds, _unheld_runs, _differences)
     return [problem for check in checks for problem in check(evidence)]
 
 
-def _overdrafts(evidence):
+def overdrafts(evidence):
     """Entries of one account are written under its lock, so the journal replays every moment."""
     available = Counter()
     for entry in evidence.journal:
@@ -46,7 +48,7 @@ def _stray_jobs(evidence):
             yield f"stray job: Slurm job {run.job_id} ({run.name}) is {run.state}"
 
 
-def _stray_holds(evidence):
+def stray_holds(evidence):
     for booking in evidence.bookings:
         if booking["state"] == "held":
             yield f"stray hold: {booking['key']} is still held"

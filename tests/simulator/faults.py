@@ -1,0 +1,90 @@
+"""The faults, and the chance that decides when each strikes."""
+
+from tests.simulator.timeline import Killed
+
+# The usual probability of each, at every opportunity.
+RATES = {
+    # At each step of a handler or of `reconcile`.
+    "crash": 0.001,
+    "stall": 0.002,
+    # In each round of a handler, and for each job of one that is down.
+    "clean_stop": 0.01,
+    "job_moved": 0.2,
+    # In each transaction.
+    "transaction_refused": 0.003,
+    "commit_reply_lost": 0.01,
+    # Every ten seconds.
+    "database_outage": 0.02,
+    "scheduler_outage": 0.02,
+    "accounting_outage": 0.02,
+    # In each submission.
+    "submission_lost": 0.04,
+    "submission_late": 0.04,
+    "submission_repeated": 0.04,
+    "submission_turned_away": 0.04,
+    "submission_rejected": 0.01,
+    "submission_reply_lost": 0.04,
+    "submission_reply_misread": 0.02,
+    # In each other call to the scheduler.
+    "reply_lost": 0.03,
+    "reply_late": 0.02,
+    "reply_repeated": 0.05,
+    "cancellation_lost": 0.2,
+    # In each run of a job.
+    "requeue": 0.06,
+    "node_failure": 0.04,
+    "cancelled_in_scheduler": 0.03,
+    "record_late": 0.05,
+    # Each time that Galaxy gets a job, maps it or sees it fail.
+    "job_deleted": 0.1,
+    "job_kept_back": 0.05,
+    "job_resized": 0.1,
+    "job_resubmitted": 0.4,
+}
+_LONGEST_STEP_SECONDS = 0.05
+# Long enough for a handler to be taken for dead, and for a submission's deadline to pass.
+_LONGEST_STALL_SECONDS = 150
+
+
+class Faults:
+    """Each world leaves some faults out and has others often, since a mix of all hides what takes a few."""
+
+    def __init__(self, chance, timeline, trace):
+        self._chance, self._timeline, self._trace = chance, timeline, trace
+        self._rates = {name: rate * chance.choice((0, 1, 1, 3)) for name, rate in RATES.items()}
+
+    def stop(self):
+        self._rates = dict.fromkeys(RATES, 0)
+
+    def strikes(self, name, job_id=None):
+        if self._chance.random() >= self._rates[name]:
+            return False
+        self._trace.counts["Faults"][name] += 1
+        self._trace.note(job_id, f"FAULT {name}")
+        return True
+
+    def step(self):
+        """A point at which others get their turn, and at which the running process may stall or die."""
+        if self.strikes("crash"):
+            self._timeline.process.is_alive = False
+            raise Killed
+        longest_seconds = _LONGEST_STALL_SECONDS if self.strikes("stall") else _LONGEST_STEP_SECONDS
+        self._timeline.sleep(longest_seconds * self._chance.random() ** 2)
+
+
+class Service:
+    """Something that goes down now and then."""
+
+    def __init__(self, name, world):
+        self._name, self._world = name, world
+        self.is_up = True
+
+    def risk_outage(self):
+        world = self._world
+        if self.is_up and world.faults.strikes(f"{self._name}_outage"):
+            self.is_up = False
+            world.timeline.after(world.chance.choice((2, 20, 120)) * world.chance.random(), self._return)
+
+    def _return(self):
+        self.is_up = True
+        self._world.trace.note(None, f"the {self._name} is back")

@@ -1,0 +1,154 @@
+"""The simulated Galaxy: its table of jobs, and the users who make and delete them."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.opening import Job
+from galaxy_runner.galaxy_tables import GalaxyJob, epoch_seconds
+from galaxy_runner.policy import Request
+from tests.accounting.harness import account
+from tests.galaxy_runner.attempts.harness import email_of
+from tests.simulator.scheduler import Script
+
+RUNNER_ID = "bursar"
+USERS = (1, 2, 3)
+PROJECTS = ("ample", "scarce", "scant")
+LIMIT_SECONDS = 120
+_SIZES = (1, 2, 4)
+_OVER = ("ok", "error", "deleted")
+
+
+@dataclass
+class JobRow:
+    id: int
+    create_time: datetime
+    handler: str
+    user: int
+    project: str
+    is_free: bool
+    cpus: int
+    seconds: int
+    fails: bool
+    state: str = "new"
+    external_id: str | None = None
+    # The outcome of each generation that has ended, as the product reported it.
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    @property
+    def generation(self):
+        return len(self.outcomes)
+
+    @property
+    def is_over(self):
+        return self.state in _OVER
+
+    @property
+    def script(self):
+        return Script(self.id, self.generation, self.seconds, self.fails)
+
+    def as_read(self):
+        return GalaxyJob(self.id, self.state, None if self.state == "new" else RUNNER_ID, self.create_time)
+
+    def as_described(self, external_id):
+        request = Request(
+            f"--time={LIMIT_SECONDS // 60} --cpus-per-task={self.cpus} --mem=100",
+            form={"project": self.project},
+            resubmission=self.generation > 0,
+            free_because="destination" if self.is_free else "",
+        )
+        return Job(
+            id_tag=str(self.id),
+            created_at=epoch_seconds(self.create_time),
+            request=request,
+            directory=f"/jobs/{self.id}",
+            unix_uid=0,
+            user=account(self.user, email_of(self.user)),
+            galaxy_job_id=self.id,
+            generation=self.generation,
+            external_id=external_id,
+        )
+
+
+class Galaxy:
+    def __init__(self, world):
+        self._world = world
+        self.rows = {}
+
+    def create_job(self):
+        world, chance = self._world, self._world.chance
+        job = JobRow(
+            id=len(self.rows) + 1,
+            create_time=datetime.fromtimestamp(world.timeline.now, timezone.utc).replace(tzinfo=None),
+            handler=chance.choice(list(world.handler_names)),
+            user=chance.choice(USERS),
+            project=chance.choices(PROJECTS, weights=(5, 3, 2))[0],
+            is_free=chance.random() < 0.05,
+            cpus=chance.choice(_SIZES),
+            seconds=chance.choices((0, 3, 10, 40, 2 * LIMIT_SECONDS), weights=(2, 6, 8, 3, 1))[0],
+            fails=chance.random() < 0.1,
+        )
+        self.rows[job.id] = job
+        world.trace.note(job.id, f"Galaxy: made for {job.project}, on {job.cpus} CPUs, for {job.handler}")
+        if world.faults.strikes("job_deleted", job.id):
+            world.timeline.after(chance.choice((1, 10, 100)) * chance.random(), self._delete, job)
+        self.offer(job)
+
+    def set_state(self, job, state):
+        job.state = state
+        self._world.trace.note(job.id, f"Galaxy: {state}")
+
+    def offer(self, job):
+        """Map a new job and give it to its handler, a moment from now."""
+        world = self._world
+        longest_seconds = 100 if world.faults.strikes("job_kept_back", job.id) else 1
+        world.timeline.after(longest_seconds * world.chance.random(), self._map, job)
+
+    def move(self, job, handler_name):
+        """As an administrator does with the jobs of a handler that is down."""
+        job.handler = handler_name
+        self._world.trace.note(job.id, f"Galaxy: moved to {handler_name}")
+        if handler := self._world.live_handler(handler_name):
+            handler.recover(job)
+
+    def return_to_new(self, job):
+        if job.state == "waiting":
+            self.set_state(job, "new")
+            self.offer(job)
+
+    def _map(self, job):
+        world = self._world
+        if job.state == "new" and (handler := world.live_handler(job.handler)):
+            if world.faults.strikes("job_resized", job.id):
+                job.cpus = world.chance.choice(_SIZES)
+            self.set_state(job, "queued")
+            handler.put(job)
+
+    def _delete(self, job):
+        if not job.is_over:
+            self.set_state(job, "deleted")
+
+    # As `reconcile` uses a GalaxyDatabase
+
+    def check(self):
+        self._world.faults.step()
+
+    def jobs(self, job_ids):
+        self._world.faults.step()
+        return {job_id: self.rows[job_id].as_read() for job_id in job_ids}
+
+    def parked_jobs(self):
+        self._world.faults.step()
+        return {job.id: job.handler for job in self.rows.values() if job.state == "waiting"}
+
+    def hand_back(self, job_ids):
+        self._world.faults.step()
+        for job_id in job_ids:
+            self.return_to_new(self.rows[job_id])
+        return True
+
+    def purged_accounts(self):
+        return []
+
+    def origin(self, job_id, vouching):
+        return None

@@ -1,0 +1,219 @@
+"""One process of a Galaxy handler. It uses the real life cycle as runner/plugin.py does, step for step."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from accounting.bank import Unreachable
+from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Outcome
+from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import UNSENT_STATES, State
+from galaxy_runner.attempts.store import Superseded
+from galaxy_runner.galaxy_tables import is_unwanted
+from tests.simulator.backend import SimulatedBackend
+from tests.simulator.galaxy import RUNNER_ID, JobRow
+from tests.simulator.timeline import Process
+
+
+@dataclass(eq=False)
+class Watch:
+    job: JobRow
+    external_id: str | None = None
+    attempt: Attempt | None = None
+    is_parked: bool = False
+
+
+class Handler(Process):
+    def __init__(self, name, world):
+        super().__init__(name)
+        self._world, self._galaxy, self._step = world, world.galaxy, world.faults.step
+        self._site = Site(world.config.path)
+        self._life_cycle = LifeCycle(self._site, name, self, SimulatedBackend(world))
+        self._watches = []
+        # By job id: the latest watch, which outdates any other.
+        self._offered = {}
+        # By key: held attempts whose jobs Galaxy keeps back, and since when.
+        self._taken_back = {}
+        self._books_are_down = False
+        for job in self._own_jobs():
+            self.recover(job)
+        self._in_thread(self._monitor)
+
+    def put(self, job):
+        self._offered[job.id] = Watch(job)
+        self._in_thread(self._dispatch, self._offered[job.id])
+
+    def recover(self, job):
+        if job.state == "new":
+            self._galaxy.offer(job)
+        elif job.state == "waiting":
+            self._galaxy.return_to_new(job)
+        elif job.external_id is None:
+            self.put(job)
+        else:
+            self._offered[job.id] = Watch(job, job.external_id)
+            self._watches.append(self._offered[job.id])
+
+    def unwanted(self, attempts):
+        """As the life cycle's JobOwner."""
+        seen_before, self._taken_back = self._taken_back, {}
+        jobs = self._galaxy.jobs([attempt.galaxy_job_id for attempt in attempts]) if attempts else {}
+        for attempt in attempts:
+            if attempt.state is State.HELD and jobs[attempt.galaxy_job_id].state == "new":
+                self._taken_back[attempt.key] = seen_before.get(attempt.key, (attempt, time.time()))
+        return {each.key for each in attempts if is_unwanted(each, jobs[each.galaxy_job_id], [RUNNER_ID])}
+
+    def _own_jobs(self):
+        return [job for job in self._galaxy.rows.values() if job.handler == self.name and not job.is_over]
+
+    def _in_thread(self, work, *arguments):
+        self._world.timeline.start_thread(self, work, *arguments)
+
+    # In a worker thread
+
+    def _dispatch(self, watch):
+        try:
+            if watch.attempt is None and not self._books_are_down:
+                self._open(watch)
+            if watch.attempt and watch.attempt.state is State.HELD and not self._send(watch):
+                return
+        except Unreachable:
+            self._books_are_down = watch.attempt is None
+        except Superseded:
+            pass
+        if watch.attempt and watch.attempt.outcome and watch.attempt.outcome not in GIVEN_UP:
+            self._record_external_id(watch)
+            self._end(watch)
+        else:
+            self._show(watch)
+            self._watches.append(watch)
+
+    def _open(self, watch):
+        self._step()
+        watch.attempt = self._life_cycle.open(watch.job.as_described(watch.external_id))
+
+    def _send(self, watch):
+        if self._life_cycle.throttle.obstacle(watch.attempt):
+            return True
+        self._step()
+        if watch.job.state != "queued":
+            with suppress(Unreachable):
+                self._life_cycle.withdraw(watch.attempt)
+            return False
+        watch.attempt = self._life_cycle.send(watch.attempt, watch.job.script)
+        return True
+
+    def _end(self, watch):
+        """As runner/endings.py."""
+        job, attempt, world = watch.job, watch.attempt, self._world
+        self._step()
+        if job.generation != attempt.generation or job.is_over or attempt.outcome in GIVEN_UP:
+            return
+        job.outcomes.append(attempt.outcome)
+        # Galaxy accepts some exit codes other than 0.
+        is_ok = attempt.outcome is Outcome.COMPLETED or (
+            attempt.outcome is Outcome.FAILED and job.id % 3 == 0
+        )
+        may_retry = not is_ok and attempt.outcome not in NEVER_SUBMITTED
+        if attempt.outcome is Outcome.NODE_FAIL or (
+            may_retry and world.faults.strikes("job_resubmitted", job.id)
+        ):
+            job.external_id = None
+            self._galaxy.set_state(job, "queued")
+            self.put(job)
+        else:
+            self._galaxy.set_state(job, "ok" if is_ok else "error")
+        self._site.spool.note_verdict(self._site.store, attempt, has_succeeded=is_ok)
+
+    # In the monitor thread
+
+    def _monitor(self):
+        while not self._world.faults.strikes("clean_stop"):
+            self._run_round()
+            time.sleep(self._world.config.dispatch.poll_seconds)
+        with suppress(Unreachable):
+            self._life_cycle.wind_up()
+        self.is_alive = False
+
+    def _run_round(self):
+        watches, self._watches = self._watches, []
+        self._open_deferred(watches)
+        news = self._life_cycle.run_round(watch.attempt for watch in watches if watch.attempt)
+        for watch in watches:
+            if watch.attempt:
+                watch.attempt = news.attempts.get(watch.attempt.key, watch.attempt)
+        for attempt, since in self._taken_back.values():
+            if time.time() - since >= self._world.config.dispatch.deferred_hold_seconds:
+                with suppress(Unreachable):
+                    self._life_cycle.withdraw(attempt, Outcome.HANDED_BACK)
+        watches.sort(key=lambda each: (each.attempt and each.attempt.admitted_at) or 0)
+        kept = [watch for watch in watches if self._follow(watch, news)]
+        self._watches = kept + self._watches
+
+    def _open_deferred(self, watches):
+        for watch in watches:
+            try:
+                if watch.attempt is None:
+                    self._open(watch)
+            except Unreachable:
+                return
+            except Superseded:
+                continue
+        self._books_are_down = False
+
+    def _follow(self, watch, news):
+        attempt, job, throttle = watch.attempt, watch.job, self._life_cycle.throttle
+        if self._offered[job.id] is not watch:
+            return False
+        if attempt and attempt.outcome in GIVEN_UP:
+            self._step()
+            if job.state == "new":
+                return False
+            if not job.is_over:
+                watch.attempt = attempt = None
+        if attempt and attempt.outcome:
+            self._record_external_id(watch)
+            self._in_thread(self._end, watch)
+            return False
+        if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
+            throttle.permit(attempt)
+            if self._wake(watch) and self._offered[job.id] is watch:
+                self._in_thread(self._dispatch, watch)
+            return False
+        self._show(watch)
+        if attempt and attempt.key in news.running and job.state == "queued":
+            self._galaxy.set_state(job, "running")
+        return True
+
+    # In either, as runner/parking.py
+
+    def _show(self, watch):
+        attempt, job = watch.attempt, watch.job
+        must_wait = attempt.state in UNSENT_STATES if attempt else watch.external_id is None
+        if must_wait and not watch.is_parked:
+            self._step()
+            watch.is_parked = True
+            if job.state == "queued" and not job.generation:
+                self._galaxy.set_state(job, "waiting")
+        elif attempt and not must_wait and not attempt.outcome:
+            if watch.is_parked:
+                self._step()
+                watch.is_parked = False
+                if job.state == "waiting":
+                    self._galaxy.set_state(job, "queued")
+            self._record_external_id(watch)
+
+    def _wake(self, watch):
+        if watch.is_parked:
+            self._step()
+            if watch.job.state in ("waiting", "new"):
+                self._galaxy.return_to_new(watch.job)
+                return False
+        watch.is_parked = False
+        return True
+
+    def _record_external_id(self, watch):
+        if watch.attempt.external_id not in (None, watch.external_id):
+            self._step()
+            watch.job.external_id = watch.external_id = watch.attempt.external_id

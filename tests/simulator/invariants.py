@@ -1,0 +1,139 @@
+"""What must be true when a world is over. Each problem starts with its kind, and names a job or a key."""
+
+from collections import Counter, defaultdict
+from types import SimpleNamespace
+
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS
+from tests.faults.checks import overdrafts, stray_holds
+from tests.simulator.galaxy import LIMIT_SECONDS
+from tests.simulator.trace import job_id_in
+
+_TABLES = {"attempts": "key", "bookings": "key", "journal": "id", "allocations": "id"}
+
+
+def problems_in(world):
+    """The books are read by plain SQL, and compared with what the scheduler really did."""
+    rows = {
+        name: world.database.query(f"SELECT * FROM bursar_{name} ORDER BY {by}")
+        for name, by in _TABLES.items()
+    }
+    books = SimpleNamespace(**rows)
+    checks = (_duplicate_jobs, _lost_jobs, _stray_jobs, _unheld_runs, _differences, _exceeded_caps, _audit)
+    return [
+        *overdrafts(books),
+        *(each for check in checks for each in check(world, books)),
+        *stray_holds(books),
+    ]
+
+
+def _runs_by_generation(world):
+    """By job id and generation: the scheduler's jobs that began its script."""
+    runs = defaultdict(list)
+    for job in world.scheduler.jobs.values():
+        if job.has_run:
+            runs[job.record.submission.script[:2]].append(job)
+    return runs
+
+
+def _duplicate_jobs(world, books):
+    for (job_id, _), runs in _runs_by_generation(world).items():
+        if len(runs) > 1:
+            yield f"duplicate job: job {job_id} ran as {[run.record.id for run in runs]}"
+
+
+def _lost_jobs(world, books):
+    """Every job ends, and Galaxy is told what really became of it."""
+    runs = _runs_by_generation(world)
+    for job in world.galaxy.rows.values():
+        if not job.is_over:
+            yield f"lost job: job {job.id} is still {job.state}"
+        for generation, told in enumerate(job.outcomes):
+            own = runs[job.id, generation]
+            if own and own[0].is_cancelled_by_product:
+                yield f"lost job: job {job.id} was cancelled although it was wanted"
+            elif (
+                own
+                and told is not own[0].record.outcome
+                and not (told is Outcome.LOST and own[0].is_record_late)
+            ):
+                yield f"lost job: job {job.id} ended as {own[0].record.outcome}, and Galaxy was told {told}"
+            elif not own and not _had_cause_not_to_run(world, job, generation, told):
+                yield f"lost job: job {job.id} never ran, and Galaxy was told {told}"
+
+
+def _had_cause_not_to_run(world, job, generation, told):
+    scheduler = world.scheduler
+    if told is Outcome.REJECTED:
+        is_given_up = scheduler.submissions_begun[job.id, generation] >= MOST_LOST_SUBMISSIONS
+        return is_given_up or (job.id, generation) in scheduler.rejected
+    if told is Outcome.UNFUNDED:
+        return _credits_left(world)[job.project] < job.cpus * LIMIT_SECONDS
+    if told is Outcome.LOST:
+        own = (
+            each
+            for each in scheduler.jobs.values()
+            if each.record.submission.script[:2] == (job.id, generation)
+        )
+        return any(each.is_record_late for each in own)
+    # Galaxy runs it again.
+    return told is Outcome.NODE_FAIL
+
+
+def _stray_jobs(world, books):
+    for job in world.scheduler.jobs.values():
+        if not job.record.outcome:
+            yield f"stray job: the scheduler still has {job.record.submission.token}"
+
+
+def _unheld_runs(world, books):
+    """A job that pays has its whole hold from the start of each run to its end."""
+    for job in world.scheduler.jobs.values():
+        submission = job.record.submission
+        is_free = world.galaxy.rows[submission.script.job_id].is_free
+        price = 0 if is_free else submission.resources.cpus * submission.limit_seconds
+        if any(credits != price for credits in job.held_credits):
+            yield f"unheld run: {submission.token} needed {price} credits on hold, and had {job.held_credits}"
+
+
+def _used_credits(world):
+    """By job id."""
+    used = Counter()
+    for job in world.scheduler.jobs.values():
+        job_id = job.record.submission.script.job_id
+        if not world.galaxy.rows[job_id].is_free:
+            used[job_id] += sum(run.resources.cpus * run.seconds for run in job.record.runs)
+    return used
+
+
+def _credits_left(world):
+    """By project, as the scheduler has it."""
+    left = dict(world.deposits)
+    for job_id, credits in _used_credits(world).items():
+        left[world.galaxy.rows[job_id].project] -= credits
+    return left
+
+
+def _differences(world, books):
+    used, charged = _used_credits(world), Counter()
+    for entry in books.journal:
+        if key := entry["booking_key"]:
+            charged[job_id_in(key), entry["project"]] -= entry["amount"]
+        if entry["kind"] == "correction":
+            yield f"difference: the first charge or release of {key} had to be corrected"
+    for job in world.galaxy.rows.values():
+        if (paid := charged[job.id, job.project]) != used[job.id]:
+            yield f"difference: job {job.id} was charged {paid}, and used {used[job.id]}"
+    left, expected = sum(each["amount"] for each in books.allocations), sum(_credits_left(world).values())
+    if left != expected:
+        yield f"difference: the accounts have {left} credits, and should have {expected}"
+
+
+def _exceeded_caps(world, books):
+    cap, most = world.config.dispatch.most_jobs_sent, world.scheduler.most_jobs_at_once
+    if cap and most > cap:
+        yield f"exceeded cap: the scheduler had {most} jobs at once, and may have {cap}"
+
+
+def _audit(world, books):
+    return [f"audit: {fault}" for fault in world.books.bank.audit().faults]

@@ -1,0 +1,92 @@
+"""The seams at which the product is put into a world: time, chance, one lock, the database and the log."""
+
+import logging
+import random
+import time
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from accounting.administration import Administration
+from accounting.ledger import Ledger
+from accounting.people import People
+from galaxy_runner import books
+from galaxy_runner.attempts import admission, site, store
+from galaxy_runner.attempts.states import Transition
+from tests.simulator.timeline import Lock
+
+_REAL_TIME = time.time
+_OPENINGS = {each.target: each for each in Transition if not each.sources}
+
+
+@contextmanager
+def product_in(world):
+    timeline = world.timeline
+
+    def now():
+        return timeline.now
+
+    with ExitStack() as stack:
+        for each in (
+            *(_with_default_clock(owner.__init__, now) for owner in (Administration, Ledger, People)),
+            patch.multiple(time, time=now, monotonic=now, sleep=timeline.sleep),
+            # For the jitter of retries.
+            patch.object(random, "uniform", world.chance.uniform),
+            patch.object(admission, "threading", SimpleNamespace(Lock=lambda: Lock(timeline))),
+            patch.object(books, "Database", lambda url: world.database),
+            # Nobody edits the file, so reading it again would only take time.
+            patch.object(site, "LiveConfig", lambda path: SimpleNamespace(current=lambda: world.config)),
+            *_transitions_traced(world.trace),
+            _errors_reported(world),
+        ):
+            stack.enter_context(each)
+        yield
+
+
+def _with_default_clock(constructor, clock):
+    """A default of `clock=time.time` was bound when its module was imported."""
+
+    def replaced(default):
+        return clock if default is _REAL_TIME else default
+
+    return patch.multiple(
+        constructor,
+        __defaults__=tuple(map(replaced, constructor.__defaults__ or ())),
+        __kwdefaults__={name: replaced(each) for name, each in (constructor.__kwdefaults__ or {}).items()},
+    )
+
+
+def _transitions_traced(trace):
+    compare_and_set, add = store._compare_and_set, store.AttemptStore.add
+
+    def note(attempt, transition):
+        trace.counts["Transitions"][transition.name] += 1
+        outcome = f" ({attempt.outcome.value})" if attempt.outcome else ""
+        trace.note(
+            attempt.galaxy_job_id, f"{transition.name} {attempt.token}: {attempt.state.value}{outcome}"
+        )
+        return attempt
+
+    def traced_move(connection, attempt, transition, changes):
+        return note(compare_and_set(connection, attempt, transition, changes), transition)
+
+    def traced_add(self, attempt):
+        return note(add(self, attempt), _OPENINGS[attempt.state])
+
+    return patch.object(store, "_compare_and_set", traced_move), patch.object(
+        store.AttemptStore, "add", traced_add
+    )
+
+
+@contextmanager
+def _errors_reported(world):
+    """The product goes on after an error that it did not expect, and only logs it."""
+    reporter, logger = logging.Handler(), logging.getLogger("galaxy_runner")
+    reporter.emit = lambda record: world.problems.append(f"logged error: {reporter.format(record)}")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with patch.multiple(logger, handlers=[reporter], propagate=False):
+            yield
+    finally:
+        logger.setLevel(level)

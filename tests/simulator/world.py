@@ -1,0 +1,185 @@
+"""A world: one site, a few dozen jobs and their faults, all decided by one seed."""
+
+import os
+import random
+import re
+import tempfile
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from accounting.bank import Unreachable
+from galaxy_runner.books import open_books
+from galaxy_runner.config import load_config
+from galaxy_runner.config_file import mark_as_saved
+from galaxy_runner.reconcile import Options, reconcile
+from tests.faults.checks import MISTAKES_OF_HANDLERS
+from tests.galaxy_runner.attempts.harness import HOUR, email_of, fund
+from tests.simulator.backend import SimulatedBackend
+from tests.simulator.database import INSTALLATION, SimulatedDatabase
+from tests.simulator.faults import Faults
+from tests.simulator.galaxy import PROJECTS, USERS, Galaxy
+from tests.simulator.handler import Handler
+from tests.simulator.invariants import problems_in
+from tests.simulator.patches import product_in
+from tests.simulator.scheduler import Scheduler
+from tests.simulator.timeline import START, Process, Timeline
+from tests.simulator.trace import Trace
+
+JOBS = 60
+_ARRIVAL_SECONDS = 240
+_TROUBLED_SECONDS = 400
+# After the faults have stopped. What has not ended by then never will.
+_RECOVERY_SECONDS = 3 * HOUR
+_TICK_SECONDS = 10
+# The spool waits for the disk.
+_SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+
+
+class Result(NamedTuple):
+    seed: int
+    attempts: int
+    counts: dict
+    digest: str
+    problems: list[str]
+    # Of the job that the first problem names.
+    story: list[str]
+
+
+def simulate(seed):
+    world = World(seed)
+    world.play()
+    return world.result()
+
+
+class World:
+    def __init__(self, seed):
+        self.seed = seed
+        self.chance = chance = random.Random(seed)
+        self.timeline = Timeline()
+        self.trace = Trace(self.timeline)
+        self.faults = Faults(chance, self.timeline, self.trace)
+        self.database = SimulatedDatabase(self)
+        self.scheduler = Scheduler(self)
+        self.galaxy = Galaxy(self)
+        self.handler_names = [f"handler{number}" for number in range(chance.choice((2, 2, 3)))]
+        # The dearest hold is 480 credits, and a job uses 50 on average.
+        self.deposits = dict(
+            zip(PROJECTS, (1_000_000, chance.randint(1500, 4000), chance.randint(600, 1800)), strict=True)
+        )
+        self.problems = []
+        self._handlers = {}
+
+    def play(self):
+        with tempfile.TemporaryDirectory(dir=_SCRATCH) as directory, product_in(self):
+            self.config = load_config(self._write_config(Path(directory, "bursar.yml")))
+            self.books = open_books(self.config)
+            for project, credits in self.deposits.items():
+                fund(self.books, project, credits / HOUR, map(email_of, USERS))
+            try:
+                self._run()
+            except Exception:
+                self.problems.append(f"exception: {traceback.format_exc()}")
+            finally:
+                self.timeline.kill_all()
+            self.problems += problems_in(self)
+
+    def result(self):
+        attempts, journal = (
+            self.database.query(f"SELECT * FROM bursar_{name}") for name in ("attempts", "journal")
+        )
+        named = re.search(rf"(?:\b{INSTALLATION}-|\bjob )(\d+)", "\n".join(self.problems))
+        story = [str(event) for event in self.trace.story_of(int(named[1]))] if named else []
+        digest = self.trace.digest(attempts, journal)
+        return Result(self.seed, len(attempts), self.trace.counts, digest, self.problems, story)
+
+    def live_handler(self, name):
+        handler = self._handlers.get(name)
+        return handler if handler and handler.is_alive else None
+
+    def _write_config(self, path):
+        choice = self.chance.choice
+        cap = choice(({}, {}, {"max_jobs": 8}, {"max_jobs_per_user": 4}))
+        settings = {
+            "defaults": {"time": "1h", "project": PROJECTS[0]},
+            "partitions": [{"name": "normal", **cap}],
+            "dispatch": {
+                "poll_seconds": choice((5, 10, 15)),
+                "submit_deadline_seconds": choice((10, 40)),
+                "accounting_lag_seconds": choice((20, 60)),
+                "deferred_hold_seconds": 20,
+                "max_jobs_in_slurm": choice((None, None, 10)),
+            },
+        }
+        path.write_text(yaml.safe_dump(settings))
+        return mark_as_saved(path)
+
+    def _run(self):
+        timeline, chance = self.timeline, self.chance
+        # In bursts, as collections come, so that handlers race for the same credits.
+        bursts = [chance.uniform(0, _ARRIVAL_SECONDS) for _ in range(JOBS // 8)]
+        for _ in range(JOBS):
+            timeline.after(chance.choice(bursts), self.galaxy.create_job)
+        for name in self.handler_names:
+            timeline.start_thread(Process(""), self._keep_running, name)
+        timeline.start_thread(Process(""), self._run_cron)
+        while timeline.now < START + _TROUBLED_SECONDS:
+            for service in (
+                self.database.service,
+                self.scheduler.queue_service,
+                self.scheduler.accounting_service,
+            ):
+                service.risk_outage()
+            timeline.run_for(_TICK_SECONDS)
+        self.faults.stop()
+        self.trace.note(None, "the faults stop")
+        while not self._is_quiet() and timeline.now < START + _TROUBLED_SECONDS + _RECOVERY_SECONDS:
+            timeline.run_for(_TICK_SECONDS)
+        timeline.kill_all()
+        timeline.run_for(HOUR)
+        # A hold that came after its attempt was withdrawn is for `reconcile` alone to find.
+        timeline.start_thread(Process("reconcile"), self._reconcile)
+        timeline.run_for(HOUR)
+
+    def _is_quiet(self):
+        is_over = all(job.is_over for job in self.galaxy.rows.values())
+        return is_over and not self.database.query("SELECT key FROM bursar_attempts WHERE closed_at IS NULL")
+
+    def _keep_running(self, name):
+        while True:
+            self._handlers[name] = Handler(name, self)
+            self.trace.note(None, f"{name} starts")
+            while self.live_handler(name):
+                time.sleep(2)
+            for job in self.galaxy.rows.values():
+                if job.handler == name and not job.is_over and self.faults.strikes("job_moved", job.id):
+                    self.galaxy.move(
+                        job, self.chance.choice([each for each in self.handler_names if each != name])
+                    )
+            time.sleep(self.chance.choice((2, 20, 200)) * self.chance.random())
+
+    def _run_cron(self):
+        """Runs may overlap."""
+        usual_seconds = self.chance.choice((60, 200, 600))
+        while True:
+            time.sleep(2 * usual_seconds * self.chance.random())
+            self.timeline.start_thread(Process("reconcile"), self._reconcile)
+
+    def _reconcile(self):
+        backend = SimulatedBackend(self)
+        with suppress(Unreachable):
+            options = Options(fix=True, galaxy=self.galaxy)
+            for found in reconcile(
+                self.config, open_books(self.config), backend, backend, options
+            ).differences:
+                self.trace.note(
+                    found.galaxy_job_id, f"finds {found.kind.value}{', and mends it' * found.fixed}"
+                )
+                if found.fixed:
+                    self.trace.counts["Mended by reconcile"][found.kind.value] += 1
+                if found.kind.value in (*MISTAKES_OF_HANDLERS, "bad_record"):
+                    self.problems.append(f"reconcile found: {found.kind.value}: {found.key}: {found.message}")
