@@ -39,11 +39,11 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Lint the configuration, destinations and form; try the bank and Slurm."""
-    from galaxy_runner.check import Severity, check_site, read_portal
+    from galaxy_runner.check import Severity, check_site, read_galaxy_setup
     from galaxy_runner.policy.wording import counted
 
     settings = read_config(config)
-    galaxy = read_portal(job_conf, galaxy_config, form)
+    galaxy = read_galaxy_setup(job_conf, galaxy_config, form)
     report = check_site(settings, galaxy, offline=offline, galaxy_user=galaxy_user)
     faults, warnings = report.count(Severity.FAULT), report.count(Severity.WARNING)
     status = ExitStatus.REFUSED if faults or (strict and warnings) else ExitStatus.DONE

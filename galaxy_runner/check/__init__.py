@@ -8,14 +8,14 @@ from galaxy_runner.check.destinations import (
     check_runners,
     check_that_jobs_fit,
 )
-from galaxy_runner.check.galaxy_setup import GalaxySetup, read_portal
+from galaxy_runner.check.galaxy_setup import GalaxySetup, read_galaxy_setup
 from galaxy_runner.check.report import Report, Severity
 from galaxy_runner.check.user_interface import check_form, check_hooks
 from galaxy_runner.check.versions import check_galaxy_version
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView
 
-__all__ = ["GalaxySetup", "Report", "Severity", "check_site", "read_portal"]
+__all__ = ["GalaxySetup", "Report", "Severity", "check_site", "read_galaxy_setup"]
 
 
 def check_site(

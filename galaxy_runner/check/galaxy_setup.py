@@ -69,7 +69,7 @@ class GalaxySetup:
         return bool(library or os.environ.get("DRMAA_LIBRARY_PATH") or self.runs_as_real_user(destination))
 
 
-def read_portal(
+def read_galaxy_setup(
     job_conf_path: Path | None, galaxy_config_path: Path | None = None, form_path: Path | None = None
 ) -> GalaxySetup:
     """The first may be galaxy.yml itself. Files not named are sought as Galaxy does. Raises ConfigError."""

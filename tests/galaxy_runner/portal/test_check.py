@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from galaxy_runner.check import check_site, read_portal
+from galaxy_runner.check import check_site, read_galaxy_setup
 from galaxy_runner.config import load_config
 from galaxy_runner.portal import hooks
 
@@ -31,7 +31,7 @@ def check(tmp_path):
         (tmp_path / "job_resource_params_conf.xml").write_text(form)
         settings = documented | {"user_activation_on": True} | changes
         (tmp_path / "galaxy.yml").write_text(yaml.safe_dump({"galaxy": settings}))
-        portal = read_portal(tmp_path / "galaxy.yml")
+        portal = read_galaxy_setup(tmp_path / "galaxy.yml")
         return check_site(load_config(tmp_path / "bursar.yml"), portal, offline=True)
 
     return run

@@ -15,7 +15,7 @@ from accounting.bank import Payer, Resources, Run
 from accounting.ledger import AccountRef, Period
 from galaxy_bursar.cli import app
 from galaxy_bursar.sandbox.client import GalaxyRefused
-from galaxy_runner.check import check_site, read_portal
+from galaxy_runner.check import check_site, read_galaxy_setup
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, fund, wait_for
 from tests.galaxy_runner.portal.browser import PHONE, Tab, chromium
@@ -223,5 +223,7 @@ def test_warnings_arrive_once_as_notifications(portal, edit_config):
 
 
 def test_check_accepts_the_configuration_that_these_tests_run_on(portal):
-    report = check_site(portal.site.config, read_portal(portal.galaxy.directory / "galaxy.yml"), offline=True)
+    report = check_site(
+        portal.site.config, read_galaxy_setup(portal.galaxy.directory / "galaxy.yml"), offline=True
+    )
     assert any('have the drop-down, the "Compute hours" page' in line for line in report.checked)
