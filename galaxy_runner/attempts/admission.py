@@ -51,7 +51,7 @@ class Line:
     def join(self, attempt: Attempt) -> Attempt:
         """Hold for a newcomer at once, unless others wait for the same things."""
         with self._lock:
-            at_head = self._takes_over_turn(attempt)
+            at_head = self._inherit_turn(attempt)
             return _Walk(self._site, at_head, attempt.key).consider(attempt)
 
     def advance(self, own_waiting: list[Attempt]) -> Iterator[Attempt]:
@@ -96,8 +96,8 @@ class Line:
             ranked += [((position, turn), attempt) for position, attempt in enumerate(queue)]
         return [attempt for _, attempt in sorted(ranked, key=lambda pair: pair[0])]
 
-    def _takes_over_turn(self, attempt: Attempt) -> bool:
-        """Whether its job was admitted, then mapped anew by the portal. Else it might wait for ever."""
+    def _inherit_turn(self, attempt: Attempt) -> bool:
+        """A job that the portal sent elsewhere after its admission keeps its turn. True if this is one."""
         if attempt.number == 1:
             return False
         earlier = self._store.find(

@@ -181,7 +181,7 @@ def is_key_of(installation: str, key: str) -> bool:
 
 
 def join_external_id(job_id: str, cluster: str | None) -> str:
-    """A job's id with its cluster, as DRMAA writes it, so that Galaxy's stock runner can take it back."""
+    """A job's id, which has no dot, with its cluster. Galaxy's stock DRMAA runner reads the same form."""
     return f"{job_id}.{cluster}" if cluster else job_id
 
 

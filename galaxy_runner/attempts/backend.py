@@ -31,7 +31,7 @@ class OutcomeUnknown(Exception):
 
 @dataclass(frozen=True)
 class Step:
-    """A transition that the backend's news calls for, and that has yet to be secured and stored."""
+    """A transition that the backend's news calls for, and that has yet to be stored."""
 
     attempt: Attempt
     transition: Transition
@@ -148,7 +148,7 @@ class Backend(Protocol[Script]):
         """Leave whatever must be there, before the attempt is `submitting`, to fence its submission later."""
 
     def submit(self, attempt: Attempt, script: Script, timeout_seconds: float) -> str:
-        """Return the job's external id, or raise Rejected, TryLater or OutcomeUnknown."""
+        """Return the job's id, as `join_external_id` makes it. Raises Rejected, TryLater, OutcomeUnknown."""
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
         """Changes nothing. The attempts must have been read first, or a job sent since would look lost.
@@ -157,7 +157,7 @@ class Backend(Protocol[Script]):
         by whether they have started, with no question to the scheduler and no wait for their deadlines.
         """
 
-    def secure(self, step: Step) -> bool:
+    def fence_or_close(self, step: Step) -> bool:
         """Make the step stay true: a fenced submission never starts, and an ended job never runs again.
 
         False if it needs a fence, and the job has started or may yet. The step may never be stored, so

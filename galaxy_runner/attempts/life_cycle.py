@@ -43,7 +43,7 @@ class LifeCycle(Generic[Script]):
 
     def open(self, job: Job) -> Attempt:
         """The job's attempt, adopted or new, and held if it need not wait."""
-        with self.site.one_reading():
+        with self.site.frozen_config():
             try:
                 attempt = open_attempt(self.site, self._handler, job)
             except UnreadableAttempt as damage:
@@ -57,7 +57,7 @@ class LifeCycle(Generic[Script]):
     def send(self, attempt: Attempt, script: Script) -> Attempt:
         """Submit a held attempt. It stays held if it must wait, and submitting if the backend may have it."""
         try:
-            with self.site.one_reading():
+            with self.site.frozen_config():
                 redirected = self._line.redirect(attempt)
                 if redirected is not attempt:
                     self.throttle.note_accepted(attempt)  # so that those behind it follow without a pause
@@ -77,7 +77,7 @@ class LifeCycle(Generic[Script]):
 
     def run_round(self, watched: Iterable[Attempt]) -> Round:
         """Poll, end, settle and admit the handler's attempts. The watched are reported even once closed."""
-        with self.site.one_reading():
+        with self.site.frozen_config():
             return self._monitor.run_round(watched)
 
     def wind_up(self) -> None:
@@ -110,7 +110,7 @@ class LifeCycle(Generic[Script]):
             return attempt
         step = self._ask_backend(attempt, script, settings.submit_deadline_seconds / 2)
         # A backend may misread an error. The fence makes that harmless.
-        if step is None or not self._backend.secure(step):
+        if step is None or not self._backend.fence_or_close(step):
             return attempt
         try:
             return self._record(step)
@@ -157,7 +157,7 @@ class LifeCycle(Generic[Script]):
 
     def _adopt_or_fence(self, attempt: Attempt) -> bool:
         step = self._backend.poll([attempt], lag_seconds=0, at_once=True).steps.get(attempt.key)
-        if step is None or not self._backend.secure(step):
+        if step is None or not self._backend.fence_or_close(step):
             return False
         with suppress(Superseded):
             self.site.store.take(step)

@@ -120,9 +120,9 @@ class Monitor:
             self._alive_until = until
 
     def _take(self, step: Step) -> None:
-        """Secure a step and store it. With the database down, an ending goes to the spool instead."""
+        """Make a step stay true, and store it. With the database down, an ending goes to the spool."""
         attempt = step.attempt
-        if not self._backend.secure(step):
+        if not self._backend.fence_or_close(step):
             self._troubles.add(
                 f"({attempt.key}) Not given up: it has started, or its directory is out of reach"
             )
@@ -145,7 +145,7 @@ class Monitor:
         """Cancel stray jobs and those that their owner has given up, and withdraw the unsent ones."""
         with self._isolated("cancellations"):
             unended = [attempt for attempt in self._attempts.values() if not attempt.outcome]
-            superseded = _superseded_keys(unended, self._attempts.values())
+            superseded = _keys_of_earlier_attempts(unended, self._attempts.values())
             # In order, so that the same events lead to the same steps.
             unwanted = sorted(self._owner.unwanted(unended) | superseded)
             doomed = poll.stray_jobs | {key: poll.live_jobs.get(key, ()) for key in unwanted}
@@ -213,7 +213,7 @@ class Monitor:
                 log.exception("(%s) Failed, and will be tried again", subject)
 
 
-def _superseded_keys(unended: list[Attempt], known: Iterable[Attempt]) -> set[str]:
+def _keys_of_earlier_attempts(unended: list[Attempt], known: Iterable[Attempt]) -> set[str]:
     """Attempts whose job the portal has started anew without waiting for them."""
     retries = sorted((attempt.number, attempt.job_key) for attempt in known if attempt.number > 1)
     latest = {job_key: number for number, job_key in retries}

@@ -1,6 +1,5 @@
 """Opening: a job gets its attempt, which is the one that it already has or a new one."""
 
-import re
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -22,8 +21,7 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import UNSENT_STATES, State, Transition
 from galaxy_runner.policy import Decision, Request
 from galaxy_runner.pricing import Assessment, Funds, assess
-
-_CLUSTERS_OPTION = re.compile(r"(?:^|\s)(?:--?clusters?[= ]|-M ?)([\w,.-]+)")
+from galaxy_runner.spec import clusters_named_in
 
 
 @dataclass(frozen=True)
@@ -162,9 +160,7 @@ def _observed(site: Site, attempt: Attempt) -> Attempt:
         attempt = replace(
             attempt, **decided_fields(answer.decision), price=answer.price, budget=answer.budget
         )
-    # Read from the text, since a line that the policy cannot parse is submitted too.
-    named = _CLUSTERS_OPTION.findall(request.native_spec)
-    clusters = tuple(named[-1].split(",")) if named else ()
+    clusters = clusters_named_in(request.native_spec)
     return replace(_with_message(attempt, answer), partitions=(), clusters=clusters)
 
 

@@ -31,7 +31,7 @@ class Site:
         return getattr(self._this_thread, "config", None) or self._live_config.current()
 
     @contextmanager
-    def one_reading(self) -> Iterator[None]:
+    def frozen_config(self) -> Iterator[None]:
         """Within this, the thread sees one version of the configuration, so no edit splits a decision."""
         outer = getattr(self._this_thread, "config", None)
         self._this_thread.config = self.config

@@ -38,7 +38,7 @@ _WAS_SENT = attempts.c.external_id.is_not(None)
 
 
 class Superseded(Exception):
-    """Someone else moved the attempt first."""
+    """The row is not as the caller has it, since someone else moved the attempt first. Read it again."""
 
 
 class UnreadableAttempt(ValueError):

@@ -31,7 +31,7 @@ class UserView:
     def __init__(self, site: Site, viewer: Viewer) -> None:
         self.site = site
         self.viewer = viewer
-        with site.one_reading():
+        with site.frozen_config():
             self.config, books = site.config, site.books
         self.books = replace(books, bank=books.bank.onlooker())
         self.reports = self.books.bank.reports

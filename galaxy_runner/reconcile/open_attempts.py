@@ -345,7 +345,7 @@ class Inspection:
         return Diagnosis(attempt, difference, fix, cancel_ids, awaits_handler=self._has_live_handler(attempt))
 
     def _take(self, step: Step) -> None:
-        if self._context.backend.secure(step):
+        if self._context.backend.fence_or_close(step):
             self._close(self._context.store.take(step))
 
     def _close(self, attempt: Attempt, if_unsent: Outcome = Outcome.WITHDRAWN) -> None:

@@ -37,8 +37,8 @@ def park(watch: WatchedJob, reason: str) -> None:
     watch.shown_message = reason
 
 
-def wake(watch: WatchedJob) -> bool:
-    """End a job's wait. True if it never lost its place in Galaxy; else Galaxy offers it again, as new."""
+def hand_back_if_parked(watch: WatchedJob) -> bool:
+    """Make a parked job `new`, so that Galaxy offers it again. False if it never lost its place there."""
     wrapper = watch.job_wrapper
     if watch.is_parked and not wrapper.is_task:
         job = _locked_job(watch)
@@ -48,9 +48,9 @@ def wake(watch: WatchedJob) -> bool:
         if state in (_STATES.WAITING, _STATES.NEW):
             # Only a Galaxy that does not track its jobs in the database needs telling.
             wrapper.app.job_manager.job_handler.job_queue.put(wrapper.job_id, tool_id)
-            return False
+            return True
     watch.is_parked = False
-    return True
+    return False
 
 
 def unpark(watch: WatchedJob, notice: str = "") -> None:

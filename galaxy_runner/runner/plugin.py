@@ -38,7 +38,13 @@ from galaxy_runner.runner.outages import (
     outlast_outages,
     roll_back,
 )
-from galaxy_runner.runner.parking import hand_back_parked_jobs, park, record_slurm_ids, unpark, wake
+from galaxy_runner.runner.parking import (
+    hand_back_if_parked,
+    hand_back_parked_jobs,
+    park,
+    record_slurm_ids,
+    unpark,
+)
 from galaxy_runner.runner.real_user import NoRealUser, chown, kill_script, real_user_script
 from galaxy_runner.runner.unwanted_jobs import UnwantedJobs, delete_jobs_without_outputs
 from galaxy_runner.runner.watched_job import WatchedJob
@@ -182,15 +188,15 @@ class BursarJobRunner(SlurmJobRunner):
     # In a worker thread
 
     def _ensure_db_session(self, arg: Any) -> None:
-        """Galaxy's own, less an outage: it is called outside the worker's error handling."""
+        """Galaxy's method, ignoring outages: it is called outside the worker's error handling."""
         with contextlib.suppress(GalaxyDatabaseDown), noticing_outage(self.sa_session):
             super()._ensure_db_session(arg)
 
     def _dispatch(self, watch: WatchedJob) -> None:
         """Take a job as far as it can go now, then leave it to the monitor."""
         try:
-            with noticing_outage(self.sa_session), self._site.one_reading():
-                if watch.attempt is None and self._needs_no_run(watch):
+            with noticing_outage(self.sa_session), self._site.frozen_config():
+                if watch.attempt is None and self._finish_from_cache(watch):
                     return
                 if watch.attempt is None and not self._books_are_down:
                     self._open(watch)
@@ -219,8 +225,8 @@ class BursarJobRunner(SlurmJobRunner):
             log.exception("%s Could not be updated in Galaxy; the monitor will try again", watch.log_prefix)
         self.monitor_job(watch)
 
-    def _needs_no_run(self, watch: WatchedJob) -> bool:
-        """Whether the job is a hit in Galaxy's job cache, which it searches again as it prepares a job."""
+    def _finish_from_cache(self, watch: WatchedJob) -> bool:
+        """Prepare a job that may use Galaxy's job cache. True if that finished it, so it needs no hours."""
         uses_cache = watch.job_wrapper.get_job().raw_param_dict().get("__use_cached_job__") == "true"
         # With a script the job may be in Slurm, and must not be prepared again.
         return uses_cache and not os.path.exists(watch.job_file) and not self._write_script(watch)
@@ -231,7 +237,7 @@ class BursarJobRunner(SlurmJobRunner):
         watch.attempt = self._life_cycle.open(job)
 
     def _send(self, watch: WatchedJob, attempt: Attempt) -> bool:
-        """Write a held job's script and submit it. False if Galaxy has no more use for the job."""
+        """Submit a held job, unless it is throttled. False if it needs no watching, as Galaxy gave it up."""
         if self._life_cycle.throttle.obstacle(attempt):
             return True
         wrapper = watch.job_wrapper
@@ -322,7 +328,7 @@ class BursarJobRunner(SlurmJobRunner):
         """Open the attempts of jobs that were recovered, or that came while the books were down."""
         for watch in [each for each in self._watches if each.attempt is None]:
             try:
-                with noticing_outage(self.sa_session), self._site.one_reading():
+                with noticing_outage(self.sa_session), self._site.frozen_config():
                     self._open(watch)
             except (Unreachable, GalaxyDatabaseDown):
                 return
@@ -350,7 +356,7 @@ class BursarJobRunner(SlurmJobRunner):
             return False
         if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
             throttle.permit(attempt)
-            if wake(watch) and not self._is_outdated(watch):
+            if not hand_back_if_parked(watch) and not self._is_outdated(watch):
                 self.work_queue.put((self._dispatch, watch))
             return False
         is_running = attempt is not None and attempt.key in news.running

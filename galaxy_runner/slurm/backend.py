@@ -56,11 +56,14 @@ class SlurmBackend:
             raise
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
-        if at_once:
+        if not at_once:
+            return track(attempts, lag_seconds)
+        try:
             return Poll({each.key: step for each in attempts if (step := judge_by_marker(each))})
-        return track(attempts, lag_seconds)
+        except NoAnswer as silence:
+            return Poll(unanswered=[silence])
 
-    def secure(self, step: Step) -> bool:
+    def fence_or_close(self, step: Step) -> bool:
         if step.needs_fence:
             return JobDirectory(step.attempt).fence(self.chown)
         if step.is_ending:

@@ -1,6 +1,7 @@
 """A submission's part of the job's directory: its launcher, its start marker and a log of its runs."""
 
 import contextlib
+import errno
 import os
 import re
 import shlex
@@ -19,6 +20,7 @@ Chown = Callable[[Attempt, int], None]
 
 _MARKER = "owner"
 _FENCE = "given-up"
+_NO_SUCH_LINK = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ELOOP, errno.EACCES)
 _CLOCK_SLACK_SECONDS = 60
 _OUTCOME_BY_NOTICE = {
     "DUE TO TIME LIMIT": Outcome.TIMEOUT,
@@ -45,7 +47,7 @@ class LoggedRun:
 
 
 class JobDirectory:
-    """The files of an attempt's latest submission. On a remote site, any use of them can raise NoAnswer."""
+    """The files of an attempt's latest submission. Where they are out of reach, a use raises NoAnswer."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -64,7 +66,7 @@ class JobDirectory:
         self._files.write_script(self.launcher.name, f"#!/bin/bash\n{settings}\n{body}")
 
     @property
-    def owner(self) -> str | None:
+    def started_job_id(self) -> str | None:
         """The id of the Slurm job that started, if one is known to have."""
         target = self._files.read_link(_MARKER)
         if target is None or target == _FENCE:
@@ -76,7 +78,7 @@ class JobDirectory:
     @property
     def never_started(self) -> bool:
         """Whether the directory can be read and has no job's marker. One that is gone proves nothing."""
-        return self._files.can_enter() and self.owner is None
+        return self._files.can_enter() and self.started_job_id is None
 
     @property
     def is_fenced(self) -> bool:
@@ -87,11 +89,11 @@ class JobDirectory:
         try:
             # A directory that is gone cannot be started in.
             self._files.try_link(_MARKER, _FENCE)
-            return self.owner is None
-        except NoAnswer:
-            return False
+            return self.started_job_id is None
         except PermissionError:
             return chown is not None and self._fence_real_users(chown)
+        except (NoAnswer, OSError):
+            return False
 
     def _fence_real_users(self, chown: Chown) -> bool:
         chown(self._attempt, os.getuid())
@@ -166,10 +168,13 @@ class LocalFiles:
         return os.access(self.directory, os.X_OK)
 
     def read_link(self, name: str) -> str | None:
+        """A link's target. A file system that fails raises NoAnswer, and is not taken to lack the link."""
         try:
             return os.readlink(self.directory / name)
-        except OSError:
-            return None
+        except OSError as error:
+            if error.errno in _NO_SUCH_LINK:
+                return None
+            raise NoAnswer(str(error)) from None
 
     def try_link(self, name: str, target: str) -> None:
         """Raises PermissionError if the directory is another user's."""
@@ -203,7 +208,10 @@ class RemoteFiles:
         return bool(self._run('[ ! -x "$1" ] || echo yes', ""))
 
     def read_link(self, name: str) -> str | None:
-        return self._run('[ ! -L "$1" ] || readlink "$1"', name).strip() or None
+        # `test -L` would take a file system that fails for one that lacks the link.
+        script = 'readlink "$1" || ! LC_ALL=C ls -d "$1" 2>&1 >/dev/null | grep -Ev "$2" >&2'
+        no_such_link = "No such file|Not a directory|Too many levels|Permission denied"
+        return self._run(script, name, no_such_link).strip() or None
 
     def try_link(self, name: str, target: str) -> None:
         self._run('ln -sn "$2" "$1" || [ -L "$1" ] || [ ! -e "${1%/*}" ]', name, target)

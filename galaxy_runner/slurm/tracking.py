@@ -45,7 +45,10 @@ def track(attempts: Collection[Attempt], accounting_lag_seconds: int) -> Poll:
 
 
 class _Tracker:
-    """One poll. It asks the controller about every job, then accounting about those that it has lost."""
+    """One poll. It asks the controller about every job, then accounting about those that it has lost.
+
+    Most jobs go through `_judge_by_controller` to `_ended_by_controller`. The rest is for faults.
+    """
 
     def __init__(self, accounting_lag_seconds: int) -> None:
         self._lag_seconds = accounting_lag_seconds
@@ -65,10 +68,10 @@ class _Tracker:
         history = [*self._missing, *measuring]
         self._judge_each(history, ask_accounting(history), self._judge_by_accounting)
         self._judge_launches()
-        self._bring_back_deadlines([*sent.values(), *measuring])
+        self._cap_deadlines([*sent.values(), *measuring])
         return self._poll
 
-    def _bring_back_deadlines(self, attempts: list[Attempt]) -> None:
+    def _cap_deadlines(self, attempts: list[Attempt]) -> None:
         """One that was set while the clock was far ahead would keep its job waiting until then."""
         due_at = self._now + self._lag_seconds
         for attempt in attempts:
@@ -159,7 +162,7 @@ class _Tracker:
             self._poll.live_jobs[attempt.key] = tuple(slurm_id_of(record, attempt) for record in live)
         others = [record for record in live if record not in own]
         # Of two pending twins either may be about to start, so neither is cancelled until one has.
-        if others and JobDirectory(attempt).owner is None:
+        if others and JobDirectory(attempt).started_job_id is None:
             others = [record for record in others if not is_current(record, attempt)]
         if others:
             self._poll.stray_jobs[attempt.key] = tuple(slurm_id_of(record, attempt) for record in others)
@@ -206,8 +209,8 @@ class _Tracker:
         if attempt.state is State.SUBMITTING:
             if not self._is_past_deadline(attempt):
                 return None
-            if owner := JobDirectory(attempt).owner:
-                return Step.found(attempt, owner)
+            if started := JobDirectory(attempt).started_job_id:
+                return Step.found(attempt, started)
         self._missing.append(attempt)
         return None
 
@@ -316,8 +319,8 @@ def _unarrived_by_marker(attempt: Attempt) -> Step | None:
 def judge_by_marker(attempt: Attempt) -> Step | None:
     """What becomes of a submission that is not waited for any longer. None if its directory cannot tell."""
     directory = JobDirectory(attempt)
-    if owner := directory.owner:
-        return Step.found(attempt, owner)
+    if started := directory.started_job_id:
+        return Step.found(attempt, started)
     return Step.never_arrived(attempt) if directory.never_started else None
 
 

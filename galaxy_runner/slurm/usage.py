@@ -225,7 +225,7 @@ def runs_of_one_job(attempt: Attempt, records: list[JobRecord]) -> list[JobRecor
     if not ids or ids == {attempt.external_id}:
         return current
     live = sorted(slurm_id_of(record, attempt) for record in current if not record.has_ended)
-    chosen = JobDirectory(attempt).owner or (live[0] if live else attempt.external_id or min(ids))
+    chosen = JobDirectory(attempt).started_job_id or (live[0] if live else attempt.external_id or min(ids))
     return [record for record in current if slurm_id_of(record, attempt) == chosen]
 
 

@@ -1,5 +1,6 @@
 """From text to a Spec whose counts agree with each other."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,12 @@ _KEPT: dict[str, Callable[[str], object]] = {
     "thread-spec": str,
     "threads-per-core": _read_count_per_node,
 }
+
+
+def clusters_named_in(text: str) -> tuple[str, ...]:
+    """The clusters of a line that `parse_spec` may reject, since an observed job is submitted even so."""
+    named = re.findall(r"(?:^|\s)(?:--?clusters?[= ]|-M ?)([\w,.-]+)", text)
+    return tuple(named[-1].split(",")) if named else ()
 
 
 def parse_spec(text: str) -> Spec:

@@ -129,7 +129,7 @@ def _native_spec(name: str, site: SiteSettings, login: str | None, threads: int)
 def quote(site: Site, order: Order, user_id: int) -> Quote:
     """Raises RunFailed for a pilot that would be refused."""
     request = replace(order.request, user_default_project=site.books.people.get(user_id).default_project)
-    with site.one_reading():
+    with site.frozen_config():
         answer = assess_newcomer(request, site.config, site.cluster.view(), site.books, user_id)
     if answer.action == "refuse":
         raise RunFailed(f"Pilot {order.name} is refused. {answer.message}")

@@ -351,15 +351,18 @@ def test_a_remote_submission_is_fenced_only_where_the_site_answers(scene):
     attempt = Attempt("a-b-1", 1, State.SUBMITTING, Billing.CHARGED, "h", 0, unix_uid=0, seconds=60, **where)
     job = ["env", "SLURM_JOB_ID=7", "SLURM_CLUSTER_NAME=theirs", "SLURM_JOB_CPUS_PER_NODE=3"]
     fenced, started, unreachable = (JobDirectory(replace(attempt, number=number)) for number in (1, 2, 3))
-    launchers = [str(trace.write_launcher("true", "none")) for trace in (fenced, started, unreachable)]
+    for directory in (fenced, started, unreachable):
+        directory.write_launcher("true", "none")
 
     assert fenced.never_started
     assert fenced.fence()
     with pytest.raises(CommandFailed, match="Not run"):
-        run_command([*job, launchers[0]], login=login)
-    run_command([*job, launchers[1]], login=login)
-    assert (started.fence(), started.owner) == (False, f"7.ssh:{login}")
+        run_command([*job, str(fenced.launcher)], login=login)
+    run_command([*job, str(started.launcher)], login=login)
+    assert (started.fence(), started.started_job_id) == (False, f"7.ssh:{login}")
     assert [entry.run.resources.cpus for entry in started.logged_runs()] == [3]
+    # An error of the file system that a test can cause.
+    assert not JobDirectory(replace(attempt, directory="/" + "n" * 300)).fence()
 
     scene.sshd.stop()
     try:

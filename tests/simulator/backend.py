@@ -79,7 +79,7 @@ class SimulatedBackend:
             poll.unanswered.append(silence)
         return poll
 
-    def secure(self, step):
+    def fence_or_close(self, step):
         self._faults.step()
         if not step.needs_fence:
             return True

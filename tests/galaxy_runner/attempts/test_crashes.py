@@ -1,5 +1,6 @@
 """A handler dies, or a reply is lost, at each point of an attempt: one job, one hold, one charge."""
 
+import errno
 import itertools
 import time
 from pathlib import Path
@@ -189,7 +190,7 @@ def test_a_job_that_starts_as_its_directory_is_taken_back_gets_it_again(in_doubt
 def test_a_job_that_meets_the_fence_of_an_unstored_retry_is_to_run_again(slurm, in_doubt):
     portal, job, arrive = in_doubt
     # As far as a handler gets that then dies, or has lost the database.
-    assert SlurmBackend().secure(Step.never_arrived(job.attempt))
+    assert SlurmBackend().fence_or_close(Step.never_arrived(job.attempt))
     late = arrive()
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts) == (Outcome.NODE_FAIL, 0)
@@ -216,6 +217,20 @@ def test_a_handler_that_stops_leaves_no_submission_in_doubt(in_doubt, arrives_fi
     assert job.starts == arrives_first
     portal.restart()
     portal.open(job)
+    portal.run_until_closed()
+    assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
+
+
+@pytest.mark.parametrize("code", [errno.EIO, errno.ESTALE])
+def test_a_job_whose_marker_cannot_be_read_is_not_sent_again(in_doubt, mocker, caplog, code):
+    portal, job, arrive = in_doubt
+    arrive()
+    failing = mocker.patch("os.readlink", side_effect=OSError(code, "The file server fails"))
+    portal.life_cycle.wind_up()
+    assert not SlurmBackend().fence_or_close(Step.never_arrived(job.attempt))
+    mocker.stop(failing)
+    assert portal.site.store.get(job.attempt.key).state is State.SUBMITTING
+    assert "May yet start" in caplog.text
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
 
