@@ -31,7 +31,8 @@ GalaxyOption = Annotated[
         "--galaxy-database",
         metavar="URL",
         envvar="BURSAR_GALAXY_DATABASE",
-        help="Galaxy's database_connection, only read. The variable keeps a password out of `ps`.",
+        help="Galaxy's database_connection. --fix writes to it only to hand parked jobs back. "
+        "The variable keeps a password out of `ps`.",
     ),
 ]
 AllOption = Annotated[bool, typer.Option("--all", help="Compare all history, not the last three days.")]
