@@ -24,6 +24,7 @@ from galaxy_runner.settings import (
     DispatchSettings,
     FormField,
     Limits,
+    Meaning,
     Partition,
     ProjectName,
     SlurmName,
@@ -131,6 +132,10 @@ class _Settings(Section):
 
 class Config(_Settings):
     path: Path
+
+    def field_for(self, meaning: Meaning) -> str | None:
+        """The name of the form's first field that has this meaning."""
+        return next((name for name, field in self.form.items() if field.means == meaning), None)
 
     @property
     def bank_sets_prices(self) -> bool:

@@ -109,11 +109,9 @@ class PaidRun:
     def _project_field(self) -> str:
         """On the form, a project outranks the user's default, as one that the file names must."""
         config = self._site.config
-        for name, field in config.form.items():
-            if field.means == "project":
-                return name
-        if any(site.project for site in self._run.config.sites.values()):
+        name = config.field_for("project")
+        if name is None and any(site.project for site in self._run.config.sites.values()):
             raise BadInput(
                 f"allocation cannot be used, since no field under `form` in {config.path} means project."
             )
-        return ""
+        return name or ""

@@ -101,7 +101,11 @@ def explain(
     settings = read_config(config)
     form, invocation = _fields("--param", param), _fields("--invocation-param", invocation_param)
     if project is not None:
-        form[_project_field(settings)] = project
+        if (field := settings.field_for("project")) is None:
+            raise CommandError(
+                f"--project has no effect, since no field under `form` in {settings.path} means project."
+            )
+        form[field] = project
     request = Request(
         spec,
         form,
@@ -147,15 +151,6 @@ def _fields(option: str, pairs: list[str] | None) -> dict[str, str]:
     return fields
 
 
-def _project_field(settings: "Config") -> str:
-    for name, field in settings.form.items():
-        if field.means == "project":
-            return name
-    raise CommandError(
-        f"--project has no effect, since no field under `form` in {settings.path} means project."
-    )
-
-
 def _without_user(request: "Request", settings: "Config", view: "ClusterView") -> Explanation:
     """Needs no database, and no bank unless Gold sets the prices."""
     from galaxy_runner.pricing import Funds, assess
@@ -180,19 +175,15 @@ def _for_user(request: "Request", settings: "Config", view: "ClusterView", who: 
         if user:
             is_anonymous = user.id == ANONYMOUS_USER_ID
             request = replace(request, user_default_project=user.preferred_project, anonymous=is_anonymous)
-        answer = assess_newcomer(
-            request, settings, view, books, user.id if user else books.bank.newcomer_id(who)
-        )
+        user_id = user.id if user else books.bank.newcomer_id(who)
+        answer = assess_newcomer(request, settings, view, books, user_id)
         if answer.decision and answer.project and not answer.balance:
             # The bank turned the payer away, so this is the price for anyone.
             answer = replace(answer, price=books.bank.quote(Run(answer.decision.resources, answer.seconds)))
     explanation = _describe(answer, ", and its project can pay for it")
-    is_new = answer.balance and user is None and not books.bank.has_own_users
-    return (
-        replace(explanation, reasons=(*explanation.reasons, "the user is new to the bank"))
-        if is_new
-        else explanation
-    )
+    if answer.balance and user is None and not books.bank.has_own_users:
+        return replace(explanation, reasons=(*explanation.reasons, "the user is new to the bank"))
+    return explanation
 
 
 def _describe(answer: "Assessment", about_funds: str) -> Explanation:

@@ -24,7 +24,6 @@ CAUSES = {
     "not_a_member": "Not a member",
     "disabled_user": "User disabled",
     "low_balance": "Too few hours",
-    "too_much_held": "Hours held by other jobs",
     "hold_failed": "Declined by the bank",
     "rejected": "Rejected by Slurm",
 }

@@ -106,10 +106,9 @@ class Judge:
 
     def _decided_request(self, request_json: str, went_to: str) -> tuple[Request, Decision | Refusal]:
         request = Request(**json.loads(request_json)).under(self._config)
+        view = replace(self._view, traffic=Traffic(went_to=went_to))
         try:
-            return request, decide(
-                request, self._config, replace(self._view, traffic=Traffic(went_to=went_to))
-            )
+            return request, decide(request, self._config, view)
         except Refusal as refusal:
             return request, refusal
 

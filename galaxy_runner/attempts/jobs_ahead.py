@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from accounting.bank import Balance, Denied, Payer
@@ -38,12 +39,7 @@ class JobsAhead:
     """
 
     def __init__(
-        self,
-        store: AttemptStore,
-        config: Config,
-        view: ClusterView,
-        at_head: bool = False,
-        own_key: str = "",
+        self, store: AttemptStore, config: Config, view: ClusterView, at_head: bool = False, own_key: str = ""
     ) -> None:
         self._store = store
         self._listed = {partition.name: partition for partition in config.partitions}
@@ -63,13 +59,11 @@ class JobsAhead:
 
     def leave_enough(self, price: int, balance: Balance) -> bool:
         accounts = set(funded_accounts(balance))
-        earmarked = sum(
-            credits for others, credits in self._earmarks.items() if accounts.intersection(others)
-        )
+        earmarked = sum(credits for ids, credits in self._earmarks.items() if accounts.intersection(ids))
         return self.blocked_accounts.isdisjoint(accounts) and price <= max(0, balance.available - earmarked)
 
     def traffic(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:
-        return Traffic(*self._jobs_by_partition(user_id, clusters), dict(self._just_sent))
+        return replace(self._at_caps(user_id, clusters), just_sent=dict(self._just_sent))
 
     def still_keep_back(self, attempt: Attempt) -> bool:
         """Whether a waiting attempt would wait on, which spares a query for each job in a long line."""
@@ -103,7 +97,7 @@ class JobsAhead:
 
     def with_place(self, attempt: Attempt, partitions: Iterable[str]) -> list[str]:
         """Those of the partitions whose caps would let the attempt in."""
-        traffic = Traffic(*self._jobs_by_partition(attempt.user_id, attempt.clusters))
+        traffic = self._at_caps(attempt.user_id, attempt.clusters)
         return [name for name in partitions if not reached_cap(self._listed.get(name), traffic)]
 
     def count(self, attempt: Attempt, partitions: Iterable[str]) -> None:
@@ -125,12 +119,10 @@ class JobsAhead:
             ahead |= in_states(*LINE_STATES) & (attempts.c.awaited_partitions == ())
         return most - self._store.count(ahead, self._is_another)
 
-    def _jobs_by_partition(
-        self, user_id: int | None, clusters: tuple[str, ...]
-    ) -> tuple[dict[str, int], dict[str, int]]:
-        """Everyone's, and the user's."""
+    def _at_caps(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:
+        """As much of the traffic as caps need."""
         users = {name: users for (where, name), users in self._taken.items() if where == clusters}
-        return (
+        return Traffic(
             {name: counts.total() for name, counts in users.items()},
             {name: counts[user_id] for name, counts in users.items()},
         )

@@ -1,14 +1,13 @@
 """The choice among the partitions that a job may use, by their caps and by how soon it would start."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from accounting.settings import Rates
 from cluster_state.snapshot import Demand
+from galaxy_runner.config import Config
 from galaxy_runner.policy.hardware import Hardware
 from galaxy_runner.policy.limits import excesses
 from galaxy_runner.policy.routing import Fit
@@ -17,9 +16,6 @@ from galaxy_runner.policy.wording import counted, duration
 from galaxy_runner.settings import Partition
 from galaxy_runner.spec import UnknownNodeSize
 from galaxy_runner.spec.values import divide_up, whole_minutes
-
-if TYPE_CHECKING:
-    from galaxy_runner.config import Config
 
 # Gold's own prices take a request each, so they are asked only about the partition that is chosen.
 _GUESS_AT_GOLDS_RATES = Rates()

@@ -1,13 +1,11 @@
 """The decision on a request: the job that Slurm gets and the project that pays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from accounting.bank import Resources
 from accounting.names import PROJECT_NAME_RULE, is_project_name
+from galaxy_runner.config import Config
 from galaxy_runner.policy.choice import Choice, choose
 from galaxy_runner.policy.limits import enforce_site_limits, spread_within
 from galaxy_runner.policy.pool import off_the_pool, with_lent_nodes, with_pool, without_dearer_pool
@@ -25,9 +23,6 @@ from galaxy_runner.policy.wording import counted, size
 from galaxy_runner.settings import Defaults, Limits
 from galaxy_runner.spec import NodeSize, Spec, SpecError, UnknownNodeSize, parse_spec
 from galaxy_runner.spec.values import shown
-
-if TYPE_CHECKING:
-    from galaxy_runner.config import Config
 
 _NO_CLUSTER = ClusterView()
 _SLURMS_DEFAULT_QOS = "normal"
@@ -58,7 +53,7 @@ class Decision:
     # If not, the decision is the same whatever the view's traffic, which nobody then needs to count.
     depends_on_traffic: bool = False
     # If its partition may cost more than the one that it was routed to: what to do if that is too much.
-    fallback: Decision | None = None
+    fallback: "Decision | None" = None
     # If so, the site allows the higher price, provided that the project can pay it now.
     is_overflow: bool = False
 

@@ -1,20 +1,15 @@
 """The floating pool's part in a decision: a multicore job is offered to it beside its ordinary partition."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from cluster_state.model import Needs
 from cluster_state.settings import PoolSettings
 from cluster_state.snapshot import Snapshot
+from galaxy_runner.config import Config
 from galaxy_runner.policy.choice import Choice
 from galaxy_runner.policy.hardware import needs_of
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.spec import Spec
-
-if TYPE_CHECKING:
-    from galaxy_runner.config import Config
 
 _DEARER = "it would cost more"
 

@@ -5,7 +5,6 @@ from accounting.bank import (
     Denied,
     DisabledUser,
     InactiveProject,
-    InsufficientFunds,
     NotAMember,
     UnconfirmedAddress,
     UnknownProject,
@@ -33,7 +32,7 @@ class Refusal(Exception):
 
 
 def refusal_for(denied: Denied, project: str) -> Refusal:
-    """The bank's own text is left out, since it may hold the user's address."""
+    """The refusal of a payer whom the bank turns away. Its own text may hold the user's address."""
     name = f"'{project}'" if is_project_name(project) else shown(project)
     asked = f"This job was to be paid from project {name}"
     choose = "Choose one of your projects on the form or under Compute hours"
@@ -64,14 +63,6 @@ def refusal_for(denied: Denied, project: str) -> Refusal:
             "disabled_user",
             f"Ask the portal's administrators for access. {asked}, "
             "but your access to the cluster is disabled.",
-        )
-    if isinstance(denied, InsufficientFunds):
-        if denied.price > denied.balance.available_without_holds:
-            return Refusal("low_balance", low_balance_message(project, denied.price, denied.balance))
-        return Refusal(
-            "too_much_held",
-            "Run it again when other jobs have ended, or ask for less time. "
-            f"{funds_summary(project, denied.price, denied.balance)}.",
         )
     return Refusal(
         "hold_failed",

@@ -3,8 +3,6 @@
 The form can be bypassed, so no value is trusted.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -12,18 +10,16 @@ from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from accounting.names import PROJECT_NAME_RULE, is_project_name
+from galaxy_runner.config import Config
 from galaxy_runner.policy.refusals import Refusal
 from galaxy_runner.policy.wording import counted, duration, size
 from galaxy_runner.settings import Defaults, FormField, Meaning
 from galaxy_runner.spec import Memory, Option, Spec, values
 from galaxy_runner.spec.model import ALL_MEMORY, MemoryScope
 from galaxy_runner.spec.values import is_gpu, shown, whole_minutes
-
-if TYPE_CHECKING:
-    from galaxy_runner.config import Config
 
 T = TypeVar("T")
 # The `min` and `max` of fields, by name, as Galaxy's form writes them. Either may be blank.
@@ -82,7 +78,7 @@ class Request:
     # A free job needs no project, and no node size to be priced by.
     free_because: Literal["", "destination", "housekeeping"] = ""
 
-    def under(self, config: Config) -> Request:
+    def under(self, config: Config) -> "Request":
         """With the site's word on whether housekeeping is free, which then stays with the job."""
         if self.free_because == "destination" or not self.housekeeping:
             return self

@@ -4,15 +4,14 @@ Slurm spreads the tasks of a job that names no node count over whatever nodes ha
 --mem and --gres. So such a job is kept to the fewest nodes wherever more could cost more or break a limit.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cluster_state.model import Shape
+from galaxy_runner.config import Config
 from galaxy_runner.policy.hardware import Hardware, fewest_of_each
 from galaxy_runner.policy.limits import Excess, allows, excesses, too_large
 from galaxy_runner.policy.refusals import Refusal
@@ -21,9 +20,6 @@ from galaxy_runner.settings import Limits, Partition
 from galaxy_runner.spec import Footprint, NodeSize, Option, Spec
 from galaxy_runner.spec.model import ALL_MEMORY, WHOLE_NODE_OPTIONS
 from galaxy_runner.spec.values import MAX_COUNT
-
-if TYPE_CHECKING:
-    from galaxy_runner.config import Config
 
 
 class Fit:

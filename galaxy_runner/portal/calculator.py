@@ -30,8 +30,8 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: Request | None
     if payer is None:
         raise NotYours
     # The site's own field says which type of GPU a job gets.
-    gpus = next((each for each in user_view.config.form.values() if each.means == "gpus"), None)
-    config = user_view.config.model_copy(update={"form": _FIELDS | {"gpus": gpus or FormField(means="gpus")}})
+    gpus = user_view.config.form.get(user_view.config.field_for("gpus") or "", FormField(means="gpus"))
+    config = user_view.config.model_copy(update={"form": _FIELDS | {"gpus": gpus}})
     request = replace(blank or Request(""), form=entered, labels=_LABELS)
     view = user_view.site.cluster.view_on_demand(_SLURM_TIMEOUT_SECONDS)
     answer = assess_newcomer(request, config, view, user_view.books, payer.user_id)

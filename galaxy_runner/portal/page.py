@@ -58,7 +58,7 @@ def _overview(user_view: UserView, params: Params) -> Facts:
     facts = _jobs(user_view, {}) | {
         "default_project": user_view.default_project,
         "chosen_project": user_view.viewer.chosen_project,
-        "has_gpus": bool(config.rates.gpu) or any(field.means == "gpus" for field in config.form.values()),
+        "has_gpus": bool(config.rates.gpu or config.field_for("gpus")),
     }
     try:
         return facts | {

@@ -66,12 +66,6 @@ BANKS_WORDS = "member@example.org may not"
         (bank.InactiveProject(BANKS_WORDS), "inactive_project", "not active"),
         (bank.NotAMember(BANKS_WORDS), "not_a_member", "not a member"),
         (bank.DisabledUser(BANKS_WORDS), "disabled_user", "disabled"),
-        (bank.InsufficientFunds(BANKS_WORDS, 80 * HOUR, balance(70, 50)), "low_balance", "10 hours short"),
-        (
-            bank.InsufficientFunds(BANKS_WORDS, 60 * HOUR, balance(70, 50)),
-            "too_much_held",
-            "20 hours available",
-        ),
         (bank.Denied(BANKS_WORDS), "hold_failed", "declined to reserve"),
     ],
 )

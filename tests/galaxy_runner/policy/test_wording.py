@@ -46,7 +46,6 @@ def test_the_policys_refusals_begin_with_their_advice(site, request_):
     [
         *(each("") for each in (bank.UnknownProject, bank.InactiveProject, bank.NotAMember)),
         *(each("") for each in (bank.DisabledUser, bank.Denied)),
-        *(bank.InsufficientFunds("", hours * HOUR, balance(70 * HOUR, 50 * HOUR)) for hours in (60, 80)),
     ],
 )
 def test_the_banks_refusals_begin_with_their_advice(denied):
