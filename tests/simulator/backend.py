@@ -18,6 +18,7 @@ from galaxy_runner.attempts.backend import (
     UsageReport,
 )
 from galaxy_runner.attempts.states import SENT_STATES, State
+from tests.simulator.faults import RISK_AFTER_A_SUBMISSION, RISK_BEFORE_A_WRITE
 from tests.simulator.scheduler import FENCE, Submission
 
 
@@ -39,7 +40,7 @@ class SimulatedBackend:
         world, scheduler = self._world, self._scheduler
         strikes = partial(self._faults.strikes, job_id=script.job_id)
         submission = Submission(attempt.key, attempt.token, script, attempt.resources, attempt.seconds)
-        self._faults.step()
+        self._faults.step(RISK_BEFORE_A_WRITE)
         if not scheduler.queue_service.is_up or strikes("submission_turned_away"):
             raise TryLater("no room")
         if strikes("submission_rejected"):
@@ -51,7 +52,7 @@ class SimulatedBackend:
             world.timeline.after(delay_seconds, scheduler.accept, submission)
         if not is_late and not strikes("submission_lost"):
             external_id = scheduler.accept(submission)
-            self._faults.step()
+            self._faults.step(RISK_AFTER_A_SUBMISSION)
             if strikes("submission_reply_misread"):
                 raise TryLater("an error that it did not mean")
             if not strikes("submission_reply_lost"):
@@ -80,9 +81,9 @@ class SimulatedBackend:
         return poll
 
     def fence_or_close(self, step):
-        self._faults.step()
         if not step.needs_fence:
             return True
+        self._faults.step(RISK_BEFORE_A_WRITE)
         token = step.attempt.token
         is_fenced = self._markers.setdefault(token, FENCE) == FENCE
         self._world.trace.note(

@@ -10,7 +10,7 @@ from sqlalchemy import StaticPool, create_engine
 
 from accounting.bank import Unreachable
 from accounting.database import Database
-from tests.simulator.faults import Service
+from tests.simulator.faults import RISK_BEFORE_A_WRITE, Service
 from tests.simulator.timeline import START
 from tests.simulator.trace import job_id_in
 
@@ -50,7 +50,7 @@ class SimulatedDatabase(Database):
         # Setting up and checking happen outside any process.
         is_at_risk = self._world.timeline.process is not None
         if is_at_risk:
-            faults.step()
+            faults.step(RISK_BEFORE_A_WRITE if commit else 1)
             if not self.service.is_up or faults.strikes("transaction_refused"):
                 raise Unreachable("The database does not answer.")
         assert not self._driver.in_transaction, "a transaction was left open over a step"

@@ -4,9 +4,9 @@ from tests.simulator.timeline import Killed
 
 # The usual probability of each, at every opportunity.
 RATES = {
-    # At each step of a handler or of `reconcile`.
-    "crash": 0.001,
-    "stall": 0.002,
+    # At each step of a handler or of `reconcile`, times the step's risk.
+    "crash": 0.0002,
+    "stall": 0.0008,
     # In each round of a handler, and for each job of one that is down.
     "clean_stop": 0.01,
     "job_moved": 0.2,
@@ -41,6 +41,9 @@ RATES = {
     "job_resized": 0.1,
     "job_resubmitted": 0.4,
 }
+# Most steps only read. Faults tell more just before a write, and most with a job sent but not yet stored.
+RISK_BEFORE_A_WRITE = 10
+RISK_AFTER_A_SUBMISSION = 100
 _LONGEST_STEP_SECONDS = 0.05
 # Long enough for a handler to be taken for dead, and for a submission's deadline to pass.
 _LONGEST_STALL_SECONDS = 150
@@ -56,19 +59,21 @@ class Faults:
     def stop(self):
         self._rates = dict.fromkeys(RATES, 0)
 
-    def strikes(self, name, job_id=None):
-        if self._chance.random() >= self._rates[name]:
+    def strikes(self, name, job_id=None, risk=1):
+        if self._chance.random() >= risk * self._rates[name]:
             return False
         self._trace.counts["Faults"][name] += 1
         self._trace.note(job_id, f"FAULT {name}")
         return True
 
-    def step(self):
+    def step(self, risk=1):
         """A point at which others get their turn, and at which the running process may stall or die."""
-        if self.strikes("crash"):
+        if self.strikes("crash", risk=risk):
             self._timeline.process.is_alive = False
             raise Killed
-        longest_seconds = _LONGEST_STALL_SECONDS if self.strikes("stall") else _LONGEST_STEP_SECONDS
+        longest_seconds = (
+            _LONGEST_STALL_SECONDS if self.strikes("stall", risk=risk) else _LONGEST_STEP_SECONDS
+        )
         self._timeline.sleep(longest_seconds * self._chance.random() ** 2)
 
 

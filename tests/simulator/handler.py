@@ -12,6 +12,7 @@ from galaxy_runner.attempts.states import UNSENT_STATES, State
 from galaxy_runner.attempts.store import Superseded
 from galaxy_runner.galaxy_tables import is_unwanted
 from tests.simulator.backend import SimulatedBackend
+from tests.simulator.faults import RISK_BEFORE_A_WRITE
 from tests.simulator.galaxy import RUNNER_ID, JobRow
 from tests.simulator.timeline import Process
 
@@ -107,7 +108,7 @@ class Handler(Process):
     def _end(self, watch):
         """As runner/endings.py."""
         job, attempt, world = watch.job, watch.attempt, self._world
-        self._step()
+        self._step(RISK_BEFORE_A_WRITE)
         if job.generation != attempt.generation or job.is_over or attempt.outcome in GIVEN_UP:
             return
         job.outcomes.append(attempt.outcome)
@@ -215,5 +216,5 @@ class Handler(Process):
 
     def _record_external_id(self, watch):
         if watch.attempt.external_id not in (None, watch.external_id):
-            self._step()
+            self._step(RISK_BEFORE_A_WRITE)
             watch.job.external_id = watch.external_id = watch.attempt.external_id

@@ -1,0 +1,125 @@
+"""`make simulate` in small, and proof that it replays exactly and can fail."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from sqlalchemy import update
+
+from accounting.bank import BookingState
+from accounting.ledger import bank
+from galaxy_runner.attempts import store
+from galaxy_runner.attempts.backend import Step
+from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.states import Transition
+from galaxy_runner.attempts.tables import attempts
+from tests.simulator.summary import LONG_RUN_ATTEMPTS, Summary, describe_failure
+from tests.simulator.world import simulate
+
+SHORT_RUN = range(10)
+# A guard's test stops at the first world that fails as it should.
+SEARCH = range(60)
+
+
+@pytest.fixture(scope="module")
+def results():
+    return [simulate(seed) for seed in SHORT_RUN]
+
+
+@pytest.fixture
+def summary(results):
+    summary = Summary()
+    for result in results:
+        summary.add(result)
+    return summary
+
+
+def test_a_short_run_meets_every_fault_and_is_clean(results, summary):
+    for result in results:
+        assert not result.problems, describe_failure(result)
+    assert summary.missing_faults == []
+
+
+def test_a_long_run_in_which_a_fault_never_struck_fails(summary):
+    summary.attempts = LONG_RUN_ATTEMPTS
+    del summary.counts["Faults"]["crash"]
+    assert summary.problems == ["missing fault: crash never struck"]
+
+
+def test_worlds_replay_exactly_in_another_process_with_other_hashes(results):
+    seeds = SHORT_RUN[:-5:-1]
+    replay = subprocess.run(
+        [sys.executable, "-m", "tests.simulator", "--world", *map(str, seeds)],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"},
+        capture_output=True,
+        text=True,
+    )
+    expected = [f"World {seed} is clean (trace {results[seed].digest})." for seed in seeds]
+    assert replay.stdout.splitlines() == expected, replay.stderr
+    assert len({result.digest for result in results}) == len(results)
+
+
+def without_compare_and_set(monkeypatch):
+    compare_and_set = store._compare_and_set
+
+    def overwrite(connection, attempt, *arguments):
+        as_read = {"version": attempt.version, "state": attempt.state.value}
+        connection.execute(update(attempts).filter_by(key=attempt.key), as_read)
+        return compare_and_set(connection, attempt, *arguments)
+
+    monkeypatch.setattr(store, "_compare_and_set", overwrite)
+
+
+def without_the_fence_before_a_retry(monkeypatch):
+    retry = Step.retry
+    monkeypatch.setattr(Step, "retry", lambda *args, **more: replace(retry(*args, **more), needs_fence=False))
+
+
+def without_storing_submitting_first(monkeypatch):
+    def submit_and_then_store(self, attempt, script, *_):
+        upcoming = attempt.after(Transition.SUBMIT, submissions=attempt.submissions + 1)
+        step = self._ask_backend(upcoming, script, timeout_seconds=5)
+        stored = self.site.store.move(
+            attempt, Transition.SUBMIT, submissions=upcoming.submissions, deadline_at=0
+        )
+        return (
+            self._record(replace(step, attempt=stored))
+            if step and self._backend.fence_or_close(step)
+            else stored
+        )
+
+    monkeypatch.setattr(LifeCycle, "_submit", submit_and_then_store)
+
+
+def without_the_banks_memory_of_a_charge(monkeypatch):
+    charge, as_booking = bank.Ledger.charge, bank.as_booking
+
+    def forgetful(row):
+        is_charging = sys._getframe(1).f_code is charge.__code__
+        return replace(as_booking(row), state=BookingState.HELD) if is_charging else as_booking(row)
+
+    monkeypatch.setattr(bank, "as_booking", forgetful)
+
+
+@pytest.mark.parametrize(
+    ("take_out", "kind"),
+    [
+        (without_compare_and_set, "unheld run"),
+        (without_the_fence_before_a_retry, "duplicate job"),
+        (without_storing_submitting_first, "unheld run"),
+        (without_the_banks_memory_of_a_charge, "difference"),
+    ],
+)
+def test_a_guard_that_is_taken_out_is_missed(monkeypatch, take_out, kind):
+    take_out(monkeypatch)
+    worlds = map(simulate, SEARCH)
+    failed = next((each for each in worlds if any(text.startswith(kind) for text in each.problems)), None)
+    assert failed
+    assert simulate(failed.seed) == failed
+    report = describe_failure(failed)
+    assert f"make simulate WORLD={failed.seed}" in report
+    assert "Galaxy: made for" in report
