@@ -75,6 +75,8 @@ class Spool:
 
 def _store_ending(store: AttemptStore, ended: Attempt) -> None:
     stored = store.get(ended.key)
+    if stored.submissions > ended.submissions:
+        return  # It was judged from an old reading, and has been sent again since.
     # A process that could not see this spool may have given the usage up as unknown.
     if stored.state in SENT_STATES or (stored.runs is None and stored.closed_at is None):
         is_measured = ended.state is not State.MEASURING

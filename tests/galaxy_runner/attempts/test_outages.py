@@ -11,6 +11,7 @@ from sqlalchemy import Engine, event
 
 from accounting.bank import BookingState, Resources, Run, Unreachable
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
+from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.states import State
 from galaxy_runner.pricing import PORTAL_IS_FULL
 from tests.galaxy_runner.attempts.harness import (
@@ -21,6 +22,7 @@ from tests.galaxy_runner.attempts.harness import (
     accounted_cpu_seconds,
     wait_for,
 )
+from tests.galaxy_runner.attempts.planting import overwrite
 from tests.services.slurm import SlurmCluster
 
 NO_LAG = {"accounting_lag_seconds": 0}
@@ -152,6 +154,16 @@ def test_a_job_does_not_end_while_its_usage_can_be_stored_nowhere(slurm, postgre
         postgres.start()
     portal.run_until_closed()
     assert portal.booking(job).state is BookingState.CHARGED
+
+
+def test_the_spooled_end_of_an_earlier_submission_does_not_end_a_later_one(make_portal):
+    portal = make_portal()
+    site, attempt = portal.site, portal.open(portal.create()).attempt
+    first = overwrite(site, attempt, state=State.SUBMITTING, submissions=1)
+    second = overwrite(site, first, state=State.SUBMITTED, submissions=2, external_id="2")
+    site.spool.keep(Step.never_ran(first, Outcome.NODE_FAIL).result)
+    site.spool.replay(site.store)
+    assert (site.store.get(attempt.key), site.spool.entries()) == (second, [])
 
 
 def test_at_slurms_submit_limit_jobs_wait_but_one_over_a_size_limit_fails(limited_slurm, make_portal):
