@@ -208,6 +208,8 @@ class Inspection:
         elif booking.state is not BookingState.HELD and self._is_live(attempt):
             if self._context.bank.settled_by_hand(booking):
                 return  # That stands. It is compared with Slurm once the job has ended.
+            if any(now.outcome for now in self._context.load([attempt.key])):
+                return  # It has ended since the poll.
             message = f"Its hold was {booking.state.value}, and the job has yet to end."
             remedy = "A key holds only once. Cancel the job, or let it end: it is then charged what it used."
             yield self._diagnosis(attempt, DifferenceKind.MISSING_HOLD, message, remedy)

@@ -13,6 +13,7 @@ from galaxy_runner.attempts.attempt import Outcome, UsageSource, make_job_key
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.reconcile import GalaxyDatabase, unmatched_jobs
+from galaxy_runner.slurm.backend import SlurmBackend
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, write_config
 from tests.galaxy_runner.attempts.planting import ended_as
 from tests.galaxy_runner.reconcile.scene import (
@@ -260,6 +261,23 @@ def test_a_hold_that_the_product_released_under_a_running_job_is_named(portal, a
     assert kinds(run(portal, fix=True).remaining) == [("missing_hold", job.attempt.key)]
     answer("squeue", row(job, "COMPLETED", restarts=0))
     assert_mends(portal, [("uncharged", job)])
+    assert portal.booking(job).charged_credits == 100
+
+
+def test_a_job_that_is_charged_just_after_it_was_seen_running_lacks_no_hold(portal, answer, mocker):
+    job = portal.start()
+    answer("squeue", row(job, "RUNNING", restarts=0))
+    poll = SlurmBackend.poll
+
+    def poll_and_be_overtaken(*arguments):
+        news = poll(*arguments)
+        mocker.stop(patched)
+        answer("squeue", row(job, "COMPLETED", restarts=0))
+        portal.run_until_closed()
+        return news
+
+    patched = mocker.patch.object(SlurmBackend, "poll", side_effect=poll_and_be_overtaken, autospec=True)
+    assert run(portal).differences == []
     assert portal.booking(job).charged_credits == 100
 
 
