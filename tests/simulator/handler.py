@@ -179,7 +179,7 @@ class Handler(Process):
             return False
         if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
             throttle.permit(attempt)
-            if self._wake(watch) and self._offered[job.id] is watch:
+            if not self._hand_back_if_parked(watch) and self._offered[job.id] is watch:
                 self._in_thread(self._dispatch, watch)
             return False
         self._show(watch)
@@ -205,14 +205,14 @@ class Handler(Process):
                     self._galaxy.set_state(job, "queued")
             self._record_external_id(watch)
 
-    def _wake(self, watch):
+    def _hand_back_if_parked(self, watch):
         if watch.is_parked:
             self._step()
             if watch.job.state in ("waiting", "new"):
                 self._galaxy.return_to_new(watch.job)
-                return False
+                return True
         watch.is_parked = False
-        return True
+        return False
 
     def _record_external_id(self, watch):
         if watch.attempt.external_id not in (None, watch.external_id):

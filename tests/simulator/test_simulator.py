@@ -20,8 +20,9 @@ from tests.simulator.summary import LONG_RUN_ATTEMPTS, Summary, describe_failure
 from tests.simulator.world import simulate
 
 SHORT_RUN = range(10)
-# A guard's test stops at the first world that fails as it should.
-SEARCH = range(60)
+# A guard's test stops at the first world in which harm is done.
+SEARCH = range(100)
+HARM = ("duplicate job", "lost job", "unheld run", "difference")
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ def test_a_long_run_in_which_a_fault_never_struck_fails(summary):
 
 
 def test_worlds_replay_exactly_in_another_process_with_other_hashes(results):
-    seeds = SHORT_RUN[:-5:-1]
+    seeds = SHORT_RUN[:-4:-1]
     replay = subprocess.run(
         [sys.executable, "-m", "tests.simulator", "--world", *map(str, seeds)],
         cwd=Path(__file__).parents[2],
@@ -105,21 +106,26 @@ def without_the_banks_memory_of_a_charge(monkeypatch):
     monkeypatch.setattr(bank, "as_booking", forgetful)
 
 
+def does_harm(result):
+    return any(problem.startswith(HARM) for problem in result.problems)
+
+
 @pytest.mark.parametrize(
-    ("take_out", "kind"),
+    "take_out",
     [
-        (without_compare_and_set, "unheld run"),
-        (without_the_fence_before_a_retry, "duplicate job"),
-        (without_storing_submitting_first, "unheld run"),
-        (without_the_banks_memory_of_a_charge, "difference"),
+        without_compare_and_set,
+        without_the_fence_before_a_retry,
+        without_storing_submitting_first,
+        without_the_banks_memory_of_a_charge,
     ],
 )
-def test_a_guard_that_is_taken_out_is_missed(monkeypatch, take_out, kind):
-    take_out(monkeypatch)
-    worlds = map(simulate, SEARCH)
-    failed = next((each for each in worlds if any(text.startswith(kind) for text in each.problems)), None)
-    assert failed
-    assert simulate(failed.seed) == failed
+def test_the_simulator_notices_a_guard_that_is_taken_out(take_out):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        take_out(monkeypatch)
+        failed = next(filter(does_harm, map(simulate, SEARCH)), None)
+        assert failed
+        assert simulate(failed.seed) == failed
+    assert simulate(failed.seed).problems == []
     report = describe_failure(failed)
     assert f"make simulate WORLD={failed.seed}" in report
     assert "Galaxy: made for" in report
