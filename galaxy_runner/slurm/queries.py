@@ -21,7 +21,7 @@ from cluster_state.slurm.jobs import (
 from cluster_state.slurm.records import JobRecord, Listing, UnreadableRecord
 from galaxy_runner.attempts.attempt import Attempt, Billing, join_external_id, split_external_id
 from galaxy_runner.attempts.backend import CLOCK_MARGIN_SECONDS
-from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.states import SENT_STATES
 from galaxy_runner.spec import Option, Spec, SpecError, parse_spec
 
 
@@ -213,7 +213,7 @@ def stuck_reasons(attempts: Iterable[Attempt]) -> dict[str, str]:
 
     Such jobs are reported and never cancelled, since an administrator may be about to mend the partition.
     """
-    local = (attempt for attempt in attempts if attempt.state is State.SUBMITTED and not attempt.login)
+    local = (attempt for attempt in attempts if attempt.state in SENT_STATES and not attempt.login)
     return {
         by_id[job.id].key: job.reason
         for cluster, by_id in by_cluster_and_job_id(local).items()

@@ -197,6 +197,9 @@ def test_a_job_that_is_held_until_someone_releases_it_is_reported_as_stuck(slurm
         }
         assert stuck_reasons(job.attempt for job in portal.jobs) == expected
         assert kinds(run(portal).differences) == sorted(("stuck_job", key) for key in expected)
+        # Its handler stopped while the controller did not list it.
+        alter(portal, requeued, state=State.MISSING, deadline_at=time.time() + 60)
+        assert kinds(run(portal).differences) == sorted(("stuck_job", key) for key in expected)
     finally:
         for job in portal.jobs:
             job.is_wanted = False
