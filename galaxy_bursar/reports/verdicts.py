@@ -76,7 +76,7 @@ def as_recorded(attempt: Attempt) -> Verdict:
 
 
 class Judge:
-    """One configuration's verdicts. `bank` says who may spend, and has that configuration's prices."""
+    """One configuration's verdicts. `bank` says who may spend, and sets the prices unless `rates` does."""
 
     def __init__(self, config: Config, bank: Bank, view: ClusterView) -> None:
         self._config = config
@@ -85,7 +85,7 @@ class Judge:
         # Most requests repeat an earlier one.
         self._request = lru_cache(_REMEMBERED)(self._decided_request)
         self._denial = lru_cache(_REMEMBERED)(self._ask_bank)
-        self._quote = lru_cache(_REMEMBERED)(bank.quote)
+        self._quote = lru_cache(_REMEMBERED)(self._price)
 
     def verdict(self, attempt: Attempt) -> Verdict:
         went_to = (attempt.resources and attempt.resources.partition) or ""
@@ -149,6 +149,11 @@ class Judge:
             else 0,
             is_cut_short=is_cut_short,
             is_funds_unknown=bool(answer.project) and answer.balance is None,
+        )
+
+    def _price(self, run: Run, payer: Payer | None) -> int:
+        return (
+            self._bank.quote(run, payer) if self._config.bank_sets_prices else self._config.rates.price([run])
         )
 
     def _cost(self, attempt: Attempt, runs: Sequence[Run], payer: Payer) -> int:

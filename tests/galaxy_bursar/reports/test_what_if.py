@@ -7,8 +7,11 @@ from pathlib import Path
 
 import yaml
 
+from galaxy_bursar.reports.verdicts import Judge
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.settlement import settle
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.policy import ClusterView
 from tests.accounting.gold.commands import bursar, facts
 from tests.galaxy_bursar.reports.history import HOUR
 from tests.galaxy_runner.attempts.planting import plant
@@ -51,6 +54,14 @@ def test_the_same_settings_give_what_the_runner_decided_for_every_kind_of_reques
     found = what_if("--recorded")
     assert (found["requests"], found["changes"]) == (11, [])
     assert "none would fare otherwise" in bursar("what-if new.yml --offline")
+
+
+def test_the_new_rates_price_the_hold_too_when_the_bank_has_other_prices(history):
+    """As when the new file leaves out `gold`, and Gold still says who may spend."""
+    attempt = history.run(1, "--time=2:00:00")
+    propose(rates={"cpu": 3})
+    verdict = Judge(Site(Path("new.yml")).config, history.site.bank, ClusterView()).verdict(attempt)
+    assert (verdict.price, verdict.cost) == (3 * attempt.price, 3 * attempt.cost)
 
 
 def test_other_limits_reroute_refuse_and_admit(history):
