@@ -26,4 +26,6 @@ def blank_request_of(app: Any, tool_id: str | None) -> Request | None:
         return None
     destination = tool.get_job_destination() if tool else app.job_config.get_destination(None)
     is_ours = any(runner["id"] == destination.runner for runner in our_runners(app))
-    return blank_request(destination.params) if is_ours else None
+    blank = blank_request(destination.params)
+    # A free default says nothing of the jobs that a project pays for.
+    return blank if is_ours and (tool or not blank.free_because) else None

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -14,6 +15,7 @@ from galaxy_runner.config import LiveConfig
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.context import Viewer
+from galaxy_runner.portal.destinations import blank_request_of
 from galaxy_runner.portal.user_view import UserView
 from replica_exchange.errors import RunFailed
 from replica_exchange.pilots import orders
@@ -150,6 +152,22 @@ def test_the_calculator_heeds_a_destination_that_is_free_or_final(make_portal):
     free = calculate(portal, 1, "alpha", Request(TWO_DAYS, free_because="destination"), {"cores": "8"})
     assert final["price"]["text"] == "192 hours"
     assert (free["decision"], free["price"]["credits"], free["message"]) == ("submit", 0, "This job is free.")
+
+
+def test_a_free_default_destination_does_not_make_the_calculator_call_every_job_free(make_portal):
+    free = SimpleNamespace(runner="slurm", params={"bursar_free": True})
+    runners = [{"id": "slurm", "load": "galaxy_runner.runner:BursarJobRunner"}]
+    galaxy = SimpleNamespace(
+        job_config=SimpleNamespace(runner_plugins=runners, get_destination=lambda _: free),
+        toolbox=SimpleNamespace(get_tool=lambda _: SimpleNamespace(get_job_destination=lambda: free)),
+    )
+    portal, form = make_portal(), {"cores": "8", "time": "2"}
+    any_tool, its_tool = (
+        calculate(portal, 1, "alpha", blank_request_of(galaxy, id_), form) for id_ in ("", "cat")
+    )
+    assert any_tool["price"]["text"] == "16 hours"
+    assert "only what you enter" in any_tool["caveat"]
+    assert its_tool["message"] == "This job is free."
 
 
 def test_a_job_is_decided_from_one_reading_of_the_configuration_and_so_is_a_round(make_portal, mocker):
