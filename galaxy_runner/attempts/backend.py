@@ -137,8 +137,9 @@ class UsageReport:
     # None where the record is gone, unfinished or has a gap.
     usage: dict[str, Usage | None] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
-    # By cluster.
-    unanswered: dict[str | None, Exception] = field(default_factory=dict)
+    unanswered: list[Exception] = field(default_factory=list)
+    # Those that gave no records at all.
+    silent_clusters: set[str | None] = field(default_factory=set)
 
 
 class Backend(Protocol[Script]):

@@ -25,8 +25,8 @@ def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
         history = context.backend.usage(
             [each for each in closed if split_external_id(each.external_id or "")[1] not in silent_clusters]
         )
-        silent_clusters.update(history.unanswered)
-        for silence in history.unanswered.values():
+        silent_clusters.update(history.silent_clusters)
+        for silence in history.unanswered:
             context.report.note_silence(silence)
         bookings = context.bank.bookings([attempt.key for attempt in closed])
         for attempt in closed:

@@ -173,7 +173,7 @@ class Inspection:
         self._bookings = context.bank.bookings([each.key for each in attempts if _should_have_booking(each)])
 
         self.is_answered = not self._poll.unanswered
-        for silence in (*self._poll.unanswered, *self._history.unanswered.values()):
+        for silence in (*self._poll.unanswered, *self._history.unanswered):
             context.report.note_silence(silence)
         for key, problem in self._poll.problems.items():
             context.note_bad_record(key, problem)

@@ -89,12 +89,14 @@ class SlurmBackend:
 
     def usage(self, attempts: Collection[Attempt]) -> UsageReport:
         history = ask_accounting(attempts)
-        report = UsageReport(unanswered={**history.failures})
+        report = UsageReport(silent_clusters=set(history.failures))
         for attempt in attempts:
             try:
                 report.usage[attempt.key] = usage_in_history(attempt, history)
-            except (NoAnswer, NoAccounting):
+            except NoAccounting:
                 continue
+            except NoAnswer as silence:
+                report.unanswered.append(silence)
             except (ValueError, OSError) as problem:
                 report.problems[attempt.key] = str(problem)
         return report

@@ -95,15 +95,17 @@ class _Tracker:
     def _judge_each(
         self, attempts: list[Attempt], answers: Answers, judge: Callable[[Attempt, Answers], Step | None]
     ) -> None:
-        self._poll.unanswered += answers.failures.values()
+        # By their text, since one silence may meet thousands of attempts.
+        silences = {str(each): each for each in answers.failures.values()}
         for attempt in attempts:
             try:
                 if step := judge(attempt, answers):
                     self._note_step(step)
-            except NoAnswer:
-                continue
+            except NoAnswer as silence:
+                silences.setdefault(str(silence), silence)
             except UnreadableRecord as problem:
                 self._poll.problems[attempt.key] = str(problem)
+        self._poll.unanswered += silences.values()
 
     def _note_step(self, step: Step) -> None:
         if step.changes.get("outcome") is Outcome.FAILED and JobDirectory(step.attempt).is_fenced:

@@ -102,7 +102,7 @@ class SimulatedBackend:
         try:
             history = self._ask_history(attempts)
         except NoAnswer as silence:
-            return UsageReport(unanswered={None: silence})
+            return UsageReport(unanswered=[silence], silent_clusters={None})
         records = {attempt.key: self._own_record(attempt, history[attempt.key]) for attempt in attempts}
         return UsageReport({key: own and Usage(own.runs, own.restarts) for key, own in records.items()})
 

@@ -95,6 +95,31 @@ def test_a_whole_node_job_pays_for_the_gpus_of_the_node_that_it_got(slurm, make_
     assert_held_and_charged(slurm, portal, [(with_two, 216)])
 
 
+@pytest.mark.parametrize("kind", ["uncharged", "wrong_charge"])
+def test_reconcile_says_so_when_a_charge_needs_nodes_that_slurm_does_not_show(
+    slurm, make_portal, intercept, kind
+):
+    clear_the_nodes(slurm)
+    portal = make_portal(slurm, hours=10_000, rates=GPU_RATES)
+    portal.site.cluster.refresh()
+    job = portal.start("sleep 1", f"{SMALL} --exclusive --exclude=node1")
+    seconds = seconds_of(slurm, job)
+    if kind == "wrong_charge":
+        cpus_only = Run(Resources(cpus=16), seconds)
+        alter(portal, job, **ended_as(Outcome.COMPLETED, UsageSource.CONTROLLER, (cpus_only,)))
+        settle(portal.site.store, portal.bank, job.attempt)
+
+    intercept(
+        "scontrol", 'if [[ $* = *"show node" ]]; then echo "no nodes today" >&2; exit 1; fi; $REAL "$@"'
+    )
+    report = run(portal, fix=True)
+    assert (report.differences, ["no nodes today" in each for each in report.unanswered]) == ([], [True])
+
+    intercept("scontrol", None)
+    assert_mends(portal, [(kind, job)])
+    assert stored(portal, job).cost == 216 * seconds
+
+
 def test_reconcile_finds_gpus_that_were_not_charged(slurm, make_portal):
     portal = make_portal(slurm, hours=10_000, rates=GPU_RATES)
     job = portal.start("sleep 1", f"{SMALL} --gres=gpu:2")
