@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import ColumnElement, Connection, Row, Select, and_, func, insert, select, update
+from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import Resources
 from accounting.database import Database, in_batches
@@ -90,11 +91,17 @@ class AttemptStore:
             return str(connection.execute(select(installation.c.name)).scalar_one())
 
     def add(self, attempt: Attempt) -> Attempt:
+        """Raises Superseded if someone else has just added it, and IllegalTransition."""
         if attempt.state not in FIRST_STATES:
             raise IllegalTransition(f"No attempt starts as {attempt.state.value}")
         values = _to_columns({name: getattr(attempt, name) for name in _FIELD_NAMES})
-        with self._database.transaction() as connection:
-            connection.execute(insert(attempts), {"key": attempt.key, **values})
+        try:
+            with self._database.transaction() as connection:
+                connection.execute(insert(attempts), {"key": attempt.key, **values})
+        except IntegrityError:
+            if self.count(attempts.c.key == attempt.key):
+                raise Superseded(attempt.key) from None
+            raise
         return attempt
 
     def move(self, attempt: Attempt, transition: Transition, **changes: Any) -> Attempt:

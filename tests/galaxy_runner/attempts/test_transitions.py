@@ -96,3 +96,13 @@ def test_commands_show_the_brief_states_under_their_neighbours_names(make_portal
     assert [job["state"] for job in facts("jobs --state submitted")["jobs"]] == ["submitted"]
     assert [job["state"] for job in facts("jobs --state ended")["jobs"]] == ["ended"]
     assert facts(f"jobs {attempt_in(State.MEASURING).key}")["usage_source"] == "pending"
+
+
+def test_of_two_threads_that_open_one_job_the_slower_is_superseded(make_portal, mocker):
+    portal = make_portal()
+    job = portal.open(portal.create())
+    # It looked before the other had stored the attempt.
+    mocker.patch.object(portal.site.store, "last_of", return_value=None)
+    with pytest.raises(Superseded):
+        portal.life_cycle.open(job.job)
+    assert portal.site.store.find() == [job.attempt]
