@@ -17,6 +17,10 @@ from tests.simulator.trace import job_id_in
 INSTALLATION = "sim"
 
 
+class CommitUnconfirmed(Unreachable):
+    """To the product, an outage like any other."""
+
+
 class SimulatedDatabase(Database):
     """Each transaction is one step, so they run one at a time, as on SQLite."""
 
@@ -64,7 +68,7 @@ class SimulatedDatabase(Database):
         if commit:
             self._follow_journal()
             if is_at_risk and faults.strikes("commit_reply_lost"):
-                raise Unreachable("The database did not confirm the commit.")
+                raise CommitUnconfirmed("The database did not confirm the commit.")
 
     def _follow_journal(self):
         query = "SELECT id, booking_key, kind, amount, reserved FROM bursar_journal WHERE id > ? ORDER BY id"

@@ -13,6 +13,7 @@ from accounting.people import People
 from galaxy_runner import books
 from galaxy_runner.attempts import admission, site, store
 from galaxy_runner.attempts.states import Transition
+from tests.simulator.database import CommitUnconfirmed
 from tests.simulator.timeline import Lock
 
 _REAL_TIME = time.time
@@ -71,7 +72,11 @@ def _transitions_traced(trace):
         return note(compare_and_set(connection, attempt, transition, changes), transition)
 
     def traced_add(self, attempt):
-        return note(add(self, attempt), _OPENINGS[attempt.state])
+        try:
+            return note(add(self, attempt), _OPENINGS[attempt.state])
+        except CommitUnconfirmed:
+            note(attempt, _OPENINGS[attempt.state])
+            raise
 
     return patch.object(store, "_compare_and_set", traced_move), patch.object(
         store.AttemptStore, "add", traced_add
