@@ -247,7 +247,10 @@ class Database:
 
     def _mismatch(self, revision: str | None) -> SchemaMismatch:
         if revision is None:
-            return SchemaMismatch(f"The database {self} has not been set up. Run `bursar init`.")
+            return SchemaMismatch(
+                f"The database {self} has not been set up. Run `bursar init`, unless you had books "
+                "before: then name their place, or restore them."
+            )
         return SchemaMismatch(
             f"The database {self} has schema {revision}, and this release needs {SCHEMA_REVISION}. "
             "Install the same release everywhere and run `bursar init`."

@@ -83,9 +83,8 @@ def _end_after_slurm(
     elif outcome is Outcome.NODE_FAIL:
         # Left in place, the old id would be taken for the resubmission's after a restart.
         wrapper.set_external_id(None)
-        runner.mark_as_resubmitted(
-            watch, info="This job was resubmitted, free of charge, as its node failed."
-        )
+        why = " after a fault of the cluster" if attempt.runs else ", free of charge, as its node failed"
+        runner.mark_as_resubmitted(watch, info=f"This job was resubmitted{why}.")
     elif outcome is Outcome.TIMEOUT and attempt.usage_source is UsageSource.NOT_LAUNCHED:
         watch.fail_message = _NEVER_LAUNCHED
         runner.fail_job(watch)
