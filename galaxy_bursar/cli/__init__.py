@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.main import get_group
 
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, ConfigOption, ReportingGroup, command_group, say
+from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandGroup, ConfigOption, ReportingGroup
+from galaxy_bursar.cli.output import say
 
 # In the help's order: the module in this package, and its function or group of commands.
 _COMMANDS = {
@@ -53,7 +54,7 @@ class _LazyCommands(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         module, _, attribute = _COMMANDS[name].partition(":")
         command = getattr(import_module(f"{__name__}.{module}"), attribute)
-        parent = command_group("")
+        parent = CommandGroup("")
         if isinstance(command, typer.Typer):
             parent.add_typer(command, name=name)
         else:
@@ -72,7 +73,7 @@ class _LazyGroup(ReportingGroup):
         super().__init__(**options | {"commands": _LazyCommands()})
 
 
-app = command_group("Spend project allocations on a Slurm cluster from Galaxy.", _LazyGroup)
+app = CommandGroup("Spend project allocations on a Slurm cluster from Galaxy.", _LazyGroup)
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,35 +6,12 @@ from typing import Annotated
 import typer
 
 from accounting.units import describe_credits
-from galaxy_bursar.cli.bank_options import (
-    CreditsOption,
-    EndOption,
-    HoursOption,
-    MachineOption,
-    ProjectOption,
-    StartOption,
-    UserOption,
-    amount,
-    conclude,
-    history_facts,
-    period,
-    print_section,
-)
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    ReasonOption,
-    command_group,
-    hours,
-    open_configured_books,
-    operator,
-    print_json,
-    say,
-)
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.common import Changing, CommandError, CommandGroup, Invocation
+from galaxy_bursar.cli.output import in_hours, print_json, print_section, say
+from galaxy_bursar.cli.users import history_facts
 
-app = command_group("Accounts: who may draw on them, on which machines, and their credit limits.")
+app = CommandGroup("Accounts: who may draw on them, on which machines, and their credit limits.")
 
 Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="As `bursar balance` lists it.")]
 AnyoneOption = Annotated[bool, typer.Option("--anyone", help="Everyone who is logged in, member or not.")]
@@ -43,22 +20,20 @@ _AMOUNTS = ("amount", "reserved", "credit_limit")
 
 
 @app.command()
-def add(
-    name: Name, reason: ReasonOption = "", config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
-) -> None:
+def add(call: Changing, name: Name) -> None:
     """Create an account apart from any project, for example to share among several."""
-    open_configured_books(config).admin.accounts.add(name, operator(reason))
-    conclude(
-        as_json, f"Added account {name}. Open it with `bursar account allow {name} -p PROJECT`.", account=name
+    call.books.admin.accounts.add(name, call.actor)
+    call.conclude(
+        f"Added account {name}. Open it with `bursar account allow {name} -p PROJECT`.", account=name
     )
 
 
 @app.command()
-def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def show(call: Invocation, name: Name) -> None:
     """Show an account's allocations, rules and history."""
     from accounting.administration import AccountRef
 
-    books = open_configured_books(config)
+    books = call.books
     account = books.admin.accounts.get(AccountRef(name=name))
     labels = books.people.labels([grant.user_id for grant in account.grants])
     access = [
@@ -67,19 +42,17 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
     ]
     machines = [{"machine": machine, "allowed": allowed} for machine, allowed in account.machines.items()]
     history = history_facts(books.people, account.history)
-    allocations = []
-    for allocation in account.allocations:
-        start, end = allocation.period.days
-        figures = {
-            key: getattr(allocation, key) if as_json else hours(getattr(allocation, key)) for key in _AMOUNTS
-        }
-        allocations.append({"start": start, "end": end, **figures})
-    if as_json:
+    allocations = [
+        {"start": start, "end": end} | {key: getattr(each, key) for key in _AMOUNTS}
+        for each in account.allocations
+        for start, end in [each.period.days]
+    ]
+    if call.as_json:
         sections = {"allocations": allocations, "access": access, "machines": machines, "history": history}
         print_json({"id": account.id, "name": name, **sections})
         return
     say(f"Account {name}")
-    print_section("Allocations, in hours", allocations)
+    print_section("Allocations, in hours", allocations, ["start", "end", *map(in_hours, _AMOUNTS)])
     print_section("Access", access)
     print_section("Machines", machines)
     print_section("History", history)
@@ -87,14 +60,12 @@ def show(name: Name, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption 
 
 def _rule_command(allowed: bool | None) -> Callable[..., None]:
     def set_rule(
+        call: Changing,
         name: Name,
-        project: ProjectOption = None,
-        user: UserOption = None,
+        project: options.Project = None,
+        user: options.User = None,
         anyone: AnyoneOption = False,
-        machine: MachineOption = None,
-        reason: ReasonOption = "",
-        config: ConfigOption = DEFAULT_CONFIG,
-        as_json: JsonOption = False,
+        machine: options.Machine = None,
     ) -> None:
         from accounting.administration import AccountRef
         from accounting.administration.accounts import ANYONE
@@ -104,14 +75,12 @@ def _rule_command(allowed: bool | None) -> Callable[..., None]:
             raise CommandError("Give either --machine, or any of --project and one of --user and --anyone.")
         if allowed and machine is None and project is None:
             raise CommandError("Give --project too, or --project '*' to open the account in every project.")
-        accounts, account = open_configured_books(config).admin.accounts, AccountRef(name=name)
+        accounts, account = call.books.admin.accounts, AccountRef(name=name)
         if machine is not None:
-            accounts.set_machine(account, machine, allowed, operator(reason))
+            accounts.set_machine(account, machine, allowed, call.actor)
         else:
-            accounts.set_access(account, project, ANYONE if anyone else user, allowed, operator(reason))
-        conclude(
-            as_json, f"Done. `bursar account show {name}` lists its rules.", account=name, allowed=allowed
-        )
+            accounts.set_access(account, project, ANYONE if anyone else user, allowed, call.actor)
+        call.conclude(f"Done. `bursar account show {name}` lists its rules.", account=name, allowed=allowed)
 
     return set_rule
 
@@ -125,25 +94,22 @@ app.command("unset", help="Drop a rule made with `allow` or `exclude`.")(_rule_c
 
 @app.command("credit-limit")
 def credit_limit(
+    call: Changing,
     name: Name,
-    hours: HoursOption = None,
-    credits: CreditsOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    hours: options.Hours = None,
+    credits: options.Credits = None,
+    start: options.Start = None,
+    end: options.End = None,
 ) -> None:
     """Set how far below zero the allocation with these dates may go."""
     from accounting.administration import AccountRef
 
-    limit, dates = amount(hours, credits, least=0), period(start, end)
-    treasury = open_configured_books(config).admin.treasury
-    account = treasury.set_credit_limit(AccountRef(name=name), limit, operator(reason), dates)
+    limit, dates = options.amount(hours, credits, least=0), options.period(start, end)
+    account = call.books.admin.treasury.set_credit_limit(AccountRef(name=name), limit, call.actor, dates)
     message = f"The credit limit of {name} is {describe_credits(limit)}."
     if account.credit_limit != limit:
         message += (
             f" That is for these dates; its limits today come to {describe_credits(account.credit_limit)}. "
             f"`bursar account show {name}` lists them."
         )
-    conclude(as_json, message, account=name, credit_limit=limit)
+    call.conclude(message, account=name, credit_limit=limit)

@@ -6,18 +6,12 @@ from typing import Annotated
 
 import typer
 
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    ExitStatus,
-    JsonOption,
-    print_json,
-    read_config,
-    say,
-)
+from galaxy_bursar.cli.common import ExitStatus, Invocation
+from galaxy_bursar.cli.output import print_json, say
 
 
 def check(
+    call: Invocation,
     job_conf: Annotated[
         Path | None, typer.Argument(help="Galaxy's job_conf.xml or job_conf.yml, or its galaxy.yml.")
     ] = None,
@@ -35,14 +29,12 @@ def check(
         bool, typer.Option("--offline", help="Read files only; try no bank and no Slurm.")
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for warnings too.")] = False,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Lint the configuration, destinations and form; try the bank and Slurm."""
     from galaxy_runner.check import Severity, check_site, read_galaxy_setup
     from galaxy_runner.policy.wording import counted
 
-    settings = read_config(config)
+    settings = call.settings
     galaxy = read_galaxy_setup(job_conf, galaxy_config, form)
     report = check_site(settings, galaxy, offline=offline, galaxy_user=galaxy_user)
     faults, warnings = report.count(Severity.FAULT), report.count(Severity.WARNING)
@@ -50,10 +42,9 @@ def check(
     if report.count(Severity.UNREACHABLE):
         status = ExitStatus.UNREACHABLE
 
-    if as_json:
-        print_json(
-            {"ok": status is ExitStatus.DONE, "faults": faults, "warnings": warnings, **asdict(report)}
-        )
+    if call.as_json:
+        counts = {"faults": faults, "warnings": warnings}
+        print_json({"ok": status is ExitStatus.DONE, **counts, **asdict(report)})
         raise typer.Exit(status)
     for what in report.checked:
         say(f"ok: {what}")

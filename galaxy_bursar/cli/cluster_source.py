@@ -1,69 +1,34 @@
-"""Where commands get their snapshot of the cluster, and the options for it. None needs a bursar.yml."""
+"""Where commands get their snapshot of the cluster. None needs a bursar.yml."""
 
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
+from cluster_state import readers
+from cluster_state.commands import NoAnswer
+from cluster_state.files import UnreadableFile
 from cluster_state.model import BatchSystem
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandError
+from cluster_state.outputs import Outputs, UnreadableOutput
+from cluster_state.snapshot import Snapshot
+from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandError, Invocation, expecting
 
 if TYPE_CHECKING:
-    from cluster_state.outputs import Outputs
     from cluster_state.settings import ClusterSettings
-    from cluster_state.snapshot import Snapshot
     from galaxy_runner.policy import ClusterView
-
-BatchSystemOption = Annotated[
-    BatchSystem | None,
-    typer.Option(
-        "--batch-system",
-        case_sensitive=False,
-        help="Else the one that saved output is from, or is configured, or is installed.",
-    ),
-]
-SchedulerOption = Annotated[
-    str | None,
-    typer.Option("--scheduler", metavar="ADDRESS", help="The HTCondor schedd to ask; else all in the pool."),
-]
-NodesFileOption = Annotated[
-    Path | None, typer.Option("--nodes-file", metavar="FILE", help="Read the nodes from saved output.")
-]
-JobsFileOption = Annotated[
-    Path | None, typer.Option("--jobs-file", metavar="FILE", help="Read the jobs from saved output.")
-]
-QueuesFileOption = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--queues-file", metavar="FILE", help="Read the queues' limits from saved output; repeatable."
-    ),
-]
-
-LiveOption = Annotated[
-    bool | None,
-    typer.Option(
-        "--live/--offline",
-        show_default=False,
-        help="Insist on reading the cluster, or do not try. Else it is read if this host has one.",
-    ),
-]
 
 # Where Slurm's commands look for their cluster. With none of these they would search the network for one.
 _SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
 _UNASKED_TIMEOUT_SECONDS = 5
 
 
-def cluster_settings(config: Path) -> "ClusterSettings":
+def cluster_settings(call: Invocation) -> "ClusterSettings":
     from cluster_state.settings import ClusterSettings
-    from galaxy_runner.config import load_cluster_settings
 
-    if config == DEFAULT_CONFIG and not os.path.lexists(config):
-        return ClusterSettings()
-    return load_cluster_settings(config)
+    is_absent = call.config == DEFAULT_CONFIG and not os.path.lexists(call.config)
+    return ClusterSettings() if is_absent else call.cluster
 
 
 @dataclass(frozen=True)
@@ -89,31 +54,27 @@ class ClusterSource:
     def is_saved(self) -> bool:
         return bool(self.nodes_file or self.jobs_file)
 
-    def read(self, save_in: Path | None = None) -> "Snapshot":
+    def read(self, save_in: Path | None = None) -> Snapshot:
         from cluster_state.power.state import with_sleepers
-        from cluster_state.readers import fetch_outputs, installed_batch_system, parse_outputs
 
         if self.is_saved:
             return self._read_saved()
         chosen = BatchSystem.HTCONDOR if self.scheduler else self.batch_system or self.settings.batch_system
-        batch_system = chosen or installed_batch_system() or BatchSystem.SLURM
+        batch_system = chosen or readers.installed_batch_system() or BatchSystem.SLURM
         taken_at = time.time()
-        outputs = fetch_outputs(batch_system, self.scheduler, self.settings.timeout_seconds)
+        outputs = readers.fetch_outputs(batch_system, self.scheduler, self.settings.timeout_seconds)
         # Before it is read, since output that cannot be is the most worth keeping.
         if save_in:
             _save(outputs, taken_at, save_in)
-        snapshot = parse_outputs(batch_system, outputs, taken_at)
+        snapshot = readers.parse_outputs(batch_system, outputs, taken_at)
         return with_sleepers(snapshot, self.settings)
 
-    def _read_saved(self) -> "Snapshot":
-        from cluster_state.files import UnreadableFile
-        from cluster_state.outputs import UnreadableOutput
-        from cluster_state.readers import read_saved
-
+    def _read_saved(self) -> Snapshot:
         try:
-            return read_saved(self.batch_system, self.nodes_file, self.jobs_file, self.queues_files)
-        except UnreadableFile as error:
-            raise CommandError(str(error)) from None
+            with expecting(UnreadableFile):
+                return readers.read_saved(
+                    self.batch_system, self.nodes_file, self.jobs_file, self.queues_files
+                )
         except UnreadableOutput as error:
             files = ", ".join(
                 str(path) for path in (self.nodes_file, self.jobs_file, *self.queues_files) if path
@@ -121,19 +82,15 @@ class ClusterSource:
             raise CommandError(f"{error} (reading {files})") from None
 
 
-def _save(outputs: "Outputs", taken_at: float, directory: Path) -> None:
-    from cluster_state.readers import save_outputs
-
+def _save(outputs: Outputs, taken_at: float, directory: Path) -> None:
     try:
-        save_outputs(outputs, taken_at, directory)
+        readers.save_outputs(outputs, taken_at, directory)
     except OSError as error:
         raise CommandError(f"{error.filename or directory} cannot be written: {error.strerror}") from None
 
 
 def cluster_view(source: ClusterSource, live: bool | None) -> tuple["ClusterView", list[str]]:
     """For `explain` and `what-if`, which can do without a snapshot, and then get a note."""
-    from cluster_state.commands import NoAnswer
-    from cluster_state.readers import read_cluster
     from galaxy_runner.policy import ClusterView
 
     if source.is_saved or live:
@@ -141,7 +98,7 @@ def cluster_view(source: ClusterSource, live: bool | None) -> tuple["ClusterView
     why = "the cluster was not read"
     if live is None and (os.environ.get("SLURM_CONF") or any(map(os.path.exists, _SLURM_CONFS))):
         try:
-            return ClusterView(read_cluster(timeout_seconds=_UNASKED_TIMEOUT_SECONDS)), []
+            return ClusterView(readers.read_cluster(timeout_seconds=_UNASKED_TIMEOUT_SECONDS)), []
         except NoAnswer as error:
             why = f"the cluster could not be read ({' '.join(str(error).split())})"
     return ClusterView(), [f"{why}, so the configured limits alone decide"]

@@ -1,31 +1,34 @@
-"""What every command shares: finding the configuration, printing, and failing with one sentence.
+"""What every command shares: its invocation, and failing with one sentence.
 
-A command is a plain function, and imports what is heavy inside its body to keep `--help` quick:
+A command is a plain function, and imports what is heavy inside its body to keep `--help` quick.
+The type of its first parameter, `call`, says which of the shared options it takes:
 
-    def status(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
-        books = open_configured_books(config)
+    def release(call: Changing, key: Key) -> None:  # bursar release KEY --reason --config --json
+        call.books.admin.bookings.release(key, call.actor)
+        call.conclude(f"{key} is released.", key=key)
 """
 
 import getpass
-import json
+import inspect
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from accounting.bank import CREDITS_PER_HOUR, Actor, BankError, InsufficientFunds, InvalidRequest, Unreachable
+from accounting.bank import Actor, BankError, InsufficientFunds, InvalidRequest, Unreachable
 from cluster_state.files import replacing
-from galaxy_runner.text_output import NUMBER, write_csv
-from galaxy_runner.text_output import plain as plain
+from galaxy_bursar.cli.output import Column, Record, print_csv, print_json, print_records, say, warn
 
 if TYPE_CHECKING:
+    from cluster_state.settings import ClusterSettings
     from galaxy_runner.books import Books
     from galaxy_runner.config import Config
 
@@ -48,6 +51,15 @@ class CommandError(Exception):
     def __init__(self, message: str, status: ExitStatus = ExitStatus.BAD_USAGE) -> None:
         super().__init__(message)
         self.status = status
+
+
+@contextmanager
+def expecting(kind: type[Exception], status: ExitStatus = ExitStatus.BAD_USAGE) -> Iterator[None]:
+    """An error of this kind ends the command with its own sentence."""
+    try:
+        yield
+    except kind as error:
+        raise CommandError(str(error), status) from None
 
 
 def _choose_config(context: typer.Context, path: Path) -> Path:
@@ -74,8 +86,121 @@ ConfigOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", callback=_note_json, is_eager=True, help="Print JSON.")]
-CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
-ReasonOption = Annotated[str, typer.Option("--reason", show_default=False, help="Why, for the record.")]
+
+
+@dataclass(kw_only=True)
+class Invocation:
+    """One use of a command. Its fields are options, listed after the command's own.
+
+    Nothing is read until it is asked for, so that a bad argument is reported first.
+    """
+
+    config: ConfigOption = DEFAULT_CONFIG
+    as_json: JsonOption = False
+
+    @cached_property
+    def settings(self) -> "Config":
+        from galaxy_runner.config import load_config
+
+        return load_config(self.config)
+
+    @cached_property
+    def cluster(self) -> "ClusterSettings":
+        """The `cluster` section, which may be the only one."""
+        from galaxy_runner.config import load_cluster_settings
+
+        return load_cluster_settings(self.config)
+
+    @cached_property
+    def books(self) -> "Books":
+        from galaxy_runner.books import open_books
+
+        return open_books(self.settings)
+
+    def show(self, facts: Record, text: str | Callable[[], None]) -> None:
+        """The facts as JSON; or else the text, which may be a function that prints it."""
+        if self.as_json:
+            print_json(facts)
+        elif isinstance(text, str):
+            say(text)
+        else:
+            text()
+
+    def conclude(self, message: str, **facts: object) -> None:
+        """How a command that changes something reports."""
+        self.show({**facts, "message": message}, message)
+
+    def write_file(self, path: Path, text: str, mode: int = 0o666) -> None:
+        """A reader finds the old content or the new, never a part. A file that exists keeps its own mode."""
+        target = Path(os.path.realpath(path))
+        if target in (own.resolve() for own in (self.config, self.books.database.path) if own):
+            raise CommandError(f"{path} is bursar's own configuration or database. Name another file.")
+        try:
+            if path.exists() and not path.is_file():
+                raise CommandError(f"{path} is not a regular file. Name a file to write.")
+            with replacing(target, mode) as file:
+                file.write(text.encode())
+        except OSError as error:
+            raise CommandError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+@dataclass
+class Changing(Invocation):
+    """An invocation that changes the books."""
+
+    reason: Annotated[str, typer.Option("--reason", show_default=False, help="Why, for the record.")] = ""
+
+    @property
+    def actor(self) -> Actor:
+        return operator(self.reason)
+
+
+@dataclass(kw_only=True)
+class Listing(Invocation):
+    """An invocation that lists records."""
+
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False
+
+    def show_rows(
+        self,
+        name: str,
+        keys: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        table: Sequence[Column | str] = (),
+        above: str = "",
+        below: str = "",
+        **totals: int,
+    ) -> None:
+        """JSON has the totals, then the rows under `name`; CSV, the rows; text, a table between two lines."""
+        records = (dict(zip(keys, row, strict=True)) for row in rows)
+        if self.as_json:
+            print_json({**totals, name: list(records)})
+        elif self.as_csv:
+            print_csv(keys, rows)
+        else:
+            if above:
+                say(above)
+            print_records(records, table or keys)
+            if below:
+                say(below)
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with the fields of `call` in its place, since Typer reads options from a signature."""
+    own = dict(inspect.signature(command).parameters)
+    if "call" not in own:
+        return command
+    kind = own.pop("call").annotation
+    shared = inspect.signature(kind).parameters
+
+    def run(**given: object) -> None:
+        command(kind(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*own.values(), *shared.values()]
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run
 
 
 class ReportingGroup(TyperGroup):
@@ -94,23 +219,28 @@ class ReportingGroup(TyperGroup):
             raise typer.Exit(status) from None
 
 
-def command_group(summary: str, kind: type[ReportingGroup] = ReportingGroup) -> typer.Typer:
+class CommandGroup(typer.Typer):
     """A set of commands that takes `--config` and reports expected failures without a traceback."""
-    group = typer.Typer(
-        cls=kind,
-        help=summary,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,  # they can show locals, and so passwords
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
 
-    @group.callback()
-    def take_config(config: ConfigOption = DEFAULT_CONFIG) -> None:
-        """The option's own callback hands the path on to the command."""
+    def __init__(self, summary: str, kind: type[ReportingGroup] = ReportingGroup) -> None:
+        super().__init__(
+            cls=kind,
+            help=summary,
+            no_args_is_help=True,
+            add_completion=False,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,  # they can show locals, and so passwords
+            context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        )
+        self.callback()(_take_config)
 
-    return group
+    def command(self, name: str | None = None, **settings: Any) -> Callable[[Any], Any]:
+        register = super().command(name, **settings)
+        return lambda command: register(with_shared_options(command))
+
+
+def _take_config(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """The option's own callback hands the path on to the command."""
 
 
 def _exit_status(error: Exception) -> ExitStatus | None:
@@ -144,86 +274,9 @@ def _report(error: Exception, status: ExitStatus, as_json: bool) -> None:
     print_json(report)
 
 
-def read_config(path: Path) -> "Config":
-    from galaxy_runner.config import load_config
-
-    return load_config(path)
-
-
-def open_configured_books(path: Path) -> "Books":
-    from galaxy_runner.books import open_books
-
-    return open_books(read_config(path))
-
-
 def operator(reason: str = "") -> Actor:
     """The person at the keyboard, also behind sudo. Whoever can open the books is an administrator."""
     try:
         return Actor.administrator(os.environ.get("SUDO_USER") or getpass.getuser(), reason)
     except (KeyError, OSError):
         return Actor.administrator(f"uid {os.getuid()}", reason)
-
-
-def say(text: str) -> None:
-    typer.echo(plain(text))
-
-
-def warn(text: str) -> None:
-    typer.echo(plain(text), err=True)
-
-
-def hours(credits: int) -> str:
-    """A table's cell. Adding zero turns -0.00 into 0.00."""
-    return f"{round(credits / CREDITS_PER_HOUR, 2) + 0.0:,.2f}"
-
-
-def print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2, default=str))
-
-
-def print_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    write_csv(sys.stdout, columns, rows)
-
-
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns of numbers align right. Nothing is cut or wrapped, so that keys can be copied and grepped."""
-    from rich.cells import cell_len
-
-    body = [["" if cell is None else plain(str(cell)).replace("\n", " ") for cell in row] for row in rows]
-    widths = [max(map(cell_len, cells)) for cells in zip(columns, *body, strict=True)]
-    numeric = [all(not row[at] or NUMBER.fullmatch(row[at]) for row in body) for at in range(len(columns))]
-
-    def line(cells: Sequence[str]) -> str:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
-        padded = zip(cells, gaps, numeric, strict=True)
-        return "  ".join(gap + cell if right else cell + gap for cell, gap, right in padded).rstrip()
-
-    typer.secho(line(columns), bold=True)
-    for row in body:
-        typer.echo(line(row))
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
-    """A bar, only at a terminal. Yields a function of the stage, how much is done, and the total."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
-
-
-def write_output(path: Path, text: str, config: Path, books: "Books", mode: int = 0o666) -> None:
-    """A reader finds the old content or the new, never a part. A file that exists keeps its own mode."""
-    target = Path(os.path.realpath(path))
-    if target in (own.resolve() for own in (config, books.database.path) if own):
-        raise CommandError(f"{path} is bursar's own configuration or database. Name another file.")
-    try:
-        if path.exists() and not path.is_file():
-            raise CommandError(f"{path} is not a regular file. Name a file to write.")
-        with replacing(target, mode) as file:
-            file.write(text.encode())
-    except OSError as error:
-        raise CommandError(f"{path} cannot be written: {error.strerror}.") from None

@@ -3,14 +3,17 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.common import CommandError, ExitStatus, print_json, say, warn
+from cluster_state.commands import NoAnswer
+from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
+from galaxy_bursar.cli.output import print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     from cluster_state.control import NodeAction
@@ -24,19 +27,9 @@ class LogLevel(str, Enum):
     CRITICAL = "critical"
 
 
-DryRunOption = Annotated[bool, typer.Option("--dry-run", "-n", help="Say what would be done; write nothing.")]
-LogFileOption = Annotated[
-    Path | None, typer.Option("--log-file", "-l", metavar="FILE", help="Else one in cluster.state_directory.")
-]
-LogLevelOption = Annotated[
-    LogLevel, typer.Option("--log-level", "-L", case_sensitive=False, help="`debug` adds why nodes stay.")
-]
-
-
 @contextmanager
 def logged(path: Path, level: LogLevel = LogLevel.INFO, dry_run: bool = False) -> Iterator[None]:
     """The log is opened first, so that no action goes unrecorded."""
-    from cluster_state.commands import NoAnswer
     from cluster_state.control import CannotControl, PassIsRunning, writing
 
     handler: logging.Handler = logging.NullHandler()
@@ -64,29 +57,55 @@ def logged(path: Path, level: LogLevel = LogLevel.INFO, dry_run: bool = False) -
         handler.close()
 
 
-def report_pass(
-    outcomes: Sequence["NodeAction"],
-    remarks: Sequence[str],
-    failures: Sequence[str],
-    dry_run: bool,
-    as_json: bool,
-    **more: object,
+@dataclass
+class Pass(Invocation):
+    """An invocation that may make one pass of a controller."""
+
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", "-n", help="Say what would be done; write nothing.")
+    ] = False
+    log_file: Annotated[
+        Path | None,
+        typer.Option("--log-file", "-l", metavar="FILE", help="Else one in cluster.state_directory."),
+    ] = None
+    log_level: Annotated[
+        LogLevel, typer.Option("--log-level", "-L", case_sensitive=False, help="`debug` adds why nodes stay.")
+    ] = LogLevel.INFO
+
+    def logged(self, file_name: str) -> AbstractContextManager[None]:
+        return logged(self.log_file or self.cluster.state_directory / file_name, self.log_level, self.dry_run)
+
+    def report(
+        self,
+        outcomes: Sequence["NodeAction"],
+        remarks: Sequence[str],
+        failures: Sequence[str] = (),
+        **more: object,
+    ) -> None:
+        """Only failures go to standard error, for cron to mail. They end the command with status 1."""
+        errors = [f"{each.node} did not {each.action}: {each.error}" for each in outcomes if each.error]
+        failures = [*failures, *errors]
+        if self.as_json:
+            facts = {"dry_run": self.dry_run, "actions": [outcome._asdict() for outcome in outcomes]}
+            print_json({**facts, "remarks": remarks, "failures": failures, **more})
+        else:
+            for node, action, reason, error in outcomes:
+                if not error:
+                    say(f"{node}: {'would ' * self.dry_run}{action}, because {reason}")
+            for remark in (*(() if outcomes else ("Nothing to do.",)), *remarks):
+                say(remark)
+            for failure in failures:
+                warn(failure)
+        if failures:
+            raise typer.Exit(ExitStatus.REFUSED)
+
+
+def show_nodes(
+    call: Invocation,
+    keys: Sequence[str],
+    headings: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    if_none: str,
 ) -> None:
-    """Only failures go to standard error, for cron to mail. They end the command with status 1."""
-    failures = [
-        *failures,
-        *(f"{each.node} did not {each.action}: {each.error}" for each in outcomes if each.error),
-    ]
-    if as_json:
-        actions = [outcome._asdict() for outcome in outcomes]
-        print_json({"dry_run": dry_run, "actions": actions, "remarks": remarks, "failures": failures, **more})
-    else:
-        for node, action, reason, error in outcomes:
-            if not error:
-                say(f"{node}: {'would ' * dry_run}{action}, because {reason}")
-        for remark in (*(() if outcomes else ("Nothing to do.",)), *remarks):
-            say(remark)
-        for failure in failures:
-            warn(failure)
-    if failures:
-        raise typer.Exit(ExitStatus.REFUSED)
+    facts = {"nodes": [dict(zip(keys, row, strict=True)) for row in rows]}
+    call.show(facts, (lambda: print_table(headings, rows)) if rows else if_none)

@@ -8,19 +8,10 @@ from typing import Annotated
 import typer
 
 from accounting.bank import Unreachable
-from galaxy_bursar.cli.bank_options import conclude, timestamp
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    ExitStatus,
-    JsonOption,
-    command_group,
-    progress_bar,
-    read_config,
-)
+from galaxy_bursar.cli.common import CommandError, CommandGroup, ExitStatus, Invocation
+from galaxy_bursar.cli.output import progress_bar, timestamp
 
-app = command_group("Back up, restore and move the books.")
+app = CommandGroup("Back up, restore and move the books.")
 
 # For one statement on a table of millions of rows.
 _MOVE_TIMEOUT_SECONDS = 3600
@@ -28,33 +19,29 @@ _MOVE_TIMEOUT_SECONDS = 3600
 
 @app.command()
 def backup(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    call: Invocation, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]
 ) -> None:
     """Copy the SQLite database while Galaxy runs, and audit the copy."""
     from accounting.database.files import back_up
 
-    result = back_up(_sqlite_path(config, "Back it up with `pg_dump --table='bursar_*'`."), file.absolute())
+    result = back_up(_sqlite_path(call, "Back it up with `pg_dump --table='bursar_*'`."), file.absolute())
     verdict = "They do not add up: see `bursar audit`." if result.fault_count else "They add up."
     message = f"Backed up the books, with {result.entries:,} entries, to {file}. {verdict}"
-    conclude(as_json, message, file=file.absolute(), entries=result.entries, ok=not result.fault_count)
+    call.conclude(message, file=file.absolute(), entries=result.entries, ok=not result.fault_count)
     if result.fault_count:
         raise typer.Exit(ExitStatus.REFUSED)
 
 
 @app.command()
 def restore(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The backup.")],
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    call: Invocation, file: Annotated[Path, typer.Argument(metavar="FILE", help="The backup.")]
 ) -> None:
     """Put a backup in the SQLite database's place, keeping what was there. Stop Galaxy first."""
     from accounting.database import files
     from accounting.database.database_owner import refuse_another_hosts_file
     from galaxy_runner.attempts.store import AttemptStore
 
-    path = _sqlite_path(config, "Restore it with `pg_restore`, then run `bursar reconcile --fix`.")
+    path = _sqlite_path(call, "Restore it with `pg_restore`, then run `bursar reconcile --fix`.")
     refuse_another_hosts_file(path)
     _refuse_beside_handlers(path)
     done = files.restore(file.absolute(), path)
@@ -69,21 +56,20 @@ def restore(
         f"the jobs since then: `bursar reconcile --fix {f'--since {taken[:10]}' if taken else '--all'} "
         "--galaxy-database URL`.",
     ]
-    conclude(as_json, "\n".join(lines), database=path, backed_up_at=taken, replaced=done.replaced)
+    call.conclude("\n".join(lines), database=path, backed_up_at=taken, replaced=done.replaced)
 
 
 @app.command()
 def move(
+    call: Invocation,
     url: Annotated[str, typer.Argument(metavar="URL", help="An empty database: postgresql://USER@HOST/NAME")],
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Copy the books whole to another database, verify the copy, and retire the original."""
     from accounting.database import Database
     from accounting.database.database_owner import refuse_another_hosts_file
     from accounting.database.moving import move_books
 
-    settings = read_config(config)
+    settings = call.settings
     with (
         closing(Database(settings.database_url, _MOVE_TIMEOUT_SECONDS, checks_owner=False)) as source,
         closing(Database(url, _MOVE_TIMEOUT_SECONDS)) as target,
@@ -96,28 +82,28 @@ def move(
         f"Moved {sum(rows.values()):,} rows to {target}. They match the original, and add up.\n"
         f"{source} is retired. Set `database` in {settings.path} to the new one, and restart Galaxy."
     )
-    conclude(as_json, message, source=str(source), target=str(target), rows=rows)
+    call.conclude(message, source=str(source), target=str(target), rows=rows)
 
 
 @app.command()
-def claim(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def claim(call: Invocation) -> None:
     """Say that the SQLite database now belongs to this host, after a move or a change of name."""
     from accounting.database import files
     from accounting.database.database_owner import this_host
 
-    path = _sqlite_path(config, "It serves any number of hosts.")
+    path = _sqlite_path(call, "It serves any number of hosts.")
     _refuse_beside_handlers(path)
     former = files.claim(path)
     message = f"{path} serves {this_host()}."
     if former != this_host():
         message += f" If {former} still has a copy, delete it: both could be spent from."
-    conclude(as_json, message, database=path, host=this_host(), former_host=former)
+    call.conclude(message, database=path, host=this_host(), former_host=former)
 
 
-def _sqlite_path(config: Path, advice_for_postgresql: str) -> Path:
+def _sqlite_path(call: Invocation, advice_for_postgresql: str) -> Path:
     from accounting.database import Database
 
-    database = Database(read_config(config).database_url)
+    database = Database(call.settings.database_url)
     if database.path is None:
         raise CommandError(f"This is for SQLite, and {database} is PostgreSQL. {advice_for_postgresql}")
     return database.path.resolve()

@@ -8,28 +8,12 @@ import typer
 
 from accounting.bank import Run
 from cluster_state.model import BatchSystem
-from galaxy_bursar.cli.cluster_source import (
-    ClusterSource,
-    JobsFileOption,
-    LiveOption,
-    NodesFileOption,
-    QueuesFileOption,
-    cluster_view,
-)
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    ExitStatus,
-    JsonOption,
-    hours,
-    print_json,
-    read_config,
-    say,
-)
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
+from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
+from galaxy_bursar.cli.output import hours, say
 
 if TYPE_CHECKING:
-    from galaxy_runner.config import Config
     from galaxy_runner.policy import ClusterView, Request
     from galaxy_runner.pricing import Assessment
 
@@ -55,6 +39,7 @@ class Explanation:
 
 
 def explain(
+    call: Invocation,
     spec: Annotated[
         str, typer.Option(metavar="OPTIONS", help="The destination's native specification.")
     ] = "",
@@ -87,18 +72,16 @@ def explain(
     housekeeping: Annotated[
         bool, typer.Option("--housekeeping", help="As an upload, or other housekeeping of Galaxy's.")
     ] = False,
-    live: LiveOption = None,
-    nodes_file: NodesFileOption = None,
-    jobs_file: JobsFileOption = None,
-    queues_file: QueuesFileOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    live: options.Live = None,
+    nodes_file: options.NodesFile = None,
+    jobs_file: options.JobsFile = None,
+    queues_file: options.QueuesFile = None,
 ) -> None:
     """Decide and price one job, changing nothing."""
     from galaxy_runner.policy import Request
     from galaxy_runner.spec.values import shown
 
-    settings = read_config(config)
+    settings = call.settings
     form, invocation = _fields("--param", param), _fields("--invocation-param", invocation_param)
     if project is not None:
         if (field := settings.field_for("project")) is None:
@@ -114,17 +97,15 @@ def explain(
         resources_final=resources_final,
         offered=None if tool_fields is None else {name.strip(): () for name in tool_fields.split(",")},
         history_project=history_project,
-    )
-    request = replace(request, housekeeping=housekeeping).under(settings)
+        housekeeping=housekeeping,
+    ).under(settings)
     if jobs_file and not nodes_file:
         raise CommandError("--jobs-file needs --nodes-file.")
     source = ClusterSource(
         settings.cluster, BatchSystem.SLURM, None, nodes_file, jobs_file, queues_file or ()
     )
     view, notes = cluster_view(source, live)
-    explanation = (
-        _without_user(request, settings, view) if user is None else _for_user(request, settings, view, user)
-    )
+    explanation = _without_user(call, request, view) if user is None else _for_user(call, request, view, user)
     notes += [
         f"the field {shown(name)} maps to nothing" for name in form | invocation if name not in settings.form
     ]
@@ -133,10 +114,7 @@ def explain(
             "dispatch.observe is on, so this would only be recorded, and the job submitted unchanged"
         )
     explanation = replace(explanation, reasons=(*explanation.reasons, *notes))
-    if as_json:
-        print_json(asdict(explanation))
-    else:
-        _print(explanation)
+    call.show(asdict(explanation), lambda: _print(explanation))
     if explanation.decision == "refuse":
         raise typer.Exit(ExitStatus.REFUSED)
 
@@ -151,32 +129,27 @@ def _fields(option: str, pairs: list[str] | None) -> dict[str, str]:
     return fields
 
 
-def _without_user(request: "Request", settings: "Config", view: "ClusterView") -> Explanation:
+def _without_user(call: Invocation, request: "Request", view: "ClusterView") -> Explanation:
     """Needs no database, and no bank unless Gold sets the prices."""
     from galaxy_runner.pricing import Funds, assess
 
-    funds = None
-    if settings.bank_sets_prices:
-        from galaxy_runner.books import open_books
-
-        funds = Funds.of(open_books(settings).bank)
+    funds = Funds.of(call.books.bank) if call.settings.bank_sets_prices else None
     unchecked = ". Funds were not checked, nor the jobs ahead of it; -u does that"
-    return _describe(assess(request, settings, view, funds=funds), unchecked)
+    return _describe(assess(request, call.settings, view, funds=funds), unchecked)
 
 
-def _for_user(request: "Request", settings: "Config", view: "ClusterView", who: str) -> Explanation:
+def _for_user(call: Invocation, request: "Request", view: "ClusterView", who: str) -> Explanation:
     from accounting.people import ANONYMOUS_USER_ID
     from galaxy_runner.attempts.jobs_ahead import assess_newcomer
-    from galaxy_runner.books import open_books
 
-    books = open_books(settings)
+    books = call.books
     with closing(books.database):
         user = books.people.look_up(who)
         if user:
             is_anonymous = user.id == ANONYMOUS_USER_ID
             request = replace(request, user_default_project=user.preferred_project, anonymous=is_anonymous)
         user_id = user.id if user else books.bank.newcomer_id(who)
-        answer = assess_newcomer(request, settings, view, books, user_id)
+        answer = assess_newcomer(request, call.settings, view, books, user_id)
         if answer.decision and answer.project and not answer.balance:
             # The bank turned the payer away, so this is the price for anyone.
             answer = replace(answer, price=books.bank.quote(Run(answer.decision.resources, answer.seconds)))

@@ -6,29 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.units import describe_credits
-from galaxy_bursar.cli.bank_options import (
-    AccountOption,
-    CreditsOption,
-    EndOption,
-    HoursOption,
-    KeyOption,
-    ProjectOption,
-    StartOption,
-    UserOption,
-    amount,
-    conclude,
-    credits_of_hours,
-    period,
-)
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    ReasonOption,
-    open_configured_books,
-    operator,
-)
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.common import Changing, CommandError
 
 if TYPE_CHECKING:
     from accounting.administration import AccountRef
@@ -36,56 +15,54 @@ if TYPE_CHECKING:
 
 
 def deposit(
-    project: ProjectOption = None,
-    user: UserOption = None,
-    account: AccountOption = None,
-    hours: HoursOption = None,
-    credits: CreditsOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
+    call: Changing,
+    project: options.Project = None,
+    user: options.User = None,
+    account: options.Account = None,
+    hours: options.Hours = None,
+    credits: options.Credits = None,
+    start: options.Start = None,
+    end: options.End = None,
     credit_limit: Annotated[
         str | None, typer.Option(metavar="H", help="Hours by which this allocation may go below zero.")
     ] = None,
-    key: KeyOption = None,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    key: options.Key = None,
 ) -> None:
     """Give hours to a project, or with -u to one user's personal account in it."""
-    limit = None if credit_limit is None else credits_of_hours(credit_limit, "--credit-limit")
-    credits, dates = amount(hours, credits, least=1 if limit is None else 0), period(start, end)
-    target, treasury = _account(project, user, account), open_configured_books(config).admin.treasury
-    receipt = treasury.deposit(target, credits, operator(reason), dates, credit_limit=limit, key=key)
+    limit = None if credit_limit is None else options.credits_of_hours(credit_limit, "--credit-limit")
+    credits = options.amount(hours, credits, least=1 if limit is None else 0)
+    dates = options.period(start, end)
+    target, treasury = _account(project, user, account), call.books.admin.treasury
+    receipt = treasury.deposit(target, credits, call.actor, dates, credit_limit=limit, key=key)
     message = f"Deposited {describe_credits(credits)} in {receipt.account.name}."
     if dates.ends_at <= time.time():
         message += f" They expired on {end} and cannot be spent."
     elif dates.starts_at > time.time():
         message += f" They can be spent from {start}."
-    _report(as_json, receipt, message, user, credits=credits, start=start, end=end)
+    _report(call, receipt, message, user, credits=credits, start=start, end=end)
 
 
 def withdraw(
-    project: ProjectOption = None,
-    user: UserOption = None,
-    account: AccountOption = None,
-    hours: HoursOption = None,
-    credits: CreditsOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
-    key: KeyOption = None,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    call: Changing,
+    project: options.Project = None,
+    user: options.User = None,
+    account: options.Account = None,
+    hours: options.Hours = None,
+    credits: options.Credits = None,
+    start: options.Start = None,
+    end: options.End = None,
+    key: options.Key = None,
 ) -> None:
     """Take back hours: those that end soonest, or those deposited with the given dates."""
-    credits, dates = amount(hours, credits), None if start is None and end is None else period(start, end)
-    source, treasury = _account(project, user, account), open_configured_books(config).admin.treasury
-    receipt = treasury.withdraw(source, credits, operator(reason), dates, key=key)
+    credits, dates = options.amount(hours, credits), options.period_if_given(start, end)
+    source, treasury = _account(project, user, account), call.books.admin.treasury
+    receipt = treasury.withdraw(source, credits, call.actor, dates, key=key)
     message = f"Withdrew {describe_credits(credits)} from {receipt.account.name}."
-    _report(as_json, receipt, message, user, credits=credits)
+    _report(call, receipt, message, user, credits=credits)
 
 
 def transfer(
+    call: Changing,
     from_project: Annotated[
         str | None, typer.Option("--from", metavar="PROJECT", help="The project that gives.")
     ] = None,
@@ -100,28 +77,22 @@ def transfer(
     ] = None,
     from_account: Annotated[str | None, typer.Option(metavar="NAME", help="From an account by name.")] = None,
     to_account: Annotated[str | None, typer.Option(metavar="NAME", help="To an account by name.")] = None,
-    hours: HoursOption = None,
-    credits: CreditsOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
-    key: KeyOption = None,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    hours: options.Hours = None,
+    credits: options.Credits = None,
+    start: options.Start = None,
+    end: options.End = None,
+    key: options.Key = None,
 ) -> None:
     """Move hours between accounts, taken as by `withdraw`. They keep their dates."""
-    credits, dates = amount(hours, credits), None if start is None and end is None else period(start, end)
+    credits, dates = options.amount(hours, credits), options.period_if_given(start, end)
     for option, project, account in (("from", from_project, from_account), ("to", to_project, to_account)):
         if (project is None) == (account is None):
             raise CommandError(f"Give either --{option} PROJECT or --{option}-account NAME.")
-    source, target = (
-        _account(from_project, from_user, from_account),
-        _account(to_project, to_user, to_account),
-    )
-    treasury = open_configured_books(config).admin.treasury
-    receipt = treasury.transfer(source, target, credits, operator(reason), dates, key=key)
+    source = _account(from_project, from_user, from_account)
+    target, treasury = _account(to_project, to_user, to_account), call.books.admin.treasury
+    receipt = treasury.transfer(source, target, credits, call.actor, dates, key=key)
     message = f"Transferred {describe_credits(credits)} from {receipt.source} to {receipt.account.name}."
-    _report(as_json, receipt, message, to_user, credits=credits, source=receipt.source)
+    _report(call, receipt, message, to_user, credits=credits, source=receipt.source)
 
 
 def _account(project: str | None, user: str | None, name: str | None) -> "AccountRef":
@@ -132,11 +103,11 @@ def _account(project: str | None, user: str | None, name: str | None) -> "Accoun
     return AccountRef(project, user, name)
 
 
-def _report(as_json: bool, receipt: "Receipt", message: str, user: str | None, **facts: object) -> None:
+def _report(call: Changing, receipt: "Receipt", message: str, user: str | None, **facts: object) -> None:
     name, available = receipt.account.name, receipt.account.available
     if receipt.is_repeat:
         message = "This was done before under the same key; nothing changed."
     elif receipt.is_newcomer:
         message += f" The address {user} is new to the bank; if it is mistyped, withdraw the hours."
     message += f"\nAvailable in {name}: {describe_credits(available)}."
-    conclude(as_json, message, account=name, **facts, repeated=receipt.is_repeat, available=available)
+    call.conclude(message, account=name, **facts, repeated=receipt.is_repeat, available=available)

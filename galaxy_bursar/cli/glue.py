@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.cluster_source import (
-    BatchSystemOption,
-    ClusterSource,
-    JobsFileOption,
-    NodesFileOption,
-    QueuesFileOption,
-    SchedulerOption,
-    cluster_settings,
-)
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandError, ConfigOption, JsonOption, print_json, warn
+from cluster_state.files import UnreadableFile, read_text
+from cluster_state.snapshot import describe
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_settings
+from galaxy_bursar.cli.common import CommandError, Invocation, expecting
+from galaxy_bursar.cli.output import print_json, warn
 from galaxy_bursar.cli.status import print_groups, print_totals
 
 if TYPE_CHECKING:
@@ -26,6 +22,7 @@ _MOST_LDIF_MB = 20
 
 
 def glue(
+    call: Invocation,
     glue1_ldif: Annotated[
         Path | None, typer.Option("--glue1-ldif", metavar="FILE", help="The site's static GLUE 1.3 entries.")
     ] = None,
@@ -35,21 +32,18 @@ def glue(
     console: Annotated[
         bool, typer.Option("--console", help="Print slots and jobs per VO, for people.")
     ] = False,
-    batch_system: BatchSystemOption = None,
-    scheduler: SchedulerOption = None,
-    nodes_file: NodesFileOption = None,
-    jobs_file: JobsFileOption = None,
-    queues_files: QueuesFileOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    batch_system: options.System = None,
+    scheduler: options.Scheduler = None,
+    nodes_file: options.NodesFile = None,
+    jobs_file: options.JobsFile = None,
+    queues_files: options.QueuesFile = None,
 ) -> None:
     """Publish the cluster's state to the grid information system."""
     from cluster_state.glue import dynamic_entries, find_queue, format_ldif, glue1_targets, glue2_targets
-    from cluster_state.snapshot import describe
 
     if not (glue1_ldif or glue2_ldif or console):
         raise CommandError("Say what to print: --glue1-ldif FILE, --glue2-ldif FILE or --console")
-    settings = cluster_settings(config)
+    settings = cluster_settings(call)
     source = ClusterSource(settings, batch_system, scheduler, nodes_file, jobs_file, queues_files or ())
     targets = _read_targets(glue1_ldif, glue1_targets) + _read_targets(glue2_ldif, glue2_targets)
     snapshot = source.read()
@@ -61,11 +55,9 @@ def glue(
         known = ", ".join(snapshot.queues_by_name) or "none"
         warn(f"The queue {name!r} is published as closed: the scheduler's queues are {known}.")
     entries = dynamic_entries(snapshot, targets, settings.glue, time.time())
-    if as_json:
-        totals = {
-            key: value for key, value in describe(snapshot).items() if key in ("slots", "jobs", "groups")
-        }
-        print_json(totals | {"entries": entries})
+    if call.as_json:
+        facts = describe(snapshot)
+        print_json({key: facts[key] for key in ("slots", "jobs", "groups")} | {"entries": entries})
         return
     if console:
         print_totals(snapshot)
@@ -75,12 +67,10 @@ def glue(
 
 
 def _read_targets(path: Path | None, find: Callable[[str], list["Target"]]) -> list["Target"]:
-    from cluster_state.files import UnreadableFile, read_text
     from cluster_state.glue import BadStaticFile
 
     try:
-        return find(read_text(path, _MOST_LDIF_MB)) if path else []
-    except UnreadableFile as error:
-        raise CommandError(str(error)) from None
+        with expecting(UnreadableFile):
+            return find(read_text(path, _MOST_LDIF_MB)) if path else []
     except BadStaticFile as error:
         raise CommandError(f"{path}: {error}") from None

@@ -10,20 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.bank_options import timestamp
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    hours,
-    operator,
-    print_json,
-    print_table,
-    progress_bar,
-    read_config,
-    say,
-)
+from galaxy_bursar.cli.common import CommandError, Invocation, operator
+from galaxy_bursar.cli.output import hours, print_json, print_table, progress_bar, say, timestamp
 
 if TYPE_CHECKING:
     from accounting.database import Database
@@ -36,6 +24,7 @@ _TIMEOUT_SECONDS = 3600
 
 
 def import_gold(
+    call: Invocation,
     url: Annotated[
         str | None,
         typer.Argument(
@@ -47,15 +36,13 @@ def import_gold(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Do all of it, report, and keep nothing.")
     ] = False,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Copy a Gold database into the built-in ledger, all or nothing, and compare every balance."""
     from accounting.ledger import gold_import
 
     if not url:
         raise CommandError("Give the URL of Gold's PostgreSQL database, or set GOLDDB to it.")
-    settings = read_config(config)
+    settings = call.settings
     with (
         gold_import.open_source(url) as source,
         _ledger(settings, dry_run) as database,
@@ -70,19 +57,15 @@ def import_gold(
         report = gold_import.import_gold(source, database, options)
     message = _outcome(report, dry_run)
     next_steps = list(_follow_up(report, settings, dry_run))
-    if as_json:
+    if call.as_json:
         rates = report.rates and _as_section(report.rates)
         facts = {"counts": dict(report.counts), "rates": rates, "dry_run": dry_run, "next_steps": next_steps}
         print_json(asdict(report) | facts | {"message": message})
         return
     if report.accounts:
-        print_table(
-            ["Gold id", "In Gold", "Account", "Hours", "Held", "Credit limit", "Available"],
-            (
-                [*row[:3], *map(hours, row[3:])]
-                for row in (list(vars(account).values()) for account in report.accounts)
-            ),
-        )
+        rows = (list(vars(account).values()) for account in report.accounts)
+        columns = ["Gold id", "In Gold", "Account", "Hours", "Held", "Credit limit", "Available"]
+        print_table(columns, ([*row[:3], *map(hours, row[3:])] for row in rows))
     if report.notes:
         say("\nNot carried over exactly:")
     for note in report.notes:

@@ -4,65 +4,46 @@ import os
 import re
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    operator,
-    print_json,
-    read_config,
-    say,
-)
+from cluster_state.readers import read_cluster
+from cluster_state.snapshot import Snapshot
+from galaxy_bursar.cli.common import CommandError, Invocation, operator
+from galaxy_bursar.cli.output import print_json, say
+from galaxy_bursar.samples import read_sample
 from galaxy_runner.config_file import mark_as_saved
-
-if TYPE_CHECKING:
-    from cluster_state.snapshot import Snapshot
 
 
 def init(
+    call: Invocation,
     from_slurm: Annotated[
         bool, typer.Option("--from-slurm", help="Draft the partitions from the live cluster.")
     ] = False,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Write bursar.yml unless there is one; create or upgrade the database."""
     from accounting.database.moving import INIT_REASON
-    from galaxy_bursar.samples import read_sample
-    from galaxy_runner.books import open_books
 
     text = read_sample("bursar.yml")
     drafted: list[dict[str, object]] = []
     if from_slurm:
-        from cluster_state.readers import read_cluster
         from galaxy_runner.policy.draft import draft_partitions
 
         snapshot = read_cluster()
         drafted = draft_partitions(snapshot)
         text = _adapted(text, drafted, snapshot)
-    wrote_config = _write_new(config, text)
-    settings = read_config(config)
-    books, defaults = open_books(settings), settings.defaults
+    wrote_config = _write_new(call.config, text)
+    settings = call.settings
+    books, defaults = call.books, settings.defaults
     with closing(books.database) as database:
         database.upgrade()
         created = books.admin.projects.add_defaults(
             defaults.project, defaults.anonymous_project, operator(INIT_REASON)
         )
-    if as_json:
-        print_json(
-            {
-                "config": settings.path,
-                "wrote_config": wrote_config,
-                "database": str(database),
-                "created_projects": created,
-                "drafted_partitions": drafted,
-            }
-        )
+    if call.as_json:
+        facts = {"config": settings.path, "wrote_config": wrote_config, "database": str(database)}
+        print_json({**facts, "created_projects": created, "drafted_partitions": drafted})
         return
     to_do = "review the partitions drafted in it" if drafted else "put your cluster's partitions in it"
     say(f"Wrote {settings.path}; {to_do}." if wrote_config else f"Kept {settings.path}.")
@@ -82,7 +63,7 @@ def _as_yaml(partitions: list[dict[str, object]]) -> str:
     return "partitions:\n" + "".join(f"  - {entry}" for entry in entries)
 
 
-def _adapted(sample: str, drafted: list[dict[str, object]], snapshot: "Snapshot") -> str:
+def _adapted(sample: str, drafted: list[dict[str, object]], snapshot: Snapshot) -> str:
     """The sample with these partitions, and a default time that the first of them allows."""
     from galaxy_runner.policy.draft import SAMPLE_DEFAULT_SECONDS, written_time
 

@@ -9,27 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from accounting.bank import NotFound
-from galaxy_bursar.cli.bank_options import (
-    EndOption,
-    ProjectOption,
-    StartOption,
-    UserOption,
-    period,
-    timestamp,
-)
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    CsvOption,
-    JsonOption,
-    hours,
-    open_configured_books,
-    print_csv,
-    print_json,
-    print_table,
-    say,
-)
+from accounting.units import describe_credits
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.common import CommandError, Listing, expecting
+from galaxy_bursar.cli.output import heading, hours, print_csv, print_json, print_table, say, timestamp, warn
+from galaxy_runner.attempts.states import OPEN_STATES, State
 
 if TYPE_CHECKING:
     from sqlalchemy import ColumnElement
@@ -71,39 +55,37 @@ AllOption = Annotated[bool, typer.Option("--all", help="All that match.")]
 
 
 def jobs(
+    call: Listing,
     key: KeyArgument = None,
-    project: ProjectOption = None,
-    user: UserOption = None,
+    project: options.Project = None,
+    user: options.User = None,
     states: StateOption = None,
     galaxy_job: GalaxyJobOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
+    start: options.Start = None,
+    end: options.End = None,
     limit: LimitOption = 50,
     everything: AllOption = False,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
 ) -> None:
     """List the attempts to run jobs, newest first, or show one with its request and reasons."""
-    if as_json and as_csv:
+    if call.as_json and call.as_csv:
         raise CommandError("Give --json or --csv, not both.")
-    books = open_configured_books(config)
+    books = call.books
     if key is not None:
-        if as_csv or any(each is not None for each in (project, user, states, galaxy_job, start, end)):
+        if call.as_csv or any(each is not None for each in (project, user, states, galaxy_job, start, end)):
             raise CommandError("A key shows one attempt, and goes with no filter and no --csv.")
-        _show(books, key, as_json)
+        _show(books, key, call.as_json)
         return
     matches = _newest_first(books, _conditions(books.people, project, user, states, galaxy_job, start, end))
     shown = matches if everything else islice(matches, limit)
-    if as_json:
+    if call.as_json:
         print_json({"jobs": list(shown), "more": next(matches, None) is not None})
         return
-    if as_csv:
+    if call.as_csv:
         print_csv(list(_COLUMNS), (list(record.values()) for record in shown))
     else:
         _print_list(list(shown))
     if next(matches, None):
-        typer.echo(f"These are the newest {limit:,}. For more, give --limit or --all.", err=True)
+        warn(f"These are the newest {limit:,}. For more, give --limit or --all.")
 
 
 def _conditions(
@@ -115,13 +97,12 @@ def _conditions(
     start: str | None,
     end: str | None,
 ) -> list["ColumnElement[bool]"]:
-    from galaxy_runner.attempts.states import OPEN_STATES, State
     from galaxy_runner.attempts.store import in_states
     from galaxy_runner.attempts.tables import attempts
 
     conditions = []
     if start or end:
-        span = period(start, end)
+        span = options.period(start, end)
         conditions += [attempts.c.created_at >= span.starts_at, attempts.c.created_at < span.ends_at]
     if project is not None:
         conditions.append(attempts.c.project == project)
@@ -201,20 +182,16 @@ def _cell(record: Mapping[str, Any], name: str) -> object:
     if name == "tool" and "/repos/" in value:
         # A Tool Shed id is a long path that ends in the tool's name and version.
         return "/".join(value.split("/")[-2:])
-    return hours(value) if name in ("price", "cost") and value is not None else value
+    return hours(value) if name in ("price", "cost") else value
 
 
 def _show(books: "Books", key: str, as_json: bool) -> None:
-    from accounting.units import describe_credits
     from galaxy_runner.attempts.settlement import costs_of
-    from galaxy_runner.attempts.states import State
     from galaxy_runner.attempts.store import AttemptStore, UnreadableAttempt
     from galaxy_runner.reconcile.report import describe_usage
 
-    try:
+    with expecting(UnreadableAttempt):
         attempt = AttemptStore(books.database).get_many([key]).get(key) if key.isprintable() else None
-    except UnreadableAttempt as damage:
-        raise CommandError(str(damage)) from None
     if attempt is None:
         raise NotFound(f"No attempt has the key {key!r}. For a Galaxy job's attempts, give --galaxy-job ID.")
     record = _record(
@@ -241,7 +218,7 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
     record["runs"] = None if attempt.runs is None else describe_usage(attempt.runs)
     record["request"] = [f"{name}: {value}" for name, value in attempt.request.items() if value]
     for name, value in record.items():
-        label = name.replace("_", " ").capitalize()
+        label = heading(name)
         for line in value if isinstance(value, list) else [value] if value else []:
             say(f"{label:<15}{line}")
             label = ""

@@ -4,28 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    print_json,
-    print_table,
-    say,
-)
-from galaxy_bursar.cli.controllers import (
-    DryRunOption,
-    LogFileOption,
-    LogLevel,
-    LogLevelOption,
-    logged,
-    report_pass,
-)
+from galaxy_bursar.cli.common import CommandError
+from galaxy_bursar.cli.controllers import Pass, show_nodes
+from galaxy_bursar.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
     from cluster_state.pool.controller import PoolController, PoolState
     from cluster_state.settings import PoolLimits
 
+_LOG = "bursar-pool.log"
 _FLAG_OF = {
     "max_draining_nodes": "-d",
     "max_idle_slots": "-m",
@@ -36,6 +23,7 @@ _WHEN_UNSET = {"max_idle_slots": "automatic", "share": "each family's own"}
 
 
 def pool(
+    call: Pass,
     add_candidates: Annotated[
         bool, typer.Option("--add-candidates", "-A", help="Add every candidate.")
     ] = False,
@@ -62,11 +50,6 @@ def pool(
     ] = None,
     reset: Annotated[bool, typer.Option("--reset", "-r", help="Forget the stored limits.")] = False,
     query: Annotated[bool, typer.Option("--query", "-q", help="Print the limits.")] = False,
-    dry_run: DryRunOption = False,
-    log_file: LogFileOption = None,
-    log_level: LogLevelOption = LogLevel.INFO,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Resize the pool of nodes for multicore jobs, in one pass.
 
@@ -74,7 +57,6 @@ def pool(
     """
     from cluster_state.pool.controller import PoolController
     from cluster_state.pool.plan import ManualMove
-    from galaxy_runner.config import load_cluster_settings
 
     values = (max_draining_nodes, max_idle_slots, max_idle_slots_per_node, share)
     limits = _limits({key: value for key, value in zip(_FLAG_OF, values, strict=True) if value is not None})
@@ -83,25 +65,21 @@ def pool(
     orders = [order for order, is_asked in zip(ManualMove, asked, strict=True) if is_asked]
     if len(orders) + info + (stores or query) > 1:
         raise CommandError("Give one of -A, -E, -D, -R and -i, or else flags for the limits.")
-    cluster = load_cluster_settings(config)
-    controller = PoolController(cluster)
-    log = logged(log_file or cluster.state_directory / "bursar-pool.log", log_level, dry_run)
+    controller = PoolController(call.cluster)
     if info:
-        _print_members(controller, as_json)
+        _print_members(call, controller)
     elif stores:
-        with log:
-            state = controller.store_limits(limits, reset, dry_run)
-        _print_limits(controller, state, dry_run, as_json)
+        with call.logged(_LOG):
+            state = controller.store_limits(limits, reset, call.dry_run)
+        _print_limits(call, controller, state, call.dry_run)
     elif query:
-        _print_limits(controller, controller.state(), False, as_json)
+        _print_limits(call, controller, controller.state(), False)
     else:
-        with log:
-            outcomes, plan = controller.run(orders[0] if orders else None, dry_run)
+        with call.logged(_LOG):
+            outcomes, plan = controller.run(orders[0] if orders else None, call.dry_run)
         moved = {outcome.node for outcome in outcomes}
         remarks = [f"{name} stays: {reason}" for name, reason in plan.kept.items() if name not in moved]
-        report_pass(
-            outcomes, [*remarks, *(f"Held back: {note}" for note in plan.notes)], (), dry_run, as_json
-        )
+        call.report(outcomes, [*remarks, *(f"Held back: {note}" for note in plan.notes)])
 
 
 def _limits(given: dict[str, float]) -> "PoolLimits":
@@ -116,46 +94,27 @@ def _limits(given: dict[str, float]) -> "PoolLimits":
         raise CommandError(problem["msg"].replace("Input", _FLAG_OF[str(problem["loc"][0])])) from None
 
 
-def _print_limits(controller: "PoolController", state: "PoolState", is_trial: bool, as_json: bool) -> None:
+def _print_limits(call: Pass, controller: "PoolController", state: "PoolState", is_trial: bool) -> None:
     settings = controller.settings(state)
     limits = settings.model_dump(include=set(_FLAG_OF))
-    if as_json:
+    if call.as_json:
         print_json({**limits, "stored": sorted(state.limits), "candidates": sorted(settings.candidate_names)})
         return
-    rows = [
-        (
-            key,
-            flag,
-            _WHEN_UNSET[key] if limits[key] is None else limits[key],
-            "stored" * (key in state.limits),
-        )
-        for key, flag in _FLAG_OF.items()
-    ]
+    shown = {key: _WHEN_UNSET[key] if value is None else value for key, value in limits.items()}
+    rows = [(key, flag, shown[key], "stored" * (key in state.limits)) for key, flag in _FLAG_OF.items()]
     print_table(("Limit", "Flag", "Value", ""), rows)
     say(f"Candidates: {len(settings.candidate_names):,}" + ". Nothing was stored." * is_trial)
 
 
-def _print_members(controller: "PoolController", as_json: bool) -> None:
+def _print_members(call: Pass, controller: "PoolController") -> None:
     from cluster_state.pool.plan import PoolMembership, idle_slots, is_draining, is_multicore
 
     settings, snapshot = controller.settings(controller.state()), controller.snapshot()
-    nodes = []
+    rows = []
     for name, node in PoolMembership(snapshot, settings).members.items():
-        jobs = sum(is_multicore(job, settings) for job in snapshot.jobs_on(name))
-        idle = idle_slots(node)
-        nodes.append(
-            {
-                "name": name,
-                "state": "draining" if is_draining(node, snapshot, settings) else node.state.value,
-                "multicore_jobs": jobs,
-                "idle_slots": idle,
-                "idle_slots_per_job": round(idle / jobs, 1) if jobs else None,
-            }
-        )
-    if as_json:
-        print_json({"nodes": nodes})
-    elif nodes:
-        columns = ("Node", "State", "Multicore jobs", "Idle slots", "Idle slots a job")
-        print_table(columns, (list(node.values()) for node in nodes))
-    else:
-        say("The pool is empty.")
+        jobs, idle = sum(is_multicore(job, settings) for job in snapshot.jobs_on(name)), idle_slots(node)
+        state = "draining" if is_draining(node, snapshot, settings) else node.state.value
+        rows.append((name, state, jobs, idle, round(idle / jobs, 1) if jobs else None))
+    keys = ("name", "state", "multicore_jobs", "idle_slots", "idle_slots_per_job")
+    headings = ("Node", "State", "Multicore jobs", "Idle slots", "Idle slots a job")
+    show_nodes(call, keys, headings, rows, "The pool is empty.")

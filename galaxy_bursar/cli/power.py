@@ -4,29 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    command_group,
-    print_json,
-    print_table,
-    say,
-)
-from galaxy_bursar.cli.controllers import (
-    DryRunOption,
-    LogFileOption,
-    LogLevel,
-    LogLevelOption,
-    logged,
-    report_pass,
-)
+from cluster_state.hostlists import expand_hosts
+from galaxy_bursar.cli.common import CommandError, CommandGroup, Invocation, expecting, with_shared_options
+from galaxy_bursar.cli.controllers import Pass, logged, show_nodes
 
 if TYPE_CHECKING:
+    from cluster_state.power.controller import PowerController
     from cluster_state.power.state import PowerMemory
 
-app = command_group("Put idle nodes to sleep, and wake them for waiting jobs. Alone, it makes one pass.")
+app = CommandGroup("Put idle nodes to sleep, and wake them for waiting jobs. Alone, it makes one pass.")
 app.info.no_args_is_help = False
 
 HostsArgument = Annotated[list[str], typer.Argument(metavar="HOSTS...", help="Such as 'node[01-20]'.")]
@@ -34,96 +20,71 @@ _LOG = "bursar-power.log"
 
 
 @app.callback(invoke_without_command=True)
-def one_pass(
-    context: typer.Context,
-    dry_run: DryRunOption = False,
-    log_file: LogFileOption = None,
-    log_level: LogLevelOption = LogLevel.INFO,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-) -> None:
-    from cluster_state.power.controller import PowerController
-    from galaxy_runner.config import load_cluster_settings
-
-    if context.invoked_subcommand:
-        if dry_run or log_file or as_json:
-            raise CommandError(
-                f"-n, -l and --json before `{context.invoked_subcommand}` are for a pass alone."
-            )
+@with_shared_options
+def one_pass(call: Pass, context: typer.Context) -> None:
+    if name := context.invoked_subcommand:
+        if call.dry_run or call.log_file or call.as_json:
+            raise CommandError(f"-n, -l and --json before `{name}` are for a pass alone.")
         return
-    cluster = load_cluster_settings(config)
-    controller = PowerController(cluster)
-    with logged(log_file or cluster.state_directory / _LOG, log_level, dry_run):
-        outcomes, plan, meter = controller.run(dry_run)
+    controller = _controller(call)
+    with call.logged(_LOG):
+        outcomes, plan, meter = controller.run(call.dry_run)
     woken = {outcome.node for outcome in outcomes}
     remarks = [f"{name} stays awake: {reason}" for name, reason in plan.kept.items() if name not in woken]
     if not plan.memory.controlled:
         remarks = ["No node is under control. `bursar power add HOSTS` puts some there."]
-    report_pass(outcomes, remarks, plan.failures, dry_run, as_json, power=meter.describe())
+    call.report(outcomes, remarks, plan.failures, power=meter.describe())
 
 
 @app.command()
 def add(
+    call: Invocation,
     hosts: HostsArgument,
     always_on: Annotated[bool, typer.Option("--always-on", help="Never let them sleep.")] = False,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Put nodes under control, or change whether they are always on."""
-    from cluster_state.power.controller import PowerController
-    from galaxy_runner.config import load_cluster_settings
-
-    names, cluster = _names(hosts), load_cluster_settings(config)
-    controller = PowerController(cluster)
-    with logged(cluster.state_directory / _LOG):
+    names, controller = _names(hosts), _controller(call)
+    with logged(call.cluster.state_directory / _LOG):
         controller.add(names, always_on)
-    _print_nodes(controller.memory(), as_json)
+    _print_nodes(call, controller.memory())
 
 
 @app.command()
-def remove(hosts: HostsArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def remove(call: Invocation, hosts: HostsArgument) -> None:
     """Take nodes out of control. The next pass wakes those that sleep."""
-    from cluster_state.power.controller import PowerController
-    from galaxy_runner.config import load_cluster_settings
-
-    names, cluster = _names(hosts), load_cluster_settings(config)
-    controller = PowerController(cluster)
-    with logged(cluster.state_directory / _LOG):
+    names, controller = _names(hosts), _controller(call)
+    with logged(call.cluster.state_directory / _LOG):
         controller.remove(names)
-    _print_nodes(controller.memory(), as_json)
+    _print_nodes(call, controller.memory())
 
 
 @app.command("list")
-def list_nodes(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def list_nodes(call: Invocation) -> None:
     """Show the nodes under control, as of the last pass."""
-    from cluster_state.power.controller import PowerController
-    from galaxy_runner.config import load_cluster_settings
+    _print_nodes(call, _controller(call).memory())
 
-    _print_nodes(PowerController(load_cluster_settings(config)).memory(), as_json)
+
+def _controller(call: Invocation) -> "PowerController":
+    from cluster_state.power.controller import PowerController
+
+    return PowerController(call.cluster)
 
 
 def _names(hostlists: list[str]) -> list[str]:
-    from cluster_state.hostlists import expand_hosts
-
-    try:
+    with expecting(ValueError):
         names = [name for text in hostlists for word in text.split() for name in expand_hosts(word)]
-    except ValueError as error:
-        raise CommandError(str(error)) from None
     if not names:
         raise CommandError("Name at least one host, such as 'node[01-20]'.")
     return names
 
 
-def _print_nodes(memory: "PowerMemory", as_json: bool) -> None:
+def _print_nodes(call: Invocation, memory: "PowerMemory") -> None:
     def control(name: str) -> str:
         if name in memory.always_on:
             return "always-on"
         return "controlled" if name in memory.controlled else "removed"
 
     rows = [(name, control(name), phase.value) for name, phase in memory.phases().items()]
-    if as_json:
-        print_json({"nodes": [dict(zip(("name", "control", "phase"), row, strict=True)) for row in rows]})
-    elif rows:
-        print_table(("Node", "Control", "Phase"), rows)
-    else:
-        say("No node is under control.")
+    show_nodes(
+        call, ("name", "control", "phase"), ("Node", "Control", "Phase"), rows, "No node is under control."
+    )

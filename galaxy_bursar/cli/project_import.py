@@ -8,18 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.units import describe_credits
-from galaxy_bursar.cli.bank_options import conclude, confirmations_due
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    ReasonOption,
-    hours,
-    open_configured_books,
-    operator,
-    print_table,
-    say,
-)
+from galaxy_bursar.cli.common import Changing, operator
+from galaxy_bursar.cli.output import hours, print_table, say
+from galaxy_bursar.cli.users import confirmations_due
 
 if TYPE_CHECKING:
     from accounting.administration.roster import LoadedProject
@@ -39,6 +30,7 @@ _MARKS = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}
 
 
 def import_(
+    call: Changing,
     file: Annotated[
         Path, typer.Argument(metavar="FILE.csv", help="Columns: project,member,hours,start,end.")
     ],
@@ -52,19 +44,16 @@ def import_(
     date_order: Annotated[DateOrder | None, typer.Option(help="How to read 03/04/2027.")] = None,
     decimal_mark: Annotated[DecimalMark | None, typer.Option(help="How to read 1,500 or 1.500.")] = None,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252 or utf-16.")] = "utf-8",
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Load projects, members and hours from a spreadsheet: all or nothing, and nothing twice."""
     from accounting.administration.roster import RosterOptions
     from accounting.administration.spreadsheet import read_sheet
     from galaxy_runner.policy.wording import counted
 
-    books = open_configured_books(config)
+    books = call.books
     day_first = None if date_order is None else date_order is DateOrder.DMY
     sheet = read_sheet(file, encoding, _MARKS[decimal_mark], day_first)
-    actor, now = operator(reason or f"imported from {file.name}"), time.time()
+    actor, now = operator(call.reason or f"imported from {file.name}"), time.time()
     loaded = books.admin.roster.load(sheet, actor, RosterOptions(dry_run, adjust, additional))
 
     notes = [*sheet.notes, *(note for each in loaded for note in _notes(each, now))]
@@ -78,10 +67,9 @@ def import_(
     message = f"Would add {message}. Nothing was changed." if dry_run else f"Added {message}."
     if not (added or joined or deposited or withdrawn):
         message = "All of this is in the books already. Nothing was changed."
-    if not as_json:
+    if not call.as_json:
         _print(loaded, notes)
-    conclude(
-        as_json,
+    call.conclude(
         message,
         dry_run=dry_run,
         projects_added=added,

@@ -6,20 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from galaxy_bursar.cli.bank_options import timestamp
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    ExitStatus,
-    JsonOption,
-    operator,
-    print_json,
-    progress_bar,
-    read_config,
-    say,
-    warn,
-)
+from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, operator
+from galaxy_bursar.cli.output import progress_bar, say, timestamp, warn
 
 if TYPE_CHECKING:
     from galaxy_runner.reconcile import Difference, Report
@@ -56,20 +44,18 @@ KillScriptOption = Annotated[
 
 
 def reconcile(
+    call: Invocation,
     fix: FixOption = False,
     galaxy_database: GalaxyOption = None,
     everything: AllOption = False,
     since: SinceOption = None,
     kill_script: KillScriptOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Compare the books with Slurm and Galaxy, and name each difference with its remedy.
 
     Exits with 0 when no difference remains, 1 when one does, and 3 when a service did not answer.
     """
     from galaxy_runner import reconcile as reconciling
-    from galaxy_runner.books import open_books
     from galaxy_runner.slurm.backend import SlurmBackend
     from galaxy_runner.slurm.search import SlurmSearch
 
@@ -78,7 +64,7 @@ def reconcile(
     since = since and since.replace(tzinfo=timezone.utc)
     if since and not 0 < since.timestamp() <= datetime.now(timezone.utc).timestamp():
         raise CommandError("--since must be a day after 1970 and no later than today.")
-    settings = read_config(config)
+    settings = call.settings
     with progress_bar() as progress:
         options = reconciling.Options(
             fix=fix,
@@ -89,15 +75,12 @@ def reconcile(
             progress=progress,
         )
         backend = SlurmBackend(lambda attempt: kill_script)
-        report = reconciling.reconcile(settings, open_books(settings), backend, SlurmSearch(), options)
+        report = reconciling.reconcile(settings, call.books, backend, SlurmSearch(), options)
     status = ExitStatus.REFUSED if report.remaining else ExitStatus.DONE
     if report.unanswered:
         status = ExitStatus.UNREACHABLE
-    if as_json:
-        facts = {"since": timestamp(int(report.since)), "remaining": len(report.remaining)}
-        print_json({**asdict(report), **facts, "exit_status": int(status)})
-    else:
-        _print_report(report)
+    facts = {"since": timestamp(int(report.since)), "remaining": len(report.remaining)}
+    call.show({**asdict(report), **facts, "exit_status": int(status)}, lambda: _print_report(report))
     raise typer.Exit(status)
 
 

@@ -13,20 +13,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.units import describe_credits
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    ExitStatus,
-    JsonOption,
-    command_group,
-    hours,
-    plain,
-    print_json,
-    print_table,
-    progress_bar,
-    say,
-)
+from galaxy_bursar.cli.common import CommandError, CommandGroup, ExitStatus, Invocation, expecting
+from galaxy_bursar.cli.output import Column, hours, print_json, print_records, print_table, progress_bar, say
+from galaxy_runner.text_output import plain
 from replica_exchange.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
@@ -36,7 +25,7 @@ if TYPE_CHECKING:
     from replica_exchange.results import Summary
     from replica_exchange.run import Run
 
-app = command_group("Temperature replica exchange, in pilots that a project pays for.")
+app = CommandGroup("Temperature replica exchange, in pilots that a project pays for.")
 
 _RESUME = "Finished rounds are kept: run the same command again to resume."
 
@@ -59,6 +48,7 @@ def tool() -> None:
 
 @app.command()
 def run(
+    call: Invocation,
     file: Annotated[Path, typer.Argument(metavar="CONFIG", help="The run's INI file.")],
     user: Annotated[
         str | None, typer.Option("-u", "--user", metavar="EMAIL", help="Who pays; else the key `user`.")
@@ -77,8 +67,6 @@ def run(
         int | None,
         typer.Option(min=1, metavar="N", help="For processes on this host; else all of its cores."),
     ] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Run replica exchange, or resume it where it stopped."""
     from replica_exchange.ini import read_run_config
@@ -94,17 +82,17 @@ def run(
         if not local and any(site.uses_slurm for site in settings.sites.values()):
             from replica_exchange.paying import PaidRun
 
-            paid = PaidRun(remd, config)
+            paid = PaidRun(remd, call.config)
         source: PaidRun | Allocation = paid or remd.own_cores(cores, as_processes=local)
         quotes = paid.quote(user or settings.settings.user) if paid and remd.rounds_left else []
         if paid and quotes and (idle := paid.idle_cores(quotes)):
             _tell(f"Notice: no replica will use {idle:,} of the pilots' cores, which are paid for too.")
         price = sum(quote.price for quote in quotes)
         report: dict[str, object] = {"quote": [asdict(quote) for quote in quotes], "price": price}
-        if not as_json:
+        if not call.as_json:
             _print_plan(remd, source, quotes)
         if quote_only:
-            if as_json:
+            if call.as_json:
                 print_json(report)
             return
         if quotes and not yes and sys.stdin.isatty():
@@ -114,7 +102,7 @@ def run(
         if remd.history.rounds:
             remd.write_results()
         summary, bill = summarise(remd.history), paid.bill() if paid else []
-    if as_json:
+    if call.as_json:
         report |= {**asdict(summary), "directory": remd.directory, "pilots": [asdict(each) for each in bill]}
         report["cost"] = sum(each.cost or 0 for each in bill)
         if failure:
@@ -187,11 +175,8 @@ def _interrupted_once() -> Iterator[Callable[[], None]]:
 @contextmanager
 def _reporting() -> Iterator[None]:
     try:
-        yield
-    except BadInput as error:
-        raise CommandError(str(error)) from None
-    except RunFailed as error:
-        raise CommandError(str(error), ExitStatus.REFUSED) from None
+        with expecting(RunFailed, ExitStatus.REFUSED), expecting(BadInput):
+            yield
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         raise CommandError(f"{cause}.", ExitStatus.REFUSED) from None
@@ -240,18 +225,10 @@ def _print_summary(summary: "Summary", directory: Path) -> None:
     if not summary.rounds:
         return
     say("")
-    print_table(
-        ["Kelvin", "Samples", "Mean potential (kJ/mol)", "Standard error"],
-        [
-            [
-                f"{t.kelvin:g}",
-                t.samples,
-                figure(t.mean_potential_kj_per_mol),
-                figure(t.standard_error_kj_per_mol),
-            ]
-            for t in summary.temperatures
-        ],
-    )
+    mean = Column("mean_potential_kj_per_mol", "Mean potential (kJ/mol)", figure)
+    error = Column("standard_error_kj_per_mol", "Standard error", figure)
+    kelvin = Column("kelvin", cell="{:g}".format)
+    print_records(map(asdict, summary.temperatures), [kelvin, "samples", mean, error])
     say("")
     print_table(
         ["Pair", "Trials", "Accepted", "Acceptance"],
@@ -272,17 +249,7 @@ def _print_bill(bill: Sequence["Charge"]) -> None:
     say("")
     print_table(
         ["Pilot", "Project", "Slurm job", "Ended", "CPU-seconds", "Hours"],
-        [
-            [
-                c.name,
-                c.project,
-                c.slurm_job_id,
-                c.outcome,
-                f"{c.cpu_seconds:,}",
-                None if c.cost is None else hours(c.cost),
-            ]
-            for c in bill
-        ],
+        [[c.name, c.project, c.slurm_job_id, c.outcome, f"{c.cpu_seconds:,}", hours(c.cost)] for c in bill],
     )
     say(f"Cost: {describe_credits(sum(charge.cost or 0 for charge in bill))}.")
     if unsettled := [charge.key for charge in bill if charge.cost is None]:

@@ -1,23 +1,16 @@
 """`bursar replay`: the controllers beside their baselines, over a workload trace."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from cluster_state.replay.trace import BadReplay
 from galaxy_bursar.cli.cluster_source import cluster_settings
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    command_group,
-    print_json,
-    print_table,
-    say,
-)
+from galaxy_bursar.cli.common import CommandError, CommandGroup, Invocation, expecting
+from galaxy_bursar.cli.output import Column, Record, print_json, print_records, print_table, say
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -26,7 +19,7 @@ if TYPE_CHECKING:
 
 Settings = TypeVar("Settings", bound="BaseModel")
 
-app = command_group("Compare the pool or the power controller with its baselines, on a workload trace.")
+app = CommandGroup("Compare the pool or the power controller with its baselines, on a workload trace.")
 
 TraceArgument = Annotated[
     Path, typer.Argument(metavar="TRACE", help="Standard Workload Format, plain or gzip.")
@@ -51,7 +44,6 @@ IntervalOption = Annotated[
 ]
 
 _HEADINGS = {
-    "name": "Policy",
     "mean_wait_s": "Mean wait s",
     "multicore_wait_s": "Multicore wait s",
     "ordinary_wait_s": "One-core wait s",
@@ -71,6 +63,7 @@ _NUMBERS_UNSET = ("max_idle_slots", "share")
 
 @app.command()
 def pool(
+    call: Invocation,
     trace: TraceArgument,
     nodes: NodesOption,
     compress: CompressOption = 1,
@@ -86,19 +79,15 @@ def pool(
     ] = None,
     trials: TryOption = None,
     plot: PlotOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Compare bursar with no pool, a static pool and mcfloat's rule."""
-    from dataclasses import replace
-
     from cluster_state.replay.cluster import load_workload
     from cluster_state.replay.pool import POLICIES, PoolReplay, settings_for
 
     _check_plot(plot, trace)
-    with _as_bad_usage():
+    with expecting(BadReplay):
         workload = load_workload(trace, nodes, compress, days)
-        settings = settings_for(workload.machine, cluster_settings(config).pool)
+        settings = settings_for(workload.machine, cluster_settings(call).pool)
         variants = _variants(settings, trials)
         replay = PoolReplay(workload.machine, workload.jobs, settings, backlog, interval, mcfloat_width)
         results = [replay.run(policy) for policy in POLICIES]
@@ -110,11 +99,12 @@ def pool(
     if backlog:
         notes.append("A synthetic backlog of one-core jobs fills every slot outside the pool.")
     plotted = ("wasted_slot_hours", "mean_wait_s", "multicore_core_hours")
-    _report(workload, notes, [result._asdict() for result in results], plotted, plot, as_json)
+    _report(call, workload, notes, [result._asdict() for result in results], plotted, plot)
 
 
 @app.command()
 def power(
+    call: Invocation,
     trace: TraceArgument,
     nodes: NodesOption,
     compress: CompressOption = 1,
@@ -130,8 +120,6 @@ def power(
     ] = True,
     trials: TryOption = None,
     plot: PlotOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Compare bursar with nodes that are always on, and with Slurm's sleep after idle."""
     from cluster_state.replay.cluster import load_workload
@@ -139,9 +127,9 @@ def power(
     from cluster_state.settings import PowerSettings
 
     _check_plot(plot, trace)
-    settings = cluster_settings(config).power or PowerSettings()
+    settings = cluster_settings(call).power or PowerSettings()
     variants = _variants(settings, trials)
-    with _as_bad_usage():
+    with expecting(BadReplay):
         workload = load_workload(trace, nodes, compress, days)
         machine = workload.machine._replace(boot_seconds=boot_seconds, wakes_on_demand=wake_on_demand)
         replay = PowerReplay(machine, workload.jobs, settings, interval, sleep_after_seconds)
@@ -152,17 +140,7 @@ def power(
         draw = settings.draw_of(name, slots)
         notes.append(f"{name} draws {draw.busy:g} W busy, {draw.idle:g} W idle and {draw.asleep:g} W asleep.")
     plotted = ("energy_kwh", "mean_wait_s")
-    _report(workload, notes, [result._asdict() for result in results], plotted, plot, as_json)
-
-
-@contextmanager
-def _as_bad_usage() -> Iterator[None]:
-    from cluster_state.replay.trace import BadReplay
-
-    try:
-        yield
-    except BadReplay as error:
-        raise CommandError(str(error)) from None
+    _report(call, workload, notes, [result._asdict() for result in results], plotted, plot)
 
 
 def _variants(settings: Settings, trials: Sequence[str] | None) -> list[tuple[str, Settings]]:
@@ -195,22 +173,20 @@ def _check_plot(plot: Path | None, trace: Path) -> None:
 
 
 def _report(
+    call: Invocation,
     workload: "Workload",
     notes: Sequence[str],
-    policies: Sequence[Mapping[str, Any]],
+    policies: Sequence[Record],
     plotted: Sequence[str],
     plot: Path | None,
-    as_json: bool,
 ) -> None:
     notes = [*workload.notes(), *notes]
-    if as_json:
+    if call.as_json:
         print_json({"policies": policies, **workload.describe(), "notes": notes})
     else:
         say("\n".join([*notes, ""]))
-        rows = (
-            [policy["name"], *(_figure(value) for value in list(policy.values())[1:])] for policy in policies
-        )
-        print_table([_HEADINGS[key] for key in policies[0]], rows)
+        figures = [Column(key, _HEADINGS[key], _figure) for key in policies[0] if key != "name"]
+        print_records(policies, [Column("name", "Policy"), *figures])
         for key in plotted:
             most = max(policy[key] for policy in policies) or 1
             say("")

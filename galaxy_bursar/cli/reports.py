@@ -1,35 +1,34 @@
 """`bursar balance`, `statement`, `usage`, `holds` and `audit`. Tables show hours; JSON and CSV, credits."""
 
-from collections.abc import Iterable, Sequence
-
 import typer
 
 from accounting.bank import AccountBalance, Balance
 from accounting.units import describe_credits
-from galaxy_bursar.cli.bank_options import (
-    AccountOption,
-    EndOption,
-    MachineOption,
-    ProjectOption,
-    StartOption,
-    UserOption,
-    period,
-    timestamp,
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, Listing
+from galaxy_bursar.cli.output import Column, hours, in_hours, print_json, print_table, say, timestamp
+
+_STATEMENT = (
+    Column("at", "Time"),
+    Column("kind", "Entry"),
+    "account",
+    Column("credits", cell="{:,}".format),
+    in_hours("credits", "Hours"),
+    in_hours("balance"),
+    "key",
+    "user",
+    Column("actor", "By"),
+    "reason",
 )
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    CsvOption,
-    ExitStatus,
-    JsonOption,
-    hours,
-    open_configured_books,
-    print_csv,
-    print_json,
-    print_table,
-    say,
+_USAGE = (
+    "project",
+    "user",
+    "jobs",
+    in_hours("charged"),
+    in_hours("refunded"),
+    in_hours("used", "Hours used"),
 )
+_HOLDS = ("key", "project", "user", "machine", Column("held_at", "Since"), in_hours("credits", "Hours"))
 
 
 def _figures(account: AccountBalance) -> dict[str, int]:
@@ -54,21 +53,16 @@ def print_balance(balance: Balance) -> None:
     )
 
 
-def _records(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> list[dict[str, object]]:
-    return [dict(zip(columns, row, strict=True)) for row in rows]
-
-
 def balance(
-    project: ProjectOption = None,
-    user: UserOption = None,
-    machine: MachineOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
+    call: Invocation,
+    project: options.Project = None,
+    user: options.User = None,
+    machine: options.Machine = None,
 ) -> None:
     """Show what can be spent. With -p and -u, `available` is the largest hold that would be granted."""
     from accounting.reports import Scope
 
-    books = open_configured_books(config)
+    books = call.books
     note = None
     if user is not None:
         found, note = books.spendable(project, user, machine)
@@ -76,7 +70,7 @@ def balance(
         found = books.bank.reports.balance(Scope(project, machine=machine))
         if project is not None and books.bank.reports.is_disabled(project):
             note = f"Project {project} is disabled, so none of this can be spent in it."
-    if as_json:
+    if call.as_json:
         print_json({**balance_facts(found), "message": note})
         return
     print_balance(found)
@@ -85,25 +79,21 @@ def balance(
 
 
 def statement(
-    project: ProjectOption = None,
-    user: UserOption = None,
-    account: AccountOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
+    call: Listing,
+    project: options.Project = None,
+    user: options.User = None,
+    account: options.Account = None,
+    start: options.Start = None,
+    end: options.End = None,
 ) -> None:
     """List every movement in the accounts of a project or a user, expiry included."""
     from accounting.reports import Scope
 
     if account is not None and (project is not None or user is not None):
         raise CommandError("--account cannot be combined with --project or --user.")
-    dates = period(start, end)
-    books = open_configured_books(config)
-    scope = Scope(project, user, account=account)
-    found = books.bank.reports.statement(scope, dates)
-    labels = books.people.labels({line.user_id for line in found.lines if line.user_id})
+    dates = options.period(start, end)
+    found = call.books.bank.reports.statement(Scope(project, user, account=account), dates)
+    labels = call.books.people.labels({line.user_id for line in found.lines if line.user_id})
     columns = ["at", "kind", "account", "credits", "balance", "key", "project", "user", "actor", "reason"]
     rows = (
         (
@@ -112,60 +102,36 @@ def statement(
         )
         for line in found.lines
     )
-    if as_json:
-        print_json({"opening": found.opening, "closing": found.closing, "lines": _records(columns, rows)})
-    elif as_csv:
-        print_csv(columns, rows)
-    else:
-        say(f"Opening balance: {describe_credits(found.opening)}")
-        print_table(
-            ["Time", "Entry", "Account", "Credits", "Hours", "Balance", "Key", "User", "By", "Reason"],
-            ((*row[:3], f"{row[3]:,}", hours(row[3]), hours(row[4]), row[5], *row[7:]) for row in rows),
-        )
-        say(f"Closing balance: {describe_credits(found.closing)}")
+    above = f"Opening balance: {describe_credits(found.opening)}"
+    below = f"Closing balance: {describe_credits(found.closing)}"
+    call.show_rows(
+        "lines", columns, rows, _STATEMENT, above, below, opening=found.opening, closing=found.closing
+    )
 
 
 def usage(
-    project: ProjectOption = None,
-    user: UserOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
+    call: Listing,
+    project: options.Project = None,
+    user: options.User = None,
+    start: options.Start = None,
+    end: options.End = None,
 ) -> None:
     """Show what each user spent in each project, net of refunds."""
-    dates = period(start, end)
-    books = open_configured_books(config)
-    found = books.bank.reports.usage(project, user, dates)
-    labels = books.people.labels([each.user_id for each in found])
+    dates = options.period(start, end)
+    found = call.books.bank.reports.usage(project, user, dates)
+    labels = call.books.people.labels([each.user_id for each in found])
     columns = ["project", "user", "jobs", "charged", "refunded", "used"]
     rows = [
         (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net)
         for each in found
     ]
     used = sum(each.net for each in found)
-    if as_json:
-        print_json({"used": used, "usage": _records(columns, rows)})
-    elif as_csv:
-        print_csv(columns, rows)
-    else:
-        print_table(
-            ["Project", "User", "Jobs", "Charged", "Refunded", "Hours used"],
-            ((*row[:3], *map(hours, row[3:])) for row in rows),
-        )
-        say(f"Used in all: {describe_credits(used)}")
+    call.show_rows("usage", columns, rows, _USAGE, below=f"Used in all: {describe_credits(used)}", used=used)
 
 
-def holds(
-    project: ProjectOption = None,
-    user: UserOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
-) -> None:
+def holds(call: Listing, project: options.Project = None, user: options.User = None) -> None:
     """List the open holds, oldest first."""
-    books = open_configured_books(config)
+    books = call.books
     if project is not None:
         books.bank.reports.check_project(project)
     user_id = None if user is None else books.people.get(user).id
@@ -185,30 +151,18 @@ def holds(
         for hold in found
     ]
     reserved = sum(hold.held_credits for hold in found)
-    if as_json:
-        print_json({"reserved": reserved, "holds": _records(columns, rows)})
-    elif as_csv:
-        print_csv(columns, rows)
-    else:
-        print_table(
-            ["Key", "Project", "User", "Machine", "Since", "Hours"],
-            ((*row[:5], hours(row[5])) for row in rows),
-        )
-        say(f"Held in all: {describe_credits(reserved)}")
+    below = f"Held in all: {describe_credits(reserved)}"
+    call.show_rows("holds", columns, rows, _HOLDS, below=below, reserved=reserved)
 
 
-def audit(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def audit(call: Invocation) -> None:
     """Recompute every balance, hold and charge from the journal. Exits 1 on any difference."""
-    result = open_configured_books(config).bank.audit()
-    if as_json:
-        print_json({"ok": not result.fault_count, **vars(result)})
-    else:
-        for fault in result.faults:
-            say(fault)
-        checked = (
-            f"{result.entries:,} entries, {result.allocations:,} allocations and {result.bookings:,} bookings"
-        )
-        verdict = f"Differences: {result.fault_count:,}." if result.fault_count else "The books add up."
-        say(f"Checked {checked}. {verdict}")
+    result = call.books.bank.audit()
+    checked = (
+        f"{result.entries:,} entries, {result.allocations:,} allocations and {result.bookings:,} bookings"
+    )
+    verdict = f"Differences: {result.fault_count:,}." if result.fault_count else "The books add up."
+    text = "\n".join([*result.faults, f"Checked {checked}. {verdict}"])
+    call.show({"ok": not result.fault_count, **vars(result)}, text)
     if result.fault_count:
         raise typer.Exit(ExitStatus.REFUSED)

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from galaxy_bursar.cli.common import CommandError, ExitStatus, JsonOption, command_group, print_json, say
+from galaxy_bursar.cli.common import CommandGroup, ExitStatus, JsonOption, expecting
+from galaxy_bursar.cli.output import print_json, say, warn
 from galaxy_bursar.sandbox.errors import SandboxError, UnusableDirectory
 
-app = command_group("Run a private Slurm and Galaxy on loopback.")
+app = CommandGroup("Run a private Slurm and Galaxy on loopback.")
 
 DirectoryOption = Annotated[
     Path | None,
@@ -26,7 +27,7 @@ def up(directory: DirectoryOption = None, as_json: JsonOption = False) -> None:
 
     place = directory or site.default_directory()
     with _as_command_errors():
-        started = site.start(place, report=lambda step: typer.echo(f"{step} ...", err=True))
+        started = site.start(place, report=lambda step: warn(f"{step} ..."))
         site.detach(place)
     if as_json:
         print_json(
@@ -66,9 +67,5 @@ def down(
 
 @contextmanager
 def _as_command_errors() -> Iterator[None]:
-    try:
+    with expecting(SandboxError, ExitStatus.UNREACHABLE), expecting(UnusableDirectory):
         yield
-    except UnusableDirectory as error:
-        raise CommandError(str(error), ExitStatus.BAD_USAGE) from error
-    except SandboxError as error:
-        raise CommandError(str(error), ExitStatus.UNREACHABLE) from error

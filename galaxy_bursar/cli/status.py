@@ -9,29 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cluster_state.commands import NoAnswer
 from cluster_state.model import Node, NodeState, Power
-from galaxy_bursar.cli.cluster_source import (
-    BatchSystemOption,
-    ClusterSource,
-    JobsFileOption,
-    NodesFileOption,
-    QueuesFileOption,
-    SchedulerOption,
-    cluster_settings,
-)
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    JsonOption,
-    print_json,
-    print_table,
-    say,
-)
+from cluster_state.snapshot import QueueSummary, Snapshot, count_slots, describe
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_settings
+from galaxy_bursar.cli.common import CommandError, Invocation
+from galaxy_bursar.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
     from cluster_state.power.state import Meter
-    from cluster_state.snapshot import QueueSummary, Snapshot
 
 _MOST_NODE_ROWS = 20
 _MOST_GROUP_ROWS = 10
@@ -39,11 +26,12 @@ _EXAMPLES_PER_ROW = 3
 
 
 def status(
-    batch_system: BatchSystemOption = None,
-    scheduler: SchedulerOption = None,
-    nodes_file: NodesFileOption = None,
-    jobs_file: JobsFileOption = None,
-    queues_files: QueuesFileOption = None,
+    call: Invocation,
+    batch_system: options.System = None,
+    scheduler: options.Scheduler = None,
+    nodes_file: options.NodesFile = None,
+    jobs_file: options.JobsFile = None,
+    queues_files: options.QueuesFile = None,
     show_all: Annotated[
         bool, typer.Option("--all", help="List each node and account, however many.")
     ] = False,
@@ -52,11 +40,9 @@ def status(
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the scheduler's output there.")
     ] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Show the cluster's slots, queues, nodes and jobs."""
-    settings = cluster_settings(config)
+    settings = cluster_settings(call)
     source = ClusterSource(settings, batch_system, scheduler, nodes_file, jobs_file, queues_files or ())
     if save and source.is_saved:
         raise CommandError("--save keeps what a live cluster says, so it cannot go with saved output")
@@ -65,9 +51,9 @@ def status(
     if watch:
         with suppress(KeyboardInterrupt):
             while True:
-                _show_one_round(source, save, show_all, as_json)
+                _show_one_round(source, save, show_all, call.as_json)
                 time.sleep(interval)
-    elif as_json:
+    elif call.as_json:
         print_json(_describe(source.read(save), source))
     else:
         _print_snapshot(source.read(save), source, show_all)
@@ -75,8 +61,6 @@ def status(
 
 def _show_one_round(source: ClusterSource, save: Path | None, show_all: bool, as_json: bool) -> None:
     """JSON is a line a round. An outage is shown in place of the figures, and the watch goes on."""
-    from cluster_state.commands import NoAnswer
-
     try:
         snapshot = source.read(save)
     except NoAnswer as error:
@@ -93,25 +77,20 @@ def _show_one_round(source: ClusterSource, save: Path | None, show_all: bool, as
         _print_snapshot(snapshot, source, show_all)
 
 
-def _meter(snapshot: "Snapshot", source: ClusterSource) -> "Meter | None":
+def _meter(snapshot: Snapshot, source: ClusterSource) -> "Meter | None":
     from cluster_state.power.state import meter_now
 
     return None if source.is_saved else meter_now(snapshot, source.settings)
 
 
-def _describe(snapshot: "Snapshot", source: ClusterSource) -> dict[str, object]:
-    from cluster_state.snapshot import describe
-
+def _describe(snapshot: Snapshot, source: ClusterSource) -> dict[str, object]:
     meter = _meter(snapshot, source)
     return describe(snapshot) | ({"power": meter.describe()} if meter else {})
 
 
-def _print_snapshot(snapshot: "Snapshot", source: ClusterSource, show_all: bool) -> None:
-    say(
-        " ".join(
-            filter(None, (snapshot.batch_system.value, snapshot.version, "at", _clock(snapshot.taken_at)))
-        )
-    )
+def _print_snapshot(snapshot: Snapshot, source: ClusterSource, show_all: bool) -> None:
+    title = (snapshot.batch_system.value, snapshot.version, "at", _clock(snapshot.taken_at))
+    say(" ".join(filter(None, title)))
     print_totals(snapshot)
     if meter := _meter(snapshot, source):
         say(f"Power: {meter}")
@@ -130,7 +109,7 @@ def _print_snapshot(snapshot: "Snapshot", source: ClusterSource, show_all: bool)
             _print_nodes_by_state(snapshot)
 
 
-def print_totals(snapshot: "Snapshot") -> None:
+def print_totals(snapshot: Snapshot) -> None:
     slots, jobs = snapshot.slots, snapshot.job_counts
     waiting = f"{jobs.waiting:,} waiting"
     if snapshot.nodes:
@@ -145,7 +124,7 @@ def print_totals(snapshot: "Snapshot") -> None:
         say("Some jobs may be missing: the scheduler hides other users', or no whole list of jobs was given.")
 
 
-def print_groups(snapshot: "Snapshot", most_rows: int | None = None) -> None:
+def print_groups(snapshot: Snapshot, most_rows: int | None = None) -> None:
     """The busiest first. Those beyond `most_rows` share the last row."""
     counts = {
         name or "(none)": (jobs.running, jobs.running_slots, jobs.waiting, jobs.waiting_slots, jobs.held)
@@ -161,7 +140,7 @@ def print_groups(snapshot: "Snapshot", most_rows: int | None = None) -> None:
         print_table(("VO or account", "Running", "Slots used", "Waiting", "Slots wanted", "Held"), rows)
 
 
-def _queue_row(summary: "QueueSummary", knows_nodes: bool) -> tuple[object, ...]:
+def _queue_row(summary: QueueSummary, knows_nodes: bool) -> tuple[object, ...]:
     queue, slots, jobs = summary.queue, summary.slots, summary.jobs
     if not queue.accepts_jobs:
         state = "draining" if queue.starts_jobs else "closed"
@@ -177,7 +156,7 @@ def _queue_row(summary: "QueueSummary", knows_nodes: bool) -> tuple[object, ...]
     return (queue.name, state, *sizes, jobs.running, jobs.waiting, limit)
 
 
-def _print_each_node(snapshot: "Snapshot") -> None:
+def _print_each_node(snapshot: Snapshot) -> None:
     print_table(
         ("Node", "State", "Slots", "Used", "Free", "Memory MB", "Free MB", "Jobs", "Queues", "Reason"),
         (
@@ -191,9 +170,7 @@ def _print_each_node(snapshot: "Snapshot") -> None:
     )
 
 
-def _print_nodes_by_state(snapshot: "Snapshot") -> None:
-    from cluster_state.snapshot import count_slots
-
+def _print_nodes_by_state(snapshot: Snapshot) -> None:
     by_state = defaultdict(list)
     for node in snapshot.nodes:
         by_state[_node_state(node)].append(node)

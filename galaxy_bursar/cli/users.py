@@ -1,86 +1,64 @@
 """`bursar user`: people, and their ties to Galaxy accounts."""
 
 import sys
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from accounting.bank import Payer
-from galaxy_bursar.cli.bank_options import (
-    UserArgument,
-    conclude,
-    history_facts,
-    print_section,
-    timestamp,
-)
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    CsvOption,
-    JsonOption,
-    ReasonOption,
-    command_group,
-    hours,
-    open_configured_books,
-    operator,
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.common import Changing, CommandError, CommandGroup, Invocation, Listing
+from galaxy_bursar.cli.output import (
+    Column,
+    in_hours,
     print_csv,
     print_json,
-    print_table,
+    print_records,
+    print_section,
     say,
+    timestamp,
 )
 
 if TYPE_CHECKING:
-    from accounting.people import Invitation, User
+    from accounting.changes import Change
+    from accounting.people import Invitation, People, User
 
-app = command_group("People, and their ties to Galaxy accounts.")
+app = CommandGroup("People, and their ties to Galaxy accounts.")
 
-_COLUMNS = ["Id", "Email", "Former email", "Galaxy id", "Default project", "Active"]
+_GALAXY_ID = Column("galaxy_user_id", "Galaxy id")
 
 
 def _print_users(users: "list[User]") -> None:
-    rows = (
-        (
-            each.id,
-            each.label,
-            each.former_email,
-            each.galaxy_user_id,
-            each.preferred_project,
-            "yes" if each.active else "no",
-        )
-        for each in users
-    )
-    print_table(_COLUMNS, rows)
+    rows = (vars(user) | {"email": user.label, "default_project": user.preferred_project} for user in users)
+    print_records(rows, ["id", "email", "former_email", _GALAXY_ID, "default_project", "active"])
 
 
 @app.command("list")
-def list_(
-    config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False, as_csv: CsvOption = False
-) -> None:
+def list_(call: Listing) -> None:
     """List everyone who has run a job or been added to a project."""
-    users = open_configured_books(config).people.everyone()
-    if as_json:
+    users = call.books.people.everyone()
+    if call.as_json:
         print_json({"users": [vars(user) for user in users]})
-    elif as_csv:
+    elif call.as_csv:
         print_csv(list(vars(users[0])), (list(vars(user).values()) for user in users))
     else:
         _print_users(users)
 
 
 @app.command()
-def show(who: UserArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def show(call: Invocation, who: options.UserArgument) -> None:
     """Show a user's projects and history."""
-    books = open_configured_books(config)
+    books = call.books
     user, bank = books.people.get(who), books.bank
-    available = {
-        project: bank.balance(Payer(user.id, project, bank.machine)).available
-        for project in bank.membership(user.id)
-    }
+    projects = [
+        {"name": name, "available": bank.balance(Payer(user.id, name, bank.machine)).available}
+        for name in bank.membership(user.id)
+    ]
     former = books.people.former_holders(user.email) if user.email else []
     claimant = books.people.claimant_of(user)
     history = history_facts(books.people, books.people.history(user.id))
-    if as_json:
-        projects = [{"name": name, "available": credits} for name, credits in available.items()]
+    if call.as_json:
         former_ids = [each.id for each in former]
         print_json({**vars(user), "projects": projects, "former_holders": former_ids, "history": history})
         return
@@ -89,10 +67,35 @@ def show(who: UserArgument, config: ConfigOption = DEFAULT_CONFIG, as_json: Json
         say(f"\nUser {each.id} had this address before. If it is one person, see `bursar user rebind`.")
     if claimant:
         say(f"\nUser {claimant.id} shows this address in Galaxy. See `bursar user pending`.")
-    print_section(
-        "Projects", [{"name": name, "available_hours": hours(each)} for name, each in available.items()]
-    )
+    print_section("Projects", projects, ["name", in_hours("available", "Available hours")])
     print_section("History", history)
+
+
+def history_facts(people: "People", changes: Sequence["Change"]) -> list[dict[str, object]]:
+    labels = people.labels([change.user_id for change in changes if change.user_id])
+    return [
+        {
+            "at": timestamp(change.at),
+            "action": change.action,
+            "project": change.project,
+            "user": labels.get(change.user_id or 0),
+            "actor": change.actor,
+            "reason": change.reason,
+            "before": change.before,
+            "after": change.after,
+        }
+        for change in changes
+    ]
+
+
+def confirmations_due(people: "People", projects: Iterable[str]) -> list[str]:
+    """A sentence for each member of these projects whose account waits to be confirmed."""
+    names = set(projects)
+    return [
+        f"{each.user.email} awaits confirmation: see `bursar user pending`."
+        for each in people.invitations()
+        if each.awaits_confirmation and names.intersection(each.projects)
+    ]
 
 
 def invitation_facts(invitation: "Invitation") -> dict[str, object]:
@@ -110,97 +113,66 @@ def invitation_facts(invitation: "Invitation") -> dict[str, object]:
 
 
 @app.command()
-def pending(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def pending(call: Invocation) -> None:
     """List the addresses that were given something, and that no Galaxy account is tied to yet."""
-    found = sorted(
-        open_configured_books(config).people.invitations(), key=lambda each: not each.awaits_confirmation
-    )
+    found = sorted(call.books.people.invitations(), key=lambda each: not each.awaits_confirmation)
     facts = [invitation_facts(each) for each in found]
-    if as_json:
+    if call.as_json:
         print_json({"pending": facts})
         return
-    print_table(
-        ["Address", "Since", "Projects", "State", "Shown by user", "Galaxy id"],
-        (
-            (
-                row["address"],
-                row["since"],
-                ", ".join(each.projects),
-                row["state"],
-                row["shown_by"],
-                row["galaxy_user_id"],
-            )
-            for each, row in zip(found, facts, strict=True)
-        ),
-    )
+    projects, shown_by = Column("projects", cell=", ".join), Column("shown_by", "Shown by user")
+    print_records(facts, ["address", "since", projects, "state", shown_by, _GALAXY_ID])
     if any(each.awaits_confirmation for each in found):
         say("\nOnce you know that the account is that person's, run `bursar user confirm ADDRESS`.")
 
 
 @app.command()
 def confirm(
+    call: Changing,
     who: Annotated[
         list[str] | None, typer.Argument(metavar="[USER]...", help="E-mail addresses or users' numbers.")
     ] = None,
     everyone: Annotated[bool, typer.Option("--all", help="All who await confirmation.")] = False,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Say that the Galaxy account which has an invited address now is the person who was meant."""
     if everyone == bool(who):
         raise CommandError("Give either addresses or --all.")
-    books = open_configured_books(config)
-    addresses = [user.label for user in books.admin.users.confirm(who or None, operator(reason))]
+    addresses = [user.label for user in call.books.admin.users.confirm(who or None, call.actor)]
     message = f"Confirmed {', '.join(addresses)}. It counts from their next job or visit."
-    conclude(as_json, message if addresses else "Nobody awaits confirmation.", confirmed=addresses)
+    call.conclude(message if addresses else "Nobody awaits confirmation.", confirmed=addresses)
 
 
 @app.command()
-def disable(
-    who: UserArgument,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-) -> None:
+def disable(call: Changing, who: options.UserArgument) -> None:
     """Refuse a user's new jobs. Those already held finish and are charged."""
-    books = open_configured_books(config)
-    user = books.admin.users.set_active(who, False, operator(reason))
-    conclude(as_json, f"Disabled {user.label}.", **vars(user))
+    user = call.books.admin.users.set_active(who, False, call.actor)
+    call.conclude(f"Disabled {user.label}.", **vars(user))
 
 
 @app.command()
-def enable(
-    who: UserArgument,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-) -> None:
+def enable(call: Changing, who: options.UserArgument) -> None:
     """Let a disabled user spend again."""
-    books = open_configured_books(config)
-    user = books.admin.users.set_active(who, True, operator(reason))
-    conclude(as_json, f"Enabled {user.label}.", **vars(user))
+    user = call.books.admin.users.set_active(who, True, call.actor)
+    call.conclude(f"Enabled {user.label}.", **vars(user))
 
 
 @app.command("default-project")
 def default_project(
-    who: UserArgument,
+    call: Changing,
+    who: options.UserArgument,
     project: Annotated[str | None, typer.Argument(help="Leave out to clear it.")] = None,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Choose the project for a user's jobs that name none."""
-    books = open_configured_books(config)
-    user = books.admin.users.set_default_project(who, project, operator(reason))
+    user = call.books.admin.users.set_default_project(who, project, call.actor)
     message = f"The default project of {user.label} is {project or 'that of the site'}."
     if user.chosen_project:
         message += f" Their own choice in Galaxy, {user.chosen_project}, outranks it."
-    conclude(as_json, message, **vars(user))
+    call.conclude(message, **vars(user))
 
 
 @app.command()
 def rebind(
+    call: Changing,
     who: Annotated[
         str | None, typer.Argument(metavar="[USER]", help="An e-mail address or a user's number.")
     ] = None,
@@ -211,46 +183,39 @@ def rebind(
     everyone: Annotated[
         bool, typer.Option("--all", help="Everyone, after Galaxy's database was rebuilt.")
     ] = False,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Tie a user to another Galaxy account: the one given, or the one that has their address now."""
     if everyone == (who is not None) or (everyone and galaxy_id):
         raise CommandError("Give either a user, with or without --galaxy-id, or --all.")
-    books = open_configured_books(config)
     if who is None:
-        count = books.admin.users.unbind_all(operator(reason))
-        conclude(
-            as_json,
+        count = call.books.admin.users.unbind_all(call.actor)
+        call.conclude(
             f"Users unbound: {count}. Each is bound again by address at their next job. An account that "
             "registers from now on, unverified, needs `bursar user confirm`.",
             unbound=count,
         )
         return
-    user = books.admin.users.rebind(who, galaxy_id, operator(reason))
+    user = call.books.admin.users.rebind(who, galaxy_id, call.actor)
     target = f"Galaxy's user {galaxy_id}" if galaxy_id else "the Galaxy account that has that address now"
-    conclude(as_json, f"Tied {user.label} to {target}.", **vars(user))
+    call.conclude(f"Tied {user.label} to {target}.", **vars(user))
 
 
 @app.command()
 def erase(
-    who: UserArgument,
+    call: Changing,
+    who: options.UserArgument,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
-    reason: ReasonOption = "",
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
 ) -> None:
     """Forget a person for good. Their entries stay in the books, under a number."""
     from galaxy_runner.attempts.erasure import erase_from_files, erase_person
 
-    books = open_configured_books(config)
+    books = call.books
     user = books.people.get(who)
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {user.label}? This cannot be undone.", abort=True, err=True)
     former = books.people.former_holders(user.email) if user.email else []
     claimant, invited = books.people.claimant_of(user), user.claimed_email
-    user = erase_person(books, user, operator(reason))
+    user = erase_person(books, user, call.actor)
     erase_from_files(books.database, user)
     message = f"Erased. The books now know this person only as user {user.id}."
     for each in former:
@@ -261,4 +226,4 @@ def erase(
         message += (
             f" An invitation still has the address. If it is theirs, run `bursar user erase {invited}`."
         )
-    conclude(as_json, message, **vars(user))
+    call.conclude(message, **vars(user))

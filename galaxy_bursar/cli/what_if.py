@@ -9,35 +9,10 @@ import typer
 
 from accounting.bank import Denied
 from cluster_state.model import BatchSystem
-from galaxy_bursar.cli.bank_options import (
-    EndOption,
-    ProjectOption,
-    StartOption,
-    UserOption,
-    period,
-    timestamp,
-)
-from galaxy_bursar.cli.cluster_source import (
-    ClusterSource,
-    LiveOption,
-    NodesFileOption,
-    QueuesFileOption,
-    cluster_view,
-)
-from galaxy_bursar.cli.common import (
-    DEFAULT_CONFIG,
-    CommandError,
-    ConfigOption,
-    CsvOption,
-    JsonOption,
-    hours,
-    print_csv,
-    print_json,
-    print_table,
-    progress_bar,
-    read_config,
-    say,
-)
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
+from galaxy_bursar.cli.common import CommandError, Listing
+from galaxy_bursar.cli.output import heading, hours, print_csv, print_table, progress_bar, say, timestamp
 
 if TYPE_CHECKING:
     from galaxy_bursar.reports.comparison import Comparison, Totals
@@ -62,21 +37,19 @@ _HEADLINES = {
 
 
 def what_if(
+    call: Listing,
     new: Annotated[Path, typer.Argument(metavar="NEW.yml", help="An edited copy of the configuration.")],
-    project: ProjectOption = None,
-    user: UserOption = None,
-    start: StartOption = None,
-    end: EndOption = None,
+    project: options.Project = None,
+    user: options.User = None,
+    start: options.Start = None,
+    end: options.End = None,
     recorded: Annotated[
         bool, typer.Option("--recorded", help="Compare with what happened, not with today's configuration.")
     ] = False,
     top: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows each table shows.")] = 10,
-    live: LiveOption = None,
-    nodes_file: NodesFileOption = None,
-    queues_file: QueuesFileOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
+    live: options.Live = None,
+    nodes_file: options.NodesFile = None,
+    queues_file: options.QueuesFile = None,
 ) -> None:
     """Replay the recorded requests under other limits or rates."""
     from galaxy_bursar.reports.comparison import Comparison
@@ -85,10 +58,10 @@ def what_if(
     from galaxy_runner.attempts.tables import attempts
     from galaxy_runner.books import open_books
 
-    if as_json and as_csv:
+    if call.as_json and call.as_csv:
         raise CommandError("Give --json or --csv, not both.")
-    dates, current = period(start, end), read_config(config)
-    proposed, books = _read_proposal(new, current), open_books(current)
+    dates, current = options.period(start, end), call.settings
+    proposed, books = _read_proposal(new, current), call.books
     conditions = [attempts.c.created_at >= dates.starts_at, attempts.c.created_at < dates.ends_at]
     if project is not None:
         conditions.append(attempts.c.project == project)
@@ -107,7 +80,7 @@ def what_if(
         return ((each, before(each), after(each)) for page in pages for each in page if can_be_replayed(each))
 
     pages = (as_booked(books.bank, page) for page in store.pages(*conditions, by=attempts.c.created_at))
-    if as_csv:
+    if call.as_csv:
         _print_changed_requests(replayed(pages), books)
         return
     comparison = Comparison()
@@ -122,16 +95,16 @@ def what_if(
         *_notes_on_settings(current, proposed),
         *(f"{note[0].upper()}{note[1:]}." for note in view_notes),
     ]
-    if as_json:
-        print_json(facts)
-    else:
-        _print(facts, f"under {new} than {'at the time' if recorded else f'under {config}'}", top)
+    compared = f"under {new} than {'at the time' if recorded else f'under {call.config}'}"
+    call.show(facts, lambda: _print(facts, compared, top))
 
 
 def _read_proposal(path: Path, current: "Config") -> "Config":
+    from galaxy_runner.config import load_config
+
     if not path.is_file():
         raise CommandError(f"There is no file {path}. Copy {current.path.name} to it, and edit the copy.")
-    proposed = read_config(path)
+    proposed = load_config(path)
     if proposed.bank_sets_prices and not current.bank_sets_prices:
         raise CommandError(
             f"{path} makes Gold the bank, which is no limit or rate. Remove its `gold` section."
@@ -245,7 +218,7 @@ def _print(facts: dict[str, Any], compared: str, top: int) -> None:
         _print_top(columns, [row[: len(columns)] for row in rows], top)
     counts = ("requests", *kinds)
     for label in ("tool", "user", "project") if kinds else ():
-        headings = [name.replace("_", " ").capitalize() for name in (label, *counts)]
+        headings = [heading(name) for name in (label, *counts)]
         rows = [
             [
                 row[label],

@@ -1,10 +1,14 @@
-"""The `bursar` command as a whole, in a process of its own."""
+"""The `bursar` command as a whole, mostly in a process of its own."""
 
+import re
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
+from typer.testing import CliRunner
+
+from galaxy_bursar.cli import app
 
 # Each takes a good part of the half second in which the help should answer.
 HEAVY = {"alembic", "galaxy", "jinja2", "matplotlib", "numpy", "psycopg2", "pydantic", "sqlalchemy", "yaml"}
@@ -75,3 +79,17 @@ def test_a_crash_shows_no_local_variable(tmp_path):
     result = python("-c", crash, "init", "--config", str(config))
     assert "ZeroDivisionError" in result.stderr
     assert "s3cret" not in result.stdout + result.stderr
+
+
+def test_the_shared_options_follow_a_command_s_own():
+    usage = CliRunner().invoke(app, ["refund", "--help"]).output
+    own, shared = ["--hours", "--credits", "--key"], ["--reason", "--config", "--json"]
+    assert re.findall(r"(?m)^  (--\S+)", usage) == own + shared
+
+
+@pytest.mark.parametrize("command", ["deposit -p alpha --hours 1", "usage", "report", "what-if new.yml"])
+def test_a_bad_argument_is_reported_before_the_configuration_is_read(command, tmp_path):
+    arguments = [*command.split(), "--start", "soon", "--config", str(tmp_path / "absent.yml")]
+    result = CliRunner().invoke(app, arguments)
+    assert result.exit_code == 2
+    assert result.output.startswith("--start must be a date")
