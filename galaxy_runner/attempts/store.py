@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, and_, func, inser
 from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import Resources
-from accounting.database import Database, in_batches
+from accounting.database import Database, in_batches, in_pages
 from cluster_state.remote import login_of
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import Step
@@ -195,17 +195,10 @@ class AttemptStore:
         self, *conditions: ColumnElement[bool], by: ColumnElement[Any], descending: bool = False
     ) -> Iterator[list[Attempt]]:
         """All matches in order of an indexed column, a page at a time, with no transaction left open."""
-        order = by.desc() if descending else by
-        page = self._rows(*conditions, order=order, limit=_ROWS_PER_PAGE)
-        while len(page) == _ROWS_PER_PAGE:
-            last = getattr(page[-1], str(by.key))
-            # Rows that tie with the last may straddle the limit, so they are fetched together.
-            before = [row for row in page if getattr(row, str(by.key)) != last]
-            yield self._readable(before) + self.find(*conditions, by == last)
-            beyond = by < last if descending else by > last
-            page = self._rows(*conditions, beyond, order=order, limit=_ROWS_PER_PAGE)
-        if page:
-            yield self._readable(page)
+        query = select(*_COLUMNS).where(*conditions)
+        return map(
+            self._readable, in_pages(self._database.rows, query, by, _ROWS_PER_PAGE, descending=descending)
+        )
 
     def count(self, *conditions: ColumnElement[bool]) -> int:
         with self._database.reading() as connection:
@@ -245,37 +238,37 @@ class AttemptStore:
     # For `reconcile`: a few columns of many rows, by index, so that old history costs a routine run nothing.
 
     def open_keys(self) -> list[str]:
-        return [key for (key,) in self._read(select(attempts.c.key).where(in_states(*OPEN_STATES)))]
+        return [key for (key,) in self._database.rows(select(attempts.c.key).where(in_states(*OPEN_STATES)))]
 
     def forget_handlers(self) -> None:
         with self._database.transaction() as connection:
             connection.execute(handlers.delete())
 
     def live_handlers(self, now: float) -> set[str]:
-        return {name for (name,) in self._read(_live_handlers(now))}
+        return {name for (name,) in self._database.rows(_live_handlers(now))}
 
     def summaries(self, keys: Collection[str]) -> dict[str, Summary]:
         columns = select(*(attempts.c[name] for name in Summary._fields))
         return {
             row.key: Summary(*row)
             for batch in in_batches(keys)
-            for row in self._read(columns.where(attempts.c.key.in_(batch)))
+            for row in self._database.rows(columns.where(attempts.c.key.in_(batch)))
         }
 
     def start_of_history(self) -> float:
         """When the books were made, or an inherited job that is older."""
         first = select(func.min(attempts.c.created_at)).scalar_subquery()
-        return float(min(filter(None, self._read(select(installation.c.created_at, first))[0])))
+        return float(min(filter(None, self._database.rows(select(installation.c.created_at, first))[0])))
 
     def last_activity_before(self, moment: float) -> float:
         """When the last attempt before then was made, or else the books themselves."""
         last = select(func.max(attempts.c.created_at)).where(attempts.c.created_at < moment).scalar_subquery()
-        return float(self._read(select(func.coalesce(last, installation.c.created_at)))[0][0])
+        return float(self._database.rows(select(func.coalesce(last, installation.c.created_at)))[0][0])
 
     def created_at_after(self, start: float, skipped: int) -> float | None:
         """When the attempt was made that follows so many others since `start`."""
         query = select(attempts.c.created_at).where(attempts.c.created_at >= start)
-        rows = self._read(query.order_by(attempts.c.created_at).offset(skipped).limit(1))
+        rows = self._database.rows(query.order_by(attempts.c.created_at).offset(skipped).limit(1))
         return rows[0][0] if rows else None
 
     def count_closed(self, since: float) -> int:
@@ -287,7 +280,9 @@ class AttemptStore:
         is_paid = _WAS_SENT & (attempts.c.billing == Billing.CHARGED.value)
         query = select(closed_at, key, is_paid).order_by(closed_at, key).limit(_KEYS_PER_PAGE)
         last: Sequence[Any] = (since, "")
-        while rows := self._read(query.where(closed_at >= last[0], (closed_at > last[0]) | (key > last[1]))):
+        while rows := self._database.rows(
+            query.where(closed_at >= last[0], (closed_at > last[0]) | (key > last[1]))
+        ):
             yield len(rows), [row.key for row in rows if row[2]]
             last = rows[-1]
 
@@ -297,16 +292,12 @@ class AttemptStore:
         suffix = func.ltrim(attempts.c.external_id, "0123456789")
         columns = select(attempts.c.unix_uid, suffix).where(_WAS_SENT)
         rows = [
-            *self._read(columns.where(in_states(*OPEN_STATES)).distinct()),
-            *self._read(columns.where(attempts.c.closed_at >= since).distinct()),
-        ] or self._read(columns.order_by(attempts.c.created_at.desc()).limit(_ROWS_PER_PAGE))
+            *self._database.rows(columns.where(in_states(*OPEN_STATES)).distinct()),
+            *self._database.rows(columns.where(attempts.c.closed_at >= since).distinct()),
+        ] or self._database.rows(columns.order_by(attempts.c.created_at.desc()).limit(_ROWS_PER_PAGE))
         pairs = [(uid, split_external_id(rest)[1]) for uid, rest in rows]
         # A remote site's users mean nothing here.
         return {uid for uid, cluster in pairs if not login_of(cluster)}, {cluster for _, cluster in pairs}
-
-    def _read(self, query: Select[Any]) -> Sequence[Row[Any]]:
-        with self._database.reading() as connection:
-            return connection.execute(query).all()
 
     def _rows(
         self,
@@ -314,7 +305,7 @@ class AttemptStore:
         order: ColumnElement[Any] | None = None,
         limit: int | None = None,
     ) -> Sequence[Row[Any]]:
-        return self._read(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit))
+        return self._database.rows(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit))
 
     def _rows_of(self, keys: Collection[str]) -> Iterator[Row[Any]]:
         for batch in in_batches(keys):
