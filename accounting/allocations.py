@@ -77,9 +77,6 @@ class Allocation:
     def counted_limit(self, now: int) -> int:
         return self.credit_limit if self.is_current(now) else 0
 
-    def available(self, now: int) -> int:
-        return self.counted_amount(now) + self.counted_limit(now) - self.counted_reserved(now)
-
 
 Part = tuple[Allocation, int]
 

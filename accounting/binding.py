@@ -5,13 +5,14 @@ to it while this account had it. An older invitation waits for somebody to confi
 address passes on to the user who turns out to own it; history stays.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, select
 
 from accounting import operations
 from accounting.bank import Actor
+from accounting.changes import Edit
 from accounting.gold.erasure import untie
 from accounting.ledger.accounts import move_rule
 from accounting.names import personal_account_name, starter_key
@@ -74,21 +75,19 @@ def _accepts(account: GalaxyAccount, invitation: User) -> bool:
 
 
 @dataclass(frozen=True)
-class Binding:
+class Binding(Edit):
     """The steps that bring a user up to date with an account. The transaction must have `take_turn`."""
 
-    connection: Connection
-    now: float
     account: GalaxyAccount
 
     def bind(self) -> User:
         account = self.account
         user = user_with_id_of(self.connection, account)
         if user and not user.is_tied_to(account):
-            self._change(user, "Galaxy account lost", verified=False, **UNTIED)
+            change_user(self, user.id, "Galaxy account lost", verified=False, **UNTIED)
             user = None
         if user and user.erased:
-            return self._change(user, None, galaxy_created_at=account.created_at)
+            return change_user(self, user.id, None, galaxy_created_at=account.created_at)
         if user and user.address != account.address:
             user = self._give_up_address(user, "address changed")
         invitation = self._clear_address(user)
@@ -105,8 +104,9 @@ class Binding:
         elif invitation and is_accepted:
             user = self._merge(invitation, user)
         is_waiting = invitation is not None and not is_accepted
-        return self._change(
-            user,
+        return change_user(
+            self,
+            user.id,
             "address awaits confirmation" if is_waiting and not user.claimed_email else None,
             email=None if is_waiting else account.address,
             claimed_email=account.address if is_waiting else None,
@@ -140,20 +140,20 @@ class Binding:
         cleared = dict.fromkeys(["email", "claimed_email", "named_at"])
         # One that was never confirmed was not theirs, and its owner must not inherit their ban.
         former = user.email or user.former_email
-        changed = self._change(user, action, former_email=former, verified=False, **cleared)
+        changed = change_user(self, user.id, action, former_email=former, verified=False, **cleared)
         if has_left and user.named_at is not None and user.named_at >= left_at:
             gifts = gifts_since(self.connection, user.id, int(left_at))
             if gifts.first_at is not None:
                 # History has whole seconds only.
                 given_at = min(user.named_at, gifts.first_at + 1)
                 invitation = create_user(self.connection, email=user.email, address_since=given_at)
-                pass_on(self.connection, int(self.now), GALAXY, gifts, invitation.id)
+                pass_on(self, gifts, invitation.id)
         return changed
 
     def _admit(self, invitation: User | None, is_accepted: bool) -> User:
         """A new account gets no second allowance by taking over an address, and escapes no ban."""
         if invitation and is_accepted:
-            user = self._change(invitation, "bound", galaxy_user_id=self.account.id)
+            user = change_user(self, invitation.id, "bound", galaxy_user_id=self.account.id)
         else:
             user = create_user(self.connection)
         address = self.account.address
@@ -161,19 +161,20 @@ class Binding:
         for before in find_users(self.connection, had_it, users.c.id != user.id) if address else []:
             forfeit_starter(self.connection, before.id, user.id)
             if not before.active:
-                user = self._change(user, f"disabled, like user {before.id} of this address", active=False)
+                user = change_user(
+                    self, user.id, f"disabled, like user {before.id} of this address", active=False
+                )
         return user
 
     def _merge(self, invitation: User, user: User) -> User:
-        self._change(invitation, f"merged into user {user.id}", email=None, former_email=None, active=False)
+        change_user(
+            self, invitation.id, f"merged into user {user.id}", email=None, former_email=None, active=False
+        )
         if not invitation.active:
             return user
-        hand_over(self.connection, int(self.now), GALAXY, invitation.id, user.id)
+        hand_over(self, invitation.id, user.id)
         project = user.default_project or invitation.default_project
-        return self._change(user, f"default project set to {project}", default_project=project)
-
-    def _change(self, user: User, action: str | None, **values: object) -> User:
-        return change_user(self.connection, self.now, user.id, GALAXY, action, **values)
+        return change_user(self, user.id, f"default project set to {project}", default_project=project)
 
 
 @dataclass(frozen=True)
@@ -188,11 +189,12 @@ class Gifts:
     first_at: int | None
 
 
-def hand_over(connection: Connection, now: int, actor: Actor, giver_id: int, heir_id: int) -> None:
+def hand_over(edit: Edit, giver_id: int, heir_id: int) -> None:
     """Memberships, roles and accounts move, except a second starter allowance."""
+    connection = edit.connection
     for project, role in roles_of(connection, giver_id).items():
-        set_role(connection, now, actor, project, giver_id, None)
-        set_role(connection, now, actor, project, heir_id, role, demotes=False)
+        set_role(edit, project, giver_id, None)
+        set_role(edit, project, heir_id, role, demotes=False)
 
     has_own_starter = _starter_of(connection, heir_id) not in (None, _FORFEITED)
     kept = _starter_of(connection, giver_id) if has_own_starter else None
@@ -231,17 +233,15 @@ def gifts_since(connection: Connection, user_id: int, since: int) -> Gifts:
     return Gifts(user_id, projects, earlier & projects, rules, min(times, default=None))
 
 
-def pass_on(connection: Connection, now: int, actor: Actor, gifts: Gifts, heir_id: int) -> None:
+def pass_on(edit: Edit, gifts: Gifts, heir_id: int) -> None:
     """For gifts that were meant for an address which their holder had left by then."""
-    actor = Actor(actor.name, "given to an address that had left this account")
+    edit = replace(edit, actor=Actor(edit.actor.name, "given to an address that had left this account"))
     for project in sorted(gifts.projects):
-        role = role_in(connection, project, gifts.user_id)
-        set_role(
-            connection, now, actor, project, gifts.user_id, "member" if project in gifts.promotions else None
-        )
-        set_role(connection, now, actor, project, heir_id, role, demotes=False)
+        role = role_in(edit.connection, project, gifts.user_id)
+        set_role(edit, project, gifts.user_id, "member" if project in gifts.promotions else None)
+        set_role(edit, project, heir_id, role, demotes=False)
     for rule in gifts.rules:
-        move_rule(connection, rule, heir_id)
+        move_rule(edit.connection, rule, heir_id)
 
 
 def _starter_of(connection: Connection, user_id: int) -> str | None:

@@ -48,27 +48,30 @@ def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def record_change(
-    connection: Connection,
-    now: int,
-    actor: Actor,
-    action: str,
-    *,
-    project: str | None = None,
-    user_id: int | None = None,
-    account_id: int | None = None,
-    before: Values | None = None,
-    after: Values | None = None,
-) -> None:
-    actor = without_addresses(connection, actor)
-    values = (None if each is None else json.dumps(each) for each in (before, after))
-    row = (now, action, project, user_id, account_id, actor.name, actor.reason, *values)
-    connection.execute(changes.insert(), dict(zip(changes.c.keys()[1:], row, strict=True)))
+@dataclass(frozen=True)
+class Edit:
+    """An open transaction, with when and by whom its changes are made."""
+
+    connection: Connection
+    now: float
+    actor: Actor
+
+    def record(
+        self, action: str, before: Values | None = None, after: Values | None = None, **subject: object
+    ) -> None:
+        """The `subject` is any of `project`, `user_id` and `account_id`."""
+        actor = without_addresses(self.connection, self.actor)
+        row = {"at": int(self.now), "action": action, "actor": actor.name, "reason": actor.reason, **subject}
+        for column, values in (("value_before", before), ("value_after", after)):
+            row[column] = None if values is None else json.dumps(values)
+        self.connection.execute(changes.insert().values(row))
+
+    def record_booking(self, action: str, before: Booking | None, after: Booking) -> None:
+        subject = {"project": after.payer.project, "user_id": after.payer.user_id}
+        self.record(action, _figures(before) if before else None, _figures(after), **subject)
 
 
-def booking_values(booking: Booking | None) -> Values | None:
-    if booking is None:
-        return None
+def _figures(booking: Booking) -> Values:
     return {
         "state": booking.state.value,
         "held": booking.held_credits,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from accounting.bank import Actor, InvalidRequest
+from accounting.bank import InvalidRequest
 from accounting.binding import (
     GALAXY,
     Binding,
@@ -17,7 +17,7 @@ from accounting.binding import (
     is_up_to_date,
     user_with_id_of,
 )
-from accounting.changes import Change, read_changes
+from accounting.changes import Change, Edit, read_changes
 from accounting.database import Database, in_batches
 from accounting.names import is_email, is_project_name
 from accounting.tables import changes, members, users, vouching
@@ -86,8 +86,8 @@ class People:
             user = user_with_id_of(connection, account)
             if user and is_up_to_date(connection, user, account):
                 return user
-        with self._changing() as connection:
-            return Binding(connection, self._clock(), account).bind()
+        with self._changing() as edit:
+            return Binding(edit.connection, edit.now, edit.actor, account).bind()
 
     def recognise(self, account: GalaxyAccount) -> User | None:
         """As `identify`, but a newcomer is neither created nor bound, unless their address is in dispute."""
@@ -103,16 +103,16 @@ class People:
         """Copies the choice from Galaxy, so that commands can show it."""
         project = project if project and is_project_name(project) else None
         if project != user.chosen_project and not user.erased:
-            with self._changing() as connection:
+            with self._changing() as edit:
                 action = f"chose {project} as default project" if project else "chose no default project"
-                self._change(connection, user.id, GALAXY, action, chosen_project=project)
+                change_user(edit, user.id, action, chosen_project=project)
 
     def note_vouching(self, how: Vouching) -> None:
         """Copies it from Galaxy's settings, so that commands judge an address as the runner does."""
         if how != self._noted_vouching and how != self.vouching():
-            with self._changing() as connection:
-                connection.execute(vouching.delete())
-                connection.execute(vouching.insert().values(how._asdict()))
+            with self._changing() as edit:
+                edit.connection.execute(vouching.delete())
+                edit.connection.execute(vouching.insert().values(how._asdict()))
         self._noted_vouching = how
 
     def vouching(self) -> Vouching:
@@ -169,31 +169,26 @@ class People:
 
     def invite(self, email: str) -> User:
         """Whom to give what is meant for this address. An address that nobody has becomes an invitation."""
-        with self._changing() as connection:
-            return invite(connection, self._clock(), email)
+        with self._changing() as edit:
+            return invite(edit, email)
 
     def await_confirmation(self, user: User, given_at: float) -> None:
         """For a bank that knew the user's address at this time, before their account had it."""
-        with self._changing() as connection:
-            if get_user(connection, user.id).email == user.email:
+        with self._changing() as edit:
+            if get_user(edit.connection, user.id).email == user.email:
                 action = "address awaits confirmation"
-                self._change(connection, user.id, GALAXY, action, email=None, claimed_email=user.email)
-                create_user(connection, email=user.email, address_since=given_at)
+                change_user(edit, user.id, action, email=None, claimed_email=user.email)
+                create_user(edit.connection, email=user.email, address_since=given_at)
 
     @contextmanager
-    def _changing(self) -> Iterator[Connection]:
+    def _changing(self) -> Iterator[Edit]:
         with self._database.transaction() as connection:
             take_turn(connection)
-            yield connection
-
-    def _change(
-        self, connection: Connection, user_id: int, actor: Actor, action: str, **values: object
-    ) -> User:
-        return change_user(connection, self._clock(), user_id, actor, action, **values)
+            yield Edit(connection, self._clock(), GALAXY)
 
 
 def take_turn(connection: Connection) -> None:
-    """Changes to people and changes by hand are rare and span rows, so they all lock one fixed row first."""
+    """Changes to people, roles and rules are rare and span rows, so they all lock one fixed row first."""
     connection.execute(_TAKE_TURN)
 
 
@@ -212,13 +207,13 @@ def read_invitations(connection: Connection, project: str | None) -> list[Invita
     return list(found.values())
 
 
-def invite(connection: Connection, now: float, email: str) -> User:
-    user = holder_of(connection, normal_address(email)) if email.isprintable() else None
+def invite(edit: Edit, email: str) -> User:
+    user = holder_of(edit.connection, normal_address(email)) if email.isprintable() else None
     if user is None:
         if not is_email(email.strip()):
             raise InvalidRequest(f"{email!r} is not an e-mail address.")
-        return create_user(connection, email=normal_address(email), address_since=now)
+        return create_user(edit.connection, email=normal_address(email), address_since=edit.now)
     if user.galaxy_user_id is None:
         return user
     # The account may turn out to have left the address before now.
-    return change_user(connection, now, user.id, GALAXY, None, named_at=now)
+    return change_user(edit, user.id, None, named_at=edit.now)

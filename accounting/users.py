@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Executable, func, select
 
-from accounting.bank import Actor, InvalidRequest, NotFound
-from accounting.changes import record_change
+from accounting.bank import InvalidRequest, NotFound
+from accounting.changes import Edit
+from accounting.database import insert_row
 from accounting.names import is_email
 from accounting.tables import members, users
 
@@ -129,16 +130,12 @@ def get_user(connection: Connection, who: Who) -> User:
 
 
 def create_user(connection: Connection, **values: Any) -> User:
-    result = connection.execute(users.insert().values({"active": True} | values))
-    assert result.inserted_primary_key
-    return get_user(connection, result.inserted_primary_key[0])
+    return get_user(connection, insert_row(connection, users, **{"active": True} | values))
 
 
-def change_user(
-    connection: Connection, now: float, user_id: int, actor: Actor, action: str | None, **values: object
-) -> User:
+def change_user(edit: Edit, user_id: int, action: str | None, **values: object) -> User:
     """The action, if there is one, is recorded unless nothing changes."""
-    user = get_user(connection, user_id)
+    user = get_user(edit.connection, user_id)
     if all(getattr(user, name) == value for name, value in values.items()):
         return user
     if action:
@@ -146,9 +143,9 @@ def change_user(
             name: values[name] for name in _RECORDED if name in values and values[name] != getattr(user, name)
         }
         before = {name: getattr(user, name) for name in after}
-        record_change(connection, int(now), actor, action, user_id=user_id, before=before, after=after)
-    connection.execute(users.update().where(users.c.id == user_id).values(values))
-    return get_user(connection, user_id)
+        edit.record(action, before, after, user_id=user_id)
+    edit.connection.execute(users.update().where(users.c.id == user_id).values(values))
+    return get_user(edit.connection, user_id)
 
 
 def untie_everyone(connection: Connection, **values: object) -> int:
@@ -177,18 +174,9 @@ def role_in(connection: Connection, project: str, user_id: int) -> Role:
     return None if is_manager is None else "manager" if is_manager else "member"
 
 
-def set_role(
-    connection: Connection,
-    now: int,
-    actor: Actor,
-    project: str,
-    user_id: int,
-    role: Role,
-    *,
-    demotes: bool = True,
-) -> bool:
+def set_role(edit: Edit, project: str, user_id: int, role: Role, *, demotes: bool = True) -> bool:
     """Whether it changed. The transaction must have the turn to change people."""
-    before, place = role_in(connection, project, user_id), {"project": project, "user_id": user_id}
+    before, place = role_in(edit.connection, project, user_id), {"project": project, "user_id": user_id}
     if before == role or (before == "manager" and not demotes):
         return False
     statement: Executable
@@ -199,15 +187,6 @@ def set_role(
     else:
         statement = members.update().filter_by(**place).values(manager=role == "manager")
         action = "manager added" if role == "manager" else "manager removed"
-    connection.execute(statement)
-    record_change(
-        connection,
-        now,
-        actor,
-        action,
-        project=project,
-        user_id=user_id,
-        before={"role": before},
-        after={"role": role},
-    )
+    edit.connection.execute(statement)
+    edit.record(action, {"role": before}, {"role": role}, project=project, user_id=user_id)
     return True

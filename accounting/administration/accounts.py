@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from accounting.administration.authority import Edit, Subject
+from accounting.administration.authority import Subject, invited_id, known_id
 from accounting.allocations import Allocation
-from accounting.bank import Actor, BankError, NotFound
-from accounting.changes import Change, read_changes
+from accounting.bank import Actor, NotFound
+from accounting.changes import Change, Edit, read_changes
 from accounting.ledger.accounts import (
     AccountRef,
     check_name,
@@ -56,9 +56,7 @@ class Accounts(Subject):
         """An account that is open to nobody yet."""
         with self._authority.editing(actor, "add accounts", "gmkaccount") as edit:
             check_unused(edit.connection, name, "an account")
-            if not create_account(edit.connection, name):
-                raise BankError(f"There is already an account {name}.")
-            account_id = resolve(edit.connection, AccountRef(name=name))
+            account_id = create_account(edit.connection, name)
             edit.record("account added", account_id=account_id, after={"name": name})
 
     def get(self, account: AccountRef) -> Account:
@@ -92,7 +90,7 @@ class Accounts(Subject):
                 is_closed = read_rule(edit.connection, user_id=ANYONE, **rule) is False
                 who = ANYONE if allowed is False or (allowed is None and is_closed) else MEMBERS
             elif who not in _GROUPS:
-                who = edit.known_id(who) if allowed is None else edit.invited_id(who)
+                who = known_id(edit, who) if allowed is None else invited_id(edit, who)
             where = "any project" if project == ANY_PROJECT else project
             subject = f"{_GROUPS.get(int(who), f'user {who}')} in {where}"
             _set_rule(edit, allowed, subject, user_id=who, **rule)
@@ -111,5 +109,5 @@ def _set_rule(edit: Edit, allowed: bool | None, subject: str, **rule: object) ->
         raise NotFound("The account has no such rule. `bursar account show` lists its rules.")
     if before != allowed:
         write_rule(edit.connection, allowed, **rule)
-        values = {"before": {"allowed": before}, "after": {"allowed": allowed}}
-        edit.record(f"{_VERBS[allowed]} {subject}", account_id=rule["account_id"], **values)
+        action = f"{_VERBS[allowed]} {subject}"
+        edit.record(action, {"allowed": before}, {"allowed": allowed}, account_id=rule["account_id"])

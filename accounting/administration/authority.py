@@ -7,39 +7,17 @@ the project are enabled. Nobody else may make any.
 import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import Connection, select
 
 from accounting.bank import Actor, Bank, KeptByGold, NotAuthorized, Unreachable
-from accounting.changes import record_change
+from accounting.changes import Edit
 from accounting.database import Database
 from accounting.ledger import Ledger
 from accounting.ledger.posting import Clock
 from accounting.people import People, invite, take_turn
 from accounting.tables import members, projects, users
 from accounting.users import Who, get_user
-
-
-@dataclass(frozen=True)
-class Edit:
-    """An open transaction whose actor has been found to have the authority for it."""
-
-    connection: Connection
-    now: float
-    actor: Actor
-
-    def record(self, action: str, **details: Any) -> None:
-        record_change(self.connection, int(self.now), self.actor, action, **details)
-
-    def known_id(self, who: Who) -> int:
-        return get_user(self.connection, who).id
-
-    def invited_id(self, who: Who) -> int:
-        """An address that nobody has becomes an invitation."""
-        is_address = isinstance(who, str) and "@" in who
-        return invite(self.connection, self.now, str(who)).id if is_address else self.known_id(who)
 
 
 class Authority:
@@ -61,6 +39,7 @@ class Authority:
         *,
         as_manager_of: str | None = None,
         dry_run: bool = False,
+        takes_turn: bool = True,
     ) -> Iterator[Edit]:
         """Raises NotAuthorized. `what` ends the sentence "Only … may"."""
         self._refuse_with_gold(gold_tool)
@@ -68,7 +47,8 @@ class Authority:
             actor.require_administrator(what)
         with self._database.transaction(dry_run=dry_run) as connection:
             # So that nobody loses their role, and no value changes, between the check and the record.
-            take_turn(connection)
+            if takes_turn:
+                take_turn(connection)
             if not actor.is_administrator and as_manager_of not in managed_by(connection, actor):
                 # The same whether or not the project exists.
                 raise NotAuthorized(
@@ -91,6 +71,15 @@ class Subject:
 
     def __init__(self, authority: Authority) -> None:
         self._authority = authority
+
+
+def known_id(edit: Edit, who: Who) -> int:
+    return get_user(edit.connection, who).id
+
+
+def invited_id(edit: Edit, who: Who) -> int:
+    """An address that nobody has becomes an invitation."""
+    return invite(edit, str(who)).id if "@" in str(who) else known_id(edit, who)
 
 
 def managed_by(connection: Connection, actor: Actor) -> set[str]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from accounting.administration.authority import Edit, Subject
+from accounting.administration.authority import Subject, invited_id, known_id
 from accounting.bank import Actor, BankError, NotAMember
-from accounting.changes import Change, one_line, read_changes
+from accounting.changes import Change, Edit, one_line, read_changes
 from accounting.ledger.accounts import (
     allow,
     check_person,
@@ -65,7 +65,7 @@ class Projects(Subject):
         with self._authority.editing(actor, "add projects", "gmkproject") as edit:
             add_project(edit, name, description, open_to_all)
             return sum(
-                join_project(edit, name, edit.invited_id(who), who in managers)
+                join_project(edit, name, invited_id(edit, who), who in managers)
                 for who in (*managers, *members)
             )
 
@@ -105,13 +105,16 @@ class Projects(Subject):
         tool = "gchproject -A" if active else "gchproject -I"
         with self._authority.editing(actor, "enable or disable projects", tool) as edit:
             check_project(edit.connection, name)
-            set_project_active(edit.connection, int(edit.now), actor, name, active)
+            set_project_active(edit, name, active)
 
     def add_members(self, name: str, whom: Sequence[Who], actor: Actor, *, manager: bool = False) -> None:
         what, project = ("appoint managers", None) if manager else ("add members", name)
         with self._authority.editing(actor, what, "gchproject --addUsers", as_manager_of=project) as edit:
+            if not all("@" in str(who) for who in whom):
+                # A manager sees the members' addresses, and could read everybody's by counting.
+                actor.require_administrator("add members by number, and not by address")
             check_project(edit.connection, name)
-            for user_id in sorted(map(edit.invited_id, whom)):
+            for user_id in sorted(invited_id(edit, who) for who in whom):
                 join_project(edit, name, user_id, manager)
 
     def remove_members(self, name: str, whom: Sequence[Who], actor: Actor) -> None:
@@ -121,25 +124,26 @@ class Projects(Subject):
         ) as edit:
             connection = edit.connection
             check_project(connection, name)
-            for user_id in sorted(set(map(edit.known_id, whom))):
+            for user_id in sorted({known_id(edit, who) for who in whom}):
                 if role_in(connection, name, user_id) == "manager":
                     actor.require_administrator("remove managers")
                 closed = close_own_accounts(connection, name, user_id)
-                if not set_role(connection, int(edit.now), actor, name, user_id, None):
+                if not set_role(edit, name, user_id, None):
                     if not closed:
                         raise NotAMember(f"User {user_id} is not a member of {name}. Nobody was removed.")
-                    values = {"before": {"accounts": closed}, "after": {"accounts": 0}}
-                    edit.record("member removed", project=name, user_id=user_id, **values)
+                    edit.record(
+                        "member removed", {"accounts": closed}, {"accounts": 0}, project=name, user_id=user_id
+                    )
                 close_accounts_shared_with(connection, name, user_id)
 
     def remove_managers(self, name: str, whom: Sequence[Who], actor: Actor) -> None:
         """They stay members."""
         with self._authority.editing(actor, "remove managers", "goldsh ProjectUser Modify") as edit:
             check_project(edit.connection, name)
-            for user_id in sorted(set(map(edit.known_id, whom))):
+            for user_id in sorted({known_id(edit, who) for who in whom}):
                 if role_in(edit.connection, name, user_id) != "manager":
                     raise BankError(f"User {user_id} is not a manager of {name}. Nobody was removed.")
-                set_role(edit.connection, int(edit.now), actor, name, user_id, "member")
+                set_role(edit, name, user_id, "member")
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Connection]:
@@ -162,9 +166,9 @@ def add_project(edit: Edit, name: str, description: str = "", open_to_all: bool 
 def join_project(edit: Edit, name: str, user_id: int, manager: bool) -> bool:
     """Whether the user is a new member or a new manager. A manager is never demoted."""
     check_person(user_id)
-    connection = edit.connection
+    own = edit.connection.scalar(select(accounts.c.id).filter_by(name=personal_account_name(name, user_id)))
     # Somebody who comes back gets their personal account back.
-    if own := connection.scalar(select(accounts.c.id).filter_by(name=personal_account_name(name, user_id))):
-        allow(connection, own, name, user_id)
+    if own and role_in(edit.connection, name, user_id) is None:
+        allow(edit.connection, own, name, user_id)
     role: Role = "manager" if manager else "member"
-    return set_role(connection, int(edit.now), edit.actor, name, user_id, role, demotes=False)
+    return set_role(edit, name, user_id, role, demotes=False)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 
 from accounting import operations
-from accounting.administration.authority import Edit, Subject
+from accounting.administration.authority import Subject, invited_id
 from accounting.administration.projects import add_project, join_project
 from accounting.administration.spreadsheet import InvalidSheet, ListedHours, ListedProject, Sheet
-from accounting.administration.treasury import posting_by_hand, take_credits
+from accounting.administration.treasury import Movement, post
 from accounting.allocations import Period
 from accounting.bank import Actor, BankError, InsufficientFunds
+from accounting.changes import Edit
 from accounting.ledger import AccountRef
 from accounting.ledger.accounts import open_shared_account
 from accounting.ledger.posting import EntryKind, lock_accounts
@@ -68,7 +69,7 @@ class _Loader:
 
     def load(self, sheet: Sheet) -> list[LoadedProject]:
         addresses = dict.fromkeys(address for each in sheet.projects for address in each.members)
-        user_ids = {address: self._edit.invited_id(address) for address in addresses}
+        user_ids = {address: invited_id(self._edit, address) for address in addresses}
         is_active = dict(self._connection.execute(select(projects.c.name, projects.c.active)).tuples().all())
         self._check_spellings(sheet, set(is_active))
         loaded = [self._enrol(project, is_active.get(project.name), user_ids) for project in sheet.projects]
@@ -76,8 +77,8 @@ class _Loader:
         imported = self._imported_before()
         account_ids = [open_shared_account(self._connection, project.name) for project in sheet.projects]
         lock_accounts(self._connection, account_ids)
-        for project, account_id, result in zip(sheet.projects, account_ids, loaded, strict=True):
-            result.hours = self._fund(project, account_id, imported.get(project.name, {}))
+        for project, result in zip(sheet.projects, loaded, strict=True):
+            result.hours = self._fund(project, imported.get(project.name, {}))
         self._stop_at_problems()
         return loaded
 
@@ -119,9 +120,7 @@ class _Loader:
             imported.setdefault(name, {})[Period(int(starts_at), int(ends_at))] = json.loads(request)
         return imported
 
-    def _fund(
-        self, project: ListedProject, account_id: int, imported: dict[Period, int]
-    ) -> list[LoadedHours]:
+    def _fund(self, project: ListedProject, imported: dict[Period, int]) -> list[LoadedHours]:
         loaded = []
         for period, listed in sorted(project.hours.items()):
             more = listed.credits - imported.get(period, 0)
@@ -129,7 +128,7 @@ class _Loader:
                 self._problems[listed.row] = doubt
             elif more:
                 try:
-                    self._book(project.name, account_id, period, more)
+                    post(self._edit, _movement(AccountRef(project.name), more, period))
                 except InsufficientFunds as shortage:
                     self._problems[listed.row] = f"the hours cannot be lowered that far. {shortage}"
                 self._remember(project.name, period, listed.credits)
@@ -159,19 +158,16 @@ class _Loader:
                 )
         return ""
 
-    def _book(self, name: str, account_id: int, period: Period, credits: int) -> None:
-        kind = EntryKind.DEPOSIT if credits > 0 else EntryKind.WITHDRAWAL
-        with posting_by_hand(self._edit, kind, [account_id], AccountRef(name)) as posting:
-            if credits > 0:
-                posting.add(kind, posting.allocation_for(account_id, period), amount=credits)
-            else:
-                for allocation, share in take_credits(posting, account_id, name, -credits, period):
-                    posting.add(kind, allocation, amount=-share)
-
     def _remember(self, name: str, period: Period, credits: int) -> None:
         key = f"{_KEY_PREFIX}{name} {period.starts_at} {period.ends_at}"
         operations.free(self._connection, key)
         operations.note(self._connection, key, json.dumps(credits))
+
+
+def _movement(account: AccountRef, credits: int, period: Period) -> Movement:
+    if credits > 0:
+        return Movement(EntryKind.DEPOSIT, None, account, credits, period)
+    return Movement(EntryKind.WITHDRAWAL, account, None, -credits, period)
 
 
 def _unpunctuated(name: str) -> str:

@@ -1,21 +1,14 @@
 """Credits entering, leaving and moving between accounts."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 
-from accounting.administration.authority import Edit, Subject, once
+from accounting.administration.authority import Subject, invited_id, known_id, once
 from accounting.allocations import ALWAYS, Part, Period, balance_of, in_spending_order, own_credits, spread
 from accounting.bank import AccountBalance, Actor, InsufficientFunds, InvalidRequest
+from accounting.changes import Edit
 from accounting.ledger import Ledger
 from accounting.ledger.accounts import AccountRef, resolve
-from accounting.ledger.posting import (
-    EntryKind,
-    Posting,
-    check_credits,
-    lock_accounts,
-    read_allocations,
-)
+from accounting.ledger.posting import EntryKind, Posting, check_credits, lock_accounts, read_allocations
 from accounting.operations import claim
 from accounting.units import describe_credits
 from accounting.users import look_up
@@ -34,6 +27,30 @@ class Receipt:
     source: str | None = None
 
 
+@dataclass(frozen=True)
+class Movement:
+    """Credits on their way. With no source they enter the books, and with no target they leave them."""
+
+    kind: EntryKind
+    source: AccountRef | None
+    target: AccountRef | None
+    credits: int
+    period: Period | None
+    credit_limit: int | None = None
+
+    @property
+    def accounts(self) -> list[AccountRef]:
+        return [account for account in (self.source, self.target) if account]
+
+    @property
+    def request(self) -> list[object]:
+        """What a key is stored with, and so must not change."""
+        names = [account.account_name for account in self.accounts]
+        dates = astuple(self.period) if self.period else None
+        values: list[object] = [self.kind, names if len(names) > 1 else names[0], self.credits, dates]
+        return values if self.source else [*values, self.credit_limit]
+
+
 class Treasury(Subject):
     """Deposits, withdrawals and transfers. With a `key`, each is done once however often it is repeated."""
 
@@ -50,31 +67,17 @@ class Treasury(Subject):
         """Top up the allocation with these dates, or open one. A `credit_limit` replaces its limit."""
         check_credits(credits, least=1 if credit_limit is None else 0)
         check_credits(credit_limit or 0, least=0)
-        with once(key) as key, self._editing(actor, "deposit hours", "gdeposit") as edit:
-            account, is_newcomer = _receiver(edit, account)
-            request = (EntryKind.DEPOSIT, account.account_name, credits, astuple(period), credit_limit)
-            if is_new := claim(edit.connection, key, *request):
-                account_id = resolve(edit.connection, account, create=True)
-                with posting_by_hand(edit, EntryKind.DEPOSIT, [account_id], account) as posting:
-                    if credits:
-                        posting.add(
-                            EntryKind.DEPOSIT, posting.allocation_for(account_id, period), amount=credits
-                        )
-                    if credit_limit is not None:
-                        _replace_credit_limit(posting, account_id, period, credit_limit)
-            return Receipt(_balance(edit, account), not is_new, is_newcomer)
+        movement = Movement(EntryKind.DEPOSIT, None, account, credits, period, credit_limit)
+        with once(key) as key:
+            return self._enter(movement, key, actor, "deposit hours", "gdeposit")
 
     def set_credit_limit(
         self, account: AccountRef, credits: int, actor: Actor, period: Period = ALWAYS
     ) -> AccountBalance:
         """How far below zero holds may take the allocation with these dates."""
         check_credits(credits, least=0)
-        with self._editing(actor, "set credit limits", "gchalloc -L") as edit:
-            account, _ = _receiver(edit, account)
-            account_id = resolve(edit.connection, account, create=True)
-            with posting_by_hand(edit, EntryKind.CREDIT_LIMIT, [account_id], account) as posting:
-                _replace_credit_limit(posting, account_id, period, credits)
-            return _balance(edit, account)
+        movement = Movement(EntryKind.CREDIT_LIMIT, None, account, 0, period, credits)
+        return self._enter(movement, None, actor, "set credit limits", "gchalloc -L").account
 
     def withdraw(
         self,
@@ -87,17 +90,9 @@ class Treasury(Subject):
     ) -> Receipt:
         """From the current allocations, soonest end first, or from the one with the given dates."""
         check_credits(credits)
-        with once(key) as key, self._editing(actor, "withdraw hours", "gwithdraw") as edit:
-            account = _giver(edit, account)
-            name = account.account_name
-            if is_new := claim(
-                edit.connection, key, EntryKind.WITHDRAWAL, name, credits, period and astuple(period)
-            ):
-                account_id = resolve(edit.connection, account)
-                with posting_by_hand(edit, EntryKind.WITHDRAWAL, [account_id], account) as posting:
-                    for allocation, share in take_credits(posting, account_id, name, credits, period):
-                        posting.add(EntryKind.WITHDRAWAL, allocation, amount=-share)
-            return Receipt(_balance(edit, account), not is_new)
+        movement = Movement(EntryKind.WITHDRAWAL, account, None, credits, period)
+        with once(key) as key:
+            return self._enter(movement, key, actor, "withdraw hours", "gwithdraw")
 
     def transfer(
         self,
@@ -111,49 +106,63 @@ class Treasury(Subject):
     ) -> Receipt:
         """Taken like a withdrawal. The credits keep their dates."""
         check_credits(credits)
-        with once(key) as key, self._editing(actor, "transfer hours", "gtransfer") as edit:
-            source = _giver(edit, source)
-            target, is_newcomer = _receiver(edit, target)
-            names = (source.account_name, target.account_name)
-            if names[0] == names[1]:
-                raise InvalidRequest("A transfer needs two different accounts.")
-            if is_new := claim(
-                edit.connection, key, EntryKind.TRANSFER, names, credits, period and astuple(period)
-            ):
-                source_id = resolve(edit.connection, source)
-                target_id = resolve(edit.connection, target, create=True)
-                with posting_by_hand(
-                    edit, EntryKind.TRANSFER, [source_id, target_id], AccountRef()
-                ) as posting:
-                    for allocation, share in take_credits(posting, source_id, names[0], credits, period):
-                        received = posting.allocation_for(target_id, allocation.period)
-                        posting.move(EntryKind.TRANSFER, allocation, received, share)
-            return Receipt(_balance(edit, target), not is_new, is_newcomer, names[0])
+        movement = Movement(EntryKind.TRANSFER, source, target, credits, period)
+        with once(key) as key:
+            return self._enter(movement, key, actor, "transfer hours", "gtransfer")
 
-    @contextmanager
-    def _editing(self, actor: Actor, what: str, gold_tool: str) -> Iterator[Edit]:
+    def _enter(self, movement: Movement, key: str | None, actor: Actor, what: str, gold_tool: str) -> Receipt:
         if isinstance(bank := self._authority.bank, Ledger):
             # The receipt must not count a hold whose date has passed.
             bank.expiry.release_due()
-        with self._authority.editing(actor, what, gold_tool) as edit:
-            yield edit
+        # Whoever waits for a busy account while it is their turn keeps every newcomer's job waiting too.
+        names_somebody = any(account.user is not None for account in movement.accounts)
+        with self._authority.editing(actor, what, gold_tool, takes_turn=names_somebody) as edit:
+            source, target, is_newcomer = movement.source, movement.target, False
+            if source and source.user is not None:
+                source = replace(source, user=known_id(edit, source.user))
+            if target and target.user is not None:
+                is_newcomer = look_up(edit.connection, target.user) is None
+                target = replace(target, user=invited_id(edit, target.user))
+            if source and target and source.account_name == target.account_name:
+                raise InvalidRequest("A transfer needs two different accounts.")
+            movement = replace(movement, source=source, target=target)
+            if is_new := key is None or claim(edit.connection, key, *movement.request):
+                post(edit, movement)
+            giver = source.account_name if source and target else None
+            return Receipt(_balance(edit, movement.accounts[-1]), not is_new, is_newcomer, giver)
 
 
-@contextmanager
-def posting_by_hand(
-    edit: Edit, kind: EntryKind, account_ids: list[int], about: AccountRef
-) -> Iterator[Posting]:
+def post(edit: Edit, movement: Movement) -> None:
     """Locks the accounts, writes the entries, and records each account's figures before and after."""
+    kind, source, target, credits = movement.kind, movement.source, movement.target, movement.credits
+    account_ids = [resolve(edit.connection, each, create=each is target) for each in movement.accounts]
     lock_accounts(edit.connection, account_ids)
     posting = Posting(edit.connection, int(edit.now), account_ids, edit.actor, with_ended=True)
-    posting.concerning(about.project, None if about.user is None else int(about.user))
+    if kind is not EntryKind.TRANSFER:
+        [about] = movement.accounts
+        posting.concerning(about.project, None if about.user is None else int(about.user))
     before = {account_id: _figures(posting, account_id) for account_id in account_ids}
-    yield posting
+    if source:
+        for allocation, share in _take(
+            posting, account_ids[0], source.account_name, credits, movement.period
+        ):
+            if target:
+                posting.move(
+                    kind, allocation, posting.allocation_for(account_ids[1], allocation.period), share
+                )
+            else:
+                posting.add(kind, allocation, amount=-share)
+    else:
+        period = movement.period or ALWAYS
+        if credits:
+            posting.add(kind, posting.allocation_for(account_ids[0], period), amount=credits)
+        if movement.credit_limit is not None:
+            _replace_credit_limit(posting, account_ids[0], period, movement.credit_limit)
     if posting.has_entries:
         posting.write()
         for account_id, figures in before.items():
             action = kind.value.replace("_", " ")
-            edit.record(action, account_id=account_id, before=figures, after=_figures(posting, account_id))
+            edit.record(action, figures, _figures(posting, account_id), account_id=account_id)
 
 
 def _figures(posting: Posting, account_id: int) -> dict[str, int]:
@@ -163,18 +172,6 @@ def _figures(posting: Posting, account_id: int) -> dict[str, int]:
         "amount": sum(each.counted_amount(max(posting.now, each.starts_at)) for each in own),
         "credit_limit": sum(each.counted_limit(max(posting.now, each.starts_at)) for each in own),
     }
-
-
-def _giver(edit: Edit, account: AccountRef) -> AccountRef:
-    return account if account.user is None else replace(account, user=edit.known_id(account.user))
-
-
-def _receiver(edit: Edit, account: AccountRef) -> tuple[AccountRef, bool]:
-    """With its owner by number, and whether that is a new invitation."""
-    if account.user is None:
-        return account, False
-    is_newcomer = look_up(edit.connection, account.user) is None
-    return replace(account, user=edit.invited_id(account.user)), is_newcomer
 
 
 def _balance(edit: Edit, account: AccountRef) -> AccountBalance:
@@ -191,9 +188,7 @@ def _replace_credit_limit(posting: Posting, account_id: int, period: Period, cre
             posting.add(EntryKind.CREDIT_LIMIT, allocation, credit_limit=limit - allocation.credit_limit)
 
 
-def take_credits(
-    posting: Posting, account_id: int, name: str, credits: int, period: Period | None
-) -> list[Part]:
+def _take(posting: Posting, account_id: int, name: str, credits: int, period: Period | None) -> list[Part]:
     """Only credits that the account owns and has not promised: none held, owed or borrowed."""
     now = posting.now
     allocations = [each for each in posting.allocations.values() if each.account_id == account_id]

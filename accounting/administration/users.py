@@ -6,9 +6,10 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
-from accounting.administration.authority import Edit, Subject, managed_by
+from accounting.administration.authority import Subject, managed_by
 from accounting.bank import Actor, BankError, InvalidRequest, NotAuthorized, Payer
 from accounting.binding import holder_of
+from accounting.changes import Edit
 from accounting.gold.erasure import redact_refusals, untie
 from accounting.ledger.accounts import redact_descriptions
 from accounting.people import read_invitations
@@ -42,7 +43,7 @@ class Users(Subject):
                 found = read_invitations(edit.connection, project)
                 whom = [each.user.id for each in found if each.awaits_confirmation]
             invited = [_invitation_of(edit, who) for who in whom]
-            return [_change(edit, user.id, "confirmed", **_vouched_for(edit)) for user in invited]
+            return [change_user(edit, user.id, "confirmed", **_vouched_for(edit)) for user in invited]
 
     def set_default_project(self, who: Who, project: str | None, actor: Actor) -> User:
         what, bank = "set a user's default project", self._authority.bank
@@ -53,7 +54,7 @@ class Users(Subject):
             bank.balance(Payer(user_id, project, bank.machine))
         with self._authority.editing(actor, what) as edit:
             action = f"default project set to {project}" if project else "default project cleared"
-            return _change(edit, user_id, action, default_project=project)
+            return change_user(edit, user_id, action, default_project=project)
 
     def set_active(self, who: Who, active: bool, actor: Actor) -> User:
         """A disabled user gets no new holds. Running jobs are still charged.
@@ -67,8 +68,8 @@ class Users(Subject):
             for claimant in (
                 find_users(edit.connection, users.c.claimed_email == user.email) if user.email else []
             ):
-                _change(edit, claimant.id, action, active=active)
-            return _change(edit, user.id, action, active=active, **values)
+                change_user(edit, claimant.id, action, active=active)
+            return change_user(edit, user.id, action, active=active, **values)
 
     def rebind(self, who: Who, galaxy_user_id: int | None, actor: Actor) -> User:
         """Tie the user to another Galaxy account; for None, to the one that has their address now."""
@@ -77,11 +78,11 @@ class Users(Subject):
             if galaxy_user_id is None:
                 if user.email is None:
                     raise InvalidRequest(f"User {user.id} has no address to be found by: give a Galaxy id.")
-                return _change(edit, user.id, "unbound", **untied)
+                return change_user(edit, user.id, "unbound", **untied)
             holder = find_user(edit.connection, users.c.galaxy_user_id == galaxy_user_id)
             if holder and holder.id != user.id:
-                _change(edit, holder.id, "unbound", **untied)
-            return _change(edit, user.id, "rebound", **untied | {"galaxy_user_id": galaxy_user_id})
+                change_user(edit, holder.id, "unbound", **untied)
+            return change_user(edit, user.id, "rebound", **untied | {"galaxy_user_id": galaxy_user_id})
 
     def unbind_all(self, actor: Actor) -> int:
         """For a rebuilt Galaxy, whose ids mean other people: everyone is bound afresh by address."""
@@ -101,17 +102,15 @@ class Users(Subject):
             for address in filter(None, {user.email, user.former_email, *untie(connection, user.id)}):
                 _erase_from_texts(connection, address, user.id)
             for project in roles_of(connection, user.id):
-                set_role(connection, int(edit.now), actor, project, user.id, None)
+                set_role(edit, project, user.id, None)
             if user.email:
                 forget_address(connection, user.email)
             forgotten = dict.fromkeys(
                 ["email", "former_email", "claimed_email", "named_at", "default_project", "chosen_project"]
             )
-            return _change(edit, user.id, "erased", active=False, erased=True, verified=False, **forgotten)
-
-
-def _change(edit: Edit, user_id: int, action: str, **values: object) -> User:
-    return change_user(edit.connection, edit.now, user_id, edit.actor, action, **values)
+            return change_user(
+                edit, user.id, "erased", active=False, erased=True, verified=False, **forgotten
+            )
 
 
 def _vouched_for(edit: Edit) -> dict[str, object]:

@@ -4,7 +4,7 @@ The source is retired before the copy begins, and the copy is one transaction. A
 commit gives the source back. After a crash the source stays retired, and the same move can be repeated.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, MetaData, Row, Table, exc, func, select
@@ -12,7 +12,7 @@ from sqlalchemy import Connection, MetaData, Row, Table, exc, func, select
 from accounting.bank import BankError, InvalidRequest
 from accounting.database.connections import Database, error_cause
 from accounting.database.database_owner import DatabaseOwner, owner_table, set_owner
-from accounting.database.sql import VERSION_TABLE
+from accounting.database.sql import VERSION_TABLE, in_batches, streamed
 from accounting.ledger.audit import audit
 from accounting.tables import changes
 
@@ -93,12 +93,12 @@ def _copy(
     done, total = 0, sum(counts.values())
     for table in tables:
         checksum = 0
-        for page in _pages(reading, table):
+        for page in in_batches(streamed(reading, select(table)), _ROWS_PER_PAGE):
             progress("Copying", done, total)
             _insert(writing, table, page)
             checksum += _checksum(page)
             done += len(page)
-        copied = _count(writing, table), sum(map(_checksum, _pages(writing, table)))
+        copied = _count(writing, table), _checksum(streamed(writing, select(table)))
         if copied != (counts[table.name], checksum):
             raise BankError(f"The copy of {table.name} differs from the original. The books have not moved.")
         _continue_numbering(writing, table)
@@ -120,14 +120,9 @@ def _insert(connection: Connection, table: Table, page: Sequence[Row[Any]]) -> N
         ) from None
 
 
-def _pages(connection: Connection, table: Table) -> Iterator[Sequence[Row[Any]]]:
-    with connection.execute(select(table).execution_options(yield_per=_ROWS_PER_PAGE)) as rows:
-        yield from rows.partitions()
-
-
-def _checksum(page: Sequence[Row[Any]]) -> int:
+def _checksum(rows: Iterable[Row[Any]]) -> int:
     """Of the rows in any order, since two databases sort text differently."""
-    return sum(hash(tuple(row)) for row in page)
+    return sum(hash(tuple(row)) for row in rows)
 
 
 def _count(connection: Connection, table: Table) -> int:

@@ -59,6 +59,19 @@ def in_pages(
         yield page
 
 
+def streamed(connection: Connection, query: Select[Any]) -> Iterator[Row[Any]]:
+    """The rows of one query, few of which are in memory at a time."""
+    with connection.execute(query.execution_options(yield_per=2000)) as rows:
+        yield from rows
+
+
+def insert_row(connection: Connection, table: Table, **values: object) -> int:
+    """The id of the new row."""
+    primary_key = connection.execute(table.insert(), values).inserted_primary_key
+    assert primary_key
+    return int(primary_key[0])
+
+
 def insert_if_absent(connection: Connection, table: Table, **values: object) -> bool:
     """Whether the row is new. A rival inserting the same row is waited for."""
     return connection.execute(_insertion(table.name, tuple(values)), values).rowcount == 1

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Row, select
 
 from accounting import operations, refusals
 from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable
-from accounting.changes import booking_values, read_changes, record_change, without_addresses
+from accounting.changes import Edit, read_changes, without_addresses
 from accounting.daily_use import add_use
 from accounting.database import Database, in_batches, in_pages, insert_if_absent
 from accounting.gold.tables import bookings, imports, namespace, steps
@@ -205,16 +205,8 @@ class GoldStore:
             )
             if intent.actor:
                 action = _described(intent.action, step.key)
-                record_change(
-                    connection,
-                    int(time.time()),
-                    intent.actor,
-                    action,
-                    project=after.project,
-                    user_id=after.user_id,
-                    before=booking_values(before.booking if before.state else None),
-                    after=booking_values(after.booking),
-                )
+                edit = Edit(connection, time.time(), intent.actor)
+                edit.record_booking(action, before.booking if before.state else None, after.booking)
 
     def cancel(self, step: Step) -> None:
         """Gold has not done it, and will not."""

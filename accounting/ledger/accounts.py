@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from accounting.bank import Actor, BankError, InvalidRequest, NotFound, UnknownProject
-from accounting.changes import record_change
-from accounting.database import insert_if_absent
+from accounting.bank import BankError, InvalidRequest, NotFound, UnknownProject
+from accounting.changes import Edit
+from accounting.database import insert_if_absent, insert_row
 from accounting.names import PROJECT_NAME_RULE, is_project_name, personal_account_name
 from accounting.tables import ANY_PROJECT, MEMBERS, accounts, grants, machines, projects
 from accounting.users import ANONYMOUS_USER_ID, Who, roles_of
@@ -79,20 +79,11 @@ def create_project(connection: Connection, name: str, description: str = "") -> 
     return is_new
 
 
-def set_project_active(connection: Connection, now: int, actor: Actor, name: str, active: bool) -> None:
-    if connection.execute(
-        projects.update().filter_by(name=name, active=not active).values(active=active)
-    ).rowcount:
+def set_project_active(edit: Edit, name: str, active: bool) -> None:
+    flip = projects.update().filter_by(name=name, active=not active).values(active=active)
+    if edit.connection.execute(flip).rowcount:
         action = "project enabled" if active else "project disabled"
-        record_change(
-            connection,
-            now,
-            actor,
-            action,
-            project=name,
-            before={"active": not active},
-            after={"active": active},
-        )
+        edit.record(action, {"active": not active}, {"active": active}, project=name)
 
 
 def redact_descriptions(connection: Connection, redact: Callable[[str], str]) -> None:
@@ -102,9 +93,8 @@ def redact_descriptions(connection: Connection, redact: Callable[[str], str]) ->
             connection.execute(projects.update().filter_by(name=name).values(description=redacted))
 
 
-def create_account(connection: Connection, name: str) -> bool:
-    """Whether it is new."""
-    return insert_if_absent(connection, accounts, name=name)
+def create_account(connection: Connection, name: str) -> int:
+    return insert_row(connection, accounts, name=name)
 
 
 def open_shared_account(connection: Connection, project: str) -> int:
@@ -118,7 +108,7 @@ def open_personal_account(connection: Connection, project: str, user_id: int) ->
 def _open(connection: Connection, name: str, project: str, user_id: int) -> int:
     find = select(accounts.c.id).filter_by(name=name)
     # Looking first spares PostgreSQL an id for each repeat.
-    is_new = connection.scalar(find) is None and create_account(connection, name)
+    is_new = connection.scalar(find) is None and insert_if_absent(connection, accounts, name=name)
     account_id: int = connection.execute(find).scalar_one()
     if is_new or user_id != MEMBERS:
         allow(connection, account_id, project, user_id)

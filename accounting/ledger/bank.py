@@ -22,7 +22,7 @@ from accounting.bank import (
     dump_runs,
     load_runs,
 )
-from accounting.changes import booking_values, record_change
+from accounting.changes import Edit
 from accounting.database import Database, in_batches, in_pages, insert_if_absent
 from accounting.ledger.access import Access, Reach, Standing, claim_starter, deposit_starter, not_a_member
 from accounting.ledger.accounts import check_name
@@ -312,16 +312,8 @@ def _save(settlement: Settlement, kind: EntryKind, booking: Booking, **more: obj
 
 def _record_if_by_hand(posting: Posting, kind: EntryKind, before: Booking | None, after: Booking) -> None:
     if posting.actor and posting.actor.is_by_hand:
-        record_change(
-            posting.connection,
-            posting.now,
-            posting.actor,
-            f"{kind.value} {after.key}",
-            project=after.payer.project,
-            user_id=after.payer.user_id,
-            before=booking_values(before),
-            after=booking_values(after),
-        )
+        edit = Edit(posting.connection, posting.now, posting.actor)
+        edit.record_booking(f"{kind.value} {after.key}", before, after)
 
 
 def _repeated_hold(row: Row[Any], payer: Payer, runs: str) -> Booking:

@@ -15,7 +15,7 @@ from accounting.allocations import Allocation, Period, in_spending_order, own_cr
 from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
-from accounting.database import in_batches
+from accounting.database import in_batches, insert_row
 from accounting.tables import accounts, allocations, journal
 from accounting.units import MAX_CREDITS
 
@@ -113,10 +113,9 @@ class Posting:
             if allocation.account_id == account_id and allocation.period == period:
                 return allocation
         row = {"account_id": account_id, **vars(period), "amount": 0, "reserved": 0, "credit_limit": 0}
-        primary_key = self.connection.execute(allocations.insert(), row).inserted_primary_key
-        assert primary_key
-        self.allocations[primary_key[0]] = opened = Allocation(primary_key[0], **row)
-        return opened
+        id_ = insert_row(self.connection, allocations, **row)
+        self.allocations[id_] = Allocation(id_, **row)
+        return self.allocations[id_]
 
     def add(
         self,

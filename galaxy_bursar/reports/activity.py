@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Subquery, func, select
+from sqlalchemy import ColumnElement, Row, Select, Subquery, func, select
 
 from accounting.allocations import Period
 from accounting.bank import load_runs
+from accounting.database import streamed
 from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.refusals import CAUSE, WAS_REFUSED
@@ -19,7 +20,6 @@ from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.books import Books
 
 _UNKNOWN_PARTITION = "(not recorded)"
-_ROWS_PER_PAGE = 5000
 
 
 @dataclass
@@ -94,7 +94,7 @@ def read_activity(books: Books, period: Period, project: str | None = None) -> A
         query = query.where(at >= period.starts_at, at < period.ends_at)
         if project is not None:
             query = query.where(query.selected_columns.project == project)
-        return _streamed(connection, query)
+        return streamed(connection, query)
 
     activity = Activity()
     reports = books.bank.reports
@@ -122,11 +122,6 @@ _REFUSED = select(*_WHO, CAUSE, WAS_REFUSED.label("was_refused")).where(
 _UNSETTLED = select(attempts.c.project).where(
     attempts.c.state.in_([State.MEASURING.value, State.ENDED.value, State.UNRESOLVED.value]), ~WAS_REFUSED
 )
-
-
-def _streamed(connection: Connection, query: Select[Any]) -> Iterator[Row[Any]]:
-    with connection.execute(query.execution_options(yield_per=_ROWS_PER_PAGE)) as rows:
-        yield from rows
 
 
 def _settled(booked: Subquery) -> Select[Any]:

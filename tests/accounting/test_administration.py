@@ -1,20 +1,26 @@
 """Every administrative change: who may make it, and what is recorded of it."""
 
 import inspect
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import reduce
 from typing import Any, NamedTuple
 
 import pytest
-from sqlalchemy import Engine, event, select, true
+from sqlalchemy import Engine, event, select, text, true
 
 from accounting.administration import AccountRef
 from accounting.administration.roster import RosterOptions
 from accounting.administration.spreadsheet import ListedHours, ListedProject, Sheet
-from accounting.allocations import ALWAYS
+from accounting.allocations import ALWAYS, Period
 from accounting.bank import RECONCILING, Actor, NotAuthorized
 from accounting.changes import read_changes
-from accounting.database import metadata
-from accounting.tables import ANYONE
+from accounting.database import Database, metadata
+from accounting.ledger.accounts import resolve
+from accounting.ledger.posting import lock_accounts
+from accounting.people import People
+from accounting.tables import ANYONE, operations
 from tests.accounting.harness import ADMIN, START, account, run
 
 ALPHA, BETA = AccountRef("alpha"), AccountRef("beta")
@@ -274,7 +280,7 @@ def test_a_manager_acts_under_their_own_number_and_only_while_the_project_is_ena
 def test_a_refusal_does_not_tell_whether_a_project_exists(site):
     def refusal(project):
         with pytest.raises(NotAuthorized) as raised:
-            site.admin.projects.add_members(project, [MEMBER], Actor.user(MANAGER))
+            site.admin.projects.add_members(project, ["member@example.org"], Actor.user(MANAGER))
         return str(raised.value)
 
     assert refusal("beta") == refusal("nowhere")
@@ -284,3 +290,56 @@ def test_an_entry_by_hand_is_recorded_even_with_a_repairs_reason(site):
     released = site.admin.bookings.release("held", Actor.administrator("ada", f"{RECONCILING}stuck"))
     assert [each.action for each in new_records(site)] == ["release held"]
     assert site.bank.settled_by_hand(released).name == "ada"
+
+
+@pytest.mark.parametrize("who", [OUTSIDER, str(OUTSIDER), 999])
+def test_a_manager_cannot_learn_addresses_by_adding_numbers(site, who):
+    before = contents(site)
+    with pytest.raises(NotAuthorized, match="by number"):
+        site.admin.projects.add_members("alpha", ["new@example.org", who], Actor.user(MANAGER))
+    assert contents(site) == before
+
+
+def test_adding_a_member_again_does_not_reopen_an_account_that_was_closed_to_them(site):
+    personal = AccountRef("alpha", MEMBER)
+    site.admin.treasury.deposit(personal, 5, ADMIN)
+    site.admin.accounts.set_access(personal, "alpha", MEMBER, None, ADMIN)
+    site.admin.projects.add_members("alpha", ["member@example.org"], Actor.user(MANAGER))
+    assert site.admin.accounts.get(personal).grants == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "method", "arguments"),
+    [
+        ('["deposit", "alpha", 5, [0, 253402300800], null]', "deposit", {"account": ALPHA}),
+        (
+            '["deposit", "alpha/user-3", 5, [1, 2], 7]',
+            "deposit",
+            {"account": AccountRef("alpha", "member@example.org"), "period": Period(1, 2), "credit_limit": 7},
+        ),
+        ('["withdrawal", "alpha", 5, null]', "withdraw", {"account": ALPHA}),
+        ('["withdrawal", "alpha", 5, [1, 2]]', "withdraw", {"account": ALPHA, "period": Period(1, 2)}),
+        ('["transfer", ["alpha", "beta"], 5, null]', "transfer", {"source": ALPHA, "target": BETA}),
+    ],
+)
+def test_a_key_as_release_0_1_0_stored_it_is_a_repeat(site, stored, method, arguments):
+    site.admin.treasury.deposit(AccountRef("alpha", MEMBER), 1, ADMIN)
+    with site.database.transaction() as connection:
+        connection.execute(operations.insert().values(key="old", request=stored))
+    entries = contents(site)["bursar_journal"]
+    assert getattr(site.admin.treasury, method)(credits=5, actor=ADMIN, key="old", **arguments).is_repeat
+    assert contents(site)["bursar_journal"] == entries
+
+
+@pytest.mark.parametrize("empty_url", [pytest.param("postgresql", marks=pytest.mark.service)], indirect=True)
+def test_a_deposit_that_waits_for_its_account_keeps_no_newcomer_waiting(site, empty_url):
+    impatient = Database(empty_url, timeout_seconds=5)
+    is_waiting = text("SELECT count(*) FROM pg_locks WHERE NOT granted")
+    with closing(impatient), ThreadPoolExecutor() as pool, site.database.transaction() as handler:
+        lock_accounts(handler, [resolve(handler, ALPHA)])
+        deposit = pool.submit(site.deposit, "alpha", 5)
+        while not (handler.scalar(is_waiting) or deposit.done()):
+            time.sleep(0.01)
+        assert People(impatient).identify(account(21, "newcomer@example.org")).galaxy_user_id == 21
+        assert not deposit.done()
+    deposit.result()

@@ -16,8 +16,6 @@ from sqlalchemy import NullPool, create_engine, inspect, make_url
 
 from accounting.bank import Unreachable
 from accounting.database import (
-    SCHEMA_REVISION,
-    VERSION_TABLE,
     Database,
     InvalidDatabaseUrl,
     SchemaMismatch,
@@ -25,6 +23,8 @@ from accounting.database import (
     parse_url,
     without_password,
 )
+from accounting.database.connections import SCHEMA_REVISION
+from accounting.database.sql import VERSION_TABLE
 from accounting.ledger.gold_import import open_source
 from accounting.people import People
 from accounting.tables import users
@@ -43,6 +43,16 @@ def test_the_migrations_build_exactly_the_declared_tables(database):
     config = Config()
     config.set_main_option("script_location", "accounting:migrations")
     assert ScriptDirectory.from_config(config).get_current_head() == SCHEMA_REVISION
+
+
+def test_the_indexes_that_are_declared_partial_are_so(database):
+    """Alembic's comparison overlooks the condition of an index."""
+    declared = [index for table in metadata.sorted_tables for index in table.indexes]
+    query = "name, sql FROM sqlite_master" if database.is_sqlite else "indexname, indexdef FROM pg_indexes"
+    with database.reading() as connection:
+        found = {name for name, sql in connection.exec_driver_sql(f"SELECT {query}") if " WHERE " in str(sql)}
+    partial = {index.name for index in declared if index.dialect_options["sqlite"]["where"] is not None}
+    assert {name for name in found if name.startswith("bursar_")} == partial != set()
 
 
 def test_galaxys_tables_in_the_same_database_are_left_alone(empty_url):

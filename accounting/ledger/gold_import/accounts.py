@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import select
 
 from accounting import operations
-from accounting.changes import one_line, record_change
+from accounting.changes import one_line
 from accounting.database import insert_if_absent
 from accounting.gold.funds import SPECIAL_NAMES
 from accounting.gold.tables import addresses
-from accounting.ledger.accounts import open_shared_account, set_project_active
+from accounting.ledger.accounts import create_account, open_shared_account, set_project_active
 from accounting.ledger.gold_import.source import LIVE, Source
 from accounting.ledger.gold_import.target import Target, unused_name
 from accounting.names import is_email, personal_account_name, starter_key
@@ -104,7 +104,7 @@ class NameMap:
                     "existing_project", f"The project {name} was here already, and Gold's joins it."
                 )
                 if row.active != "True":
-                    set_project_active(self._connection, self._target.now, self._target.actor, name, False)
+                    set_project_active(self._target, name, False)
             else:
                 name = self._create_project(row.name, row.description or "", row.active == "True")
             if name != row.name:
@@ -119,14 +119,7 @@ class NameMap:
         name = unused_name(wanted, self.taken_names)
         row = {"name": name, "description": one_line(description), "active": active}
         self._connection.execute(projects.insert(), row)
-        record_change(
-            self._connection,
-            self._target.now,
-            self._target.actor,
-            "project added",
-            project=name,
-            after={"active": active},
-        )
+        self._target.record("project added", after={"active": active}, project=name)
         self.taken_names.add(name.lower())
         return name
 
@@ -149,12 +142,12 @@ class NameMap:
             if (user_id := self._by_address.get(address)) is None:
                 user_id = self._create_user(address, active, default, int(same[0].creation_time))
             else:
-                known, target = get_user(self._connection, user_id), self._target
+                known = get_user(self._connection, user_id)
                 values = {
                     "default_project": known.default_project or default,
                     "active": known.active and active,
                 }
-                change_user(self._connection, target.now, user_id, target.actor, "user imported", **values)
+                change_user(self._target, user_id, "user imported", **values)
             self._users.update((row.name, user_id) for row in same)
             self._report.counts["users"] += 1
             if len(same) > 1:
@@ -194,8 +187,7 @@ class NameMap:
             self.members[project].add(user_id)
             self._report.counts["members"] += 1
             if user_id != ANONYMOUS_USER_ID and not role_in(self._connection, project, user_id):
-                now, actor = self._target.now, self._target.actor
-                set_role(self._connection, now, actor, project, user_id, "manager" if manager else "member")
+                set_role(self._target, project, user_id, "manager" if manager else "member")
 
 
 def _address(text: str | None) -> str | None:
@@ -342,11 +334,8 @@ class AccountCopier:
         self._name_map.taken_names.add(name.lower())
         account_id = self._connection.scalar(select(accounts.c.id).filter_by(name=name))
         if account_id is None:
-            account_id = self._target.create(accounts, name=name)
+            account_id = create_account(self._connection, name)
         for rules in (grants, machines):
             self._connection.execute(rules.delete().filter_by(account_id=account_id))
-        now, actor = self._target.now, self._target.actor
-        record_change(
-            self._connection, now, actor, "account imported", account_id=account_id, after={"name": name}
-        )
+        self._target.record("account imported", after={"name": name}, account_id=account_id)
         return int(account_id)

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from accounting.allocations import ALWAYS, FOREVER, Allocation, Period
+from accounting.database import insert_row
 from accounting.gold.wire import END_OF_TIME
+from accounting.ledger.accounts import create_account
 from accounting.ledger.gold_import.accounts import Account, NameMap
 from accounting.ledger.gold_import.source import Source
 from accounting.ledger.gold_import.target import Rounding, Target, exact, unused_name, whole
 from accounting.ledger.posting import EntryKind
-from accounting.tables import accounts, allocations
+from accounting.tables import allocations
 from accounting.units import describe_credits
 
 _COLUMNS = "id account start_time end_time amount credit_limit call_type creation_time"
@@ -54,7 +56,7 @@ class AllocationCopier:
         if self._history is None:
             name = unused_name("gold-history", self._name_map.taken_names)
             self._name_map.taken_names.add(name)
-            self._history = self._open(self._target.create(accounts, name=name), ALWAYS, at)
+            self._history = self._open(create_account(self._target.connection, name), ALWAYS, at)
             self._report.note(
                 "untraced_charges",
                 f"Gold no longer shows which allocation paid for some jobs. They count as usage, "
@@ -105,7 +107,7 @@ class AllocationCopier:
 
     def _open(self, account_id: int, period: Period, created_at: int) -> _Copy:
         row = {"account_id": account_id, **vars(period), "amount": 0, "reserved": 0, "credit_limit": 0}
-        copy = _Copy(Allocation(self._target.create(allocations, **row), **row), created_at)
+        copy = _Copy(Allocation(insert_row(self._target.connection, allocations, **row), **row), created_at)
         self._by_account[account_id].append(copy)
         return copy
 

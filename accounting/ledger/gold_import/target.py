@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Table
 
-from accounting.bank import Actor, BankError
+from accounting.bank import BankError
+from accounting.changes import Edit
 from accounting.ledger.posting import EntryKind
 from accounting.settings import Rates
 from accounting.tables import journal
@@ -62,21 +63,13 @@ class ImportRefused(BankError):
     pass
 
 
-@dataclass
-class Target:
-    connection: Connection
+@dataclass(frozen=True)
+class Target(Edit):
     now: int
-    actor: Actor
     report: ImportReport
     # The sum of the entries so far, by allocation.
     amounts: Counter[int] = field(default_factory=Counter)
     _batches: dict[Table, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
-
-    def create(self, table: Table, **values: object) -> int:
-        """The id of a new row."""
-        primary_key = self.connection.execute(table.insert(), values).inserted_primary_key
-        assert primary_key
-        return int(primary_key[0])
 
     def add(self, table: Table, row: dict[str, Any]) -> None:
         """Written by the next `flush` at the latest."""

@@ -2,7 +2,8 @@
 
 from sqlalchemy import NullPool, create_engine, text
 
-from accounting.database import SCHEMA_REVISION, VERSION_TABLE
+from accounting.database.connections import SCHEMA_REVISION
+from accounting.database.sql import VERSION_TABLE
 from galaxy_runner.attempts.attempt import Outcome
 from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for
 
