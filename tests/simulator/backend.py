@@ -19,6 +19,7 @@ from galaxy_runner.attempts.backend import (
 )
 from galaxy_runner.attempts.states import SENT_STATES, State
 from tests.simulator.faults import RISK_AFTER_A_SUBMISSION, RISK_BEFORE_A_WRITE
+from tests.simulator.invariants import lost_endings
 from tests.simulator.scheduler import FENCE, Submission
 
 
@@ -29,6 +30,8 @@ class SimulatedBackend:
         self._world, self._faults, self._scheduler = world, world.faults, world.scheduler
         self._markers = world.scheduler.markers
         self._last_queue = None
+        # The strays and deleted jobs that the last poll showed as live, until `cancel` is asked to end them.
+        self.ids_to_cancel = set()
 
     # Backend
 
@@ -64,6 +67,8 @@ class SimulatedBackend:
         if at_once:
             self._faults.step()
             return Poll({attempt.key: self._judge_by_marker(attempt) for attempt in attempts})
+        self._world.problems += lost_endings(self._world, attempts)
+        self.ids_to_cancel = set()
         poll, due_at = Poll(), time.time() + lag_seconds
         sent = [attempt for attempt in attempts if attempt.state in SENT_STATES]
         unlisted = [attempt for attempt in attempts if attempt.state is State.MEASURING]
@@ -78,6 +83,10 @@ class SimulatedBackend:
                     poll.steps[attempt.key] = step
         except NoAnswer as silence:
             poll.unanswered.append(silence)
+            # As with Slurm, the lag of accounting counts from its return.
+            for attempt in unlisted:
+                if attempt.state in (State.MISSING, State.MEASURING):
+                    poll.steps[attempt.key] = Step.awaited(attempt, due_at)
         return poll
 
     def fence_or_close(self, step):
@@ -93,6 +102,7 @@ class SimulatedBackend:
 
     def cancel(self, jobs):
         for attempt, external_id in list(jobs):
+            self.ids_to_cancel.discard(external_id)
             self._faults.step()
             is_up = self._scheduler.queue_service.is_up
             if is_up and not self._faults.strikes("cancellation_lost", attempt.galaxy_job_id):
@@ -188,6 +198,8 @@ class SimulatedBackend:
         ]
         if stray_ids := _live_ids(others):
             poll.stray_jobs[key] = stray_ids
+        is_deleted = self._world.galaxy.rows[attempt.galaxy_job_id].state == "deleted"
+        self.ids_to_cancel.update(live_ids if is_deleted else stray_ids)
         if own is None:
             return False
         if own.is_running:

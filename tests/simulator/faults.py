@@ -36,6 +36,7 @@ RATES = {
     "cancelled_in_scheduler": 0.03,
     "record_late": 0.05,
     # Each time that Galaxy gets a job, maps it or sees it fail.
+    "job_misspecified": 0.02,
     "job_deleted": 0.1,
     "job_kept_back": 0.05,
     "job_resized": 0.1,

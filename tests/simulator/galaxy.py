@@ -30,6 +30,7 @@ class JobRow:
     cpus: int
     seconds: int
     fails: bool
+    is_misspecified: bool
     state: str = "new"
     external_id: str | None = None
     # The outcome of each generation that has ended, as the product reported it.
@@ -51,8 +52,9 @@ class JobRow:
         return GalaxyJob(self.id, self.state, None if self.state == "new" else RUNNER_ID, self.create_time)
 
     def as_described(self, external_id):
+        memory = "plenty" if self.is_misspecified else 100
         request = Request(
-            f"--time={LIMIT_SECONDS // 60} --cpus-per-task={self.cpus} --mem=100",
+            f"--time={LIMIT_SECONDS // 60} --cpus-per-task={self.cpus} --mem={memory}",
             form={"project": self.project},
             resubmission=self.generation > 0,
             free_because="destination" if self.is_free else "",
@@ -74,19 +76,23 @@ class Galaxy:
     def __init__(self, world):
         self._world = world
         self.rows = {}
+        # By key: the submission whose ending it has acted on, and whose directory is gone.
+        self.ended_submissions = {}
 
-    def create_job(self):
+    def create_job(self, project):
         world, chance = self._world, self._world.chance
+        job_id = len(self.rows) + 1
         job = JobRow(
-            id=len(self.rows) + 1,
+            id=job_id,
             create_time=datetime.fromtimestamp(world.timeline.now, timezone.utc).replace(tzinfo=None),
             handler=chance.choice(list(world.handler_names)),
             user=chance.choice(USERS),
-            project=chance.choices(PROJECTS, weights=(5, 3, 2))[0],
+            project=project,
             is_free=chance.random() < 0.05,
             cpus=chance.choice(_SIZES),
             seconds=chance.choices((0, 3, 10, 40, 2 * LIMIT_SECONDS), weights=(2, 6, 8, 3, 1))[0],
             fails=chance.random() < 0.1,
+            is_misspecified=world.faults.strikes("job_misspecified", job_id),
         )
         self.rows[job.id] = job
         world.trace.note(job.id, f"Galaxy: made for {job.project}, on {job.cpus} CPUs, for {job.handler}")
@@ -101,7 +107,7 @@ class Galaxy:
     def offer(self, job):
         """Map a new job and give it to its handler, a moment from now."""
         world = self._world
-        longest_seconds = 100 if world.faults.strikes("job_kept_back", job.id) else 1
+        longest_seconds = 100 if world.faults.strikes("job_kept_back", job.id) else 0.1
         world.timeline.after(longest_seconds * world.chance.random(), self._map, job)
 
     def move(self, job, handler_name):

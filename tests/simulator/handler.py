@@ -14,6 +14,7 @@ from galaxy_runner.galaxy_tables import is_unwanted
 from tests.simulator.backend import SimulatedBackend
 from tests.simulator.faults import RISK_BEFORE_A_WRITE
 from tests.simulator.galaxy import RUNNER_ID, JobRow
+from tests.simulator.invariants import uncancelled_jobs
 from tests.simulator.timeline import Process
 
 
@@ -30,7 +31,8 @@ class Handler(Process):
         super().__init__(name)
         self._world, self._galaxy, self._step = world, world.galaxy, world.faults.step
         self._site = Site(world.config.path)
-        self._life_cycle = LifeCycle(self._site, name, self, SimulatedBackend(world))
+        self._backend = SimulatedBackend(world)
+        self._life_cycle = LifeCycle(self._site, name, self, self._backend)
         self._watches = []
         # By job id: the latest watch, which outdates any other.
         self._offered = {}
@@ -112,6 +114,7 @@ class Handler(Process):
         if job.generation != attempt.generation or job.is_over or attempt.outcome in GIVEN_UP:
             return
         job.outcomes.append(attempt.outcome)
+        self._galaxy.ended_submissions[attempt.key] = attempt.submissions
         # Galaxy accepts some exit codes other than 0.
         is_ok = attempt.outcome is Outcome.COMPLETED or (
             attempt.outcome is Outcome.FAILED and job.id % 3 == 0
@@ -141,6 +144,7 @@ class Handler(Process):
         watches, self._watches = self._watches, []
         self._open_deferred(watches)
         news = self._life_cycle.run_round(watch.attempt for watch in watches if watch.attempt)
+        self._world.problems += uncancelled_jobs(self._world, self._backend.ids_to_cancel)
         for watch in watches:
             if watch.attempt:
                 watch.attempt = news.attempts.get(watch.attempt.key, watch.attempt)

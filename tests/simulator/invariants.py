@@ -1,10 +1,11 @@
-"""What must be true when a world is over. Each problem starts with its kind, and names a job or a key."""
+"""What must be true in a world. Each problem starts with its kind, and names a job or a key."""
 
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS
+from galaxy_runner.attempts.site import spool_of
 from tests.faults.checks import overdrafts, stray_holds
 from tests.simulator.galaxy import LIMIT_SECONDS
 from tests.simulator.trace import job_id_in
@@ -13,7 +14,7 @@ _TABLES = {"attempts": "key", "bookings": "key", "journal": "id", "allocations":
 
 
 def problems_in(world):
-    """The books are read by plain SQL, and compared with what the scheduler really did."""
+    """When it is over. The books are read by plain SQL, and compared with what the scheduler really did."""
     rows = {
         name: world.database.query(f"SELECT * FROM bursar_{name} ORDER BY {by}")
         for name, by in _TABLES.items()
@@ -25,6 +26,29 @@ def problems_in(world):
         *(each for check in checks for each in check(world, books)),
         *stray_holds(books),
     ]
+
+
+def lost_endings(world, attempts):
+    """At each poll. An ending that Galaxy has acted on is kept, since a real scheduler may have forgotten."""
+    for attempt in attempts:
+        if not attempt.outcome and (key := attempt.key) in world.galaxy.ended_submissions:
+            (row,) = world.database.query(f"SELECT * FROM bursar_attempts WHERE key = '{key}'")
+            is_due = not row["outcome"] and row["submissions"] == world.galaxy.ended_submissions[key]
+            if is_due and not (spool_of(world.config).directory / f"{key}.json").exists():
+                yield f"lost ending: Galaxy was told of {key}, and neither the database nor the spool has it"
+
+
+def holds_left_by(world, attempt):
+    """At each transition, since `reconcile` would mend it. Only a hold that came late is left to that."""
+    if attempt.closed_at and attempt.admitted_at and world.database.held_credits.get(attempt.key):
+        yield f"stray hold: {attempt.key} was closed with its hold in place"
+
+
+def uncancelled_jobs(world, ids):
+    """After each round. Left alone these jobs end by themselves, so the end of the world shows nothing."""
+    for job_id in sorted(ids):
+        token = world.scheduler.jobs[job_id].record.submission.token
+        yield f"stray job: a round saw #{job_id} for {token}, which nobody wants, and did not cancel it"
 
 
 def _runs_by_generation(world):
@@ -64,6 +88,8 @@ def _lost_jobs(world, books):
 
 def _had_cause_not_to_run(world, job, generation, told):
     scheduler = world.scheduler
+    if told is Outcome.REFUSED:
+        return job.is_misspecified
     if told is Outcome.REJECTED:
         is_given_up = scheduler.submissions_begun[job.id, generation] >= MOST_LOST_SUBMISSIONS
         return is_given_up or (job.id, generation) in scheduler.rejected
@@ -130,9 +156,14 @@ def _differences(world, books):
 
 
 def _exceeded_caps(world, books):
-    cap, most = world.config.dispatch.most_jobs_sent, world.scheduler.most_jobs_at_once
-    if cap and most > cap:
-        yield f"exceeded cap: the scheduler had {most} jobs at once, and may have {cap}"
+    scheduler, (partition,) = world.scheduler, world.config.partitions
+    for name, cap, most in (
+        ("max_jobs_in_slurm", world.config.dispatch.most_jobs_sent, scheduler.most_jobs_at_once),
+        ("max_jobs", partition.max_jobs, scheduler.most_jobs_at_once),
+        ("max_jobs_per_user", partition.max_jobs_per_user, scheduler.most_jobs_of_one_user),
+    ):
+        if cap and most > cap:
+            yield f"exceeded cap: the scheduler had {most} jobs at once, and {name} is {cap}"
 
 
 def _audit(world, books):

@@ -14,6 +14,7 @@ from galaxy_runner import books
 from galaxy_runner.attempts import admission, site, store
 from galaxy_runner.attempts.states import Transition
 from tests.simulator.database import CommitUnconfirmed
+from tests.simulator.invariants import holds_left_by
 from tests.simulator.timeline import Lock
 
 _REAL_TIME = time.time
@@ -37,7 +38,7 @@ def product_in(world):
             patch.object(books, "Database", lambda url: world.database),
             # Nobody edits the file, so reading it again would only take time.
             patch.object(site, "LiveConfig", lambda path: SimpleNamespace(current=lambda: world.config)),
-            *_transitions_traced(world.trace),
+            *_transitions_traced(world),
             _errors_reported(world),
         ):
             stack.enter_context(each)
@@ -57,8 +58,8 @@ def _with_default_clock(constructor, clock):
     )
 
 
-def _transitions_traced(trace):
-    compare_and_set, add = store._compare_and_set, store.AttemptStore.add
+def _transitions_traced(world):
+    trace, compare_and_set, add = world.trace, store._compare_and_set, store.AttemptStore.add
 
     def note(attempt, transition):
         trace.counts["Transitions"][transition.name] += 1
@@ -66,6 +67,7 @@ def _transitions_traced(trace):
         trace.note(
             attempt.galaxy_job_id, f"{transition.name} {attempt.token}: {attempt.state.value}{outcome}"
         )
+        world.problems += holds_left_by(world, attempt)
         return attempt
 
     def traced_move(connection, attempt, transition, changes):

@@ -68,7 +68,7 @@ class Scheduler:
         self._jobs_by_key = defaultdict(list)
         # By token, as in a job's directory: the id of the job that started first, or FENCE.
         self.markers = {}
-        self.most_jobs_at_once = 0
+        self.most_jobs_at_once = self.most_jobs_of_one_user = 0
         # Both by job and generation.
         self.submissions_begun = Counter()
         self.rejected = set()
@@ -78,9 +78,7 @@ class Scheduler:
         self.jobs[job.record.id] = job
         self._jobs_by_key[submission.key].append(job)
         self._note(job, f"queued for {submission.token}")
-        tokens = {each.record.submission.token for each in self.jobs.values() if not each.record.outcome}
-        unfenced = sum(self.markers.get(token) != FENCE for token in tokens)
-        self.most_jobs_at_once = max(self.most_jobs_at_once, unfenced)
+        self._count_jobs()
         self._queue(job)
         return job.record.id
 
@@ -98,6 +96,17 @@ class Scheduler:
     def history(self, keys=None):
         """By key: the ended jobs that accounting has heard of."""
         return self._records(keys, lambda job: job.accounted_at <= self._world.timeline.now)
+
+    def _count_jobs(self):
+        """Twins count as one, and a job that can no longer start as none."""
+        live = {
+            record.submission
+            for record in (job.record for job in self.jobs.values())
+            if not record.outcome and self.markers.get(record.submission.token) in (None, record.id)
+        }
+        users = [self._world.galaxy.rows[each.script.job_id].user for each in live]
+        self.most_jobs_at_once = max(self.most_jobs_at_once, len(users))
+        self.most_jobs_of_one_user = max([self.most_jobs_of_one_user, *Counter(users).values()])
 
     def _records(self, keys, is_listed):
         return {

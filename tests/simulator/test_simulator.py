@@ -11,9 +11,11 @@ from sqlalchemy import update
 
 from accounting.bank import BookingState
 from accounting.ledger import bank
-from galaxy_runner.attempts import store
+from galaxy_runner.attempts import settlement, store
 from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.monitor import Monitor
+from galaxy_runner.attempts.spool import Spool
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.tables import attempts
 from tests.simulator.summary import LONG_RUN_ATTEMPTS, Summary, describe_failure
@@ -106,20 +108,38 @@ def without_the_banks_memory_of_a_charge(monkeypatch):
     monkeypatch.setattr(bank, "as_booking", forgetful)
 
 
-def does_harm(result):
-    return any(problem.startswith(HARM) for problem in result.problems)
+def without_the_release(monkeypatch):
+    book = settlement._book
+    monkeypatch.setattr(
+        settlement, "_book", lambda bank, ended: None if ended.runs == () else book(bank, ended)
+    )
+
+
+def without_the_spool(monkeypatch):
+    monkeypatch.setattr(Spool, "keep", lambda *_: None)
+
+
+def without_cancellations(monkeypatch):
+    stop = Monitor._stop_unwanted
+    monkeypatch.setattr(Monitor, "_stop_unwanted", lambda self, poll: stop(self, replace(poll, live_jobs={})))
 
 
 @pytest.mark.parametrize(
-    "take_out",
+    ("take_out", "harm"),
     [
-        without_compare_and_set,
-        without_the_fence_before_a_retry,
-        without_storing_submitting_first,
-        without_the_banks_memory_of_a_charge,
+        (without_compare_and_set, HARM),
+        (without_the_fence_before_a_retry, HARM),
+        (without_storing_submitting_first, HARM),
+        (without_the_banks_memory_of_a_charge, HARM),
+        (without_the_release, "stray hold"),
+        (without_the_spool, "lost ending"),
+        (without_cancellations, "stray job"),
     ],
 )
-def test_the_simulator_notices_a_guard_that_is_taken_out(take_out):
+def test_the_simulator_notices_a_guard_that_is_taken_out(take_out, harm):
+    def does_harm(result):
+        return any(problem.startswith(harm) for problem in result.problems)
+
     with pytest.MonkeyPatch.context() as monkeypatch:
         take_out(monkeypatch)
         failed = next(filter(does_harm, map(simulate, SEARCH)), None)

@@ -86,7 +86,7 @@ class World:
                 self.problems.append(f"exception: {traceback.format_exc()}")
             finally:
                 self.timeline.kill_all()
-            self.problems += problems_in(self)
+            self.problems = list(dict.fromkeys(self.problems + problems_in(self)))
 
     def result(self):
         attempts, journal = (
@@ -120,10 +120,11 @@ class World:
 
     def _run(self):
         timeline, chance = self.timeline, self.chance
-        # In bursts, as collections come, so that handlers race for the same credits.
-        bursts = [chance.uniform(0, _ARRIVAL_SECONDS) for _ in range(JOBS // 8)]
-        for _ in range(JOBS):
-            timeline.after(chance.choice(bursts), self.galaxy.create_job)
+        # In bursts for one project, as collections come, so that handlers race for the same credits.
+        projects = chance.choices(PROJECTS, weights=(5, 3, 2), k=JOBS // 8)
+        bursts = [(chance.uniform(0, _ARRIVAL_SECONDS), project) for project in projects]
+        for seconds, project in chance.choices(bursts, k=JOBS):
+            timeline.after(seconds, self.galaxy.create_job, project)
         for name in self.handler_names:
             timeline.start_thread(Process(""), self._keep_running, name)
         timeline.start_thread(Process(""), self._run_cron)
