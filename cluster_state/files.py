@@ -1,5 +1,6 @@
 """Files read within a size limit, and files replaced whole."""
 
+import errno
 import io
 import os
 import shutil
@@ -37,9 +38,10 @@ def read_text(path: Path, most_mb: int, errors: str = "strict") -> str:
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+def replacing(path: Path, mode: int = 0o666, *, is_sole_writer: bool = False) -> Iterator[BinaryIO]:
     """A draft that replaces the file, on disk, if the block ends well. An old file passes its mode on."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    draft = path.with_name(f".{path.name}.{'sole' if is_sole_writer else os.urandom(4).hex()}.partial")
+    draft.unlink(missing_ok=True)  # A sole writer's may be left from one that was killed.
     try:
         with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             with suppress(FileNotFoundError):
@@ -50,9 +52,12 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    # A directory may take files from those who cannot read it.
-    with suppress(PermissionError):
+    try:
         flush_to_disk(path.parent)
+    except OSError as error:
+        # A directory may take files from those who cannot read it, and some file systems flush none.
+        if error.errno not in (errno.EACCES, errno.EINVAL):
+            raise
 
 
 def flush_to_disk(path: Path) -> None:

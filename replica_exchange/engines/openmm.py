@@ -100,7 +100,7 @@ class OpenMM:
         steps = self._dynamics["steps"]
         trajectory.parent.mkdir(exist_ok=True)
         # If old segments were deleted for room, the trajectory that is there has the only copy of them.
-        with replacing(trajectory) as file:
+        with replacing(trajectory, is_sole_writer=True) as file:
             writer = app.DCDFile(file, topology, self._dynamics["timestep_fs"] / 1000, steps, steps)
             for directory in directories:
                 vectors = numpy.array(array("f", (directory / FRAME_FILE).read_bytes()), float).reshape(-1, 3)

@@ -1,4 +1,7 @@
+import errno
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -26,6 +29,25 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path, mocker):
     with pytest.raises(OSError, match="No space"), replacing(path) as file:
         file.write(b"new")
     assert contents(tmp_path) == {"state": b"old"}
+
+
+def test_a_sole_writer_clears_the_draft_of_one_that_was_killed(tmp_path):
+    dies = (
+        "import os, pathlib, sys; from cluster_state.files import replacing\n"
+        "with replacing(pathlib.Path(sys.argv[1]), is_sole_writer=True): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", dies, tmp_path / "state"], check=True)
+    assert len(contents(tmp_path)) == 1
+    with replacing(tmp_path / "state", is_sole_writer=True) as file:
+        file.write(b"new")
+    assert contents(tmp_path) == {"state": b"new"}
+
+
+def test_a_file_system_that_flushes_no_directory_still_takes_the_file(tmp_path, mocker):
+    mocker.patch("os.fsync", side_effect=[None, OSError(errno.EINVAL, "Invalid argument")])
+    with replacing(tmp_path / "state") as file:
+        file.write(b"new")
+    assert contents(tmp_path) == {"state": b"new"}
 
 
 def test_two_writers_of_one_file_do_not_mix(tmp_path):
