@@ -16,7 +16,7 @@ from accounting.bank import Resources
 from accounting.database import Database, in_batches, in_pages
 from cluster_state.remote import login_of
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
-from galaxy_runner.attempts.backend import Step
+from galaxy_runner.attempts.backend import Poll, Step
 from galaxy_runner.attempts.states import (
     FIRST_STATES,
     LINE_STATES,
@@ -169,6 +169,15 @@ class AttemptStore:
     ) -> dict[str, Attempt]:
         """By key. A damaged row's key and fault go to `on_damage`, or else to the log."""
         return {attempt.key: attempt for attempt in self._readable(self._rows_of(keys), on_damage)}
+
+    def confirmed_strays(self, poll: Poll, polled: Iterable[Attempt]) -> dict[str, tuple[str, ...]]:
+        """The poll's stray jobs, less those of attempts that were sent again: that job only looks stray."""
+        stored = self.get_readable(poll.stray_jobs)
+        return {
+            each.key: poll.stray_jobs[each.key]
+            for each in polled
+            if each.key in stored and stored[each.key].submissions == each.submissions
+        }
 
     def last_of_each(self, job_keys: Collection[str]) -> dict[str, Attempt]:
         """By job key, for those that have an attempt."""

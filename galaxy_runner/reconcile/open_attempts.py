@@ -169,6 +169,7 @@ class Inspection:
         job_ids = {each.galaxy_job_id for each in attempts if each.galaxy_job_id and not each.outcome}
         self._galaxy_jobs = context.ask_galaxy(lambda galaxy: galaxy.jobs(job_ids))
         self._poll = context.backend.poll(attempts, context.config.dispatch.accounting_lag_seconds)
+        self._strays = context.store.confirmed_strays(self._poll, attempts)
         self._history = context.backend.usage([each for each in attempts if each.state is State.UNRESOLVED])
         self._bookings = context.bank.bookings([each.key for each in attempts if _should_have_booking(each)])
 
@@ -242,7 +243,7 @@ class Inspection:
 
     def _check_progress(self, attempt: Attempt) -> Iterator[Diagnosis]:
         key = attempt.key
-        if stray_ids := self._poll.stray_jobs.get(key):
+        if stray_ids := self._strays.get(key):
             message = f"Slurm job {', '.join(stray_ids)} is a duplicate, or came after it was given up."
             yield self._diagnosis(
                 attempt, DifferenceKind.STRAY_JOB, message, CANCEL_REMEDY, cancel_ids=stray_ids

@@ -12,7 +12,9 @@ from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS, OutcomeUnknown, Step
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.states import CLOSED_STATES, State
+from galaxy_runner.reconcile import Options, reconcile
 from galaxy_runner.slurm.backend import SlurmBackend
+from galaxy_runner.slurm.search import SlurmSearch
 from galaxy_runner.slurm.submitters import Sbatch
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, Portal, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
@@ -195,6 +197,37 @@ def test_a_job_that_meets_the_fence_of_an_unstored_retry_is_to_run_again(slurm, 
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts) == (Outcome.NODE_FAIL, 0)
     assert job.attempt.cost == accounted_cpu_seconds(slurm, late)
+
+
+@pytest.mark.parametrize("looker", ["handler", "reconcile"])
+def test_a_later_submission_is_no_stray_to_one_who_read_the_attempt_before(
+    slurm, in_doubt, monkeypatch, looker
+):
+    portal, job, _ = in_doubt
+    poll, seen = SlurmBackend.poll, []
+
+    def send_again_then_poll(backend, attempts, lag_seconds):
+        monkeypatch.setattr(SlurmBackend, "poll", poll)
+        step = Step.never_arrived(portal.site.store.get(job.attempt.key))
+        assert backend.fence_or_close(step)
+        job.attempt = portal.site.store.take(step)
+        job.attempt = overwrite(portal.site, job.attempt, native_spec=f"{job.attempt.native_spec} --hold")
+        portal.send(job)
+        seen.append(poll(backend, attempts, lag_seconds))
+        return seen[0]
+
+    monkeypatch.setattr(SlurmBackend, "poll", send_again_then_poll)
+    if looker == "handler":
+        portal.life_cycle.run_round([job.attempt])
+    else:
+        site = portal.site
+        reconcile(site.config, site.books, SlurmBackend(), SlurmSearch(), Options(fix=True, wait_seconds=1))
+    second = job.attempt.external_id
+    assert seen[0].stray_jobs == {job.attempt.key: (second,)}
+    assert slurm.job_state(second) == "PENDING"
+    slurm.run("scontrol", "release", second)
+    portal.run_until_closed()
+    assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
 
 
 def test_a_submission_that_cannot_be_fenced_keeps_its_hold(in_doubt, monkeypatch, caplog):
