@@ -155,6 +155,11 @@ class Attempt:
         assert self.user_id is not None
         return Payer(self.user_id, self.project, self.machine)
 
+    def precedes(self, token: str) -> bool:
+        """Whether the token names a submission after this attempt's last."""
+        number = token.removeprefix(f"{self.key}.")
+        return number.isdecimal() and int(number) > self.submissions
+
     def after(self, transition: Transition, **changes: Any) -> "Attempt":
         """As the transition would leave it. Raises IllegalTransition."""
         return replace(self, state=transition.state_after(self.state, changes), **changes)

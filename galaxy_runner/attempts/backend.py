@@ -118,6 +118,8 @@ class Poll:
     live_jobs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Duplicates, and late arrivals of submissions that were given up.
     stray_jobs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Submissions after the attempt's last. It was sent again since it was read, or the books were restored.
+    later_jobs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     unanswered: list[Exception] = field(default_factory=list)
 

@@ -148,10 +148,11 @@ class Monitor:
             superseded = _keys_of_earlier_attempts(unended, self._attempts.values())
             # In order, so that the same events lead to the same steps.
             unwanted = sorted(self._owner.unwanted(unended) | superseded)
-            doomed = {key: poll.live_jobs.get(key, ()) for key in unwanted}
-            if poll.stray_jobs:
-                with suppress(Unreachable):  # A stray cannot run the job, so it can wait.
-                    doomed = self._site.store.confirmed_strays(poll, self._attempts.values()) | doomed
+            strays = poll.stray_jobs
+            if poll.later_jobs:
+                with suppress(Unreachable):
+                    strays = self._site.store.confirmed_strays(poll, self._attempts.values())
+            doomed = strays | {key: poll.live_jobs.get(key, ()) for key in unwanted}
             self._backend.cancel((self._attempts[key], each) for key, ids in doomed.items() for each in ids)
             self._advance_each(
                 self._among(unwanted, *UNSENT_STATES),

@@ -171,13 +171,12 @@ class AttemptStore:
         return {attempt.key: attempt for attempt in self._readable(self._rows_of(keys), on_damage)}
 
     def confirmed_strays(self, poll: Poll, polled: Iterable[Attempt]) -> dict[str, tuple[str, ...]]:
-        """The poll's stray jobs, less those of attempts that were sent again: that job only looks stray."""
-        stored = self.get_readable(poll.stray_jobs)
-        return {
-            each.key: poll.stray_jobs[each.key]
-            for each in polled
-            if each.key in stored and stored[each.key].submissions == each.submissions
-        }
+        """The poll's stray jobs, and those of its later jobs that the books do not know of either."""
+        stored, strays = self.get_readable(poll.later_jobs), dict(poll.stray_jobs)
+        for each in polled:
+            if each.key in stored and stored[each.key].submissions == each.submissions:
+                strays[each.key] = strays.get(each.key, ()) + poll.later_jobs[each.key]
+        return strays
 
     def last_of_each(self, job_keys: Collection[str]) -> dict[str, Attempt]:
         """By job key, for those that have an attempt."""

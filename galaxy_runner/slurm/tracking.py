@@ -166,8 +166,10 @@ class _Tracker:
         # Of two pending twins either may be about to start, so neither is cancelled until one has.
         if others and JobDirectory(attempt).started_job_id is None:
             others = [record for record in others if not is_current(record, attempt)]
-        if others:
-            self._poll.stray_jobs[attempt.key] = tuple(slurm_id_of(record, attempt) for record in others)
+        for record in others:
+            is_later = attempt.precedes(record.name.rpartition("::")[2])
+            jobs = self._poll.later_jobs if is_later else self._poll.stray_jobs
+            jobs[attempt.key] = (*jobs.get(attempt.key, ()), slurm_id_of(record, attempt))
 
     def _ended_by_controller(self, attempt: Attempt, record: JobRecord, external_id: str) -> Step:
         if not record.restarts.isdecimal():

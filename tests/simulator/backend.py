@@ -196,7 +196,10 @@ class SimulatedBackend:
         others = [
             each for each in records if each.submission.token != attempt.token or owner not in (None, each.id)
         ]
-        if stray_ids := _live_ids(others):
+        later = [each for each in others if attempt.precedes(each.submission.token)]
+        if later_ids := _live_ids(later):
+            poll.later_jobs[key] = later_ids
+        if stray_ids := _live_ids([each for each in others if each not in later]):
             poll.stray_jobs[key] = stray_ids
         is_deleted = self._world.galaxy.rows[attempt.galaxy_job_id].state == "deleted"
         self.ids_to_cancel.update(live_ids if is_deleted else stray_ids)

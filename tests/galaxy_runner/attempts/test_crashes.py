@@ -223,11 +223,22 @@ def test_a_later_submission_is_no_stray_to_one_who_read_the_attempt_before(
         site = portal.site
         reconcile(site.config, site.books, SlurmBackend(), SlurmSearch(), Options(fix=True, wait_seconds=1))
     second = job.attempt.external_id
-    assert seen[0].stray_jobs == {job.attempt.key: (second,)}
+    assert seen[0].later_jobs == {job.attempt.key: (second,)}
     assert slurm.job_state(second) == "PENDING"
     slurm.run("scontrol", "release", second)
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
+
+
+def test_a_later_submission_that_restored_books_lack_is_cancelled(slurm, make_portal):
+    portal = make_portal(slurm)
+    job = portal.open(portal.create("sleep 600"))
+    job.attempt = overwrite(portal.site, job.attempt, submissions=2)
+    portal.send(job)
+    third = job.attempt.external_id
+    job.attempt = overwrite(portal.site, job.attempt, submissions=1, external_id=None, state=State.SUBMITTING)
+    portal.watch()
+    wait_for(lambda: slurm.job_state(third) == "CANCELLED", "the job to be cancelled")
 
 
 def test_a_submission_that_cannot_be_fenced_keeps_its_hold(in_doubt, monkeypatch, caplog):
