@@ -134,8 +134,9 @@ class Monitor:
             except Unreachable as outage:
                 self._note_outage(outage)
         moved = step.result
-        if moved.state is State.HELD:
-            return  # A retry is safe only from a stored state.
+        if attempt.state is State.SUBMITTING and not moved.outcome:
+            # A retry is safe only once stored. So is an id: the books could yet give that submission up.
+            return
         if moved.outcome:
             self._site.spool.keep(moved)
         self._attempts[attempt.key] = moved

@@ -3,11 +3,12 @@
 import errno
 import itertools
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from accounting.bank import BookingState
+from accounting.bank import BookingState, Unreachable
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS, OutcomeUnknown, Step
 from galaxy_runner.attempts.life_cycle import LifeCycle
@@ -239,6 +240,22 @@ def test_a_later_submission_that_restored_books_lack_is_cancelled(slurm, make_po
     job.attempt = overwrite(portal.site, job.attempt, submissions=1, external_id=None, state=State.SUBMITTING)
     portal.watch()
     wait_for(lambda: slurm.job_state(third) == "CANCELLED", "the job to be cancelled")
+
+
+def test_the_portal_gets_no_id_of_a_submission_that_may_yet_be_given_up(slurm, in_doubt, mocker):
+    """After a restart it would pass for the id of a job that another runner had sent."""
+    portal, job, _ = in_doubt
+    (submission,) = portal.submitter.submit.call_args.args
+    queued = Sbatch().submit(replace(submission, arguments=[*submission.arguments, "--hold"]))
+    outage = mocker.patch.object(portal.site.store, "take", side_effect=Unreachable("down"))
+    portal.watch()
+    assert (outage.call_count, job.attempt.external_id) == (1, None)
+    mocker.stop(outage)
+    portal.watch()
+    assert job.attempt.external_id == queued
+    slurm.run("scontrol", "release", queued)
+    portal.run_until_closed()
+    assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
 
 
 def test_a_submission_that_cannot_be_fenced_keeps_its_hold(in_doubt, monkeypatch, caplog):
