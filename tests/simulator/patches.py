@@ -2,6 +2,7 @@
 
 import logging
 import random
+import threading
 import time
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -31,9 +32,11 @@ def product_in(world):
     with ExitStack() as stack:
         for each in (
             *(_with_default_clock(owner.__init__, now) for owner in (Administration, Ledger, People)),
-            patch.multiple(time, time=now, monotonic=now, sleep=timeline.sleep),
+            _in_this_thread(time, "time", now),
+            _in_this_thread(time, "monotonic", now),
+            _in_this_thread(time, "sleep", timeline.sleep),
             # For the jitter of retries.
-            patch.object(random, "uniform", world.chance.uniform),
+            _in_this_thread(random, "uniform", world.chance.uniform),
             patch.object(admission, "threading", SimpleNamespace(Lock=lambda: Lock(timeline))),
             patch.object(books, "Database", lambda url: world.database),
             # Nobody edits the file, so reading it again would only take time.
@@ -43,6 +46,14 @@ def product_in(world):
         ):
             stack.enter_context(each)
         yield
+
+
+def _in_this_thread(module, name, simulated):
+    """Other tests leave threads behind, which must not take part in the world."""
+    real, own = getattr(module, name), threading.get_ident()
+    return patch.object(
+        module, name, lambda *given: (simulated if threading.get_ident() == own else real)(*given)
+    )
 
 
 def _with_default_clock(constructor, clock):
@@ -90,6 +101,8 @@ def _errors_reported(world):
     """The product goes on after an error that it did not expect, and only logs it."""
     reporter, logger = logging.Handler(), logging.getLogger("galaxy_runner")
     reporter.emit = lambda record: world.problems.append(f"logged error: {reporter.format(record)}")
+    own = threading.get_ident()
+    reporter.addFilter(lambda record: record.thread == own)
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

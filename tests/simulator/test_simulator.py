@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +40,22 @@ def summary(results):
     for result in results:
         summary.add(result)
     return summary
+
+
+def test_another_thread_takes_no_part_in_a_world(results):
+    is_over = threading.Event()
+
+    def doze():
+        while not is_over.is_set():
+            time.sleep(0.001)
+
+    bystander = threading.Thread(target=doze)
+    bystander.start()
+    try:
+        assert simulate(results[0].seed).digest == results[0].digest
+    finally:
+        is_over.set()
+        bystander.join()
 
 
 def test_a_short_run_meets_every_fault_and_is_clean(results, summary):
