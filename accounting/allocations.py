@@ -1,6 +1,6 @@
 """The arithmetic of allocations: what counts, and what pays first. No database here."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -81,14 +81,24 @@ class Allocation:
 Part = tuple[Allocation, int]
 
 
-def balance_of(account_names: Mapping[int, str], allocations: Iterable[Allocation], now: int) -> Balance:
+def balance_of(
+    account_names: Mapping[int, str],
+    allocations: Iterable[Allocation],
+    now: int,
+    open_ids: Collection[int] = (),
+) -> Balance:
     totals = {account_id: [0, 0, 0] for account_id in account_names}
     for allocation in allocations:
         total = totals[allocation.account_id]
         total[0] += allocation.counted_amount(now)
         total[1] += allocation.counted_reserved(now)
         total[2] += allocation.counted_limit(now)
-    return Balance(tuple(AccountBalance(id_, account_names[id_], *total) for id_, total in totals.items()))
+    return Balance(
+        tuple(
+            AccountBalance(id_, account_names[id_], amount, reserved, credit_limit, id_ in open_ids)
+            for id_, (amount, reserved, credit_limit) in totals.items()
+        )
+    )
 
 
 def in_spending_order(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Protocol
 
@@ -100,6 +100,8 @@ class AccountBalance:
     amount: int
     reserved: int
     credit_limit: int
+    # Whether everyone who is logged in may draw on it. Only a payer's balance says so.
+    is_open: bool = False
 
     @property
     def available(self) -> int:
@@ -127,6 +129,11 @@ class Balance:
     def available_without_holds(self) -> int:
         return self.available + self.reserved
 
+    def figures_of(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
+        """Those accounts, which must be among its own, with its figures."""
+        own = {account.id: account for account in self.accounts}
+        return [replace(own[each.id], name=each.name, is_open=each.is_open) for each in accounts]
+
 
 class BookingState(str, Enum):
     HELD = "held"
@@ -146,6 +153,8 @@ class Booking:
     # Corrections included, refunds not taken off.
     charged_credits: int = 0
     refunded_credits: int = 0
+    # The run time that `held_credits` cover. Both include all growth.
+    held_seconds: int = 0
 
     @property
     def cost(self) -> int | None:
@@ -239,8 +248,20 @@ class Bank(Protocol):
     def balance(self, payer: Payer) -> Balance:
         """The accounts that the payer can draw on. Raises Denied where `hold` would, funds aside."""
 
+    def refreshed(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
+        """The same accounts with their figures as of now, at a cost that does not rise with their number."""
+
+    def access_mark(self) -> object:
+        """Differs after any change in our database to who may spend on which accounts."""
+
     def hold(self, key: str, payer: Payer, run: Run, actor: Actor | None = None) -> Booking:
         """Check and reserve the price in one step, fixing the rates. A denied hold leaves the key unused."""
+
+    def grow(self, key: str, seconds: int) -> Booking:
+        """Raise a hold towards the price of `seconds` in all, as far as the funds go.
+
+        `held_seconds` shows how far that was. A booking that is no longer held stays as it is.
+        """
 
     def charge(self, key: str, runs: Sequence[Run], actor: Actor | None = None) -> Booking:
         """Debit what the runs cost and drop the hold, whatever became of the project or the membership."""
@@ -267,7 +288,7 @@ class Bank(Protocol):
         """Raises UnknownKey."""
 
     def held_run(self, key: str) -> Run:
-        """What the hold was taken for."""
+        """What the hold was first taken for."""
 
     def newcomer_id(self, address: str) -> int:
         """An id by which to ask about an address that has not been seen, creating nobody.

@@ -5,14 +5,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from accounting.bank import Actor, Booking, InvalidRequest
+from accounting.database import Database
 from accounting.tables import changes, users
 
 MAX_REASON_LENGTH = 1000
 
 _ADDRESS = re.compile(r"\w[\w.+'%=-]*@[\w-]+(?:\.[\w-]+)*")
+
+# On PostgreSQL a change can commit after one with a higher id, so the latest id alone would miss it.
+_LATEST = select(changes.c.id).order_by(changes.c.id.desc()).limit(200).subquery()
+_MARK = select(func.sum(_LATEST.c.id))
 
 # By name. Never an address or free text, since history is not erased.
 Values = Mapping[str, object]
@@ -78,6 +83,11 @@ def _figures(booking: Booking) -> Values:
         "charged": booking.charged_credits,
         "refunded": booking.refunded_credits,
     }
+
+
+def change_mark(database: Database) -> object:
+    """Differs once another change is recorded."""
+    return database.rows(_MARK)[0][0]
 
 
 def read_changes(connection: Connection, condition: ColumnElement[bool]) -> list[Change]:

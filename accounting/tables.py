@@ -141,6 +141,8 @@ bookings = Table(
     Column("held_runs", Text, nullable=False),
     Column("charged_runs", Text),
     Column("corrected_runs", Text),
+    # What `held_credits` cover, once that is more than the seconds of `held_runs`.
+    Column("grown_seconds", BigInteger),
     Index("bursar_bookings_held", "key", sqlite_where=_HELD),
 )
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from accounting import refusals
 from accounting.bank import (
+    AccountBalance,
     Actor,
     Balance,
     BankError,
@@ -23,6 +24,7 @@ from accounting.bank import (
     dump_runs,
     load_runs,
 )
+from accounting.changes import change_mark
 from accounting.database import Database
 from accounting.gold.client import (
     NO_FUNDS,
@@ -99,6 +101,13 @@ class GoldBank:
 
     def balance(self, payer: Payer) -> Balance:
         return self.funds.balance(self._admit(payer)[1])
+
+    def refreshed(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
+        found = self.funds.balance({account.id: account.name for account in accounts})
+        return found.figures_of(accounts)
+
+    def access_mark(self) -> object:
+        return change_mark(self._database)
 
     def hold(self, key: str, payer: Payer, run: Run, actor: Actor | None = None) -> Booking:
         check_key(key)

@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, select
 
 from accounting import operations, refusals
-from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable
+from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable, load_runs
 from accounting.changes import Edit, read_changes, without_addresses
 from accounting.daily_use import add_use
 from accounting.database import Database, in_batches, in_pages, insert_if_absent
@@ -90,6 +90,7 @@ class BookingRecord:
     corrections: int = 0
     owed_runs: str | None = None
     refusal: str | None = None
+    grown_seconds: int | None = None
     step: Step | None = None
 
     @property
@@ -103,7 +104,8 @@ class BookingRecord:
     @property
     def booking(self) -> Booking:
         credits = (self.held_credits, self.charged_credits, self.refunded_credits)
-        return Booking(self.key, self.payer, BookingState(self.state), self.held_at, *credits)
+        seconds = self.grown_seconds or load_runs(self.held_runs)[0].seconds
+        return Booking(self.key, self.payer, BookingState(self.state), self.held_at, *credits, seconds)
 
 
 class GoldStore:

@@ -38,6 +38,8 @@ bookings = Table(
     # Usage that Gold has not taken, and what it said.
     Column("owed_runs", Text),
     Column("refusal", Text),
+    # What `held_credits` cover, once that is more than the seconds of `held_runs`.
+    Column("grown_seconds", BigInteger),
     Index("bursar_gold_bookings_by_state", "state", "key"),
 )
 

@@ -70,6 +70,7 @@ class Reach:
     names: dict[int, str] = field(default_factory=dict)
     # Those that name the user.
     personal: frozenset[int] = frozenset()
+    open_to_all: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Access:
             "user_id": payer.user_id,
             "group_id": MEMBERS if member else ANYONE,
         }
-        names = {}
+        names, open_to_all = {}, set()
         personal, excluded, restricted, admitted = set[int](), set[int](), set[int](), set[int]()
         rows = connection.execute(_RULES_LOCKING if lock else _RULES, values).all()
         for account_id, name, user_id, allowed, machine, machine_allowed in rows:
@@ -122,10 +123,13 @@ class Access:
                 excluded.add(account_id)
             if user_id == payer.user_id:
                 personal.add(account_id)
+            if user_id == ANYONE:
+                open_to_all.add(account_id)
             if machine_allowed:
                 (admitted if machine == payer.machine else restricted).add(account_id)
         closed = excluded | (restricted - admitted)
-        return Reach({id_: name for id_, name in names.items() if id_ not in closed}, frozenset(personal))
+        names = {id_: name for id_, name in names.items() if id_ not in closed}
+        return Reach(names, frozenset(personal), frozenset(open_to_all))
 
     def starter_in_reach(self, connection: Connection, payer: Payer, member: bool) -> bool:
         """Whether the starter allowance is still to come, and into an account that the payer can use."""

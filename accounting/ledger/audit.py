@@ -110,7 +110,7 @@ def _differences(booking: Row[Any], entries: list[Row[Any]]) -> Iterator[str]:
     held = still_held = charged = refunded = 0
     for _, kind, amount, reserved in entries:
         still_held += reserved
-        if kind == EntryKind.HOLD:
+        if kind in (EntryKind.HOLD, EntryKind.GROWTH):
             held += reserved
         elif kind == EntryKind.REFUND:
             refunded += amount

@@ -1,6 +1,7 @@
 """The Bank interface on our own tables."""
 
 import time
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from accounting.bank import (
     dump_runs,
     load_runs,
 )
-from accounting.changes import Edit
+from accounting.changes import Edit, change_mark
 from accounting.database import Database, in_batches, in_pages, insert_if_absent
 from accounting.ledger.access import Access, Reach, Standing, claim_starter, deposit_starter, not_a_member
 from accounting.ledger.accounts import check_name
@@ -92,8 +93,20 @@ class Ledger:
         with self._database.reading() as connection:
             reach, starter_to_come = self._admitted(connection, payer)
             now = int(self._clock())
-            balance = balance_of(reach.names, read_allocations(connection, reach.names, now), now)
+            balance = balance_of(
+                reach.names, read_allocations(connection, reach.names, now), now, reach.open_to_all
+            )
         return _with_starter(balance, payer, self._access.starter_credits) if starter_to_come else balance
+
+    def refreshed(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
+        self.expiry.release_due()
+        names = {account.id: account.name for account in accounts}
+        with self._database.reading() as connection:
+            now = int(self._clock())
+            return balance_of(names, read_allocations(connection, names, now), now).figures_of(accounts)
+
+    def access_mark(self) -> object:
+        return change_mark(self._database)
 
     def hold(self, key: str, payer: Payer, run: Run, actor: Actor | None = None) -> Booking:
         check_key(key)
@@ -110,8 +123,8 @@ class Ledger:
             self._access.admit(payer, standing)
             reach = self._lock_reach(connection, payer, standing)
             posting = Posting(connection, int(self._clock()), reach.names, actor)
-            balance = balance_of(reach.names, posting.allocations.values(), posting.now)
-            booking = Booking(key, payer, BookingState.HELD, posting.now, price)
+            balance = balance_of(reach.names, posting.allocations.values(), posting.now, reach.open_to_all)
+            booking = Booking(key, payer, BookingState.HELD, posting.now, price, held_seconds=run.seconds)
             # A hold for no time only names the payer of a job that has run, which a debt must not prevent.
             is_short = price > balance.available and run.seconds > 0
             if is_short or not self._insert(connection, booking, runs):
@@ -128,6 +141,32 @@ class Ledger:
             posting.write(even_if_empty=EntryKind.HOLD)
             _record_if_by_hand(posting, EntryKind.HOLD, None, booking)
             return booking
+
+    def grow(self, key: str, seconds: int) -> Booking:
+        self.expiry.release_due()
+        with self._database.transaction() as connection:
+            row = get_row(connection, key, lock=True)
+            booking = as_booking(row)
+            rates, resources = load_rates(row.rates), load_runs(row.held_runs)[0].resources
+            price = checked_price(rates, [Run(resources, seconds)])
+            if booking.state is not BookingState.HELD or seconds <= booking.held_seconds:
+                return booking
+            settlement = Settlement(connection, self._clock, booking, None, access=self._access)
+            most = booking.held_credits + settlement.room_to_grow()
+            if price > most:
+                seconds = bisect_right(
+                    range(1, seconds), most, key=lambda s: rates.price([Run(resources, s)])
+                )
+                price = rates.price([Run(resources, seconds)])
+                if price <= booking.held_credits:
+                    return booking
+            # An imported hold has Gold's price, which can be above ours.
+            grown = replace(booking, held_credits=max(price, booking.held_credits), held_seconds=seconds)
+            settlement.grow(grown.held_credits - booking.held_credits)
+            settlement.posting.write(even_if_empty=EntryKind.GROWTH)
+            return _save(
+                settlement, EntryKind.GROWTH, grown, held_credits=grown.held_credits, grown_seconds=seconds
+            )
 
     def charge(self, key: str, runs: Sequence[Run], actor: Actor | None = None) -> Booking:
         with self._database.transaction() as connection:

@@ -18,6 +18,7 @@ from accounting.bank import (
     KeyConflict,
     Payer,
     Run,
+    load_runs,
 )
 from accounting.database import Database
 from accounting.ledger.posting import Clock
@@ -59,6 +60,7 @@ def as_booking(row: Row[Any]) -> Booking:
         row.held_credits,
         row.charged_credits,
         row.refunded_credits,
+        row.grown_seconds or load_runs(row.held_runs)[0].seconds,
     )
 
 

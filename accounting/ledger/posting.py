@@ -16,6 +16,7 @@ from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
 from accounting.database import in_batches, insert_row
+from accounting.database.sql import BATCH_SIZE
 from accounting.tables import accounts, allocations, journal
 from accounting.units import MAX_CREDITS
 
@@ -29,6 +30,7 @@ class EntryKind(str, Enum):
     CREDIT_LIMIT = "credit_limit"
     REPAYMENT = "repayment"
     HOLD = "hold"
+    GROWTH = "growth"
     RELEASE = "release"
     CHARGE = "charge"
     CORRECTION = "correction"
@@ -43,9 +45,15 @@ _LOCK_ACCOUNTS = (
     .with_for_update(key_share=True)
 )
 _ALL_ALLOCATIONS = select(allocations).where(allocations.c.account_id.in_(_ACCOUNT_IDS))
-_LIVE_ALLOCATIONS = _ALL_ALLOCATIONS.where(
-    or_(allocations.c.ends_at > bindparam("now"), allocations.c.reserved != 0, allocations.c.amount < 0)
+_IS_LIVE = or_(
+    allocations.c.ends_at > bindparam("now"), allocations.c.reserved != 0, allocations.c.amount < 0
 )
+_LIVE_ALLOCATIONS = _ALL_ALLOCATIONS.where(_IS_LIVE)
+# Ids that are written into the statement do not count towards SQLite's limit on values.
+_LIVE_ALLOCATIONS_OF_MANY = select(allocations).where(
+    allocations.c.account_id.in_(bindparam("account_ids", expanding=True, literal_execute=True)), _IS_LIVE
+)
+_MOST_IDS_PER_STATEMENT = 50_000
 _SET_TOTALS = allocations.update().where(allocations.c.id == bindparam("allocation_id"))
 _APPEND = journal.insert().inline()
 _NOBODY: dict[str, Any] = {"booking_key": None, "project": None, "user_id": None}
@@ -62,9 +70,12 @@ def read_allocations(
 ) -> list[Allocation]:
     """With `live_at`, leaves out those that had ended by then with no hold and no debt."""
     query = _ALL_ALLOCATIONS if live_at is None else _LIVE_ALLOCATIONS
+    batch_size = BATCH_SIZE
+    if live_at is not None and len(account_ids) > BATCH_SIZE:
+        query, batch_size = _LIVE_ALLOCATIONS_OF_MANY, _MOST_IDS_PER_STATEMENT
     return [
         Allocation(*row)
-        for batch in in_batches(account_ids)
+        for batch in in_batches(account_ids, batch_size)
         for row in connection.execute(query, {"account_ids": batch, "now": live_at}).all()
     ]
 

@@ -6,8 +6,16 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
-from accounting.allocations import ALWAYS, Allocation, credit_line, in_spending_order, own_credits, spread
-from accounting.bank import Actor, Booking
+from accounting.allocations import (
+    ALWAYS,
+    Allocation,
+    balance_of,
+    credit_line,
+    in_spending_order,
+    own_credits,
+    spread,
+)
+from accounting.bank import Actor, Balance, Booking
 from accounting.ledger.access import Access, Reach
 from accounting.ledger.accounts import open_shared_account
 from accounting.ledger.posting import Clock, EntryKind, Posting, lock_accounts
@@ -60,24 +68,45 @@ class Settlement:
         self.posting.concerning(booking.payer.project, booking.payer.user_id, booking.key)
 
     def drop_hold(self, kind: EntryKind, credits: int) -> None:
-        """Pay `credits` from what was held, in the order it was taken, and the rest as an overrun."""
+        """Pay `credits` from what was held, soonest end first and credit lines last, then as an overrun."""
+        held: Counter[int] = Counter()
         for entry in self._entries:
-            share = min(credits, entry.reserved)
-            allocation = self.posting.allocations[entry.allocation_id]
-            self.posting.add(kind, allocation, amount=-share, reserved=-entry.reserved)
-            credits -= share
+            held[entry.allocation_id] += entry.reserved
+        own = _soonest_end_first(self._own())
+        on_credit = [(each, min(held[each.id], max(-each.free, 0))) for each in own]
+        covered = [(each, held[each.id] - lent) for each, lent in on_credit]
+        for allocation, reserved in covered + on_credit:
+            if reserved:
+                share = min(credits, reserved)
+                self.posting.add(kind, allocation, amount=-share, reserved=-reserved)
+                credits -= share
         self.draw(kind, credits)
+
+    def room_to_grow(self) -> int:
+        """What a new hold could take, and what is left of the expired allocations that this one holds."""
+        return sum(each.free for each in self._expired_with_credits()) + max(self._balance().available, 0)
+
+    def grow(self, credits: int) -> None:
+        """Hold more, up to `room_to_grow`."""
+        posting = self.posting
+        parts = spread(credits, self._expired_with_credits(), [own_credits])
+        credits -= sum(share for _, share in parts)
+        current = in_spending_order(posting.allocations.values(), posting.now, self._reach.personal)
+        room = {account.id: account.available for account in self._balance().accounts}
+        for allocation, share in parts + spread(credits, current, [own_credits, credit_line], room):
+            posting.add(EntryKind.GROWTH, allocation, reserved=share)
 
     def draw(self, kind: EntryKind, credits: int) -> None:
         """The booking's own allocations pay, then current ones, then credit lines; the rest is debt."""
         if not credits:
             return
-        posting = self.posting
-        own = [
-            posting.allocations[id_] for id_ in dict.fromkeys(entry.allocation_id for entry in self._entries)
-        ]
+        posting, own = self.posting, self._own()
         current = in_spending_order(posting.allocations.values(), posting.now, self._reach.personal)
-        for candidates, source in ((own, own_credits), (current, own_credits), (current, credit_line)):
+        for candidates, source in (
+            (_soonest_end_first(own), own_credits),
+            (current, own_credits),
+            (current, credit_line),
+        ):
             for allocation, share in spread(credits, candidates, [source]):
                 posting.add(kind, allocation, amount=-share)
                 credits -= share
@@ -106,6 +135,19 @@ class Settlement:
             self.posting.add(EntryKind.REFUND, allocation, amount=-credits)
             self.posting.add(EntryKind.CORRECTION, allocation, amount=credits)
 
+    def _own(self) -> list[Allocation]:
+        """The booking's allocations, in the order in which it first drew on them."""
+        ids = dict.fromkeys(entry.allocation_id for entry in self._entries)
+        return [self.posting.allocations[id_] for id_ in ids if id_ in self.posting.allocations]
+
+    def _expired_with_credits(self) -> list[Allocation]:
+        own = _soonest_end_first(self._own())
+        return [each for each in own if each.ends_at <= self.posting.now and each.free > 0]
+
+    def _balance(self) -> Balance:
+        nameless = dict.fromkeys(self._account_ids, "")
+        return balance_of(nameless, self.posting.allocations.values(), self.posting.now)
+
     def _debtor(self, own: list[Allocation], current: list[Allocation]) -> Allocation:
         # An overrun stays with the account that took the job on.
         nearest = [each for each in current if own and each.account_id == own[0].account_id] or own or current
@@ -125,3 +167,7 @@ class Settlement:
                 self.posting.move(EntryKind.REPAYMENT, allocation, self.posting.allocations[payer_id], share)
                 repaid_by[payer_id] -= share
                 credits -= share
+
+
+def _soonest_end_first(allocations: list[Allocation]) -> list[Allocation]:
+    return sorted(allocations, key=lambda each: each.ends_at)

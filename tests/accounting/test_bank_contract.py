@@ -44,6 +44,23 @@ def test_a_hold_reserves_and_its_charge_debits(site, payer):
     assert site.figures(payer) == (880, 0, 880)
 
 
+def test_a_hold_grows_as_far_as_the_funds_go(site, payer):
+    assert site.bank.hold("job", payer, run(10, cpus=3)).held_seconds == 10
+    grown = site.bank.grow("job", 100)
+    assert (grown.held_seconds, grown.held_credits) == (100, 300)
+    assert site.figures(payer) == (1000, 300, 700)
+
+    short = site.bank.grow("job", 500)
+    assert (short.held_seconds, short.held_credits) == (333, 999)
+    assert site.bank.grow("job", 500) == site.bank.booking("job") == short
+    assert site.bank.refreshed(site.bank.balance(payer).accounts)[0].available == 1
+
+    site.deposit("alpha", 1000)
+    assert site.bank.grow("job", 500).held_seconds == 500
+    assert site.bank.charge("job", [run(400, cpus=3)]).charged_credits == 1200
+    assert site.figures(payer) == (800, 0, 800)
+
+
 def test_a_release_costs_nothing(site, payer):
     site.bank.hold("job", payer, run(400))
     assert site.bank.release("job").state is BookingState.RELEASED

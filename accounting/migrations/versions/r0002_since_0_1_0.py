@@ -12,6 +12,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _date_addresses()
     _record_values()
+    _let_holds_grow()
     _name_every_state()
 
 
@@ -55,6 +56,11 @@ def _date_addresses() -> None:
         sa.Column("by_activation", sa.Boolean, nullable=False),
         sa.Column("by_provider", sa.Boolean, nullable=False),
     )
+
+
+def _let_holds_grow() -> None:
+    for table in ("bursar_bookings", "bursar_gold_bookings"):
+        op.add_column(table, sa.Column("grown_seconds", sa.BigInteger))
 
 
 def _record_values() -> None:
