@@ -17,8 +17,10 @@ from accounting.bank import (
     Booking,
     BookingState,
     Denied,
+    InsufficientFunds,
     InvalidRequest,
     KeptByGold,
+    NotAMember,
     Payer,
     Run,
     dump_runs,
@@ -52,6 +54,7 @@ from accounting.gold.store import (
 from accounting.gold.tables import bookings
 from accounting.gold.users import GoldUsers
 from accounting.gold.wire import END_OF_TIME, Request, Row, Where
+from accounting.growth import grown
 from accounting.ledger.audit import Audit
 from accounting.ledger.posting import EntryKind, check_credits
 from accounting.names import is_key
@@ -100,7 +103,7 @@ class GoldBank:
         return sorted(projects)
 
     def balance(self, payer: Payer) -> Balance:
-        return self.funds.balance(self._admit(payer)[1])
+        return self.funds.with_openness(self.funds.balance(self._admit(payer)[1]))
 
     def refreshed(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
         found = self.funds.balance({account.id: account.name for account in accounts})
@@ -129,6 +132,16 @@ class GoldBank:
             opened = BookingRecord(key, payer.project, payer.user_id, payer.machine, int(time.time()), runs)
             if step := self._begin_in_turn(opened, intent):
                 self._reserve(step, payer, accounts, job)
+
+    def grow(self, key: str, seconds: int) -> Booking:
+        """At today's rates, as the charge will be."""
+        while True:
+            entry = self._entry(key)
+            check_runs([Run(load_runs(entry.held_runs)[0].resources, seconds)])
+            if entry.state != BookingState.HELD or seconds <= entry.booking.held_seconds:
+                return entry.booking
+            if not self._try_to_grow(entry, seconds):
+                return self._entry(key).booking
 
     def charge(self, key: str, runs: Sequence[Run], actor: Actor | None = None) -> Booking:
         check_runs(runs)
@@ -272,7 +285,7 @@ class GoldBank:
     def _begin_in_turn(self, entry: BookingRecord, intent: Intent) -> Step | None:
         """Gold can overlook a hold made while it serves another, so ours take turns on an account."""
         deadline = time.monotonic() + 2 * self.client.settings.timeout_seconds
-        while self.store.get(entry.key) is None:
+        while self.store.get(entry.key) == (entry if entry.version else None):
             rivals = self.store.rivals(entry.key, intent.account_ids)
             if not any(map(self.store.is_attended, rivals)):
                 for rival in rivals:
@@ -284,22 +297,52 @@ class GoldBank:
             time.sleep(random.uniform(0.01, 0.05))
         return None
 
+    def _try_to_grow(self, entry: BookingRecord, seconds: int) -> bool:
+        """False once there is nothing more to take."""
+        hold, resources = entry.booking, load_runs(entry.held_runs)[0].resources
+        user, accounts = self.funds.choose(
+            entry.payer, self._users_of(entry, self.requests.records(entry.key))
+        )
+        pricing = GoldPricing(self.client, identity(entry.payer, user))
+        # Not our own figure: a late copy of an earlier request may have changed Gold's.
+        in_gold = self.requests.held_credits(entry.key) or 0
+        most = in_gold + max(self.funds.balance(accounts).available, 0)
+        target = grown(hold, seconds, lambda each: pricing.price([Run(resources, each)]), most)
+        if target == hold:
+            return False
+        more = max(min(target.held_credits, most) - in_gold, 0)
+        job = pricing.job([Run(resources, target.held_seconds - hold.held_seconds)]) | {"Charge": more}
+        changes = {"held_credits": target.held_credits, "grown_seconds": target.held_seconds}
+        if step := self._begin_in_turn(entry, Intent(Action.GROWTH, changes, "", more, list(accounts))):
+            try:
+                self._reserve(step, entry.payer, accounts, job)
+            except InsufficientFunds as refusal:
+                # Where Gold refuses what its figures allow, it would do so again.
+                return refusal.balance.available < more
+        return True
+
     def _reserve(self, step: Step, payer: Payer, accounts: AccountNames, job: Properties) -> None:
-        price = step.intent.price
+        price, is_growth = step.intent.price, step.intent.action is Action.GROWTH
 
         def prepare() -> Request | int:
-            if not job["WallDuration"]:
-                # It only names the payer of a job that has run, which a debt must not prevent.
+            # A hold for no time only names the payer of a job that has run. No debt must prevent that, nor
+            # a growth that takes nothing.
+            if not (price if is_growth else job["WallDuration"]):
                 return 0
             in_doubt = sum(rival.intent.price for rival in self.store.rivals(step.key, accounts))
             # Gold's own check steps around debts.
             balance = self.funds.balance(accounts)
             if price > balance.available:
-                raise refusals.insufficient_funds(payer, price, balance)
+                raise refusals.insufficient_funds(payer, price, self.funds.with_openness(balance))
             if price > balance.available - in_doubt:
                 raise InDoubt(f"Gold may still be reserving what is left in project {payer.project}.")
             # A hold would otherwise lapse while its job waits in the queue.
-            options: Properties = {"EndTime": END_OF_TIME, "Replace": "True"}
+            options: Properties = {"EndTime": END_OF_TIME}
+            # Growth is a further reservation of the same name, with a job record of its own. Replace would
+            # give up ended allocations, and its late copy would shrink the hold. A late copy that named the
+            # first job record would mark that as not charged.
+            if not is_growth:
+                options["Replace"] = "True"
             named = {"JobId": self.requests.job_id(step.key)} | job
             return Request("Job", "Reserve", options=options, job=named) if price else 0
 
@@ -362,15 +405,19 @@ class GoldBank:
             ) from None
 
     def _pricing(self, entry: BookingRecord, records: Sequence[Row]) -> GoldPricing:
-        """For the user of the hold, whom only Gold remembers by name."""
-        if records and records[0]["User"]:
-            return GoldPricing(self.client, identity(entry.payer, records[0]["User"]))
-        names = self.users.names(entry.user_id)
-        if not names:
-            raise BankError(f"Gold no longer knows the user of {entry.key}.")
-        with suppress(Denied):
-            names = [self.funds.choose(entry.payer, names)[0]]
+        names = self._users_of(entry, records)
+        if len(names) > 1:
+            with suppress(Denied):
+                names = [self.funds.choose(entry.payer, names)[0]]
         return GoldPricing(self.client, identity(entry.payer, names[0]))
+
+    def _users_of(self, entry: BookingRecord, records: Sequence[Row]) -> list[str]:
+        """The user of the hold, whom only Gold remembers by name. Failing that, all who could be."""
+        if records and records[0]["User"]:
+            return [records[0]["User"]]
+        if names := self.users.names(entry.user_id):
+            return names
+        raise NotAMember(f"Gold no longer knows the user of {entry.key}.")
 
     @contextmanager
     def _owed_if_refused(self, key: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from accounting import refusals
@@ -24,6 +25,9 @@ SPECIAL_NAMES = frozenset({"ANY", "NONE", "MEMBERS", "SELF", "ADMIN"})
 # A hold starts by Gold's clock, and must count at once even where ours is behind.
 _CLOCK_SKEW_SECONDS = 300
 MOST_IDS_PER_QUERY = 50
+
+_SHARES = "ReservationAllocation"
+_SHARE_OF_RESERVATION = Where("Id", "Reservation", object="Reservation", subject=_SHARES)
 
 AccountNames = Mapping[int, str]
 _MemberKind = Literal["User", "Machine"]
@@ -69,6 +73,22 @@ class GoldFunds:
             names = {row["Name"] for row in self._client.query("Project", ["Name"], Where("Active", "True"))}
         return names - SPECIAL_NAMES
 
+    def with_openness(self, balance: Balance) -> Balance:
+        """An account is open to all if its users include ANY, or such an account overflows into it."""
+        if not (ids := [account.id for account in balance.accounts]):
+            return balance
+        open_ids = self._open_by_name("User", "ANY", *_among("Account", ids)) & set(ids)
+        if 0 < len(open_ids) < len(ids):
+            open_ids = self._with_parents(open_ids)
+        return Balance(tuple(replace(each, is_open=each.id in open_ids) for each in balance.accounts))
+
+    def held_by_job(self, job_ids: Where) -> dict[str, int]:
+        """The credits under each JobId that meets the condition. A hold that grew is several reservations."""
+        where = [_SHARE_OF_RESERVATION, replace(job_ids, object="Reservation")]
+        totals = [Get("Name", "GroupBy", "Reservation"), Get("Amount", "Sum", _SHARES)]
+        reply = self._client.call(Request("Reservation", "Query", totals, where, joined_object=_SHARES))
+        return {row["Name"]: row.credits("Amount") for row in reply.rows}
+
     def balance(self, accounts: AccountNames) -> Balance:
         if not accounts:
             return Balance(())
@@ -92,15 +112,14 @@ class GoldFunds:
         )
 
     def _reserved(self, account_ids: list[int], now: int) -> dict[int, int]:
-        shares = "ReservationAllocation"
         where = [
-            Where("Id", "Reservation", object="Reservation", subject=shares),
+            _SHARE_OF_RESERVATION,
             Where("StartTime", now + _CLOCK_SKEW_SECONDS, "LE", "Reservation"),
             Where("EndTime", now, "GT", "Reservation"),
-            *_among("Account", account_ids, shares),
+            *_among("Account", account_ids, _SHARES),
         ]
-        totals = [Get("Account", "GroupBy", shares), Get("Amount", "Sum", shares)]
-        reply = self._client.call(Request("Reservation", "Query", totals, where, joined_object=shares))
+        totals = [Get("Account", "GroupBy", _SHARES), Get("Amount", "Sum", _SHARES)]
+        reply = self._client.call(Request("Reservation", "Query", totals, where, joined_object=_SHARES))
         return {row.number("Account"): row.credits("Amount") for row in reply.rows}
 
     def _spendable(self, payer: Payer, user: str) -> AccountNames:

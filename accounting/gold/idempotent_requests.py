@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from accounting.bank import BankError, Unreachable
 from accounting.gold.client import GoldClient, HungUp, InternalError, NoEffect, NoReply
+from accounting.gold.funds import GoldFunds
 from accounting.gold.store import Action, BookingRecord, GoldStore, Step
 from accounting.gold.wire import Request, Row, Where
 
@@ -43,6 +44,11 @@ class IdempotentRequests:
     def records(self, key: str) -> list[Row]:
         """Gold's job records for the key, oldest first."""
         return list(self._client.scan("Job", _RECORD, Where("JobId", self.job_id(key))))
+
+    def held_credits(self, key: str) -> int | None:
+        """What Gold holds for the key, if it has any reservation."""
+        job_id = self.job_id(key)
+        return GoldFunds(self._client).held_by_job(Where("Name", job_id)).get(job_id)
 
     def deliver(self, step: Step, prepare: Callable[[], Request | int]) -> None:
         """`prepare` runs once the step is ours alone. It gives the credits if nothing need be sent."""
@@ -116,16 +122,13 @@ class IdempotentRequests:
         if intent.action is Action.REFUND:
             refunds = Where("JobId", job_id), Where("Action", "Refund"), Where("Description", intent.marker)
             return _total(self._client.query("Transaction", ["Amount"], *refunds), "Amount")
-        if intent.action in (Action.RESERVE, Action.RELEASE):
-            holds = self._client.query("Reservation", ["Id"], Where("Name", job_id))
-            if intent.action is Action.RELEASE:
-                return None if holds else 0
-            if not holds:
-                return None
-            shares = self._client.query(
-                "ReservationAllocation", ["Amount"], Where("Reservation", holds[0]["Id"])
-            )
-            return _total(shares, "Amount")
+        if intent.action is Action.RELEASE:
+            return None if self._client.query("Reservation", ["Id"], Where("Name", job_id)) else 0
+        if intent.action is Action.RESERVE:
+            return self.held_credits(step.key)
+        if intent.action is Action.GROWTH:
+            held = self.held_credits(step.key) or 0
+            return intent.price if held >= intent.changes["held_credits"] else None
         charges = charged(self.records(step.key) if records is None else records)
         if intent.action is Action.SURCHARGE:
             charges = [record for record in charges if record["Description"] == intent.marker]

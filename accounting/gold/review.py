@@ -49,18 +49,15 @@ class GoldReview:
 
     def holds(self, is_jobless: Callable[[str], bool]) -> Iterator[Finding]:
         # Ours are read first, so that one made meanwhile is not missed in Gold.
-        expected = {hold.key for hold in self._bank.open_holds() if hold.held_credits}
+        expected = {hold.key: hold.held_credits for hold in self._bank.open_holds()}
         for hold in self._ours_and_this_machines(
             "Reservation", "Name", ["User", "Project", "StartTime", "EndTime"]
         ):
             if key := self._key(hold["Name"]):
-                expected.discard(key)
                 yield from self._own_hold(key, hold, is_jobless)
             else:
                 yield from self._foreign_hold(hold)
-        for key, entry in self._store.get_many(expected).items():
-            if entry.state == BookingState.HELD and not entry.step:
-                self.notes.append(f"The hold {key} was removed in Gold. Its job will still be charged.")
+        self._note_other_amounts(expected)
 
     def charges(self, since: float) -> Iterator[Finding]:
         recent = bookings.c.held_at >= since, bookings.c.charged_credits > 0
@@ -109,6 +106,18 @@ class GoldReview:
             message = f"Gold still holds credits of project {hold['Project']} for it, but {cause}."
             remove = partial(self._client.call, Request("Reservation", "Delete", where=[this_hold]))
             yield Finding("stale_hold", key, message, "--fix removes the hold.", remove)
+
+    def _note_other_amounts(self, expected: dict[str, int]) -> None:
+        by_job = self._bank.funds.held_by_job(Where("Name", f"{self._store.prefix}*", "Match"))
+        in_gold = {key: by_job.get(self._store.prefix + key, 0) for key in expected}
+        for key, entry in self._store.get_many([k for k in expected if in_gold[k] != expected[k]]).items():
+            if entry.state != BookingState.HELD or entry.step or entry.held_credits != expected[key]:
+                continue
+            difference = "was removed in Gold"
+            if in_gold[key]:
+                theirs, ours = describe_credits(in_gold[key]), describe_credits(expected[key])
+                difference = f"is {theirs} in Gold, and we know of {ours}"
+            self.notes.append(f"The hold {key} {difference}. Its job will still be charged.")
 
     def _foreign_hold(self, hold: Row) -> Iterator[Finding]:
         now = time.time()

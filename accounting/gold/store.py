@@ -33,6 +33,7 @@ class BooksMoved(Unreachable):
 
 class Action(str, Enum):
     RESERVE = "reserve"
+    GROWTH = "growth"
     RELEASE = "release"
     CHARGE = "charge"
     # More on a job that was settled before.
@@ -49,7 +50,7 @@ class Intent:
     changes: dict[str, Any]
     # Sent as the description, by which the request is recognised in Gold.
     marker: str = ""
-    # For a hold: what it takes, and from where.
+    # For a hold or its growth: what it takes, and from where.
     price: int = 0
     account_ids: Collection[int] = ()
     # For a refund: its own key, and the values given with that.
@@ -164,7 +165,7 @@ class GoldStore:
         return step.patience_seconds is None and time.time() < step.send_by + self._timeout_seconds
 
     def rivals(self, key: str, account_ids: Collection[int]) -> list[Step]:
-        """The unconfirmed holds of other keys on these accounts."""
+        """The unconfirmed holds and growths of other keys on these accounts."""
         with self._database.reading() as connection:
             return _rivals(connection, key, account_ids)
 

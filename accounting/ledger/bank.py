@@ -1,9 +1,9 @@
 """The Bank interface on our own tables."""
 
 import time
-from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, literal_column, select
@@ -25,6 +25,7 @@ from accounting.bank import (
 )
 from accounting.changes import Edit, change_mark
 from accounting.database import Database, in_batches, in_pages, insert_if_absent
+from accounting.growth import grown
 from accounting.ledger.access import Access, Reach, Standing, claim_starter, deposit_starter, not_a_member
 from accounting.ledger.accounts import check_name
 from accounting.ledger.audit import Audit, audit
@@ -146,27 +147,28 @@ class Ledger:
         self.expiry.release_due()
         with self._database.transaction() as connection:
             row = get_row(connection, key, lock=True)
-            booking = as_booking(row)
+            hold = as_booking(row)
             rates, resources = load_rates(row.rates), load_runs(row.held_runs)[0].resources
-            price = checked_price(rates, [Run(resources, seconds)])
-            if booking.state is not BookingState.HELD or seconds <= booking.held_seconds:
-                return booking
-            settlement = Settlement(connection, self._clock, booking, None, access=self._access)
-            most = booking.held_credits + settlement.room_to_grow()
-            if price > most:
-                seconds = bisect_right(
-                    range(1, seconds), most, key=lambda s: rates.price([Run(resources, s)])
-                )
-                price = rates.price([Run(resources, seconds)])
-                if price <= booking.held_credits:
-                    return booking
-            # An imported hold has Gold's price, which can be above ours.
-            grown = replace(booking, held_credits=max(price, booking.held_credits), held_seconds=seconds)
-            settlement.grow(grown.held_credits - booking.held_credits)
+            price_of = cache(lambda each: checked_price(rates, [Run(resources, each)]))
+            # Refuses an impossible time in any state.
+            price_of(seconds)
+            if hold.state is not BookingState.HELD or seconds <= hold.held_seconds:
+                return hold
+            settlement = Settlement(connection, self._clock, hold, None, access=self._access)
+            target = grown(hold, seconds, price_of, hold.held_credits + settlement.room_to_grow())
+            if target == hold:
+                return hold
+            settlement.grow(target.held_credits - hold.held_credits)
             settlement.posting.write(even_if_empty=EntryKind.GROWTH)
-            return _save(
-                settlement, EntryKind.GROWTH, grown, held_credits=grown.held_credits, grown_seconds=seconds
+            connection.execute(
+                _UPDATE,
+                {
+                    "booking_key": key,
+                    "held_credits": target.held_credits,
+                    "grown_seconds": target.held_seconds,
+                },
             )
+            return target
 
     def charge(self, key: str, runs: Sequence[Run], actor: Actor | None = None) -> Booking:
         with self._database.transaction() as connection:

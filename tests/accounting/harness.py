@@ -67,6 +67,9 @@ class LedgerSite:
             self.deposit(name, credits, period)
         return payer
 
+    def add_open_project(self, name: str) -> None:
+        self.admin.projects.add(name, ADMIN, open_to_all=True)
+
     def deposit(self, project: str, credits: int, period: Period = ALWAYS) -> None:
         self.admin.treasury.deposit(AccountRef(project), credits, ADMIN, period)
 

@@ -53,12 +53,82 @@ def test_a_hold_grows_as_far_as_the_funds_go(site, payer):
     short = site.bank.grow("job", 500)
     assert (short.held_seconds, short.held_credits) == (333, 999)
     assert site.bank.grow("job", 500) == site.bank.booking("job") == short
-    assert site.bank.refreshed(site.bank.balance(payer).accounts)[0].available == 1
+    assert site.figures(payer) == (1000, 999, 1)
 
     site.deposit("alpha", 1000)
     assert site.bank.grow("job", 500).held_seconds == 500
     assert site.bank.charge("job", [run(400, cpus=3)]).charged_credits == 1200
     assert site.figures(payer) == (800, 0, 800)
+
+
+def test_a_grown_hold_never_shrinks_and_is_still_the_same_hold(site, payer):
+    site.bank.hold("job", payer, run(10))
+    grown = site.bank.grow("job", 100)
+    assert site.bank.grow("job", 50) == site.bank.hold("job", payer, run(10)) == grown
+    assert (list(site.bank.open_holds()), site.bank.held_run("job")) == ([grown], run(10))
+    with pytest.raises(KeyConflict):
+        site.bank.hold("job", payer, run(100))
+    assert site.figures(payer) == (1000, 100, 900)
+
+
+@pytest.mark.parametrize("used", [None, 0, 150, 400])
+def test_settling_frees_all_growth_and_ends_it(site, payer, used):
+    site.bank.hold("job", payer, run(10))
+    site.bank.grow("job", 100)
+    site.bank.grow("job", 300)
+    settled = site.bank.release("job") if used is None else site.bank.charge("job", [run(used)])
+    assert site.bank.grow("job", 500) == settled
+    assert (settled.held_seconds, settled.held_credits) == (300, 300)
+    assert site.figures(payer) == (1000 - (used or 0), 0, 1000 - (used or 0))
+
+
+def test_a_grown_job_is_refunded_and_corrected(site, payer):
+    site.bank.hold("job", payer, run(10))
+    site.bank.grow("job", 300)
+    site.bank.charge("job", [run(200)])
+    assert site.bank.refund("job", "part", 50, ADMIN).cost == 150
+    assert site.bank.correct("job", [run(400)], ADMIN).cost == 350
+    assert site.bank.correct("job", [run(100)], ADMIN).cost == 50
+    assert site.figures(payer) == (950, 0, 950)
+
+
+def test_a_hold_for_no_time_can_grow(site, payer):
+    site.bank.hold("job", payer, run(0))
+    assert site.bank.grow("job", 70).held_credits == 70
+    assert site.figures(payer) == (1000, 70, 930)
+
+
+def test_in_debt_only_a_free_hold_grows(site, payer):
+    held = site.bank.hold("job", payer, run(10))
+    site.bank.hold("free", payer, run(10, cpus=0))
+    site.spend("overrun", payer, 1200, held=1)
+    assert site.bank.grow("job", 20) == held
+    free = site.bank.grow("free", 500)
+    assert (free.held_seconds, free.held_credits) == (500, 0)
+    assert site.figures(payer) == (-200, 10, -210)
+
+
+@pytest.mark.parametrize("seconds", [-1, 20.5, 10**20])
+def test_a_hold_does_not_grow_to_an_impossible_time(site, payer, seconds):
+    held = site.bank.hold("job", payer, run(10))
+    with pytest.raises(InvalidRequest):
+        site.bank.grow("job", seconds)
+    assert site.bank.booking("job") == held
+
+
+def test_accounts_are_refreshed_and_known_to_be_open_or_not(site, payer):
+    site.add_open_project("commons")
+    in_commons = replace(payer, project="commons")
+    before = site.bank.balance(in_commons).accounts + site.bank.balance(payer).accounts
+    assert [(each.name, each.is_open) for each in before] == [("commons", True), ("alpha", False)]
+    with pytest.raises(InsufficientFunds) as denial:
+        site.bank.hold("job", in_commons, run(300))
+    assert denial.value.balance.accounts == before[:1]
+
+    site.deposit("commons", 70)
+    site.bank.hold("job", payer, run(300))
+    assert site.bank.refreshed(before) == [replace(before[0], amount=70), replace(before[1], reserved=300)]
+    assert site.bank.refreshed([]) == []
 
 
 def test_a_release_costs_nothing(site, payer):
@@ -102,7 +172,8 @@ def test_membership_lists_the_active_projects(site, payer):
 
 def test_every_step_can_be_repeated(site, payer):
     steps = [
-        lambda: site.bank.hold("job", payer, run(1000)),
+        lambda: site.bank.hold("job", payer, run(400)),
+        lambda: site.bank.grow("job", 1000),
         lambda: site.bank.charge("job", [run(600)]),
         lambda: site.bank.refund("job", "refund", 100, ADMIN),
         lambda: site.bank.correct("job", [run(500)], ADMIN),
@@ -150,6 +221,8 @@ def test_steps_out_of_order_are_errors(site, payer):
         site.bank.charge("never", [run(1)])
     with pytest.raises(UnknownKey):
         site.bank.release("never")
+    with pytest.raises(UnknownKey):
+        site.bank.grow("never", 1)
 
 
 def test_a_charge_sums_its_runs_and_may_exceed_both_hold_and_balance(site, payer):

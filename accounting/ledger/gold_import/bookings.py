@@ -4,7 +4,7 @@ Those that were ours keep their keys.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -45,6 +45,7 @@ _BLANK = {
     "refunded_credits": 0,
     "expires_at": None,
     "settled_at": None,
+    "grown_seconds": None,
 }
 
 
@@ -117,18 +118,9 @@ class BookingCopier:
     def copy_holds(self, source: Source, funds: AllocationCopier) -> None:
         target, report = self._target, self._target.report
         roundings: dict[int, Rounding] = defaultdict(Rounding)
-        lapsed = 0
-        for _, same_hold in groupby(source.rows(_HOLDS), attrgetter("id")):
-            shares = [share for share in same_hold if share.account in funds.accounts]
-            if not shares or (hold := shares[0]).starts_at is None or (hold.ends_at or 0) <= target.now:
-                lapsed += 1
-                continue
-            what = f"Gold's hold {hold.id} for job {hold.name}"
+        for shares in self._live_holds(source, funds):
+            hold, what = shares[0], _described(shares[0])
             in_gold = sum(exact(share.amount) for share in shares)
-            if hold.starts_at > target.now:
-                message = f"{what} has not started, and was left out: {describe_credits(round(in_gold))}."
-                report.note("future_hold", message)
-                continue
             parts = [(share, roundings[share.account].take(share.amount)) for share in shares]
             held = sum(credits for _, credits in parts)
             if held != in_gold:
@@ -147,10 +139,9 @@ class BookingCopier:
                 report.note("endless_hold", f"{what} never ends: `bursar release {booking['booking_key']}`.")
             for share, credits in parts:
                 allocation_id = funds.reserve(share.allocation, funds.accounts[share.account], credits)
-                target.post(hold.starts_at, EntryKind.HOLD, allocation_id, reserved=credits, **booking)
+                kind = EntryKind.HOLD if share.id == hold.id else EntryKind.GROWTH
+                target.post(share.starts_at, kind, allocation_id, reserved=credits, **booking)
             report.counts["holds"] += 1
-        if lapsed:
-            report.note("lapsed_holds", f"Holds that no longer count in Gold, and were left out: {lapsed:,}.")
 
     def copy_own_keys(self, funds: AllocationCopier) -> None:
         """Those of our bookings that left nothing in Gold, so that no attempt finds its key unknown."""
@@ -185,6 +176,26 @@ class BookingCopier:
                 "The handler charges a Galaxy job in the ledger. Any other needs `bursar charge` again.",
             )
 
+    def _live_holds(self, source: Source, funds: AllocationCopier) -> Iterable[list[Any]]:
+        """The shares of each. One of ours that has grown is several reservations in Gold."""
+        now, report = self._target.now, self._target.report
+        holds: dict[int | str, list[Any]] = defaultdict(list)
+        lapsed = 0
+        for _, same_hold in groupby(source.rows(_HOLDS), attrgetter("id")):
+            shares = [share for share in same_hold if share.account in funds.accounts]
+            if not shares or (hold := shares[0]).starts_at is None or (hold.ends_at or 0) <= now:
+                lapsed += 1
+            elif hold.starts_at > now:
+                credits = describe_credits(round(sum(exact(share.amount) for share in shares)))
+                report.note(
+                    "future_hold", f"{_described(hold)} has not started, and was left out: {credits}."
+                )
+            else:
+                holds[hold.name if (hold.name or "").startswith(self._prefix) else hold.id] += shares
+        if lapsed:
+            report.note("lapsed_holds", f"Holds that no longer count in Gold, and were left out: {lapsed:,}.")
+        return holds.values()
+
     def _post_forgotten_charge(self, own: Any, funds: AllocationCopier) -> None:
         """Left at 0, it would look uncharged, and `reconcile` would take the credits a second time."""
         named = {"booking_key": own.key, "project": own.project, "user_id": own.user_id}
@@ -207,6 +218,10 @@ class BookingCopier:
         return own if own and state in (BookingState.CHARGED, own.state) else None
 
 
+def _described(hold: Any) -> str:
+    return f"Gold's hold {hold.id} for job {hold.name}"
+
+
 def run_of(job: Any) -> Run:
     resources = Resources(job.processors or 0, job.nodes or 1, partition=job.queue, qos=job.qos)
     return Run(resources, job.seconds or 0)
@@ -214,7 +229,8 @@ def run_of(job: Any) -> Run:
 
 def _identity(own: Any) -> dict[str, Any]:
     """Not the charged runs: `audit` would price them, and our rates may not be all of Gold's."""
-    return {name: getattr(own, name) for name in ("key", "project", "user_id", "machine", "held_runs")}
+    kept = ("key", "project", "user_id", "machine", "held_runs", "grown_seconds")
+    return {name: getattr(own, name) for name in kept}
 
 
 def copy_funding(source: Source, target: Target, funds: AllocationCopier) -> None:

@@ -147,6 +147,16 @@ class GoldSite:
         self.account_id = self.gold.add_project(name, credits, "member@example.org")
         return self.payer(name)
 
+    def deposit(self, project, credits):
+        [account] = self.gold.root.query("Account", ["Id"], Where("Name", project))
+        self.gold.deposit(account["Id"], credits)
+
+    def add_open_project(self, name):
+        self.gold.root.call(
+            Request("Project", "Create", set={"Name": name}, options={"CreateAccount": "False"})
+        )
+        self.gold.add_account(name, 0, name, "ANY")
+
     def remove_member(self, payer):
         member = Where("Project", payer.project), Where("Name", self.people.get(payer.user_id).email)
         self.gold.root.call(Request("ProjectUser", "Delete", where=member))

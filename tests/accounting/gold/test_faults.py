@@ -2,10 +2,12 @@
 
 import itertools
 import logging
+import re
 import threading
 import time
 import traceback
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -215,6 +217,33 @@ def test_of_simultaneous_charges_one_is_sent(script, bank, payer):
     bank.hold("job", payer, ASKED)
     assert set(race_threads(6, lambda _: bank.charge("job", USED).charged_credits)) == {400}
     assert script.received["Job Charge"] == 1
+
+
+@pytest.mark.parametrize(("has_arrived", "sent"), [(True, 1), (False, 2)])
+def test_a_growth_without_a_reply_is_sent_again_only_if_gold_lacks_it(script, bank, payer, has_arrived, sent):
+    def gold_holds(credits):
+        row = {"Name": bank.requests.job_id("job"), "Account": 1, "Amount": credits}
+        script.answers["Reservation Query"] = rows(row)
+
+    held = bank.hold("job", payer, ASKED)
+    gold_holds(held.held_credits)
+    script.received.clear()
+    dearer = re.sub(rb"<Count>\d+", b"<Count>4800", reply_to(2))
+    script.answers |= {"Job Quote": dearer, "Job Reserve": b""}
+    with pytest.raises(Unreachable):
+        bank.grow("job", 1200)
+    assert bank.bookings(["job"]) == {"job": held}
+    if has_arrived:
+        gold_holds(4800)
+    script.answers["Job Reserve"] = reply_to(3)
+    assert bank.grow("job", 1200) == replace(held, held_seconds=1200, held_credits=4800)
+    assert script.received["Job Reserve"] == sent
+
+
+def test_a_growth_that_gold_has_no_funds_for_leaves_the_hold_as_it_is(script, bank, payer):
+    held = bank.hold("job", payer, ASKED)
+    script.answers["Job Reserve"] = reply_to(18)
+    assert bank.grow("job", 1200) == bank.booking("job") == held
 
 
 def test_a_refund_whose_reply_is_lost_is_made_once(script, bank, payer):

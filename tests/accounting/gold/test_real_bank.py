@@ -16,6 +16,7 @@ from accounting.bank import (
     BankError,
     BookingState,
     DisabledUser,
+    InactiveProject,
     InsufficientFunds,
     NotAMember,
     Payer,
@@ -39,6 +40,7 @@ pytestmark = NEEDS_GOLD
 
 STEPS = {
     "hold": ("Job Reserve", lambda bank, payer: bank.hold("new", payer, run(50)), 550),
+    "growth": ("Job Reserve", lambda bank, _: bank.grow("held", 340), 560),
     "charge": ("Job Charge", lambda bank, _: bank.charge("held", [run(70)]), 830),
     "release": ("Reservation Delete", lambda bank, _: bank.release("held"), 900),
     "refund": ("Job Refund", lambda bank, _: bank.refund("paid", "back", 10, ADMIN), 610),
@@ -67,7 +69,8 @@ def test_the_same_calls_at_once_reach_gold_once(database, gold):
     site = GoldSite(database, gold)
     payer = site.add_project("alpha", 100)
     for step in (
-        lambda _: site.bank.hold("job", payer, run(100)),
+        lambda _: site.bank.hold("job", payer, run(30)),
+        lambda _: site.bank.grow("job", 60),
         lambda _: site.bank.charge("job", [run(70)]),
         lambda _: site.bank.refund("job", "refund", 10, ADMIN),
     ):
@@ -132,6 +135,143 @@ def test_a_handler_that_dies_after_sending_a_charge_leaves_it_to_be_found(site, 
     assert os.waitpid(pid, 0)[1] == 0
     assert site.bank.charge("job", [run(70)]).charged_credits == 70
     assert site.gold.charges() == [70]
+
+
+def test_racing_growths_and_holds_take_all_that_there_is_and_no_more(database, gold):
+    site = GoldSite(database, gold)
+    payer = site.add_project("alpha", 500)
+    for number in range(6):
+        site.bank.hold(f"job-{number}", payer, run(10))
+
+    def work(number):
+        key = f"job-{number}"
+        return (site.bank.grow(key, 150) if number < 6 else site.bank.hold(key, payer, run(100))).state.value
+
+    assert race_processes(10, work).keys() <= {"held", "InsufficientFunds"}
+    assert (gold.balance(), sum(hold.held_credits for hold in site.bank.open_holds())) == (0, 500)
+
+
+def kept_back(site, step, **settings):
+    """Takes a step whose Job Reserve gets no answer and stays on its way. Returns what delivers that."""
+    late, given_up = [], threading.Event()
+
+    def keep_back(request, send):
+        if subject(request) != "Job Reserve":
+            return send()
+        late.append(send)
+        given_up.wait(60)
+        return b""
+
+    with relayed(site, keep_back, timeout_seconds=2, **settings) as bank:
+        with pytest.raises(Unreachable, match="did not answer within"):
+            step(bank)
+        given_up.set()
+    return late[0]
+
+
+@pytest.mark.parametrize("name", ["charge", "release"])
+def test_a_job_is_not_settled_while_its_growth_is_on_its_way(site, payer, name):
+    _, settle, balance = STEPS[name]
+    site.spend("paid", payer, 100)
+    site.bank.hold("held", payer, run(100))
+    arrive = kept_back(site, lambda bank: bank.grow("held", 300))
+    with pytest.raises(InDoubt):
+        settle(site.bank, payer)
+    arrive()
+    assert settle(site.bank, payer).held_seconds == 300
+    assert (site.gold.holds(), site.gold.balance()) == ([], balance)
+
+
+def review_of_holds(site):
+    review = site.bank.review(ADMIN)
+    return list(review.holds(lambda _: True)), review.notes
+
+
+def test_a_growth_that_arrives_after_it_was_given_up_shrinks_nothing_and_is_cleared(site, payer):
+    site.bank.hold("job", payer, run(100))
+    arrive = kept_back(site, lambda bank: bank.grow("job", 150), resend_after_seconds=0.2)
+    site.bank.grow("job", 400)
+    assert review_of_holds(site) == ([], [])
+    arrive()
+    assert site.gold.balance() == 550
+    findings, [note] = review_of_holds(site)
+    assert (findings, re.findall(r"(\d+) credits", note)) == ([], ["450", "400"])
+
+    assert site.bank.grow("job", 600).held_credits == 600
+    assert (site.gold.balance(), review_of_holds(site)) == (400, ([], []))
+    arrive()
+    site.bank.charge("job", [run(70)])
+    assert site.gold.holds() == []
+
+    arrive()
+    [stale], _ = review_of_holds(site)
+    stale.mend()
+    assert (site.gold.holds(), site.gold.charges(), site.gold.balance()) == ([], [70], 930)
+
+
+def test_growth_restores_what_a_late_copy_of_the_first_hold_gave_up(site, payer):
+    arrive = kept_back(site, lambda bank: bank.hold("job", payer, run(100)), resend_after_seconds=0.2)
+    site.bank.hold("job", payer, run(100))
+    site.bank.grow("job", 400)
+    arrive()
+    site.bank.grow("job", 500)
+    assert site.gold.balance() == 500
+
+
+def test_a_handler_that_dies_after_sending_a_growth_leaves_it_to_be_found(site, payer):
+    site.bank.hold("job", payer, run(100))
+    if not (pid := os.fork()):
+        site.bank.store.confirm = lambda *_: os._exit(0)
+        try:
+            site.bank.grow("job", 300)
+        finally:
+            os._exit(1)
+    assert os.waitpid(pid, 0)[1] == 0
+    assert site.bank.grow("job", 300).held_seconds == 300
+    assert (site.gold.balance(), len(site.gold.holds())) == (700, 2)
+
+
+def test_a_hold_keeps_its_ended_allocation_and_grows_on_the_next(site, payer):
+    site.bank.hold("job", payer, run(100))
+    ended = Request("Allocation", "Modify", where=[Where("Account", site.account_id)], set={"EndTime": 1000})
+    site.gold.root.call(ended)
+    assert site.bank.grow("job", 300).held_seconds == 100
+    site.deposit("alpha", 500)
+    assert site.bank.grow("job", 300).held_seconds == 300
+    shares = site.gold.root.query("ReservationAllocation", ["Id", "Amount"])
+    assert sorted(each.credits("Amount") for each in shares) == [100, 200]
+    assert len({each["Id"] for each in shares}) == 2
+
+
+def test_growth_counts_a_debt_and_pays_a_fee_once(site, payer):
+    site.gold.create("ChargeRate", Type="NBF", Name="Queue", Instance="gpu", Rate=40)
+    site.bank.hold("job", payer, run(10, partition="gpu"))
+    assert site.bank.grow("job", 100).held_credits == 140
+    site.spend("overrun", payer, 1100, held=1)
+    site.gold.deposit(site.account_id, 300, EndTime=int(time.time()) + 86_400)
+    short = site.bank.grow("job", 300)
+    assert (short.held_seconds, short.held_credits, site.gold.balance()) == (160, 200, 0)
+
+
+def test_growth_is_denied_where_gold_would_not_reserve(site, payer):
+    held = site.bank.hold("job", payer, run(100))
+    site.disable_project("alpha")
+    with pytest.raises(InactiveProject):
+        site.bank.grow("job", 200)
+    site.gold.modify("Project", "alpha", Active="True")
+    site.remove_member(payer)
+    with pytest.raises(NotAMember):
+        site.bank.grow("job", 200)
+    assert site.bank.booking("job") == held
+    assert site.bank.charge("job", [run(150)]).charged_credits == 150
+
+
+def test_an_account_that_an_open_one_overflows_into_is_open(site, payer):
+    shared = site.gold.add_account("shared", 0, "alpha", "ANY")
+    parent = site.gold.add_account("parent", 0, "alpha", "root")
+    site.gold.create("AccountAccount", Account=parent, Id=shared, Overflow="True")
+    is_open = {each.name: each.is_open for each in site.bank.balance(payer).accounts}
+    assert is_open == {"alpha": False, "shared": True, "parent": True}
 
 
 def test_a_hold_that_is_slow_to_arrive_keeps_the_next_from_its_credits(site, payer):

@@ -1,6 +1,7 @@
 """The commands on a real Gold: by hand, reconciling, and moving off it."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from accounting.bank import Unreachable
 from accounting.gold import client
 from accounting.gold.client import ChargeRefused
 from accounting.gold.wire import Request, Where
+from accounting.ledger import Ledger
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.network import forward, serving, subject
 from tests.accounting.gold.real import MACHINE, NEEDS_GOLD
@@ -128,7 +130,10 @@ def test_moving_off_gold_with_a_job_under_way(site, payer, gold):
     site.bank.correct("paid", [run(120)], ADMIN)
     site.spend("lowered", payer, 50)
     site.bank.correct("lowered", [run(20)], ADMIN)
-    site.bank.hold("running", payer, run(300))
+    site.bank.hold("running", payer, run(50))
+    site.bank.grow("running", 100)
+    grown = site.bank.grow("running", 300)
+    assert differences(status=0) == []
     site.bank.hold("free", payer, run(0))
     gold.as_other_tool("Charge", "7", 40)
     assert "Remove the `gold` section" in bursar(f"import-gold {gold.database_url}")
@@ -138,6 +143,9 @@ def test_moving_off_gold_with_a_job_under_way(site, payer, gold):
     assert facts(f"balance -p alpha {USER}")["available"] == gold.balance() == 530
     lowered = facts("charge lowered --correct --seconds 20")
     assert (lowered["charged"], lowered["refunded"]) == (20, 0)
+    ledger = Ledger(site.database)
+    assert replace(ledger.booking("running"), held_at=grown.held_at) == grown
+    assert ledger.grow("running", 400).held_credits == 400
     bursar("charge running --seconds 200")
     bursar("charge free --seconds 5")
     assert facts("refund paid")["refunded"] == 120
