@@ -23,6 +23,7 @@ from galaxy_runner.settings import (
     Defaults,
     DispatchSettings,
     FormField,
+    HoldSettings,
     Limits,
     Meaning,
     Partition,
@@ -55,7 +56,7 @@ _PLAIN_MESSAGES = {
 }
 
 # None of these can hold a secret.
-_LOGGED_SECTIONS = {"rates", "bank", "defaults", "limits", "partitions", "dispatch"}
+_LOGGED_SECTIONS = {"rates", "bank", "defaults", "limits", "partitions", "dispatch", "holds"}
 
 
 class _Settings(Section):
@@ -71,6 +72,7 @@ class _Settings(Section):
     bank: BankSettings = BankSettings()
     gold: GoldSettings | None = None
     dispatch: DispatchSettings = DispatchSettings()
+    holds: HoldSettings = HoldSettings()
     warnings: WarningSettings = WarningSettings()
     cluster: ClusterSettings = ClusterSettings()
 

@@ -14,6 +14,7 @@ RUNNER_PARAMS = ("enabled", "recheck_missing_job_retries", CONFIG_PARAM, *STOCK_
 FREE_PARAM = "bursar_free"
 OBSERVE_PARAM = "bursar_observe"
 RESOURCES_FINAL_PARAM = "bursar_resources_final"
-DESTINATION_PARAMS = (FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM)
+WHOLE_HOLDS_PARAM = "bursar_whole_holds"
+DESTINATION_PARAMS = (FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, WHOLE_HOLDS_PARAM)
 # In the order in which Galaxy's own runner prefers them.
 SPEC_PARAMS = ("nativeSpecification", "native_specification")

@@ -1,21 +1,26 @@
 """The one answer to "what would become of this request, for this payer, now?". It changes nothing.
 
-The runner acts on the answer. `explain`, the calculator, `what-if` and pilots show it.
+The runner acts on the answer. `explain`, the calculator, `what-if`, `replay holds` and pilots show it.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Literal, NamedTuple, Protocol
 
-from accounting.bank import Balance, Bank, Denied, Payer, Run
+from accounting.bank import Balance, Denied, Payer, Resources, Run
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, decide, refusal_for
 from galaxy_runner.policy.decision import paying_project
+from galaxy_runner.policy.funds import BEHIND_OTHERS as BEHIND_OTHERS
 from galaxy_runner.policy.funds import affordable, fit_to_funds
+from galaxy_runner.policy.holds import Timing, first_hold
+from galaxy_runner.policy.purses import Purse, most_held, purses_of
+from galaxy_runner.sizing.run_times import RunTimes
 
 PORTAL_IS_FULL = "Waiting: the portal has as many jobs on the cluster as it may. This one starts in its turn."
-BEHIND_OTHERS = "Waiting: other jobs in project {project} are ahead of this one for its hours."
 LOW_BALANCE = "low_balance"
+OVER_SHARE = "over_share"
 
 
 @dataclass(frozen=True)
@@ -27,17 +32,29 @@ class Assessment:
     project: str
     # Its size and partition. None if it is refused before it has any.
     decision: Decision | None = None
-    # Its time limit, which is the decision's unless it was cut to the funds.
-    seconds: int = 0
-    # The credits that it holds.
+    # The credits that it holds at first, and the run time that they cover.
     price: int = 0
-    # For its user: why it waits, is cut short or is refused.
+    held_seconds: int = 0
+    # The price of its whole time limit.
+    most_price: int = 0
+    # The tool's past runs, where its hold follows from them.
+    run_times: RunTimes | None = None
+    # For its user: why it waits or is refused.
     message: str = ""
     refusal_cause: str = ""
-    # None if no funds were looked at.
-    balance: Balance | None = None
-    # The accounts whose credits it waits for.
-    awaited_accounts: tuple[int, ...] = ()
+    # Those that its hold must fit into, the payer's accounts last. Empty if no funds were looked at.
+    purses: tuple[Purse, ...] = ()
+    # The one whose credits it waits for.
+    awaited_purse: Purse | None = None
+
+    @property
+    def seconds(self) -> int:
+        """Its time limit."""
+        return self.decision.seconds if self.decision else 0
+
+    @property
+    def balance(self) -> Balance | None:
+        return self.purses[-1].balance if self.purses else None
 
     @property
     def budget(self) -> int | None:
@@ -46,15 +63,13 @@ class Assessment:
 
 
 class Funds(NamedTuple):
-    """The two questions that an assessment puts to a bank, or to a record of its answers."""
+    """The questions that an assessment puts to the books, or to a record of their answers."""
 
     quote: Callable[[Run, Payer | None], int]
     # None if it is not known. Raises Denied.
     balance: Callable[[Payer], Balance | None]
-
-    @staticmethod
-    def of(bank: Bank) -> "Funds":
-        return Funds(bank.quote, bank.balance)
+    # Of a tool, by its id.
+    run_times: Callable[[str], RunTimes | None] = lambda tool: None
 
 
 class OtherJobs(Protocol):
@@ -65,8 +80,11 @@ class OtherJobs(Protocol):
 
     def traffic(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic: ...
 
-    def leave_enough(self, price: int, balance: Balance) -> bool:
-        """Whether the price can be held without passing a job that waits for the same credits."""
+    def held_by(self, user_id: int, account_id: int) -> int:
+        """What the user's jobs that can draw on the account hold."""
+
+    def room_in(self, purse: Purse) -> int:
+        """The largest hold that passes no job which is owed the same credits first."""
 
 
 def assess(
@@ -91,52 +109,60 @@ def assess(
     except Refusal as refusal:
         return _refused(refusal, paying_project(request, config))
     if request.free_because:
-        return _in_its_turn(Assessment("submit", "", decision, decision.seconds), others)
+        return _in_its_turn(Assessment("submit", "", decision), others)
+    funds = funds or Funds(lambda run, _: config.rates.price([run]), lambda _: None)
+    payer = payer and replace(payer, project=decision.project)
     try:
-        priced = _priced(decision, config, payer and replace(payer, project=decision.project), funds)
+        priced = _priced(decision, request.tool, config, payer, funds, others)
     except Denied as denial:
         return _refused(refusal_for(denial, decision.project), decision.project, decision)
     return priced if priced.action == "refuse" else _in_its_turn(priced, others)
 
 
-def _priced(decision: Decision, config: Config, payer: Payer | None, funds: Funds | None) -> Assessment:
-    def quote(run: Run) -> int:
-        return funds.quote(run, payer) if funds else config.rates.price([run])
+def _priced(
+    decision: Decision, tool: str, config: Config, payer: Payer | None, funds: Funds, others: OtherJobs | None
+) -> Assessment:
+    @cache
+    def price_of(resources: Resources, seconds: int) -> int:
+        return funds.quote(Run(resources, seconds), payer)
 
-    balance = funds.balance(payer) if funds and payer else None
-    chosen = affordable(decision, balance, quote)
-
-    def price_of(seconds: int) -> int:
-        return quote(Run(chosen.resources, seconds))
-
-    if balance is None:
-        return Assessment("submit", chosen.project, chosen, chosen.seconds, price_of(chosen.seconds))
-    action, seconds, price, message = fit_to_funds(
-        chosen, balance, price_of, config.dispatch.min_cut_minutes * 60
+    purses = []
+    if payer and (balance := funds.balance(payer)):
+        held_by_user = partial(others.held_by, payer.user_id) if others else lambda _: 0
+        purses = purses_of(balance, payer.user_id, held_by_user, config.holds)
+    run_times = None if decision.holds_whole_limit else funds.run_times(tool)
+    timing = Timing(decision.seconds, decision.sure_seconds, run_times)
+    available = min((purse.balance.available for purse in purses), default=None)
+    chosen = affordable(decision, available, lambda each: price_of(each, timing.likely_seconds(config.holds)))
+    most_credits = most_held(purses) if purses else None
+    hold = first_hold(timing, config.holds, partial(price_of, chosen.resources), most_credits)
+    action, message, purse = fit_to_funds(
+        chosen, hold.price, purses, others.room_in if others else lambda each: each.balance.available
     )
-    cause = LOW_BALANCE if action == "refuse" else ""
-    return Assessment(action, chosen.project, chosen, seconds, price, message, cause, balance)
+    cause = "" if action != "refuse" else OVER_SHARE if purse and purse.user_id is not None else LOW_BALANCE
+    return Assessment(
+        action,
+        chosen.project,
+        chosen,
+        price=hold.price,
+        held_seconds=hold.seconds,
+        most_price=price_of(chosen.resources, chosen.seconds),
+        run_times=run_times,
+        message=message,
+        refusal_cause=cause,
+        purses=tuple(purses),
+        awaited_purse=purse if action == "wait" else None,
+    )
 
 
 def _in_its_turn(job: Assessment, others: OtherJobs | None) -> Assessment:
     """A job waits first for its partition, then for credits, and last for a place in the portal."""
     if job.decision and job.decision.wait_message:
-        return replace(job, action="wait", message=job.decision.wait_message)
-    if job.balance and job.action == "wait":
-        return replace(job, awaited_accounts=funded_accounts(job.balance))
-    if job.balance and others and not others.leave_enough(job.price, job.balance):
-        message = BEHIND_OTHERS.format(project=job.project)
-        return replace(job, action="wait", message=message, awaited_accounts=funded_accounts(job.balance))
-    if others and others.fill_the_portal:
+        return replace(job, action="wait", message=job.decision.wait_message, awaited_purse=None)
+    if job.action == "submit" and others and others.fill_the_portal:
         return replace(job, action="wait", message=PORTAL_IS_FULL)
     return job
 
 
 def _refused(refusal: Refusal, project: str, decision: Decision | None = None) -> Assessment:
-    seconds = decision.seconds if decision else 0
-    return Assessment("refuse", project, decision, seconds, 0, refusal.message, refusal.cause)
-
-
-def funded_accounts(balance: Balance) -> tuple[int, ...]:
-    """The accounts at which a job lines up. An empty one that all share must not put them in one line."""
-    return tuple(sorted(each.id for each in balance.accounts if each.amount + each.credit_limit > 0))
+    return Assessment("refuse", project, decision, message=refusal.message, refusal_cause=refusal.cause)

@@ -176,7 +176,8 @@ class DispatchSettings(Section):
     submit_deadline_seconds: int = Field(default=120, ge=2)
     accounting_lag_seconds: int = Field(default=300, ge=0)
     deferred_hold_seconds: float = Field(default=60, gt=0)
-    min_cut_minutes: int = Field(default=60, gt=0)
+    # Has no effect. A file that names it must still load.
+    min_cut_minutes: int | None = None
     when_short_of_funds: Literal["fail", "pause"] = "fail"
     address_in_job_name: bool = False
     spool_directory: Path = Path("bursar-spool")
@@ -185,6 +186,15 @@ class DispatchSettings(Section):
     def most_jobs_sent(self) -> int | None:
         """The same cap, for the life cycle, which knows no scheduler."""
         return self.max_jobs_in_slurm
+
+
+class HoldSettings(Section):
+    """What a job holds where its user chose no time, and what happens when hours run out."""
+
+    whole: bool = False
+    first_seconds: int = Field(default=900, strict=True, gt=0, le=values.MAX_SECONDS)
+    grace_percent: float = Field(default=10, ge=0, le=1000)
+    open_share_percent: float = Field(default=50, gt=0, le=100)
 
 
 class WarningSettings(Section):

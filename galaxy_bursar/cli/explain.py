@@ -133,7 +133,7 @@ def _without_user(call: Invocation, request: "Request", view: "ClusterView") -> 
     """Needs no database, and no bank unless Gold sets the prices."""
     from galaxy_runner.pricing import Funds, assess
 
-    funds = Funds.of(call.books.bank) if call.settings.bank_sets_prices else None
+    funds = Funds(call.books.bank.quote, call.books.bank.balance) if call.settings.bank_sets_prices else None
     unchecked = ". Funds were not checked, nor the jobs ahead of it; -u does that"
     return _describe(assess(request, call.settings, view, funds=funds), unchecked)
 

@@ -28,9 +28,13 @@ class Outcome(str, Enum):
     CANCELLED = "cancelled"
     NODE_FAIL = "node_fail"
     PREEMPTED = "preempted"
+    # Stopped by us, as its project had run out of hours.
+    OUT_OF_FUNDS = "out_of_funds"
     LOST = "lost"
 
 
+# What the backend knows as a cancellation.
+CANCELLATIONS = (Outcome.CANCELLED, Outcome.OUT_OF_FUNDS)
 GIVEN_UP = (Outcome.WITHDRAWN, Outcome.HANDED_BACK)
 NEVER_SUBMITTED = (Outcome.REFUSED, Outcome.UNFUNDED, Outcome.REJECTED, *GIVEN_UP)
 
@@ -85,21 +89,33 @@ class Attempt:
     user_id: int | None = None
     project: str = ""
     machine: str = ""
-    # The policy's rewriting, with the time limit before any cut.
+    # The policy's rewriting.
     native_spec: str = ""
     reasons: tuple[str, ...] = ()
     resources: Resources | None = None
     time_chosen_by_user: bool = False
     refusal_cause: str = ""
-    # For the job's user: why it waits, was cut short, or was refused.
+    # For the job's user: why it waits, may be stopped, was stopped or was refused.
     message: str = ""
 
+    # Its time limit, and the price of that.
     seconds: int = 0
+    most_price: int = 0
+    # What it holds, or waits to hold, and the run time that this covers.
     price: int = 0
+    held_seconds: int = 0
+    # For this long it is never stopped for funds.
+    sure_seconds: int = 0
     # What the payer had, other holds aside, when the job was admitted or found too dear.
     budget: int | None = None
     # The funded accounts whose credits it is waiting for.
     awaited_accounts: tuple[int, ...] = ()
+    # If so, it waits only for its user's share of them.
+    awaits_share: bool = False
+    # Since then, later jobs may not keep it waiting.
+    claimed_at: float | None = None
+    # The funded accounts that its hold can draw on.
+    accounts: tuple[int, ...] = ()
     # The partitions that it counts in, once it has left `waiting`. None for an observed job.
     partitions: tuple[str, ...] = ()
     # Those at whose caps it is waiting.
@@ -115,6 +131,13 @@ class Attempt:
     deadline_at: float | None = None
     # The backend's own id for the job.
     external_id: str | None = None
+
+    # Since when its hold cannot grow as far as it should.
+    short_since: float | None = None
+    # When it would have started, had it run without a break. Kept up only while its accounts are short.
+    running_since: float | None = None
+    # When it was decided to stop it for funds.
+    stopped_at: float | None = None
 
     outcome: Outcome | None = None
     restarts: int = 0
@@ -151,6 +174,11 @@ class Attempt:
         return self.billing is Billing.FREE or bool(self.request.get("free_because"))
 
     @property
+    def is_stoppable(self) -> bool:
+        """Whether its hold follows the job, so that it may be stopped when hours run out."""
+        return self.billing is Billing.CHARGED and self.most_price > 0 and self.sure_seconds < self.seconds
+
+    @property
     def payer(self) -> Payer:
         assert self.user_id is not None
         return Payer(self.user_id, self.project, self.machine)
@@ -163,6 +191,10 @@ class Attempt:
     def after(self, transition: Transition, **changes: Any) -> "Attempt":
         """As the transition would leave it. Raises IllegalTransition."""
         return replace(self, state=transition.state_after(self.state, changes), **changes)
+
+    @property
+    def held_run(self) -> Run:
+        return self.run_of(self.held_seconds or self.seconds)
 
     def run_of(self, seconds: int) -> Run:
         assert self.resources is not None

@@ -63,14 +63,14 @@ class Step:
     def ended(
         attempt: Attempt, outcome: Outcome, source: UsageSource, runs: tuple[Run, ...] | None, **changes: Any
     ) -> "Step":
-        return Step(attempt, Transition.END, ending(outcome, source, runs) | changes)
+        return Step(attempt, Transition.END, _ending_of(attempt, outcome, source, runs) | changes)
 
     @staticmethod
     def ended_unmeasured(
         attempt: Attempt, outcome: Outcome, runs: tuple[Run, ...] | None, deadline_at: float, **changes: Any
     ) -> "Step":
         changes["deadline_at"] = deadline_at
-        return Step(attempt, Transition.END_UNMEASURED, ending(outcome, None, runs) | changes)
+        return Step(attempt, Transition.END_UNMEASURED, _ending_of(attempt, outcome, None, runs) | changes)
 
     @staticmethod
     def measured(attempt: Attempt, source: UsageSource, runs: tuple[Run, ...] | None) -> "Step":
@@ -78,7 +78,7 @@ class Step:
 
     @staticmethod
     def never_ran(attempt: Attempt, outcome: Outcome, **changes: Any) -> "Step":
-        changes |= ending(outcome, UsageSource.NOT_RUN, ())
+        changes = _ending_of(attempt, outcome, UsageSource.NOT_RUN, ()) | changes
         return Step(attempt, Transition.END, changes, needs_fence=True)
 
     @staticmethod
@@ -108,12 +108,25 @@ def ending(outcome: Outcome, source: UsageSource | None, runs: tuple[Run, ...] |
     }
 
 
+def _ending_of(
+    attempt: Attempt, outcome: Outcome, source: UsageSource | None, runs: tuple[Run, ...] | None
+) -> dict[str, Any]:
+    """Of an attempt that was sent. A word about its funds stays only if they are what ended it."""
+    if attempt.stopped_at and outcome is Outcome.CANCELLED:
+        return ending(Outcome.OUT_OF_FUNDS, source, runs)
+    return ending(outcome, source, runs) | (
+        {"message": ""} if attempt.stopped_at or attempt.short_since else {}
+    )
+
+
 @dataclass
 class Poll:
     """A backend's news of some attempts, all by key. Of one that is in none of these it has no news."""
 
     steps: dict[str, Step] = field(default_factory=dict)
     running: set[str] = field(default_factory=set)
+    # The run time that a live job would pay for if it ended now. Left out for one that has not started.
+    used_seconds: dict[str, int] = field(default_factory=dict)
     # External ids: of all that is queued or running under the key, and of the strays among them.
     live_jobs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Duplicates, and late arrivals of submissions that were given up.

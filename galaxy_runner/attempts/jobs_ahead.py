@@ -1,23 +1,26 @@
-"""The jobs ahead of one that is being assessed: the places that they take, and the credits they wait for."""
+"""The jobs ahead of one that is being assessed: the places that they take, and the credits they are owed."""
 
 import math
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from accounting.bank import Balance, Denied, Payer
+from accounting.bank import Payer
 from cluster_state.snapshot import Demand
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.attempts.states import LINE_STATES, SENT_STATES, State
+from galaxy_runner.attempts.credits_ahead import CreditsAhead
+from galaxy_runner.attempts.past_runs import PastRuns
+from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.store import AttemptStore, Places, in_states
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.attempts.waits import PORTAL, Queued, partition_name
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Request, Traffic
 from galaxy_runner.policy.choice import reached_cap
-from galaxy_runner.pricing import Assessment, Funds, assess, funded_accounts
+from galaxy_runner.pricing import Assessment, Funds, assess
+from galaxy_runner.settings import Partition
 
 # Jobs by clusters and partition, then by user. Partitions of one name on two clusters have a cap each.
 _Counts = dict[tuple[tuple[str, ...], str], Counter[int | None]]
@@ -27,8 +30,10 @@ def assess_newcomer(
     request: Request, config: Config, view: ClusterView, books: Books, user_id: int
 ) -> Assessment:
     """What `Line.join` would make of the request if it came now."""
-    ahead = JobsAhead(AttemptStore(books.database), config, view)
-    return assess(request, config, view, Payer(user_id, "", config.bank.machine), Funds.of(books.bank), ahead)
+    store = AttemptStore(books.database)
+    funds = Funds(books.bank.quote, books.bank.balance, PastRuns(store).run_times)
+    ahead = JobsAhead(store, config, view, CreditsAhead(store))
+    return assess(request, config, view, Payer(user_id, "", config.bank.machine), funds, ahead)
 
 
 class JobsAhead:
@@ -39,65 +44,50 @@ class JobsAhead:
     """
 
     def __init__(
-        self, store: AttemptStore, config: Config, view: ClusterView, at_head: bool = False, own_key: str = ""
+        self,
+        store: AttemptStore,
+        config: Config,
+        view: ClusterView,
+        credits: CreditsAhead,
+        at_head: bool = False,
     ) -> None:
         self._store = store
         self._listed = {partition.name: partition for partition in config.partitions}
         self._snapshot = None if view.is_stale else view.snapshot
         self._at_head = at_head
         # The attempt that asks is not in its own way.
-        self._is_another = attempts.c.key != own_key
+        self._own_key = credits.own_key
+        self._is_another = attempts.c.key != self._own_key
         self._capped: set[tuple[int | None, tuple[str, ...], tuple[str, ...]]] = set()
         self.free_places = self._count_free_places(config.dispatch.most_jobs_sent)
-        # Those at which a job ahead waits, and the credits set aside for jobs that are about to hold them.
-        self.blocked_accounts = set() if at_head else store.awaited_accounts(time.time())
-        self._earmarks: Counter[tuple[int, ...]] = Counter()
+        self.held_by, self.room_in = credits.held_by, credits.room_in
 
     @property
     def fill_the_portal(self) -> bool:
         return self.free_places <= 0
 
-    def leave_enough(self, price: int, balance: Balance) -> bool:
-        accounts = set(funded_accounts(balance))
-        earmarked = sum(credits for ids, credits in self._earmarks.items() if accounts.intersection(ids))
-        return self.blocked_accounts.isdisjoint(accounts) and price <= max(0, balance.available - earmarked)
-
     def traffic(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:
         return replace(self._at_caps(user_id, clusters), just_sent=dict(self._just_sent))
 
-    def still_keep_back(self, attempt: Attempt) -> bool:
-        """Whether a waiting attempt would wait on, which spares a query for each job in a long line."""
-        if attempt.state is State.HOLDING or not attempt.message:
-            return False
-        if self.fill_the_portal or not self.blocked_accounts.isdisjoint(attempt.awaited_accounts):
-            return True
-        # Within a walk, places only ever fill up.
-        alike = attempt.user_id, attempt.clusters, attempt.awaited_partitions
-        is_unknown = attempt.awaited_partitions and alike not in self._capped
-        if is_unknown and not self.with_place(attempt, attempt.awaited_partitions):
+    def fill_its_partitions(self, waiter: Attempt | Queued) -> bool:
+        """Of one that waits at caps. Within a walk, places only ever fill up."""
+        alike = waiter.user_id, waiter.clusters, waiter.awaited_partitions
+        is_unknown = waiter.awaited_partitions and alike not in self._capped
+        if is_unknown and not self.with_place(waiter, waiter.awaited_partitions):
             self._capped.add(alike)
         return alike in self._capped
 
-    def leave_room_for(self, attempt: Attempt, balance_of: Callable[[Payer], Balance]) -> None:
+    def leave_place_for(self, other: Queued) -> None:
         """Set aside what another handler's waiting attempt is about to take."""
-        if self.still_keep_back(attempt):
-            return
-        if attempt.awaited_accounts:
-            try:
-                balance = balance_of(attempt.payer)
-            except Denied:
-                return
-            if not self.leave_enough(attempt.price, balance):
-                self.blocked_accounts.update(attempt.awaited_accounts)
-                return
-            self._earmarks[attempt.awaited_accounts] += attempt.price
-        if attempt.awaited_partitions:
-            self.count(attempt, self.with_place(attempt, attempt.awaited_partitions)[:1])
+        if other.awaited_partitions:
+            self._taken[other.clusters, self.with_place(other, other.awaited_partitions)[0]][
+                other.user_id
+            ] += 1
         self.free_places -= 1
 
-    def with_place(self, attempt: Attempt, partitions: Iterable[str]) -> list[str]:
-        """Those of the partitions whose caps would let the attempt in."""
-        traffic = self._at_caps(attempt.user_id, attempt.clusters)
+    def with_place(self, waiter: Attempt | Queued, partitions: Iterable[str]) -> list[str]:
+        """Those of the partitions whose caps would let it in."""
+        traffic = self._at_caps(waiter.user_id, waiter.clusters)
         return [name for name in partitions if not reached_cap(self._listed.get(name), traffic)]
 
     def count(self, attempt: Attempt, partitions: Iterable[str]) -> None:
@@ -113,31 +103,47 @@ class JobsAhead:
     def _count_free_places(self, most: int | None) -> float:
         if most is None:
             return math.inf
-        ahead = in_states(State.HELD, *SENT_STATES)
-        if not self._at_head:
-            # A job at a partition's cap is in nobody's way.
-            ahead |= in_states(*LINE_STATES) & (attempts.c.awaited_partitions == ())
-        return most - self._store.count(ahead, self._is_another)
+        if self._at_head:
+            return most - self._store.count(in_states(State.HELD, *SENT_STATES), self._is_another)
+        free = most - self._store.count(in_states(State.HOLDING, State.HELD, *SENT_STATES), self._is_another)
+        return free - self._store.waits.count(PORTAL, free, self._own_key) if free > 0 else free
 
     def _at_caps(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:
         """As much of the traffic as caps need."""
         users = {name: users for (where, name), users in self._taken.items() if where == clusters}
-        return Traffic(
+        traffic = Traffic(
             {name: counts.total() for name, counts in users.items()},
             {name: counts[user_id] for name, counts in users.items()},
         )
+        if self._at_head:
+            return traffic
+        jobs, users_jobs = Counter(traffic.jobs), Counter(traffic.users_jobs)
+        for name, partition in self._listed.items():
+            if partition.has_cap and not reached_cap(partition, traffic):
+                waiting = self._waiting_at(partition, clusters, user_id, users.get(name, Counter()))
+                jobs[name] += waiting.total()
+                users_jobs[name] += waiting[user_id]
+        return Traffic(jobs, users_jobs)
+
+    def _waiting_at(
+        self, partition: Partition, clusters: tuple[str, ...], user_id: int | None, taken: Counter[int | None]
+    ) -> Counter[int | None]:
+        """The waiting jobs that could take its places, by user where that matters."""
+        waits, name = self._store.waits, partition_name(clusters, partition.name)
+        most_each = partition.max_jobs_per_user
+        if most_each is None:
+            return Counter(
+                {None: waits.count(name, (partition.max_jobs or 0) - taken.total(), self._own_key)}
+            )
+        if partition.max_jobs is None:
+            return Counter({user_id: waits.count(name, most_each, self._own_key, user_id)})
+        # Those that wait at their user's own cap are in nobody else's way.
+        waiting = waits.count_by_user(name, most_each, self._own_key)
+        return Counter({user: min(jobs, max(0, most_each - taken[user])) for user, jobs in waiting.items()})
 
     @cached_property
     def _taken(self) -> _Counts:
-        taken = _by_place(self._store.places_taken(self._is_another))
-        waiting = () if self._at_head else self._store.places_awaited(time.time())
-        for (clusters, name), users in _by_place(waiting).items():
-            # Those that wait at their user's own cap are in nobody else's way.
-            most = self._listed[name].max_jobs_per_user if name in self._listed else None
-            counts = taken[clusters, name]
-            for user_id, jobs in users.items():
-                counts[user_id] += jobs if most is None else min(jobs, max(0, most - counts[user_id]))
-        return taken
+        return _by_place(self._store.places_taken(self._is_another))
 
     @cached_property
     def _just_sent(self) -> dict[str, Demand]:

@@ -10,9 +10,9 @@ from typing import Generic
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from accounting.bank import Unreachable
-from galaxy_runner.attempts.admission import Line
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.backend import Backend, OutcomeUnknown, Rejected, Script, Step, TryLater
+from galaxy_runner.attempts.line import Line
 from galaxy_runner.attempts.monitor import JobOwner, Monitor, Round
 from galaxy_runner.attempts.opening import Job, open_attempt
 from galaxy_runner.attempts.settlement import end_unsent

@@ -1,16 +1,18 @@
-"""A handler's round, which polls the backend once, then moves, settles and admits its attempts."""
+"""A handler's round, which polls the backend once, then moves, settles, grows and admits its attempts."""
 
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from accounting.bank import BankError, Unreachable
-from galaxy_runner.attempts.admission import Line
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.backend import Backend, Poll, Step
+from galaxy_runner.attempts.growth import grow_holds, stop_past_grace
+from galaxy_runner.attempts.line import Line
 from galaxy_runner.attempts.settlement import end_unsent, settle
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, OWING_STATES, UNSENT_STATES, State
@@ -77,6 +79,7 @@ class Monitor:
                 self._take(step)
         self._stop_unwanted(poll)
         self._advance_each(self._in_states(*OWING_STATES), self._settle)
+        self._follow_with_holds(poll)
         unsent_keys = [attempt.key for attempt in self._in_states(*UNSENT_STATES)]
         self._admit(self._among(unsent_keys, *LINE_STATES))
         with self._isolated("pacing"):
@@ -148,7 +151,8 @@ class Monitor:
             unended = [attempt for attempt in self._attempts.values() if not attempt.outcome]
             superseded = _keys_of_earlier_attempts(unended, self._attempts.values())
             # In order, so that the same events lead to the same steps.
-            unwanted = sorted(self._owner.unwanted(unended) | superseded)
+            stopped = {attempt.key for attempt in unended if attempt.stopped_at}
+            unwanted = sorted(self._owner.unwanted(unended) | superseded | stopped)
             strays = poll.stray_jobs
             if poll.later_jobs:
                 with suppress(Unreachable):
@@ -172,7 +176,20 @@ class Monitor:
             self._settle_not_before[attempt.key] = time.monotonic() + _SETTLEMENT_RETRY_SECONDS
         else:
             self._settle_not_before.pop(attempt.key, None)
+            self._site.past_runs.learn_from(settled)
         return settled
+
+    def _follow_with_holds(self, poll: Poll) -> None:
+        """After the charges, which free credits, and before admission, since running jobs come first."""
+        if not self._database_is_up:
+            return
+        with self._isolated("growth"):
+            isolated = partial(self._isolated, passing=Unreachable)
+            for follow in (grow_holds, stop_past_grace):
+                for attempt in follow(self._site, list(self._attempts.values()), poll, isolated):
+                    self._attempts[attempt.key] = attempt
+                    if attempt.stopped_at:
+                        self._backend.cancel((attempt, each) for each in poll.live_jobs.get(attempt.key, ()))
 
     def _admit(self, waiting: list[Attempt]) -> None:
         if self._database_is_up and waiting:

@@ -61,7 +61,9 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     if last and last.state in UNSENT_STATES:
         last = end_unsent(store, last, Outcome.HANDED_BACK)
     user = _user_of(job, site.books.people)
-    request = replace(job.request, user_default_project=job.chosen_project or user.default_project)
+    request = replace(
+        job.request, user_default_project=job.chosen_project or user.default_project, tool=job.tool
+    )
     attempt = Attempt(
         job_key=job_key,
         number=last.number + 1 if last else 1,
@@ -86,8 +88,8 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
 
 
 def request_of(attempt: Attempt) -> Request:
-    """The request that an attempt keeps. Release 0.1.0 kept only in its billing that it is free."""
-    request = Request(**attempt.request)
+    """The request that an attempt keeps. Release 0.1.0 kept beside it the tool, and that it is free."""
+    request = Request(**attempt.request | {"tool": attempt.tool})
     return (
         replace(request, free_because=request.free_because or "destination") if attempt.is_free else request
     )
@@ -102,9 +104,15 @@ def decided_fields(decision: Decision) -> dict[str, Any]:
         "partitions": decision.spec.partitions,
         "time_chosen_by_user": decision.time_chosen_by_user,
         "seconds": decision.seconds,
+        "sure_seconds": decision.sure_seconds,
         "clusters": decision.spec.clusters,
         "reasons": decision.reasons,
     }
+
+
+def priced_fields(answer: Assessment) -> dict[str, Any]:
+    """What an attempt keeps of its price."""
+    return {"price": answer.price, "held_seconds": answer.held_seconds, "most_price": answer.most_price}
 
 
 def _user_of(job: Job, people: People) -> User:
@@ -122,7 +130,8 @@ def _continues(last: Attempt, job: Job) -> bool:
     if last.generation != job.generation or last.outcome in NEVER_SUBMITTED:
         return False
     if last.state not in UNSENT_STATES:
-        return True
+        # A job that was paused when its hours ran out comes back without the backend's id.
+        return last.outcome is not Outcome.OUT_OF_FUNDS or bool(job.external_id)
     # After a wait the portal chooses the destination again. A restart makes it forget a resubmission's.
     before = last.destination, last.request["native_spec"], last.billing, last.unix_uid
     same_destination = before == (job.destination, job.request.native_spec, job.billing, job.unix_uid)
@@ -155,10 +164,11 @@ def _sized(site: Site, attempt: Attempt) -> Attempt:
 def _observed(site: Site, attempt: Attempt) -> Attempt:
     """With a record of what enforcing would have done. It goes on whatever that is."""
     request = request_of(attempt)
-    answer = assess(request, site.config, site.cluster.view(), attempt.payer, Funds.of(site.bank))
+    funds = Funds(site.bank.quote, site.bank.balance, site.past_runs.run_times)
+    answer = assess(request, site.config, site.cluster.view(), attempt.payer, funds)
     if answer.decision:
         attempt = replace(
-            attempt, **decided_fields(answer.decision), price=answer.price, budget=answer.budget
+            attempt, **decided_fields(answer.decision), **priced_fields(answer), budget=answer.budget
         )
     clusters = clusters_named_in(request.native_spec)
     return replace(_with_message(attempt, answer), partitions=(), clusters=clusters)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from accounting.bank import Bank
+from galaxy_runner.attempts.past_runs import PastRuns
 from galaxy_runner.attempts.spool import Spool
 from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.books import Books, open_books
@@ -23,6 +24,7 @@ class Site:
         config = self.config
         self._opened = (config, open_books(config))
         self.store = AttemptStore(self.books.database)
+        self.past_runs = PastRuns(self.store)
         self.spool = spool_of(config)
         self.cluster = SnapshotCache(lambda: self.config)
 

@@ -41,10 +41,14 @@ SENT_STATES = (State.SUBMITTING, State.SUBMITTED, State.MISSING)
 OWING_STATES = (State.ENDED, State.UNRESOLVED)
 CLOSED_STATES = (State.SETTLED, State.RELEASED)
 OPEN_STATES = (*UNSENT_STATES, *SENT_STATES, State.MEASURING, *OWING_STATES)
+# Those in which a paying attempt may have a hold.
+HOLDING_STATES = OPEN_STATES[1:]
 _ALL = (*OPEN_STATES, *CLOSED_STATES)
 
 _PLACE = "native_spec resources partitions reasons"
-_DECISION = f"{_PLACE} project time_chosen_by_user seconds clusters"
+_DECISION = f"{_PLACE} project time_chosen_by_user seconds sure_seconds clusters"
+_HOLD = "price held_seconds most_price"
+_AWAITED = "awaited_accounts awaits_share claimed_at"
 _ENDING = "outcome usage_source runs restarts external_id message ended_at deadline_at"
 _CLOSING = "cost closed_at usage_source"
 _PAYER = "billing user_id project machine seconds price"
@@ -68,11 +72,12 @@ class Transition(Enum):
     INHERIT = (), State.SUBMITTED, ""
 
     # Admission
-    RECONSIDER = (State.WAITING,), None, f"{_DECISION} message price awaited_accounts awaited_partitions"
-    ASK_FOR_HOLD = (State.WAITING,), State.HOLDING, f"{_DECISION} message price budget"
+    RECONSIDER = (State.WAITING,), None, f"{_DECISION} {_HOLD} {_AWAITED} awaited_partitions message"
+    CLAIM_TURN = (State.WAITING,), None, "claimed_at"
+    ASK_FOR_HOLD = (State.WAITING,), State.HOLDING, f"{_DECISION} {_HOLD} accounts message budget"
     # Another handler took the credits first.
-    MISS_HOLD = (State.HOLDING,), State.WAITING, "message awaited_accounts"
-    GET_HOLD = (State.HOLDING,), State.HELD, "admitted_at message price"
+    MISS_HOLD = (State.HOLDING,), State.WAITING, f"{_AWAITED} accounts message"
+    GET_HOLD = (State.HOLDING,), State.HELD, "admitted_at message price accounts"
     ADMIT_UNPAID = (State.WAITING,), State.HELD, f"{_DECISION} admitted_at message"
     REDIRECT = (State.HELD,), None, _PLACE
     # Refused in the line, withdrawn, or handed back to the portal.
@@ -88,6 +93,11 @@ class Transition(Enum):
     END = SENT_STATES, State.ENDED, f"{_ENDING} lost_submissions"
     END_UNMEASURED = SENT_STATES, State.MEASURING, _ENDING
     MEASURE = (State.MEASURING,), State.ENDED, "usage_source runs deadline_at"
+
+    # The hold follows the job
+    GROW = (State.SUBMITTED,), None, "price held_seconds short_since running_since accounts message"
+    NOTE_START = (State.SUBMITTED,), None, "running_since"
+    STOP_FOR_FUNDS = (State.SUBMITTED,), None, "stopped_at message"
 
     # In the bank
     SETTLE = OWING_STATES, State.SETTLED, _CLOSING

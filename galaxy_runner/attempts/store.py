@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, Select, and_, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, and_, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import Resources
@@ -19,14 +19,16 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import Poll, Step
 from galaxy_runner.attempts.states import (
     FIRST_STATES,
-    LINE_STATES,
+    HOLDING_STATES,
     OPEN_STATES,
     SENT_STATES,
     IllegalTransition,
     State,
     Transition,
 )
-from galaxy_runner.attempts.tables import Garbled, attempts, handlers, installation
+from galaxy_runner.attempts.tables import COMPLETED, Garbled, attempts, handlers, installation
+from galaxy_runner.attempts.waits import Waits, index_waits, live_handlers
+from galaxy_runner.sizing.run_times import tool_family
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,20 @@ class PortalIsFull(Exception):
 
 class PartitionIsFull(Exception):
     """A partition's cap on jobs is reached."""
+
+
+class ShareIsFull(Exception):
+    """The user's jobs hold too much of their share of an open account."""
+
+
+class OpenHold(NamedTuple):
+    """What one attempt holds, or is about to."""
+
+    key: str
+    user_id: int
+    accounts: tuple[int, ...]
+    price: int
+    admitted_at: float | None
 
 
 class Places(NamedTuple):
@@ -84,6 +100,7 @@ class AttemptStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._logged_keys: set[str] = set()
+        self.waits = Waits(database)
 
     @cached_property
     def installation(self) -> str:
@@ -97,7 +114,9 @@ class AttemptStore:
         values = _to_columns({name: getattr(attempt, name) for name in _FIELD_NAMES})
         try:
             with self._database.transaction() as connection:
-                connection.execute(insert(attempts), {"key": attempt.key, **values})
+                derived = {"key": attempt.key, "tool_family": tool_family(attempt.tool)}
+                connection.execute(insert(attempts), values | derived)
+                index_waits(connection, None, attempt)
         except IntegrityError:
             if self.count(attempts.c.key == attempt.key):
                 raise Superseded(attempt.key) from None
@@ -123,28 +142,37 @@ class AttemptStore:
                 connection, attempt, Transition.SUBMIT, {"sent_at": time.time(), **changes}
             )
 
-    def move_into_partition(
+    def move_within_caps(
         self,
         attempt: Attempt,
         transition: Transition,
-        has_place: Callable[[list[Places]], bool],
+        has_place: Callable[[list[Places]], bool] | None,
+        has_share: Callable[[list[OpenHold]], bool] | None,
         **changes: Any,
     ) -> Attempt:
-        """As `move`, judging the places taken in the same step so that no two handlers take the last."""
+        """As `move`, judging the places taken and the user's holds in the same step, as others may race."""
         with self._database.transaction() as connection:
-            _lock_counts(connection)
-            if not has_place(_places(connection, attempts.c.partitions, _has_place())):
+            if has_place or has_share:
+                _lock_counts(connection)
+            if has_place and not has_place(_places(connection, _has_place())):
                 raise PartitionIsFull
+            if has_share and not has_share(_open_holds(connection, attempts.c.user_id == attempt.user_id)):
+                raise ShareIsFull
             return _compare_and_set(connection, attempt, transition, changes)
+
+    def open_holds(self, *conditions: ColumnElement[bool]) -> list[OpenHold]:
+        with self._database.reading() as connection:
+            return _open_holds(connection, *conditions)
+
+    def latest_run_seconds(self, family: str, most: int) -> list[int]:
+        """How long the latest successful jobs of a family of tools ran, each in its last run."""
+        query = select(attempts.c.runs).where(attempts.c.tool_family == family, COMPLETED)
+        rows = self._database.rows(query.order_by(attempts.c.ended_at.desc()).limit(most))
+        return [runs[-1].seconds for (runs,) in rows if runs]
 
     def places_taken(self, *conditions: ColumnElement[bool]) -> list[Places]:
         with self._database.reading() as connection:
-            return _places(connection, attempts.c.partitions, and_(_has_place(), *conditions))
-
-    def places_awaited(self, now: float) -> list[Places]:
-        with self._database.reading() as connection:
-            waiting = in_states(*LINE_STATES) & _handler_lives(now)
-            return _places(connection, attempts.c.awaited_partitions, waiting)
+            return _places(connection, and_(_has_place(), *conditions))
 
     def sent_since(
         self, moment: float, *conditions: ColumnElement[bool]
@@ -226,23 +254,6 @@ class AttemptStore:
             if not connection.execute(renewal).rowcount:
                 connection.execute(insert(handlers).values(name=handler, alive_until=until))
 
-    def waiting_elsewhere(self, handler: str, now: float) -> list[Attempt]:
-        return self.find(in_states(*LINE_STATES), attempts.c.handler != handler, _handler_lives(now))
-
-    def awaited_accounts(self, now: float) -> set[int]:
-        """The accounts at which a line has formed."""
-        query = select(attempts.c.awaited_accounts).distinct()
-        with self._database.reading() as connection:
-            rows = connection.scalars(query.where(in_states(*LINE_STATES), _handler_lives(now)))
-            return {account for accounts in rows for account in accounts}
-
-    def last_admitted_at(self, user_id: int | None, project: str) -> float:
-        query = select(func.max(attempts.c.admitted_at)).where(
-            attempts.c.user_id == user_id, attempts.c.project == project
-        )
-        with self._database.reading() as connection:
-            return connection.scalar(query) or 0.0
-
     # For `reconcile`: a few columns of many rows, by index, so that old history costs a routine run nothing.
 
     def open_keys(self) -> list[str]:
@@ -253,7 +264,7 @@ class AttemptStore:
             connection.execute(handlers.delete())
 
     def live_handlers(self, now: float) -> set[str]:
-        return {name for (name,) in self._database.rows(_live_handlers(now))}
+        return {name for (name,) in self._database.rows(live_handlers(now))}
 
     def summaries(self, keys: Collection[str]) -> dict[str, Summary]:
         columns = select(*(attempts.c[name] for name in Summary._fields))
@@ -344,21 +355,16 @@ def _has_place() -> ColumnElement[bool]:
     return in_states(State.HOLDING, State.HELD, *SENT_STATES)
 
 
-def _places(
-    connection: Connection, partitions: ColumnElement[Any], which: ColumnElement[bool]
-) -> list[Places]:
-    alike = (attempts.c.clusters, partitions, attempts.c.user_id)
+def _open_holds(connection: Connection, *conditions: ColumnElement[bool]) -> list[OpenHold]:
+    query = select(*(attempts.c[name] for name in OpenHold._fields)).where(in_states(*HOLDING_STATES))
+    return [OpenHold(*row) for row in connection.execute(query.where(*conditions)) if row.accounts]
+
+
+def _places(connection: Connection, which: ColumnElement[bool]) -> list[Places]:
+    alike = (attempts.c.clusters, attempts.c.partitions, attempts.c.user_id)
     return [
         Places(*row) for row in connection.execute(select(*alike, func.count()).where(which).group_by(*alike))
     ]
-
-
-def _live_handlers(now: float) -> Select[Any]:
-    return select(handlers.c.name).where(handlers.c.alive_until > now)
-
-
-def _handler_lives(now: float) -> ColumnElement[bool]:
-    return attempts.c.handler.in_(_live_handlers(now))
 
 
 def _count(connection: Connection, *conditions: ColumnElement[bool]) -> int:
@@ -374,7 +380,9 @@ def _compare_and_set(
     row = update(attempts).filter_by(key=attempt.key, version=attempt.version, state=attempt.state.value)
     if not connection.execute(row, _to_columns(changes)).rowcount:
         raise Superseded(attempt.key)
-    return replace(attempt, **changes)
+    moved = replace(attempt, **changes)
+    index_waits(connection, attempt, moved)
+    return moved
 
 
 def _to_columns(values: dict[str, Any]) -> dict[str, Any]:

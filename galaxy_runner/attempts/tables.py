@@ -14,6 +14,8 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
+    text,
 )
 
 from accounting.bank import Resources, Run
@@ -45,6 +47,8 @@ class _Json(TypeDecorator[Any]):
             return Garbled()
 
 
+# Spelled out, or the index of past runs would not be seen to apply.
+COMPLETED = text("outcome = 'completed'")
 attempts = Table(
     "bursar_attempts",
     metadata,
@@ -92,12 +96,40 @@ attempts = Table(
     Column("ended_at", Double),
     Column("cost", BigInteger),
     Column("closed_at", Double),
+    Column("tool_family", Text, nullable=False, server_default=""),
+    Column("most_price", BigInteger, nullable=False, server_default="0"),
+    Column("held_seconds", BigInteger, nullable=False, server_default="0"),
+    Column("sure_seconds", BigInteger, nullable=False, server_default="0"),
+    Column("awaits_share", Boolean, nullable=False, server_default=false()),
+    Column("claimed_at", Double),
+    Column("accounts", _Json(tuple[int, ...]), nullable=False, server_default="[]"),
+    Column("short_since", Double),
+    Column("running_since", Double),
+    Column("stopped_at", Double),
     Index("bursar_attempts_by_job", "job_key", "number", unique=True),
     Index("bursar_attempts_by_state", "state", "handler"),
     Index("bursar_attempts_by_creation", "created_at"),
     Index("bursar_attempts_by_closing", "closed_at"),
     Index("bursar_attempts_by_turn", "user_id", "project", "admitted_at"),
     Index("bursar_attempts_by_user", "user_id", "created_at"),
+    Index("bursar_attempts_by_holder", "user_id", "state"),
+    Index("bursar_attempts_by_tool", "tool_family", "ended_at", sqlite_where=COMPLETED),
+)
+
+# An index of the attempts by what they wait for, which may be several things.
+waits = Table(
+    "bursar_waits",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("awaited", Text, primary_key=True),
+    Column("handler", Text, nullable=False),
+    Column("user_id", BigInteger),
+    Column("price", BigInteger, nullable=False),
+    # Null without a claim, and 0 for a running job, which is ahead of every claim.
+    Column("claimed_at", Double),
+    Index("bursar_waits_by_price", "awaited", "price"),
+    Index("bursar_waits_by_user", "awaited", "user_id", "handler"),
+    Index("bursar_waits_by_claim", "awaited", "claimed_at", sqlite_where=text("claimed_at IS NOT NULL")),
 )
 
 # What each user has been told about a project's hours, as JSON.

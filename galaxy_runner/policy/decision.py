@@ -44,8 +44,8 @@ class Decision:
     time_chosen_by_user: bool
     memory_mb_per_node: int = 0
     resources_final: bool = False
-    # No cut goes below the time that the user asked for, although final resources gave the job more.
-    least_seconds: int = 0
+    # For this long it is never stopped for funds: its whole limit, or else any time that its user asked for.
+    sure_seconds: int = 0
     # If there is one, the job must wait, holding nothing, and be decided again.
     wait_message: str = ""
     # Those whose caps it waits for.
@@ -61,6 +61,10 @@ class Decision:
     def seconds(self) -> int:
         assert self.spec.seconds is not None
         return self.spec.seconds
+
+    @property
+    def holds_whole_limit(self) -> bool:
+        return self.sure_seconds >= self.seconds
 
 
 def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) -> Decision:
@@ -86,11 +90,13 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
 
     spec = _sized(replace(spec, project=project or None), request, answers, reasons)
     spec = apply_defaults(spec, config.defaults, reasons)
-    least_seconds, time_chosen_by_user = 0, answers.gives("time")
+    sure_seconds, time_chosen_by_user = 0, answers.gives("time")
     if request.resources_final:
-        least_seconds = _time_passed_over(answers)
-        # Final resources may well hold the form's time, which is then not ours to cut.
-        time_chosen_by_user = least_seconds >= (spec.seconds or 0)
+        sure_seconds = _time_passed_over(answers)
+        # Final resources may well hold the form's time.
+        time_chosen_by_user = sure_seconds >= (spec.seconds or 0)
+    if time_chosen_by_user or (config.holds.whole if request.whole_hold is None else request.whole_hold):
+        sure_seconds = spec.seconds or 0
     # Before routing, so that a refusal names the limit that no partition could lift.
     if not spec.whole_nodes:
         enforce_site_limits(spec.known_footprint(), spec.seconds or 0, config.limits)
@@ -128,7 +134,7 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
             (*reasons, *choice.reasons, *_on_the_nodes(fit.spec, final, priced, node)),
             time_chosen_by_user=time_chosen_by_user,
             resources_final=request.resources_final,
-            least_seconds=least_seconds,
+            sure_seconds=sure_seconds,
             memory_mb_per_node=footprint.memory_mb_per_node,
             wait_message=_NODE_SIZE_IS_AWAITED if waits_for_size else choice.wait_message,
             awaited_partitions=choice.awaited,

@@ -1,5 +1,7 @@
 """Refusals, as the user reads them on the job. Galaxy shows 255 characters, so the advice comes first."""
 
+from typing import TYPE_CHECKING
+
 from accounting.bank import (
     Balance,
     Denied,
@@ -12,6 +14,9 @@ from accounting.bank import (
 from accounting.names import is_project_name
 from galaxy_runner.policy.wording import credit_hours, decimals_apart
 from galaxy_runner.spec.values import shown
+
+if TYPE_CHECKING:
+    from galaxy_runner.policy.decision import Decision
 
 INTERNAL_ERROR_MESSAGE = (
     "Run this job again later, and tell the portal's administrators if it fails again. "
@@ -79,16 +84,34 @@ def funds_summary(project: str, price: int, balance: Balance, decimals: int = 0)
     )
 
 
-def low_balance_message(
-    project: str, price: int, balance: Balance, cut: tuple[str, int] | None = None, can_shrink: bool = True
-) -> str:
-    """`cut` is the shortest time that the job could be cut to, and its price, if that is too dear as well."""
-    budget = balance.available_without_holds
-    decimals = decimals_apart(cut[1] if cut else price, budget)
-    shrink = "Ask for less time or fewer CPUs, choose" if can_shrink and budget > 0 else "Choose"
-    least = f" Cut to {cut[0]}, it would still need {credit_hours(cut[1], decimals)}." if cut else ""
+def share_summary(project: str, price: int, share: Balance) -> str:
+    decimals = decimals_apart(price, share.available)
+    held = f", and your other jobs hold {credit_hours(share.reserved, decimals)}" if share.reserved else ""
     return (
-        f"{shrink} another project, or ask for more hours. "
-        f"{funds_summary(project, price, balance, decimals)}: it is {credit_hours(price - budget, decimals)} "
-        f"short{' even without those holds' if balance.reserved else ''}.{least}"
+        f"This job needs {credit_hours(price, decimals)} of credit. Project '{project}' is open to all, "
+        f"so you may hold at most {credit_hours(share.amount, decimals)} of it at a time{held}"
     )
+
+
+def low_balance_message(decision: "Decision", price: int, balance: Balance) -> str:
+    budget = balance.available_without_holds
+    decimals = decimals_apart(price, budget)
+    return (
+        f"{_shrink_or_choose(decision, budget)} another project, or ask for more hours. "
+        f"{funds_summary(decision.project, price, balance, decimals)}: "
+        f"it is {credit_hours(price - budget, decimals)} "
+        f"short{' even without those holds' if balance.reserved else ''}."
+    )
+
+
+def share_message(decision: "Decision", price: int, share: Balance) -> str:
+    return (
+        f"{_shrink_or_choose(decision, share.amount)} another project, or ask for hours of your own. "
+        f"{share_summary(decision.project, price, share)}."
+    )
+
+
+def _shrink_or_choose(decision: "Decision", budget: int) -> str:
+    if budget <= 0 or decision.resources_final:
+        return "Choose"
+    return f"Ask for {'less time or ' if decision.holds_whole_limit else ''}fewer CPUs, choose"

@@ -77,6 +77,10 @@ class Request:
     housekeeping: bool = False
     # A free job needs no project, and no node size to be priced by.
     free_because: Literal["", "destination", "housekeeping"] = ""
+    # The id of its tool, whose past runs say what it is likely to cost.
+    tool: str = ""
+    # Whether it holds its whole time limit although its user chose none. None leaves that to the site.
+    whole_hold: bool | None = None
 
     def under(self, config: Config) -> "Request":
         """With the site's word on whether housekeeping is free, which then stays with the job."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from galaxy.util import asbool
 
-from galaxy_runner.parameters import FREE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS
+from galaxy_runner.parameters import FREE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS, WHOLE_HOLDS_PARAM
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.context import our_runners
 
@@ -16,6 +16,7 @@ def blank_request(params: Mapping[str, Any], is_sized_by_tpv: bool = False) -> R
         native_spec=next((str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None), ""),
         free_because="destination" if asbool(params.get(FREE_PARAM, False)) else "",
         resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, is_sized_by_tpv)),
+        whole_hold=asbool(params[WHOLE_HOLDS_PARAM]) if WHOLE_HOLDS_PARAM in params else None,
     )
 
 

@@ -74,7 +74,7 @@ class Context:
 
     def restore_hold(self, attempt: Attempt) -> Booking:
         """A new hold for a job that is past asking for funds. An empty one is enough for it to be charged."""
-        actor, run = self.actor("the job had no hold"), attempt.run_of(attempt.seconds)
+        actor, run = self.actor("the job had no hold"), attempt.held_run
         try:
             return self.bank.hold(attempt.key, attempt.payer, run, actor)
         except InsufficientFunds:

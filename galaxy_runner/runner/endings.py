@@ -85,6 +85,8 @@ def _end_after_slurm(
         wrapper.set_external_id(None)
         why = " after a fault of the cluster" if attempt.runs else ", free of charge, as its node failed"
         runner.mark_as_resubmitted(watch, info=f"This job was resubmitted{why}.")
+    elif outcome is Outcome.OUT_OF_FUNDS:
+        refuse(wrapper, attempt.message)
     elif outcome is Outcome.TIMEOUT and attempt.usage_source is UsageSource.NOT_LAUNCHED:
         watch.fail_message = _NEVER_LAUNCHED
         runner.fail_job(watch)

@@ -8,7 +8,14 @@ from accounting.bank import Run
 from cluster_state.commands import NoAnswer
 from cluster_state.slurm.jobs import NoAccounting, seconds_since_resize
 from cluster_state.slurm.records import KNOWN_STATES, RUNNING_STATES, JobRecord, UnreadableRecord
-from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource, join_external_id, split_external_id
+from galaxy_runner.attempts.attempt import (
+    CANCELLATIONS,
+    Attempt,
+    Outcome,
+    UsageSource,
+    join_external_id,
+    split_external_id,
+)
 from galaxy_runner.attempts.backend import CLOCK_MARGIN_SECONDS, Poll, Step, ending
 from galaxy_runner.attempts.states import SENT_STATES, State, Transition
 from galaxy_runner.slurm.job_directory import JobDirectory
@@ -88,9 +95,27 @@ class _Tracker:
             external_id = join_external_id(record.job_id, cluster)
             if external_id == attempt.external_id and attempt.state is State.SUBMITTED:
                 live_jobs[key] = (external_id,)
-                if record.state_text == "RUNNING":
-                    self._poll.running.add(key)
+                self._note_progress(attempt, record, is_running=record.state_text == "RUNNING")
         return [attempt for key, attempt in sent.items() if key not in live_jobs]
+
+    def _note_progress(self, attempt: Attempt, record: JobRecord, is_running: bool) -> None:
+        if is_running:
+            self._poll.running.add(attempt.key)
+        was_requeued = record.restarts != "0"
+        if not ((is_running or was_requeued) and attempt.is_stoppable):
+            return
+        try:
+            seconds = record.elapsed_seconds if is_running else 0
+            if was_requeued:
+                # The controller remembers only the last run.
+                logged = [
+                    run for run in JobDirectory(attempt).logged_runs() if run.restart < int(record.restarts)
+                ]
+                seconds += sum(run.seconds for run in billable_logged_runs(logged))
+        except (ValueError, OSError, NoAnswer) as problem:
+            self._poll.problems[attempt.key] = f"Its hold cannot follow it: {problem}"
+        else:
+            self._poll.used_seconds[attempt.key] = seconds
 
     def _judge_each(
         self, attempts: list[Attempt], answers: Answers, judge: Callable[[Attempt, Answers], Step | None]
@@ -148,9 +173,8 @@ class _Tracker:
         external_id = slurm_id_of(record, attempt)
         if record.has_ended:
             return self._ended_by_controller(attempt, record, external_id)
-        if record.state in RUNNING_STATES:
-            self._poll.running.add(attempt.key)
-        elif record.state not in KNOWN_STATES:
+        self._note_progress(attempt, record, is_running=record.state in RUNNING_STATES)
+        if record.state not in KNOWN_STATES:
             self._poll.problems[attempt.key] = (
                 f"Slurm job {external_id} is in the unknown state {record.state}; it keeps its hold"
             )
@@ -349,7 +373,7 @@ def _seems_unlaunched(ended: Attempt) -> bool:
     seconds = sum(run.seconds for run in ended.runs or ())
     # The controller does not say how long the earlier runs of a requeued job took.
     may_have_waited = seconds > PROLOG_SECONDS or ended.restarts > 0
-    if not (ended.outcome is Outcome.TIMEOUT or (ended.outcome is Outcome.CANCELLED and may_have_waited)):
+    if not (ended.outcome is Outcome.TIMEOUT or (ended.outcome in CANCELLATIONS and may_have_waited)):
         return False
     directory = JobDirectory(ended)
     return directory.never_started and not directory.logged_runs()

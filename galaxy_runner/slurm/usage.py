@@ -10,7 +10,7 @@ from functools import partial
 
 from accounting.bank import Resources, Run
 from cluster_state.slurm.records import JobRecord
-from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
+from galaxy_runner.attempts.attempt import CANCELLATIONS, Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.backend import Usage
 from galaxy_runner.slurm.job_directory import JobDirectory, LoggedRun
 from galaxy_runner.slurm.queries import Answers, NodeCatalogue, key_in, slurm_id_of, submitted_spec
@@ -53,7 +53,7 @@ def has_every_run(rows: Sequence[JobRecord], outcome: Outcome | None, restarts: 
     if len(known) <= restarts:
         return False
     # Cancelled while being requeued, a job never gets a last row.
-    if outcome is Outcome.CANCELLED and known[-1].state == "REQUEUED":
+    if outcome in CANCELLATIONS and known[-1].state == "REQUEUED":
         return all(row.state != "RUNNING" for row in known)
     return has_every_end(known)
 

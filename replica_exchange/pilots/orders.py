@@ -71,7 +71,8 @@ def make_orders(
     for name, site in sites.items():
         workspace, unix_uid = _visit(name, site, home, f"remd-{run_name}-{digest(name)[:6]}")
         native_spec = _native_spec(name, site, workspace.login, threads_per_task[name])
-        request = Request(native_spec, form={project_field: site.project} if site.project else {})
+        form = {project_field: site.project} if site.project else {}
+        request = Request(native_spec, form=form, whole_hold=True)
         for number in range(1, site.pilots + 1):
             tag = f"pilot_{digest(run_name, name, number, request, workspace, user_id)}"
             label = f"{name} {number}" if site.pilots > 1 else name

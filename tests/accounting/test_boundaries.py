@@ -25,6 +25,7 @@ OWNERS = {
     "accounting.gold": "gold_namespace gold_addresses gold_bookings gold_steps gold_imports",
     "accounting.database": "custody",
     "galaxy_runner.attempts.store": "attempts handlers installation",
+    "galaxy_runner.attempts.waits": "waits",
     "galaxy_runner.portal.warnings": "warnings turns",
 }
 OWNER_OF = {f"bursar_{table}": owner for owner, tables in OWNERS.items() for table in tables.split()}

@@ -14,6 +14,76 @@ def upgrade() -> None:
     _record_values()
     _let_holds_grow()
     _name_every_state()
+    _follow_jobs()
+    _name_tool_families()
+    _index_waits()
+
+
+def _follow_jobs() -> None:
+    for column in (
+        sa.Column("most_price", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("held_seconds", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("sure_seconds", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("awaits_share", sa.Boolean, nullable=False, server_default=sa.false()),
+        sa.Column("claimed_at", sa.Double),
+        sa.Column("accounts", sa.Text, nullable=False, server_default="[]"),
+        sa.Column("short_since", sa.Double),
+        sa.Column("running_since", sa.Double),
+        sa.Column("stopped_at", sa.Double),
+        sa.Column("tool_family", sa.Text, nullable=False, server_default=""),
+    ):
+        op.add_column("bursar_attempts", column)
+    # Every hold was for the whole time limit.
+    op.execute(
+        "UPDATE bursar_attempts SET most_price = price, held_seconds = seconds, "
+        "sure_seconds = seconds, tool_family = tool"
+    )
+    op.create_index("bursar_attempts_by_holder", "bursar_attempts", ["user_id", "state"])
+
+
+def _name_tool_families() -> None:
+    """A Tool Shed tool's id, less its version."""
+    completed = sa.text("outcome = 'completed'")
+    op.create_index("bursar_attempts_by_old_tool", "bursar_attempts", ["tool"])
+    connection = op.get_bind()
+    for tool in connection.scalars(sa.text("SELECT DISTINCT tool FROM bursar_attempts")).all():
+        shed, repos, rest = tool.partition("/repos/")
+        if repos:
+            family = shed + repos + "/".join(rest.split("/")[:3])
+            renaming = sa.text("UPDATE bursar_attempts SET tool_family = :family WHERE tool = :tool")
+            connection.execute(renaming, {"family": family, "tool": tool})
+    op.drop_index("bursar_attempts_by_old_tool", "bursar_attempts")
+    op.create_index(
+        "bursar_attempts_by_tool",
+        "bursar_attempts",
+        ["tool_family", "ended_at"],
+        sqlite_where=completed,
+        postgresql_where=completed,
+    )
+
+
+def _index_waits() -> None:
+    op.create_table(
+        "bursar_waits",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("awaited", sa.Text, primary_key=True),
+        sa.Column("handler", sa.Text, nullable=False),
+        sa.Column("user_id", sa.BigInteger),
+        sa.Column("price", sa.BigInteger, nullable=False),
+        sa.Column("claimed_at", sa.Double),
+    )
+    op.create_index("bursar_waits_by_price", "bursar_waits", ["awaited", "price"])
+    op.create_index("bursar_waits_by_user", "bursar_waits", ["awaited", "user_id", "handler"])
+    is_claim = sa.text("claimed_at IS NOT NULL")
+    op.create_index(
+        "bursar_waits_by_claim",
+        "bursar_waits",
+        ["awaited", "claimed_at"],
+        sqlite_where=is_claim,
+        postgresql_where=is_claim,
+    )
+    # Without its reason for waiting an attempt is assessed anew, which enters it here.
+    op.execute("UPDATE bursar_attempts SET message = '' WHERE state = 'waiting' AND billing <> 'observed'")
 
 
 def _name_every_state() -> None:

@@ -1,0 +1,170 @@
+"""The credits that other jobs hold, or are owed before the one that is being assessed."""
+
+import math
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.store import AttemptStore, OpenHold
+from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.attempts.waits import awaited_by, credits_names, is_claimant
+from galaxy_runner.policy.purses import Claim, Purse, room_in
+
+
+class CreditsAhead:
+    """As one job finds them, by a few questions whose cost does not grow with the line.
+
+    A newcomer has all that wait ahead of it. At the head of the line, only running jobs are.
+    """
+
+    def __init__(self, store: AttemptStore, own_key: str = "", at_head: bool = False) -> None:
+        self._store = store
+        self._at_head = at_head
+        # The attempt that asks is not in its own way.
+        self.own_key = own_key
+
+    def held_by(self, user_id: int, account_id: int) -> int:
+        return self.held_since(0, (account_id,), user_id)
+
+    def held_since(self, moment: float, accounts: tuple[int, ...], user_id: int | None) -> int:
+        """By the jobs that can draw on the accounts, of one user or of all, and were admitted since."""
+        conditions = [attempts.c.user_id == user_id] if user_id is not None else []
+        conditions += (
+            [~(attempts.c.admitted_at < moment) | attempts.c.admitted_at.is_(None)] if moment else []
+        )
+        return held_on(accounts, self._store.open_holds(attempts.c.key != self.own_key, *conditions))
+
+    def room_in(self, purse: Purse) -> int:
+        claimants = [each for each in self._claimants(purse) if each.key != self.own_key]
+        claimants.sort(key=_precedence)
+        return room_in(
+            purse.balance, [*self._payable(purse), *(self._claim(each, purse) for each in claimants)]
+        )
+
+    def forget_holds(self) -> None:
+        """Call it on learning that another handler has taken one."""
+
+    def _claimants(self, purse: Purse) -> Iterable[Attempt]:
+        names = credits_names(purse.accounts, purse.user_id)
+        found = self._store.find(is_claimant(names)) if names else []
+        return [each for each in found if each.short_since or not self._at_head]
+
+    def _claim(self, claimant: Attempt, purse: Purse) -> Claim:
+        if claimant.state is not State.WAITING:
+            return Claim(claimant.accounts)
+        accounts = claimant.awaited_accounts
+        return Claim(
+            accounts, claimant.price, self.held_since(claimant.claimed_at or 0, accounts, purse.user_id)
+        )
+
+    def _payable(self, purse: Purse) -> list[Claim]:
+        """Credits that a waiting job can have are its handler's to share out, in its next round."""
+        accounts = [each for each in purse.balance.accounts if each.id and each.available > 0]
+        if self._at_head or not accounts:
+            return []
+        names = credits_names((each.id for each in accounts), purse.user_id)
+        prices = zip(accounts, self._store.waits.least_prices(names, self.own_key), strict=True)
+        return [Claim((each.id,)) for each, price in prices if price is not None and price <= each.available]
+
+
+class CreditsOfTheLine(CreditsAhead):
+    """As a walk along the line finds them. It reads the store once, and then follows what it is told."""
+
+    def __init__(self, store: AttemptStore) -> None:
+        super().__init__(store, at_head=True)
+        # Set aside for other handlers' jobs that are about to hold them.
+        self._earmarks: Counter[str] = Counter()
+        self._newly_held: Counter[str] = Counter()
+
+    def held_since(self, moment: float, accounts: tuple[int, ...], user_id: int | None) -> int:
+        def held(name: str) -> int:
+            return self._holds[name].since(moment)[0] + self._newly_held[name] + self._earmarks[name]
+
+        # Most jobs on a personal account can draw on the shared one too, so to add up would count them twice.
+        return max(map(held, credits_names(accounts, user_id)), default=0)
+
+    def least_since(self, moment: float, purse: Purse) -> float:
+        """The smallest of the holds taken since then."""
+        names = credits_names(purse.accounts, purse.user_id)
+        return min((self._holds[name].since(moment)[1] for name in names), default=math.inf)
+
+    def room_in(self, purse: Purse) -> int:
+        earmarks = (
+            [] if purse.user_id is not None else [self._earmarks[n] for n in credits_names(purse.accounts)]
+        )
+        return max(super().room_in(purse) - max(earmarks, default=0), 0)
+
+    def note_held(self, attempt: Attempt) -> None:
+        if "_holds" in vars(self):
+            self._newly_held.update(
+                dict.fromkeys(_names_of(attempt.accounts, attempt.user_id), attempt.price)
+            )
+        if attempt.claimed_at:
+            vars(self).pop("_first_claimants", None)
+
+    def earmark(self, price: int, accounts: tuple[int, ...], user_id: int | None) -> None:
+        self._earmarks.update(dict.fromkeys(_names_of(accounts, user_id), price))
+
+    def forget_holds(self) -> None:
+        vars(self).pop("_holds", None)
+        self._newly_held.clear()
+
+    def _claimants(self, purse: Purse) -> Iterable[Attempt]:
+        first = self._first_claimants
+        return [first[name] for name in credits_names(purse.accounts, purse.user_id) if name in first]
+
+    @cached_property
+    def _first_claimants(self) -> dict[str, Attempt]:
+        last_first = sorted(self._store.find(is_claimant()), key=_precedence, reverse=True)
+        return {name: claimant for claimant in last_first for name in awaited_by(claimant)}
+
+    @cached_property
+    def _holds(self) -> dict[str, "_Holds"]:
+        by_name: dict[str, list[OpenHold]] = defaultdict(list)
+        for hold in sorted(self._store.open_holds(), key=_admitted_at, reverse=True):
+            for name in _names_of(hold.accounts, hold.user_id):
+                by_name[name].append(hold)
+        return defaultdict(lambda: _Holds.of([]), {name: _Holds.of(holds) for name, holds in by_name.items()})
+
+
+class _Holds(NamedTuple):
+    """The holds on some credits, newest first, with the sum and the least of each number of them."""
+
+    ages: list[float]
+    totals: list[int]
+    least: list[float]
+
+    @staticmethod
+    def of(newest_first: list[OpenHold]) -> "_Holds":
+        prices = [each.price for each in newest_first]
+        return _Holds(
+            [-_admitted_at(each) for each in newest_first],
+            list(accumulate(prices, initial=0)),
+            list(accumulate(prices, min, initial=math.inf)),
+        )
+
+    def since(self, moment: float) -> tuple[int, float]:
+        count = bisect_right(self.ages, -moment)
+        return self.totals[count], self.least[count]
+
+
+def held_on(accounts: Iterable[int], holds: Iterable[OpenHold]) -> int:
+    wanted = set(accounts)
+    return sum(hold.price for hold in holds if not wanted.isdisjoint(hold.accounts))
+
+
+def _names_of(accounts: tuple[int, ...], user_id: int | None) -> list[str]:
+    return credits_names(accounts) + credits_names(accounts, user_id)
+
+
+def _admitted_at(hold: OpenHold) -> float:
+    return hold.admitted_at or math.inf
+
+
+def _precedence(claimant: Attempt) -> tuple[float, str]:
+    return (claimant.claimed_at or 0) if claimant.state is State.WAITING else 0, claimant.key

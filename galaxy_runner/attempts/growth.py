@@ -1,0 +1,185 @@
+"""Growth: a hold follows its running job. When hours run out, jobs go on within the grace, and then stop.
+
+Each handler grows and stops only its own attempts. While some accounts are short, every handler notes how
+long its jobs on them have run, so that all come to the same choice of jobs to stop.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from accounting.bank import AccountBalance, Booking, BookingState, Denied, Payer
+from galaxy_runner.attempts.attempt import Attempt, Outcome
+from galaxy_runner.attempts.backend import Poll
+from galaxy_runner.attempts.settlement import end_unsent
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.states import State, Transition
+from galaxy_runner.attempts.waits import is_claimant
+from galaxy_runner.policy.holds import Holder, grown_seconds, jobs_to_stop, lookahead_seconds, needs_to_grow
+from galaxy_runner.policy.purses import funded_accounts
+
+RUNNING_DRY = (
+    "Ask now for more hours for project '{project}', which has none free for this job to go on with. "
+    "The job runs on for a while, and is then stopped unless hours are added or other jobs leave some."
+)
+STOPPED = (
+    "Ask for more hours for project '{project}', or choose another, and run this job again. "
+    "It was stopped because the project had run out of hours, and pays for the time that it ran."
+)
+
+# Keeps the failure of one attempt, named by its key, from stopping the others.
+Isolated = Callable[[str], AbstractContextManager[None]]
+
+
+def grow_holds(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -> Iterator[Attempt]:
+    """Yields the attempts that have changed. The bank goes first, and asking it again does no harm."""
+    lookahead = lookahead_seconds(site.settings.poll_seconds)
+    due = [
+        (each, used)
+        for each in own
+        if (used := poll.used_seconds.get(each.key)) is not None
+        and _can_be_stopped(each)
+        and (each.short_since or needs_to_grow(each.held_seconds, used, each.seconds, lookahead))
+    ]
+    dry_payers: set[Payer] = set()
+    for attempt, used in sorted(due, key=lambda pair: pair[0].admitted_at or 0):
+        with isolated(attempt.key):
+            wanted = grown_seconds(used, attempt.seconds, lookahead)
+            changes: dict[str, Any] = {"price": attempt.price, "held_seconds": attempt.held_seconds}
+            if attempt.payer not in dry_payers:
+                changes = _held(site.bank.grow(attempt.key, wanted), attempt)
+            if changes["held_seconds"] >= wanted:
+                changes |= {"short_since": None, "message": ""}
+            else:
+                dry_payers.add(attempt.payer)
+                changes |= {} if attempt.short_since else _running_dry(site, attempt, used)
+            if any(getattr(attempt, name) != value for name, value in changes.items()):
+                yield site.store.move(attempt, Transition.GROW, **changes)
+
+
+def _held(booking: Booking, attempt: Attempt) -> dict[str, Any]:
+    if booking.state is not BookingState.HELD:
+        # Somebody has settled it by hand, so there is nothing left to grow.
+        return {"price": attempt.price, "held_seconds": attempt.seconds}
+    return {"price": booking.held_credits, "held_seconds": booking.held_seconds}
+
+
+def _running_dry(site: Site, attempt: Attempt, used_seconds: int) -> dict[str, Any]:
+    accounts = set(attempt.accounts)
+    with suppress(Denied):
+        accounts.update(funded_accounts(site.bank.balance(attempt.payer)))
+    return {
+        "short_since": time.time(),
+        "running_since": time.time() - used_seconds,
+        "accounts": tuple(sorted(accounts)),
+        "message": RUNNING_DRY.format(project=attempt.project),
+    }
+
+
+def stop_past_grace(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -> Iterator[Attempt]:
+    """Yields the attempts that have changed. One with `stopped_at` is for the caller to cancel."""
+    mine = {each.key: each for each in own if each.is_stoppable and each.accounts and not each.outcome}
+    if not mine:
+        return
+    now, lookahead = time.time(), lookahead_seconds(site.settings.poll_seconds)
+    short = site.store.find(is_claimant(only_running=True))
+    dry_accounts = {account for each in short for account in each.accounts}
+    mine = {key: each for key, each in mine.items() if not dry_accounts.isdisjoint(each.accounts)}
+    for key, attempt in mine.items():
+        used = poll.used_seconds.get(key)
+        if used and _can_be_stopped(attempt) and abs(used - _noted_seconds(attempt, now)) > lookahead:
+            with isolated(key):
+                mine[key] = site.store.move(attempt, Transition.NOTE_START, running_since=now - used)
+                yield mine[key]
+    # The wait gives the other handlers a round in which to note theirs.
+    overdrawn = {
+        each.accounts
+        for each in short
+        if now - (each.short_since or now) >= lookahead
+        and poll.used_seconds.get(each.key, _noted_seconds(each, now)) + lookahead > each.held_seconds
+    }
+    if not (mine and overdrawn):
+        return
+    for key in sorted(_past_grace(site, overdrawn, poll, lookahead) & mine.keys()):
+        with isolated(key):
+            attempt = mine[key]
+            if attempt.state is State.HELD:
+                yield end_unsent(site.store, attempt, Outcome.HANDED_BACK)
+            elif _can_be_stopped(attempt) and key in poll.live_jobs:
+                message = STOPPED.format(project=attempt.project)
+                yield site.store.move(attempt, Transition.STOP_FOR_FUNDS, stopped_at=now, message=message)
+
+
+def _past_grace(site: Site, overdrawn: set[tuple[int, ...]], poll: Poll, lookahead: int) -> set[str]:
+    """The keys of the jobs to stop, of any handler.
+
+    The attempts are read first, then the accounts, then the bookings. In that order, credits that move
+    meanwhile may count twice but are never missed, so that no job is stopped in error.
+    """
+    account_ids = {account for accounts in overdrawn for account in accounts}
+    keys = [hold.key for hold in site.store.open_holds() if not account_ids.isdisjoint(hold.accounts)]
+    rivals = site.store.get_readable(keys).values()
+    now = time.time()
+    alive = site.store.live_handlers(now)
+    accounts = site.bank.refreshed([AccountBalance(each, "", 0, 0, 0) for each in sorted(account_ids)])
+    available = {each.id: each.available for each in accounts}
+    bookings = site.bank.bookings(keys)
+
+    by_accounts: dict[tuple[int, ...], list[Holder]] = defaultdict(list)
+    for each in rivals:
+        booking = bookings.get(each.key)
+        # One that is settled by hand has no hold to outrun, and an unresolved one gives nothing back.
+        if (
+            booking
+            and (each.outcome or booking.state is BookingState.HELD)
+            and each.state is not State.UNRESOLVED
+        ):
+            by_accounts[each.accounts].append(_holder(each, booking, poll, now, each.handler in alive))
+    outrunning = {
+        accounts: [each for each in holders if each.cost_after(lookahead) > each.held_credits]
+        for accounts, holders in by_accounts.items()
+    }
+    stopped: set[str] = set()
+    for purse in map(set, overdrawn):
+        within = [each for ids, holders in by_accounts.items() if purse >= set(ids) for each in holders]
+        # The hold of a job that has other accounts too may be in those, so only its overdraft counts here.
+        beside = [
+            each
+            for ids, holders in outrunning.items()
+            if holders and not purse >= set(ids) and not purse.isdisjoint(ids)
+            for each in holders
+        ]
+        left = sum(available.get(each, 0) for each in purse)
+        chosen = jobs_to_stop(within + beside, left, site.config.holds, lookahead)
+        stopped.update({each.key for each in within}.intersection(chosen))
+    return stopped
+
+
+def _holder(attempt: Attempt, booking: Booking, poll: Poll, now: float, has_handler: bool) -> Holder:
+    if attempt.runs is not None:
+        used = sum(run.seconds for run in attempt.runs)
+    else:
+        # A silent handler's job may have ended long ago, and an outage must stop no job.
+        used = poll.used_seconds.get(attempt.key, _noted_seconds(attempt, now) if has_handler else 0)
+    return Holder(
+        attempt.key,
+        attempt.admitted_at or now,
+        attempt.budget or 0,
+        booking.held_credits,
+        attempt.most_price or booking.held_credits,
+        max(attempt.seconds, 1),
+        attempt.sure_seconds if attempt.is_stoppable else max(attempt.seconds, 1),
+        used,
+        is_ending=bool(attempt.outcome or attempt.stopped_at or (attempt.is_stoppable and not has_handler)),
+    )
+
+
+def _noted_seconds(attempt: Attempt, now: float) -> int:
+    until = attempt.ended_at or attempt.stopped_at or now
+    return max(round(until - attempt.running_since), 0) if attempt.running_since else 0
+
+
+def _can_be_stopped(attempt: Attempt) -> bool:
+    return attempt.state is State.SUBMITTED and attempt.is_stoppable and not attempt.stopped_at

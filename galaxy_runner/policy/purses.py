@@ -1,0 +1,81 @@
+"""Purses, from which holds are paid, and what a job that waits for one leaves to the others.
+
+A job that cannot be paid yet lets smaller ones pass. Once only jobs admitted after its arrival are in its
+way, it claims its turn, and later jobs can no longer keep it waiting.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from accounting.bank import AccountBalance, Balance
+from galaxy_runner.settings import HoldSettings
+
+
+class Purse(NamedTuple):
+    """Credits that a hold must fit into: the payer's accounts, or their share of an account open to all."""
+
+    balance: Balance
+    # Whose share it is. The balance then has one account, with the share as its amount.
+    user_id: int | None = None
+
+    @property
+    def accounts(self) -> tuple[int, ...]:
+        return funded_accounts(self.balance)
+
+
+class Claim(NamedTuple):
+    """Credits that another job is owed first."""
+
+    accounts: tuple[int, ...]
+    # None if it takes all that comes free, as a running job does.
+    price: int | None = None
+    # What the jobs that were admitted after the claim hold.
+    later_holds: int = 0
+
+
+def funded_accounts(balance: Balance) -> tuple[int, ...]:
+    """The accounts at which a job lines up. An empty one that all share must not put them in one line."""
+    return tuple(sorted(each.id for each in balance.accounts if each.amount + each.credit_limit > 0))
+
+
+def purses_of(
+    balance: Balance, user_id: int, held_by_user: Callable[[int], int], settings: HoldSettings
+) -> list[Purse]:
+    """Any share comes first, so that a job which waits for its user's own is in nobody else's way."""
+    shared = {each.id: max(each.amount + each.credit_limit, 0) for each in balance.accounts if each.is_open}
+    kept_for_others = int(sum(shared.values()) * (100 - settings.open_share_percent) / 100)
+    if not kept_for_others:
+        return [Purse(balance)]
+    account_id = max(shared, key=lambda each: (shared[each], each))
+    most = balance.available_without_holds - kept_for_others
+    share = AccountBalance(account_id, "", most, held_by_user(account_id), credit_limit=0)
+    return [Purse(Balance((share,)), user_id), Purse(balance)]
+
+
+def most_held(purses: Iterable[Purse]) -> int:
+    """The largest hold that the payer could have, if no job had any."""
+    return min(purse.balance.available_without_holds for purse in purses)
+
+
+def may_claim(price: int, purse: Purse, later_holds: int, least_later_hold: float) -> bool:
+    """The later holds are those taken since it arrived. Among jobs of one size, turns are enough."""
+    return least_later_hold < price <= purse.balance.available + later_holds
+
+
+def room_in(balance: Balance, claims: Iterable[Claim]) -> int:
+    """The largest hold that leaves the claims what they are owed. At each account the first counts."""
+    room, unclaimed = balance.available, {each.id: each for each in balance.accounts}
+    for claim in claims:
+        claimed = Balance(tuple(unclaimed.pop(each) for each in claim.accounts if each in unclaimed))
+        room -= max(claimed.available - _room_beside(claim, claimed), 0)
+    return max(room, 0)
+
+
+def _room_beside(claim: Claim, balance: Balance) -> int:
+    if claim.price is None:
+        return 0
+    if claim.price <= balance.available:
+        return balance.available - claim.price
+    # Later jobs get half of what comes free, and never so much that they alone would keep it waiting.
+    spare = min((balance.available + claim.later_holds) // 2, balance.available_without_holds - claim.price)
+    return max(spare - claim.later_holds, 0)

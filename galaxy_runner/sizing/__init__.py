@@ -1,0 +1,1 @@
+"""What a tool's past jobs say of the next one. Pure."""
