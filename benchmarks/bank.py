@@ -1,8 +1,8 @@
-"""A hold and a charge, on SQLite and on PostgreSQL.
+"""A hold, its growth and a charge, on SQLite and on PostgreSQL.
 
-Each round times, one after the other: a bare durable transaction of five statements, a hold and its
-charge on a ledger that began empty, and a hold on a ledger whose one project has 1,000,000 journal
-entries and 10,000 open holds. Each figure is a ratio of medians over the rounds.
+Each round times, one after the other: a bare durable transaction of five statements, a hold, its growth
+and its charge on a ledger that began empty, and a hold and its growth on a ledger whose one project has
+1,000,000 journal entries and 10,000 open holds. Each figure is a ratio of medians over the rounds.
 
 The bare transaction goes through SQLAlchemy Core, as the product does, to the same database as the empty
 ledger. Everything is committed to disk: SQLite has `synchronous = FULL`, and PostgreSQL `fsync` and
@@ -71,6 +71,10 @@ def _hold(books: Books, number: int) -> None:
     books.ledger.hold(_key(number), books.payer, ASKED)
 
 
+def _grow(books: Books, number: int) -> None:
+    books.ledger.grow(_key(number), 2 * ASKED.seconds)
+
+
 def _charge(books: Books, number: int) -> None:
     books.ledger.charge(_key(number), [USED])
 
@@ -84,15 +88,20 @@ def _holds_and_charges(label: str, new_url: Callable[[str], str]) -> Iterator[Fi
         work: dict[str, Callable[[int], object]] = {
             "bare": bare,
             "hold": partial(_hold, empty),
+            "growth": partial(_grow, empty),
             "charge": partial(_charge, empty),
             "full": partial(_hold, full),
+            "full growth": partial(_grow, full),
             "keeping the open holds at 10,000": partial(_charge, full),
         }
         seconds = median_seconds(work, ROUNDS, WARM_UP)
     yield ratio_at_most(f"{label}: hold / bare transaction", seconds["hold"], seconds["bare"], 2.5)
+    yield ratio_at_most(f"{label}: growth / bare transaction", seconds["growth"], seconds["bare"], 2.5)
     yield ratio_at_most(f"{label}: charge / bare transaction", seconds["charge"], seconds["bare"], 2.5)
     name = f"{label}: hold with 1,000,000 entries and 10,000 holds / empty"
     yield ratio_at_most(name, seconds["full"], seconds["hold"], 1.5)
+    name = f"{label}: growth with 1,000,000 entries and 10,000 holds / empty"
+    yield ratio_at_most(name, seconds["full growth"], seconds["growth"], 1.5)
 
 
 def figures() -> Iterator[Figure]:

@@ -7,7 +7,7 @@ from accounting.allocations import ALWAYS, Part, Period, balance_of, in_spending
 from accounting.bank import AccountBalance, Actor, InsufficientFunds, InvalidRequest
 from accounting.changes import Edit
 from accounting.ledger import Ledger
-from accounting.ledger.accounts import AccountRef, resolve
+from accounting.ledger.accounts import AccountRef, is_closed_to_owner, resolve
 from accounting.ledger.posting import EntryKind, Posting, check_credits, lock_accounts, read_allocations
 from accounting.operations import claim
 from accounting.units import describe_credits
@@ -135,6 +135,7 @@ class Treasury(Subject):
 def post(edit: Edit, movement: Movement) -> None:
     """Locks the accounts, writes the entries, and records each account's figures before and after."""
     kind, source, target, credits = movement.kind, movement.source, movement.target, movement.credits
+    is_opening = target is not None and is_closed_to_owner(edit.connection, target)
     account_ids = [resolve(edit.connection, each, create=each is target) for each in movement.accounts]
     lock_accounts(edit.connection, account_ids)
     posting = Posting(edit.connection, int(edit.now), account_ids, edit.actor, with_ended=True)
@@ -158,7 +159,7 @@ def post(edit: Edit, movement: Movement) -> None:
             posting.add(kind, posting.allocation_for(account_ids[0], period), amount=credits)
         if movement.credit_limit is not None:
             _replace_credit_limit(posting, account_ids[0], period, movement.credit_limit)
-    if posting.has_entries:
+    if posting.has_entries or is_opening:
         posting.write()
         for account_id, figures in before.items():
             action = kind.value.replace("_", " ")

@@ -1,13 +1,13 @@
 """Who may spend in a project and from which accounts, and the starter allowance that a first hold brings."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, literal_column, select
+from sqlalchemy import Connection, Select, Subquery, bindparam, literal_column, null, select
 
 from accounting import operations, refusals
 from accounting.allocations import ALWAYS
-from accounting.bank import Actor, NotAMember, Payer
+from accounting.bank import Actor, Booking, NotAMember, Payer
 from accounting.ledger.accounts import create_project, open_personal_account
 from accounting.ledger.posting import EntryKind, Posting
 from accounting.names import is_project_name, personal_account_name, starter_key
@@ -16,8 +16,10 @@ from accounting.tables import (
     ANYONE,
     MEMBERS,
     accounts,
+    allocations,
     bookings,
     grants,
+    journal,
     machines,
     members,
     projects,
@@ -33,23 +35,38 @@ _STANDING = select(
     select(users.c.id).where(users.c.id == bindparam("user_id"), users.c.claimed_email.is_not(None)).exists(),
 )
 
-_RULES = (
-    select(
-        accounts.c.id,
-        accounts.c.name,
-        grants.c.user_id,
-        grants.c.allowed,
-        machines.c.machine,
-        machines.c.allowed,
-    )
-    .select_from(grants.join(accounts).outerjoin(machines))
-    .where(
-        grants.c.project.in_([bindparam("project"), literal_column(f"'{ANY_PROJECT}'")]),
-        grants.c.user_id.in_([bindparam("user_id"), bindparam("group_id"), literal_column(str(ANYONE))]),
-    )
-    .order_by(accounts.c.id)
+_GRANTS = select(grants.c.account_id, grants.c.user_id, grants.c.allowed).where(
+    grants.c.project.in_([bindparam("project"), literal_column(f"'{ANY_PROJECT}'")]),
+    grants.c.user_id.in_([bindparam("user_id"), bindparam("group_id"), literal_column(str(ANYONE))]),
 )
+# In the shape of grants that name nobody.
+_HELD_ON = (
+    select(allocations.c.account_id, null(), null())
+    .join_from(journal, allocations)
+    .where(journal.c.booking_key == bindparam("key"))
+)
+
+
+def _rules(granted: Subquery) -> Select[Any]:
+    return (
+        select(
+            accounts.c.id,
+            accounts.c.name,
+            *granted.c["user_id", "allowed"],
+            *machines.c["machine", "allowed"],
+        )
+        .select_from(
+            granted.join(accounts, accounts.c.id == granted.c.account_id).outerjoin(
+                machines, machines.c.account_id == accounts.c.id
+            )
+        )
+        .order_by(accounts.c.id)
+    )
+
+
+_RULES = _rules(_GRANTS.subquery())
 _RULES_LOCKING = _RULES.with_for_update(key_share=True, of=accounts)
+_RULES_OF_HOLD = _rules(_GRANTS.union_all(_HELD_ON).subquery()).with_for_update(key_share=True, of=accounts)
 
 
 class Standing(NamedTuple):
@@ -107,29 +124,13 @@ class Access:
             raise refusals.inactive_project(payer.project)
 
     def reach(self, connection: Connection, payer: Payer, member: bool, *, lock: bool = False) -> Reach:
-        if payer.user_id == ANONYMOUS_USER_ID and not member:
-            return Reach()
-        values = {
-            "project": payer.project,
-            "user_id": payer.user_id,
-            "group_id": MEMBERS if member else ANYONE,
-        }
-        names, open_to_all = {}, set()
-        personal, excluded, restricted, admitted = set[int](), set[int](), set[int](), set[int]()
-        rows = connection.execute(_RULES_LOCKING if lock else _RULES, values).all()
-        for account_id, name, user_id, allowed, machine, machine_allowed in rows:
-            names[account_id] = name
-            if not allowed or (machine == payer.machine and not machine_allowed):
-                excluded.add(account_id)
-            if user_id == payer.user_id:
-                personal.add(account_id)
-            if user_id == ANYONE:
-                open_to_all.add(account_id)
-            if machine_allowed:
-                (admitted if machine == payer.machine else restricted).add(account_id)
-        closed = excluded | (restricted - admitted)
-        names = {id_: name for id_, name in names.items() if id_ not in closed}
-        return Reach(names, frozenset(personal), frozenset(open_to_all))
+        return _reach(connection, _RULES_LOCKING if lock else _RULES, payer, member)
+
+    def lock_reach_of_hold(self, connection: Connection, hold: Booking, is_listed_member: bool) -> Reach:
+        """The payer's accounts, and those that the hold uses already."""
+        is_anonymous = hold.payer.user_id == ANONYMOUS_USER_ID
+        member = hold.payer.project == self.anonymous_project if is_anonymous else is_listed_member
+        return _reach(connection, _RULES_OF_HOLD, hold.payer, member, hold.key)
 
     def starter_in_reach(self, connection: Connection, payer: Payer, member: bool) -> bool:
         """Whether the starter allowance is still to come, and into an account that the payer can use."""
@@ -157,6 +158,37 @@ class Access:
     def _offers_starter(self, payer: Payer) -> bool:
         is_person = payer.user_id != ANONYMOUS_USER_ID
         return self.starter_credits > 0 and payer.project == self.default_project and is_person
+
+
+def _reach(connection: Connection, rules: Select[Any], payer: Payer, member: bool, key: str = "") -> Reach:
+    values = {
+        "project": payer.project,
+        "user_id": payer.user_id,
+        "group_id": MEMBERS if member else ANYONE,
+        "key": key,
+    }
+    names, held_on, open_to_all = {}, {}, set[int]()
+    personal, excluded, restricted, admitted = set[int](), set[int](), set[int](), set[int]()
+    for account_id, name, user_id, allowed, machine, machine_allowed in connection.execute(
+        rules, values
+    ).all():
+        if user_id is None:
+            held_on[account_id] = name
+            continue
+        names[account_id] = name
+        if not allowed or (machine == payer.machine and not machine_allowed):
+            excluded.add(account_id)
+        if user_id == payer.user_id:
+            personal.add(account_id)
+        if user_id == ANYONE:
+            open_to_all.add(account_id)
+        if machine_allowed:
+            (admitted if machine == payer.machine else restricted).add(account_id)
+    if payer.user_id == ANONYMOUS_USER_ID and not member:
+        return Reach(held_on)
+    closed = excluded | (restricted - admitted)
+    names = {id_: name for id_, name in names.items() if id_ not in closed}
+    return Reach(names | held_on, frozenset(personal), frozenset(open_to_all))
 
 
 def not_a_member(payer: Payer, standing: Standing) -> NotAMember:

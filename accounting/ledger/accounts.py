@@ -71,6 +71,14 @@ def resolve(connection: Connection, account: AccountRef, *, create: bool = False
     return account_id
 
 
+def is_closed_to_owner(connection: Connection, account: AccountRef) -> bool:
+    """Whether it is a personal account that `resolve` would have to open."""
+    if account.name is not None or account.user is None or not is_project_name(account.project or ""):
+        return False
+    rule = select(grants).filter_by(project=account.project, user_id=int(account.user)).join(accounts)
+    return connection.execute(rule.where(accounts.c.name == account.account_name)).first() is None
+
+
 def create_project(connection: Connection, name: str, description: str = "") -> bool:
     """Whether it is new."""
     is_new = insert_if_absent(connection, projects, name=name, description=description, active=True)

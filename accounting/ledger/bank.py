@@ -29,7 +29,16 @@ from accounting.growth import grown
 from accounting.ledger.access import Access, Reach, Standing, claim_starter, deposit_starter, not_a_member
 from accounting.ledger.accounts import check_name
 from accounting.ledger.audit import Audit, audit
-from accounting.ledger.bookings import Expiry, as_booking, checked_price, find_row, get_row, load_rates
+from accounting.ledger.bookings import (
+    Expiry,
+    as_booking,
+    checked_price,
+    find_row,
+    get_row,
+    load_rates,
+    lock_with_membership,
+)
+from accounting.ledger.headroom import Headroom
 from accounting.ledger.posting import (
     Clock,
     EntryKind,
@@ -146,7 +155,7 @@ class Ledger:
     def grow(self, key: str, seconds: int) -> Booking:
         self.expiry.release_due()
         with self._database.transaction() as connection:
-            row = get_row(connection, key, lock=True)
+            row = lock_with_membership(connection, key)
             hold = as_booking(row)
             rates, resources = load_rates(row.rates), load_runs(row.held_runs)[0].resources
             price_of = cache(lambda each: checked_price(rates, [Run(resources, each)]))
@@ -154,12 +163,12 @@ class Ledger:
             price_of(seconds)
             if hold.state is not BookingState.HELD or seconds <= hold.held_seconds:
                 return hold
-            settlement = Settlement(connection, self._clock, hold, None, access=self._access)
-            target = grown(hold, seconds, price_of, hold.held_credits + settlement.room_to_grow())
+            reach = self._access.lock_reach_of_hold(connection, hold, row.is_member)
+            headroom = Headroom(connection, int(self._clock()), hold, reach)
+            target = grown(hold, seconds, price_of, hold.held_credits + headroom.credits)
             if target == hold:
                 return hold
-            settlement.grow(target.held_credits - hold.held_credits)
-            settlement.posting.write(even_if_empty=EntryKind.GROWTH)
+            headroom.take(target.held_credits - hold.held_credits)
             connection.execute(
                 _UPDATE,
                 {

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, literal_column, select
+from sqlalchemy import Connection, Row, bindparam, exists, literal_column, select
 
 from accounting import refusals
 from accounting.bank import (
@@ -24,11 +24,13 @@ from accounting.database import Database
 from accounting.ledger.posting import Clock
 from accounting.names import is_key
 from accounting.settings import Rates
-from accounting.tables import bookings
+from accounting.tables import bookings, members
 from accounting.units import MAX_CREDITS
 
 _BY_KEY = select(bookings).where(bookings.c.key == bindparam("key"))
 _BY_KEY_LOCKING = _BY_KEY.with_for_update(key_share=True)
+_IS_MEMBER = exists().where(members.c.project == bookings.c.project, members.c.user_id == bookings.c.user_id)
+_WITH_MEMBERSHIP = _BY_KEY_LOCKING.add_columns(_IS_MEMBER.label("is_member"))
 
 
 # For holds that another process has imported meanwhile.
@@ -46,6 +48,14 @@ def find_row(connection: Connection, key: str, *, lock: bool = False) -> Row[Any
 
 def get_row(connection: Connection, key: str, *, lock: bool = False) -> Row[Any]:
     row = find_row(connection, key, lock=lock)
+    if row is None:
+        raise refusals.unknown_key(key)
+    return row
+
+
+def lock_with_membership(connection: Connection, key: str) -> Row[Any]:
+    """The row with `is_member` of its payer, which spares a growth one statement."""
+    row = connection.execute(_WITH_MEMBERSHIP, {"key": key}).first() if is_key(key) else None
     if row is None:
         raise refusals.unknown_key(key)
     return row

@@ -9,13 +9,12 @@ from sqlalchemy import Connection, Row, bindparam, func, select
 from accounting.allocations import (
     ALWAYS,
     Allocation,
-    balance_of,
     credit_line,
     in_spending_order,
     own_credits,
     spread,
 )
-from accounting.bank import Actor, Balance, Booking
+from accounting.bank import Actor, Booking
 from accounting.ledger.access import Access, Reach
 from accounting.ledger.accounts import open_shared_account
 from accounting.ledger.posting import Clock, EntryKind, Posting, lock_accounts
@@ -82,20 +81,6 @@ class Settlement:
                 credits -= share
         self.draw(kind, credits)
 
-    def room_to_grow(self) -> int:
-        """What a new hold could take, and what is left of the expired allocations that this one holds."""
-        return sum(each.free for each in self._expired_with_credits()) + max(self._balance().available, 0)
-
-    def grow(self, credits: int) -> None:
-        """Hold more, up to `room_to_grow`."""
-        posting = self.posting
-        parts = spread(credits, self._expired_with_credits(), [own_credits])
-        credits -= sum(share for _, share in parts)
-        current = in_spending_order(posting.allocations.values(), posting.now, self._reach.personal)
-        room = {account.id: account.available for account in self._balance().accounts}
-        for allocation, share in parts + spread(credits, current, [own_credits, credit_line], room):
-            posting.add(EntryKind.GROWTH, allocation, reserved=share)
-
     def draw(self, kind: EntryKind, credits: int) -> None:
         """The booking's own allocations pay, then current ones, then credit lines; the rest is debt."""
         if not credits:
@@ -138,15 +123,8 @@ class Settlement:
     def _own(self) -> list[Allocation]:
         """The booking's allocations, in the order in which it first drew on them."""
         ids = dict.fromkeys(entry.allocation_id for entry in self._entries)
+        # An imported hold can have a share of 0 on one that has ended, and was not read.
         return [self.posting.allocations[id_] for id_ in ids if id_ in self.posting.allocations]
-
-    def _expired_with_credits(self) -> list[Allocation]:
-        own = _soonest_end_first(self._own())
-        return [each for each in own if each.ends_at <= self.posting.now and each.free > 0]
-
-    def _balance(self) -> Balance:
-        nameless = dict.fromkeys(self._account_ids, "")
-        return balance_of(nameless, self.posting.allocations.values(), self.posting.now)
 
     def _debtor(self, own: list[Allocation], current: list[Allocation]) -> Allocation:
         # An overrun stays with the account that took the job on.

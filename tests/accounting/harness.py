@@ -1,11 +1,17 @@
 """A ledger on a clock that the test moves, with short names for the steps that tests repeat."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from sqlalchemy import Engine, event
 
 from accounting.administration import Administration
 from accounting.allocations import ALWAYS
 from accounting.bank import Actor, Payer, Resources, Run
 from accounting.database import Database
+from accounting.database.sql import VERSION_TABLE
 from accounting.ledger import AccountRef, Ledger, Period
 from accounting.people import GalaxyAccount, People
 from accounting.settings import BankSettings, Rates
@@ -36,6 +42,22 @@ def run(seconds: int, cpus: int = 1, **more) -> Run:
 def days(first: int, end: int) -> Period:
     """Counted from the moment at which the clock starts."""
     return Period(START + first * DAY, START + end * DAY)
+
+
+@contextmanager
+def statements() -> Iterator[list[str]]:
+    """Those that this thread sends meanwhile, without the ones that begin a transaction."""
+    sent, thread = [], threading.get_ident()
+
+    def note(_connection, _cursor, statement, *_):
+        if threading.get_ident() == thread and "bursar_" in statement and VERSION_TABLE not in statement:
+            sent.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        yield sent
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
 
 
 class LedgerSite:

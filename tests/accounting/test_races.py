@@ -50,6 +50,37 @@ def test_32_processes_racing_for_5_jobs_worth_get_exactly_5(site):
     assert site.figures(payer) == (500, 500, 0)
 
 
+def test_racing_growths_and_holds_take_all_that_there_is_and_no_more(site):
+    payer = site.add_project("alpha", 1000)
+    for number in range(8):
+        site.bank.hold(f"job-{number}", payer, run(10))
+
+    def work(number):
+        if number >= 16:
+            return site.bank.hold(f"job-{number}", payer, run(100)).state.value
+        return site.bank.grow(f"job-{number % 8}", 150 + number).state.value
+
+    assert race_processes(24, work).keys() <= {"held", "InsufficientFunds"}
+    assert site.figures(payer) == (1000, 1000, 0)
+    assert sum(hold.held_seconds for hold in site.bank.open_holds()) == 1000
+
+
+def test_growth_on_an_account_that_its_payer_has_lost_takes_turns_with_the_others(site):
+    payer, colleague = site.add_project("alpha", 500), site.payer(name="colleague")
+    site.admin.projects.add_members("alpha", [colleague.user_id], ADMIN)
+    for number in range(8):
+        site.bank.hold(f"job-{number}", payer if number else colleague, run(10))
+    site.remove_member(payer)
+    assert sum(race_threads(8, lambda number: site.bank.grow(f"job-{number}", 200).held_seconds)) == 500
+
+
+def test_growth_that_races_the_charge_leaves_nothing_held(site):
+    payer = site.add_project("alpha", 1000)
+    site.bank.hold("job", payer, run(10))
+    race_threads(8, lambda n: site.bank.charge("job", [run(70)]) if n == 4 else site.bank.grow("job", 20 * n))
+    assert site.figures(payer) == (930, 0, 930)
+
+
 def test_of_two_60_hour_jobs_on_100_hours_one_is_admitted(site):
     """https://github.com/galaxyproject/galaxy/issues/4335"""
     payer = site.add_project("alpha", 100 * HOUR)
@@ -62,7 +93,8 @@ def test_of_two_60_hour_jobs_on_100_hours_one_is_admitted(site):
 def test_the_same_calls_at_once_take_effect_once(site):
     payer = site.add_project("alpha", 100)
     for step in (
-        lambda _: site.bank.hold("job", payer, run(100)),
+        lambda _: site.bank.hold("job", payer, run(30)),
+        lambda _: site.bank.grow("job", 60),
         lambda _: site.bank.charge("job", [run(70)]),
         lambda _: site.bank.refund("job", "refund", 10, ADMIN),
     ):
@@ -99,9 +131,11 @@ def test_mixed_work_on_shared_accounts_does_not_deadlock(site):
             key = f"job-{number}-{step}"
             try:
                 site.admin.treasury.transfer(*chance.sample(shared, 2), 50, ADMIN, key=key)
-                site.spend(key, chance.choice(payers), 30, held=chance.choice([0, 20, 1500]))
+                site.bank.hold(key, chance.choice(payers), run(chance.choice([0, 20, 1500])))
             except InsufficientFunds:
                 continue
+            site.bank.grow(key, chance.choice([25, 1600]))
+            site.bank.charge(key, [run(30)])
             site.bank.refund(key, f"refund-{key}", 10, ADMIN)
             spent += 20
         return spent

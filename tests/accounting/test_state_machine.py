@@ -86,6 +86,28 @@ class Books(RuleBasedStateMachine):
             assert now.available >= min(was.available, 0)
 
     @precondition(lambda self: self.held)
+    @rule(which=WHICH, more=st.integers(-5, 150))
+    def grow(self, which, more):
+        key = list(self.held)[which % len(self.held)]
+        payer, held = self.bank.booking(key).payer, self.held[key]
+        before, target = self.bank.balance(payer), max(held + more, 0)
+        held_on = select(journal.c.allocation_id).filter_by(booking_key=key)
+        expired = select(allocations.c.amount - allocations.c.reserved).where(
+            allocations.c.id.in_(held_on), allocations.c.ends_at <= self.site.clock.now
+        )
+        left_over = sum(max(free, 0) for (free,) in self.site.database.rows(expired))
+        taken = min(max(more, 0), left_over + max(before.available, 0))
+        self.held[key] += taken
+        for _ in range(2):
+            grown = self.bank.grow(key, target)
+            assert grown.held_seconds == grown.held_credits == self.held[key]
+        after = self.bank.balance(payer)
+        assert after.available == before.available - max(taken - left_over, 0)
+        for was, now in zip(before.accounts, after.accounts, strict=True):
+            assert now.available >= min(was.available, 0)
+        assert self.bank.refreshed(before.accounts) == list(after.accounts)
+
+    @precondition(lambda self: self.held)
     @rule(which=WHICH, credits=st.none() | st.integers(0, 200))
     def settle(self, which, credits):
         key = list(self.held)[which % len(self.held)]
