@@ -80,7 +80,7 @@ class Attempt:
     version: int = 0
 
     galaxy_job_id: int | None = None
-    # How often Galaxy had finished or resubmitted the job before this attempt.
+    # How often Galaxy had finished, resubmitted or rewound the job before this attempt.
     generation: int = 0
     tool: str = ""
     destination: str = ""
@@ -177,6 +177,11 @@ class Attempt:
     def is_stoppable(self) -> bool:
         """Whether its hold follows the job, so that it may be stopped when hours run out."""
         return self.billing is Billing.CHARGED and self.most_price > 0 and self.sure_seconds < self.seconds
+
+    @property
+    def was_stopped_unstarted(self) -> bool:
+        """Whether it was stopped for funds while it was queued, so that its job has lost nothing."""
+        return self.outcome is Outcome.OUT_OF_FUNDS and self.runs == ()
 
     @property
     def payer(self) -> Payer:

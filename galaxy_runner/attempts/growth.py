@@ -4,6 +4,7 @@ Each handler grows and stops only its own attempts. While some accounts are shor
 long its jobs on them have run, so that all come to the same choice of jobs to stop.
 """
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.attempts.waits import is_claimant
 from galaxy_runner.policy.holds import Holder, grown_seconds, jobs_to_stop, lookahead_seconds, needs_to_grow
 from galaxy_runner.policy.purses import funded_accounts
+
+log = logging.getLogger(__name__)
 
 RUNNING_DRY = (
     "Ask now for more hours for project '{project}', which has none free for this job to go on with. "
@@ -44,6 +47,7 @@ def grow_holds(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -
         and (each.short_since or needs_to_grow(each.held_seconds, used, each.seconds, lookahead))
     ]
     dry_payers: set[Payer] = set()
+    dry_projects = {each.project for each, _ in due if each.short_since}
     for attempt, used in sorted(due, key=lambda pair: pair[0].admitted_at or 0):
         with isolated(attempt.key):
             wanted = grown_seconds(used, attempt.seconds, lookahead)
@@ -56,7 +60,13 @@ def grow_holds(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -
                 dry_payers.add(attempt.payer)
                 changes |= {} if attempt.short_since else _running_dry(site, attempt, used)
             if any(getattr(attempt, name) != value for name, value in changes.items()):
-                yield site.store.move(attempt, Transition.GROW, **changes)
+                moved = site.store.move(attempt, Transition.GROW, **changes)
+                if moved.short_since and moved.project not in dry_projects:
+                    dry_projects.add(moved.project)
+                    log.warning(
+                        "(%s) Project %s has no hours free for its running jobs", moved.key, moved.project
+                    )
+                yield moved
 
 
 def _held(booking: Booking, attempt: Attempt) -> dict[str, Any]:
@@ -109,7 +119,14 @@ def stop_past_grace(site: Site, own: list[Attempt], poll: Poll, isolated: Isolat
                 yield end_unsent(site.store, attempt, Outcome.HANDED_BACK)
             elif _can_be_stopped(attempt) and key in poll.live_jobs:
                 message = STOPPED.format(project=attempt.project)
-                yield site.store.move(attempt, Transition.STOP_FOR_FUNDS, stopped_at=now, message=message)
+                moved = site.store.move(attempt, Transition.STOP_FOR_FUNDS, stopped_at=now, message=message)
+                log.warning(
+                    "(%s) Stopping job %s, as project %s has run out of hours",
+                    key,
+                    moved.external_id,
+                    moved.project,
+                )
+                yield moved
 
 
 def _past_grace(site: Site, overdrawn: set[tuple[int, ...]], poll: Poll, lookahead: int) -> set[str]:

@@ -70,8 +70,7 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         state=State.WAITING,
         billing=job.billing,
         handler=handler,
-        # Its place in the line.
-        created_at=last.created_at if last and last.outcome is Outcome.HANDED_BACK else time.time(),
+        created_at=last.created_at if last and _leaves_its_place(last) else time.time(),
         directory=job.directory,
         unix_uid=job.unix_uid,
         galaxy_job_id=job.galaxy_job_id,
@@ -130,12 +129,16 @@ def _continues(last: Attempt, job: Job) -> bool:
     if last.generation != job.generation or last.outcome in NEVER_SUBMITTED:
         return False
     if last.state not in UNSENT_STATES:
-        # A job that was paused when its hours ran out comes back without the backend's id.
-        return last.outcome is not Outcome.OUT_OF_FUNDS or bool(job.external_id)
+        return True
     # After a wait the portal chooses the destination again. A restart makes it forget a resubmission's.
     before = last.destination, last.request["native_spec"], last.billing, last.unix_uid
     same_destination = before == (job.destination, job.request.native_spec, job.billing, job.unix_uid)
     return not job.external_id and (same_destination or job.request.resubmission)
+
+
+def _leaves_its_place(last: Attempt) -> bool:
+    """Whether the job's next attempt takes this one's place in the line."""
+    return last.outcome is Outcome.HANDED_BACK or last.was_stopped_unstarted
 
 
 def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Attempt:

@@ -11,8 +11,9 @@ from galaxy.util import asbool
 from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Billing, Outcome, UsageSource
-from galaxy_runner.runner.job_description import ENDING_STATES, generation_of
+from galaxy_runner.runner.job_description import ENDING_STATES, ends_generation, generation_of
 from galaxy_runner.runner.parking import unpark
+from galaxy_runner.runner.short_of_funds import pause, send_back
 from galaxy_runner.runner.watched_job import WatchedJob
 
 if TYPE_CHECKING:
@@ -41,7 +42,9 @@ def end_job(runner: "BursarJobRunner", watch: WatchedJob, pause_if_unfunded: boo
     if generation_of(wrapper.get_job()) != attempt.generation:
         _note_verdict(runner, wrapper, attempt)
         return  # Ended already, as by a call that lost the database at its very end.
-    unpark(watch, notice="" if attempt.outcome in NEVER_SUBMITTED else attempt.notice)
+    unpark(watch, notice="" if attempt.outcome in NEVER_SUBMITTED or attempt.stopped_at else attempt.notice)
+    # A task is a part of a job that is running, so it can only fail.
+    may_pause = pause_if_unfunded and not wrapper.is_task
     state = wrapper.get_job().state if wrapper.is_task else wrapper.get_state()
     was_stopped = state in (_STATES.STOPPING, _STATES.STOPPED)
     if state in (_STATES.DELETED, _STATES.DELETING):
@@ -52,11 +55,12 @@ def end_job(runner: "BursarJobRunner", watch: WatchedJob, pause_if_unfunded: boo
         refuse(wrapper, "This job was stopped before it had started. Nothing was charged.")
     elif state in (*model.Job.terminal_states, _STATES.PAUSED) or attempt.outcome in GIVEN_UP:
         return
-    elif attempt.outcome is Outcome.UNFUNDED and pause_if_unfunded and not wrapper.is_task:
-        wrapper.pause(message=f"Paused; resume it after a deposit. {attempt.message}")
-        wrapper.sa_session.commit()
+    elif attempt.outcome is Outcome.UNFUNDED and may_pause:
+        pause(wrapper, attempt)
     elif attempt.outcome in NEVER_SUBMITTED:
         refuse(wrapper, attempt.message)
+    elif attempt.outcome is Outcome.OUT_OF_FUNDS and not (was_stopped or watch.is_over_limit):
+        _end_stopped_for_funds(wrapper, attempt, may_pause)
     else:
         _end_after_slurm(runner, watch, attempt, was_stopped)
         _note_verdict(runner, wrapper, attempt)
@@ -66,6 +70,16 @@ def refuse(wrapper: MinimalJobWrapper, message: str) -> None:
     """Fail a job for good. `fail_job` might resubmit it, only for it to be refused again."""
     # Galaxy cuts a dataset's message at 255 characters, but not the error stream.
     wrapper.fail(message, tool_stderr=message)
+
+
+def _end_stopped_for_funds(wrapper: MinimalJobWrapper, attempt: Attempt, may_pause: bool) -> None:
+    wrapper.reclaim_ownership()
+    if attempt.was_stopped_unstarted and not wrapper.is_task:
+        send_back(wrapper, attempt)
+    elif may_pause:
+        pause(wrapper, attempt)
+    else:
+        refuse(wrapper, attempt.message)
 
 
 def _end_after_slurm(
@@ -85,8 +99,6 @@ def _end_after_slurm(
         wrapper.set_external_id(None)
         why = " after a fault of the cluster" if attempt.runs else ", free of charge, as its node failed"
         runner.mark_as_resubmitted(watch, info=f"This job was resubmitted{why}.")
-    elif outcome is Outcome.OUT_OF_FUNDS:
-        refuse(wrapper, attempt.message)
     elif outcome is Outcome.TIMEOUT and attempt.usage_source is UsageSource.NOT_LAUNCHED:
         watch.fail_message = _NEVER_LAUNCHED
         runner.fail_job(watch)
@@ -94,7 +106,6 @@ def _end_after_slurm(
         watch.fail_message = _MESSAGES[outcome]
         if outcome is Outcome.TIMEOUT:
             watch.runner_state = watch.runner_states.WALLTIME_REACHED
-            watch.fail_message = f"{watch.fail_message} {watch.shown_message}".strip()
         elif outcome is Outcome.OUT_OF_MEMORY:
             watch.runner_state = watch.runner_states.MEMORY_LIMIT_REACHED
         runner.fail_job(watch)
@@ -106,10 +117,11 @@ def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt
         verdict = wrapper.get_state()
     else:
         history = model.JobStateHistory
-        endings = select(history.state).where(
-            history.job_id == wrapper.job_id, history.state.in_(ENDING_STATES)
+        entries = wrapper.sa_session.scalars(
+            select(history).filter_by(job_id=wrapper.job_id).order_by(history.id)
         )
-        verdict = wrapper.sa_session.scalar(endings.order_by(history.id).offset(attempt.generation).limit(1))
+        endings = [entry.state for entry in entries if ends_generation(entry)]
+        verdict = next(iter(endings[attempt.generation :]), None)
     if verdict in ENDING_STATES:
         runner._site.spool.note_verdict(runner._site.store, attempt, has_succeeded=verdict == _STATES.OK)
 

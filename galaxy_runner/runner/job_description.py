@@ -25,6 +25,8 @@ from galaxy_runner.runner.reruns import repeated_run
 _STATES = model.Job.states
 # Each ends one of the job's generations.
 ENDING_STATES = (_STATES.OK, _STATES.ERROR, _STATES.RESUBMITTED)
+# So does an entry with this text in the job's history of states. It is stored, so it must never change.
+_REWOUND = "bursar: stopped for funds"
 
 
 def describe(
@@ -77,7 +79,18 @@ def was_resubmitted(job: model.Job) -> bool:
 
 
 def generation_of(job: model.Job) -> int:
-    return sum(entry.state in ENDING_STATES for entry in job.state_history)
+    return sum(map(ends_generation, job.state_history))
+
+
+def ends_generation(entry: model.JobStateHistory) -> bool:
+    return entry.state in ENDING_STATES or entry.info == _REWOUND
+
+
+def end_generation(job: model.Job) -> None:
+    """Let the job have a new attempt, by an entry that no resubmission rule counts."""
+    entry = model.JobStateHistory(job)
+    entry.state, entry.info = _STATES.WAITING, _REWOUND
+    job.state_history.append(entry)
 
 
 def _own_params(wrapper: MinimalJobWrapper) -> Mapping[str, Any]:

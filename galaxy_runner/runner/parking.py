@@ -7,6 +7,7 @@ again, so that Galaxy's rules and limits decide when it is back.
 """
 
 from galaxy import model
+from galaxy.jobs import MinimalJobWrapper
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -24,7 +25,7 @@ def park(watch: WatchedJob, reason: str) -> None:
     if watch.is_parked and watch.shown_message == reason:
         return
     wrapper = watch.job_wrapper
-    job = _locked_job(watch)
+    job = locked_job(wrapper)
     # Before the commit, which may work and still raise.
     watch.is_parked = True
     # A task waits as it is, since its job is running. A resubmitted job keeps the place that Galaxy gave
@@ -41,23 +42,27 @@ def hand_back_if_parked(watch: WatchedJob) -> bool:
     """Make a parked job `new`, so that Galaxy offers it again. False if it never lost its place there."""
     wrapper = watch.job_wrapper
     if watch.is_parked and not wrapper.is_task:
-        job = _locked_job(watch)
+        job = locked_job(wrapper)
         state, tool_id = job.state, job.tool_id
         hand_back(wrapper.sa_session.connection(), job_table.c.id == job.id)
         wrapper.sa_session.commit()
         if state in (_STATES.WAITING, _STATES.NEW):
-            # Only a Galaxy that does not track its jobs in the database needs telling.
-            wrapper.app.job_manager.job_handler.job_queue.put(wrapper.job_id, tool_id)
+            offer_again(wrapper, tool_id)
             return True
     watch.is_parked = False
     return False
+
+
+def offer_again(wrapper: MinimalJobWrapper, tool_id: str | None) -> None:
+    """Only a Galaxy that does not track its jobs in the database needs telling."""
+    wrapper.app.job_manager.job_handler.job_queue.put(wrapper.job_id, tool_id)
 
 
 def unpark(watch: WatchedJob, notice: str = "") -> None:
     """Make a job `queued` without Galaxy's leave, since it is in Slurm already or at its end."""
     if not watch.is_parked and watch.shown_message == notice:
         return
-    job = _locked_job(watch)
+    job = locked_job(watch.job_wrapper)
     if job.state == _STATES.WAITING:
         job.set_state(_STATES.QUEUED)
     if job.state in (_STATES.QUEUED, _STATES.RUNNING):
@@ -72,16 +77,18 @@ def hand_back_parked_jobs(session: Session, handler: str, runner_id: str) -> Non
     session.commit()
 
 
-def _locked_job(watch: WatchedJob) -> model.Job:
-    job = watch.job_wrapper.get_job()
-    watch.job_wrapper.sa_session.refresh(job, ["state"], with_for_update=True)
+def locked_job(wrapper: MinimalJobWrapper) -> model.Job:
+    job = wrapper.get_job()
+    wrapper.sa_session.refresh(job, ["state"], with_for_update=True)
     return job
 
 
 def _write_message(job: model.Job, message: str) -> None:
+    """On copies of the outputs too, which would otherwise keep the message that they were made with."""
     job.info = message or None
     for output in job.output_datasets:
-        output.dataset.info = message or None
+        for copy in output.dataset.dataset.history_associations:
+            copy.info = message or None
 
 
 def record_slurm_ids(session: Session, store: AttemptStore, handler: str, runner_id: str) -> None:

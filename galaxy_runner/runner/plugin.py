@@ -234,7 +234,11 @@ class BursarJobRunner(SlurmJobRunner):
     def _open(self, watch: WatchedJob) -> None:
         self._site.books.people.note_vouching(vouching_of(self.app.config))
         job = describe(watch.job_wrapper, self._workflow_form, self._site.settings.observe, watch.job_id)
+        shown_message = watch.job_wrapper.get_job().info or ""
         watch.attempt = self._life_cycle.open(job)
+        if watch.attempt.is_stoppable and watch.attempt.submissions:
+            # A warning from before a restart must go when it no longer holds.
+            watch.shown_message = shown_message
 
     def _send(self, watch: WatchedJob, attempt: Attempt) -> bool:
         """Submit a held job, unless it is throttled. False if it needs no watching, as Galaxy gave it up."""
@@ -406,7 +410,8 @@ class BursarJobRunner(SlurmJobRunner):
             if watch.job_id is None:
                 park(watch, _BOOKS_ARE_DOWN)
             return
-        notice = attempt.notice
+        # A job that is being stopped may yet finish, or go back to wait.
+        notice = watch.shown_message if attempt.stopped_at else attempt.notice
         if attempt.state in LINE_STATES:
             park(watch, notice or _IN_ITS_TURN)
         elif attempt.state is State.HELD:

@@ -137,6 +137,9 @@ class _Tracker:
             # It met the fence of a retry that was never stored, so it must run again. It pays what Slurm
             # counted, since a job could forge the fence.
             step = replace(step, changes=step.changes | {"outcome": Outcome.NODE_FAIL})
+        if step.changes.get("outcome") is Outcome.OUT_OF_FUNDS and _ran_to_its_end(step.attempt):
+            # Our cancellation reached the controller before the node's news did.
+            step = replace(step, changes=step.changes | {"outcome": Outcome.COMPLETED, "message": ""})
         if step.is_ending and _seems_unlaunched(ended := step.result):
             self._doubted.append((ended, step))
         else:
@@ -333,6 +336,10 @@ class _Tracker:
 
     def _is_past_deadline(self, attempt: Attempt, by_seconds: float = 0) -> bool:
         return attempt.deadline_at is not None and self._now > attempt.deadline_at + by_seconds
+
+
+def _ran_to_its_end(attempt: Attempt) -> bool:
+    return [run.outcome for run in JobDirectory(attempt).logged_runs()[-1:]] == [Outcome.COMPLETED]
 
 
 def _lacks_logged_runs(attempt: Attempt, rows: list[JobRecord]) -> bool:
