@@ -98,6 +98,8 @@ class Reports(Protocol):
     def member_ids(self, project: str) -> list[int]:
         """Those whom the bank can name."""
 
+    def manager_addresses(self, project: str) -> set[str]: ...
+
     def addresses_to_warn(self) -> set[str]:
         """Of people who should hear of their projects even if they run no job."""
 
@@ -106,6 +108,9 @@ class Reports(Protocol):
 
     def refunded_since(self, account_ids: Collection[int], moment: int) -> int:
         """The credits that refunds and corrections have returned."""
+
+    def were_topped_up_since(self, account_ids: Collection[int], moment: int) -> bool:
+        """Whether a deposit or a transfer has added credits to any of them."""
 
     def costs_view(self) -> Subquery:
         """For joining by `key`: each booking's `charged` credits, and its `cost` after refunds."""

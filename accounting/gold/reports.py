@@ -82,8 +82,14 @@ class GoldReports:
     def member_ids(self, project: str) -> list[int]:
         return []
 
+    def manager_addresses(self, project: str) -> set[str]:
+        return self._addresses_of_managers(Where("Project", project))
+
     def addresses_to_warn(self) -> set[str]:
-        managers = {row["Name"] for row in self._query("ProjectUser", ["Name"], *_ACTIVE_ADMINS)}
+        return self._addresses_of_managers()
+
+    def _addresses_of_managers(self, *where: Where) -> set[str]:
+        managers = {row["Name"] for row in self._query("ProjectUser", ["Name"], *where, *_ACTIVE_ADMINS)}
         people = self._query("User", ["Name", "EmailAddress"]) if managers else []
         return {
             address.lower()
@@ -100,6 +106,11 @@ class GoldReports:
         refunds = Where("Object", "Job"), Where("Action", "Refund"), Where("CreationTime", moment, "GE")
         rows = self._of_accounts(account_ids, "Transaction", ["Amount"], *refunds)
         return sum(row.credits("Amount") for row in rows)
+
+    def were_topped_up_since(self, account_ids: Collection[int], moment: int) -> bool:
+        recent = Where("Object", "Account"), Where("CreationTime", moment, "GE")
+        rows = self._of_accounts(account_ids, "Transaction", ["Action", "Delta"], *recent)
+        return any(row["Action"] in ("Deposit", "Transfer") and row.credits("Delta") > 0 for row in rows)
 
     def costs_view(self) -> Subquery:
         return select(

@@ -131,8 +131,14 @@ class LedgerReports:
         query = select(members.c.user_id).filter_by(project=project).order_by(members.c.user_id)
         return [user_id for (user_id,) in self._database.rows(query)]
 
+    def manager_addresses(self, project: str) -> set[str]:
+        return self._addresses_of_members(project=project, manager=True)
+
     def addresses_to_warn(self) -> set[str]:
-        query = select(users.c.email).where(users.c.id.in_(select(members.c.user_id)))
+        return self._addresses_of_members()
+
+    def _addresses_of_members(self, **which: object) -> set[str]:
+        query = select(users.c.email).where(users.c.id.in_(select(members.c.user_id).filter_by(**which)))
         return {email for (email,) in self._database.rows(query) if email}
 
     def projects_to_warn_of(self, user_id: int) -> set[str]:
@@ -140,13 +146,19 @@ class LedgerReports:
         return {project for (project,) in self._database.rows(query)}
 
     def refunded_since(self, account_ids: Collection[int], moment: int) -> int:
+        return self._added_since(account_ids, moment, EntryKind.REFUND, EntryKind.CORRECTION)
+
+    def were_topped_up_since(self, account_ids: Collection[int], moment: int) -> bool:
+        return self._added_since(account_ids, moment, EntryKind.DEPOSIT, EntryKind.TRANSFER) > 0
+
+    def _added_since(self, account_ids: Collection[int], moment: int, *kinds: EntryKind) -> int:
         of_accounts = select(allocations.c.id).where(allocations.c.account_id.in_(account_ids))
         query = select(func.sum(journal.c.amount)).where(
             journal.c.allocation_id.in_(of_accounts),
             journal.c.at >= moment,
             MOVES_CREDITS,
             journal.c.amount > 0,
-            journal.c.kind.in_([EntryKind.REFUND.value, EntryKind.CORRECTION.value]),
+            journal.c.kind.in_([kind.value for kind in kinds]),
         )
         with self._database.reading() as connection:
             return int(connection.scalar(query) or 0)

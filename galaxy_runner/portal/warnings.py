@@ -1,7 +1,8 @@
 """Warnings of low or ending hours: which a person is due, and how just one handler comes to send each."""
 
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,8 +14,11 @@ from accounting.bank import Balance
 from accounting.daily_use import day_of, galaxy_ids_of_spenders, projects_used, use_by_day
 from accounting.database import insert_if_absent
 from accounting.units import SECONDS_PER_DAY
+from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.site import Site
-from galaxy_runner.attempts.tables import turns, warnings
+from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.store import in_states
+from galaxy_runner.attempts.tables import attempts, turns, warnings
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.forecast import Lot, lots_of
@@ -24,6 +28,9 @@ from galaxy_runner.settings import WarningSettings
 
 _TASK = "warnings"
 _RECENT_DAYS = 90
+
+# The credits that running jobs have used and not yet paid, by the accounts that they draw on.
+RunningCosts = Mapping[tuple[int, ...], int]
 
 
 @dataclass(frozen=True)
@@ -52,24 +59,26 @@ class Notice:
 def due(
     project: str,
     balance: Balance,
+    unused: int,
     lots: list[Lot],
     before: WarningState,
     refunded: int,
     settings: WarningSettings,
     now: int,
 ) -> tuple[WarningState, list[Notice]]:
-    """Held credits count as left, since most of a hold comes back. Two thresholds at once give one notice.
+    """The thresholds go by `unused`, and two at once give one notice.
 
+    Top-ups go by the bank's own figure, since `unused` is an estimate that can rise without one.
     `refunded` is what has come back since `before.left_at`, which is no top-up.
     """
     left, full, percent = balance.available_without_holds, before.full, before.percent
     if left > full or (left - refunded > before.left and percent is not None):
         full, percent = left, None
     notices = []
-    passed = min((each for each in settings.percent_left if 100 * left <= each * full), default=None)
+    passed = min((each for each in settings.percent_left if 100 * unused <= each * full), default=None)
     if full > 0 and passed is not None and (percent is None or passed < percent):
         percent = passed
-        notices.append(_running_low(project, balance, full))
+        notices.append(_running_low(project, balance, unused, full))
     elif left > before.left and percent is not None:
         percent = passed  # A threshold that a refund has lifted it above warns again.
 
@@ -88,12 +97,14 @@ def due(
     ), notices
 
 
-def _running_low(project: str, balance: Balance, full: int) -> Notice:
-    held = f", and jobs hold {credit_hours(balance.reserved)}" if balance.reserved else ""
+def _running_low(project: str, balance: Balance, unused: int, full: int) -> Notice:
+    held = min(unused, unused - balance.available)
+    of_which = f", of which jobs hold {credit_hours(held)}" if held > 0 else ""
     return Notice(
-        f"Project {project} is {'running low on' if balance.available_without_holds > 0 else 'out of'} hours",
-        f"Of {credit_hours(full)}, project `{project}` has {credit_hours(balance.available)} available to "
-        f"you{held}. A job that it cannot pay for is refused, so ask for more hours in time.",
+        f"Project {project} is {'running low on' if unused > 0 else 'out of'} hours",
+        f"Of {credit_hours(full)}, project `{project}` has {credit_hours(max(unused, 0))} left for "
+        f"you{of_which}. Without hours, new jobs are refused and running ones may be stopped, so ask for "
+        "more in time.",
     )
 
 
@@ -117,13 +128,38 @@ def take_turn(site: Site, now: float) -> bool:
         return is_first or connection.execute(take).rowcount == 1
 
 
+def swap_turn(site: Site, task: str, old: float | None, new: float) -> bool:
+    """True for one of the handlers that found the task last taken at `old`, or never."""
+    with site.books.database.transaction() as connection:
+        if old is None:
+            return insert_if_absent(connection, turns, task=task, taken_at=new)
+        swap = turns.update().filter_by(task=task, taken_at=old).values(taken_at=new)
+        return connection.execute(swap).rowcount == 1
+
+
+def running_costs(site: Site, seconds_by_job: Mapping[int, float]) -> RunningCosts:
+    """From how long Galaxy's jobs have been running. That may count a suspension, so the hold bounds it."""
+    costs: Counter[tuple[int, ...]] = Counter()
+    for each in site.store.find(in_states(State.SUBMITTED), attempts.c.billing == Billing.CHARGED.value):
+        seconds = seconds_by_job.get(each.galaxy_job_id or 0, 0)
+        costs[each.accounts] += round(each.price * min(seconds / max(each.held_run.seconds, 1), 1))
+    return costs
+
+
+def _unused(balance: Balance, running: RunningCosts) -> int:
+    """Of a hold, only what its job has yet to use counts as left."""
+    own = {account.id for account in balance.accounts}
+    used = sum(credits for accounts, credits in running.items() if accounts and own.issuperset(accounts))
+    return balance.available_without_holds - min(used, balance.reserved)
+
+
 def recent_spenders(site: Site) -> set[int]:
     """By Galaxy's ids. A project that is open to all has no members to warn but these."""
     with site.books.database.reading() as connection:
         return galaxy_ids_of_spenders(connection, day_of(time.time()) - _RECENT_DAYS)
 
 
-def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int) -> None:
+def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int, running: RunningCosts) -> None:
     if viewer.email is None:
         return
     # A manager may never run a job, which is what binds everyone else.
@@ -131,7 +167,7 @@ def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int) -
     user_view = UserView(site, viewer)
     for project in _projects_of_concern(user_view, user_id, now):
         with suppress(NotYours):
-            _warn_of(user_view, user_view.balance_in(project), user_id, send, now)
+            _warn_of(user_view, user_view.balance_in(project), user_id, send, now, running)
 
 
 def _projects_of_concern(user_view: UserView, user_id: int, now: int) -> list[str]:
@@ -142,7 +178,12 @@ def _projects_of_concern(user_view: UserView, user_id: int, now: int) -> list[st
 
 
 def _warn_of(
-    user_view: UserView, own: ProjectBalance, user_id: int, send: Callable[[Notice], None], now: int
+    user_view: UserView,
+    own: ProjectBalance,
+    user_id: int,
+    send: Callable[[Notice], None],
+    now: int,
+    running: RunningCosts,
 ) -> None:
     project, balance, database = own.payer.project, own.balance, user_view.books.database
     row = {"user_id": user_id, "project": project}
@@ -151,10 +192,11 @@ def _warn_of(
     account_ids = [account.id for account in balance.accounts]
     allocations = user_view.reports.allocations(account_ids, now)
     before = _STATE.validate_json(stored) if stored else _at_first_sight(user_view, own, allocations, now)
-    lots = lots_of(allocations, balance.available_without_holds, now)
+    unused = _unused(balance, running)
+    lots = lots_of(allocations, unused, now)
     has_risen = balance.available_without_holds > before.left
     refunded = user_view.reports.refunded_since(account_ids, before.left_at) if has_risen else 0
-    new, notices = due(project, balance, lots, before, refunded, user_view.config.warnings, now)
+    new, notices = due(project, balance, unused, lots, before, refunded, user_view.config.warnings, now)
     state = _STATE.dump_json(new).decode()
 
     def swap(old: str | None, text: str) -> bool:

@@ -19,7 +19,7 @@ def news(site, now=None):
     """What two checks in a row send."""
     notices = []
     for _ in range(2):
-        warn(site, ANN, notices.append, int(now or time.time()))
+        warn(site, ANN, notices.append, int(now or time.time()), {})
     return [notice.subject for notice in notices]
 
 
@@ -35,9 +35,9 @@ def test_each_threshold_warns_once_until_a_top_up(site):
     assert recent_spenders(site) == {ANN.galaxy_user_id}
 
 
-def messages(site, viewer=ANN):
+def messages(site, viewer=ANN, running=None):
     notices = []
-    warn(site, viewer, notices.append, int(time.time()))
+    warn(site, viewer, notices.append, int(time.time()), running or {})
     return [notice.message for notice in notices]
 
 
@@ -101,9 +101,21 @@ def test_a_warning_that_galaxy_could_not_take_is_sent_later(site):
 
     spend(site, "most", ANN, "alpha", 90 * HOUR)
     with pytest.raises(TimeoutError):
-        warn(site, ANN, fail, int(time.time()))
+        warn(site, ANN, fail, int(time.time()), {})
     assert news(site) == [LOW]
 
 
 def test_one_handler_checks_in_each_interval(site):
     assert [take_turn(site, now) for now in (0, 0, 899, 900, 901)] == [True, False, False, True, False]
+
+
+def test_what_running_jobs_have_used_counts_as_spent_and_is_no_top_up_when_it_is_not_known(site):
+    ann = payer(site, ANN, "alpha")
+    site.bank.hold("long", ann, Run(Resources(1), 95 * HOUR))
+    (own,) = (each.id for each in site.bank.balance(ann).accounts)
+    assert messages(site, running={(own,): 79 * HOUR, (own + 1,): 10 * HOUR}) == []
+    [message] = messages(site, running={(own,): 85 * HOUR})
+    assert message.startswith(
+        "Of 100 hours, project `alpha` has 15 hours left for you, of which jobs hold 10 hours."
+    )
+    assert messages(site) == messages(site, running={(own,): 86 * HOUR}) == []

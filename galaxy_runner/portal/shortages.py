@@ -1,0 +1,95 @@
+"""News that cannot wait for the next check of the balances: running jobs are short of hours, or were stopped.
+
+Each person hears of each at most once in a quiet period for a project, unless hours were added meanwhile.
+"""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.tables import attempts, turns
+from galaxy_runner.attempts.waits import is_claimant
+from galaxy_runner.portal.context import Viewer
+from galaxy_runner.portal.warnings import Notice, swap_turn
+
+QUIET_SECONDS = 6 * 3600
+
+
+class Shortage(NamedTuple):
+    """What befell one running job, and when."""
+
+    project: str
+    was_stopped: bool
+    at: float
+    user_id: int
+    accounts: tuple[int, ...]
+
+
+def shortages_since(site: Site, moment: float) -> set[Shortage]:
+    """Two reads by index. A shortage that is over is left out, as is a job that had not started."""
+    short = site.store.find(is_claimant(only_running=True), attempts.c.short_since >= moment)
+    stopped = site.store.find(
+        attempts.c.closed_at >= moment, attempts.c.outcome == Outcome.OUT_OF_FUNDS.value
+    )
+    return {
+        Shortage(each.project, bool(each.outcome), at, each.payer.user_id, each.accounts)
+        for each in (*short, *stopped)
+        if (at := each.stopped_at or each.short_since) and not each.was_stopped_unstarted
+    }
+
+
+def tell(
+    site: Site, viewer: Viewer, shortages: Collection[Shortage], send: Callable[[Notice], None], now: float
+) -> None:
+    """Of these, which are all in one project, the viewer hears of their own. A manager hears of all."""
+    if viewer.email is None:
+        return
+    reports, user_id = site.bank.reports, site.books.people.identify(viewer.account).id
+    (project,) = {each.project for each in shortages}
+    if project not in reports.managed_by(user_id):
+        shortages = [each for each in shortages if each.user_id == user_id]
+    for was_stopped in sorted({each.was_stopped for each in shortages}):
+        alike = [each for each in shortages if each.was_stopped == was_stopped]
+        task = f"tell user {user_id} of {'stopped' if was_stopped else 'short'} jobs in {project}"
+        with site.books.database.reading() as connection:
+            told_at: float | None = connection.scalar(select(turns.c.taken_at).filter_by(task=task))
+        # Noted first, so that two handlers never both send; taken back if Galaxy fails, to be tried again.
+        if _is_news(site, alike, user_id, told_at) and swap_turn(site, task, told_at, now):
+            try:
+                send(_stopped(site, project) if was_stopped else _short(project))
+            except Exception:
+                swap_turn(site, task, now, told_at or 0)
+                raise
+
+
+def _is_news(site: Site, shortages: list[Shortage], user_id: int, told_at: float | None) -> bool:
+    if told_at is None or any(each.at >= told_at + QUIET_SECONDS for each in shortages):
+        return True
+    later, reports = [each for each in shortages if each.at > told_at], site.bank.reports
+    if not later:
+        return False
+    # Not the personal accounts of others, or a manager would hear of each newcomer's allowance.
+    accounts = reports.shared({account for each in later for account in each.accounts})
+    accounts.update(account for each in later if each.user_id == user_id for account in each.accounts)
+    return reports.were_topped_up_since(accounts, int(told_at))
+
+
+def _short(project: str) -> Notice:
+    return Notice(
+        f"Running jobs of project {project} need more hours",
+        f"Project `{project}` has no hours free for some running jobs to go on with. Ask now for more. "
+        "The jobs run on for a while. Then the newest are stopped, unless hours are added or other jobs "
+        "leave some.",
+    )
+
+
+def _stopped(site: Site, project: str) -> Notice:
+    again = "resume them" if site.settings.when_short_of_funds == "pause" else "run them again"
+    return Notice(
+        f"Jobs of project {project} were stopped",
+        f"Project `{project}` ran out of hours, so one or more running jobs were stopped. They pay for the "
+        f"time that they ran, and their outputs say why they ended. Ask for more hours, and then {again}.",
+    )
