@@ -1,4 +1,4 @@
-"""`bursar replay`: the controllers beside their baselines, over a workload trace."""
+"""`bursar replay`: the controllers and the holds beside their baselines, over a trace of past jobs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +10,18 @@ import typer
 from cluster_state.replay.trace import BadReplay
 from galaxy_bursar.cli.cluster_source import cluster_settings
 from galaxy_bursar.cli.common import CommandError, CommandGroup, Invocation, expecting
-from galaxy_bursar.cli.output import Column, Record, print_json, print_records, print_table, say
+from galaxy_bursar.cli.output import Column, Record, hours, print_json, print_records, print_table, say
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from cluster_state.replay.cluster import Workload
+    from galaxy_runner.config import Config
+    from galaxy_runner.replay.holds import Result
 
 Settings = TypeVar("Settings", bound="BaseModel")
 
-app = CommandGroup("Compare the pool or the power controller with its baselines, on a workload trace.")
+app = CommandGroup("Compare the pool, power saving or holds with simpler policies, on a trace of past jobs.")
 
 TraceArgument = Annotated[
     Path, typer.Argument(metavar="TRACE", help="Standard Workload Format, plain or gzip.")
@@ -55,6 +57,21 @@ _HEADINGS = {
     "energy_kwh": "Energy kWh",
     "wakings": "Wakings",
 }
+_HOLDS_ROWS = {
+    "mean_finish_s": "Mean time to finish, s",
+    "finish_ratio": "Against unlimited",
+    "completed": "Jobs completed",
+    "refused": "Jobs refused",
+    "stopped": "Jobs stopped",
+    "warned": "Jobs warned of a stop",
+    "growths": "Times that a hold grew",
+    "held_credits": "Hours held",
+    "used_credits": "Hours charged",
+    "lost_credits": "Hours lost in stopped jobs",
+    "debt_credits": "Deepest debt, hours",
+    "debt_bound_credits": "Bound on the debt, hours",
+}
+_MOST_FUNDS_FACTOR = 1_000_000
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _BAR_WIDTH = 40
 # Settings that take a number, but may have none.
@@ -141,6 +158,74 @@ def power(
         notes.append(f"{name} draws {draw.busy:g} W busy, {draw.idle:g} W idle and {draw.asleep:g} W asleep.")
     plotted = ("energy_kwh", "mean_wait_s")
     _report(call, workload, notes, [result._asdict() for result in results], plotted, plot)
+
+
+@app.command()
+def holds(
+    call: Invocation,
+    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="A job trace in CSV, plain or gzip.")],
+    funds_factor: Annotated[
+        float, typer.Option(metavar="FACTOR", help="The project has so many times what its jobs cost.")
+    ] = 2,
+    history: Annotated[
+        bool, typer.Option(help="Whether the first 30% of each tool's jobs are known as past runs.")
+    ] = True,
+) -> None:
+    """Compare bursar's holds with holding each whole time limit, and with endless funds."""
+    from galaxy_runner.replay.holds import POLICIES, HoldsReplay, endless_site, read_trace
+    from galaxy_runner.replay.job_trace import BadTrace
+
+    if not 0 < funds_factor <= _MOST_FUNDS_FACTOR:
+        raise CommandError(f"--funds-factor is above 0 and at most {_MOST_FUNDS_FACTOR:,}, such as 2 or 0.5")
+    site = _site(call)
+    config = endless_site(site)
+    with expecting(BadTrace):
+        replay = HoldsReplay(read_trace(trace, config.rates), config, funds_factor, history)
+        policies = _with_ratios([replay.run(policy) for policy in POLICIES])
+    notes = [
+        f"{len(replay.scored):,} jobs arrive at once, and {len(replay.history):,} earlier ones are history.",
+        f"They cost {hours(replay.cost_credits)} hours, and the project has {hours(replay.funds_credits)}.",
+        f"The holds, rates and polling interval are {f'those of {call.config}' if site else 'the defaults'}.",
+        *replay.notes(),
+    ]
+    if site and site.holds.whole:
+        notes.append("This site holds whole limits. The policy bursar is what `whole: false` would do.")
+    if site and site.bank_sets_prices:
+        notes.append("Gold is not asked for its prices.")
+    if any(each["refused"] or each["stopped"] for each in policies):
+        notes.append("Refused and stopped jobs count as run again after all the others, one at a time.")
+    if call.as_json:
+        jobs = {"jobs": len(replay.scored), "history_jobs": len(replay.history)}
+        credits = {"cost_credits": replay.cost_credits, "funds_credits": replay.funds_credits}
+        print_json({"policies": policies, **jobs, **credits, "notes": notes})
+        return
+    say("\n".join([*notes, ""]))
+    rows = (
+        [title, *(_holds_cell(key, each[key]) for each in policies)] for key, title in _HOLDS_ROWS.items()
+    )
+    print_table(["", *POLICIES], rows)
+
+
+def _site(call: Invocation) -> "Config | None":
+    """None if there is no bursar.yml, or it has only `cluster`."""
+    from galaxy_runner.config import ConfigError
+
+    cluster_settings(call)  # It raises for any other fault.
+    try:
+        return call.settings
+    except ConfigError:
+        return None
+
+
+def _with_ratios(results: Sequence["Result"]) -> list[Record]:
+    unlimited = next(each.mean_finish_s for each in results if each.name == "unlimited")
+    return [each._asdict() | {"finish_ratio": each.mean_finish_s / unlimited} for each in results]
+
+
+def _holds_cell(key: str, value: int) -> str:
+    if key.endswith("_credits"):
+        return hours(value)
+    return f"{value:,.2f}" if key == "finish_ratio" else _figure(value)
 
 
 def _variants(settings: Settings, trials: Sequence[str] | None) -> list[tuple[str, Settings]]:

@@ -1,5 +1,6 @@
 """How much a job holds: at first, and as it runs. When hours run out, which jobs stop."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -109,6 +110,14 @@ def grace_credits(holders: Iterable[Holder], settings: HoldSettings) -> int:
     for each in holders:
         budget, held = max(budget, each.budget), held + each.held_credits
     return int(max(budget, held) * settings.grace_percent / 100)
+
+
+def most_debt_credits(budget: int, credits_per_second: float, settings: HoldSettings, lookahead: int) -> int:
+    """The most that a project overspends, if it had `budget` and its jobs together never cost more a second.
+
+    The scheduler's time to stop a job comes on top.
+    """
+    return math.ceil(budget * settings.grace_percent / 100 + 2 * lookahead * credits_per_second)
 
 
 def jobs_to_stop(holders: list[Holder], available: int, settings: HoldSettings, lookahead: int) -> list[str]:
