@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from accounting.bank import Payer
 from cluster_state.snapshot import Demand
@@ -59,6 +59,9 @@ class JobsAhead:
         self._own_key = credits.own_key
         self._is_another = attempts.c.key != self._own_key
         self._capped: set[tuple[int | None, tuple[str, ...], tuple[str, ...]]] = set()
+        # The caps are judged again under the lock on counts, where no second connection may be awaited.
+        self._count_waits = cache(store.waits.count)
+        self._count_waits_by_user = cache(store.waits.count_by_user)
         self.free_places = self._count_free_places(config.dispatch.most_jobs_sent)
         self.held_by, self.room_in = credits.held_by, credits.room_in
 
@@ -129,16 +132,13 @@ class JobsAhead:
         self, partition: Partition, clusters: tuple[str, ...], user_id: int | None, taken: Counter[int | None]
     ) -> Counter[int | None]:
         """The waiting jobs that could take its places, by user where that matters."""
-        waits, name = self._store.waits, partition_name(clusters, partition.name)
-        most_each = partition.max_jobs_per_user
+        name, most_each = partition_name(clusters, partition.name), partition.max_jobs_per_user
         if most_each is None:
-            return Counter(
-                {None: waits.count(name, (partition.max_jobs or 0) - taken.total(), self._own_key)}
-            )
+            return Counter({None: self._count_waits(name, partition.max_jobs or 0, self._own_key)})
         if partition.max_jobs is None:
-            return Counter({user_id: waits.count(name, most_each, self._own_key, user_id)})
+            return Counter({user_id: self._count_waits(name, most_each, self._own_key, user_id)})
         # Those that wait at their user's own cap are in nobody else's way.
-        waiting = waits.count_by_user(name, most_each, self._own_key)
+        waiting = self._count_waits_by_user(name, most_each, self._own_key)
         return Counter({user: min(jobs, max(0, most_each - taken[user])) for user, jobs in waiting.items()})
 
     @cached_property
