@@ -37,7 +37,7 @@ class SimulatedBackend:
 
     def prepare(self, attempt, script):
         self._faults.step()
-        self._scheduler.submissions_begun[script.job_id, script.generation] += 1
+        self._scheduler.submissions_begun[script.job_id, script.run_number] += 1
 
     def submit(self, attempt, script, timeout_seconds):
         world, scheduler = self._world, self._scheduler
@@ -47,7 +47,7 @@ class SimulatedBackend:
         if not scheduler.queue_service.is_up or strikes("submission_turned_away"):
             raise TryLater("no room")
         if strikes("submission_rejected"):
-            scheduler.rejected.add((script.job_id, script.generation))
+            scheduler.rejected.add((script.job_id, script.run_number))
             raise Rejected("no such feature")
         is_late = strikes("submission_late")
         if is_late or strikes("submission_repeated"):
@@ -166,7 +166,7 @@ class SimulatedBackend:
             raise NoAnswer("The scheduler does not answer.")
         reply = answer()
         if self._faults.strikes("reply_late"):
-            time.sleep(self._world.chance.uniform(1, 60))
+            time.sleep(self._faults.disturb_for(self._world.chance.uniform(1, 60)))
         return reply
 
     # Judging
@@ -207,6 +207,8 @@ class SimulatedBackend:
             return False
         if own.is_running:
             poll.running.add(key)
+        if not own.outcome and (own.is_running or own.restarts):
+            poll.used_seconds[key] = sum(run.seconds for run in own.runs) + own.elapsed_seconds
         if own.outcome and own.restarts:
             # As with Slurm, only accounting has the earlier runs.
             changes = {"external_id": own.id, "restarts": own.restarts}

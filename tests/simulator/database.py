@@ -33,8 +33,6 @@ class SimulatedDatabase(Database):
         self._driver = self._connection.connection.dbapi_connection
         _empty_books().backup(self._driver)
         self._last_entry_id = 0
-        # By key: what the journal has on hold at this moment.
-        self.held_credits = {}
 
     def transaction(self, *, dry_run=False):
         return self._session(commit=not dry_run)
@@ -71,14 +69,15 @@ class SimulatedDatabase(Database):
                 raise CommitUnconfirmed("The database did not confirm the commit.")
 
     def _follow_journal(self):
-        query = "SELECT id, booking_key, kind, amount, reserved FROM bursar_journal WHERE id > ? ORDER BY id"
-        for entry_id, key, kind, amount, reserved in self._driver.execute(query, [self._last_entry_id]):
-            self._last_entry_id = entry_id
-            if key:
-                self.held_credits[key] = self.held_credits.get(key, 0) + reserved
-                self._world.trace.note(
-                    job_id_in(key), f"bank: {kind} {key}, {amount:+} credits, {reserved:+} held"
-                )
+        world = self._world
+        entries = self.query(f"SELECT * FROM bursar_journal WHERE id > {self._last_entry_id} ORDER BY id")
+        world.funds.follow(entries)
+        for entry in entries:
+            self._last_entry_id = entry["id"]
+            if key := entry["booking_key"]:
+                text = "bank: {kind} {booking_key}, {amount:+} credits, {reserved:+} held".format(**entry)
+                world.trace.note(job_id_in(key), text)
+                world.witness.see_entry(entry)
 
 
 @cache

@@ -42,6 +42,13 @@ RATES = {
     "job_resized": 0.1,
     "job_resubmitted": 0.4,
 }
+# These keep a handler from following its jobs, so that the bound on debt does not hold meanwhile.
+_DISTURBANCES = (
+    *("crash", "stall", "clean_stop", "transaction_refused", "commit_reply_lost"),
+    *("database_outage", "scheduler_outage", "accounting_outage"),
+    *("reply_lost", "reply_late", "reply_repeated", "cancellation_lost"),
+)
+_UNDISTURBED_WORLDS = 0.2
 # Most steps only read. Faults tell more just before a write, and most with a job sent but not yet stored.
 RISK_BEFORE_A_WRITE = 10
 RISK_AFTER_A_SUBMISSION = 100
@@ -56,6 +63,14 @@ class Faults:
     def __init__(self, chance, timeline, trace):
         self._chance, self._timeline, self._trace = chance, timeline, trace
         self._rates = {name: rate * chance.choice((0, 1, 1, 3)) for name, rate in RATES.items()}
+        if chance.random() < _UNDISTURBED_WORLDS:
+            self._rates |= dict.fromkeys(_DISTURBANCES, 0)
+        # When the last disturbance ended, or will.
+        self.calm_since = timeline.now
+
+    def disturb_for(self, seconds):
+        self.calm_since = max(self.calm_since, self._timeline.now + seconds)
+        return seconds
 
     def stop(self):
         self._rates = dict.fromkeys(RATES, 0)
@@ -65,6 +80,8 @@ class Faults:
             return False
         self._trace.counts["Faults"][name] += 1
         self._trace.note(job_id, f"FAULT {name}")
+        if name in _DISTURBANCES:
+            self.disturb_for(0)
         return True
 
     def step(self, risk=1):
@@ -72,10 +89,11 @@ class Faults:
         if self.strikes("crash", risk=risk):
             self._timeline.process.is_alive = False
             raise Killed
-        longest_seconds = (
-            _LONGEST_STALL_SECONDS if self.strikes("stall", risk=risk) else _LONGEST_STEP_SECONDS
+        share = self._chance.random() ** 2
+        is_stalled = self.strikes("stall", risk=risk)
+        self._timeline.sleep(
+            self.disturb_for(_LONGEST_STALL_SECONDS * share) if is_stalled else _LONGEST_STEP_SECONDS * share
         )
-        self._timeline.sleep(longest_seconds * self._chance.random() ** 2)
 
 
 class Service:
@@ -89,7 +107,8 @@ class Service:
         world = self._world
         if self.is_up and world.faults.strikes(f"{self._name}_outage"):
             self.is_up = False
-            world.timeline.after(world.chance.choice((2, 20, 120)) * world.chance.random(), self._return)
+            seconds = world.chance.choice((2, 20, 120)) * world.chance.random()
+            world.timeline.after(world.faults.disturb_for(seconds), self._return)
 
     def _return(self):
         self.is_up = True

@@ -8,13 +8,25 @@ from galaxy_runner.attempts.opening import Job
 from galaxy_runner.galaxy_tables import GalaxyJob, epoch_seconds
 from galaxy_runner.policy import Request
 from tests.accounting.harness import account
-from tests.galaxy_runner.attempts.harness import email_of
+from tests.galaxy_runner.attempts.harness import HOUR, email_of
+from tests.simulator.funds import SCANT, USERS
 from tests.simulator.scheduler import Script
 
 RUNNER_ID = "bursar"
-USERS = (1, 2, 3)
-PROJECTS = ("ample", "scarce", "scant")
-LIMIT_SECONDS = 120
+# The seconds that a tool's jobs take, and how often. The longest outlive any time limit.
+_TOOLS = {
+    "quick": {0: 2, 3: 6, 10: 6, 70: 1},
+    "steady": {40: 3, 50: 3, 100: 1},
+    "erratic": {3: 6, 10: 6, 40: 2, 130: 1},
+    "new": {10: 1, 70: 2, 130: 3, 500: 2},
+}
+_TOOL_WEIGHTS = (5, 1, 2, 1)
+# So that it runs dry while jobs are running.
+_TOOL_WEIGHTS_IN_SCANT = (1, 0, 1, 6)
+# Each with its time limit, and the time for which it is never stopped.
+_TIMINGS = {"site's": (180, 0), "chosen": (120, 120), "whole": (120, 120), "passed over": (180, 45)}
+# A world has one of these mixes. The last has whole holds alone.
+_TIMING_WEIGHTS = ((1, 0, 0, 0), (12, 1, 1, 1), (8, 1, 1, 2), (8, 1, 1, 2), (3, 2, 1, 1), (0, 1, 1, 0))
 _SIZES = (1, 2, 4)
 _OVER = ("ok", "error", "deleted")
 
@@ -28,17 +40,29 @@ class JobRow:
     project: str
     is_free: bool
     cpus: int
+    tool: str
+    timing: str
     seconds: int
     fails: bool
     is_misspecified: bool
     state: str = "new"
     external_id: str | None = None
-    # The outcome of each generation that has ended, as the product reported it.
+    # How often Galaxy has finished, resubmitted or rewound it.
+    generation: int = 0
+    # Each outcome that Galaxy has acted on, as the product reported it.
     outcomes: list[Outcome] = field(default_factory=list)
 
     @property
-    def generation(self):
-        return len(self.outcomes)
+    def limit_seconds(self):
+        return _TIMINGS[self.timing][0]
+
+    @property
+    def sure_seconds(self):
+        return _TIMINGS[self.timing][1]
+
+    @property
+    def holds_whole_limit(self):
+        return self.sure_seconds == self.limit_seconds
 
     @property
     def is_over(self):
@@ -46,16 +70,21 @@ class JobRow:
 
     @property
     def script(self):
-        return Script(self.id, self.generation, self.seconds, self.fails)
+        return Script(self.id, len(self.outcomes), self.seconds, self.fails)
 
     def as_read(self):
         return GalaxyJob(self.id, self.state, None if self.state == "new" else RUNNER_ID, self.create_time)
 
     def as_described(self, external_id):
         memory = "plenty" if self.is_misspecified else 100
+        form = {"project": self.project}
+        if self.timing in ("chosen", "passed over"):
+            form["time"] = f"{self.sure_seconds / HOUR:.4f}"
         request = Request(
-            f"--time={LIMIT_SECONDS // 60} --cpus-per-task={self.cpus} --mem={memory}",
-            form={"project": self.project},
+            f"--time={self.limit_seconds // 60} --cpus-per-task={self.cpus} --mem={memory}",
+            form=form,
+            resources_final=self.timing == "passed over",
+            whole_hold=self.timing == "whole",
             resubmission=self.generation > 0,
             free_because="destination" if self.is_free else "",
         )
@@ -68,6 +97,7 @@ class JobRow:
             user=account(self.user, email_of(self.user)),
             galaxy_job_id=self.id,
             generation=self.generation,
+            tool=self.tool,
             external_id=external_id,
         )
 
@@ -78,10 +108,12 @@ class Galaxy:
         self.rows = {}
         # By key: the submission whose ending it has acted on, and whose directory is gone.
         self.ended_submissions = {}
+        self._timing_weights = world.chance.choice(_TIMING_WEIGHTS)
 
     def create_job(self, project):
         world, chance = self._world, self._world.chance
         job_id = len(self.rows) + 1
+        (tool,) = chance.choices(list(_TOOLS), _TOOL_WEIGHTS_IN_SCANT if project == SCANT else _TOOL_WEIGHTS)
         job = JobRow(
             id=job_id,
             create_time=datetime.fromtimestamp(world.timeline.now, timezone.utc).replace(tzinfo=None),
@@ -90,12 +122,16 @@ class Galaxy:
             project=project,
             is_free=chance.random() < 0.05,
             cpus=chance.choice(_SIZES),
-            seconds=chance.choices((0, 3, 10, 40, 2 * LIMIT_SECONDS), weights=(2, 6, 8, 3, 1))[0],
+            # No job has run a new one before.
+            tool=f"new{job_id}" if tool == "new" else tool,
+            timing=chance.choices(list(_TIMINGS), self._timing_weights)[0],
+            seconds=chance.choices(list(_TOOLS[tool]), _TOOLS[tool].values())[0],
             fails=chance.random() < 0.1,
             is_misspecified=world.faults.strikes("job_misspecified", job_id),
         )
         self.rows[job.id] = job
-        world.trace.note(job.id, f"Galaxy: made for {job.project}, on {job.cpus} CPUs, for {job.handler}")
+        size = f"{tool} on {job.cpus} CPUs with {job.timing} time"
+        world.trace.note(job.id, f"Galaxy: made for {project}, user {job.user} and {job.handler}: {size}")
         if world.faults.strikes("job_deleted", job.id):
             world.timeline.after(chance.choice((1, 10, 100)) * chance.random(), self._delete, job)
         self.offer(job)
@@ -121,6 +157,14 @@ class Galaxy:
         if job.state == "waiting":
             self.set_state(job, "new")
             self.offer(job)
+
+    def resume_jobs_of(self, project):
+        """As their users do after a deposit."""
+        for job in self.rows.values():
+            if job.project == project and job.state == "paused":
+                self._world.trace.counts["Funds"]["resumption"] += 1
+                self.set_state(job, "new")
+                self.offer(job)
 
     def _map(self, job):
         world = self._world

@@ -52,6 +52,8 @@ class Handler(Process):
             self._galaxy.offer(job)
         elif job.state == "waiting":
             self._galaxy.return_to_new(job)
+        elif job.state == "paused":
+            return
         elif job.external_id is None:
             self.put(job)
         else:
@@ -94,6 +96,7 @@ class Handler(Process):
 
     def _open(self, watch):
         self._step()
+        self._world.witness.begin()
         watch.attempt = self._life_cycle.open(watch.job.as_described(watch.external_id))
 
     def _send(self, watch):
@@ -113,13 +116,21 @@ class Handler(Process):
         self._step(RISK_BEFORE_A_WRITE)
         if job.generation != attempt.generation or job.is_over or attempt.outcome in GIVEN_UP:
             return
+        if job.state == "paused":
+            return
         job.outcomes.append(attempt.outcome)
         self._galaxy.ended_submissions[attempt.key] = attempt.submissions
+        is_short = attempt.outcome in (Outcome.UNFUNDED, Outcome.OUT_OF_FUNDS)
+        never_ran = attempt.outcome is Outcome.OUT_OF_FUNDS and attempt.runs == ()
+        if never_ran or (is_short and world.config.dispatch.when_short_of_funds == "pause"):
+            self._rewind(job, attempt, "new" if never_ran else "paused")
+            return
+        job.generation += 1
         # Galaxy accepts some exit codes other than 0.
         is_ok = attempt.outcome is Outcome.COMPLETED or (
             attempt.outcome is Outcome.FAILED and job.id % 3 == 0
         )
-        may_retry = not is_ok and attempt.outcome not in NEVER_SUBMITTED
+        may_retry = not is_ok and not is_short and attempt.outcome not in NEVER_SUBMITTED
         if attempt.outcome is Outcome.NODE_FAIL or (
             may_retry and world.faults.strikes("job_resubmitted", job.id)
         ):
@@ -129,6 +140,15 @@ class Handler(Process):
         else:
             self._galaxy.set_state(job, "ok" if is_ok else "error")
         self._site.spool.note_verdict(self._site.store, attempt, has_succeeded=is_ok)
+
+    def _rewind(self, job, attempt, state):
+        """As runner/short_of_funds.py."""
+        job.generation += bool(attempt.stopped_at)
+        job.external_id = None
+        self._galaxy.set_state(job, state)
+        self._world.trace.counts["Funds"]["pause" if state == "paused" else "return to the line"] += 1
+        if state == "new":
+            self._galaxy.offer(job)
 
     # In the monitor thread
 
@@ -143,7 +163,9 @@ class Handler(Process):
     def _run_round(self):
         watches, self._watches = self._watches, []
         self._open_deferred(watches)
+        self._world.witness.begin()
         news = self._life_cycle.run_round(watch.attempt for watch in watches if watch.attempt)
+        self._world.witness.see_round(self.name)
         self._world.problems += uncancelled_jobs(self._world, self._backend.ids_to_cancel)
         for watch in watches:
             if watch.attempt:

@@ -7,7 +7,6 @@ from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS
 from galaxy_runner.attempts.site import spool_of
 from tests.faults.checks import overdrafts, stray_holds
-from tests.simulator.galaxy import LIMIT_SECONDS
 from tests.simulator.trace import job_id_in
 
 _TABLES = {"attempts": "key", "bookings": "key", "journal": "id", "allocations": "id"}
@@ -20,7 +19,16 @@ def problems_in(world):
         for name, by in _TABLES.items()
     }
     books = SimpleNamespace(**rows)
-    checks = (_duplicate_jobs, _lost_jobs, _stray_jobs, _unheld_runs, _differences, _exceeded_caps, _audit)
+    checks = (
+        _duplicate_jobs,
+        _lost_jobs,
+        _stray_jobs,
+        _unheld_runs,
+        _wrong_holds,
+        _differences,
+        _exceeded_caps,
+        _audit,
+    )
     return [
         *overdrafts(books),
         *(each for check in checks for each in check(world, books)),
@@ -40,7 +48,7 @@ def lost_endings(world, attempts):
 
 def holds_left_by(world, attempt):
     """At each transition, since `reconcile` would mend it. Only a hold that came late is left to that."""
-    if attempt.closed_at and attempt.admitted_at and world.database.held_credits.get(attempt.key):
+    if attempt.closed_at and attempt.admitted_at and world.funds.held_credits[attempt.key]:
         yield f"stray hold: {attempt.key} was closed with its hold in place"
 
 
@@ -51,8 +59,8 @@ def uncancelled_jobs(world, ids):
         yield f"stray job: a round saw #{job_id} for {token}, which nobody wants, and did not cancel it"
 
 
-def _runs_by_generation(world):
-    """By job id and generation: the scheduler's jobs that began its script."""
+def _runs_by_number(world):
+    """By job id and run number: the scheduler's jobs that began its script."""
     runs = defaultdict(list)
     for job in world.scheduler.jobs.values():
         if job.has_run:
@@ -61,20 +69,22 @@ def _runs_by_generation(world):
 
 
 def _duplicate_jobs(world, books):
-    for (job_id, _), runs in _runs_by_generation(world).items():
+    for (job_id, _), runs in _runs_by_number(world).items():
         if len(runs) > 1:
             yield f"duplicate job: job {job_id} ran as {[run.record.id for run in runs]}"
 
 
 def _lost_jobs(world, books):
     """Every job ends, and Galaxy is told what really became of it."""
-    runs = _runs_by_generation(world)
+    runs = _runs_by_number(world)
     for job in world.galaxy.rows.values():
-        if not job.is_over:
+        if not job.is_over and job.state != "paused":
             yield f"lost job: job {job.id} is still {job.state}"
-        for generation, told in enumerate(job.outcomes):
-            own = runs[job.id, generation]
-            if own and own[0].is_cancelled_by_product:
+        for number, told in enumerate(job.outcomes):
+            own = runs[job.id, number]
+            if own and own[0].record.submission.key in world.witness.stopped_keys:
+                yield from _misreported_stops(job, own[0], told)
+            elif own and own[0].is_cancelled_by_product:
                 yield f"lost job: job {job.id} was cancelled although it was wanted"
             elif (
                 own
@@ -82,24 +92,31 @@ def _lost_jobs(world, books):
                 and not (told is Outcome.LOST and own[0].is_record_late)
             ):
                 yield f"lost job: job {job.id} ended as {own[0].record.outcome}, and Galaxy was told {told}"
-            elif not own and not _had_cause_not_to_run(world, job, generation, told):
+            elif not own and not _had_cause_not_to_run(world, job, number, told):
                 yield f"lost job: job {job.id} never ran, and Galaxy was told {told}"
 
 
-def _had_cause_not_to_run(world, job, generation, told):
+def _misreported_stops(job, run, told):
+    """It may have ended by itself before the cancellation came."""
+    truth = Outcome.OUT_OF_FUNDS if run.record.outcome is Outcome.CANCELLED else run.record.outcome
+    if told is not truth and not (told is Outcome.LOST and run.is_record_late):
+        yield f"lost job: job {job.id} was to be stopped and ended as {truth}, and Galaxy was told {told}"
+
+
+def _had_cause_not_to_run(world, job, number, told):
     scheduler = world.scheduler
     if told is Outcome.REFUSED:
-        return job.is_misspecified
+        return job.is_misspecified or job.id in world.witness.too_dear
     if told is Outcome.REJECTED:
-        is_given_up = scheduler.submissions_begun[job.id, generation] >= MOST_LOST_SUBMISSIONS
-        return is_given_up or (job.id, generation) in scheduler.rejected
+        is_given_up = scheduler.submissions_begun[job.id, number] >= MOST_LOST_SUBMISSIONS
+        return is_given_up or (job.id, number) in scheduler.rejected
     if told is Outcome.UNFUNDED:
-        return _credits_left(world)[job.project] < job.cpus * LIMIT_SECONDS
+        return job.id in world.witness.too_dear
+    if told is Outcome.OUT_OF_FUNDS:
+        return job.id in map(job_id_in, world.witness.stopped_keys)
     if told is Outcome.LOST:
         own = (
-            each
-            for each in scheduler.jobs.values()
-            if each.record.submission.script[:2] == (job.id, generation)
+            each for each in scheduler.jobs.values() if each.record.submission.script[:2] == (job.id, number)
         )
         return any(each.is_record_late for each in own)
     # Galaxy runs it again.
@@ -113,13 +130,22 @@ def _stray_jobs(world, books):
 
 
 def _unheld_runs(world, books):
-    """A job that pays has its whole hold from the start of each run to its end."""
+    """A job that pays has a hold from the start of each run to its end, for at least its sure time."""
     for job in world.scheduler.jobs.values():
         submission = job.record.submission
-        is_free = world.galaxy.rows[submission.script.job_id].is_free
-        price = 0 if is_free else submission.resources.cpus * submission.limit_seconds
-        if any(credits != price for credits in job.held_credits):
-            yield f"unheld run: {submission.token} needed {price} credits on hold, and had {job.held_credits}"
+        row, cpus = world.galaxy.rows[submission.script.job_id], submission.resources.cpus
+        least, most = (0, 0) if row.is_free else (cpus * max(row.sure_seconds, 1), cpus * row.limit_seconds)
+        if not all(least <= credits <= most for credits in job.held_credits):
+            yield f"unheld run: {submission.token} needed {least} to {most}, and had {job.held_credits}"
+
+
+def _wrong_holds(world, books):
+    taken = Counter()
+    for entry in books.journal:
+        taken[entry["booking_key"]] += max(entry["reserved"], 0)
+    for booking in books.bookings:
+        if (held := booking["held_credits"]) != taken[key := booking["key"]]:
+            yield f"wrong hold: the booking of {key} has {held} credits, and the journal {taken[key]}"
 
 
 def _used_credits(world):
@@ -134,7 +160,7 @@ def _used_credits(world):
 
 def _credits_left(world):
     """By project, as the scheduler has it."""
-    left = dict(world.deposits)
+    left = {project: deposits.total() for project, deposits in world.funds.deposits.items()}
     for job_id, credits in _used_credits(world).items():
         left[world.galaxy.rows[job_id].project] -= credits
     return left

@@ -12,7 +12,7 @@ from accounting.administration import Administration
 from accounting.ledger import Ledger
 from accounting.people import People
 from galaxy_runner import books
-from galaxy_runner.attempts import admission, site, store
+from galaxy_runner.attempts import line, site, store
 from galaxy_runner.attempts.states import Transition
 from tests.simulator.database import CommitUnconfirmed
 from tests.simulator.invariants import holds_left_by
@@ -37,7 +37,7 @@ def product_in(world):
             _in_this_thread(time, "sleep", timeline.sleep),
             # For the jitter of retries.
             _in_this_thread(random, "uniform", world.chance.uniform),
-            patch.object(admission, "threading", SimpleNamespace(Lock=lambda: Lock(timeline))),
+            patch.object(line, "threading", SimpleNamespace(Lock=lambda: Lock(timeline))),
             patch.object(books, "Database", lambda url: world.database),
             # Nobody edits the file, so reading it again would only take time.
             patch.object(site, "LiveConfig", lambda path: SimpleNamespace(current=lambda: world.config)),
@@ -79,6 +79,7 @@ def _transitions_traced(world):
             attempt.galaxy_job_id, f"{transition.name} {attempt.token}: {attempt.state.value}{outcome}"
         )
         world.problems += holds_left_by(world, attempt)
+        world.witness.see_move(attempt, transition)
         return attempt
 
     def traced_move(connection, attempt, transition, changes):

@@ -15,10 +15,10 @@ FENCE = "fence"
 
 
 class Script(NamedTuple):
-    """What Galaxy wants run. Each generation of a job must run once."""
+    """What Galaxy wants run. It must run once for each time that Galaxy starts the job anew."""
 
     job_id: int
-    generation: int
+    run_number: int
     seconds: int
     fails: bool
 
@@ -41,6 +41,8 @@ class Record(NamedTuple):
     # Those that are paid for.
     runs: tuple[Run, ...] = ()
     restarts: int = 0
+    # Of the run that is going on.
+    elapsed_seconds: int = 0
 
 
 @dataclass
@@ -53,6 +55,8 @@ class Job:
     accounted_at: float = math.inf
     is_record_late: bool = False
     is_cancelled_by_product: bool = False
+    # In the runs that are over, paid for or not.
+    seconds_run: float = 0
 
     @property
     def has_run(self):
@@ -69,7 +73,7 @@ class Scheduler:
         # By token, as in a job's directory: the id of the job that started first, or FENCE.
         self.markers = {}
         self.most_jobs_at_once = self.most_jobs_of_one_user = 0
-        # Both by job and generation.
+        # Both by job and run number.
         self.submissions_begun = Counter()
         self.rejected = set()
 
@@ -97,6 +101,34 @@ class Scheduler:
         """By key: the ended jobs that accounting has heard of."""
         return self._records(keys, lambda job: job.accounted_at <= self._world.timeline.now)
 
+    def is_running(self, key):
+        return any(job.record.is_running for job in self._jobs_by_key.get(key, ()))
+
+    def is_live(self, key):
+        return any(not job.record.outcome for job in self._jobs_by_key.get(key, ()))
+
+    def seconds_run(self, key):
+        return sum(job.seconds_run + self._elapsed_seconds(job) for job in self._jobs_by_key.get(key, ()))
+
+    def paid_seconds(self, key):
+        """What it would pay for if it ended now."""
+        return sum(
+            sum(run.seconds for run in job.record.runs) + self._elapsed_seconds(job)
+            for job in self._jobs_by_key.get(key, ())
+        )
+
+    def longest_run_of(self, tool):
+        rows = self._world.galaxy.rows
+        own = (each for each in self.jobs.values() if rows[each.record.submission.script.job_id].tool == tool)
+        return max((run.seconds for job in own for run in job.record.runs), default=0)
+
+    def _elapsed_seconds(self, job):
+        return self._world.timeline.now - job.started_at if job.record.is_running else 0
+
+    def _as_reported(self, job):
+        seconds = round(self._elapsed_seconds(job))
+        return job.record._replace(elapsed_seconds=seconds) if seconds else job.record
+
     def _count_jobs(self):
         """Twins count as one, and a job that can no longer start as none."""
         live = {
@@ -110,7 +142,7 @@ class Scheduler:
 
     def _records(self, keys, is_listed):
         return {
-            key: [job.record for job in self._jobs_by_key.get(key, ()) if is_listed(job)]
+            key: [self._as_reported(job) for job in self._jobs_by_key.get(key, ()) if is_listed(job)]
             for key in (self._jobs_by_key if keys is None else keys)
         }
 
@@ -129,7 +161,7 @@ class Scheduler:
             self._end(job, Outcome.FAILED)
             return
         job.record, job.started_at = record._replace(is_running=True), world.timeline.now
-        job.held_credits.append(world.database.held_credits.get(submission.key, 0))
+        job.held_credits.append(world.funds.held_credits[submission.key])
         self._note(job, "starts")
         seconds, outcome = script.seconds, Outcome.FAILED if script.fails else Outcome.COMPLETED
         if seconds > submission.limit_seconds:
@@ -151,7 +183,8 @@ class Scheduler:
         if record is not as_started:
             return
         if record.is_running:
-            job.held_credits.append(world.database.held_credits.get(record.submission.key, 0))
+            job.held_credits.append(world.funds.held_credits[record.submission.key])
+            job.seconds_run += self._elapsed_seconds(job)
             run = Run(record.submission.resources, round(world.timeline.now - job.started_at))
             paid = () if outcome is Outcome.NODE_FAIL else (run,)
             job.record = record._replace(is_running=False, runs=record.runs + paid)

@@ -8,6 +8,8 @@ from tests.simulator.faults import RATES
 
 # In so many attempts the rarest fault is due dozens of times.
 LONG_RUN_ATTEMPTS = 5000
+# What even a short run must have come to.
+FUNDS_EVENTS = ("growth", "shortage", "recovery", "stop", "claim")
 _WORLDS_PER_SEED = 1_000_000
 _MOST_PROBLEMS_SHOWN = 10
 
@@ -33,9 +35,16 @@ class Summary:
 
     @property
     def problems(self):
-        """A long run that is clean because it broke nothing proves nothing."""
+        """A run that is clean because nothing happened proves nothing."""
         is_long = self.attempts >= LONG_RUN_ATTEMPTS
-        return [f"missing fault: {name} never struck" for name in self.missing_faults if is_long]
+        return [
+            *(f"missing fault: {name} never struck" for name in self.missing_faults if is_long),
+            *(
+                f"missing event: there was no {name}"
+                for name in FUNDS_EVENTS
+                if not self.counts["Funds"][name]
+            ),
+        ]
 
     def __str__(self):
         lines = [f"{self.attempts:,} attempts in {self.worlds:,} worlds"]

@@ -13,14 +13,17 @@ from sqlalchemy import update
 
 from accounting.bank import BookingState
 from accounting.ledger import bank
-from galaxy_runner.attempts import settlement, store
+from galaxy_runner import pricing
+from galaxy_runner.attempts import growth, settlement, store
 from galaxy_runner.attempts.backend import Step
+from galaxy_runner.attempts.credits_ahead import CreditsAhead
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.monitor import Monitor
 from galaxy_runner.attempts.spool import Spool
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.tables import attempts
-from tests.simulator.summary import LONG_RUN_ATTEMPTS, Summary, describe_failure
+from galaxy_runner.policy.purses import Purse
+from tests.simulator.summary import FUNDS_EVENTS, LONG_RUN_ATTEMPTS, Summary, describe_failure
 from tests.simulator.world import simulate
 
 SHORT_RUN = range(10)
@@ -62,6 +65,13 @@ def test_a_short_run_meets_every_fault_and_is_clean(results, summary):
     for result in results:
         assert not result.problems, describe_failure(result)
     assert summary.missing_faults == []
+    assert summary.problems == []
+
+
+@pytest.mark.parametrize("event", FUNDS_EVENTS)
+def test_even_a_short_run_fails_if_funds_never_came_to_some_event(summary, event):
+    del summary.counts["Funds"][event]
+    assert summary.problems == [f"missing event: there was no {event}"]
 
 
 def test_a_long_run_in_which_a_fault_never_struck_fails(summary):
@@ -142,6 +152,37 @@ def without_cancellations(monkeypatch):
     monkeypatch.setattr(Monitor, "_stop_unwanted", lambda self, poll: stop(self, replace(poll, live_jobs={})))
 
 
+def without_stopping(monkeypatch):
+    monkeypatch.setattr(growth, "jobs_to_stop", lambda *_: [])
+
+
+def without_the_warning_time(monkeypatch):
+    running_dry = growth._running_dry
+    monkeypatch.setattr(growth, "_running_dry", lambda *given: running_dry(*given) | {"short_since": 1.0})
+
+
+def without_the_margin_before_growth(monkeypatch):
+    monkeypatch.setattr(growth, "needs_to_grow", lambda *_: True)
+
+
+def without_running_jobs_coming_first(monkeypatch):
+    monkeypatch.setattr(CreditsAhead, "room_in", lambda self, purse: purse.balance.available)
+
+
+def without_the_share(monkeypatch):
+    monkeypatch.setattr(pricing, "purses_of", lambda balance, *_: [Purse(balance)])
+
+
+def without_clearing_the_index(monkeypatch):
+    index_waits = store.index_waits
+
+    def index_only_waiting(connection, before, after):
+        if not after.outcome:
+            index_waits(connection, before, after)
+
+    monkeypatch.setattr(store, "index_waits", index_only_waiting)
+
+
 @pytest.mark.parametrize(
     ("take_out", "harm"),
     [
@@ -152,6 +193,12 @@ def without_cancellations(monkeypatch):
         (without_the_release, "stray hold"),
         (without_the_spool, "lost ending"),
         (without_cancellations, "stray job"),
+        (without_stopping, "excess debt"),
+        (without_the_warning_time, "wrong stop"),
+        (without_the_margin_before_growth, "needless write"),
+        (without_running_jobs_coming_first, "unfair line"),
+        (without_the_share, "exceeded share"),
+        (without_clearing_the_index, "wrong index"),
     ],
 )
 def test_the_simulator_notices_a_guard_that_is_taken_out(take_out, harm):

@@ -24,7 +24,7 @@ class Trace:
         self._timeline = timeline
         self.events = []
         # By heading of the summary, then by name.
-        self.counts = {"Faults": Counter(), "Transitions": Counter(), "Mended by reconcile": Counter()}
+        self.counts = {each: Counter() for each in ("Faults", "Funds", "Transitions", "Mended by reconcile")}
 
     def note(self, job_id, text):
         process = self._timeline.process

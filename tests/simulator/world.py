@@ -18,17 +18,20 @@ from galaxy_runner.config import load_config
 from galaxy_runner.config_file import mark_as_saved
 from galaxy_runner.reconcile import Options, reconcile
 from tests.faults.checks import MISTAKES_OF_HANDLERS
-from tests.galaxy_runner.attempts.harness import HOUR, email_of, fund
+from tests.galaxy_runner.attempts.harness import HOUR
 from tests.simulator.backend import SimulatedBackend
 from tests.simulator.database import INSTALLATION, SimulatedDatabase
 from tests.simulator.faults import Faults
-from tests.simulator.galaxy import PROJECTS, USERS, Galaxy
+from tests.simulator.funds import PROJECTS, Funds
+from tests.simulator.galaxy import Galaxy
 from tests.simulator.handler import Handler
+from tests.simulator.inspection import Inspection
 from tests.simulator.invariants import problems_in
 from tests.simulator.patches import product_in
 from tests.simulator.scheduler import Scheduler
 from tests.simulator.timeline import START, Process, Timeline
 from tests.simulator.trace import Trace
+from tests.simulator.witness import Witness
 
 JOBS = 60
 _ARRIVAL_SECONDS = 240
@@ -67,10 +70,9 @@ class World:
         self.scheduler = Scheduler(self)
         self.galaxy = Galaxy(self)
         self.handler_names = [f"handler{number}" for number in range(chance.choice((2, 2, 3)))]
-        # The dearest hold is 480 credits, and a job uses 50 on average.
-        self.deposits = dict(
-            zip(PROJECTS, (1_000_000, chance.randint(1500, 4000), chance.randint(600, 1800)), strict=True)
-        )
+        self.funds = Funds(self)
+        self.witness = Witness(self)
+        self._inspection = Inspection(self)
         self.problems = []
         self._handlers = {}
 
@@ -78,8 +80,7 @@ class World:
         with tempfile.TemporaryDirectory(dir=_SCRATCH) as directory, product_in(self):
             self.config = load_config(self._write_config(Path(directory, "bursar.yml")))
             self.books = open_books(self.config)
-            for project, credits in self.deposits.items():
-                fund(self.books, project, credits / HOUR, map(email_of, USERS))
+            self.funds.open_accounts()
             try:
                 self._run()
             except Exception:
@@ -97,6 +98,10 @@ class World:
         digest = self.trace.digest(attempts, journal)
         return Result(self.seed, len(attempts), self.trace.counts, digest, self.problems, story)
 
+    @property
+    def round_seconds(self):
+        return self.config.dispatch.poll_seconds
+
     def live_handler(self, name):
         handler = self._handlers.get(name)
         return handler if handler and handler.is_alive else None
@@ -113,6 +118,12 @@ class World:
                 "accounting_lag_seconds": choice((20, 60)),
                 "deferred_hold_seconds": 20,
                 "max_jobs_in_slurm": choice((None, None, 10)),
+                "when_short_of_funds": choice(("fail", "pause")),
+            },
+            "holds": {
+                "first_seconds": choice((30, 45)),
+                "grace_percent": choice((0, 10, 10, 30)),
+                "open_share_percent": choice((30, 50, 50, 100)),
             },
         }
         path.write_text(yaml.safe_dump(settings))
@@ -121,7 +132,7 @@ class World:
     def _run(self):
         timeline, chance = self.timeline, self.chance
         # In bursts for one project, as collections come, so that handlers race for the same credits.
-        projects = chance.choices(PROJECTS, weights=(5, 3, 2), k=JOBS // 8)
+        projects = chance.choices(PROJECTS, weights=(4, 2, 2, 2), k=JOBS // 8)
         bursts = [(chance.uniform(0, _ARRIVAL_SECONDS), project) for project in projects]
         for seconds, project in chance.choices(bursts, k=JOBS):
             timeline.after(seconds, self.galaxy.create_job, project)
@@ -135,19 +146,24 @@ class World:
                 self.scheduler.accounting_service,
             ):
                 service.risk_outage()
-            timeline.run_for(_TICK_SECONDS)
+            self._tick()
         self.faults.stop()
         self.trace.note(None, "the faults stop")
         while not self._is_quiet() and timeline.now < START + _TROUBLED_SECONDS + _RECOVERY_SECONDS:
-            timeline.run_for(_TICK_SECONDS)
+            self._tick()
         timeline.kill_all()
         timeline.run_for(HOUR)
         # A hold that came after its attempt was withdrawn is for `reconcile` alone to find.
         timeline.start_thread(Process("reconcile"), self._reconcile)
         timeline.run_for(HOUR)
 
+    def _tick(self):
+        self.timeline.run_for(_TICK_SECONDS)
+        self._inspection.look()
+
     def _is_quiet(self):
-        is_over = all(job.is_over for job in self.galaxy.rows.values())
+        is_over = all(job.is_over or job.state == "paused" for job in self.galaxy.rows.values())
+        is_over = is_over and not self.funds.top_ups_on_their_way
         return is_over and not self.database.query("SELECT key FROM bursar_attempts WHERE closed_at IS NULL")
 
     def _keep_running(self, name):
@@ -156,12 +172,13 @@ class World:
             self.trace.note(None, f"{name} starts")
             while self.live_handler(name):
                 time.sleep(2)
+            away_seconds = self.faults.disturb_for(self.chance.choice((2, 20, 200)) * self.chance.random())
             for job in self.galaxy.rows.values():
                 if job.handler == name and not job.is_over and self.faults.strikes("job_moved", job.id):
                     self.galaxy.move(
                         job, self.chance.choice([each for each in self.handler_names if each != name])
                     )
-            time.sleep(self.chance.choice((2, 20, 200)) * self.chance.random())
+            time.sleep(away_seconds)
 
     def _run_cron(self):
         """Runs may overlap."""
@@ -172,6 +189,7 @@ class World:
 
     def _reconcile(self):
         backend = SimulatedBackend(self)
+        self.witness.begin()
         with suppress(Unreachable):
             options = Options(fix=True, galaxy=self.galaxy)
             for found in reconcile(

@@ -1,0 +1,111 @@
+"""What must be true at any moment, looked at every few seconds: the debt, the line and its index."""
+
+import itertools
+import json
+from collections import Counter, defaultdict
+
+from tests.simulator.funds import PROJECTS, SHARED, USERS
+from tests.simulator.trace import job_id_in
+
+# A job may outrun the grace for a round until it is found short, two of warning, and one until it is stopped.
+_ROUNDS_TO_STOP = 4
+# Longer than a handler leaves room for another's job.
+_MOST_IDLE_ROUNDS = 16
+_GROUPS = [users for size in range(len(USERS)) for users in itertools.combinations(USERS, size + 1)]
+_OPEN_ATTEMPTS = """
+    SELECT key, state, handler, user_id, project, message, price, claimed_at, short_since, stopped_at,
+        accounts, awaited_accounts, awaits_share, awaited_partitions
+    FROM bursar_attempts WHERE closed_at IS NULL"""
+
+
+class Inspection:
+    def __init__(self, world):
+        self._world = world
+        self._looked_at = 0
+        # By project and group of users: the most that a disturbance has left them bound to overspend.
+        self._excused = Counter()
+        # By project.
+        self._idle_since = {}
+
+    def look(self):
+        world = self._world
+        is_calm = world.faults.calm_since < self._looked_at
+        attempts = world.database.query(_OPEN_ATTEMPTS)
+        world.problems += self._debts(is_calm)
+        world.problems += self._stalled_lines(attempts, is_calm)
+        world.problems += _wrong_waits(attempts, world.database.query("SELECT * FROM bursar_waits"))
+        self._looked_at = world.timeline.now
+
+    def _debts(self, is_calm):
+        """No users together run up more than their accounts were given, the grace, and what a stop takes."""
+        world, funds, scheduler = self._world, self._world.funds, self._world.scheduler
+        used, promised, in_stopping = defaultdict(Counter), defaultdict(Counter), Counter()
+        may_owe = set()
+        for key, held in funds.most_held.items():
+            job, cpus = world.galaxy.rows[job_id_in(key)], world.witness.cpus[key]
+            # A job that is requeued can run for longer than its time limit, which no hold allows for.
+            cost = cpus * min(scheduler.paid_seconds(key), job.limit_seconds)
+            used[job.project][job.user] += cost
+            promised[job.project][job.user] += max(cost, funds.held_credits[key])
+            in_stopping[job.project] += min(max(cost - held, 0), cpus * self._seconds_to_stop)
+            if not job.holds_whole_limit:
+                may_owe.add(job.project)
+        for project, users in itertools.product(used, _GROUPS):
+            deposits = funds.deposits[project]
+            given = deposits[SHARED] + sum(deposits[user] for user in users)
+            debt = sum(used[project][user] for user in users) - given
+            if project not in may_owe:
+                if debt > 0:
+                    yield f"overdraft: whole holds alone have left {project} {debt:.0f} credits in debt"
+            elif not is_calm:
+                bound_to_owe = sum(promised[project][user] for user in users) - given
+                self._excused[project, users] = max(self._excused[project, users], bound_to_owe)
+            elif debt > 0:
+                world.trace.counts["Funds"]["debt checked against its bound"] += users == USERS
+                grace = deposits.total() * world.config.holds.grace_percent / 100
+                bound = max(grace, self._excused[project, users]) + in_stopping[project]
+                if debt > bound:
+                    yield f"excess debt: users {users} of {project} owe more than {bound:.0f} credits"
+
+    @property
+    def _seconds_to_stop(self):
+        # A round also takes time.
+        return _ROUNDS_TO_STOP * (self._world.round_seconds + 1)
+
+    def _stalled_lines(self, attempts, is_calm):
+        """With nothing held in its project, a job that waits for credits can be paid now or never."""
+        now = self._world.timeline.now
+        for project in PROJECTS:
+            own = [each for each in attempts if each["project"] == project]
+            is_idle = all(each["state"] == "waiting" and each["awaited_accounts"] != "[]" for each in own)
+            if not (own and is_idle and is_calm):
+                self._idle_since.pop(project, None)
+            elif (
+                now - self._idle_since.setdefault(project, now)
+                > _MOST_IDLE_ROUNDS * self._world.round_seconds
+            ):
+                yield f"stalled line: {own[0]['key']} waits for credits that nobody holds"
+
+
+def _wrong_waits(attempts, waits):
+    implied = {wait for attempt in attempts for wait in _waits_of(attempt)}
+    columns = ("key", "awaited", "handler", "user_id", "price", "claimed_at")
+    stored = {tuple(row[name] for name in columns) for row in waits}
+    for wait in sorted(implied ^ stored, key=str):
+        yield f"wrong index: bursar_waits {'lacks' if wait in implied else 'has'} {wait}"
+
+
+def _waits_of(attempt):
+    names, price, claimed_at = [], attempt["price"], attempt["claimed_at"]
+    if attempt["state"] == "waiting" and attempt["message"]:
+        whose = f" of user {attempt['user_id']}" * attempt["awaits_share"]
+        names = (
+            [f"account {each}{whose}" for each in json.loads(attempt["awaited_accounts"])]
+            or [f"partition {each} of " for each in json.loads(attempt["awaited_partitions"])]
+            or ["portal"]
+        )
+    elif attempt["state"] == "submitted" and attempt["short_since"] and not attempt["stopped_at"]:
+        names, price, claimed_at = [f"account {each}" for each in json.loads(attempt["accounts"])], 0, 0
+    return [
+        (attempt["key"], name, attempt["handler"], attempt["user_id"], price, claimed_at) for name in names
+    ]
