@@ -20,7 +20,7 @@ def capped(**caps):
 
 
 def arrive(portal, memory=200, **options):
-    return portal.open(portal.create(form={"memory": memory}, **options))
+    return portal.open(portal.create(form={"memory": memory, "time": 1}, **options))
 
 
 def states(*jobs):
@@ -77,7 +77,7 @@ def test_handlers_that_race_take_no_more_places_than_there_are(make_portal, requ
         return move(*arguments, **changes)
 
     for portal in portals:
-        portal.site.store.move_into_partition = partial(together, portal.site.store.move_into_partition)
+        portal.site.store.move_within_caps = partial(together, portal.site.store.move_within_caps)
     with ThreadPoolExecutor(len(portals)) as pool:
         jobs = list(pool.map(arrive, portals))
     assert sorted(states(*jobs)) == [HELD] * 2 + [WAITING] * 3

@@ -1,13 +1,23 @@
 """Who gets a hold next. No job needs to reach Slurm for that: a withdrawn one frees its hold too."""
 
+import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Barrier
 
 import pytest
 
 from accounting.database import SchemaMismatch
+from accounting.ledger import AccountRef
+from benchmarks.line import REASONS
+from benchmarks.line import Portal as LongLine
 from galaxy_runner.attempts.attempt import Billing, Outcome
 from galaxy_runner.attempts.states import State
-from tests.galaxy_runner.attempts.harness import HOUR, Portal, write_config
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, Portal, email_of, write_config
+
+HELD, WAITING = State.HELD, State.WAITING
+SIXTY = "--nodes=4 --ntasks=60 --mem=100"
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
@@ -55,17 +65,158 @@ def test_the_order_holds_across_handlers_and_restarts(make_portal, database_url)
     assert order_of_admission([first, second], jobs) == [0, 1, 2, 3, 4]
 
 
-def test_small_jobs_do_not_starve_a_large_one_and_other_projects_go_on(make_portal):
-    portal = make_portal(hours=3)
+def end(portals, *jobs):
+    for job in jobs:
+        job.is_wanted = False
+    for portal in [*portals, *portals]:
+        portal.watch()
+
+
+@pytest.mark.parametrize("handlers", [1, 2])
+def test_smaller_jobs_pass_one_that_cannot_be_paid_until_only_they_are_in_its_way(
+    make_portal, database_url, handlers
+):
+    portal = make_portal(None, database_url, hours=3, users=(1, 2))
+    other = portal if handlers == 1 else Portal(portal.config_path, "handler1")
     portal.fund("beta")
+    end([portal, other])
+    running, large, passing = arrive(portal, 2), arrive(portal, 3), arrive(other, 1, user=2)
+    assert states(large, passing) == [State.WAITING, State.HELD]
+    end([portal, other], running)
+    too_late, elsewhere = arrive(other, 1, user=2), arrive(other, project="beta")
+    end([other, portal])
+    assert states(large, too_late, elsewhere) == [State.WAITING, State.WAITING, State.HELD]
+    assert "ahead of this one" in too_late.attempt.message
+    end([other, portal], passing)
+    assert states(large, too_late) == [State.HELD, State.WAITING]
+
+
+def test_a_job_that_has_claimed_its_turn_leaves_what_it_will_not_need(make_portal):
+    portal = make_portal(hours=10_000, users=(1, 2))
     portal.watch()
-    running, large, small = arrive(portal, 2), arrive(portal, 3), arrive(portal, 1)
-    elsewhere = arrive(portal, project="beta")
+    running, large, passing = (
+        arrive(portal, 150),
+        arrive(portal, 165, spec=SIXTY),
+        arrive(portal, 160, user=2),
+    )
+    end([portal], running)
+    later = [arrive(portal, 40, user=2) for _ in range(3)]
+    assert large.attempt.claimed_at
+    assert states(*later) == [State.HELD, State.HELD, State.WAITING]
+    end([portal], passing)
+    assert (large.attempt.state, large.attempt.price) == (State.HELD, 9900 * HOUR)
+
+
+@pytest.mark.parametrize("is_own_stream", [False, True])
+def test_an_endless_stream_of_small_jobs_does_not_starve_a_larger_one(make_portal, is_own_stream):
+    portal = make_portal(hours=20, users=(1, 2))
     portal.watch()
-    assert states(large, small, elsewhere) == [State.WAITING, State.WAITING, State.HELD]
-    running.is_wanted = False
+    stream = [arrive(portal, user=1 if is_own_stream else 2) for _ in range(20)]
+    large = arrive(portal, 4)
+    for ended in itertools.count():
+        if large.attempt.state is State.HELD:
+            break
+        assert ended < 15, "it waited for more than half of what came free"
+        end([portal], stream[ended])
+        stream.append(arrive(portal, user=1 if is_own_stream else 2))
+
+
+def test_a_newcomer_does_not_take_hours_that_a_waiting_job_can_have(make_portal, database_url):
+    first = make_portal(None, database_url, hours=1, users=(1, 2))
+    second = Portal(first.config_path, "handler1")
+    end([first, second])
+    running, waiting = arrive(first), arrive(second)
+    end([first], running)
+    newcomer = arrive(first, user=2)
+    end([first, second])
+    assert states(waiting, newcomer) == [State.HELD, State.WAITING]
+
+
+def test_room_is_not_left_for_ever_to_a_job_that_does_not_take_it(make_portal):
+    first = make_portal(hours=1, users=(1, 2))
+    stalled = Portal(first.config_path, "handler1")
+    stalled.watch()
+    running, _, behind = arrive(first), arrive(stalled, user=2), arrive(first)
+    end([first], running)
+    assert behind.attempt.state is State.WAITING
+    end([first] * 6)
+    assert behind.attempt.state is State.HELD
+
+
+def test_a_claim_on_shared_hours_leaves_others_their_personal_ones(make_portal):
+    portal = make_portal(hours=3, users=(1, 2))
     portal.watch()
-    assert states(large, small) == [State.HELD, State.WAITING]
+    running, large, _ = arrive(portal, 2), arrive(portal, 3), arrive(portal, 1)
+    end([portal], running)
+    assert large.attempt.claimed_at
+    portal.site.books.admin.treasury.deposit(AccountRef("alpha", email_of(2)), 5 * HOUR, TESTER)
+    assert states(arrive(portal, 6, user=2), arrive(portal, 5, user=2)) == [State.WAITING, State.HELD]
+
+
+def test_hours_in_a_new_account_and_a_lost_membership_count_from_the_next_round(make_portal):
+    users = range(1, 9)
+    portal = make_portal(hours=1, users=users)
+    _, *waiting = [arrive(portal, user=user) for user in users]
+    end([portal])
+    admin = portal.site.books.admin
+    for user in users[1:4]:
+        admin.treasury.deposit(AccountRef("alpha", email_of(user)), HOUR, TESTER)
+    admin.projects.remove_members("alpha", [email_of(user) for user in users[4:]], TESTER)
+    portal.watch()
+    assert states(*waiting) == [State.HELD] * 3 + [State.ENDED] * 4
+
+
+def open_project(portal, hours):
+    portal.site.books.admin.projects.add("commons", TESTER, open_to_all=True)
+    portal.site.books.admin.treasury.deposit(AccountRef("commons"), hours * HOUR, TESTER)
+    portal.watch()
+    return partial(arrive, project="commons")
+
+
+def test_one_user_holds_at_most_half_of_an_open_project(make_portal, database_url):
+    portal = make_portal(None, database_url)
+    use = open_project(portal, 10)
+    too_large, first, second, third = use(portal, 6), use(portal, 3), use(portal, 2), use(portal, 1)
+    assert (too_large.attempt.outcome, too_large.attempt.refusal_cause) == (Outcome.REFUSED, "over_share")
+    assert "at most 5 hours" in too_large.attempt.message
+    assert states(first, second, third, use(portal, 5, user=2)) == [HELD, HELD, WAITING, HELD]
+    assert "your other jobs hold 5 hours" in third.attempt.message
+    end([portal], second)
+    assert third.attempt.state is HELD
+
+
+def test_the_share_is_a_setting_and_leaves_personal_hours_alone(make_portal):
+    portal = make_portal(holds={"open_share_percent": 20})
+    use = open_project(portal, 10)
+    portal.site.books.admin.treasury.deposit(AccountRef("commons", email_of(1)), 30 * HOUR, TESTER)
+    assert states(use(portal, 33), use(portal, 32), use(portal, 3, user=2)) == [
+        State.ENDED,
+        HELD,
+        State.ENDED,
+    ]
+
+
+def test_handlers_that_race_take_no_more_than_the_users_share(make_portal, database_url):
+    first = make_portal(None, database_url)
+    use = open_project(first, 4)
+    portals = [first, *(Portal(first.config_path, f"handler{number}") for number in range(1, 5))]
+    # Each has found the share free before any takes of it.
+    everyone = Barrier(len(portals), timeout=60)
+
+    def together(move, *arguments, **changes):
+        everyone.wait()
+        return move(*arguments, **changes)
+
+    for portal in portals:
+        portal.site.store.move_within_caps = partial(together, portal.site.store.move_within_caps)
+    with ThreadPoolExecutor(len(portals)) as pool:
+        assert sorted(states(*pool.map(use, portals))) == [HELD] * 2 + [WAITING] * 3
+
+
+@pytest.mark.parametrize("reason", REASONS)
+def test_an_idle_round_takes_no_statement_for_each_user(tmp_path, reason):
+    few, many = (LongLine(tmp_path / str(users), None, reason, users, 60) for users in (5, 30))
+    assert many.statements_in_idle_round() == few.statements_in_idle_round()
 
 
 def test_personal_accounts_in_one_project_have_lines_of_their_own(make_portal):
@@ -93,10 +244,11 @@ def test_a_dead_handlers_jobs_lose_their_place(make_portal, monkeypatch):
 def test_a_waiting_job_can_be_cancelled_and_frees_its_place(make_portal):
     portal = make_portal(hours=3)
     portal.watch()
-    _, large, small = arrive(portal, 2), arrive(portal, 3), arrive(portal, 1)
-    large.is_wanted = False
-    portal.watch()
-    portal.watch()
+    running, large, _ = arrive(portal, 2), arrive(portal, 3), arrive(portal, 1)
+    end([portal], running)
+    small = arrive(portal, 1)
+    assert small.attempt.state is State.WAITING
+    end([portal], large)
     assert states(large, small) == [State.RELEASED, State.HELD]
     assert portal.booking(large) is None
 
@@ -108,16 +260,6 @@ def test_a_waiting_job_fails_with_the_shortfall_once_charges_have_used_its_hours
     portal.watch()
     assert waiting.attempt.outcome is Outcome.UNFUNDED
     assert "1 hour short" in waiting.attempt.message
-
-
-def test_the_sites_time_is_cut_to_the_balance_but_not_below_the_floor_nor_the_users_own(make_portal):
-    portal = make_portal(hours=10)
-    chosen = arrive(portal, 11)
-    below_floor = portal.open(portal.create(spec="--ntasks=16 --mem=100"))
-    cut = portal.open(portal.create(spec="--ntasks=4 --mem=100"))
-    assert [chosen.attempt.outcome, below_floor.attempt.outcome] == [Outcome.UNFUNDED] * 2
-    assert (cut.attempt.seconds, portal.booking(cut).held_credits) == (2.5 * HOUR, 10 * HOUR)
-    assert "time limit" in cut.attempt.message
 
 
 def test_of_two_jobs_on_two_handlers_only_one_is_admitted(make_portal, database_url):

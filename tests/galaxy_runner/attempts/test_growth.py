@@ -1,0 +1,223 @@
+"""Holds that follow their jobs on a real Slurm: likely holds, growth, the grace, and who is stopped."""
+
+import time
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import func, select
+
+from accounting.bank import Unreachable
+from accounting.ledger import AccountRef
+from accounting.tables import journal
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.states import State
+from tests.galaxy_runner.attempts.harness import (
+    HOUR,
+    TESTER,
+    Portal,
+    accounted_cpu_seconds,
+    wait_for,
+    write_config,
+)
+
+DAYS = "--time=148:00:00 --mem=100"
+SHED_TOOL = "toolshed.example.org/repos/owner/repository/tool"
+UNTIL_TOLD = "while [ ! -e finish ]; do sleep 0.2; done"
+
+
+def start(portal, spec=DAYS, **options):
+    return portal.start(UNTIL_TOLD, spec, **options)
+
+
+def finish(portal, *jobs):
+    for job in jobs:
+        (job.directory / "finish").touch()
+    portal.run_until_closed(*jobs)
+
+
+def entries(portal):
+    with portal.site.books.database.reading() as connection:
+        return connection.scalar(select(func.count()).select_from(journal))
+
+
+def deposit(portal, credits):
+    portal.site.books.admin.treasury.deposit(AccountRef("alpha"), credits, TESTER)
+
+
+def short_portal(make_portal, slurm, credits, **holds):
+    portal = make_portal(slurm, hours=0, holds={"first_seconds": 3} | holds)
+    deposit(portal, credits)
+    portal.watch()
+    return portal
+
+
+def run_all_until(portals, condition, what):
+    wait_for(condition, what, between=lambda: [portal.round() for portal in portals])
+
+
+def test_a_project_with_less_than_the_likely_cost_holds_what_it_has_and_no_limit_is_cut(make_portal):
+    portal = make_portal(hours=1)
+    chosen = portal.open(portal.create(form={"time": 2}))
+    job = portal.open(portal.create(spec=f"{DAYS} --ntasks=8"))
+    assert chosen.attempt.outcome is Outcome.UNFUNDED
+    assert (job.attempt.seconds, job.attempt.held_seconds) == (148 * HOUR, HOUR / 8)
+    assert (portal.booking(job).held_credits, job.attempt.most_price) == (HOUR, 8 * 148 * HOUR)
+
+
+@pytest.mark.parametrize(
+    ("site", "destination", "held_hours"),
+    [(False, None, 0.25), (True, None, 148), (False, True, 148), (True, False, 0.25)],
+)
+def test_a_site_or_a_destination_can_keep_whole_holds(make_portal, site, destination, held_hours):
+    portal = make_portal(hours=200, holds={"whole": site})
+    job = portal.create(spec=DAYS)
+    job.job = replace(job.job, request=replace(job.job.request, whole_hold=destination))
+    assert portal.booking(portal.open(job)).held_credits == held_hours * HOUR
+    assert job.attempt.is_stoppable == (held_hours < 148)
+
+
+def test_a_tools_successful_runs_set_the_hold_of_all_its_versions_and_of_jobs_that_wait(make_portal, slurm):
+    portal = make_portal(slurm, hours=0.55)
+    portal.watch()
+    keeper = portal.open(portal.create(spec=DAYS, tool="other"))
+    failed = portal.start("exit 1", DAYS, tool=f"{SHED_TOOL}/1.0")
+    portal.run_until_closed(failed)
+    first, *waiting = [
+        portal.start("true", DAYS, tool=f"{SHED_TOOL}/{each}") for each in ("1.0", "2.0", "2.0")
+    ]
+    assert (first.attempt.price, [job.attempt.state for job in waiting]) == (900, [State.WAITING] * 2)
+    portal.open(portal.create(spec=DAYS, tool="other"))
+    wait_for(lambda: first.attempt.closed_at, "the first to end", between=portal.watch)
+    assert [job.attempt.state for job in waiting] == [State.HELD] * 2
+    assert max(job.attempt.price for job in waiting) < 100 < keeper.attempt.price
+
+
+def test_a_job_that_has_used_little_costs_no_write(make_portal, slurm):
+    portal = make_portal(slurm)
+    job = start(portal)
+    portal.run_until_started(job)
+    before, until = (job.attempt.version, entries(portal)), time.monotonic() + 2
+    portal.run_until(lambda: time.monotonic() > until)
+    assert (portal.site.store.get(job.attempt.key).version, entries(portal)) == before
+    finish(portal, job)
+
+
+def test_a_hold_grows_with_its_job_through_a_crash_and_the_charge_is_exact(make_portal, slurm, monkeypatch):
+    portal = short_portal(make_portal, slurm, HOUR)
+    job = start(portal, f"{DAYS} --ntasks=2")
+    portal.run_until(lambda: job.attempt.held_seconds > 3, "the first growth")
+    grown, grow = job.attempt.held_seconds, portal.bank.grow
+
+    def lose_the_answer(*arguments):
+        grow(*arguments)
+        raise Unreachable("injected")
+
+    monkeypatch.setattr(portal.bank, "grow", lose_the_answer)
+    portal.run_until(lambda: portal.booking(job).held_seconds > grown, "the second growth")
+    assert job.attempt.held_seconds == grown
+    portal.restart()
+    portal.open(job)
+    portal.run_until(lambda: job.attempt.held_seconds > grown, "the attempt to catch up")
+    assert job.attempt.price == 2 * job.attempt.held_seconds == portal.balance().reserved
+    finish(portal, job)
+    assert (job.attempt.outcome, job.attempt.message) == (Outcome.COMPLETED, "")
+    assert portal.balance().available == HOUR - accounted_cpu_seconds(slurm, job.attempt.external_id)
+    assert portal.bank.audit().faults == []
+
+
+def test_a_deposit_in_time_goes_to_the_running_job_first_and_saves_it(make_portal, slurm):
+    portal = short_portal(make_portal, slurm, 4, grace_percent=1000)
+    job = start(portal)
+    portal.run_until(lambda: job.attempt.short_since, "the warning")
+    assert "Ask now for more hours for project 'alpha'" in job.attempt.notice
+    deposit(portal, 3)
+    newcomer = portal.open(portal.create(spec=DAYS))
+    assert newcomer.attempt.state is State.WAITING
+    portal.watch()
+    assert newcomer.attempt.state is State.WAITING
+    assert job.attempt.price > 4
+    deposit(portal, HOUR)
+    portal.watch()
+    assert (job.attempt.short_since, job.attempt.notice, newcomer.attempt.state) == (None, "", State.HELD)
+    finish(portal, job)
+    assert job.attempt.outcome is Outcome.COMPLETED
+
+
+@pytest.mark.parametrize("handlers", [1, 2])
+def test_past_the_grace_the_newest_job_is_stopped_so_that_an_older_one_goes_on(make_portal, slurm, handlers):
+    portal = short_portal(make_portal, slurm, 3 + 900 + 900 + 60, grace_percent=0)
+    other = portal if handlers == 1 else Portal(portal.config_path, "handler1")
+    other.watch()
+    oldest = start(portal)
+    write_config(portal.config_path.parent, holds={"grace_percent": 0})
+    run_all_until([], lambda: other.site.config.holds.first_seconds == 900, "the edit to count")
+    newer, newest, chosen = start(other), start(other), start(other, form={"time": "0.01"})
+    assert portal.balance().available == 0
+    run_all_until([portal, other], lambda: newest.attempt.closed_at, "a job to be stopped")
+    run_all_until([portal, other], lambda: oldest.attempt.held_seconds > 3, "the oldest to get its hours")
+    assert newest.attempt.outcome is Outcome.OUT_OF_FUNDS
+    assert "run out of hours" in newest.attempt.message
+    assert newest.attempt.cost == accounted_cpu_seconds(slurm, newest.attempt.external_id)
+    finish(portal, oldest)
+    finish(other, newer, chosen)
+    assert {job.attempt.outcome for job in (oldest, newer, chosen)} == {Outcome.COMPLETED}
+
+
+def test_jobs_that_have_not_started_give_way_before_any_that_runs(make_portal, slurm):
+    portal = make_portal(slurm, hours=0.5, holds={"grace_percent": 0})
+    queued = start(portal, f"{DAYS} --hold")
+    write_config(portal.config_path.parent, holds={"grace_percent": 0, "first_seconds": 3})
+    run_all_until([], lambda: portal.site.config.holds.first_seconds == 3, "the edit to count")
+    unsent, running = portal.open(portal.create(spec=DAYS)), start(portal)
+    portal.site.books.admin.treasury.withdraw(AccountRef("alpha"), portal.balance().available, TESTER)
+    wait_for(lambda: queued.attempt.closed_at, "the queued job to give way", between=portal.watch)
+    assert unsent.attempt.outcome is Outcome.HANDED_BACK
+    assert (queued.attempt.outcome, queued.attempt.cost) == (Outcome.OUT_OF_FUNDS, 0)
+    finish(portal, running)
+    assert running.attempt.outcome is Outcome.COMPLETED
+
+
+def test_no_job_is_stopped_while_the_bank_is_down_and_the_debt_blocks_new_ones(
+    make_portal, slurm, monkeypatch
+):
+    portal = short_portal(make_portal, slurm, 4)
+    job = start(portal)
+    portal.run_until(lambda: job.attempt.short_since, "the warning")
+
+    def fail(*_):
+        raise Unreachable("injected")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(portal.bank, "grow", fail)
+        until = time.monotonic() + 6
+        portal.run_until(lambda: time.monotonic() > until)
+        assert (job.is_running, job.attempt.stopped_at) == (True, None)
+    portal.run_until_closed(job)
+    assert job.attempt.outcome is Outcome.OUT_OF_FUNDS
+    assert portal.balance().available == 4 - accounted_cpu_seconds(slurm, job.attempt.external_id) < 0
+    assert portal.open(portal.create()).attempt.outcome is Outcome.UNFUNDED
+
+
+def test_a_job_whose_hold_was_released_by_hand_runs_on(make_portal, slurm):
+    portal = short_portal(make_portal, slurm, 4)
+    job = start(portal)
+    portal.bank.release(job.attempt.key, TESTER)
+    portal.run_until(lambda: job.attempt.held_seconds == job.attempt.seconds, "the hold to be left alone")
+    finish(portal, job)
+    assert (job.attempt.outcome, portal.balance().available) == (Outcome.COMPLETED, 4)
+
+
+def test_the_earlier_runs_of_a_requeued_job_count_towards_its_hold(make_portal, slurm):
+    portal = make_portal(slurm)
+    job = start(portal)
+    portal.run_until_started(job)
+    time.sleep(3)
+    slurm.run("scontrol", "requeuehold", job.attempt.external_id)
+
+    def used_while_queued():
+        poll = portal.life_cycle._backend.poll([job.attempt], lag_seconds=30)
+        return not poll.running and poll.used_seconds.get(job.attempt.key)
+
+    assert wait_for(used_while_queued, "its first run to count") >= 2
+    job.is_wanted = False
+    portal.run_until_closed(job)
