@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from accounting.bank import Unreachable
-from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.attempt import GIVEN_UP, Outcome
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.opening import Job
 from galaxy_runner.attempts.site import Site
@@ -133,7 +133,7 @@ class _Handler:
 
     def _follow(self, job, attempt, database_is_up):
         throttle = self._life_cycle.throttle
-        if attempt is None or attempt.outcome is Outcome.WITHDRAWN:
+        if attempt is None or attempt.outcome in GIVEN_UP:
             if not self._has_ended(job):
                 self._hand_to_worker(job, None)
         elif attempt.outcome:
@@ -163,11 +163,12 @@ class _Handler:
         return Job(
             id_tag=str(job.number),
             created_at=float(self._stage.read(job, "created_at")),
-            request=Request(f"{SMALL} --ntasks={job.cpus}", form={"project": job.project}),
+            request=Request(f"{SMALL} --ntasks={job.cpus}", form=job.form),
             directory=str(directory),
             unix_uid=os.getuid(),
             user=account(job.user, email_of(job.user)),
             galaxy_job_id=job.number,
+            tool=job.tool,
         )
 
     def _has_ended(self, job):

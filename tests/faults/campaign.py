@@ -17,7 +17,7 @@ from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from tests.faults.checks import MISTAKES_OF_HANDLERS, faults_left_out, problems_in
 from tests.faults.evidence import Evidence, gather, open_attempts
-from tests.faults.plan import HOURS_BY_PROJECT, RUNNING_FAULTS, USERS
+from tests.faults.plan import FIRST_SECONDS, HOUR, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
 from tests.galaxy_runner.attempts.harness import email_of, fund, set_up_books
 
@@ -43,6 +43,8 @@ class Result:
             [
                 f"{len(evidence.jobs):,} jobs: {_listed(Counter(evidence.endings.values()))}",
                 f"{len(evidence.attempts):,} attempts; {evidence.attempts_that_waited} waited for funds",
+                f"Holds: {_listed(evidence.events_of_funds)}",
+                f"Largest debt: {max(0, *(-row['amount'] for row in evidence.allocations))} credits",
                 f"Usage from: {_listed(Counter(str(row['usage_source']) for row in evidence.attempts))}",
                 f"{len({run.job_id for run in evidence.slurm_runs}):,} Slurm jobs",
                 f"Faults: {_listed(self.faults)}",
@@ -57,9 +59,10 @@ def _listed(counts):
 
 def run_campaign(plan, make_portal, directory, slurm, postgres):
     stage, database_url = Stage(directory), postgres.create_database()
-    books = open_books(load_config(set_up_books(directory, database_url, dispatch=_DISPATCH)))
-    for project, hours in HOURS_BY_PROJECT.items():
-        fund(books, project, hours, map(email_of, USERS))
+    sections = {"dispatch": _DISPATCH, "holds": {"first_seconds": FIRST_SECONDS}}
+    books = open_books(load_config(set_up_books(directory, database_url, **sections)))
+    for project, credits in plan.credits_by_project.items():
+        fund(books, project, credits / HOUR, map(email_of, USERS))
     books.database.close()
     with make_portal(stage, plan, slurm.environment | stage.set_up(plan.jobs)) as portal:
         campaign = _Campaign(plan, stage, portal, slurm, postgres, database_url)

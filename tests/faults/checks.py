@@ -1,16 +1,29 @@
 """What must be true after a campaign. Each problem starts with the name of its kind."""
 
+import math
 from collections import Counter, defaultdict
 
-from tests.faults.plan import HOURS_BY_PROJECT
+from tests.faults.plan import DRY_CREDITS, ENDLESS, HOUR, TIMED
 
-_HOUR = 3600
+# A job is stopped for what it will have used two rounds later, and times are rounded to seconds.
+_FORESEEN_CREDITS = 4
 # Finishing a handler's work is the job of `reconcile`. Mending one of these would hide a handler's mistake.
 MISTAKES_OF_HANDLERS = ("wrong_charge", "missing_charge", "missing_hold", "unknown_job")
 
 
 def problems_in(evidence):
-    checks = (overdrafts, _duplicate_jobs, _lost_jobs, _stray_jobs, stray_holds, _unheld_runs, _differences)
+    checks = (
+        overdrafts,
+        _duplicate_jobs,
+        _lost_jobs,
+        _stray_jobs,
+        stray_holds,
+        _unheld_runs,
+        _differences,
+        _wrong_holds,
+        _wrong_stops,
+        _events_left_out,
+    )
     return [problem for check in checks for problem in check(evidence)]
 
 
@@ -20,7 +33,7 @@ def overdrafts(evidence):
     for entry in evidence.journal:
         allocation = entry["allocation_id"]
         available[allocation] += entry["amount"] - entry["reserved"]
-        if entry["kind"] == "hold" and available[allocation] < 0:
+        if entry["kind"] in ("hold", "growth") and available[allocation] < 0:
             yield f"overdraft: the hold {entry['booking_key']} left {available[allocation]} credits"
 
 
@@ -38,7 +51,7 @@ def _lost_jobs(evidence):
         ending = evidence.endings.get(job.number)
         if ending not in job.allowed_endings:
             yield f"lost job: job {job.number} ({job.fault}) is {ending}, not {sorted(job.allowed_endings)}"
-        elif ending != "deleted" and not evidence.starts[job.number]:
+        elif ending != "deleted" and job.tool != ENDLESS and not evidence.starts[job.number]:
             yield f"lost job: job {job.number} ({job.fault}) is {ending}, and never ran"
 
 
@@ -61,18 +74,61 @@ def stray_holds(evidence):
 
 
 def _unheld_runs(evidence):
-    """A job that ran was held for once, in full, and until Slurm had ended it."""
+    """A job that ran was held for once, in full if its user chose the time, and until Slurm had ended it."""
     entries = _grouped(evidence.journal, lambda entry: entry["booking_key"])
     runs = _grouped(evidence.slurm_runs, lambda run: run.job_id)
     for job in evidence.jobs:
         for job_id in {job_id for job_id, _ in evidence.starts[job.number]} & runs.keys():
             last_run = runs[job_id][-1]
-            own = entries[last_run.key]
-            changes = [entry["reserved"] for entry in own if entry["reserved"]]
-            if changes != [job.cpus * _HOUR, -job.cpus * _HOUR]:
+            own = [entry for entry in entries[last_run.key] if entry["reserved"]]
+            changes = [entry["reserved"] for entry in own]
+            taken = [job.cpus * HOUR] if job.tool == TIMED else [each for each in changes if each > 0]
+            if changes != [*taken, -sum(taken)] or [entry["kind"] for entry in own].count("hold") != 1:
                 yield f"unheld run: job {job.number} on {job.cpus} CPUs was held for as {changes}"
-            elif own[1]["at"] < (last_run.ended_at or 0):
+            elif own[-1]["at"] < (last_run.ended_at or 0):
                 yield f"unheld run: the hold of job {job.number} ended before Slurm job {job_id}"
+
+
+def _wrong_holds(evidence):
+    """A booking has what the journal has taken, and grows to little more than twice what its job has used."""
+    entries = _grouped(evidence.journal, lambda entry: entry["booking_key"])
+    runs = _grouped(evidence.slurm_runs, lambda run: run.key)
+    for booking in evidence.bookings:
+        key, held = booking["key"], booking["held_credits"]
+        if held != (taken := sum(max(entry["reserved"], 0) for entry in entries[key])):
+            yield f"wrong hold: the booking of {key} has {held} credits, and the journal {taken}"
+        used = sum(run.cpu_seconds for run in runs[key])
+        if (
+            any(entry["kind"] == "growth" for entry in entries[key])
+            and held > 2 * used + 4 * _FORESEEN_CREDITS
+        ):
+            yield f"wrong hold: {key} grew to {held} credits, and used only {used}"
+
+
+def _wrong_stops(evidence):
+    """Only a project that has run dry has jobs stopped or refused, and a warning comes before a stop."""
+    dry_projects = {job.project for job in evidence.jobs if job.tool == ENDLESS}
+    runs = _grouped(evidence.slurm_runs, lambda run: run.key)
+    for project, attempts in _grouped(evidence.attempts, lambda attempt: attempt["project"]).items():
+        used = sum(run.cpu_seconds for attempt in attempts for run in runs[attempt["key"]])
+        is_dry = project in dry_projects and used >= DRY_CREDITS - _FORESEEN_CREDITS
+        warned_at = min((each["short_since"] for each in attempts if each["short_since"]), default=math.inf)
+        for attempt in attempts:
+            key, stopped_at = attempt["key"], attempt["stopped_at"]
+            if (stopped_at or attempt["outcome"] in ("out_of_funds", "unfunded")) and not is_dry:
+                yield f"wrong stop: {key} is {attempt['outcome']}, and {project} has used only {used} credits"
+            elif stopped_at and stopped_at <= warned_at:
+                yield f"wrong stop: {key} was stopped with no warning before"
+            elif attempt["outcome"] == "out_of_funds" and "run out of hours" not in attempt["message"]:
+                yield f"wrong stop: {key} was stopped with no reason"
+
+
+def _events_left_out(evidence):
+    """In each project that runs dry a hold grows, can grow no more, and its job is stopped."""
+    least = len({job.project for job in evidence.jobs if job.tool == ENDLESS})
+    for name, count in evidence.events_of_funds.items():
+        if count < least:
+            yield f"missing event: {name} {count} times, not {least}"
 
 
 def _differences(evidence):
@@ -96,7 +152,7 @@ def _differences(evidence):
         charged = -sum(entry["amount"] for entry in paid if entry["project"] == job.project)
         if charged != used:
             yield f"difference: job {job.number} ({job.fault}) was charged {charged}, and sacct has {used}"
-    expected = round(sum(HOURS_BY_PROJECT.values()) * _HOUR) - used_in_all
+    expected = sum(evidence.credits_by_project.values()) - used_in_all
     left = sum(allocation["amount"] for allocation in evidence.allocations)
     if left != expected:
         yield f"difference: the accounts have {left} credits, and by sacct should have {expected}"

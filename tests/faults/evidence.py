@@ -1,6 +1,7 @@
 """The books by plain SQL, Slurm's history by `sacct`, and the jobs' own logs. None of it by the product."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import NamedTuple
@@ -28,6 +29,7 @@ class SlurmRun(NamedTuple):
 @dataclass(frozen=True)
 class Evidence:
     jobs: list[PlannedJob]
+    credits_by_project: dict[str, int]
     # By job number: how the portal ended it, and the Slurm id and restart count at each start of its script.
     endings: dict[int, str]
     starts: dict[int, list[tuple[str, str]]]
@@ -42,6 +44,14 @@ class Evidence:
     def attempts_that_waited(self):
         return sum(attempt["awaited_accounts"] != "[]" for attempt in self.attempts)
 
+    @property
+    def events_of_funds(self):
+        return Counter(
+            growth=sum(entry["kind"] == "growth" for entry in self.journal),
+            shortage=sum(bool(attempt["short_since"]) for attempt in self.attempts),
+            stop=sum(attempt["outcome"] == "out_of_funds" for attempt in self.attempts),
+        )
+
 
 def gather(plan, stage, endings, slurm, database_url):
     (installation,) = _rows(database_url, "SELECT name FROM bursar_installation")
@@ -51,6 +61,7 @@ def gather(plan, stage, endings, slurm, database_url):
     )
     return Evidence(
         jobs=plan.jobs,
+        credits_by_project=plan.credits_by_project,
         endings=endings,
         starts={job.number: stage.starts(job) for job in plan.jobs},
         slurm_runs=slurm_runs,

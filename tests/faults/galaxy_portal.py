@@ -7,11 +7,12 @@ from contextlib import ExitStack
 
 from sqlalchemy import NullPool, create_engine, text
 
+from tests.faults.plan import TOOLS
 from tests.galaxy_runner.attempts.harness import email_of
 from tests.services.galaxy import GalaxyServer
 from tests.services.postgres import PostgresServer
 
-_TOOL = """<tool id="scripted" name="Run a script" version="1.0" profile="24.0">
+_TOOL = """<tool id="{tool}" name="Run a script" version="1.0" profile="24.0">
     <command detect_errors="exit_code"><![CDATA['$script' && echo done > '$output']]></command>
     <inputs><param name="script" type="text"/></inputs>
     <outputs><data name="output" format="txt"/></outputs>
@@ -27,7 +28,9 @@ class GalaxyPortal:
 
     def __enter__(self):
         directory = self._stage.directory
-        (tool := directory / "scripted.xml").write_text(_TOOL)
+        tools = [directory / f"{tool}.xml" for tool in TOOLS]
+        for path in tools:
+            path.write_text(_TOOL.format(tool=path.stem))
         # Replacing Galaxy's PATH, this must name what the sandbox puts there.
         path = [str(directory / "galaxy" / "bin"), sysconfig.get_path("scripts"), self._environment["PATH"]]
         environment = self._environment | {"PATH": os.pathsep.join(path), "DRMAA_LIBRARY_PATH": ""}
@@ -39,7 +42,7 @@ class GalaxyPortal:
                 self._stage.config_path,
                 environment,
                 database_url=url,
-                extra_tools=[tool],
+                extra_tools=tools,
                 # Which vouches for the addresses that the projects were given.
                 settings={"allow_local_account_creation": False},
                 handlers=self._plan.handlers,
@@ -65,8 +68,8 @@ class GalaxyPortal:
 
     def submit(self, job):
         inputs = {"script": str(self._stage.file(job, "job.sh"))}
-        form = {"project": job.project, "time": 1, "memory": 1, "ntasks-per-node": job.cpus}
-        self._job_ids[job] = self._galaxy.user(email_of(job.user)).run_tool("scripted", inputs, form)
+        form = job.form | {"memory": 1, "ntasks-per-node": job.cpus}
+        self._job_ids[job] = self._galaxy.user(email_of(job.user)).run_tool(job.tool, inputs, form)
 
     def delete(self, job):
         self._galaxy.user(email_of(job.user)).cancel(self._job_ids[job])

@@ -1,10 +1,17 @@
 """What a seed decides: the jobs, what befalls each, and when services and handlers go down."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-# Hours. Every job asks for one on one or two CPUs, so the scarce projects can hold for only a few at a time.
-HOURS_BY_PROJECT = {"ample": 10_000, "scarce": 9.5, "scant": 6.5}
+HOUR = 3600
+# A user who chooses the time asks for an hour, so the scarce projects can hold for only a few jobs at a time.
+_HOURS_BY_PROJECT = {"ample": 10_000, "scarce": 9.5, "scant": 6.5}
+# What a job holds at first if its user chose no time and its tool has never run.
+FIRST_SECONDS = 3
+# Each project that runs dry has two jobs of one CPU, which would go on for ever.
+DRY_CREDITS = 12
+# By whether the user chooses the time, or the hold follows the job, or the job goes on until it is stopped.
+TIMED, UNTIMED, ENDLESS = TOOLS = ("timed", "untimed", "endless")
 USERS = (1, 2, 3, 4)
 
 # What sbatch.sh does to a job's first submission.
@@ -32,10 +39,25 @@ class Size:
     troubled_share: float = 0.9
     # One killed handler stays away so long that Slurm forgets its jobs and `reconcile` takes them over.
     absence_seconds: float = 0
+    # So many jobs run for so long, which is longer than they hold for at first.
+    long_jobs: int = 0
+    long_seconds: float = 0
+    dry_projects: int = 0
 
 
 # At least 1,000 attempts, although a job that is deleted at once may never get one.
-FULL = Size(1025, 4, 150, dict.fromkeys(JOB_FAULTS, 25), kills=60, outages=OUTAGES * 2, absence_seconds=80)
+FULL = Size(
+    1025,
+    4,
+    150,
+    dict.fromkeys(JOB_FAULTS, 25),
+    kills=60,
+    outages=OUTAGES * 2,
+    absence_seconds=80,
+    long_jobs=20,
+    long_seconds=10,
+    dry_projects=12,
+)
 SHORT = Size(
     40,
     3,
@@ -45,6 +67,9 @@ SHORT = Size(
     outages=OUTAGES,
     longest_outage_seconds=1,
     troubled_share=0.3,
+    long_jobs=2,
+    long_seconds=5,
+    dry_projects=1,
 )
 # A Galaxy handler takes half a minute to start, so there are few kills.
 THROUGH_GALAXY = Size(
@@ -55,6 +80,9 @@ THROUGH_GALAXY = Size(
     | {"killed_before_submission": 1, "killed_after_submission": 1},
     kills=2,
     outages=OUTAGES,
+    long_jobs=3,
+    long_seconds=20,
+    dry_projects=2,
 )
 
 
@@ -72,13 +100,19 @@ class PlannedJob:
     fault: str | None
     # From its arrival, or for a running fault from its start.
     fault_after_seconds: float
+    tool: str = TIMED
+
+    @property
+    def form(self):
+        return {"project": self.project} | ({"time": 1} if self.tool == TIMED else {})
 
     @property
     def allowed_endings(self):
         """In Galaxy's words."""
         if self.fault == "deleted_while_running":
             return {"deleted"}
-        ending = "error" if self.exit_code or self.fault == "cancelled_in_slurm" else "ok"
+        is_failing = self.exit_code or self.fault == "cancelled_in_slurm" or self.tool == ENDLESS
+        ending = "error" if is_failing else "ok"
         return {ending, "deleted"} if self.fault == "deleted_at_random" else {ending}
 
 
@@ -99,6 +133,11 @@ class Plan:
     kills: list[Downtime]
     outages: list[Downtime]
 
+    @property
+    def credits_by_project(self):
+        dry = {job.project: DRY_CREDITS for job in self.jobs if job.tool == ENDLESS}
+        return {project: round(hours * HOUR) for project, hours in _HOURS_BY_PROJECT.items()} | dry
+
 
 def make_plan(size, seed):
     chance = random.Random(seed)
@@ -114,7 +153,7 @@ def make_plan(size, seed):
             arrives_at=arrives_at,
             handler=chance.randrange(size.handlers),
             user=chance.choice(USERS),
-            project=chance.choices(list(HOURS_BY_PROJECT), weights=(6, 2.5, 1.5))[0],
+            project=chance.choices(list(_HOURS_BY_PROJECT), weights=(6, 2.5, 1.5))[0],
             cpus=chance.choice((1, 2)),
             seconds=chance.choice((0, 0.5, 1, 2)),
             exit_code=3 if chance.random() < 0.1 else 0,
@@ -131,7 +170,24 @@ def make_plan(size, seed):
     if size.absence_seconds:
         kills.append(downtime(size.absence_seconds, subject=0, within_share=0.4))
     outages = [downtime(chance.uniform(0, size.longest_outage_seconds), outage) for outage in size.outages]
-    return Plan(seed, size.handlers, jobs, _in_order(kills), _in_order(outages))
+    return Plan(
+        seed, size.handlers, _with_likely_holds(jobs, size, chance), _in_order(kills), _in_order(outages)
+    )
+
+
+def _with_likely_holds(jobs, size, chance):
+    """Half of the ample project's jobs have no set time. Some run long, and some until they are stopped."""
+    changes = {job: {"tool": UNTIMED} for job in jobs if job.project == "ample" and chance.random() < 0.5}
+    unharmed = [job for job in jobs if not job.fault]
+    pairs = list(zip(unharmed[::2], unharmed[1::2], strict=False))
+    for number, pair in enumerate(chance.sample(pairs, size.dry_projects)):
+        changes |= {
+            job: {"tool": ENDLESS, "project": f"dry{number}", "cpus": 1, "seconds": 3000} for job in pair
+        }
+    others = [job for job in jobs if changes.get(job, {}).get("tool") != ENDLESS]
+    for job in chance.sample(others, size.long_jobs):
+        changes[job] = {"tool": UNTIMED, "project": "ample", "seconds": size.long_seconds}
+    return [replace(job, **changes.get(job, {})) for job in jobs]
 
 
 def _in_order(downtimes):

@@ -54,6 +54,9 @@ FALSIFICATIONS = {
     ),
     "stray hold": lambda evidence: evidence.bookings[0].update(state="held"),
     "unheld run": lambda evidence: charge_of_a_finished_job(evidence).update(at=0),
+    "wrong hold": lambda evidence: evidence.bookings[0].update(held_credits=1),
+    "wrong stop": lambda evidence: [attempt.update(short_since=None) for attempt in evidence.attempts],
+    "missing event": lambda evidence: [attempt.update(outcome="failed") for attempt in evidence.attempts],
     "difference": lambda evidence: (charge := charge_of_a_finished_job(evidence)).update(
         amount=charge["amount"] + 1
     ),
