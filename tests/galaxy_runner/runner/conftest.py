@@ -46,6 +46,13 @@ SERVES_A_PORT = [
 ]
 
 
+# Shows what an earlier run left behind, in its directory or its output.
+LEAVES_TRACES = [
+    ("python -I", "echo began >> trace && cat trace >> '$output' && python -I"),
+    ("echo done >", "echo done >>"),
+]
+
+
 def destination(spec="--mem=100", **params):
     return {"runner": "slurm", "native_specification": spec, **params}
 
@@ -120,6 +127,26 @@ def tpv_for_jobs_that_wait():
     return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
 
 
+def tpv_with_a_long_limit():
+    """Gives every job 148 hours. It would give a job that looks like a retry more memory."""
+    spec = "--nodes=1 --ntasks={cores} --mem={mem} --time=148:00:00"
+    rules = {
+        "tools": {
+            "long_.*": {"cores": 1, "mem": "200 if job.destination_params else 100"},
+            "long_on_8_cores": {"cores": 8},
+            "long_queued": {"cores": 5, "mem": "80_000 if job.destination_params else 70_000"},
+            "long_stopped": {"resubmit": {"again": {"condition": "any_failure", "environment": "roomy"}}},
+        },
+        "destinations": {
+            "for_days": {
+                "runner": "slurm",
+                "params": {"native_specification": spec, "use_metadata_binary": "true"},
+            }
+        },
+    }
+    return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
+
+
 def tools_and_destinations(directory):
     """By tool id: the sandbox tool that it copies, its destination, and changes to the copy."""
     return {
@@ -170,6 +197,23 @@ def tools_and_destinations(directory):
         "work_until_told": ("work", destination(), *WAITS_FOR_A_FILE),
         "work_two_at_a_time": ("work", tpv_for_jobs_that_wait(), *WAITS_FOR_A_FILE),
         "resources_mapped_anew": ("resources", tpv_for_jobs_that_wait()),
+        # A tool's first hold follows from its past jobs, so tests that depend on it have tools of their own.
+        **{
+            f"long_{name}": ("work", tpv_with_a_long_limit(), *WAITS_FOR_A_FILE, *LEAVES_TRACES)
+            for name in ("on_1_core", "on_8_cores", "growing", "stopped", "saved", "paused", "queued")
+        },
+        "work_held_whole": (
+            "work",
+            destination("--mem=100 --time=148:00:00", bursar_whole_holds=True),
+            *WAITS_FOR_A_FILE,
+        ),
+        "work_slow_to_stop": ("work", destination(drmaa_external_killjob_script="true"), *WAITS_FOR_A_FILE),
+        "work_then_queued": (
+            "work",
+            destination(
+                "--mem=200", bursar_free=True, resubmit=on_failure("memory_limit_reached", "on_hugemem")
+            ),
+        ),
         "copy_capped": ("copy", destination(), *COPIES_WHEN_TOLD),
     }
 
@@ -181,6 +225,7 @@ def shared_galaxy(slurm, limited_slurm, postgres):
         environments = {tool_id: entry[1] for tool_id, entry in tools.items()}
         environments |= {
             "roomy": destination("--mem=2048 --time=48:00:00"),
+            "on_hugemem": destination("--ntasks=5 --mem=2048 --partition=hugemem"),
             "tpv": environments["resources_by_tpv"],
         }
         job_conf = {

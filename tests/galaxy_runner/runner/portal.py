@@ -67,8 +67,19 @@ class Member:
         assert self.client.wait(job_id, "waiting") == "waiting", self.client.message(job_id)
         return job_id
 
+    def colleague(self, manager=False):
+        """Another new user, in the same project."""
+        other, books = self.portal.member(hours=0), self.portal.site.books
+        books.admin.projects.add_members(
+            self.project, [books.people.find(other.email).id], TESTER, manager=manager
+        )
+        return Member(self.portal, other.client, other.email, self.project)
+
+    def deposit(self, hours):
+        self.portal.site.books.admin.treasury.deposit(AccountRef(self.project), round(hours * HOUR), TESTER)
+
     def withdraw(self, hours):
-        self.portal.site.books.admin.treasury.withdraw(AccountRef(self.project), hours * HOUR, TESTER)
+        self.portal.site.books.admin.treasury.withdraw(AccountRef(self.project), round(hours * HOUR), TESTER)
 
     def balance(self):
         site = self.portal.site

@@ -57,7 +57,7 @@ def test_a_job_that_is_mapped_anew_after_its_wait_keeps_its_turn_and_is_no_retry
 
 
 def test_a_resubmitted_job_that_has_waited_keeps_its_second_destination(portal, gate):
-    member = portal.member(hours=50)
+    member = portal.member(hours=10)
     member.take_hours(10, gate("go"))
     job_id = member.run("work_free_at_first", {"seconds": 5, "memory_mb": 400})
     wait_for(lambda: "Waiting" in member.client.message(job_id), "the resubmission to wait")

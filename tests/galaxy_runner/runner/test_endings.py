@@ -61,7 +61,7 @@ def test_cancelled_by_the_user_by_galaxys_administrator_and_on_the_cluster(porta
 
 
 def test_a_job_that_cannot_be_prepared_gets_its_hold_back(portal, member):
-    job_id = member.run("resources_broken")
+    job_id = member.run("resources_broken", time=24)
     assert member.client.wait(job_id) == "error"
     (attempt,) = portal.closed_attempts(job_id)
     assert (attempt.state, attempt.price, attempt.submissions) == (State.RELEASED, 24 * HOUR, 0)
@@ -109,8 +109,9 @@ def test_tpv_resubmits_at_4_8_and_16_gb_whatever_the_form_says(portal, member):
         (2, mb) for mb in sizes_mb
     ]
     bookings = portal.site.bank.bookings([attempt.key for attempt in attempts]).values()
+    # The tool has no successful run to go by, so each holds the first slice.
     assert [(booking.held_credits, booking.charged_credits > 0) for booking in bookings] == [
-        (48 * HOUR, True)
+        (2 * 900, True)
     ] * len(sizes_mb)
 
 

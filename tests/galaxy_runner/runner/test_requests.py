@@ -202,5 +202,5 @@ def test_an_edit_takes_effect_at_once_and_a_broken_one_is_passed_over(portal, me
     mark_as_saved(portal.galaxy.bursar_config)
     job_id = member.run()
     assert granted(member, job_id, "time_limit") == ["2:00:00"]
-    assert portal.closed_attempts(job_id)[0].price == 5 * 2 * HOUR
+    assert portal.closed_attempts(job_id)[0].most_price == 5 * 2 * HOUR
     assert "partitons" in portal.galaxy.log()

@@ -107,12 +107,12 @@ def test_a_job_that_slurm_cannot_start_says_so_until_the_partition_is_mended(
         )
 
 
-def test_a_time_limit_cut_to_the_balance_is_said_on_the_job(portal):
+def test_a_time_limit_that_the_balance_cannot_cover_is_not_cut(portal):
     member = portal.member(hours=5)
     job_id = member.run(ntasks_per_node=2)
     assert member.client.wait(job_id) == "ok"
-    assert member.client.granted(job_id)["time_limit"] == "2:30:00"
-    assert "time limit" in member.client.message(job_id)
+    assert member.client.granted(job_id)["time_limit"] == "1-00:00:00"
+    assert member.client.message(job_id) == ""
 
 
 def test_where_the_site_prefers_a_job_is_paused_and_resumed_after_a_deposit(portal, edit_config):
