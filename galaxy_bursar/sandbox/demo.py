@@ -8,17 +8,22 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from accounting.bank import CREDITS_PER_HOUR
 from galaxy_bursar.sandbox import site
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_bursar.sandbox.processes import wait_until
 from galaxy_bursar.sandbox.site import MEMBER_EMAIL, Sandbox
+from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.slurm.queries import key_in
 
 PROJECT = "genomics"
 JOB_SECONDS = 3
-# The project can hold the price of one such job, and not of two.
+# A job whose user chose the time holds the price of all of it. The project can do so for one such job.
 LARGE_FORM = {"ntasks-per-node": 8, "time": 400, "project": PROJECT}
+# With no time, the limit is the site's 24 hours. The project could not hold all of that for this job.
+SMALL_PROJECT, SMALL_PROJECT_HOURS = "course", 10
+UNTIMED_FORM = {"ntasks-per-node": 4, "project": SMALL_PROJECT}
 
 
 @dataclass(frozen=True)
@@ -81,9 +86,33 @@ def play(sandbox: Sandbox, scene: Scene) -> list[str]:
     return [f"{scene.title}: expected {expected}."]
 
 
+def play_likely_hold(sandbox: Sandbox) -> list[str]:
+    """A job with no time of its own starts on a small part of what its limit would cost."""
+    _heading("A job that names no time holds only what it is likely to cost")
+    sandbox.bursar("project", "add", SMALL_PROJECT, "--member", MEMBER_EMAIL)
+    sandbox.bursar("deposit", "-p", SMALL_PROJECT, "--hours", str(SMALL_PROJECT_HOURS))
+    _show("Form", f"{_pairs(UNTIMED_FORM)}, which has {SMALL_PROJECT_HOURS} hours")
+    user = sandbox.galaxy.user(MEMBER_EMAIL)
+    job_id = user.run_tool("work", {"seconds": 300}, UNTIMED_FORM)
+    if user.wait(job_id, "running") != "running":
+        return [f"A job that names no time did not run: {user.message(job_id)}"]
+    held = json.loads(sandbox.bursar("balance", "-p", SMALL_PROJECT, "--json"))["reserved"]
+    limit = sandbox.slurm.run("squeue", "-h", "-t", "running", "-o", "%l").stdout.strip()
+    _show("Slurm", f"time_limit={limit}")
+    _show(
+        "Bank",
+        f"It holds {credit_hours(held)} of the 96 that its limit would cost. The hold grows as it runs.",
+    )
+    time.sleep(JOB_SECONDS)
+    user.cancel(job_id)
+    if (limit, held) == ("1-00:00:00", CREDITS_PER_HOUR):
+        return []
+    return [f"No time: expected a limit of a day and a hold of an hour, and saw {limit} and {held} credits."]
+
+
 def play_waiting(sandbox: Sandbox) -> list[str]:
     """One job holds most of the project's hours until the next is seen to wait for them."""
-    _heading("A job waits while another holds the hours, and then runs")
+    _heading("A job whose user chose the time holds all of it, so the next waits, and then runs")
     _show("Form", f"{_pairs(LARGE_FORM)}, twice")
     user = sandbox.galaxy.user(MEMBER_EMAIL)
     first = user.run_tool("resources", {"seconds": 300}, LARGE_FORM)
@@ -119,7 +148,7 @@ def compare_books(sandbox: Sandbox) -> list[str]:
         if charged != int(cpu_seconds) or not charged:
             faults.append(f"Slurm job {job_id} used {cpu_seconds} CPU-seconds and was charged {charged}.")
     faults += [f"The charge {key} has no job in sacct." for key in charges]
-    expected_count = sum(1 for scene in SCENES if scene.granted) + 2  # and those of `play_waiting`
+    expected_count = sum(1 for scene in SCENES if scene.granted) + 3  # and those of the other two plays
     if len(jobs) != expected_count:
         faults.append(f"{len(jobs)} jobs reached Slurm, and {expected_count} should have.")
     return faults
@@ -155,6 +184,7 @@ def main() -> int:
         sandbox = site.start(directory, report=lambda step: print(f"{step} ...", flush=True))
         for scene in SCENES:
             faults += play(sandbox, scene)
+        faults += play_likely_hold(sandbox)
         faults += play_waiting(sandbox)
         faults += compare_books(sandbox)
     except SandboxError as error:
