@@ -57,6 +57,13 @@ class Assessment:
         return self.purses[-1].balance if self.purses else None
 
     @property
+    def share_available(self) -> int | None:
+        """What its user may still hold, if some of the credits are open to all."""
+        return next(
+            (max(each.balance.available, 0) for each in self.purses if each.user_id is not None), None
+        )
+
+    @property
     def budget(self) -> int | None:
         """What the payer has, other jobs' holds aside."""
         return self.balance.available_without_holds if self.balance else None

@@ -2,11 +2,11 @@
 
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from accounting.bank import Run
+from accounting.bank import Unreachable
 from cluster_state.model import BatchSystem
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
@@ -14,6 +14,7 @@ from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
 from galaxy_bursar.cli.output import hours, say
 
 if TYPE_CHECKING:
+    from galaxy_runner.config import Config
     from galaxy_runner.policy import ClusterView, Request
     from galaxy_runner.pricing import Assessment
 
@@ -34,8 +35,15 @@ class Explanation:
     gpus: float | None = None
     memory_mb_per_node: int | None = None
     seconds: int | None = None
+    # The first hold.
     price: int | None = None
     available: int | None = None
+    # What the user may still hold of a project that is open to all.
+    share_available: int | None = None
+    held_seconds: int | None = None
+    most_price: int | None = None
+    # The fields of its `HoldTerms`.
+    hold: dict[str, Any] | None = None
 
 
 def explain(
@@ -56,6 +64,13 @@ def explain(
     ] = None,
     project: Annotated[
         str | None, typer.Option("-p", "--project", metavar="NAME", help="As if chosen on the form.")
+    ] = None,
+    tool: Annotated[
+        str, typer.Option(metavar="ID", help="The tool, whose past runs say what the job is likely to cost.")
+    ] = "",
+    whole_holds: Annotated[
+        bool | None,
+        typer.Option("--whole-holds/--no-whole-holds", help="As with bursar_whole_holds true or false."),
     ] = None,
     resubmission: Annotated[bool, typer.Option("--resubmission", help="As a resubmitted job.")] = False,
     resources_final: Annotated[
@@ -98,6 +113,8 @@ def explain(
         offered=None if tool_fields is None else {name.strip(): () for name in tool_fields.split(",")},
         history_project=history_project,
         housekeeping=housekeeping,
+        tool=tool if tool.isprintable() else "",
+        whole_hold=whole_holds,
     ).under(settings)
     if jobs_file and not nodes_file:
         raise CommandError("--jobs-file needs --nodes-file.")
@@ -131,16 +148,33 @@ def _fields(option: str, pairs: list[str] | None) -> dict[str, str]:
 
 def _without_user(call: Invocation, request: "Request", view: "ClusterView") -> Explanation:
     """Needs no database, and no bank unless Gold sets the prices."""
+    from galaxy_runner.attempts.past_runs import PastRuns
+    from galaxy_runner.attempts.store import AttemptStore
     from galaxy_runner.pricing import Funds, assess
 
-    funds = Funds(call.books.bank.quote, call.books.bank.balance) if call.settings.bank_sets_prices else None
+    settings, run_times, notes = call.settings, None, []
+    if request.tool:
+        try:
+            with closing(call.books.database) as database:
+                run_times = PastRuns(AttemptStore(database)).run_times(request.tool)
+        except Unreachable as outage:
+            notes.append(f"the tool's past runs could not be read: {outage}")
+    funds = Funds(
+        call.books.bank.quote if settings.bank_sets_prices else lambda run, _: settings.rates.price([run]),
+        balance=lambda _: None,
+        run_times=lambda _: run_times,
+    )
     unchecked = ". Funds were not checked, nor the jobs ahead of it; -u does that"
-    return _describe(assess(request, call.settings, view, funds=funds), unchecked)
+    explanation = _describe(request, settings, assess(request, settings, view, funds=funds), unchecked)
+    return replace(explanation, reasons=(*explanation.reasons, *notes))
 
 
 def _for_user(call: Invocation, request: "Request", view: "ClusterView", who: str) -> Explanation:
     from accounting.people import ANONYMOUS_USER_ID
     from galaxy_runner.attempts.jobs_ahead import assess_newcomer
+    from galaxy_runner.attempts.past_runs import PastRuns
+    from galaxy_runner.attempts.store import AttemptStore
+    from galaxy_runner.pricing import Funds, assess
 
     books = call.books
     with closing(books.database):
@@ -152,14 +186,20 @@ def _for_user(call: Invocation, request: "Request", view: "ClusterView", who: st
         answer = assess_newcomer(request, call.settings, view, books, user_id)
         if answer.decision and answer.project and not answer.balance:
             # The bank turned the payer away, so this is the price for anyone.
-            answer = replace(answer, price=books.bank.quote(Run(answer.decision.resources, answer.seconds)))
-    explanation = _describe(answer, ", and its project can pay for it")
+            funds = Funds(books.bank.quote, lambda _: None, PastRuns(AttemptStore(books.database)).run_times)
+            anyones = assess(request, call.settings, view, funds=funds)
+            answer = replace(
+                anyones, action="refuse", message=answer.message, refusal_cause=answer.refusal_cause
+            )
+    explanation = _describe(request, call.settings, answer, ", and its project can pay for it")
     if answer.balance and user is None and not books.bank.has_own_users:
         return replace(explanation, reasons=(*explanation.reasons, "the user is new to the bank"))
     return explanation
 
 
-def _describe(answer: "Assessment", about_funds: str) -> Explanation:
+def _describe(request: "Request", config: "Config", answer: "Assessment", about_funds: str) -> Explanation:
+    from galaxy_runner.policy.hold_terms import hold_terms
+
     decision, cause = answer.decision, answer.refusal_cause or None
     if decision is None:
         return Explanation(answer.action, answer.message, cause)
@@ -169,7 +209,7 @@ def _describe(answer: "Assessment", about_funds: str) -> Explanation:
         message=answer.message or all_is_well,
         cause=cause,
         reasons=decision.reasons,
-        native_spec=decision.spec.with_seconds(answer.seconds).render(),
+        native_spec=decision.spec.render(),
         project=answer.project or None,
         partition=decision.spec.partition,
         nodes=decision.resources.nodes,
@@ -179,6 +219,12 @@ def _describe(answer: "Assessment", about_funds: str) -> Explanation:
         seconds=answer.seconds,
         price=answer.price,
         available=answer.balance.available if answer.balance else None,
+        share_available=answer.share_available,
+        held_seconds=answer.held_seconds,
+        most_price=answer.most_price,
+        hold=hold_terms(request, config, decision, answer.held_seconds, answer.run_times)._asdict()
+        if answer.held_seconds
+        else None,
     )
 
 
@@ -198,13 +244,17 @@ def _print(explanation: Explanation) -> None:
         "GPUs": explanation.gpus,
         "Memory per node": memory_mb and size(memory_mb),
         "Time limit": seconds and duration(seconds),
-        "Price": credit(explanation.price),
+        "Held at first": credit(explanation.price),
+        "Costs at most": credit(explanation.most_price),
         "Available": credit(explanation.available),
+        "Share available": credit(explanation.share_available),
     }
     say(f"{explanation.decision}: {explanation.message}")
     for label, value in rows.items():
         if value:
             say(f"  {label:<17}{value}")
+    if hold := explanation.hold:
+        say(f"{hold['why']}\n{hold['advice']}")
     if explanation.reasons:
         say("Why:")
     for reason in explanation.reasons:

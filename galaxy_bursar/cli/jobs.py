@@ -34,10 +34,16 @@ _COLUMNS = {
     "outcome": "Outcome",
     "billing": "Billing",
     "would_have": "Would",
-    "price": "Price",
+    "price": "Hold",
     "cost": "Cost",
     "message": "Message",
+    # Last, so that a script finds the others in their places.
+    "most_price": "At most",
+    "short_since": "Short since",
 }
+_TABLE = (*list(_COLUMNS)[:11], "short_since", "price", "most_price", "cost", "message")
+_ONLY_IF_USED = ("would_have", "short_since")
+_AMOUNTS = ("price", "most_price", "cost")
 _LARGEST_ID = 2**63 - 1
 
 KeyArgument = Annotated[str | None, typer.Argument(metavar="[KEY]", help="Show this attempt in full.")]
@@ -51,6 +57,7 @@ GalaxyJobOption = Annotated[
 LimitOption = Annotated[
     int, typer.Option("--limit", "-n", metavar="N", min=1, max=_LARGEST_ID, help="How many, at most.")
 ]
+ShortOption = Annotated[bool, typer.Option("--short", help="Only running jobs whose holds cannot grow.")]
 AllOption = Annotated[bool, typer.Option("--all", help="All that match.")]
 
 
@@ -61,21 +68,26 @@ def jobs(
     user: options.User = None,
     states: StateOption = None,
     galaxy_job: GalaxyJobOption = None,
+    short: ShortOption = False,
     start: options.Start = None,
     end: options.End = None,
     limit: LimitOption = 50,
     everything: AllOption = False,
 ) -> None:
     """List the attempts to run jobs, newest first, or show one with its request and reasons."""
+    from galaxy_runner.attempts.shortage import IS_SHORT
+
     if call.as_json and call.as_csv:
         raise CommandError("Give --json or --csv, not both.")
     books = call.books
     if key is not None:
-        if call.as_csv or any(each is not None for each in (project, user, states, galaxy_job, start, end)):
+        filters = (project, user, states, galaxy_job, start, end)
+        if call.as_csv or short or any(each is not None for each in filters):
             raise CommandError("A key shows one attempt, and goes with no filter and no --csv.")
         _show(books, key, call.as_json)
         return
-    matches = _newest_first(books, _conditions(books.people, project, user, states, galaxy_job, start, end))
+    conditions = _conditions(books.people, project, user, states, galaxy_job, start, end)
+    matches = _newest_first(books, [*conditions, IS_SHORT] if short else conditions)
     shown = matches if everything else islice(matches, limit)
     if call.as_json:
         print_json({"jobs": list(shown), "more": next(matches, None) is not None})
@@ -84,6 +96,7 @@ def jobs(
         print_csv(list(_COLUMNS), (list(record.values()) for record in shown))
     else:
         _print_list(list(shown))
+        _warn_of_short_jobs(books, conditions)
     if next(matches, None):
         warn(f"These are the newest {limit:,}. For more, give --limit or --all.")
 
@@ -144,7 +157,10 @@ def _newest_first(books: "Books", conditions: list["ColumnElement[bool]"]) -> It
 
 
 def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, int | None]) -> dict[str, Any]:
+    from galaxy_runner.attempts.shortage import is_short
+
     derived = {
+        "short_since": timestamp(int(attempt.short_since or 0)) if is_short(attempt) else None,
         "created": timestamp(int(attempt.created_at)),
         "user": labels.get(attempt.user_id or 0),
         "slurm_job_id": attempt.external_id,
@@ -171,10 +187,24 @@ def _print_list(records: list[dict[str, Any]]) -> None:
     if not records:
         say("No jobs match.")
         return
-    names = [name for name in _COLUMNS if name != "would_have" or any(record[name] for record in records)]
+    names = [name for name in _TABLE if name not in _ONLY_IF_USED or any(each[name] for each in records)]
     print_table(
         [_COLUMNS[name] for name in names], ([_cell(each, name) for name in names] for each in records)
     )
+
+
+def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"]) -> None:
+    """They have run for long, so the newest jobs may hide them."""
+    from galaxy_runner.attempts.shortage import IS_SHORT
+    from galaxy_runner.attempts.store import AttemptStore
+    from galaxy_runner.policy.wording import counted
+
+    if short := AttemptStore(books.database).find(IS_SHORT, *conditions):
+        projects = ", ".join(sorted({each.project for each in short}))
+        warn(
+            f"Deposit hours in {projects}, or {counted(len(short), 'running job')} whose hold cannot grow "
+            "may soon be stopped. --short lists them."
+        )
 
 
 def _cell(record: Mapping[str, Any], name: str) -> object:
@@ -182,7 +212,7 @@ def _cell(record: Mapping[str, Any], name: str) -> object:
     if name == "tool" and "/repos/" in value:
         # A Tool Shed id is a long path that ends in the tool's name and version.
         return "/".join(value.split("/")[-2:])
-    return hours(value) if name in ("price", "cost") else value
+    return hours(value) if name in _AMOUNTS else value
 
 
 def _show(books: "Books", key: str, as_json: bool) -> None:
@@ -204,6 +234,9 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
         "request": attempt.request,
         "native_spec": attempt.native_spec,
         "seconds": attempt.seconds,
+        "held_seconds": attempt.held_seconds,
+        "may_be_stopped": attempt.is_stoppable and not attempt.outcome,
+        "stopped": attempt.stopped_at and timestamp(int(attempt.stopped_at)),
         "reasons": list(attempt.reasons),
         "runs": None if attempt.runs is None else [asdict(run) for run in attempt.runs],
         "usage_source": "pending"
@@ -214,7 +247,7 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
     if as_json:
         print_json(record)
         return
-    record |= {name: describe_credits(record[name]) for name in ("price", "cost") if record[name] is not None}
+    record |= {name: describe_credits(record[name]) for name in _AMOUNTS if record[name] is not None}
     record["runs"] = None if attempt.runs is None else describe_usage(attempt.runs)
     record["request"] = [f"{name}: {value}" for name, value in attempt.request.items() if value]
     for name, value in record.items():

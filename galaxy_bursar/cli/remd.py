@@ -209,11 +209,17 @@ def _print_plan(remd: "Run", source: "PaidRun | Allocation", quotes: Sequence["Q
     for quote in quotes:
         if quote.message:
             say(f"Pilot {quote.name}: {quote.message}")
-    for project, available in {quote.project: quote.available for quote in quotes}.items():
+    for project, last in {quote.project: quote for quote in quotes}.items():
+        available, share = last.available, last.share_available
         price = sum(quote.price for quote in quotes if quote.project == project)
         say(f"Quote: at most {describe_credits(price)} from {project}, which has {hours(available)} hours.")
         if price > available:
             say("A pilot that the project cannot cover yet waits until it can.")
+        elif share is not None and price > share:
+            say(
+                f"The project is open to all, and you may hold only {hours(share)} more of its hours. "
+                "A pilot beyond that waits until enough of your other jobs and pilots have ended."
+            )
 
 
 def _print_summary(summary: "Summary", directory: Path) -> None:

@@ -53,27 +53,43 @@ def print_balance(balance: Balance) -> None:
     )
 
 
+def _share_available(call: Invocation, who: str, balance: Balance) -> int | None:
+    from galaxy_runner.attempts.shortage import share_of
+    from galaxy_runner.attempts.store import AttemptStore
+
+    books = call.books
+    known = books.people.look_up(who)
+    user_id = known.id if known else books.bank.newcomer_id(who)
+    share = share_of(AttemptStore(books.database), user_id, balance, call.settings.holds)
+    return None if share is None else max(share.available, 0)
+
+
 def balance(
     call: Invocation,
     project: options.Project = None,
     user: options.User = None,
     machine: options.Machine = None,
 ) -> None:
-    """Show what can be spent. With -p and -u, `available` is the largest hold that would be granted."""
+    """Show what can be spent. With -p and -u, also how much of an open project the user may still hold."""
     from accounting.reports import Scope
 
     books = call.books
-    note = None
+    note = share = None
     if user is not None:
         found, note = books.spendable(project, user, machine)
+        share = None if project is None else _share_available(call, user, found)
     else:
         found = books.bank.reports.balance(Scope(project, machine=machine))
         if project is not None and books.bank.reports.is_disabled(project):
             note = f"Project {project} is disabled, so none of this can be spent in it."
     if call.as_json:
-        print_json({**balance_facts(found), "message": note})
+        print_json({**balance_facts(found), "share_available": share, "message": note})
         return
     print_balance(found)
+    if share is not None:
+        say(
+            f"The project is open to all, so this user's new jobs may hold at most {describe_credits(share)}."
+        )
     if note:
         say(note)
 

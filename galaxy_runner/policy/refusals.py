@@ -1,5 +1,6 @@
 """Refusals, as the user reads them on the job. Galaxy shows 255 characters, so the advice comes first."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from accounting.bank import (
@@ -98,20 +99,29 @@ def low_balance_message(decision: "Decision", price: int, balance: Balance) -> s
     decimals = decimals_apart(price, budget)
     return (
         f"{_shrink_or_choose(decision, budget)} another project, or ask for more hours. "
-        f"{funds_summary(decision.project, price, balance, decimals)}: "
-        f"it is {credit_hours(price - budget, decimals)} "
-        f"short{' even without those holds' if balance.reserved else ''}."
+        f"{funds_summary(decision.project, price, _without_holds(balance), decimals)}"
+        f"{', holds aside' if balance.reserved else ''}: "
+        f"it is {credit_hours(price - budget, decimals)} short."
     )
 
 
 def share_message(decision: "Decision", price: int, share: Balance) -> str:
     return (
         f"{_shrink_or_choose(decision, share.amount)} another project, or ask for hours of your own. "
-        f"{share_summary(decision.project, price, share)}."
+        f"{share_summary(decision.project, price, _without_holds(share))}."
     )
 
 
+def _without_holds(balance: Balance) -> Balance:
+    """Other jobs' holds are no part of a refusal, as no wait for them would help."""
+    return Balance(tuple(replace(each, reserved=0) for each in balance.accounts))
+
+
 def _shrink_or_choose(decision: "Decision", budget: int) -> str:
-    if budget <= 0 or decision.resources_final:
+    if budget <= 0:
         return "Choose"
+    if decision.resources_final:
+        # The form's time is held although it sets no limit.
+        holds_forms_time = decision.time_chosen_by_user or 0 < decision.sure_seconds < decision.seconds
+        return "Ask for less time, choose" if holds_forms_time else "Choose"
     return f"Ask for {'less time or ' if decision.holds_whole_limit else ''}fewer CPUs, choose"

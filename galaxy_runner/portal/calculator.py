@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from galaxy_runner.attempts.jobs_ahead import assess_newcomer
+from galaxy_runner.config import Config
 from galaxy_runner.policy import Request
+from galaxy_runner.policy.hold_terms import hold_terms
+from galaxy_runner.policy.request import Offered
 from galaxy_runner.policy.wording import counted, duration
 from galaxy_runner.portal.user_view import NotYours, UserView
 from galaxy_runner.portal.wording import Facts, amount
@@ -19,30 +23,75 @@ _FIELDS = {
     "project": FormField(means="project"),
 }
 _LABELS = {"cpus": "CPUs", "memory": "Memory (GB)", "gpus": "GPUs", "hours": "Time (hours)"}
+# By meaning, the field that stands for one of the site's.
+_STANDS_FOR = {
+    **dict.fromkeys(("cpus", "tasks_per_node"), "cpus"),
+    **dict.fromkeys(("memory_per_node", "memory_per_cpu"), "memory"),
+    "gpus": "gpus",
+    "time": "hours",
+}
 # Without Slurm's answer, its last one or else the configured limits decide.
 _SLURM_TIMEOUT_SECONDS = 5
 _SIZE_IS_UNKNOWN = "This counts only what you enter. The portal may give the job more."
+_ONLY_OBSERVED = "For now such a job holds and pays nothing. These figures apply once the portal charges."
 
 
-def quote(user_view: UserView, entered: Mapping[str, str], blank: Request | None = None) -> Facts:
-    """`blank` is the request that the job's destination makes by itself, if that is known."""
+class BlankJob(NamedTuple):
+    """A job before its user enters anything."""
+
+    request: Request = Request("")
+    # If not, a rule chooses it, and the request has only what the tool gives.
+    has_destination: bool = False
+    # The destination's word, if it has one.
+    is_observed: bool | None = None
+
+
+def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | None = None) -> Facts:
     payer = user_view.payers.get(entered.get("project", ""))
     if payer is None:
         raise NotYours
+    site, blank = user_view.config, blank or BlankJob()
     # The site's own field says which type of GPU a job gets.
-    gpus = user_view.config.form.get(user_view.config.field_for("gpus") or "", FormField(means="gpus"))
-    config = user_view.config.model_copy(update={"form": _FIELDS | {"gpus": gpus}})
-    request = replace(blank or Request(""), form=entered, labels=_LABELS)
+    gpus = site.form.get(site.field_for("gpus") or "", FormField(means="gpus"))
+    config = site.model_copy(update={"form": _FIELDS | {"gpus": gpus}})
+    offered = _own_fields(blank.request.offered, site)
+    request = replace(blank.request, form=entered, labels=_LABELS, offered=offered)
     view = user_view.site.cluster.view_on_demand(_SLURM_TIMEOUT_SECONDS)
     answer = assess_newcomer(request, config, view, user_view.books, payer.user_id)
-    is_free = answer.action == "submit" and request.free_because
+    action, message = answer.action, answer.message
+    if action == "submit" and request.free_because:
+        message = "This job is free."
+    elif site.dispatch.observe if blank.is_observed is None else blank.is_observed:
+        action, message = "submit", f"{_ONLY_OBSERVED} {message}".strip()
+    terms = None
+    if answer.decision and answer.held_seconds:
+        terms = hold_terms(request, config, answer.decision, answer.held_seconds, answer.run_times)
     return {
-        "decision": answer.action,
+        "decision": action,
         "price": amount(answer.price) if answer.decision else None,
+        "most": amount(answer.most_price) if answer.decision else None,
+        "hold": terms and terms._asdict(),
         "job": _in_words(answer),
-        "message": "This job is free." if is_free else answer.message,
-        "caveat": None if blank else _SIZE_IS_UNKNOWN,
+        "message": message,
+        "caveat": _caveat(blank, request),
     }
+
+
+def _own_fields(offered: Offered | None, site: Config) -> Offered | None:
+    if offered is None:
+        return None
+    meanings = (field.means for name, field in site.form.items() if name in offered)
+    return {_STANDS_FOR[meaning]: () for meaning in meanings if meaning in _STANDS_FOR}
+
+
+def _caveat(blank: BlankJob, request: Request) -> str | None:
+    caveats = [] if blank.has_destination else [_SIZE_IS_UNKNOWN]
+    offered = _LABELS if request.offered is None else request.offered
+    if lacking := [
+        label for name, label in _LABELS.items() if request.form.get(name) and name not in offered
+    ]:
+        caveats.append(f"Not counted, as this tool's form has no such field: {', '.join(lacking)}.")
+    return " ".join(caveats) or None
 
 
 def _in_words(answer: Assessment) -> str:

@@ -1,12 +1,20 @@
 """What a destination in Galaxy's job configuration adds to a request, for the runner and the calculator."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from galaxy.util import asbool
 
-from galaxy_runner.parameters import FREE_PARAM, RESOURCES_FINAL_PARAM, SPEC_PARAMS, WHOLE_HOLDS_PARAM
+from galaxy_runner.parameters import (
+    FREE_PARAM,
+    OBSERVE_PARAM,
+    RESOURCES_FINAL_PARAM,
+    SPEC_PARAMS,
+    WHOLE_HOLDS_PARAM,
+)
 from galaxy_runner.policy import Request
+from galaxy_runner.portal.calculator import BlankJob
 from galaxy_runner.portal.context import our_runners
 
 
@@ -20,13 +28,25 @@ def blank_request(params: Mapping[str, Any], is_sized_by_tpv: bool = False) -> R
     )
 
 
-def blank_request_of(app: Any, tool_id: str | None) -> Request | None:
-    """At the tool's destination, or else the default one. None if a rule chooses it, or it is not ours."""
+def offered_by(tool: Any) -> dict[str, list[str]]:
+    """The resource fields of a tool's form, each with its values if it is a fixed list."""
+    group = tool.inputs.get("__job_resource") if tool else None
+    fields = [field for case in group.cases for field in case.inputs.values()] if group else []
+    return {field.name: [value for _, value, _ in getattr(field, "static_options", ())] for field in fields}
+
+
+def blank_job_of(app: Any, tool_id: str | None) -> BlankJob:
+    """At the tool's destination, or else the default one, unless a rule chooses it or it is not ours."""
     tool = app.toolbox.get_tool(tool_id) if tool_id else None
     if tool_id and tool is None:
-        return None
+        return BlankJob()
+    of_tool: dict[str, Any] = {"tool": tool.id, "offered": offered_by(tool)} if tool else {}
     destination = tool.get_job_destination() if tool else app.job_config.get_destination(None)
+    params = destination.params
     is_ours = any(runner["id"] == destination.runner for runner in our_runners(app))
-    blank = blank_request(destination.params)
+    blank = blank_request(params)
     # A free default says nothing of the jobs that a project pays for.
-    return blank if is_ours and (tool or not blank.free_because) else None
+    if not is_ours or (blank.free_because and not tool):
+        return BlankJob(Request("", **of_tool))
+    is_observed = asbool(params[OBSERVE_PARAM]) if OBSERVE_PARAM in params else None
+    return BlankJob(replace(blank, **of_tool), has_destination=True, is_observed=is_observed)

@@ -4,6 +4,7 @@ import io
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from sqlalchemy import ColumnElement
@@ -14,8 +15,10 @@ from accounting.daily_use import day_of, use_by_day, use_by_user
 from accounting.reports import Scope
 from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.shortage import IS_SHORT, is_short
 from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.policy.hold_terms import IN_GENERAL, short_jobs_warning
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.forecast import Lot, lots_of, pace_per_day, run_out
 from galaxy_runner.portal.user_view import NotYours, ProjectBalance, UserView
@@ -36,6 +39,7 @@ _ENDINGS = {
     Outcome.TIMEOUT: "out of time",
     Outcome.OUT_OF_MEMORY: "out of memory",
     Outcome.NODE_FAIL: "node failed",
+    Outcome.OUT_OF_FUNDS: "out of hours",
 }
 
 Params = Mapping[str, str]
@@ -59,6 +63,8 @@ def _overview(user_view: UserView, params: Params) -> Facts:
         "default_project": user_view.default_project,
         "chosen_project": user_view.viewer.chosen_project,
         "has_gpus": bool(config.rates.gpu or config.field_for("gpus")),
+        "short_of_hours": _short_of_hours(user_view),
+        "about_holds": IN_GENERAL,
     }
     try:
         return facts | {
@@ -71,6 +77,17 @@ def _overview(user_view: UserView, params: Params) -> Facts:
         # The jobs are ours even where the credits are Gold's.
         log.warning("The Compute hours page lacks its projects: %s", outage)
         return facts | {"projects": [], "all_projects": [], "outage": BANK_IS_DOWN}
+
+
+def _short_of_hours(user_view: UserView) -> list[Facts]:
+    """By project. Such a job has run for long, so it may be far down the list."""
+    if user_view.user_id is None:
+        return []
+    found = user_view.site.store.find(attempts.c.user_id == user_view.user_id, IS_SHORT)
+    return [
+        {"project": project, "jobs": jobs, "message": short_jobs_warning(project, jobs)}
+        for project, jobs in sorted(Counter(each.project for each in found).items())
+    ]
 
 
 def _jobs(user_view: UserView, params: Params) -> Facts:
@@ -132,9 +149,12 @@ def _moment(text: str) -> float:
 def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool]) -> list[Facts]:
     if user_view.user_id is None:
         return []
-    # An attempt that was handed back is no job of its own.
+    # An attempt that was handed back, or stopped before it started, is no job of its own.
     own = (attempts.c.user_id == user_view.user_id) & attempts.c.outcome.is_distinct_from(
         Outcome.HANDED_BACK.value
+    )
+    own &= attempts.c.outcome.is_distinct_from(Outcome.OUT_OF_FUNDS.value) | attempts.c.runs.is_distinct_from(
+        ()
     )
     found = user_view.site.store.find(own, *conditions, order=attempts.c.created_at.desc(), limit=most)
     bookings = user_view.books.bank.bookings([attempt.key for attempt in found])
@@ -143,6 +163,7 @@ def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool
 
 def _job(attempt: Attempt, booking: Booking | None) -> Facts:
     is_held = booking is not None and booking.state is BookingState.HELD
+    is_live = attempt.billing is Billing.CHARGED and attempt.price > 0 and not attempt.outcome
     cost = None
     if not is_held and (booking or attempt.outcome or attempt.billing is not Billing.CHARGED):
         cost = amount(((booking or attempt).cost or 0) if attempt.billing is Billing.CHARGED else 0)
@@ -155,6 +176,8 @@ def _job(attempt: Attempt, booking: Booking | None) -> Facts:
         "status": _status(attempt),
         "held": amount(booking.held_credits) if booking else None,
         "is_held": is_held,
+        "most": amount(attempt.most_price) if is_live else None,
+        "may_be_stopped": is_live and attempt.is_stoppable,
         "cost": cost,
         "note": _note(attempt, booking),
     }
@@ -163,6 +186,10 @@ def _job(attempt: Attempt, booking: Booking | None) -> Facts:
 def _status(attempt: Attempt) -> str:
     if attempt.outcome:
         return _ENDINGS.get(attempt.outcome, attempt.outcome.value)
+    if attempt.stopped_at:
+        return _ENDINGS[Outcome.OUT_OF_FUNDS]
+    if is_short(attempt):
+        return "short of hours"
     return "on the cluster" if attempt.state in SENT_STATES else "waiting"
 
 
@@ -195,6 +222,10 @@ def _own_project(user_view: UserView, own: ProjectBalance, days: int, now: int) 
     with user_view.books.database.reading() as connection:
         use = use_by_day(connection, payer.project, payer.user_id if personal else None)
     facts = _figures(payer.project, balance, lots, use, days, now)
+    if share := user_view.share_of(own):
+        # A hold that has grown may exceed the share, which is no debt.
+        facts["available"] = amount(min(balance.available, max(share.available, 0)))
+        facts["share"] = {"most": amount(max(share.amount, 0)), "of_available": amount(balance.available)}
     return facts | {"is_own": True, "is_personal": personal, "is_overseen": user_view.oversees(payer.project)}
 
 
@@ -239,6 +270,7 @@ def _figures(name: str, balance: Balance, lots: list[Lot], use: dict[int, int], 
     return {
         "name": name,
         "available": amount(balance.available),
+        "share": None,
         "held": amount(balance.reserved),
         "used": amount(sum(daily)),
         "used_ever": amount(sum(use.values())),

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from accounting.allocations import Allocation
 from accounting.bank import Balance, Denied, Payer
+from galaxy_runner.attempts.shortage import share_of
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
 
@@ -72,6 +73,9 @@ class UserView:
             with suppress(Denied):
                 return ProjectBalance(payer, self.books.bank.balance(payer))
         raise NotYours
+
+    def share_of(self, own: ProjectBalance) -> Balance | None:
+        return share_of(self.site.store, own.payer.user_id, own.balance, self.config.holds)
 
     def is_personal(self, balance: Balance, allocations: list[Allocation]) -> bool:
         """Whether nobody else draws on these hours. A starter allowance yet to come has no account."""

@@ -11,7 +11,7 @@ from accounting.bank import BankError, Unreachable
 from galaxy_runner.config import ConfigError
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.context import site_of, viewer_of
-from galaxy_runner.portal.destinations import blank_request_of
+from galaxy_runner.portal.destinations import blank_job_of
 from galaxy_runner.portal.histories import HistoryChoice, choice_for, with_choice
 from galaxy_runner.portal.hooks import HISTORY_PREFERENCE, PREFERENCE, offers_preference
 from galaxy_runner.portal.page import BANK_IS_DOWN, BadRequest, answer
@@ -40,7 +40,7 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
         if texts.get("view") == "choice":
             facts = _choice(trans, user_view, texts)
         elif texts.get("view") == "price":
-            facts = quote(user_view, texts, blank_request_of(app, texts.get("tool")))
+            facts = quote(user_view, texts, blank_job_of(app, texts.get("tool")))
         else:
             facts = answer(user_view, texts)
     except NotYours as refusal:

@@ -16,7 +16,7 @@ from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.parameters import OBSERVE_PARAM, SPEC_PARAMS
 from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS, HOUSEKEEPING_TOOL_TYPES
 from galaxy_runner.portal.context import account_of, chosen_project
-from galaxy_runner.portal.destinations import blank_request
+from galaxy_runner.portal.destinations import blank_request, offered_by
 from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
 from galaxy_runner.runner.real_user import unix_uid_of
@@ -57,7 +57,7 @@ def describe(
             anonymous=job.user is None,
             resubmission=resubmission,
             housekeeping=_is_housekeeping(wrapper),
-            offered=_offered(wrapper.tool),
+            offered=offered_by(wrapper.tool),
             repeated_run=run.resource_parameters if run else {},
             history_project=choice.project if choice else None,
         ),
@@ -116,12 +116,6 @@ def _is_sized_by_tpv(wrapper: MinimalJobWrapper) -> bool:
     else:
         leading_here = [each for tagged in configured.values() for each in tagged]
     return any(each.params.get("rules_module") == "tpv.rules" for each in leading_here)
-
-
-def _offered(tool: Any) -> dict[str, list[str]]:
-    group = tool.inputs.get("__job_resource") if tool else None
-    fields = [field for case in group.cases for field in case.inputs.values()] if group else []
-    return {field.name: [value for _, value, _ in getattr(field, "static_options", ())] for field in fields}
 
 
 def _billing(params: Mapping[str, Any], observe_everywhere: bool) -> Billing:

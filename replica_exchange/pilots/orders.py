@@ -52,6 +52,8 @@ class Quote:
     price: int
     available: int
     message: str
+    # What the user may still hold, if the project is open to all.
+    share_available: int | None
 
 
 def digest(*parts: object) -> str:
@@ -145,4 +147,5 @@ def quote(site: Site, order: Order, user_id: int) -> Quote:
         answer.price,
         answer.balance.available,
         answer.message,
+        answer.share_available,
     )

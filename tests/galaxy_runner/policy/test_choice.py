@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from accounting.bank import AccountBalance, Balance
 from cluster_state.model import JobState, NodeState, Power, Queue
 from cluster_state.snapshot import Demand
 from galaxy_runner.config import ConfigError
@@ -119,8 +118,7 @@ def test_with_gold_its_own_prices_say_what_is_dearer(configure, multipliers, hou
     site = TWINS.replace("{name: a,", "{name: a, overflow_to: hugemem,") + "  - {name: c, group: general}\n"
     config = configure(GOLD + "rates: {partitions: {b: 9}}", site)
     decision = decide(Request(""), config, cluster(FULL_A, nodes("b", 2), nodes("c"), HUGE))
-    balance = Balance((AccountBalance(1, "alpha", hours * 3600, 0, 0),))
-    assert affordable(decision, balance, priced_by(multipliers)).spec.partition == expected
+    assert affordable(decision, hours * 3600, priced_by(multipliers)).spec.partition == expected
 
 
 def test_with_gold_a_job_is_held_at_the_partition_and_qos_that_slurm_fills_in(configure):

@@ -3,7 +3,8 @@ import pytest
 from accounting import bank
 from accounting.bank import AccountBalance, Balance
 from galaxy_runner.policy import Refusal, Request, decide, refusal_for
-from galaxy_runner.policy.funds import fit_to_funds
+from galaxy_runner.sizing.run_times import RunTimes
+from tests.galaxy_runner.policy.funds import assessed
 
 HOUR = 3600
 
@@ -78,60 +79,73 @@ def test_each_denial_has_its_refusal(denied, cause, words):
 
 
 @pytest.mark.parametrize(
-    ("form", "funds", "action", "minutes", "words"),
+    ("form", "funds", "action", "held_minutes", "words"),
     [
-        ({}, balance(48), "submit", 1440, ""),
-        ({}, balance(48, 1), "wait", 1440, "47 hours available to you while other jobs hold 1 hour"),
-        ({}, balance(21.02), "submit", 630, "cut from 24 hours to 10 hours 30 minutes"),
-        ({}, balance(20, 5), "wait", 600, "cut from 24 hours to 10 hours"),
-        ({}, balance(2), "submit", 60, "to 1 hour"),
-        ({}, balance(1.99), "refuse", 1440, "it would still need 2 hours"),
-        ({}, balance(-2), "refuse", 1440, "Choose another project, or ask for more hours. This job needs 48"),
-        ({}, Balance(()), "refuse", 1440, "48 hours short"),
+        ({}, balance(48), "submit", 15, ""),
+        ({}, balance(48, 47.75), "wait", 15, "0.25 hours available to you while other jobs hold 47.75"),
+        ({}, balance(0.2), "submit", 6, ""),
+        (
+            {},
+            balance(-2),
+            "refuse",
+            0.5,
+            "Choose another project, or ask for more hours. This job needs 0.02",
+        ),
+        ({}, Balance(()), "refuse", 0.5, "0.02 hours short"),
+        ({"time": 24}, balance(48), "submit", 1440, ""),
+        (
+            {"time": 24},
+            balance(48, 1),
+            "wait",
+            1440,
+            "47 hours available to you while other jobs hold 1 hour",
+        ),
         ({"time": 24}, balance(47), "refuse", 1440, "47 hours available to you: it is 1 hour short"),
+        (
+            {"time": 24},
+            balance(47, 5),
+            "refuse",
+            1440,
+            "47 hours available to you, holds aside: it is 1 hour",
+        ),
         ({"time": 24}, balance(47.9997), "refuse", 1440, "0.0003 hours short"),
     ],
 )
-def test_fit_to_funds(site, form, funds, action, minutes, words):
-    quoted = []
-
-    def price_of(seconds):
-        quoted.append(seconds)
-        return 2 * seconds
-
-    funding = fit_to_funds(decide(Request("-c 2", form), site), funds, price_of, floor_seconds=HOUR)
-    assert (funding.action, funding.seconds, funding.price) == (action, minutes * 60, minutes * 120)
-    assert words in funding.message
-    assert bool(words) == bool(funding.message)
-    assert len(quoted) <= 4
+def test_the_hold_fits_the_funds_and_the_limit_is_never_cut(site, form, funds, action, held_minutes, words):
+    job = assessed(Request("-c 2", form), site, funds)
+    assert (job.action, job.held_seconds, job.price) == (action, held_minutes * 60, held_minutes * 120)
+    assert (job.seconds, job.most_price) == (24 * HOUR, 48 * HOUR)
+    assert words in job.message
+    assert bool(words) == bool(job.message)
 
 
 @pytest.mark.parametrize(
-    "price_of",
-    [lambda s: 5000 + s, lambda s: s * s // 10_000, lambda s: -(-s // HOUR) * HOUR, lambda s: round(s / 3)],
+    ("hours_typed", "action", "held_hours"),
+    [
+        (None, "submit", 0.25),
+        (0.5, "submit", 0.5),
+        (5, "submit", 5),
+        ("abc", "submit", 0.25),
+        (6, "refuse", 6),
+    ],
 )
-def test_a_cut_is_the_last_minute_covered_whatever_the_tariff(site, price_of):
-    funding = fit_to_funds(decide(Request(""), site), balance(5.5), price_of, floor_seconds=60)
-    assert price_of(funding.seconds) == funding.price <= 5.5 * HOUR < price_of(funding.seconds + 60)
+def test_under_a_final_limit_the_forms_time_is_held(site, hours_typed, action, held_hours):
+    job = assessed(Request("-t 24:00:00", {"time": hours_typed}, resources_final=True), site, balance(5))
+    assert (job.action, job.held_seconds, job.seconds) == (action, held_hours * HOUR, 24 * HOUR)
 
 
 @pytest.mark.parametrize(
-    ("hours_typed", "action", "hours"),
-    [(None, "submit", 5), (0.5, "submit", 5), (5, "submit", 5), ("abc", "submit", 5), (6, "refuse", 24)],
+    ("facts", "advice"),
+    [
+        ({}, "Ask for fewer CPUs, choose"),
+        ({"form": {"time": 24}}, "Ask for less time or fewer CPUs, choose"),
+        ({"whole_hold": True}, "Ask for less time or fewer CPUs, choose"),
+        ({"resources_final": True}, "Choose"),
+        ({"resources_final": True, "whole_hold": True}, "Choose"),
+        ({"resources_final": True, "form": {"time": 2}}, "Ask for less time, choose"),
+        ({"resources_final": True, "form": {"time": 24}}, "Ask for less time, choose"),
+    ],
 )
-def test_a_final_time_is_cut_to_the_balance_but_not_below_the_forms(site, hours_typed, action, hours):
-    request = Request("-t 24:00:00", {"time": hours_typed}, resources_final=True)
-    funding = fit_to_funds(decide(request, site), balance(5), int, floor_seconds=HOUR)
-    assert (funding.action, funding.seconds) == (action, hours * HOUR)
-
-
-@pytest.mark.parametrize("form", [{}, {"time": 24}])
-def test_a_user_is_not_told_to_shrink_a_job_whose_size_is_final(site, form):
-    request = Request("-t 24:00:00", form, resources_final=True)
-    funding = fit_to_funds(decide(request, site), balance(0.5), int, floor_seconds=HOUR)
-    assert funding.message.startswith("Choose another project, or ask for more hours.")
-
-
-def test_a_limit_below_the_floor_is_not_cut(site):
-    funding = fit_to_funds(decide(Request("-t 30"), site), balance(0.4), int, floor_seconds=HOUR)
-    assert funding.action == "refuse"
+def test_a_user_is_told_to_shrink_only_what_would_shrink_the_hold(site, facts, advice):
+    job = assessed(Request("-t 24:00:00", **facts), site, balance(0.5), RunTimes(9, HOUR, HOUR))
+    assert job.message.startswith(f"{advice} another project, or ask for more hours.")

@@ -6,20 +6,19 @@ import pytest
 
 from accounting import bank
 from accounting.bank import AccountBalance, Balance
+from galaxy_runner.attempts.growth import RUNNING_DRY, STOPPED
 from galaxy_runner.policy import Refusal, Request, decide, refusal_for
-from galaxy_runner.policy.funds import fit_to_funds
+from tests.galaxy_runner.policy.funds import assessed
 
 HOUR = 3600
+# Thousands of hours, with decimals.
+WIDE = round(1234.57 * HOUR)
 LONGEST_PROJECT = "p" * 64
 ADVICE = re.compile(r"(Ask|Choose|Correct|Fill in|Log in|Run it again|Tell)\b[^.]{0,150}\. ")
 
 
-def balance(credits, held=0):
-    return Balance((AccountBalance(1, "alpha", credits, held, 0),))
-
-
-def funding_of(site, funds, project="alpha", **form):
-    return fit_to_funds(decide(Request("", {"project": project, **form}), site), funds, int, HOUR)
+def balance(credits, held=0, is_open=False):
+    return Balance((AccountBalance(1, "alpha", credits, held, 0, is_open),))
 
 
 @pytest.mark.parametrize(
@@ -52,23 +51,40 @@ def test_the_banks_refusals_begin_with_their_advice(denied):
     assert ADVICE.match(str(refusal_for(denied, LONGEST_PROJECT)))
 
 
-def test_a_waiting_job_tells_of_its_cut_time_limit_before_galaxy_cuts_the_text(site):
-    funding = funding_of(site, balance(10 * HOUR, held=HOUR), LONGEST_PROJECT)
-    assert funding.message.startswith("Waiting: it starts when")
-    assert "cut from 24 hours to 10 hours" in funding.message[:255]
+@pytest.mark.parametrize(
+    ("funds", "own_holds", "cause"),
+    [
+        (balance(WIDE, held=WIDE // 2), 0, "low_balance"),
+        (balance(WIDE * 3, held=WIDE * 2), 0, ""),
+        (balance(WIDE * 3, held=WIDE, is_open=True), WIDE, "over_share"),
+        (balance(WIDE * 5, held=WIDE, is_open=True), WIDE, ""),
+    ],
+)
+def test_messages_about_funds_begin_with_what_to_do_and_fit(site, funds, own_holds, cause):
+    request = Request("-c 7", {"project": "p" * 20, "time": 333.33})
+    job = assessed(request, site, funds, own_holds=own_holds)
+    assert (job.action, job.refusal_cause) == ("refuse" if cause else "wait", cause)
+    assert ADVICE.match(job.message) if cause else job.message.startswith("Waiting: it starts when")
+    assert len(job.message) <= 255
+
+
+@pytest.mark.parametrize("message", [RUNNING_DRY, STOPPED])
+def test_messages_about_running_dry_begin_with_their_advice_and_fit(message):
+    assert ADVICE.match(message.format(project=LONGEST_PROJECT))
+    assert len(message.format(project="p" * 20)) <= 255
 
 
 @pytest.mark.parametrize(
     ("funds", "form", "figures"),
     [
-        (balance(HOUR - 1), {}, ["has 0.9997 hours available", "still need 1 hour"]),
+        (balance(29), {}, ["needs 0.0083 hours", "has 0.0081 hours available"]),
         (balance(HOUR - 1), {"time": 1}, ["needs 1 hour", "has 0.9997 hours", "0.0003 hours short"]),
         (balance(2 * HOUR, held=HOUR + 9), {"time": 1}, ["needs 1 hour", "has 0.9975 hours"]),
         (balance(-3), {"time": 1}, ["has 0 hours"]),
     ],
 )
 def test_what_a_job_needs_never_reads_the_same_as_what_falls_short_of_it(site, funds, form, figures):
-    message = funding_of(site, funds, **form).message
+    message = assessed(Request("", form), site, funds).message
     assert [figure for figure in figures if figure not in message] == []
 
 

@@ -139,6 +139,59 @@ def test_jobs_show_what_they_held_and_cost_or_why_not(site):
     assert projects(site, ANN)["alpha"]["used"]["text"] == "2 hours"
 
 
+def test_jobs_show_their_most_and_whether_they_are_short_or_stopped(site):
+    live = {"seconds": 9 * HOUR, "price": HOUR, "most_price": 9 * HOUR}
+    add_job(site, "growing", State.SUBMITTED, **live)
+    add_job(site, "sure", State.SUBMITTED, **live, sure_seconds=9 * HOUR)
+    add_job(site, "short", State.SUBMITTED, **live, short_since=1.0)
+    add_job(site, "stopping", State.SUBMITTED, **live, short_since=1.0, stopped_at=2.0)
+    add_job(site, "stopped", **live, short_since=1.0, stopped_at=2.0, outcome=Outcome.OUT_OF_FUNDS)
+    add_job(site, "waits again", **live, stopped_at=2.0, outcome=Outcome.OUT_OF_FUNDS, runs=())
+    add_job(site, "saved", **live, short_since=1.0, outcome=Outcome.COMPLETED)
+    jobs = {job["tool"]: job for job in ask(site, ANN)["jobs"]}
+    shown = {
+        name: (job["status"], job["most"] and job["most"]["text"], job["may_be_stopped"])
+        for name, job in jobs.items()
+    }
+    assert shown == {
+        "growing": ("on the cluster", "9 hours", True),
+        "sure": ("on the cluster", "9 hours", False),
+        "short": ("short of hours", "9 hours", True),
+        "stopping": ("out of hours", "9 hours", True),
+        "stopped": ("out of hours", None, False),
+        "saved": ("completed", None, False),
+    }
+
+
+def test_a_short_job_is_announced_however_far_down_the_list_it_is(site):
+    add_job(site, "short", State.SUBMITTED, short_since=1.0, created_at=1.0)
+    for number in range(JOBS_PER_PAGE):
+        add_job(site, f"job{number}", State.SUBMITTED)
+    [warning] = ask(site, ANN)["short_of_hours"]
+    assert warning["message"].startswith("Ask now for more hours for project 'alpha'")
+    assert "1 running job of yours" in warning["message"]
+    site.books.people.identify(BOB.account)
+    assert ask(site, BOB)["short_of_hours"] == []
+
+
+@pytest.mark.parametrize(("own_hours", "available_hours"), [(0, 50), (20, 30), (70, 0)])
+def test_in_an_open_project_available_is_the_most_that_a_new_job_can_hold(site, own_hours, available_hours):
+    site.books.admin.projects.add("commons", TESTER, open_to_all=True)
+    site.books.admin.treasury.deposit(AccountRef("commons"), 100 * HOUR, TESTER)
+    ann = payer(site, ANN, "commons")
+    if own_hours:
+        accounts = tuple(each.id for each in site.bank.balance(ann).accounts)
+        key = add_job(site, "own", State.SUBMITTED, price=own_hours * HOUR, accounts=accounts)
+        site.bank.hold(key, ann, Run(Resources(1), own_hours * HOUR))
+    commons = projects(site, ANN)["commons"]
+    assert commons["available"]["credits"] == available_hours * HOUR
+    assert credits_of(commons["share"], "most", "of_available") == [50 * HOUR, (100 - own_hours) * HOUR]
+    assert projects(site, ANN)["alpha"]["share"] is None
+    for hours in {available_hours, available_hours + 1} - {0}:
+        decision = ask(site, ANN, "price", project="commons", hours=str(hours))["decision"]
+        assert (decision == "submit") == (hours == available_hours)
+
+
 def test_older_jobs_follow_page_by_page(site):
     for number in range(JOBS_PER_PAGE + 1):
         add_job(site, f"job{number}", created_at=1000.5 + number)

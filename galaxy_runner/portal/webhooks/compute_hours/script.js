@@ -5,7 +5,7 @@ const DAY_MS = 86400000;
 const SOON_DAYS = 14;
 const TONES = { completed: "good", waiting: "wait", "on the cluster": "busy", cancelled: "plain" };
 
-const state = { days: 90, selected: null, overview: null, entered: { cpus: "4", hours: "24" } };
+const state = { days: 90, selected: null, overview: null, entered: { cpus: "4" } };
 let page = null;
 
 function fill(node, attributes, children) {
@@ -95,6 +95,7 @@ function card(project) {
             trouble && html("span", { class: "hours-tag bad" }, trouble),
         ),
         part("available", html("b", {}, project.available.text), " available"),
+        project.share && part("note", `Open to all: your jobs may hold ${project.share.most.text} at a time. The project has ${project.share.of_available.text} free.`),
         part("facts", Object.entries(facts).map(([name, text]) => html("span", {}, html("small", {}, name), text))),
     );
 }
@@ -185,6 +186,7 @@ function usePanel(project) {
 
 function calculator(project) {
     const result = html("div", { class: "hours-price", role: "status" });
+    const figure = (name, label, amount) => part(name, html("small", {}, label), html(name === "most" ? "b" : "strong", {}, amount.text));
     let latest = 0;
     const update = async () => {
         const turn = ++latest;
@@ -192,9 +194,10 @@ function calculator(project) {
         if (turn !== latest) return;
         const verdict = quote.message || `${project.name} can pay for this now.`;
         result.replaceChildren(
-            part("available", quote.price && [html("b", {}, quote.price.text), " at most"]),
-            part("note", quote.job, quote.job && quote.caveat && `. ${quote.caveat}`),
+            part("figures", quote.price && [figure("hold", "Held at first", quote.price), figure("most", "Costs at most", quote.most)]),
+            part("note", [quote.job && `${quote.job}.`, quote.job && quote.caveat, quote.hold?.why].filter(Boolean).join(" ")),
             alertBox({ submit: "success", wait: "warning" }[quote.decision] || "danger", verdict),
+            part("note", quote.hold && `${quote.hold.advice} You pay only for the time that it takes.`),
         );
     };
     let timer;
@@ -216,8 +219,7 @@ function calculator(project) {
         return update();
     };
     update();
-    const note = part("note", "The price is held while the job waits and runs. You pay only for the time it takes.");
-    return panel("calculator", "Price a job", tools.size > 1 && chooser("Tool", [...tools], state.entered.tool, chooseTool), part("fields", Object.entries(fields).map(field)), result, note);
+    return panel("calculator", "Price a job", tools.size > 1 && chooser("Tool", [...tools], state.entered.tool, chooseTool), part("fields", Object.entries(fields).map(field)), result);
 }
 
 function table(columns, rows) {
@@ -252,13 +254,13 @@ function jobRow(job) {
         { "data-job": job.id ?? false },
         cell("Job", job.id ? html("a", { href: `${ROOT}jobs/${job.id}/view` }, job.name) : job.name, html("small", {}, time)),
         cell("Project", job.project || "–"),
-        figure("Held", job.held, job.is_held ? "held now" : "released"),
-        figure("Cost", job.cost),
+        figure("Held", job.held, job.is_held ? `held now${job.may_be_stopped ? ", may grow" : ""}` : "released"),
+        job.most ? cell("Cost", html("small", {}, "at most"), job.most.text) : figure("Cost", job.cost),
         cell("Status", html("span", { class: `hours-tag ${TONES[job.status] ?? "bad"}` }, job.status), job.note && html("small", {}, job.note)),
     );
 }
 
-function jobsPanel({ jobs, has_older_jobs }) {
+function jobsPanel({ jobs, has_older_jobs, about_holds }) {
     if (!jobs.length) return panel("jobs", "Your recent jobs", null, part("note", "You have run no job on the cluster yet."));
     const list = table(["Job", "Project", "Held", "Cost", "Status"], jobs.map(jobRow));
     let before = jobs.at(-1).created_at;
@@ -270,7 +272,7 @@ function jobsPanel({ jobs, has_older_jobs }) {
         if (!more.has_older_jobs) older.remove();
     };
     const older = button("Show older jobs", reporting(showOlder));
-    return panel("jobs", "Your recent jobs", downloadButton("jobs.csv"), list, has_older_jobs && older);
+    return panel("jobs", "Your recent jobs", downloadButton("jobs.csv"), list, has_older_jobs && older, part("note", `On a job's form: ${about_holds}`));
 }
 
 async function select(name) {
@@ -332,8 +334,9 @@ async function load() {
     ];
     page.querySelector(".hours-choices").replaceChildren(...choices.filter(Boolean));
     page.querySelector(".hours-messages").replaceChildren();
+    const short = overview.short_of_hours.map((each) => alertBox("danger", each.message));
     const payer = overview.history && !outage && (own.length || overview.history.project) ? [historyPanel(overview)] : [];
-    page.querySelector(".hours-body").replaceChildren(...payer, part("cards", projects.map(card)), part("details"), jobsPanel(overview));
+    page.querySelector(".hours-body").replaceChildren(...short, ...payer, part("cards", projects.map(card)), part("details"), jobsPanel(overview));
     if (outage) tell("warning", outage);
     else if (overview.awaits_confirmation) tell("warning", "Your e-mail address was invited before your account had it. Ask the portal's administrators to confirm it, and its projects become yours.");
     else if (!selected) tell("info", "You have no project yet. Ask a project's manager or the portal's administrators to add you.");
