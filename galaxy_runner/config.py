@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -54,6 +55,11 @@ _PLAIN_MESSAGES = {
     "decimal_type": _NUMBER,
     "decimal_parsing": _NUMBER,
 }
+
+_NO_MORE_CUTS = (
+    "it has no effect, so remove it. Time limits are no longer cut: a job holds what it is likely to cost, "
+    "and its hold grows as it runs. `holds` sets how, and `holds: {whole: true}` keeps whole limits held"
+)
 
 # None of these can hold a secret.
 _LOGGED_SECTIONS = {"rates", "bank", "defaults", "limits", "partitions", "dispatch", "holds"}
@@ -140,6 +146,13 @@ class Config(_Settings):
         return next((name for name, field in self.form.items() if field.means == meaning), None)
 
     @property
+    def retired_settings(self) -> dict[str, str]:
+        """Those that the file names to no effect, each with what to do."""
+        if "min_cut_minutes" not in self.dispatch.model_fields_set:
+            return {}
+        return {"dispatch.min_cut_minutes": _NO_MORE_CUTS}
+
+    @property
     def bank_sets_prices(self) -> bool:
         """If so, `rates` says nothing of a price, and each takes a request to the bank."""
         return self.gold is not None
@@ -170,6 +183,7 @@ class LiveConfig:
         file = read_settled(path)
         self._path = file.path
         self._config = _parse(file)
+        _log_retired_settings(self._config)
         # The version that was last taken or refused; None while the file cannot be read.
         self._judged: FileVersion | None = file
         self._last_read, self._unchanged_since = file, time.monotonic()
@@ -198,10 +212,21 @@ class LiveConfig:
         except ConfigError as error:
             log.error("Keeping the last good configuration. %s", error)
             return
+        _log_retired_settings(self._config)
         if changes := _changes_between(old, self._config):
             log.warning("Reloaded %s, which changed %s", self._path, "; ".join(changes))
         else:
             log.info("Reloaded %s", self._path)
+
+
+def _log_retired_settings(config: Config) -> None:
+    for key, advice in config.retired_settings.items():
+        _warn_once(f"{config.path}: {key}: {advice}.")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _parse(file: FileVersion) -> Config:

@@ -41,9 +41,12 @@ def init(
         created = books.admin.projects.add_defaults(
             defaults.project, defaults.anonymous_project, operator(INIT_REASON)
         )
+    warnings = [f"{key} in {settings.path}: {advice}." for key, advice in settings.retired_settings.items()]
     if call.as_json:
         facts = {"config": settings.path, "wrote_config": wrote_config, "database": str(database)}
-        print_json({**facts, "created_projects": created, "drafted_partitions": drafted})
+        print_json(
+            {**facts, "created_projects": created, "drafted_partitions": drafted, "warnings": warnings}
+        )
         return
     to_do = "review the partitions drafted in it" if drafted else "put your cluster's partitions in it"
     say(f"Wrote {settings.path}; {to_do}." if wrote_config else f"Kept {settings.path}.")
@@ -52,6 +55,8 @@ def init(
     say(f"The database {database} is ready.")
     for project in created:
         say(f"Created project {project}. Give it shared hours with `bursar deposit -p {project} --hours H`.")
+    for warning in warnings:
+        say(warning)
 
 
 def _as_yaml(partitions: list[dict[str, object]]) -> str:

@@ -23,6 +23,8 @@ def check_site(
 ) -> Report:
     report = Report()
     report.passed(f"{config.path} is valid")
+    for key, advice in config.retired_settings.items():
+        report.warn("retired_setting", key, advice)
     check_galaxy_version(galaxy, report)
     check_groups(config, report)
     check_rates(config, report)

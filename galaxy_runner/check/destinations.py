@@ -19,10 +19,12 @@ from galaxy_runner.parameters import (
     RESOURCES_FINAL_PARAM,
     RUNNER_PARAMS,
     SPEC_PARAMS,
+    WHOLE_HOLDS_PARAM,
 )
 from galaxy_runner.policy import ClusterView, Refusal, Request, decide
 from galaxy_runner.policy.pool import off_the_pool
-from galaxy_runner.policy.wording import counted
+from galaxy_runner.policy.wording import counted, credit_hours
+from galaxy_runner.pricing import assess
 from galaxy_runner.spec import Spec, SpecError, drmaa_problems, parse_spec
 
 # As the runner sees it at its start: the cluster will tell the size of a node.
@@ -69,12 +71,18 @@ def check_destinations(config: Config, galaxy: GalaxySetup, report: Report) -> N
             decide(Request(""), config)
         except Refusal as refusal:
             report.warn("refused_defaults", "defaults", f"a job that names nothing is refused: {refusal}")
+        _check_starter_hours(config, Request(""), "defaults", report)
         return
     ours = galaxy.destinations
     for destination in galaxy.all_destinations:
-        _check_params(destination, destination in ours, report)
+        _check_params(destination, destination.label, destination in ours, report)
+    for name, params in galaxy.tpv.entity_params:
+        # They reach any destination, and so perhaps one of ours.
+        _check_params(Destination(name, "", params, from_tpv=True), name, True, report)
     for destination in ours:
         _check_spec(config, galaxy, destination, report)
+        if not destination.is_template:
+            _check_starter_hours(config, _blank_request(destination), destination.label, report)
         if destination.from_tpv:
             _check_form_counts(config, galaxy, destination, report)
     for source in galaxy.tpv.unread:
@@ -99,32 +107,50 @@ def check_that_jobs_fit(config: Config, galaxy: GalaxySetup, view: ClusterView, 
 
 
 def _decide_blank(config: Config, destination: Destination, view: ClusterView) -> Spec:
-    request = Request(
-        destination.sample_spec, free_because="destination" if destination.flag(FREE_PARAM) else ""
+    return decide(_blank_request(destination), config, view).spec
+
+
+def _blank_request(destination: Destination) -> Request:
+    return Request(
+        destination.sample_spec,
+        free_because="destination" if destination.flag(FREE_PARAM) else "",
+        whole_hold=as_bool(destination.params.get(WHOLE_HOLDS_PARAM)),
     )
-    return decide(request, config, view).spec
 
 
-def _check_params(destination: Destination, is_ours: bool, report: Report) -> None:
+def _check_starter_hours(config: Config, blank: Request, where: str, report: Report) -> None:
+    """A likely hold shrinks to what the user has, but a whole one does not."""
+    starter_credits = config.bank.starter_credits
+    job = assess(blank, config, _BEFORE_ANY_SNAPSHOT)
+    is_whole = job.decision and job.decision.holds_whole_limit
+    if is_whole and job.project == config.defaults.project and 0 < starter_credits < job.price:
+        report.warn(
+            "starter_too_small",
+            where,
+            f"a job with a blank form holds its whole limit, {credit_hours(job.price)}, so it is refused "
+            f"to a user who has only the {credit_hours(starter_credits)} of bank.starter_hours: raise them, "
+            "lower the time limit, or do without whole holds",
+        )
+
+
+def _check_params(destination: Destination, where: str, is_ours: bool, report: Report) -> None:
     for name in destination.stray_params:
-        report.fault("stray_param", destination.label, f"Galaxy ignores `{name}`: move it under `params`")
+        report.fault("stray_param", where, f"Galaxy ignores `{name}`: move it under `params`")
     for name, value in destination.params.items():
         if name in DESTINATION_PARAMS:
             is_computed = destination.from_tpv and "{" in str(value)
             if as_bool(value) is None and not is_computed:
-                report.fault("bad_param", destination.label, f"`{name}` must be true or false")
+                report.fault("bad_param", where, f"`{name}` must be true or false")
             elif not is_ours:
-                report.warn("idle_param", destination.label, f"`{name}` has no effect with this runner")
+                report.warn("idle_param", where, f"`{name}` has no effect with this runner")
             continue
         known = (*DESTINATION_PARAMS, *SPEC_PARAMS) if is_ours else DESTINATION_PARAMS
         close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
         if name not in known and (close or name.lower().startswith("bursar")):
             hint = f"did you mean {close[0]}?" if close else f"use {', '.join(DESTINATION_PARAMS)}"
-            report.fault("unknown_param", destination.label, f"`{name}` is ignored; {hint}")
+            report.fault("unknown_param", where, f"`{name}` is ignored; {hint}")
     if is_ours and all(name in destination.params for name in SPEC_PARAMS):
-        report.warn(
-            "two_specs", destination.label, f"`{SPEC_PARAMS[1]}` is ignored beside `{SPEC_PARAMS[0]}`"
-        )
+        report.warn("two_specs", where, f"`{SPEC_PARAMS[1]}` is ignored beside `{SPEC_PARAMS[0]}`")
 
 
 def _check_spec(config: Config, galaxy: GalaxySetup, destination: Destination, report: Report) -> None:
@@ -182,7 +208,7 @@ def _check_form_counts(config: Config, galaxy: GalaxySetup, destination: Destina
             "form_without_effect",
             destination.label,
             "TPV's sizing is final and its rules do not read the form, so what users enter "
-            f"({', '.join(sizing)}) is ignored: set `{RESOURCES_FINAL_PARAM}` to false to let it "
+            f"({', '.join(sizing)}) sizes no job: set `{RESOURCES_FINAL_PARAM}` to false to let it "
             "override TPV, or to true if that is meant",
         )
 

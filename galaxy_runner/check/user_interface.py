@@ -69,10 +69,18 @@ def _check_fractions(config: Config, form: Form, report: Report) -> None:
 def _check_presets(config: Config, form: Form, report: Report) -> None:
     for name, preset in form.presets.items():
         try:
-            decide(Request("", form={name: preset}), config)
+            decision = decide(Request("", form={name: preset}), config)
         except Refusal as refusal:
             if preset:
                 report.warn("refused_preset", f"form field {name}", f"its preset value is refused: {refusal}")
+            continue
+        if decision.time_chosen_by_user and not config.holds.whole:
+            report.warn(
+                "preset_time",
+                f"form field {name}",
+                "its preset value counts as the user's choice, so whoever opens the resource parameters "
+                'holds that whole time: write value="" and optional="true"',
+            )
 
 
 def check_hooks(config: Config, galaxy: GalaxySetup, report: Report) -> None:

@@ -251,3 +251,12 @@ def test_a_broken_edit_is_logged_once_and_the_last_good_one_stays(path, caplog, 
     assert [record.levelno for record in caplog.records].count(logging.ERROR) == 1
     path.write_text("defaults: {time: 2h}")
     assert live.current().defaults.seconds == 7200
+
+
+def test_a_setting_that_has_no_effect_is_logged_once(tmp_path, caplog):
+    path = tmp_path / "bursar.yml"
+    path.write_text("defaults: {time: 1h}\ndispatch: {min_cut_minutes: 60}\n")
+    for _ in range(2):
+        LiveConfig(path).current()
+    [message] = caplog.messages
+    assert "dispatch.min_cut_minutes: it has no effect, so remove it" in message

@@ -65,11 +65,16 @@ def test_explain_needs_no_database_and_makes_none():
             "cpus": 4,
             "memory_mb_per_node": 204_800,
             "seconds": 86_400,
-            "price": 345_600,
+            "price": 3600,
+            "held_seconds": 900,
+            "most_price": 345_600,
         }.items()
     )
     assert "the field 'colour' maps to nothing" in job["reasons"]
-    assert "96.00 hours (345,600 credits)" in run("explain", "--spec", "--ntasks=4").stdout
+    printed = run("explain", "--spec", "--ntasks=4", "--tool", "bwa").stdout
+    assert "Held at first    1.00 hours (3,600 credits)\n  Costs at most    96.00 hours (345,600" in printed
+    for words in ("a first slice", "choose its time on the form", "past runs could not be read"):
+        assert words in printed
     assert [path.name for path in Path().iterdir()] == ["bursar.yml"]
 
 
@@ -106,7 +111,8 @@ def test_explain_checks_funds_and_changes_nothing():
     assert explain("--param=time=9") == (0, "submit", None, 9)
     assert explain("--param=time=10") == (0, "wait", None, 10)
     assert explain("--param=time=11") == (1, "refuse", "low_balance", 11)
-    assert explain("--spec=-c 2") == (0, "wait", None, 5)
+    assert explain("--spec=-c 2") == (0, "submit", None, 24)
+    assert explain("--spec=-c 2", "--whole-holds") == (1, "refuse", "low_balance", 24)
     assert explain(user="stranger@example.org") == (1, "refuse", "not_a_member", 24)
     assert explain("--param=time=9", user="2") == (0, "submit", None, 9)
     assert report("explain", "-u", "anonymous")[1]["cause"] == "anonymous"
@@ -118,7 +124,34 @@ def test_a_newcomers_starter_allowance_counts():
     Path("bursar.yml").write_text("defaults: {time: 24h}\nbank: {starter_hours: 5}")
     run("init")
     status, job = report("explain", "-u", MEMBER)
-    assert (status, job["decision"], job["native_spec"]) == (0, "submit", "--ntasks=1 --time=5:00:00")
+    assert (status, job["decision"], job["native_spec"]) == (0, "submit", "--ntasks=1 --time=24:00:00")
+    assert (job["available"], job["share_available"]) == (5 * 3600, None)
+
+
+def test_a_destination_outranks_the_site_on_whole_holds():
+    Path("bursar.yml").write_text("defaults: {time: 24h}\nholds: {whole: true}")
+    assert [report("explain", *option)[1]["price"] for option in ([], ["--no-whole-holds"])] == [86_400, 900]
+
+
+def test_explain_and_balance_tell_the_share_of_an_open_project():
+    run("init")
+    run("deposit", "-p", "gx_default", "--hours", "100")
+    job = report("explain", "-u", MEMBER, "--param=time=60")[1]
+    assert (job["cause"], job["available"], job["share_available"]) == ("over_share", 360_000, 180_000)
+    asked = ("balance", "-p", "gx_default", "-u", MEMBER)
+    assert report(*asked)[1].items() >= {"available": 360_000, "share_available": 180_000}.items()
+    assert "new jobs may hold at most" in run(*asked).stdout
+
+
+def test_the_upgrade_tells_of_a_setting_that_has_no_effect():
+    assert report("init")[1]["warnings"] == []
+    Path("bursar.yml").write_text("defaults: {time: 24h}\ndispatch: {min_cut_minutes: 30}")
+    status, facts = report("init")
+    [warning] = facts["warnings"]
+    assert (status, warning.partition(" ")[0]) == (0, "dispatch.min_cut_minutes")
+    assert "no effect, so remove it" in warning
+    assert "`holds`" in warning
+    assert warning in run("init").stdout
 
 
 def test_explain_heeds_the_tools_fields_and_the_historys_project():

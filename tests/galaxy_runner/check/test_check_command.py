@@ -57,6 +57,42 @@ def test_rates_that_charge_no_job(rates, found):
     assert findings("--offline") == (0, found)
 
 
+def test_a_setting_that_has_no_effect():
+    write("bursar.yml", "defaults: {time: 1h}\ndispatch: {min_cut_minutes: 60}")
+    assert findings("--offline") == (0, ["warning retired_setting"])
+
+
+@pytest.mark.parametrize(
+    ("holds", "params", "is_refused"),
+    [
+        ({}, {}, False),
+        ({"whole": True}, {}, True),
+        ({}, {"bursar_whole_holds": True}, True),
+        ({"whole": True}, {"bursar_whole_holds": False}, False),
+        ({"whole": True}, {"bursar_free": True}, False),
+        ({"whole": True}, {"native_specification": "--time=5:00:00"}, False),
+    ],
+)
+def test_a_starter_allowance_below_a_whole_hold(holds, params, is_refused):
+    write("bursar.yml", {"defaults": {"time": "24h"}, "bank": {"starter_hours": 5}, "holds": holds})
+    assert lint(job_conf(**params)) == (0, ["warning starter_too_small"] * is_refused)
+
+
+def test_a_preset_time_would_hold_whole_limits():
+    form = write("form.xml", '<parameters><param name="time" type="float" value="24"/></parameters>')
+    assert findings("--offline", "--form", form) == (0, ["warning preset_time"])
+
+
+@pytest.mark.parametrize("section", ["destinations", "tools"])
+@pytest.mark.parametrize(("value", "found"), [(True, []), ("{cores > 8}", []), ("all", ["fault bad_param"])])
+def test_whole_holds_in_tpvs_rules(section, value, found):
+    rules = {"destinations": {"big": {"runner": "slurm"}}, "tools": {"big": {}}}
+    rules[section]["big"]["params"] = {"bursar_whole_holds": value}
+    conf = job_conf()
+    conf["execution"]["environments"]["tpv"] = {"runner": "dynamic_tpv", "tpv_configs": [rules]}
+    assert lint(conf)[1] == found
+
+
 def test_a_rate_for_memory_needs_no_default_amount():
     write("bursar.yml", "defaults: {time: 1h}\nrates: {memory_gb: 1}")
     assert findings("--offline") == (0, [])
@@ -89,6 +125,8 @@ def test_the_samples_are_clean(name):
         ({"bursar_fre": True}, 1, "fault unknown_param"),
         ({"busar_observe": True}, 1, "fault unknown_param"),
         ({"params": {"bursar_free": "maybe"}}, 1, "fault bad_param"),
+        ({"bursar_whole_holds": "always"}, 1, "fault bad_param"),
+        ({"bursar_whole_hold": True}, 1, "fault unknown_param"),
         ({"params": {}, "bursar_observe": True}, 1, "fault stray_param"),
     ],
 )
