@@ -45,6 +45,8 @@ def report(
         # Like the ledger, it tells who spent what.
         call.write_file(output, page, mode=0o660)
     used = f"{hours(summary['used'])} hours used, {counted(summary['refused'], 'job')} refused"
+    if summary["stopped"]:
+        used += f", {summary['stopped']:,} stopped for lack of hours"
     message = f"Wrote {output}, for {summary['start']} to {summary['end']}: {used}."
     call.show({"file": output, **summary}, message)
 

@@ -33,6 +33,7 @@ _HEADLINES = {
     "timed_out": "ran for longer than the new time limit",
     "reassigned": "would go to another project or Slurm account",
     "repriced": "would be priced differently",
+    "held_otherwise": "would hold otherwise",
 }
 
 
@@ -51,8 +52,9 @@ def what_if(
     nodes_file: options.NodesFile = None,
     queues_file: options.QueuesFile = None,
 ) -> None:
-    """Replay the recorded requests under other limits or rates."""
+    """Replay the recorded requests under other limits, rates or holds."""
     from galaxy_bursar.reports.comparison import Comparison
+    from galaxy_bursar.reports.run_history import RunHistory
     from galaxy_bursar.reports.verdicts import Judge, as_booked, as_recorded, can_be_replayed
     from galaxy_runner.attempts.store import AttemptStore
     from galaxy_runner.attempts.tables import attempts
@@ -71,8 +73,9 @@ def what_if(
     view, view_notes = cluster_view(source, live)
     # Whatever database or Gold the new file names, the history and the people are in today's.
     proposed_bank = books.bank if current.bank_sets_prices else open_books(proposed, books.database).bank
-    before = as_recorded if recorded else Judge(current, books.bank, view).verdict
-    after = Judge(proposed, proposed_bank, view).verdict
+    past = RunHistory(books.database)
+    before = as_recorded if recorded else Judge(current, books.bank, view, past).verdict
+    after = Judge(proposed, proposed_bank, view, past).verdict
     store = AttemptStore(books.database)
     total = store.count(*conditions)
 
@@ -181,6 +184,11 @@ def _notes_on_settings(current: "Config", proposed: "Config") -> Iterator[str]:
 
     if waiting(current) != waiting(proposed):
         yield "Caps, groups or overflows differ. The queue is not replayed, so waits are not compared."
+    if current.holds != proposed.holds:
+        yield (
+            "`holds` differs. The queue is not replayed, so neither waits nor stopped jobs are compared: "
+            "`bursar replay holds` does that for a trace."
+        )
     if current.bank.starter_hours != proposed.bank.starter_hours:
         yield "bank.starter_hours differs, but each request is judged by the balance that it really met."
     if proposed.bank_sets_prices and current.rates != proposed.rates:

@@ -46,15 +46,27 @@ class Holds:
     """Of jobs that have been charged."""
 
     jobs: int = 0
+    # Each hold as far as it grew.
     held: int = 0
     used: int = 0
     timeouts: int = 0
+    # Those that held their whole time limit from the start.
+    whole: int = 0
     longest_seconds: int = 0
     limits: Counter[int] = field(default_factory=Counter)
 
     @property
     def usual_limit_seconds(self) -> int:
         return median_low(self.limits.elements())
+
+
+@dataclass
+class Stops:
+    """Of jobs that were stopped for funds."""
+
+    jobs: int = 0
+    # What they were charged, for no result.
+    lost: int = 0
 
 
 class Activity:
@@ -68,6 +80,8 @@ class Activity:
         self.by_partition: dict[str, Use] = defaultdict(Use)
         self.refusals: dict[str, Refusals] = defaultdict(Refusals)
         self.holds: dict[str, Holds] = defaultdict(Holds)
+        # By project.
+        self.stops: dict[str, Stops] = defaultdict(Stops)
         self.free_jobs = 0
         self.unsettled_jobs = 0
 
@@ -132,6 +146,7 @@ def _settled(booked: Subquery) -> Select[Any]:
             *_WHO,
             attempts.c.closed_at.label("at"),
             cost.label("cost"),
+            (attempts.c.sure_seconds >= attempts.c.seconds).label("is_whole"),
             *(attempts.c[name] for name in ("billing", "price", "seconds", "outcome", "runs")),
         )
         .outerjoin_from(attempts, booked, booked.c.key == attempts.c.key)
@@ -155,6 +170,10 @@ def _add_settled(activity: Activity, row: Row[Any]) -> None:
         holds.timeouts += row.outcome == Outcome.TIMEOUT.value
         holds.longest_seconds = max([holds.longest_seconds, *(run.seconds for run in row.runs or ())])
         holds.limits[row.seconds] += 1
+        holds.whole += bool(row.is_whole)
+        if row.outcome == Outcome.OUT_OF_FUNDS.value:
+            activity.stops[row.project].jobs += 1
+            activity.stops[row.project].lost += row.cost or 0
     elif row.billing != Billing.OBSERVED.value:
         activity.free_jobs += 1
     elif row.cost:

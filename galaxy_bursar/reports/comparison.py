@@ -23,6 +23,8 @@ class ChangeKind(str, Enum):
     # To another project or Slurm account.
     REASSIGNED = "reassigned"
     REPRICED = "repriced"
+    # Its whole limit in place of its likely cost, or the reverse, or another first slice.
+    HELD_OTHERWISE = "held_otherwise"
 
 
 class Change(NamedTuple):
@@ -61,12 +63,23 @@ def changes_between(before: Verdict, after: Verdict) -> Iterator[Change]:
     if differing := [measure for measure in _MEASURES if measure(before) != measure(after)]:
         old, new = (", ".join(measure(side) for measure in differing) for side in (before, after))
         yield Change(ChangeKind.RESIZED, old, new)
-    if after.is_cut_short and (after.seconds < before.seconds or not before.is_cut_short):
+    if after.is_timed_out and (after.seconds < before.seconds or not before.is_timed_out):
         yield Change(ChangeKind.TIMED_OUT, duration(before.seconds), duration(after.seconds))
     if _payer(before) != _payer(after):
         yield Change(ChangeKind.REASSIGNED, _payer(before), _payer(after))
-    if before.cost != after.cost or before.price not in (None, after.price):
+    if before.cost != after.cost or before.most_price not in (None, after.most_price):
         yield Change(ChangeKind.REPRICED, _place(before), _place(after))
+    # The amounts are not compared, as they follow the tool's past runs and the moments of the rounds.
+    if {before.is_held_whole, after.is_held_whole} == {True, False}:
+        yield Change(ChangeKind.HELD_OTHERWISE, _kind_of_hold(before), _kind_of_hold(after))
+    elif (was := before.first_slice_seconds) and (now := after.first_slice_seconds) and was != now:
+        yield Change(
+            ChangeKind.HELD_OTHERWISE, *(f"a first slice of {duration(each)}" for each in (was, now))
+        )
+
+
+def _kind_of_hold(verdict: Verdict) -> str:
+    return "whole limit" if verdict.is_held_whole else "likely cost"
 
 
 def _place(verdict: Verdict) -> str:

@@ -13,6 +13,8 @@ from cluster_state.commands import NoAnswer
 from cluster_state.control import CannotControl
 from cluster_state.power.state import Phase, power_file
 from galaxy_bursar.reports.refusals import CAUSE, CAUSES, WAS_REFUSED
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.attempts.shortage import IS_SHORT
 from galaxy_runner.attempts.states import LINE_STATES, OPEN_STATES, State
 from galaxy_runner.attempts.store import in_states
 from galaxy_runner.attempts.tables import attempts
@@ -96,13 +98,35 @@ def open_attempts(sources: Sources) -> Iterator[Metric]:
 
 
 def waiting(sources: Sources) -> Iterator[Metric]:
-    awaited = (attempts.c.awaited_accounts, attempts.c.awaited_partitions)
+    awaited = (attempts.c.awaited_accounts, attempts.c.awaits_share, attempts.c.awaited_partitions)
     query = select(*awaited, func.count()).where(in_states(*LINE_STATES)).group_by(*awaited)
-    counts = {"hours": 0, "partition_cap": 0, "other": 0}
+    counts = {"hours": 0, "share": 0, "partition_cap": 0, "other": 0}
     with sources.books.database.reading() as connection:
-        for accounts, partitions, count in connection.execute(query):
-            counts["partition_cap" if partitions else "hours" if accounts else "other"] += count
+        for accounts, is_share, partitions, count in connection.execute(query):
+            credits = "share" if is_share else "hours"
+            counts["partition_cap" if partitions else credits if accounts else "other"] += count
     yield gauge("bursar_waiting_attempts", "Attempts not yet held, by what they wait for.", "reason", counts)
+
+
+def running_dry(sources: Sources) -> Iterator[Metric]:
+    column = attempts.c
+    short = select(column.project, func.count(), func.min(column.short_since)).where(IS_SHORT)
+    # `stopped_at` adds nothing but the use of its index. One that had not started only waits again.
+    stopped = select(func.count(), func.coalesce(func.sum(column.cost), 0)).where(
+        column.stopped_at.is_not(None), column.outcome == Outcome.OUT_OF_FUNDS.value, column.runs != ()
+    )
+    with sources.books.database.reading() as connection:
+        projects = connection.execute(short.group_by(column.project)).all()
+        jobs, credits = connection.execute(stopped).one()
+    counts = {project: count for project, count, _ in projects}
+    yield gauge("bursar_short_attempts", "Running attempts whose holds cannot grow.", "project", counts)
+    yield GaugeMetricFamily(
+        "bursar_oldest_short_age_seconds",
+        "For how long the oldest of them has been short.",
+        round(sources.now - min((since for *_, since in projects), default=sources.now)),
+    )
+    yield CounterMetricFamily("bursar_stopped_attempts", "Attempts ever stopped for funds.", jobs)
+    yield CounterMetricFamily("bursar_stopped_credits", "What they were charged.", int(credits))
 
 
 def refusals(sources: Sources) -> Iterator[Metric]:
@@ -137,6 +161,7 @@ GROUPS: list[Callable[[Sources], Iterable[Metric]]] = [
     holds,
     open_attempts,
     waiting,
+    running_dry,
     refusals,
     power,
 ]

@@ -39,6 +39,8 @@ def summarise(books: Books, period: Period, project: str | None) -> dict[str, An
         "held": sum(each.held for each in activity.holds.values()),
         "used_of_held": sum(each.used for each in activity.holds.values()),
         "refused": sum(each.refused for each in activity.refusals.values()),
+        "stopped": sum(each.jobs for each in activity.stops.values()),
+        "lost": sum(each.lost for each in activity.stops.values()),
         "free_jobs": activity.free_jobs,
         "unsettled_jobs": activity.unsettled_jobs,
         "by_day": [{"day": date_of(at), **vars(use)} for at, use in sorted(activity.by_day.items())],
@@ -48,6 +50,10 @@ def summarise(books: Books, period: Period, project: str | None) -> dict[str, An
         "by_partition": _ranked("partition", activity.by_partition),
         "refusals": refusals,
         "holds": holds,
+        "stops": [
+            {"project": name, **vars(found)}
+            for name, found in sorted(activity.stops.items(), key=lambda item: (-item[1].lost, item[0]))
+        ],
     }
 
 

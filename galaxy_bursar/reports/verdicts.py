@@ -1,18 +1,23 @@
 """What a configuration makes of a recorded request, by the runner's own `assess`."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, Resources, Run
+from galaxy_bursar.reports.run_history import RunHistory
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.settlement import costs_of
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, decide
+from galaxy_runner.policy.holds import grown_seconds, lookahead_seconds, needs_to_grow
 from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS
-from galaxy_runner.pricing import Assessment, Funds, assess
+from galaxy_runner.pricing import OVER_SHARE, Assessment, Funds, assess
 from galaxy_runner.spec import parse_spec
+from galaxy_runner.spec.values import divide_up
+from replica_exchange.pilots.fleet import TOOL as PILOT
 
 # The bank's answers about a payer, which no limit or rate changes.
 _DENIALS = ("unknown_project", "inactive_project", "not_a_member", "disabled_user", "hold_failed")
@@ -33,18 +38,24 @@ class Verdict:
     slurm_account: str | None = None
     resources: Resources | None = None
     seconds: int = 0
-    # The hold. None for a recorded attempt that never got as far.
+    # The hold, as far as it grew. None for a recorded attempt that never got as far.
     price: int | None = 0
+    # The price of its time limit. None where the hold is.
+    most_price: int | None = 0
+    # Whether it holds that from the start. None if it has no hold.
+    is_held_whole: bool | None = None
+    # Set if it starts from a first slice. A record does not tell.
+    first_slice_seconds: int | None = None
     # Of the time for which the job really ran; nothing if it never did.
     cost: int = 0
     # The job ran for longer than this time limit would have let it.
-    is_cut_short: bool = False
+    is_timed_out: bool = False
     is_funds_unknown: bool = False
 
 
 def can_be_replayed(attempt: Attempt) -> bool:
     """Not a job that another runner decided, or that was only found in Slurm, nor one job twice."""
-    if attempt.outcome is Outcome.HANDED_BACK:
+    if attempt.outcome is Outcome.HANDED_BACK or attempt.was_stopped_unstarted:
         return False
     return attempt.billing is not Billing.INHERITED and "native_spec" in attempt.request
 
@@ -71,6 +82,10 @@ def as_recorded(attempt: Attempt) -> Verdict:
         resources=attempt.resources,
         seconds=attempt.seconds,
         price=attempt.price if attempt.admitted_at else None,
+        most_price=attempt.most_price if attempt.admitted_at else None,
+        is_held_whole=attempt.sure_seconds >= attempt.seconds
+        if attempt.admitted_at and attempt.price
+        else None,
         cost=attempt.cost or 0,
     )
 
@@ -78,13 +93,14 @@ def as_recorded(attempt: Attempt) -> Verdict:
 class Judge:
     """One configuration's verdicts. `bank` says who may spend, and sets the prices unless `rates` does."""
 
-    def __init__(self, config: Config, bank: Bank, view: ClusterView) -> None:
+    def __init__(self, config: Config, bank: Bank, view: ClusterView, past: RunHistory) -> None:
+        self._past = past
         self._config = config
         self._bank = bank
         self._view = view
         # Most requests repeat an earlier one.
         self._request = lru_cache(_REMEMBERED)(self._decided_request)
-        self._denial = lru_cache(_REMEMBERED)(self._ask_bank)
+        self._today = lru_cache(_REMEMBERED)(self._ask_bank)
         self._quote = lru_cache(_REMEMBERED)(self._price)
 
     def verdict(self, attempt: Attempt) -> Verdict:
@@ -96,7 +112,7 @@ class Judge:
                 raise decision.with_traceback(None)
             return decision
 
-        funds = Funds(self._quote, partial(self._balance_then, attempt))
+        funds = Funds(self._quote, partial(self._balance_then, attempt), lambda _: self._past.met_by(attempt))
         answer = assess(request, self._config, self._view, attempt.payer, funds, decide=decided)
         if answer.decision and answer.project == attempt.project and attempt.refusal_cause in _DENIALS:
             return as_recorded(attempt)
@@ -115,18 +131,23 @@ class Judge:
     def _balance_then(self, attempt: Attempt, payer: Payer) -> Balance | None:
         is_same_payer = payer.project == attempt.project
         if is_same_payer and attempt.budget is not None:
-            return Balance((AccountBalance(0, payer.project, attempt.budget, reserved=0, credit_limit=0),))
+            is_open = attempt.refusal_cause == OVER_SHARE or self._is_all_open(payer)
+            return Balance((AccountBalance(0, payer.project, attempt.budget, 0, 0, is_open=is_open),))
         # The bank was never asked about this payer, so its answer of today stands in.
-        if (attempt.refusal_cause or not is_same_payer) and (denial := self._denial(payer)):
+        if (attempt.refusal_cause or not is_same_payer) and isinstance(denial := self._today(payer), Denied):
             raise denial.with_traceback(None)
         return None
 
-    def _ask_bank(self, payer: Payer) -> Denied | None:
+    def _is_all_open(self, payer: Payer) -> bool:
+        """The record does not tell how much of a budget was the user's own, so any that may be counts so."""
+        today = self._today(payer)
+        return isinstance(today, Balance) and all(each.is_open for each in today.accounts)
+
+    def _ask_bank(self, payer: Payer) -> Balance | Denied:
         try:
-            self._bank.balance(payer)
+            return self._bank.balance(payer)
         except Denied as denial:
             return denial
-        return None
 
     def _accepted(self, attempt: Attempt, answer: Assessment) -> Verdict:
         decision, seconds = answer.decision, answer.seconds
@@ -134,8 +155,8 @@ class Judge:
         runs = [Run(_allocated(attempt, decision, run.resources), run.seconds) for run in attempt.runs or ()]
         # Slurm lets a job overrun its limit a little, which is no news under the limit that it had.
         is_tighter = seconds < attempt.seconds or attempt.billing is Billing.OBSERVED
-        is_cut_short = is_tighter and any(run.seconds > seconds for run in runs)
-        if is_cut_short:
+        is_timed_out = is_tighter and any(run.seconds > seconds for run in runs)
+        if is_timed_out:
             runs = [Run(run.resources, min(run.seconds, seconds)) for run in runs]
         return Verdict(
             answer.project,
@@ -143,13 +164,27 @@ class Judge:
             slurm_account=decision.spec.account,
             resources=decision.resources,
             seconds=seconds,
-            price=answer.price,
+            price=self._last_hold(answer, runs[-1].seconds if runs else 0),
+            most_price=answer.most_price,
+            is_held_whole=decision.holds_whole_limit if answer.price else None,
+            first_slice_seconds=min(self._config.holds.first_seconds, seconds)
+            if answer.price and not (decision.holds_whole_limit or answer.run_times)
+            else None,
             cost=self._cost(attempt, runs, replace(attempt.payer, project=answer.project))
             if answer.project
             else 0,
-            is_cut_short=is_cut_short,
+            is_timed_out=is_timed_out,
             is_funds_unknown=bool(answer.project) and answer.balance is None,
         )
+
+    def _last_hold(self, answer: Assessment, used_seconds: int) -> int:
+        """What the first hold would have grown to, if the project had the hours."""
+        held, limit = answer.held_seconds, answer.seconds
+        lookahead = lookahead_seconds(self._config.dispatch.poll_seconds)
+        while answer.price and needs_to_grow(held, used_seconds, limit, lookahead):
+            is_due = partial(needs_to_grow, held, limit_seconds=limit, lookahead=lookahead)
+            held = grown_seconds(bisect_left(range(used_seconds), True, key=is_due), limit, lookahead)
+        return answer.price if held == answer.held_seconds else divide_up(answer.most_price * held, limit)
 
     def _price(self, run: Run, payer: Payer | None) -> int:
         return (
@@ -168,10 +203,14 @@ class Judge:
 
 
 def _recorded_request(attempt: Attempt) -> dict[str, object]:
-    """Release 0.1.0 did not record what makes a job free, so its tool and its billing must tell."""
+    """Release 0.1.0 did not record what makes a job free or held whole, so its tool and billing tell."""
     free_because = attempt.request.get("free_because") or ("destination" if attempt.is_free else "")
-    was_housekeeping = attempt.tool in HOUSEKEEPING_TOOL_IDS
-    return {"housekeeping": was_housekeeping, **attempt.request, "free_because": free_because}
+    by_tool = {
+        "housekeeping": attempt.tool in HOUSEKEEPING_TOOL_IDS,
+        "whole_hold": attempt.tool == PILOT or None,
+    }
+    # No decision depends on the tool, and without it more requests are alike.
+    return {**by_tool, **attempt.request, "free_because": free_because, "tool": ""}
 
 
 def _allocated(attempt: Attempt, decision: Decision, given: Resources) -> Resources:

@@ -114,6 +114,7 @@ attempts = Table(
     Index("bursar_attempts_by_user", "user_id", "created_at"),
     Index("bursar_attempts_by_holder", "user_id", "state"),
     Index("bursar_attempts_by_tool", "tool_family", "ended_at", sqlite_where=COMPLETED),
+    Index("bursar_attempts_by_stop", "stopped_at", sqlite_where=text("stopped_at IS NOT NULL")),
 )
 
 # An index of the attempts by what they wait for, which may be several things.

@@ -39,6 +39,14 @@ def _follow_jobs() -> None:
         "sure_seconds = seconds, tool_family = tool"
     )
     op.create_index("bursar_attempts_by_holder", "bursar_attempts", ["user_id", "state"])
+    is_stopped = sa.text("stopped_at IS NOT NULL")
+    op.create_index(
+        "bursar_attempts_by_stop",
+        "bursar_attempts",
+        ["stopped_at"],
+        sqlite_where=is_stopped,
+        postgresql_where=is_stopped,
+    )
 
 
 def _name_tool_families() -> None:

@@ -39,7 +39,22 @@ class History:
     def end(self, attempt, hours, outcome=Outcome.COMPLETED, **allocated):
         assert attempt.state is State.HELD, attempt.message
         run = Run(replace(attempt.resources, **allocated), round(hours * HOUR))
-        return overwrite(self.site, attempt, **ended_as(outcome, UsageSource.ACCOUNTING, (run,)))
+        ended = overwrite(self.site, attempt, **ended_as(outcome, UsageSource.ACCOUNTING, (run,)))
+        self.site.past_runs.learn_from(ended)
+        return ended
 
     def run(self, hours, spec="", outcome=Outcome.COMPLETED, **job):
         return settle(self.store, self.site.bank, self.end(self.ask(spec, **job), hours, outcome))
+
+    def stop(self, hours, **job):
+        """A job that was stopped for funds. With no hours it had not started, and would wait again."""
+        attempt = overwrite(self.site, self.ask(**job), stopped_at=time.time())
+        if hours:
+            attempt = self.end(attempt, hours, Outcome.OUT_OF_FUNDS)
+        else:
+            attempt = overwrite(self.site, attempt, **ended_as(Outcome.OUT_OF_FUNDS, UsageSource.NOT_RUN, ()))
+        return settle(self.store, self.site.bank, attempt)
+
+    def run_short(self, since, **job):
+        """A running job whose hold cannot grow."""
+        return overwrite(self.site, self.ask(**job), state=State.SUBMITTED, short_since=since)

@@ -50,7 +50,7 @@ def test_what_if_knows_an_upload_of_the_first_release_by_its_tool(history):
 
 
 @pytest.mark.parametrize("who", ["", "-u member@example.org"])
-@pytest.mark.parametrize(("dispatch", "payer", "price"), [({}, None, 0), (CHARGING, "alpha", 10 * HOUR)])
+@pytest.mark.parametrize(("dispatch", "payer", "price"), [({}, None, 0), (CHARGING, "alpha", 900)])
 def test_explain_prices_housekeeping_as_the_runner_does(make_history, who, dispatch, payer, price):
     make_history(dispatch=dispatch)
     job = facts(f"explain --offline --housekeeping {who}")

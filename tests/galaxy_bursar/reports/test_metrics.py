@@ -22,8 +22,8 @@ def test_balances_holds_and_attempts(make_history, empty_url):
     history = make_history(database=empty_url)
     for user in ("member", "second"):
         bursar(f"deposit -p alpha -u {user}@example.org --hours 2")
-    history.ask(project="beta")
-    history.ask(project="beta")
+    history.ask(project="beta", time=10)
+    history.ask(project="beta", time=10)
     history.ask(memory=2000)
     overwrite(history.site, history.end(history.ask(), hours=1), ended_at=time.time() - 10 * HOUR)
     text = bursar("metrics")
@@ -39,6 +39,27 @@ def test_balances_holds_and_attempts(make_history, empty_url):
     assert found["bursar_oldest_attempt_age_seconds", "waiting"] < HOUR
     assert [found["bursar_refused_attempts_total", cause] for cause in ("memory", "time")] == [1, 0]
     assert "@" not in text
+
+
+def test_jobs_that_are_short_stopped_or_waiting_for_a_share(make_history, empty_url):
+    history = make_history(database=empty_url)
+    assert samples(bursar("metrics"))["bursar_stopped_attempts_total",] == 0
+    history.stop(2)
+    history.stop(None)
+    history.stop(3)
+    history.run(7)
+    for project in ("alpha", "alpha", "beta"):
+        history.run_short(project=project, since=time.time() - 2 * HOUR)
+    bursar("project add commons --open")
+    bursar("deposit -p commons --hours 10")
+    for hours in (4, 4, 6):
+        history.ask(project="commons", time=hours)
+    found = samples(bursar("metrics"))
+    assert [found["bursar_short_attempts", project] for project in ("alpha", "beta")] == [2, 1]
+    assert found["bursar_oldest_short_age_seconds",] // HOUR == 2
+    assert (found["bursar_stopped_attempts_total",], found["bursar_stopped_credits_total",]) == (2, 5 * HOUR)
+    assert [found["bursar_waiting_attempts", reason] for reason in ("hours", "share")] == [0, 1]
+    assert found["bursar_refused_attempts_total", "over_share"] == 1
 
 
 def test_an_outage_replaces_the_old_figures_and_keeps_the_rest(history, mocker):

@@ -18,8 +18,8 @@ def test_the_figures_are_those_of_the_books(make_history, empty_url):
     history = make_history(database=empty_url)
     # The first charge is split between two allocations.
     bursar("deposit -p alpha --hours 1 --end 2999-01-01")
-    refunded = history.run(2, "--ntasks=4")
-    history.run(10, memory=100, tool="spades", user="second", outcome=Outcome.TIMEOUT)
+    refunded = history.run(2, "--ntasks=4", time=10)
+    history.run(10, memory=100, time=10, tool="spades", user="second", outcome=Outcome.TIMEOUT)
     history.run(3, project="beta", time=4)
     history.run(5, billing=Billing.OBSERVED)
     history.run(7, billing=Billing.FREE)
@@ -48,6 +48,20 @@ def test_the_figures_are_those_of_the_books(make_history, empty_url):
     beta = facts("report -p beta")
     assert (hours_by("user", beta), beta["refused"], beta["held"]) == ({"member@example.org": 3}, 1, 4 * HOUR)
     assert not Path("bursar-report.html").exists()
+
+
+def test_stopped_jobs_and_the_hours_lost_in_them(history):
+    history.stop(2)
+    history.stop(None)
+    history.stop(3, project="beta")
+    bursar(f"refund {history.stop(4).key} --hours 1")
+    history.run(7, time=8)
+    found = facts("report")
+    assert (found["stopped"], found["lost"]) == (3, 8 * HOUR)
+    assert [tuple(row.values()) for row in found["stops"]] == [("alpha", 2, 5 * HOUR), ("beta", 1, 3 * HOUR)]
+    assert [(row["jobs"], row["whole"]) for row in found["holds"]] == [(4, 1)]
+    assert "3 stopped for lack of hours" in bursar("report")
+    assert "They paid 8.00 hours for runs" in Path("bursar-report.html").read_text(encoding="utf-8")
 
 
 def test_the_page_needs_nothing_else_and_names_stay_text(history):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from galaxy_bursar.reports.run_history import RunHistory
 from galaxy_bursar.reports.verdicts import Judge
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.settlement import settle
@@ -14,7 +15,7 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.policy import ClusterView
 from tests.accounting.gold.commands import bursar, facts
 from tests.galaxy_bursar.reports.history import HOUR
-from tests.galaxy_runner.attempts.planting import plant
+from tests.galaxy_runner.attempts.planting import overwrite, plant
 
 NORMAL, HUGEMEM = ({"name": "normal", "max_memory_per_node": "61G"}, {"name": "hugemem"})
 
@@ -37,7 +38,7 @@ def test_the_same_settings_give_what_the_runner_decided_for_every_kind_of_reques
     history.run(1, memory=100)
     history.run(1, billing=Billing.FREE)
     history.run(1, billing=Billing.OBSERVED)
-    assert history.run(1, "--ntasks=4", project="beta").seconds == 3.75 * HOUR
+    assert history.run(1, "--ntasks=4", project="beta").held_seconds == 2.5 * HOUR
     refused = [
         history.ask(memory=2000),
         history.ask(time="soon"),
@@ -58,13 +59,15 @@ def test_the_same_settings_give_what_the_runner_decided_for_every_kind_of_reques
 
 def test_the_new_rates_price_the_hold_too_when_the_bank_has_other_prices(history):
     """As when the new file leaves out `gold`, and Gold still says who may spend."""
-    attempt = history.run(1, "--time=2:00:00")
+    attempt = history.run(1, time=2)
     propose(rates={"cpu": 3})
-    verdict = Judge(Site(Path("new.yml")).config, history.site.bank, ClusterView()).verdict(attempt)
+    past = RunHistory(history.site.books.database)
+    verdict = Judge(Site(Path("new.yml")).config, history.site.bank, ClusterView(), past).verdict(attempt)
     assert (verdict.price, verdict.cost) == (3 * attempt.price, 3 * attempt.cost)
 
 
-def test_other_limits_reroute_refuse_and_admit(history):
+def test_other_limits_reroute_refuse_and_admit(make_history):
+    history = make_history(holds={"whole": True})
     history.run(1, memory=8)
     history.run(2, memory=40, tool="toolshed.example.org/repos/iuc/spades/spades/3.15")
     history.run(3, "--ntasks=16", user="second")
@@ -109,17 +112,15 @@ def test_other_rates_are_judged_by_the_balance_that_each_request_met(history):
     history.run(8, project="beta")
     assert changes(what_if(rates={"cpu": 0.5})) == {
         ("accepted", "low_balance", "normal"): 1,
-        ("resized", "9 hours", "10 hours"): 1,
         ("repriced", "normal", "normal"): 2,
     }
     assert changes(what_if(rates={"cpu": 2})) == {
-        ("refused", "normal", "low_balance"): 1,
-        ("resized", "9 hours", "4 hours 30 minutes"): 1,
-        ("timed_out", "9 hours", "4 hours 30 minutes"): 1,
-        ("repriced", "normal", "normal"): 1,
+        ("refused", "normal", "low_balance"): 2,
     }
+    # The last job cannot hold what it is likely to cost, but has more than its tool's median.
+    assert changes(what_if(rates={"cpu": 1.4})) == {("repriced", "normal", "normal"): 2}
     assert (
-        "would have paid 2.50 hours more, and has only 1.00 left" in what_if(rates={"cpu": 1.25})["notes"][0]
+        "would have paid 3.50 hours more, and has only 1.00 left" in what_if(rates={"cpu": 1.25})["notes"][0]
     )
 
 
@@ -141,10 +142,69 @@ def test_a_job_stays_where_the_queue_sent_it_and_pays_for_what_slurm_gave(make_h
     found = what_if(rates={"partitions": {"hugemem": 3}})
     assert changes(found) == {("repriced", "hugemem", "hugemem"): 1}
     assert (found["cost_before"], found["cost_after"]) == (2 * HOUR, 6 * HOUR)
-    assert changes(what_if(rates={"partitions": {"hugemem": 500}})) == {("rerouted", "hugemem", "normal"): 1}
+    assert changes(what_if(rates={"partitions": {"hugemem": 5000}})) == {("rerouted", "hugemem", "normal"): 1}
     found = what_if(partitions=[NORMAL, HUGEMEM])
     assert changes(found) == {("rerouted", "hugemem", "normal"): 1}
     assert "The queue is not replayed" in found["notes"][0]
+
+
+def test_neither_later_runs_nor_grown_holds_are_a_change(history):
+    first = history.run(1, project="beta")
+    overwrite(history.site, first, price=2 * HOUR, held_seconds=2 * HOUR)
+    for _ in range(3):
+        history.run(9)
+    # By now, this is what the first would be told.
+    assert history.ask("--ntasks=2", project="beta").refusal_cause == "low_balance"
+    history.run(1, "--ntasks=2", project="beta", tool="cat")
+    history.run(9, tool="cat")
+    history.run(9, tool="cat")
+    history.stop(2)
+    history.stop(None)
+    for options in ("", "--recorded"):
+        found = what_if(options)
+        assert (found["requests"], found["changes"]) == (9, [])
+        assert "otherwise than happened" not in str(found["notes"])
+
+
+def test_other_holds_are_compared_by_their_kind_and_by_how_far_they_grow(history):
+    history.run(1)
+    history.run(0.5)
+    history.run(1, time=2)
+    history.run(1, billing=Billing.FREE)
+    found = what_if(holds={"whole": True})
+    assert changes(found) == {("held_otherwise", "likely cost", "whole limit"): 2}
+    # 15 minutes grow by three fifths at a time, to 1.64 hours. The second job holds 1.25, and the third 2.
+    assert (round(found["held_before"] / HOUR, 1), found["held_after"]) == (4.9, 22 * HOUR)
+    assert "neither waits nor stopped jobs are compared" in found["notes"][0]
+    assert "2 would hold otherwise" in bursar("what-if new.yml --offline")
+    assert changes(what_if("--recorded", holds={"whole": True})) == changes(found)
+    slices = ("held_otherwise", "a first slice of 15 minutes", "a first slice of 1 hour")
+    assert changes(what_if(holds={"first_seconds": HOUR})) == {slices: 1}
+    assert what_if(holds={"grace_percent": 0})["changes"] == []
+
+
+def test_the_share_of_an_open_project_is_replayed(history):
+    bursar("project add commons --open")
+    bursar("deposit -p commons --hours 100")
+    assert history.ask(project="commons", time=60).refusal_cause == "over_share"
+    history.run(1, project="commons", time=40)
+    history.run(1, project="beta", time=10)
+    assert what_if("--recorded")["changes"] == []
+    assert changes(what_if(holds={"open_share_percent": 100})) == {("accepted", "over_share", "normal"): 1}
+    assert changes(what_if(holds={"open_share_percent": 25})) == {("refused", "normal", "over_share"): 1}
+
+
+def test_a_pilot_of_the_first_release_is_held_whole(history):
+    pilot = history.run(1, tool="remd-pilot", facts={"whole_hold": True})
+    overwrite(history.site, pilot, request={"native_spec": ""})
+    assert what_if("--recorded")["changes"] == []
+
+
+def test_observing_records_the_likely_hold(history):
+    history.run(2, billing=Billing.OBSERVED)
+    observed = history.ask(billing=Billing.OBSERVED)
+    assert (observed.price, observed.most_price) == (2.5 * HOUR, 10 * HOUR)
+    assert what_if("--recorded")["changes"] == []
 
 
 def test_earlier_edits_are_not_laid_to_the_new_file(history):

@@ -1,0 +1,46 @@
+"""A tool's past runs as they stood when a recorded request was decided."""
+
+from array import array
+from bisect import bisect_right
+from functools import cache
+
+from sqlalchemy import select
+
+from accounting.database import Database, streamed
+from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.attempts.tables import COMPLETED, attempts
+from galaxy_runner.sizing.run_times import RUNS_REMEMBERED, RunTimes, run_times_of, tool_family
+
+
+class RunHistory:
+    """It reads each tool's runs once, when they are first asked for."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._runs_of = cache(self._read)
+
+    def met_by(self, attempt: Attempt) -> RunTimes | None:
+        if not (family := tool_family(attempt.tool)):
+            return None
+        ended_at, seconds = self._runs_of(family)
+        known = bisect_right(ended_at, _decided_at(attempt))
+        return run_times_of(seconds[max(known - RUNS_REMEMBERED, 0) : known])
+
+    def _read(self, family: str) -> tuple["array[float]", "array[int]"]:
+        query = select(attempts.c.ended_at, attempts.c.runs).where(
+            attempts.c.tool_family == family, COMPLETED
+        )
+        ended_at, seconds = array("d"), array("q")
+        with self._database.reading() as connection:
+            for at, runs in streamed(connection, query.order_by(attempts.c.ended_at)):
+                if at and runs:
+                    ended_at.append(at)
+                    seconds.append(runs[-1].seconds)
+        return ended_at, seconds
+
+
+def _decided_at(attempt: Attempt) -> float:
+    """An attempt in the line is assessed anew until it leaves it."""
+    if attempt.billing is Billing.OBSERVED:
+        return attempt.created_at
+    return attempt.admitted_at or attempt.ended_at or attempt.created_at
