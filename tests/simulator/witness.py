@@ -42,6 +42,8 @@ class Witness:
         # By key. A job may be resized between its attempts.
         self.cpus = {}
         self.stopped_keys = set()
+        # The jobs that were admitted and then taken back, and so keep their turn.
+        self._handed_back = set()
         # The jobs that were refused for want of credits, and rightly so.
         self.too_dear = set()
 
@@ -122,7 +124,8 @@ class Witness:
         for short in filter(_is_short, still_owed):
             if short.user_id == attempt.user_id or attempt.price > own_credits:
                 yield f"unfair line: {attempt.key} was admitted while {short.key} ran short"
-        if not before.claimed_at and len(self._funds.deposits[job.project]) == 1:
+        has_turn = before.claimed_at or job.id in self._handed_back
+        if not has_turn and len(self._funds.deposits[job.project]) == 1:
             yield from self._passing(attempt, job, [each for each in still_owed if _has_claim(each)])
         self._asked[attempt.key] = self._world.timeline.now, getcurrent(), attempt.price
 
@@ -172,6 +175,8 @@ class Witness:
             yield f"unfair line: {attempt.key} and others that came later leave no room for {claimant.key}"
 
     def _giving_up(self, before, attempt, job):
+        if attempt.outcome is Outcome.HANDED_BACK and attempt.admitted_at:
+            self._handed_back.add(job.id)
         if attempt.refusal_cause in ("low_balance", "over_share"):
             self._count(f"refusal for {attempt.refusal_cause}")
             self._funds.ask_for_more(job.project)
