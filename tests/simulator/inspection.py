@@ -25,7 +25,7 @@ class Inspection:
         # By project and group of users: the most that a disturbance has left them bound to overspend.
         self._excused = Counter()
         # By project.
-        self._idle_since = {}
+        self._idle_since, self._most_cpus = {}, Counter()
 
     def look(self):
         world = self._world
@@ -40,7 +40,7 @@ class Inspection:
         """No users together run up more than their accounts were given, the grace, and what a stop takes."""
         world, funds, scheduler = self._world, self._world.funds, self._world.scheduler
         used, promised, in_stopping = defaultdict(Counter), defaultdict(Counter), Counter()
-        may_owe = set()
+        may_owe, running_cpus = set(), Counter()
         for key, held in funds.most_held.items():
             job, cpus = world.galaxy.rows[job_id_in(key)], world.witness.cpus[key]
             # A job that is requeued can run for longer than its time limit, which no hold allows for.
@@ -48,8 +48,10 @@ class Inspection:
             used[job.project][job.user] += cost
             promised[job.project][job.user] += max(cost, funds.held_credits[key])
             in_stopping[job.project] += min(max(cost - held, 0), cpus * self._seconds_to_stop)
+            running_cpus[job.project] += cpus * scheduler.is_running(key)
             if not job.holds_whole_limit:
                 may_owe.add(job.project)
+        self._most_cpus |= running_cpus
         for project, users in itertools.product(used, _GROUPS):
             deposits = funds.deposits[project]
             given = deposits[SHARED] + sum(deposits[user] for user in users)
@@ -63,7 +65,8 @@ class Inspection:
             elif debt > 0:
                 world.trace.counts["Funds"]["debt checked against its bound"] += users == USERS
                 grace = deposits.total() * world.config.holds.grace_percent / 100
-                bound = max(grace, self._excused[project, users]) + in_stopping[project]
+                bound = max(grace, self._excused[project, users])
+                bound += min(in_stopping[project], self._most_cpus[project] * self._seconds_to_stop)
                 if debt > bound:
                     yield f"excess debt: users {users} of {project} owe more than {bound:.0f} credits"
 
