@@ -7,7 +7,7 @@ long its jobs on them have run, so that all come to the same choice of jobs to s
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -88,8 +88,14 @@ def _running_dry(site: Site, attempt: Attempt, used_seconds: int) -> dict[str, A
     }
 
 
-def stop_past_grace(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -> Iterator[Attempt]:
-    """Yields the attempts that have changed. One with `stopped_at` is for the caller to cancel."""
+def stop_past_grace(
+    site: Site, own: list[Attempt], poll: Poll, isolated: Isolated, earlier_polls: Collection[Poll]
+) -> Iterator[Attempt]:
+    """Yields the attempts that have changed. One with `stopped_at` is for the caller to cancel.
+
+    A job is stopped only if the earlier polls had it too. After an outage, that gives the other handlers
+    time to store which of their jobs have ended, and until then those count as having run all along.
+    """
     mine = {each.key: each for each in own if each.is_stoppable and each.accounts and not each.outcome}
     if not mine:
         return
@@ -117,7 +123,7 @@ def stop_past_grace(site: Site, own: list[Attempt], poll: Poll, isolated: Isolat
             attempt = mine[key]
             if attempt.state is State.HELD:
                 yield end_unsent(site.store, attempt, Outcome.HANDED_BACK)
-            elif _can_be_stopped(attempt) and key in poll.live_jobs:
+            elif _can_be_stopped(attempt) and all(key in each.live_jobs for each in (poll, *earlier_polls)):
                 message = STOPPED.format(project=attempt.project)
                 moved = site.store.move(attempt, Transition.STOP_FOR_FUNDS, stopped_at=now, message=message)
                 log.warning(

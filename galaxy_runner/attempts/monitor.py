@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ class Monitor:
         self._attempts: dict[str, Attempt] = {}
         self._unsaved_keys: set[str] = set()
         self._database_is_up = True
+        # Of the last two rounds. An empty one stands for a round without the database.
+        self._earlier_polls = deque([Poll()], maxlen=2)
         self._alive_until = 0.0
         self._settle_not_before: dict[str, float] = {}
         self._reported: set[str] = set()
@@ -80,6 +83,7 @@ class Monitor:
         self._stop_unwanted(poll)
         self._advance_each(self._in_states(*OWING_STATES), self._settle)
         self._follow_with_holds(poll)
+        self._earlier_polls.append(poll if self._database_is_up else Poll())
         unsent_keys = [attempt.key for attempt in self._in_states(*UNSENT_STATES)]
         self._admit(self._among(unsent_keys, *LINE_STATES))
         with self._isolated("pacing"):
@@ -185,7 +189,7 @@ class Monitor:
             return
         with self._isolated("growth"):
             isolated = partial(self._isolated, passing=Unreachable)
-            for follow in (grow_holds, stop_past_grace):
+            for follow in (grow_holds, partial(stop_past_grace, earlier_polls=self._earlier_polls)):
                 for attempt in follow(self._site, list(self._attempts.values()), poll, isolated):
                     self._attempts[attempt.key] = attempt
                     if attempt.stopped_at:

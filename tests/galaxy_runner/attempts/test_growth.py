@@ -10,7 +10,7 @@ from accounting.bank import Unreachable
 from accounting.ledger import AccountRef
 from accounting.tables import journal
 from galaxy_runner.attempts.attempt import Outcome
-from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.states import State, Transition
 from tests.galaxy_runner.attempts.harness import (
     HOUR,
     TESTER,
@@ -196,6 +196,32 @@ def test_no_job_is_stopped_while_the_bank_is_down_and_the_debt_blocks_new_ones(
     assert job.attempt.outcome is Outcome.OUT_OF_FUNDS
     assert portal.balance().available == 4 - accounted_cpu_seconds(slurm, job.attempt.external_id) < 0
     assert portal.open(portal.create()).attempt.outcome is Outcome.UNFUNDED
+
+
+def test_after_an_outage_no_job_is_stopped_for_another_handlers_that_has_ended_meanwhile(
+    make_portal, slurm, intercept
+):
+    portal = short_portal(make_portal, slurm, 4 * 3 + 900, grace_percent=1000)
+    other = Portal(portal.config_path, "handler1")
+    other.watch()
+    older = start(other, f"{DAYS} --ntasks=4")
+    write_config(portal.config_path.parent, holds={"grace_percent": 1000})
+    run_all_until([], lambda: portal.site.config.holds.first_seconds == 900, "the edit to count")
+    newer = start(portal)
+    portal.run_until_started(newer)
+    run_all_until([portal, other], lambda: older.attempt.short_since, "the warning")
+    (older.directory / "finish").touch()
+    wait_for(lambda: slurm.job_state(older.attempt.external_id) == "COMPLETED", "the older job to end")
+    intercept("squeue", "exit 1")
+    portal.run_until(lambda: not newer.is_running and time.time() > older.attempt.short_since + 1)
+    # As if the controller had been away for an hour.
+    other.site.store.move(older.attempt, Transition.NOTE_START, running_since=time.time() - HOUR)
+    intercept("squeue", None)
+    portal.watch()
+    assert (newer.is_running, newer.attempt.stopped_at) == (True, None)
+    run_all_until([other, portal], lambda: older.attempt.closed_at, "the older job's charge")
+    finish(portal, newer)
+    assert newer.attempt.outcome is Outcome.COMPLETED
 
 
 def test_a_job_whose_hold_was_released_by_hand_runs_on(make_portal, slurm):
