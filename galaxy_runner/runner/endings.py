@@ -113,6 +113,7 @@ def _end_after_slurm(
 
 def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Store Galaxy's verdict on the tool. It accepts some exit codes but 0, and fails some outputs."""
+    verdict: str | None
     if wrapper.is_task:
         verdict = wrapper.get_state()
     else:

@@ -87,7 +87,8 @@ def _write_message(job: model.Job, message: str) -> None:
     """On copies of the outputs too, which would otherwise keep the message that they were made with."""
     job.info = message or None
     for output in job.output_datasets:
-        for copy in output.dataset.dataset.history_associations:
+        file = output.dataset.dataset
+        for copy in file.history_associations if file else [output.dataset]:
             copy.info = message or None
 
 

@@ -36,15 +36,13 @@ def pause(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
 def send_back(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Galaxy offers it again, by its rules or, if it was resubmitted, at the destination that it has."""
     job = _rewind(wrapper, attempt, state_if_resubmitted=_STATES.RESUBMITTED)
-    tool_id = job and job.tool_id
+    tool_id = job.tool_id if job else None
     wrapper.sa_session.commit()
     if job:
         offer_again(wrapper, tool_id)
 
 
-def _rewind(
-    wrapper: MinimalJobWrapper, attempt: Attempt, state_if_resubmitted: model.JobState
-) -> model.Job | None:
+def _rewind(wrapper: MinimalJobWrapper, attempt: Attempt, state_if_resubmitted: str) -> model.Job | None:
     """Make the job as it was before it came to the runner, without committing. None if it was given up."""
     if attempt.stopped_at:
         _discard_files(wrapper)
