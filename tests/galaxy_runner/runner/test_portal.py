@@ -129,7 +129,7 @@ def test_only_the_login_says_whose_data_is_given(portal, member):
 
 
 def test_the_calculator_and_explain_foretell_the_hold_and_the_wait_of_a_tools_job(portal, gate):
-    member, tool = portal.member(hours=200), "resources_for_two_days"
+    member, tool = portal.member(hours=200.5), "resources_for_two_days"
     who = ["-u", member.email, "-p", member.project, "--config", str(portal.galaxy.bursar_config)]
 
     def calculate(**params):
@@ -137,23 +137,25 @@ def test_the_calculator_and_explain_foretell_the_hold_and_the_wait_of_a_tools_jo
 
     def foretold():
         command = ["explain", "--spec=--ntasks=4 --time=48:00:00 --mem=100", "--offline", "--json", *who]
-        explained, calculated = json.loads(CliRunner().invoke(app, command).stdout), calculate(tool=tool)
-        assert explained["price"] == calculated["price"]["credits"] == 192 * HOUR
+        explained = json.loads(CliRunner().invoke(app, [*command, "--tool", tool]).stdout)
+        calculated = calculate(tool=tool)
+        assert explained["price"] == calculated["price"]["credits"] == HOUR
+        assert explained["most_price"] == calculated["most"]["credits"] == 192 * HOUR
         assert explained["decision"] == calculated["decision"]
         return calculated["decision"], calculated["message"]
 
-    assert (calculate()["price"]["text"], calculate()["caveat"]) == ("24 hours", None)
+    assert (calculate()["most"]["text"], calculate()["caveat"]) == ("24 hours", None)
     assert "only what you enter" in calculate(tool="resources_by_tpv")["caveat"]
     assert foretold() == ("submit", "")
-    member.take_hours(10, gate("open"))
+    member.take_hours(200, gate("open"))
     decision, message = foretold()
     job_id = member.run_and_wait(tool)
     assert (decision, message) == ("wait", portal.attempts(job_id)[0].message)
-    # There are hours for this one, but the other is ahead of it.
-    assert "ahead of this one" in calculate()["message"]
+    # There are hours for this smaller one, so it may pass.
+    assert calculate()["decision"] == "submit"
     gate("open").touch()
     [attempt] = portal.closed_attempts(job_id)
-    assert portal.site.bank.booking(attempt.key).held_credits == 192 * HOUR
+    assert portal.site.bank.booking(attempt.key).held_credits == HOUR
 
 
 def test_forms_page_command_line_and_refusal_agree(portal):
