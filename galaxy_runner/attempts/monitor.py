@@ -19,6 +19,7 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, OWING_STATES, UNSENT_STATES, State
 from galaxy_runner.attempts.store import Superseded
 from galaxy_runner.attempts.throttle import Throttle
+from galaxy_runner.policy.holds import POLLS_BEFORE_A_STOP
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,8 @@ class Monitor:
         self._attempts: dict[str, Attempt] = {}
         self._unsaved_keys: set[str] = set()
         self._database_is_up = True
-        # Of the last two rounds. An empty one stands for a round without the database.
-        self._earlier_polls = deque([Poll()], maxlen=2)
+        # Of the latest rounds. An empty one stands for a round without the database.
+        self._earlier_polls = deque([Poll()], maxlen=POLLS_BEFORE_A_STOP - 1)
         self._alive_until = 0.0
         self._settle_not_before: dict[str, float] = {}
         self._reported: set[str] = set()

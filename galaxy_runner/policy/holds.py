@@ -12,7 +12,10 @@ from galaxy_runner.spec.values import divide_up
 _MARGIN_DIVISOR = 4
 # A long job takes a day at a time, so that it does not keep as much again idle.
 _LONGEST_STEP_SECONDS = 86_400
-_SHORTEST_HOLD_SECONDS = 30
+# A shorter hold would only have to grow in the job's first round.
+_SHORTEST_HOLD_SECONDS = 10
+# A job is stopped only once so many polls in a row have listed it.
+POLLS_BEFORE_A_STOP = 3
 
 
 class Hold(NamedTuple):
@@ -123,7 +126,8 @@ def most_debt_credits(budget: int, credits_per_second: float, settings: HoldSett
 def jobs_to_stop(holders: list[Holder], available: int, settings: HoldSettings, lookahead: int) -> list[str]:
     """The keys of those that must stop for all that draw on the same credits to stay within the grace.
 
-    The oldest job is paid first, and one that has not started last. Each keeps its hold if it can.
+    The oldest job is paid first, and one that has not started last. A job that is within its hold is stopped
+    only to let an older one outrun its own, and never for a debt that is already made.
     """
     if not any(each.outruns_hold(lookahead) for each in holders):
         return []
@@ -131,13 +135,14 @@ def jobs_to_stop(holders: list[Holder], available: int, settings: HoldSettings, 
     # What would be left if they all stopped now.
     left = available + grace_credits(holders, settings)
     left += sum(each.held_credits - each.cost_after(0) for each in stoppable)
-    stopped = []
+    stopped, one_outruns = [], False
     for each in sorted(stoppable, key=lambda each: (not each.used_seconds, each.admitted_at, each.key)):
         needed = max(each.held_credits, each.cost_after(lookahead)) - each.cost_after(0)
         if each.is_ending or not needed:
             continue
-        if needed <= left:
+        if needed <= left or not (one_outruns or each.outruns_hold(lookahead)):
             left -= needed
+            one_outruns |= each.outruns_hold(lookahead)
         else:
             stopped.append(each.key)
     return stopped

@@ -19,6 +19,7 @@ from accounting.growth import grown
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Request, Traffic, decide
 from galaxy_runner.policy.holds import (
+    POLLS_BEFORE_A_STOP,
     Holder,
     Timing,
     first_hold,
@@ -191,7 +192,8 @@ class Project:
             return []
         holders = [self._holder(job, at_round) for job in self._running.values()]
         keys = jobs_to_stop(holders, self._amount - self._reserved, self._config.holds, self._lookahead)
-        return [self._running[int(key)] for key in keys]
+        chosen = (self._running[int(key)] for key in keys)
+        return [job for job in chosen if at_round - job.first_round >= POLLS_BEFORE_A_STOP]
 
     def _holder(self, job: Job, at_round: int) -> Holder:
         decision = job.kind.decision

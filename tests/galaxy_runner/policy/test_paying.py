@@ -88,10 +88,10 @@ def test_each_denial_has_its_refusal(denied, cause, words):
             {},
             balance(-2),
             "refuse",
-            0.5,
-            "Choose another project, or ask for more hours. This job needs 0.02",
+            1 / 6,
+            "Choose another project, or ask for more hours. This job needs less than 0.01",
         ),
-        ({}, Balance(()), "refuse", 0.5, "0.02 hours short"),
+        ({}, Balance(()), "refuse", 1 / 6, "0.0056 hours short"),
         ({"time": 24}, balance(48), "submit", 1440, ""),
         (
             {"time": 24},
