@@ -108,7 +108,7 @@ def test_the_command_from_refusal_to_audit(url, monkeypatch):
 
     report = facts("import-gold")
     assert report["rates"] == {"cpu": 1, "memory_gb": 0.1024, "qos": {"premium": 2}}
-    assert facts("explain --spec='--ntasks=4 --mem=8G --qos=premium --time=1:00:00'")["price"] == 34_698
+    assert facts("explain --spec='--ntasks=4 --mem=8G --qos=premium' --param time=1")["price"] == 34_698
     [orphan] = [note["message"] for note in report["notes"] if note["kind"] == "orphaned_account"]
     assert "pilot" in orphan
     assert "776,869" in orphan
@@ -282,7 +282,7 @@ def test_rates_that_were_left_out_make_no_job_free(url, sqlite, rates):
     change(url, rates)
     configure()
     assert "none was taken over" in bursar(f"import-gold {url}")
-    assert facts("explain --spec='--ntasks=1 --time=1:00:00'")["price"] == 3600
+    assert facts("explain --spec=--ntasks=1 --param time=1")["price"] == 3600
     assert ledger_of(sqlite).charge("gold-hold:63:42301", [run(1000)]).charged_credits == 1000
 
 

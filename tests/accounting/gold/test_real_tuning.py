@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from galaxy_runner.policy import ClusterView
+from galaxy_runner.settings import HoldSettings
 from galaxy_runner.snapshot_cache import SnapshotCache
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.real import NEEDS_GOLD
@@ -20,7 +21,7 @@ def test_the_reports_follow_golds_prices_and_balances(site, gold, mocker):
     history = History(Path("bursar.yml"))
     charged = history.run(3, "--ntasks=2")
     history.ask(time=500)
-    history.ask()
+    history.ask(time=10)
 
     assert facts("what-if bursar.yml --offline --recorded")["changed"] == 0
     found = facts("what-if new.yml --offline")
@@ -29,7 +30,7 @@ def test_the_reports_follow_golds_prices_and_balances(site, gold, mocker):
     bursar(f"refund {charged.key} --hours 1")
     found = facts("report")
     assert found["by_tool"] == [{"tool": "bwa", "jobs": 1, "used": 5 * HOUR, "observed": 0}]
-    assert (found["held"], found["refused"]) == (20 * HOUR, 1)
+    assert (found["held"], found["refused"]) == (2 * HoldSettings().first_seconds, 1)
     values = {each["name"]: each["value"] for each in facts("metrics")["metrics"]}
     assert (values["bursar_account_available_credits"], values["bursar_held_credits"]) == (
         85 * HOUR,
