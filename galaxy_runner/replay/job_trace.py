@@ -23,6 +23,7 @@ _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
 # As databases, R and spreadsheets write a blank.
 _UNKNOWN = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _MOST = {
     "input_bytes": 2**63,
     "cpus": MAX_COUNT,
@@ -113,6 +114,8 @@ def _jobs(text: str, columns: list[str]) -> list[PastJob]:
     for row, (line, (tool, *cells)) in enumerate(rows.items(), start=1):
         if not tool:
             raise BadTrace(f"line {line} names no tool")
+        if row == len(rows) and _TOTAL.fullmatch(tool) and all(job.tool != tool for job in jobs):
+            raise BadTrace(f"line {line} looks like a total, and would count as a job. Remove it")
         numbers = {name: _number(line, name, cell, mark) for name, cell in zip(columns, cells, strict=True)}
         jobs.append(PastJob(row, tool, **numbers))
     return jobs

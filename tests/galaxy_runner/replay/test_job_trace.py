@@ -53,6 +53,7 @@ def test_every_way_of_saving_gives_the_same_jobs(content):
         (PLAIN + "sort,1", "line 4 has 2 cells, and the header has 3"),
         (PLAIN + "sort,1,2,5\n", "line 4 has 4 cells"),
         (PLAIN + ",1,2\n", "line 4 names no tool"),
+        (PLAIN + "Total,8,8328.5\n", "line 4 looks like a total"),
         (PLAIN + '"sort,1,2\nsort,1,2\n', "line 4 is not valid CSV"),
         *(
             (PLAIN + f"sort,1,{each}\n", "line 4 has elapsed_seconds")
