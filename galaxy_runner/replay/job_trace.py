@@ -110,7 +110,7 @@ def _text(path: Path) -> str:
 def _jobs(text: str, columns: list[str]) -> list[PastJob]:
     rows = dict(_cells_by_line(text, ["tool", *columns]))
     mark = decimal_mark_of({cell for cells in rows.values() for cell in cells[1:]})
-    jobs = []
+    jobs: list[PastJob] = []
     for row, (line, (tool, *cells)) in enumerate(rows.items(), start=1):
         if not tool:
             raise BadTrace(f"line {line} names no tool")
