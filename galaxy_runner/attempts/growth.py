@@ -46,14 +46,22 @@ def grow_holds(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -
         and _can_be_stopped(each)
         and (each.short_since or needs_to_grow(each.held_seconds, used, each.seconds, lookahead))
     ]
+    # The bank is not asked again in this round for a payer whose oldest job it could not serve.
     dry_payers: set[Payer] = set()
+    denied_payers: set[Payer] = set()
     dry_projects = {each.project for each, _ in due if each.short_since}
     for attempt, used in sorted(due, key=lambda pair: pair[0].admitted_at or 0):
+        if attempt.payer in denied_payers:
+            continue
         with isolated(attempt.key):
             wanted = grown_seconds(used, attempt.seconds, lookahead)
             changes: dict[str, Any] = {"price": attempt.price, "held_seconds": attempt.held_seconds}
             if attempt.payer not in dry_payers:
-                changes = _held(site.bank.grow(attempt.key, wanted), attempt)
+                try:
+                    changes = _held(site.bank.grow(attempt.key, wanted), attempt)
+                except Denied:
+                    denied_payers.add(attempt.payer)
+                    raise
             if changes["held_seconds"] >= wanted:
                 changes |= {"short_since": None, "message": ""}
             else:

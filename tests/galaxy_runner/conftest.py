@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.conftest import scratch
-from tests.galaxy_runner.attempts.harness import Portal, set_up_books
+from tests.galaxy_runner.attempts.harness import HOLDS, HOUR, Portal, set_up_books
 from tests.services.slurm import SlurmCluster
 
 
@@ -20,6 +20,12 @@ def make_portal(open_tmp_path, monkeypatch):
         return portal
 
     return make
+
+
+@pytest.fixture
+def first_slice_of_an_hour(monkeypatch):
+    """For tests that count in whole hours. Their jobs still have likely holds, as by default."""
+    monkeypatch.setitem(HOLDS, "first_seconds", HOUR)
 
 
 @pytest.fixture

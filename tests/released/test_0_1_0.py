@@ -17,6 +17,7 @@ from accounting.people import People
 from cluster_state.control import StateFile
 from cluster_state.pool.controller import PoolState
 from cluster_state.power.state import PowerState
+from galaxy_runner.attempts.past_runs import PastRuns
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import AttemptStore
 from tests.accounting.gold.commands import bursar, configure, facts
@@ -115,6 +116,20 @@ def test_an_attempt_keeps_its_place_in_the_life_cycle(request, server, flags, st
     with closing(Database(url)) as database:
         attempt = AttemptStore(database).get(SPOOLED_KEY)
     assert (attempt.state, attempt.external_id) == (state, "2")
+
+
+@pytest.mark.parametrize("server", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
+def test_a_running_job_keeps_its_whole_hold_and_a_past_one_counts_for_its_tool(request, server):
+    tool = "toolshed.example.org/repos/owner/repository/tool"
+    edit = f"UPDATE bursar_attempts SET tool = '{tool}/1.0';"
+    if server == "sqlite":
+        url = upgraded_on_sqlite(edit)
+    else:
+        url = upgraded_on_postgresql(request.getfixturevalue("postgres"), edit)
+    with closing(Database(url)) as database:
+        running, past = AttemptStore(database).get(SPOOLED_KEY), PastRuns(AttemptStore(database))
+        assert (past.run_times(f"{tool}/2.0").runs, past.run_times(f"{tool}2/1.0")) == (1, None)
+    assert (running.is_stoppable, running.held_run.seconds) == (False, running.seconds)
 
 
 def balance():

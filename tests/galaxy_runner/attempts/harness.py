@@ -25,6 +25,8 @@ HOUR = 3600
 TESTER = Actor.administrator("tests")
 SMALL = "--time=1:00:00 --mem=100"
 QUICK_DISPATCH = {"poll_seconds": 0.2, "submit_deadline_seconds": 30, "accounting_lag_seconds": 30}
+# The sample's, unless a test has the fixture `first_slice_of_an_hour`.
+HOLDS = {}
 
 _job_ids = itertools.count(1)
 
@@ -37,6 +39,8 @@ def write_config(directory, database_url=None, dispatch=None, **sections):
     if database_url:
         sections["database"] = database_url
     sections["dispatch"] = QUICK_DISPATCH | (dispatch or {})
+    if HOLDS:
+        sections["holds"] = HOLDS | sections.get("holds", {})
     return write_bursar_config(Path(directory, "bursar.yml"), sections)
 
 

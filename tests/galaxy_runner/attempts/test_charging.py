@@ -13,6 +13,8 @@ from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
 from galaxy_runner.attempts.states import State
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, TESTER, accounted_cpu_seconds, wait_for
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 TWO_CPUS = f"{SMALL} --ntasks=2"
 SLEEPS_ONCE_RESTARTED = '[ -z "$SLURM_RESTART_COUNT" ] && sleep 100 || sleep 2'
 

@@ -20,6 +20,8 @@ from galaxy_runner.slurm.submitters import Sbatch
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, Portal, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 SHORT_DEADLINE = {"submit_deadline_seconds": 4}
 # Opening, marking the hold, holding, admitting, marking the submission, submitting, storing the id,
 # storing the end, charging and closing.
@@ -47,7 +49,7 @@ def doom(portal, fatal_moment):
 
     store = portal.site.store
     for owner, names in [
-        (store, ["add", "move", "move_into_backend"]),
+        (store, ["add", "move", "move_within_caps", "move_into_backend"]),
         (portal.bank, ["hold", "charge", "release"]),
         (portal.submitter, ["submit"]),
     ]:

@@ -25,6 +25,8 @@ from tests.galaxy_runner.attempts.harness import (
 from tests.galaxy_runner.attempts.planting import overwrite
 from tests.services.slurm import SlurmCluster
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 NO_LAG = {"accounting_lag_seconds": 0}
 UNTIL_TOLD = "until [ -e go ]; do sleep 0.1; done"
 
@@ -259,7 +261,7 @@ def test_a_round_reads_no_row_of_an_unchanged_job(slurm, make_portal, mocker):
         for _ in range(9):
             portal.start(spec=f"{SMALL} --hold")
         assert statements_in_a_round() == with_one
-        assert len(with_one) == 1
+        assert len(with_one) == 2, "one for the versions, and one for jobs that are short of hours"
     finally:
         event.remove(Engine, "before_cursor_execute", listener)
         slurm.run("scancel", *(job.attempt.external_id for job in portal.jobs))

@@ -10,6 +10,8 @@ from galaxy_runner.attempts.states import State
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, Portal, wait_for
 from tests.galaxy_runner.partitions import TWINS, clear_the_nodes, filled, twin_partitions, with_partitions
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 
 @pytest.fixture
 def twins(slurm):

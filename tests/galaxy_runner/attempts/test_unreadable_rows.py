@@ -11,6 +11,8 @@ from tests.galaxy_runner.attempts.harness import HOUR
 from tests.galaxy_runner.attempts.planting import ended_as, overwrite
 from tests.galaxy_runner.partitions import with_partitions
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 CAPPED = [{"name": "normal", "max_jobs": 10}]
 
 

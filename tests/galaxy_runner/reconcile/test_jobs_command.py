@@ -7,6 +7,8 @@ from galaxy_runner.attempts.attempt import Billing
 from tests.galaxy_runner.attempts.harness import HOUR, email_of
 from tests.galaxy_runner.reconcile.scene import alter, bursar, bursar_json
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 
 @pytest.fixture
 def portal(make_portal):

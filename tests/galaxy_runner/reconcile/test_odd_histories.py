@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import text
@@ -30,6 +31,8 @@ from tests.galaxy_runner.reconcile.scene import (
     stored,
 )
 from tests.galaxy_runner.slurm.rows import row as slurm_row
+
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
 
 ONE_CPU = Resources(cpus=1, memory_mb=100, partition="normal", qos="normal")
 DAY = 24 * HOUR
@@ -319,7 +322,7 @@ def test_two_fixes_at_once_charge_once(portal, answer):
 def test_the_spool_is_replayed_only_by_a_fix(portal):
     job = portal.start()
     ended = ended_as(Outcome.COMPLETED, UsageSource.CONTROLLER, (Run(ONE_CPU, 100),))
-    portal.site.spool.keep(type(job.attempt)(**vars(job.attempt) | ended))
+    portal.site.spool.keep(replace(job.attempt, **ended))
     assert_mends(portal, [("uncharged", job)])
     assert (stored(portal, job).cost, portal.site.spool.entries()) == (100, [])
 

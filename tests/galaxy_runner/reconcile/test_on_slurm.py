@@ -34,6 +34,8 @@ from tests.galaxy_runner.reconcile.scene import (
     wait_until_running,
 )
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 TWO_CPUS = f"{SMALL} --ntasks=2"
 IN_TEN_DAYS = f"{SMALL} --begin=now+10days"
 HAND_RUN = Run(Resources(cpus=1), 500)
@@ -63,7 +65,7 @@ def test_a_dead_handlers_hold_is_released_and_a_pending_job_keeps_its_own(portal
     lost, submission = send_and_lose(portal)
     pending = portal.start(spec=IN_TEN_DAYS)
     alter(portal, pending, created_at=time.time() - 10 * 24 * HOUR)
-    waiting = portal.open(portal.create(spec="--time=99:00:00 --mem=100"))
+    waiting = portal.open(portal.create(form={"time": 99}))
     assert waiting.attempt.state is State.WAITING
 
     assert_mends(portal, [("hold_without_job", held), ("hold_without_job", lost), ("abandoned", waiting)])

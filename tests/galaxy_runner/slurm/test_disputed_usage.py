@@ -27,6 +27,8 @@ from tests.galaxy_runner.reconcile.scene import (
 )
 from tests.services.slurm import SlurmCluster
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 NO_LAG = {"accounting_lag_seconds": 0}
 
 

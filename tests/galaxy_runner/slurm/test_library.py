@@ -13,6 +13,8 @@ from galaxy_runner.slurm.job_directory import JobDirectory
 from galaxy_runner.slurm.submitters import Drmaa
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, wait_for
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 LIBRARYS_ERROR = (
     "code 1: slurm_submit_batch_job error (1005): Incompatible versions of client and server code"
 )

@@ -16,6 +16,8 @@ from tests.galaxy_runner.reconcile.scene import assert_clean
 from tests.galaxy_runner.slurm.rows import END, queue_row, row
 from tests.services.slurm import SlurmCluster
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 ON_HUGE = f"{SMALL} --partition=hugemem"
 REMOVES_ITS_TRACES = "rm bursar/*/owner bursar/*/runs; sleep 300"
 

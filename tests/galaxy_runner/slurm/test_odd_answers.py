@@ -15,6 +15,8 @@ from tests.galaxy_runner.attempts.harness import HOUR, SMALL
 from tests.galaxy_runner.attempts.planting import overwrite
 from tests.galaxy_runner.slurm.rows import END, queue_row, row
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 
 @pytest.fixture
 def answer(intercept, open_tmp_path):

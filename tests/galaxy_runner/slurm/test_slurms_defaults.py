@@ -13,6 +13,8 @@ from tests.galaxy_runner.partitions import clear_the_nodes
 from tests.galaxy_runner.reconcile.scene import alter, assert_clean, assert_mends, forget, run, stored, used
 from tests.services.slurm import SlurmCluster
 
+pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
+
 GPU_RATES = {"cpu": 1, "gpu": 100}
 # All that the sandbox sets, and could start without.
 AS_IT_COMES = dict.fromkeys(
