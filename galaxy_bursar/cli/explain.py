@@ -191,7 +191,7 @@ def _for_user(call: Invocation, request: "Request", view: "ClusterView", who: st
             answer = replace(
                 anyones, action="refuse", message=answer.message, refusal_cause=answer.refusal_cause
             )
-    explanation = _describe(request, call.settings, answer, ", and its project can pay for it")
+    explanation = _describe(request, call.settings, answer, ", and its project can pay for its hold")
     if answer.balance and user is None and not books.bank.has_own_users:
         return replace(explanation, reasons=(*explanation.reasons, "the user is new to the bank"))
     return explanation

@@ -322,6 +322,21 @@ def test_a_quote_or_a_refusal_holds_nothing(scene, site, keys, options, status, 
     assert status or "no replica will use 4 of the pilots' cores" in result.stderr
 
 
+def test_in_an_open_project_pilots_hold_their_whole_limits_within_the_share(scene):
+    assert bursar("project", "add", "commons", "--open").exit_code == 0
+    assert bursar("deposit", "-p", "commons", "--credits", "6000").exit_code == 0
+    two = {name: scene.here(allocation="commons") for name in ("first", "second")}
+    quoted = remd(scene.namd_run(two), "--quote")["quote"]
+    assert [(each["seconds"], each["price"], each["share_available"]) for each in quoted] == [
+        (600, 2400, 3000)
+    ] * 2
+    assert "you may hold only 0.83 more" in bursar("remd", "run", scene.namd_run(two), "--quote").stdout
+    refused = remd(scene.namd_run({"large": scene.here(8, allocation="commons")}), status=1)
+    assert "Ask for less time or fewer CPUs" in refused["message"]
+    assert "at most 0.83 hours of it at a time" in refused["message"]
+    assert scene.pilots() == []
+
+
 def test_a_pilot_that_slurm_rejects_costs_nothing(scene):
     report = remd(scene.namd_run({"far": scene.there(queue="nonesuch")}), status=1)
     assert "No pilot is left" in report["message"]

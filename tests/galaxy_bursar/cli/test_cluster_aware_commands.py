@@ -90,7 +90,8 @@ def test_explain_gives_the_clusters_reasons_live_and_from_saved_output(live):
         _, job = report("explain", "--spec=--exclusive")
         run("status", "--save", "saved")
         assert report("explain", "--offline")[1]["partition"] == "left"
-    assert (job["partition"], job["cpus"], job["price"]) == ("right", 16, 16 * 3600)
+    assert (job["partition"], job["cpus"], job["most_price"]) == ("right", 16, 16 * 3600)
+    assert job["price"] == 16 * 900
     assert any(reason.startswith("partition left is busy") for reason in job["reasons"])
     saved = [f"--{kind}-file=saved/{kind}.txt" for kind in ("nodes", "jobs", "queues")]
     assert report("explain", "--spec=--exclusive", *saved)[1]["partition"] == "right"

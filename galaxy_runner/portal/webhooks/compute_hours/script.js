@@ -95,8 +95,8 @@ function card(project) {
             trouble && html("span", { class: "hours-tag bad" }, trouble),
         ),
         part("available", html("b", {}, project.available.text), " available"),
-        project.share && part("note", `Open to all: your jobs may hold ${project.share.most.text} at a time. The project has ${project.share.of_available.text} free.`),
         part("facts", Object.entries(facts).map(([name, text]) => html("span", {}, html("small", {}, name), text))),
+        project.share && part("note", `Open to all: your jobs may hold ${project.share.most.text} at a time. The project has ${project.share.of_available.text} free.`),
     );
 }
 
@@ -192,7 +192,7 @@ function calculator(project) {
         const turn = ++latest;
         const quote = await ask("price", { ...state.entered, project: project.name }).catch((error) => error);
         if (turn !== latest) return;
-        const verdict = quote.message || `${project.name} can pay for this now.`;
+        const verdict = quote.message || `${project.name} can pay for ${quote.hold?.may_be_stopped ? "its hold" : "this"} now.`;
         result.replaceChildren(
             part("figures", quote.price && [figure("hold", "Held at first", quote.price), figure("most", "Costs at most", quote.most)]),
             part("note", [quote.job && `${quote.job}.`, quote.job && quote.caveat, quote.hold?.why].filter(Boolean).join(" ")),
@@ -254,8 +254,8 @@ function jobRow(job) {
         { "data-job": job.id ?? false },
         cell("Job", job.id ? html("a", { href: `${ROOT}jobs/${job.id}/view` }, job.name) : job.name, html("small", {}, time)),
         cell("Project", job.project || "–"),
-        figure("Held", job.held, job.is_held ? `held now${job.may_be_stopped ? ", may grow" : ""}` : "released"),
-        job.most ? cell("Cost", html("small", {}, "at most"), job.most.text) : figure("Cost", job.cost),
+        figure("Held", job.held, job.is_held ? (job.may_be_stopped ? "held so far" : "held now") : "released"),
+        job.most ? figure("Cost", job.most, "at most") : figure("Cost", job.cost),
         cell("Status", html("span", { class: `hours-tag ${TONES[job.status] ?? "bad"}` }, job.status), job.note && html("small", {}, job.note)),
     );
 }
