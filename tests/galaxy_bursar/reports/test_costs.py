@@ -85,7 +85,7 @@ def test_a_refund_does_not_start_the_warnings_afresh(history):
     notices = []
     key = history.run(820).key
     for step in (lambda: bursar(f"refund {key} --hours 1"), lambda: history.run(141), lambda: None):
-        warn(history.site, MEMBER, notices.append, int(time.time()))
+        warn(history.site, MEMBER, notices.append, int(time.time()), {})
         step()
     assert len(notices) == 2
     assert "1,000 hours, project `alpha` has 40 hours" in notices[1].message

@@ -77,7 +77,7 @@ def test_messages_about_running_dry_begin_with_their_advice_and_fit(message):
 @pytest.mark.parametrize(
     ("funds", "form", "figures"),
     [
-        (balance(29), {}, ["needs 0.0083 hours", "has 0.0081 hours available"]),
+        (balance(9), {}, ["needs 0.0028 hours", "has 0.0025 hours available"]),
         (balance(HOUR - 1), {"time": 1}, ["needs 1 hour", "has 0.9997 hours", "0.0003 hours short"]),
         (balance(2 * HOUR, held=HOUR + 9), {"time": 1}, ["needs 1 hour", "has 0.9975 hours"]),
         (balance(-3), {"time": 1}, ["has 0 hours"]),
