@@ -203,7 +203,7 @@ def _awaits_node_size(spec: Spec, node: NodeSize, view: ClusterView) -> bool:
 
 def _sized(spec: Spec, request: Request, answers: Answers, reasons: list[str]) -> Spec:
     if request.resources_final:
-        reasons.append("the destination's resources are final, so the form gives only the project")
+        reasons.append("the destination's resources are final, so the form does not size the job")
         return spec
     reasons += [
         f"the field {shown(name)} does not count, as the tool does not offer it"
