@@ -2,7 +2,6 @@
 
 import pytest
 
-from accounting.ledger import AccountRef
 from galaxy_runner.attempts.attempt import Outcome
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.runner.portal import Member
@@ -16,18 +15,20 @@ def time_limit(portal, slurm_id):
     return portal.slurm.run("squeue", "-h", "-j", slurm_id, "-o", "%l").stdout.strip()
 
 
-def open_project(portal, hours=0):
-    """Two users, who are not members, of a new project that is open to all."""
+@pytest.fixture
+def strangers(portal):
+    """Two users of a project that is open to all. It is disabled afterwards, as every user sees it."""
     first, second = portal.member(hours=0), portal.member(hours=0)
     name, admin = f"open-{first.project}", portal.site.books.admin
     admin.projects.add(name, TESTER, open_to_all=True)
-    if hours:
-        admin.treasury.deposit(AccountRef(name), hours * HOUR, TESTER)
-    return [Member(portal, each.client, each.email, name) for each in (first, second)]
+    yield [Member(portal, each.client, each.email, name) for each in (first, second)]
+    admin.projects.set_active(name, False, TESTER)
 
 
-def test_four_short_jobs_on_an_allowance_of_200_hours_run_at_the_same_time(portal, edit_config, gate):
-    user, _ = open_project(portal)
+def test_four_short_jobs_on_an_allowance_of_200_hours_run_at_the_same_time(
+    portal, strangers, edit_config, gate
+):
+    user, _ = strangers
     edit_config(defaults={"time": "24h", "project": user.project}, bank={"starter_hours": 200})
     job_ids = [user.client.run_tool("long_on_1_core", {"gate": str(gate("go"))}) for _ in range(4)]
     slurm_ids = [portal.slurm_id_once_running(user, job_id) for job_id in job_ids]
@@ -50,8 +51,9 @@ def test_a_job_on_8_cores_does_not_hold_a_labs_1000_hours(portal, member, gate):
     assert member.client.wait(job_id) == "ok"
 
 
-def test_a_request_for_9900_of_10000_hours_that_are_open_to_all_stops_nobody(portal, gate):
-    greedy, other = open_project(portal, hours=10_000)
+def test_a_request_for_9900_of_10000_hours_that_are_open_to_all_stops_nobody(portal, strangers, gate):
+    greedy, other = strangers
+    greedy.deposit(hours=10_000)
     large = greedy.run("work_until_told", {"gate": str(gate("never"))}, **REQUEST_FOR_9900_HOURS)
     assert greedy.client.wait(large, "running") == "error"
     assert portal.closed_attempts(large)[0].refusal_cause == "over_share"

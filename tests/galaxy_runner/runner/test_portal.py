@@ -4,6 +4,7 @@ import json
 import secrets
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psycopg2
@@ -178,10 +179,15 @@ def test_forms_page_command_line_and_refusal_agree(portal):
         json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)["available"] == available["credits"]
     )
     assert CliRunner().invoke(app, command).stdout.split()[-1] == "8.12"
-    job_id = member.run(time=11)
-    assert client.wait(job_id) == "error"
-    assert "has 8.12 hours available" in wait_for(lambda: client.message(job_id), "the refusal")
-    assert "has 8.12 hours available" in page_data(client)["jobs"][0]["note"]
+    for hours, state, words in [
+        (11, "error", "has 10.12 hours available to you, holds aside"),
+        (9, "waiting", "has 8.12 hours available"),
+    ]:
+        job_id = member.run(time=hours)
+        assert client.wait(job_id, state) == state
+        assert words in wait_for(partial(client.message, job_id), "the job's message")
+        assert words in page_data(client)["jobs"][0]["note"]
+    client.cancel(job_id)
     portal.site.bank.release(key)
 
 
