@@ -16,7 +16,7 @@ from tests.simulator.funds import OPEN, SHARED
 from tests.simulator.trace import job_id_in
 
 # No first hold is cut below this.
-_SHORTEST_HOLD_SECONDS = 30
+_SHORTEST_HOLD_SECONDS = 10
 
 
 class Outset(NamedTuple):
