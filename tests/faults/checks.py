@@ -1,6 +1,7 @@
 """What must be true after a campaign. Each problem starts with the name of its kind."""
 
 import math
+import re
 from collections import Counter, defaultdict
 
 from tests.faults.plan import DRY_CREDITS, ENDLESS, HOUR, TIMED
@@ -82,8 +83,10 @@ def _unheld_runs(evidence):
             last_run = runs[job_id][-1]
             own = [entry for entry in entries[last_run.key] if entry["reserved"]]
             changes = [entry["reserved"] for entry in own]
-            taken = [job.cpus * HOUR] if job.tool == TIMED else [each for each in changes if each > 0]
-            if changes != [*taken, -sum(taken)] or [entry["kind"] for entry in own].count("hold") != 1:
+            # In an account that is in debt, one charge may end a hold in two entries.
+            steps = " ".join(entry["kind"] for entry in own)
+            is_held = re.fullmatch("hold( growth)*( charge| release){1,2}", steps) and not sum(changes)
+            if not is_held or (job.tool == TIMED and changes != [job.cpus * HOUR, -job.cpus * HOUR]):
                 yield f"unheld run: job {job.number} on {job.cpus} CPUs was held for as {changes}"
             elif own[-1]["at"] < (last_run.ended_at or 0):
                 yield f"unheld run: the hold of job {job.number} ended before Slurm job {job_id}"
