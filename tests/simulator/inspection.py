@@ -40,7 +40,7 @@ class Inspection:
         """No users together run up more than their accounts were given, the grace, and what a stop takes."""
         world, funds, scheduler = self._world, self._world.funds, self._world.scheduler
         used, promised, in_stopping = defaultdict(Counter), defaultdict(Counter), Counter()
-        may_owe, running_cpus = set(), Counter()
+        may_owe, running_cpus, overruns = set(), Counter(), defaultdict(dict)
         for key, held in funds.most_held.items():
             job, cpus = world.galaxy.rows[job_id_in(key)], world.witness.cpus[key]
             # A job that is requeued can run for longer than its time limit, which no hold allows for.
@@ -48,6 +48,7 @@ class Inspection:
             used[job.project][job.user] += cost
             promised[job.project][job.user] += max(cost, funds.held_credits[key])
             in_stopping[job.project] += min(max(cost - held, 0), cpus * self._seconds_to_stop)
+            overruns[job.project][key] = cost - held
             running_cpus[job.project] += cpus * scheduler.is_running(key)
             if not job.holds_whole_limit:
                 may_owe.add(job.project)
@@ -68,7 +69,8 @@ class Inspection:
                 bound = max(grace, self._excused[project, users])
                 bound += min(in_stopping[project], self._most_cpus[project] * self._seconds_to_stop)
                 if debt > bound:
-                    yield f"excess debt: users {users} of {project} owe more than {bound:.0f} credits"
+                    worst = max(overruns[project], key=overruns[project].get)
+                    yield f"excess debt: users {users} of {project} owe over {bound:.0f}, most for {worst}"
 
     @property
     def _seconds_to_stop(self):
