@@ -119,7 +119,8 @@ def drop_the_handlers_connections(portal):
 
 
 def test_jobs_wait_run_and_pay_what_slurm_counted(portal, gate):
-    member = member_with(portal, hours=3)
+    # Just what the first job holds: a quarter of an hour on 2 CPUs.
+    member = member_with(portal, hours=0.5)
     client = member.client
     first = client.run_tool("work_until_told", {"gate": str(gate("open"))})
     portal.slurm_id_once_running(member, first)
@@ -136,7 +137,7 @@ def test_jobs_wait_run_and_pay_what_slurm_counted(portal, gate):
     attempts = [attempt for job_id in (first, failing) for attempt in portal.closed_attempts(job_id)]
     counted = [accounted_cpu_seconds(portal.slurm, attempt.external_id) for attempt in attempts]
     assert [attempt.cost for attempt in attempts] == counted
-    assert (member.balance().amount, member.balance().reserved) == (3 * HOUR - sum(counted), 0)
+    assert (member.balance().amount, member.balance().reserved) == (HOUR // 2 - sum(counted), 0)
 
 
 def test_a_user_without_hours_can_upload_convert_and_move_a_history(portal, penniless, table):
