@@ -17,6 +17,7 @@ IN_GENERAL = (
 )
 _NEVER_STOPPED = "It is never stopped for lack of hours."
 _MAY_BE_STOPPED = "It may be stopped if the project runs out of hours"
+_SAFE_WITHIN_ENTERED_TIME = f"{_MAY_BE_STOPPED}, but never within a time that you enter on the form."
 
 
 class HoldTerms(NamedTuple):
@@ -30,9 +31,15 @@ class HoldTerms(NamedTuple):
 
 
 def hold_terms(
-    request: Request, config: Config, decision: Decision, held_seconds: int, run_times: RunTimes | None
+    request: Request,
+    config: Config,
+    decision: Decision,
+    held_seconds: int,
+    run_times: RunTimes | None,
+    knows_limit: bool = True,
 ) -> HoldTerms:
-    if decision.holds_whole_limit:
+    """Unless it `knows_limit`, a rule may yet give the job more time than the decision has."""
+    if decision.holds_whole_limit and (knows_limit or config.holds.whole):
         whose = "you chose the time" if decision.time_chosen_by_user else "the portal has it so"
         return HoldTerms("whole_limit", f"It holds its whole time limit, as {whose}.", False, _NEVER_STOPPED)
     if held_seconds <= decision.sure_seconds:
@@ -47,16 +54,18 @@ def hold_terms(
         basis, because = "first_slice", "a first slice, as there are no past runs to go by"
     grows = " The hold grows as the job runs." if held_seconds < decision.seconds else ""
     why = f"It holds the price of {duration(held_seconds)}, {because}.{grows}"
-    return HoldTerms(basis, why, True, _how_to_make_sure(request, config, decision))
+    return HoldTerms(basis, why, True, _how_to_make_sure(request, config, decision, knows_limit))
 
 
-def _how_to_make_sure(request: Request, config: Config, decision: Decision) -> str:
+def _how_to_make_sure(request: Request, config: Config, decision: Decision, knows_limit: bool) -> str:
     offers_time = any(
         field.means == "time" and (request.offered is None or name in request.offered)
         for name, field in config.form.items()
     )
     if not offers_time:
         return f"{_MAY_BE_STOPPED}. Its form has no time to choose, so see that the project has enough."
+    if not knows_limit:
+        return _SAFE_WITHIN_ENTERED_TIME
     if not decision.resources_final:
         return f"{_MAY_BE_STOPPED}. To make sure that it never is, choose its time on the form."
     limit = duration(decision.seconds)
@@ -65,10 +74,7 @@ def _how_to_make_sure(request: Request, config: Config, decision: Decision) -> s
             f"{_MAY_BE_STOPPED}, but not in its first {duration(decision.sure_seconds)}. "
             f"To make sure that it never is, enter its whole limit of {limit} as the time."
         )
-    return (
-        f"{_MAY_BE_STOPPED}, but never within a time that you enter on the form. "
-        f"That time is held, and the portal's limit of {limit} stays."
-    )
+    return f"{_SAFE_WITHIN_ENTERED_TIME} That time is held, and the portal's limit of {limit} stays."
 
 
 def short_jobs_warning(project: str, jobs: int) -> str:

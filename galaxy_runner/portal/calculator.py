@@ -1,10 +1,13 @@
 """The calculator: what `assess` says of the job that a user describes on the page."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from galaxy_runner.attempts.jobs_ahead import assess_newcomer
+from galaxy_runner.attempts.opening import request_of
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.config import Config
 from galaxy_runner.policy import Request
 from galaxy_runner.policy.hold_terms import hold_terms
@@ -32,7 +35,11 @@ _STANDS_FOR = {
 }
 # Without Slurm's answer, its last one or else the configured limits decide.
 _SLURM_TIMEOUT_SECONDS = 5
-_SIZE_IS_UNKNOWN = "This counts only what you enter. The portal may give the job more."
+_SIZE_IS_UNKNOWN = (
+    "This counts only what you enter. "
+    "The portal may give the job more CPUs or a longer limit, and it can then cost more."
+)
+_AS_LAST_TIME = "This goes by your last job of this tool. The portal may give the next one another size."
 _ONLY_OBSERVED = "For now such a job holds and pays nothing. These figures apply once the portal charges."
 
 
@@ -55,7 +62,8 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
     gpus = site.form.get(site.field_for("gpus") or "", FormField(means="gpus"))
     config = site.model_copy(update={"form": _FIELDS | {"gpus": gpus}})
     offered = _own_fields(blank.request.offered, site)
-    request = replace(blank.request, form=entered, labels=_LABELS, offered=offered)
+    last = None if blank.has_destination else _as_last_time(user_view, blank.request.tool)
+    request = replace(last or blank.request, form=entered, labels=_LABELS, offered=offered)
     view = user_view.site.cluster.view_on_demand(_SLURM_TIMEOUT_SECONDS)
     answer = assess_newcomer(request, config, view, user_view.books, payer.user_id)
     action, message = answer.action, answer.message
@@ -65,7 +73,11 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
         action, message = "submit", f"{_ONLY_OBSERVED} {message}".strip()
     terms = None
     if answer.decision and answer.held_seconds:
-        terms = hold_terms(request, config, answer.decision, answer.held_seconds, answer.run_times)
+        knows_limit = blank.has_destination or last is not None
+        terms = hold_terms(
+            request, config, answer.decision, answer.held_seconds, answer.run_times, knows_limit
+        )
+    caveats = [] if blank.has_destination else [_AS_LAST_TIME if last else _SIZE_IS_UNKNOWN]
     return {
         "decision": action,
         "price": amount(answer.price) if answer.decision else None,
@@ -73,8 +85,26 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
         "hold": terms and terms._asdict(),
         "job": _in_words(answer),
         "message": message,
-        "caveat": _caveat(blank, request),
+        "caveat": " ".join([*caveats, *_not_counted(request)]) or None,
     }
+
+
+def _as_last_time(user_view: UserView, tool: str) -> Request | None:
+    """What the rule's destination gave the viewer's last job of the tool, before any resubmission."""
+    if not tool or user_view.user_id is None:
+        return None
+    own = attempts.c.user_id == user_view.user_id, attempts.c.tool == tool, attempts.c.generation == 0
+    found = user_view.site.store.find(*own, order=attempts.c.created_at.desc(), limit=1)
+    if not found:
+        return None
+    last = request_of(found[0])
+    return Request(
+        last.native_spec,
+        resources_final=last.resources_final,
+        free_because=last.free_because,
+        tool=tool,
+        whole_hold=last.whole_hold,
+    )
 
 
 def _own_fields(offered: Offered | None, site: Config) -> Offered | None:
@@ -84,14 +114,15 @@ def _own_fields(offered: Offered | None, site: Config) -> Offered | None:
     return {_STANDS_FOR[meaning]: () for meaning in meanings if meaning in _STANDS_FOR}
 
 
-def _caveat(blank: BlankJob, request: Request) -> str | None:
-    caveats = [] if blank.has_destination else [_SIZE_IS_UNKNOWN]
-    offered = _LABELS if request.offered is None else request.offered
-    if lacking := [
-        label for name, label in _LABELS.items() if request.form.get(name) and name not in offered
-    ]:
-        caveats.append(f"Not counted, as this tool's form has no such field: {', '.join(lacking)}.")
-    return " ".join(caveats) or None
+def _not_counted(request: Request) -> Iterator[str]:
+    labels_by_reason = defaultdict(list)
+    for name in filter(request.form.get, _LABELS):
+        if request.resources_final and name != "hours":
+            labels_by_reason["the portal sizes this tool's jobs"].append(_LABELS[name])
+        elif request.offered is not None and name not in request.offered:
+            labels_by_reason["this tool's form has no such field"].append(_LABELS[name])
+    for reason, labels in labels_by_reason.items():
+        yield f"Not counted, as {reason}: {', '.join(labels)}."
 
 
 def _in_words(answer: Assessment) -> str:

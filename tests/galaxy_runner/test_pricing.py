@@ -261,6 +261,42 @@ def test_the_calculator_goes_by_its_tools_past_runs_and_fields(make_portal, runn
     assert "no time to choose" in found["hold"]["advice"]
 
 
+def test_behind_a_rule_the_calculator_goes_by_the_users_last_job_of_the_tool(make_portal):
+    portal, blank = make_portal(hours=1000), blank_job_of(galaxy_with({}, "dynamic"), "cat")
+
+    def opened(cpus, tool="cat", user=1, form=None, **fields):
+        job = portal.create(
+            spec=f"--ntasks={cpus} --time=148:00:00", tool=tool, user=user, form=form, **fields
+        )
+        job.job = replace(job.job, request=replace(job.job.request, resources_final=True))
+        return portal.open(job).attempt
+
+    opened(1)
+    opened(8, form={"time": "5"})
+    opened(2, tool="other")
+    opened(3, user=2)
+    opened(16, generation=1)
+    form = {"cores": "4", "time": "2"}
+    found, attempt = calculate(portal, 1, "alpha", blank, form), opened(8, form=form)
+    assert found["price"]["credits"] == attempt.price == 16 * HOUR
+    assert found["most"]["credits"] == attempt.most_price == 8 * 148 * HOUR
+    assert (found["hold"]["may_be_stopped"], attempt.is_stoppable) == (True, True)
+    assert "your last job of this tool" in found["caveat"]
+    assert found["caveat"].endswith("as the portal sizes this tool's jobs: CPUs.")
+
+
+@pytest.mark.parametrize("form", [{}, {"time": "2"}])
+@pytest.mark.parametrize("whole", [False, True])
+def test_the_calculator_promises_only_the_entered_time_where_it_cannot_know_the_limit(
+    make_portal, form, whole
+):
+    portal = make_portal(hours=200, holds={"whole": whole})
+    found = calculate(portal, 1, "alpha", blank_job_of(galaxy_with({}, "dynamic"), "cat"), form)
+    assert found["hold"]["may_be_stopped"] is not whole
+    assert ("never within a time that you enter" in found["hold"]["advice"]) is not whole
+    assert "a longer limit, and it can then cost more" in found["caveat"]
+
+
 @pytest.mark.parametrize(
     ("everywhere", "params", "decision"),
     [
