@@ -18,7 +18,7 @@ from accounting.database import in_batches
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.portal.context import Viewer, viewer_of
-from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, shortages_since, tell
+from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, news_in, shortages_since, tell
 from galaxy_runner.portal.warnings import Notice, recent_spenders, running_costs, take_turn, warn
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Notifier:
             began_at = time.time()
             try:
                 found = shortages_since(self._site, since)
-                self._tell_of(found - told)
+                self._tell_of(news_in(self._site, found, told))
             except Exception as error:
                 if not was_put_off:
                     log.warning(

@@ -16,6 +16,7 @@ from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.warnings import Notice, swap_turn
 
 QUIET_SECONDS = 6 * 3600
+_IS_STOPPABLE = (attempts.c.most_price > 0) & (attempts.c.sure_seconds < attempts.c.seconds)
 
 
 class Shortage(NamedTuple):
@@ -39,6 +40,25 @@ def shortages_since(site: Site, moment: float) -> set[Shortage]:
         for each in (*short, *stopped)
         if (at := each.stopped_at or each.short_since) and not each.was_stopped_unstarted
     }
+
+
+def news_in(site: Site, found: set[Shortage], told: set[Shortage]) -> set[Shortage]:
+    """Those not told yet. When accounts run dry, that befalls every job on them that can be stopped.
+
+    The newest jobs are stopped first, even within their holds, so their users must not wait to be short.
+    """
+    news = found - told
+    known = {(each.project, each.accounts) for each in told if not each.was_stopped}
+    by_purse = {(each.project, each.accounts): each for each in sorted(news) if not each.was_stopped}
+    for (project, accounts), short in by_purse.items():
+        if (project, accounts) not in known:
+            holds = site.store.open_holds(attempts.c.project == project, _IS_STOPPABLE)
+            news.update(
+                short._replace(user_id=each.user_id, accounts=each.accounts)
+                for each in holds
+                if set(each.accounts).issubset(accounts)
+            )
+    return news
 
 
 def tell(

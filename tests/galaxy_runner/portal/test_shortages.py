@@ -8,7 +8,7 @@ from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.states import State, Transition
-from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, shortages_since, tell
+from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, news_in, shortages_since, tell
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
 from tests.galaxy_runner.attempts.planting import overwrite, plant
 from tests.galaxy_runner.portal.people import ANN, BOB, payer
@@ -74,6 +74,24 @@ def test_a_manager_hears_of_others_jobs_and_a_member_does_not(site, clock):
     site.books.admin.projects.add_members("alpha", bob, TESTER, manager=True)
     assert heard(site, shortages, next(clock), BOB) == [SHORT]
     assert [site.bank.reports.manager_addresses(each) for each in ("alpha", "beta")] == [{BOB.email}, set()]
+
+
+def test_a_member_whose_job_may_be_stopped_for_anothers_hears_in_time(site, clock):
+    site.books.admin.projects.add_members("alpha", [payer(site, BOB, "alpha").user_id], TESTER)
+    anns, bob = shortage(site, next(clock)), payer(site, BOB, "alpha").user_id
+
+    def with_bobs_job(name, accounts=anns.accounts, state=State.SUBMITTED, sure_seconds=0):
+        hold = {"price": 10, "most_price": 100, "seconds": 100, "sure_seconds": sure_seconds}
+        place = state, Billing.CHARGED, "handler", 0, "/", 0
+        plant(site, Attempt(name, 1, *place, user_id=bob, project="alpha", accounts=accounts, **hold))
+        return heard(site, news_in(site, {anns}, told=set()), next(clock), BOB)
+
+    assert with_bobs_job("whole", sure_seconds=100) == []
+    assert with_bobs_job("ended", state=State.SETTLED) == []
+    assert with_bobs_job("personal", accounts=(*anns.accounts, 999)) == []
+    assert with_bobs_job("likely") == [SHORT]
+    later = anns._replace(at=next(clock))
+    assert news_in(site, {anns, later}, told={anns}) == {later}
 
 
 def test_news_that_galaxy_could_not_take_is_sent_later(site, clock):
