@@ -96,7 +96,7 @@ def jobs(
         print_csv(list(_COLUMNS), (list(record.values()) for record in shown))
     else:
         _print_list(list(shown))
-        _warn_of_short_jobs(books, conditions)
+        _warn_of_short_jobs(books, conditions, are_listed=short)
     if next(matches, None):
         warn(f"These are the newest {limit:,}. For more, give --limit or --all.")
 
@@ -193,7 +193,7 @@ def _print_list(records: list[dict[str, Any]]) -> None:
     )
 
 
-def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"]) -> None:
+def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"], are_listed: bool) -> None:
     """They have run for long, so the newest jobs may hide them."""
     from galaxy_runner.attempts.shortage import IS_SHORT
     from galaxy_runner.attempts.store import AttemptStore
@@ -202,8 +202,8 @@ def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"])
     if short := AttemptStore(books.database).find(IS_SHORT, *conditions):
         projects = ", ".join(sorted({each.project for each in short}))
         warn(
-            f"Deposit hours in {projects}, or {counted(len(short), 'running job')} whose hold cannot grow "
-            "may soon be stopped. --short lists them."
+            f"Deposit hours in {projects}, or {counted(len(short), 'running job')} may soon be stopped."
+            + ("" if are_listed else " --short lists them.")
         )
 
 

@@ -84,3 +84,11 @@ def short_jobs_warning(project: str, jobs: int) -> str:
         f"{counted(jobs, 'running job')} of yours, which will soon be stopped unless hours are added or "
         "other jobs leave some. Deleting jobs that you do not need frees what they hold."
     )
+
+
+def stopped_to_resume(project: str) -> str:
+    """For a stopped job at a site that pauses such jobs."""
+    return (
+        f"Ask for more hours for project '{project}', which had run out. "
+        "This job was stopped, pays for the time that it ran, and starts from the beginning when resumed."
+    )

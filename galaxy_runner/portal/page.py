@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from sqlalchemy import ColumnElement
 
@@ -18,7 +19,7 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.shortage import IS_SHORT, is_short
 from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.tables import attempts
-from galaxy_runner.policy.hold_terms import IN_GENERAL, short_jobs_warning
+from galaxy_runner.policy.hold_terms import IN_GENERAL, short_jobs_warning, stopped_to_resume
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.forecast import Lot, lots_of, pace_per_day, run_out
 from galaxy_runner.portal.user_view import NotYours, ProjectBalance, UserView
@@ -158,7 +159,15 @@ def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool
     )
     found = user_view.site.store.find(own, *conditions, order=attempts.c.created_at.desc(), limit=most)
     bookings = user_view.books.bank.bookings([attempt.key for attempt in found])
+    if user_view.config.dispatch.when_short_of_funds == "pause":
+        found = [_as_paused(attempt) for attempt in found]
     return [_job(attempt, bookings.get(attempt.key)) for attempt in found]
+
+
+def _as_paused(attempt: Attempt) -> Attempt:
+    """Its own message says to run it again, and resuming it as well would pay for it twice."""
+    is_stopped = attempt.stopped_at and attempt.outcome in (None, Outcome.OUT_OF_FUNDS)
+    return replace(attempt, message=stopped_to_resume(attempt.project)) if is_stopped else attempt
 
 
 def _job(attempt: Attempt, booking: Booking | None) -> Facts:

@@ -15,20 +15,17 @@ from galaxy.jobs import MinimalJobWrapper
 
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.galaxy_tables import hand_back, job_table
+from galaxy_runner.policy.hold_terms import stopped_to_resume
 from galaxy_runner.runner.job_description import end_generation, was_resubmitted
 from galaxy_runner.runner.parking import locked_job, offer_again
 
 _STATES = model.Job.states
-_STOPPED = (
-    "Ask for more hours for project '{project}', which had run out. "
-    "This job was stopped, pays for the time that it ran, and starts from the beginning when resumed."
-)
 
 
 def pause(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Galaxy pauses the jobs that depend on it, and resumes them with it."""
     if job := _rewind(wrapper, attempt, state_if_resubmitted=_STATES.QUEUED):
-        reason = _STOPPED.format(project=attempt.project) if attempt.stopped_at else attempt.message
+        reason = stopped_to_resume(attempt.project) if attempt.stopped_at else attempt.message
         wrapper.pause(job, message=f"Paused; resume it after a deposit. {reason}")
     wrapper.sa_session.commit()
 

@@ -18,6 +18,8 @@ def test_jobs_shows_the_hold_the_most_and_who_is_short_or_stopped(history):
     newest = bursar("jobs -n 1")
     assert "Short since" not in newest
     assert "Deposit hours in beta, or 1 running job" in newest
+    assert "--short lists them" in newest
+    assert "--short" not in bursar("jobs --short")
     assert "Deposit" not in bursar("jobs -p alpha")
     assert facts(f"jobs {short.key}").items() >= {"held_seconds": 900, "may_be_stopped": True}.items()
     assert facts(f"jobs {stopped.key}")["stopped"]

@@ -11,6 +11,7 @@ from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Ledger, Period
 from cluster_state.readers import read_cluster
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.growth import STOPPED
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
 from galaxy_runner.portal.context import Viewer
@@ -161,6 +162,15 @@ def test_jobs_show_their_most_and_whether_they_are_short_or_stopped(site):
         "stopped": ("out of hours", None, False),
         "saved": ("completed", None, False),
     }
+
+
+@pytest.mark.parametrize(("setting", "advice"), [("fail", "run this job again"), ("pause", "resumed")])
+def test_a_stopped_job_that_is_paused_is_not_to_be_run_again(site, tmp_path, setting, advice):
+    message = STOPPED.format(project="alpha")
+    add_job(site, "stopped", stopped_at=2.0, outcome=Outcome.OUT_OF_FUNDS, message=message)
+    write_config(tmp_path, dispatch={"when_short_of_funds": setting})
+    [job] = ask(site, ANN)["jobs"]
+    assert [each for each in ("run this job again", "resumed") if each in job["note"]] == [advice]
 
 
 def test_a_short_job_is_announced_however_far_down_the_list_it_is(site):
