@@ -1,13 +1,20 @@
 """The balances of all who wait, kept up to date in a few statements however many they are."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from itertools import islice
 
-from accounting.bank import AccountBalance, Balance, Payer
+from accounting.bank import AccountBalance, Balance, Bank, Payer
 from galaxy_runner.attempts.site import Site
 
 # Gold does not tell when a payer's accounts change, so these many are asked for anew in each round.
 _PAYERS_ASKED_AGAIN = 3
+
+
+def read_accounts(bank: Bank, account_ids: Iterable[int]) -> list[AccountBalance]:
+    """Their figures, whoever may draw on them."""
+    accounts = [AccountBalance(each, "", 0, 0, 0) for each in sorted(account_ids) if each]
+    return bank.refreshed(accounts) if accounts else []
 
 
 class KnownBalances:
@@ -38,7 +45,12 @@ class KnownBalances:
     def of(self, payer: Payer) -> Balance:
         """As of this round. Raises Denied."""
         balance = self._by_payer.get(payer) or self.read(payer)
-        return Balance(tuple(self._accounts.get(each.id, each) for each in balance.accounts))
+        # An account may be open to all in one project, and not in another.
+        return Balance(
+            tuple(
+                replace(self._accounts.get(each.id, each), is_open=each.is_open) for each in balance.accounts
+            )
+        )
 
     def of_accounts(self, account_ids: Iterable[int]) -> Balance:
         """Those of them that are known."""

@@ -8,18 +8,19 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from typing import Any
 
-from accounting.bank import AccountBalance, Booking, BookingState, Denied, Payer
+from accounting.bank import Bank, Booking, BookingState, Denied, Payer
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.backend import Poll
+from galaxy_runner.attempts.balances import read_accounts
 from galaxy_runner.attempts.settlement import end_unsent
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.attempts.waits import is_claimant
 from galaxy_runner.policy.holds import Holder, grown_seconds, jobs_to_stop, lookahead_seconds, needs_to_grow
-from galaxy_runner.policy.purses import funded_accounts
 
 log = logging.getLogger(__name__)
 
@@ -48,25 +49,25 @@ def grow_holds(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -
     ]
     # The bank is not asked again in this round for a payer whose oldest job it could not serve.
     dry_payers: set[Payer] = set()
-    denied_payers: set[Payer] = set()
+    denials: dict[Payer, Denied] = {}
     dry_projects = {each.project for each, _ in due if each.short_since}
+    accounts_of = cache(partial(_accounts_of, site.bank))
     for attempt, used in sorted(due, key=lambda pair: pair[0].admitted_at or 0):
-        if attempt.payer in denied_payers:
-            continue
         with isolated(attempt.key):
             wanted = grown_seconds(used, attempt.seconds, lookahead)
             changes: dict[str, Any] = {"price": attempt.price, "held_seconds": attempt.held_seconds}
-            if attempt.payer not in dry_payers:
+            if attempt.payer not in dry_payers and attempt.payer not in denials:
                 try:
                     changes = _held(site.bank.grow(attempt.key, wanted), attempt)
-                except Denied:
-                    denied_payers.add(attempt.payer)
-                    raise
-            if changes["held_seconds"] >= wanted:
+                except Denied as denial:
+                    denials[attempt.payer] = denial
+            # No deposit would help a payer who is denied, so their job must not keep others from one.
+            if changes["held_seconds"] >= wanted or attempt.payer in denials:
                 changes |= {"short_since": None, "message": ""}
             else:
                 dry_payers.add(attempt.payer)
-                changes |= {} if attempt.short_since else _running_dry(site, attempt, used)
+                changes["accounts"] = accounts_of(attempt.payer, attempt.accounts)
+                changes |= {} if attempt.short_since else _running_dry(attempt, used)
             if any(getattr(attempt, name) != value for name, value in changes.items()):
                 moved = site.store.move(attempt, Transition.GROW, **changes)
                 if moved.short_since and moved.project not in dry_projects:
@@ -75,6 +76,8 @@ def grow_holds(site: Site, own: list[Attempt], poll: Poll, isolated: Isolated) -
                         "(%s) Project %s has no hours free for its running jobs", moved.key, moved.project
                     )
                 yield moved
+            if attempt.payer in denials:
+                raise denials[attempt.payer]
 
 
 def _held(booking: Booking, attempt: Attempt) -> dict[str, Any]:
@@ -84,14 +87,24 @@ def _held(booking: Booking, attempt: Attempt) -> dict[str, Any]:
     return {"price": booking.held_credits, "held_seconds": booking.held_seconds}
 
 
-def _running_dry(site: Site, attempt: Attempt, used_seconds: int) -> dict[str, Any]:
-    accounts = set(attempt.accounts)
-    with suppress(Denied):
-        accounts.update(funded_accounts(site.bank.balance(attempt.payer)))
+def _accounts_of(bank: Bank, payer: Payer, known: tuple[int, ...]) -> tuple[int, ...]:
+    """Those that decide now whether a job can go on. A debt in one weighs on the others."""
+    try:
+        accounts = [each for each in bank.balance(payer).accounts if each.id]
+    except Denied:
+        accounts = []
+    if not accounts:
+        # The hold can still use those that it is in, and so has drained them.
+        driest = sorted(read_accounts(bank, known), key=lambda each: each.available)[:1]
+        return tuple(each.id for each in driest)
+    counting = [each for each in accounts if each.id in known or each.amount + each.credit_limit]
+    return tuple(sorted(each.id for each in counting or accounts))
+
+
+def _running_dry(attempt: Attempt, used_seconds: int) -> dict[str, Any]:
     return {
         "short_since": time.time(),
         "running_since": time.time() - used_seconds,
-        "accounts": tuple(sorted(accounts)),
         "message": RUNNING_DRY.format(project=attempt.project),
     }
 
@@ -113,9 +126,13 @@ def stop_past_grace(
     mine = {key: each for key, each in mine.items() if not dry_accounts.isdisjoint(each.accounts)}
     for key, attempt in mine.items():
         used = poll.used_seconds.get(key)
-        if used and _can_be_stopped(attempt) and abs(used - _noted_seconds(attempt, now)) > lookahead:
+        if used is None or not _can_be_stopped(attempt):
+            continue
+        # With nothing used it may be queued again, after a run that was free.
+        since = now - used if used else None
+        if abs(used - _noted_seconds(attempt, now)) > lookahead or (attempt.running_since and not since):
             with isolated(key):
-                mine[key] = site.store.move(attempt, Transition.NOTE_START, running_since=now - used)
+                mine[key] = site.store.move(attempt, Transition.NOTE_START, running_since=since)
                 yield mine[key]
     # The wait gives the other handlers a round in which to note theirs.
     overdrawn = {
@@ -126,21 +143,29 @@ def stop_past_grace(
     }
     if not (mine and overdrawn):
         return
+    accounts_of = cache(partial(_accounts_of, site.bank))
     for key in sorted(_past_grace(site, overdrawn, poll, lookahead) & mine.keys()):
         with isolated(key):
             attempt = mine[key]
             if attempt.state is State.HELD:
                 yield end_unsent(site.store, attempt, Outcome.HANDED_BACK)
             elif _can_be_stopped(attempt) and all(key in each.live_jobs for each in (poll, *earlier_polls)):
-                message = STOPPED.format(project=attempt.project)
-                moved = site.store.move(attempt, Transition.STOP_FOR_FUNDS, stopped_at=now, message=message)
-                log.warning(
-                    "(%s) Stopping job %s, as project %s has run out of hours",
-                    key,
-                    moved.external_id,
-                    moved.project,
-                )
-                yield moved
+                yield _stop(site, attempt, accounts_of(attempt.payer, attempt.accounts))
+
+
+def _stop(site: Site, attempt: Attempt, accounts: tuple[int, ...]) -> Attempt:
+    """If its payer's accounts have changed, as by a personal deposit, the next round chooses anew."""
+    if accounts != attempt.accounts:
+        return site.store.move(attempt, Transition.GROW, accounts=accounts)
+    message = STOPPED.format(project=attempt.project)
+    moved = site.store.move(attempt, Transition.STOP_FOR_FUNDS, stopped_at=time.time(), message=message)
+    log.warning(
+        "(%s) Stopping job %s, as project %s has run out of hours",
+        moved.key,
+        moved.external_id,
+        moved.project,
+    )
+    return moved
 
 
 def _past_grace(site: Site, overdrawn: set[tuple[int, ...]], poll: Poll, lookahead: int) -> set[str]:
@@ -154,8 +179,7 @@ def _past_grace(site: Site, overdrawn: set[tuple[int, ...]], poll: Poll, lookahe
     rivals = site.store.get_readable(keys).values()
     now = time.time()
     alive = site.store.live_handlers(now)
-    accounts = site.bank.refreshed([AccountBalance(each, "", 0, 0, 0) for each in sorted(account_ids)])
-    available = {each.id: each.available for each in accounts}
+    available = {each.id: each.available for each in read_accounts(site.bank, account_ids)}
     bookings = site.bank.bookings(keys)
 
     by_accounts: dict[tuple[int, ...], list[Holder]] = defaultdict(list)

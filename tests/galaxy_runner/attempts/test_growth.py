@@ -6,16 +6,18 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import func, select
 
-from accounting.bank import Unreachable
+from accounting.bank import NotAMember, Unreachable
 from accounting.ledger import AccountRef
 from accounting.tables import journal
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.states import State, Transition
+from galaxy_runner.slurm.backend import SlurmBackend
 from tests.galaxy_runner.attempts.harness import (
     HOUR,
     TESTER,
     Portal,
     accounted_cpu_seconds,
+    email_of,
     wait_for,
     write_config,
 )
@@ -40,12 +42,12 @@ def entries(portal):
         return connection.scalar(select(func.count()).select_from(journal))
 
 
-def deposit(portal, credits):
-    portal.site.books.admin.treasury.deposit(AccountRef("alpha"), credits, TESTER)
+def deposit(portal, credits, user=None):
+    portal.site.books.admin.treasury.deposit(AccountRef("alpha", user and email_of(user)), credits, TESTER)
 
 
 def short_portal(make_portal, slurm, credits, **holds):
-    portal = make_portal(slurm, hours=0, holds={"first_seconds": 3} | holds)
+    portal = make_portal(slurm, hours=0, users=(1, 2), holds={"first_seconds": 3} | holds)
     deposit(portal, credits)
     portal.watch()
     return portal
@@ -79,9 +81,9 @@ def test_a_site_or_a_destination_can_keep_whole_holds(make_portal, site, destina
 def test_a_tools_successful_runs_set_the_hold_of_all_its_versions_and_of_jobs_that_wait(make_portal, slurm):
     portal = make_portal(slurm, hours=0.55)
     portal.watch()
-    keeper = portal.open(portal.create(spec=DAYS, tool="other"))
     failed = portal.start("exit 1", DAYS, tool=f"{SHED_TOOL}/1.0")
     portal.run_until_closed(failed)
+    keeper = portal.open(portal.create(spec=DAYS, tool="other"))
     first, *waiting = [
         portal.start("true", DAYS, tool=f"{SHED_TOOL}/{each}") for each in ("1.0", "2.0", "2.0")
     ]
@@ -222,6 +224,94 @@ def test_after_an_outage_no_job_is_stopped_for_another_handlers_that_has_ended_m
     run_all_until([other, portal], lambda: older.attempt.closed_at, "the older job's charge")
     finish(portal, newer)
     assert newer.attempt.outcome is Outcome.COMPLETED
+
+
+def outcome_of(portal, job):
+    portal.run_until_closed(job)
+    return job.attempt.outcome
+
+
+def test_a_former_members_job_that_runs_dry_is_stopped_and_keeps_nobody_from_the_shared_hours(
+    make_portal, slurm
+):
+    portal = short_portal(make_portal, slurm, HOUR, grace_percent=0)
+    deposit(portal, 6, user=1)
+    job = start(portal)
+    portal.site.books.admin.projects.remove_members("alpha", [email_of(1)], TESTER)
+    portal.run_until(lambda: job.attempt.short_since, "the warning")
+    assert portal.open(portal.create(user=2)).attempt.state is State.HELD
+    assert outcome_of(portal, job) is Outcome.OUT_OF_FUNDS
+
+
+def test_a_debt_in_one_account_counts_against_the_hours_in_another(make_portal, slurm):
+    portal = short_portal(make_portal, slurm, 4, grace_percent=0)
+    earlier = portal.open(portal.create(spec=DAYS))
+    portal.bank.charge(earlier.attempt.key, [earlier.attempt.run_of(HOUR)])
+    earlier.is_wanted = False
+    deposit(portal, HOUR, user=1)
+    assert portal.balance().available == 4
+    assert outcome_of(portal, start(portal)) is Outcome.OUT_OF_FUNDS
+
+
+def test_a_job_whose_first_hold_rounds_to_nothing_is_stopped_in_an_empty_project(make_portal, slurm):
+    portal = make_portal(slurm, hours=0, rates={"cpu": 0.125}, holds={"first_seconds": 3})
+    job = start(portal)
+    assert (job.attempt.state, job.attempt.price) == (State.SUBMITTED, 0)
+    assert outcome_of(portal, job) is Outcome.OUT_OF_FUNDS
+
+
+@pytest.mark.parametrize("held_seconds", [3, 900])
+def test_a_job_whose_user_has_got_personal_hours_is_not_stopped_for_another_users(
+    make_portal, slurm, held_seconds
+):
+    portal = short_portal(make_portal, slurm, 3 + held_seconds, grace_percent=1000)
+    older = start(portal, user=2)
+    write_config(portal.config_path.parent, holds={"grace_percent": 999, "first_seconds": held_seconds})
+    run_all_until([], lambda: portal.site.config.holds.grace_percent == 999, "the edit to count")
+    saved = start(portal)
+    portal.run_until_started(saved)
+    portal.run_until(lambda: older.attempt.short_since, "the warning")
+    deposit(portal, HOUR, user=1)
+    write_config(portal.config_path.parent, holds={"grace_percent": 0})
+    portal.run_until_closed(older)
+    assert (older.attempt.outcome, saved.attempt.stopped_at) == (Outcome.OUT_OF_FUNDS, None)
+    finish(portal, saved)
+
+
+def test_short_jobs_whose_payer_the_bank_then_denies_keep_nobody_from_a_deposit(
+    make_portal, slurm, monkeypatch
+):
+    portal = short_portal(make_portal, slurm, 6, grace_percent=1000)
+    jobs = [start(portal), start(portal)]
+    portal.run_until(lambda: all(job.attempt.short_since for job in jobs), "the warnings")
+
+    def deny(*_):
+        raise NotAMember("injected, as Gold answers for a former member")
+
+    monkeypatch.setattr(portal.bank, "grow", deny)
+    deposit(portal, HOUR)
+    portal.watch()
+    assert portal.open(portal.create(user=2)).attempt.state is State.HELD
+    assert [job.attempt.notice for job in jobs] == ["", ""]
+    finish(portal, *jobs)
+
+
+def test_a_job_that_is_queued_again_free_of_charge_is_not_taken_to_run_on(make_portal, slurm, monkeypatch):
+    portal = short_portal(make_portal, slurm, 6, grace_percent=1000)
+    staying, preempted = start(portal), start(portal)
+    portal.run_until(lambda: staying.attempt.short_since and preempted.attempt.running_since, "the warnings")
+    poll = SlurmBackend.poll
+
+    def as_if_preempted(*arguments):
+        news = poll(*arguments)
+        return replace(news, used_seconds=news.used_seconds | {preempted.attempt.key: 0})
+
+    with monkeypatch.context() as queue:
+        queue.setattr(SlurmBackend, "poll", as_if_preempted)
+        portal.watch()
+    # Other handlers count its cost from that time.
+    assert preempted.attempt.running_since is None
+    finish(portal, staying, preempted)
 
 
 def test_a_job_whose_hold_was_released_by_hand_runs_on(make_portal, slurm):
