@@ -4,11 +4,13 @@ import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple
 
+from accounting.bank import Bank
 from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.balances import read_accounts
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import AttemptStore, OpenHold
 from galaxy_runner.attempts.tables import attempts
@@ -22,8 +24,9 @@ class CreditsAhead:
     A newcomer has all that wait ahead of it. At the head of the line, only running jobs are.
     """
 
-    def __init__(self, store: AttemptStore, own_key: str = "", at_head: bool = False) -> None:
+    def __init__(self, store: AttemptStore, bank: Bank, own_key: str = "", at_head: bool = False) -> None:
         self._store = store
+        self._read_accounts = cache(partial(read_accounts, bank))
         self._at_head = at_head
         # The attempt that asks is not in its own way.
         self.own_key = own_key
@@ -58,9 +61,9 @@ class CreditsAhead:
         if claimant.state is not State.WAITING:
             return Claim(claimant.accounts)
         accounts = claimant.awaited_accounts
-        return Claim(
-            accounts, claimant.price, self.held_since(claimant.claimed_at or 0, accounts, purse.user_id)
-        )
+        later_holds = self.held_since(claimant.claimed_at or 0, accounts, purse.user_id)
+        elsewhere = self._read_accounts(frozenset(accounts) - {each.id for each in purse.balance.accounts})
+        return Claim(accounts, claimant.price, later_holds, tuple(elsewhere))
 
     def _payable(self, purse: Purse) -> list[Claim]:
         """Credits that a waiting job can have are its handler's to share out, in its next round."""
@@ -75,8 +78,8 @@ class CreditsAhead:
 class CreditsOfTheLine(CreditsAhead):
     """As a walk along the line finds them. It reads the store once, and then follows what it is told."""
 
-    def __init__(self, store: AttemptStore) -> None:
-        super().__init__(store, at_head=True)
+    def __init__(self, store: AttemptStore, bank: Bank) -> None:
+        super().__init__(store, bank, at_head=True)
         # Set aside for other handlers' jobs that are about to hold them.
         self._earmarks: Counter[str] = Counter()
         self._newly_held: Counter[str] = Counter()
@@ -100,6 +103,7 @@ class CreditsOfTheLine(CreditsAhead):
         return max(super().room_in(purse) - max(earmarks, default=0), 0)
 
     def note_held(self, attempt: Attempt) -> None:
+        self._read_accounts.cache_clear()
         if "_holds" in vars(self):
             self._newly_held.update(
                 dict.fromkeys(_names_of(attempt.accounts, attempt.user_id), attempt.price)

@@ -32,7 +32,7 @@ def assess_newcomer(
     """What `Line.join` would make of the request if it came now."""
     store = AttemptStore(books.database)
     funds = Funds(books.bank.quote, books.bank.balance, PastRuns(store).run_times)
-    ahead = JobsAhead(store, config, view, CreditsAhead(store))
+    ahead = JobsAhead(store, config, view, CreditsAhead(store, books.bank))
     return assess(request, config, view, Payer(user_id, "", config.bank.machine), funds, ahead)
 
 

@@ -26,7 +26,7 @@ from galaxy_runner.attempts.store import PartitionIsFull, Superseded
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waits import Queued
 from galaxy_runner.policy.holds import Timing, first_hold
-from galaxy_runner.policy.purses import Purse, may_claim, most_held, purses_of
+from galaxy_runner.policy.purses import Purse, may_claim, most_held, purses_of, short_purse
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class Line:
         return attempt
 
     def _alone(self, attempt: Attempt, at_head: bool) -> Admission:
-        credits = CreditsAhead(self._site.store, attempt.key, at_head)
+        credits = CreditsAhead(self._site.store, self._site.bank, attempt.key, at_head)
         return Admission(self._site, self._balances, credits, at_head)
 
     def _inherit_turn(self, attempt: Attempt) -> bool:
@@ -110,7 +110,7 @@ class _Walk:
         self._site, self._handler, self._balances = site, handler, balances
         self._settings = site.config.holds
         self._own = {each.key: each for each in own}
-        self._credits = CreditsOfTheLine(site.store)
+        self._credits = CreditsOfTheLine(site.store, site.bank)
         self.admission = Admission(site, balances, self._credits, at_head=True)
         self._ahead = self.admission.ahead
         self._shortages: dict[Hashable, tuple[Purse, int] | None] = {}
@@ -152,7 +152,7 @@ class _Walk:
                 purse = shortage[0]
                 purse_id = purse.accounts, purse.user_id
                 is_news = purse_id not in self.short_purses and last_purses.get(purse_id, purse) != purse
-                self.short_purses[purse_id] = purse
+                self.short_purses.setdefault(purse_id, purse)
                 if is_news or purse_id != _awaited_purse(attempt):
                     yield self._consider(attempt)
 
@@ -229,7 +229,8 @@ class _Walk:
             price = self._price_now(waiter, most_held(purses))
             if price > most_held(purses):
                 return None
-        return next(((purse, price) for purse in purses if price > self._credits.room_in(purse)), None)
+        purse = short_purse(price, purses, self._credits.room_in)
+        return (purse, price) if purse else None
 
     def _purses(self, waiter: _Waiter, balance: Balance) -> list[Purse]:
         assert waiter.user_id is not None

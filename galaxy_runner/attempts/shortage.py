@@ -1,10 +1,8 @@
 """For those who only look: which running jobs are short of hours, and what is left of a user's share."""
 
-from functools import partial
-
 from accounting.bank import Balance
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.attempts.credits_ahead import CreditsAhead
+from galaxy_runner.attempts.credits_ahead import held_on
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import AttemptStore, in_states
 from galaxy_runner.attempts.tables import attempts
@@ -21,5 +19,6 @@ def is_short(attempt: Attempt) -> bool:
 
 def share_of(store: AttemptStore, user_id: int, balance: Balance, settings: HoldSettings) -> Balance | None:
     """None unless some of the balance is open to all."""
-    purses = purses_of(balance, user_id, partial(CreditsAhead(store).held_by, user_id), settings)
+    is_users = attempts.c.user_id == user_id
+    purses = purses_of(balance, user_id, lambda each: held_on([each], store.open_holds(is_users)), settings)
     return next((each.balance for each in purses if each.user_id is not None), None)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from accounting.bank import Resources
 from galaxy_runner.policy.decision import Decision
-from galaxy_runner.policy.purses import Purse
+from galaxy_runner.policy.purses import Purse, short_purse
 from galaxy_runner.policy.refusals import funds_summary, low_balance_message, share_message, share_summary
 
 BEHIND_OTHERS = "Waiting: other jobs in project {project} are ahead of this one for its hours."
@@ -47,13 +47,12 @@ def fit_to_funds(
         if price > purse.balance.available_without_holds:
             worded = low_balance_message if purse.user_id is None else share_message
             return Funding("refuse", worded(decision, price, purse.balance), purse)
-    for purse in purses:
-        if price > purse.balance.available:
-            if purse.user_id is None:
-                message = f"{_AWAITS_HOURS} {funds_summary(project, price, purse.balance)}."
-            else:
-                message = f"{_AWAITS_SHARE} {share_summary(project, price, purse.balance)}."
-            return Funding("wait", message, purse)
-        if price > room(purse):
-            return Funding("wait", BEHIND_OTHERS.format(project=project), purse)
-    return Funding("submit")
+    if (short := short_purse(price, purses, room)) is None:
+        return Funding("submit")
+    if price <= short.balance.available:
+        message = BEHIND_OTHERS.format(project=project)
+    elif short.user_id is None:
+        message = f"{_AWAITS_HOURS} {funds_summary(project, price, short.balance)}."
+    else:
+        message = f"{_AWAITS_SHARE} {share_summary(project, price, short.balance)}."
+    return Funding("wait", message, short)

@@ -31,6 +31,8 @@ class Claim(NamedTuple):
     price: int | None = None
     # What the jobs that were admitted after the claim hold.
     later_holds: int = 0
+    # Those of its accounts that the job which asks cannot draw on.
+    elsewhere: tuple[AccountBalance, ...] = ()
 
 
 def funded_accounts(balance: Balance) -> tuple[int, ...]:
@@ -57,6 +59,12 @@ def most_held(purses: Iterable[Purse]) -> int:
     return min(purse.balance.available_without_holds for purse in purses)
 
 
+def short_purse(price: int, purses: Iterable[Purse], room: Callable[[Purse], int]) -> Purse | None:
+    """The first that cannot pay now. A hold of nothing fits into any share."""
+    binding = (purse for purse in purses if price or purse.user_id is None)
+    return next((purse for purse in binding if price > purse.balance.available or price > room(purse)), None)
+
+
 def may_claim(price: int, purse: Purse, later_holds: int, least_later_hold: float) -> bool:
     """The later holds are those taken since it arrived. Among jobs of one size, turns are enough."""
     return least_later_hold < price <= purse.balance.available + later_holds
@@ -67,7 +75,7 @@ def room_in(balance: Balance, claims: Iterable[Claim]) -> int:
     room, unclaimed = balance.available, {each.id: each for each in balance.accounts}
     for claim in claims:
         claimed = Balance(tuple(unclaimed.pop(each) for each in claim.accounts if each in unclaimed))
-        room -= max(claimed.available - _room_beside(claim, claimed), 0)
+        room -= max(claimed.available - _room_beside(claim, Balance(claimed.accounts + claim.elsewhere)), 0)
     return max(room, 0)
 
 

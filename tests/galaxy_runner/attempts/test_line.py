@@ -10,10 +10,13 @@ import pytest
 
 from accounting.database import SchemaMismatch
 from accounting.ledger import AccountRef
+from accounting.tables import ANYONE
 from benchmarks.line import REASONS
 from benchmarks.line import Portal as LongLine
+from galaxy_runner.attempts import admission
 from galaxy_runner.attempts.attempt import Billing, Outcome
 from galaxy_runner.attempts.states import State
+from galaxy_runner.pricing import assess
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, Portal, email_of, write_config
 
 HELD, WAITING = State.HELD, State.WAITING
@@ -153,6 +156,20 @@ def test_a_claim_on_shared_hours_leaves_others_their_personal_ones(make_portal):
     assert states(arrive(portal, 6, user=2), arrive(portal, 5, user=2)) == [State.WAITING, State.HELD]
 
 
+@pytest.mark.parametrize("is_waiting", [False, True])
+def test_a_claim_that_personal_hours_will_meet_leaves_others_the_shared_ones(make_portal, is_waiting):
+    portal = make_portal(hours=10, users=(1, 2))
+    portal.site.books.admin.treasury.deposit(AccountRef("alpha", email_of(1)), 100 * HOUR, TESTER)
+    shared, running = arrive(portal, 10, user=2), arrive(portal, 60)
+    large, _ = arrive(portal, 81), arrive(portal, 30)
+    end([portal], running)
+    assert large.attempt.claimed_at
+    others = [arrive(portal, 10, user=2)] if is_waiting else []
+    end([portal], shared)
+    (other,) = others or [arrive(portal, 10, user=2)]
+    assert states(large, other) == [WAITING, HELD]
+
+
 def test_hours_in_a_new_account_and_a_lost_membership_count_from_the_next_round(make_portal):
     users = range(1, 9)
     portal = make_portal(hours=1, users=users)
@@ -194,6 +211,59 @@ def test_the_share_is_a_setting_and_leaves_personal_hours_alone(make_portal):
         HELD,
         State.ENDED,
     ]
+
+
+def count_assessments(monkeypatch):
+    calls = []
+    monkeypatch.setattr(admission, "assess", lambda *arguments: calls.append(1) or assess(*arguments))
+    return calls
+
+
+def test_a_job_that_costs_nothing_fits_into_a_share_that_is_used_up(make_portal):
+    portal = make_portal(rates={"qos": {"gratis": 0}})
+    use = open_project(portal, 10)
+    portal.bank.grow(use(portal, 5).attempt.key, 6 * HOUR)
+    portal.site.books.admin.treasury.withdraw(AccountRef("commons"), 2 * HOUR, TESTER)
+    assert use(portal, spec="--qos=gratis --mem=100").attempt.state is HELD
+
+
+def test_a_job_that_costs_nothing_waits_idly_while_holds_exceed_the_hours(make_portal, monkeypatch):
+    portal = make_portal(hours=3, rates={"qos": {"gratis": 0}})
+    running, overrun = arrive(portal, 2), arrive(portal, 1)
+    portal.bank.charge(overrun.attempt.key, [overrun.attempt.run_of(2 * HOUR)])
+    free = arrive(portal, spec="--qos=gratis --mem=100")
+    end([portal])
+    assessments = count_assessments(monkeypatch)
+    end([portal])
+    assert (free.attempt.state, assessments) == (WAITING, [])
+    end([portal], running)
+    assert free.attempt.state is HELD
+
+
+def test_an_account_that_is_open_in_another_project_has_no_share_in_this_one(make_portal, monkeypatch):
+    users = range(1, 7)
+    portal = make_portal(hours=10, users=users)
+    admin = portal.site.books.admin
+    admin.projects.add("commons", TESTER)
+    admin.accounts.set_access(AccountRef("alpha"), "commons", ANYONE, True, TESTER)
+    arrive(portal, 6)
+    waiting = [arrive(portal, 6, user=user) for user in users]
+    waiting += [arrive(portal, 5, project="commons", user=10 + user) for user in users]
+    end([portal])
+    assessments = count_assessments(monkeypatch)
+    end([portal] * 3)
+    assert (states(*waiting), assessments) == ([WAITING] * 12, [])
+
+
+def test_an_empty_personal_account_is_no_news_in_an_idle_round(make_portal, monkeypatch):
+    portal = make_portal(hours=1, users=(1, 2))
+    treasury, personal = portal.site.books.admin.treasury, AccountRef("alpha", email_of(1))
+    treasury.deposit(personal, HOUR, TESTER), treasury.withdraw(personal, HOUR, TESTER)
+    _, *waiting = [arrive(portal, user=user) for user in (1, 1, 2)]
+    end([portal])
+    assessments = count_assessments(monkeypatch)
+    end([portal])
+    assert (states(*waiting), assessments) == ([WAITING] * 2, [])
 
 
 def test_handlers_that_race_take_no_more_than_the_users_share(make_portal, database_url):
