@@ -26,7 +26,7 @@ from galaxy_runner.attempts.states import (
     State,
     Transition,
 )
-from galaxy_runner.attempts.tables import COMPLETED, Garbled, attempts, handlers, installation
+from galaxy_runner.attempts.tables import COMPLETED, Garbled, are_numbers, attempts, handlers, installation
 from galaxy_runner.attempts.waits import Waits, index_waits, live_handlers
 from galaxy_runner.sizing.run_times import tool_family
 
@@ -357,7 +357,8 @@ def _has_place() -> ColumnElement[bool]:
 
 def _open_holds(connection: Connection, *conditions: ColumnElement[bool]) -> list[OpenHold]:
     query = select(*(attempts.c[name] for name in OpenHold._fields)).where(in_states(*HOLDING_STATES))
-    return [OpenHold(*row) for row in connection.execute(query.where(*conditions)) if row.accounts]
+    holds = map(OpenHold._make, connection.execute(query.where(*conditions)))
+    return [each for each in holds if each.accounts and are_numbers(each.price, each.admitted_at)]
 
 
 def _places(connection: Connection, which: ColumnElement[bool]) -> list[Places]:

@@ -26,6 +26,11 @@ class Garbled(tuple[()]):
     """Stands for JSON that cannot be read. It is empty, so that counts over many rows pass it by."""
 
 
+def are_numbers(*values: object) -> bool:
+    """SQLite lets a damaged row have text in any column, which must not spoil a sum over many."""
+    return str not in map(type, values)
+
+
 class _Json(TypeDecorator[Any]):
     """A typed value as JSON text, which unlike PostgreSQL's own type can hold any string."""
 

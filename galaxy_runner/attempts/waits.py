@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, FromClause, Select, case, func
 from accounting.database import Database
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.states import LINE_STATES, State
-from galaxy_runner.attempts.tables import attempts, handlers, waits
+from galaxy_runner.attempts.tables import are_numbers, attempts, handlers, waits
 
 PORTAL = "portal"
 
@@ -137,7 +137,7 @@ class Waits:
         last = select(func.max(attempts.c.admitted_at)).filter_by(
             user_id=kinds.c.user_id, project=kinds.c.project
         )
-        return [
-            Queued(*row)
-            for row in self._database.rows(select(kinds, func.coalesce(last.scalar_subquery(), 0)))
-        ]
+        found = map(
+            Queued._make, self._database.rows(select(kinds, func.coalesce(last.scalar_subquery(), 0)))
+        )
+        return [each for each in found if are_numbers(each.price, each.created_at, each.last_admitted_at)]

@@ -7,8 +7,9 @@ from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import Superseded
 from galaxy_runner.attempts.tables import attempts
-from tests.galaxy_runner.attempts.harness import HOUR
+from tests.galaxy_runner.attempts.harness import HOUR, Portal
 from tests.galaxy_runner.attempts.planting import ended_as, overwrite
+from tests.galaxy_runner.attempts.test_line import arrive, end, open_project
 from tests.galaxy_runner.partitions import with_partitions
 
 pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
@@ -49,6 +50,20 @@ def test_the_other_jobs_are_charged_and_admitted(make_portal, state, column, val
     news = portal.life_cycle.run_round([])
     assert [news.attempts[job.attempt.key].state for job in (ended, waiting)] == [State.SETTLED, State.HELD]
     assert portal.balance("beta").reserved == HOUR
+
+
+@pytest.mark.parametrize("column", ["price", "created_at", "admitted_at"])
+@pytest.mark.parametrize("which", [0, 1], ids=["held", "waiting"])
+def test_a_number_that_is_damaged_on_another_handler_stops_no_line(make_portal, column, which):
+    portal = make_portal(hours=1)
+    other = Portal(portal.config_path, "handler1")
+    other.watch()
+    use = open_project(portal, 2)
+    theirs = [arrive(other), arrive(other)]
+    running, waiting = use(portal), use(portal)
+    damage(portal, theirs[which], column, "much")
+    end([portal], running)
+    assert waiting.attempt.state is State.HELD
 
 
 def test_its_own_job_neither_fails_nor_starts_anew_and_goes_on_once_it_is_mended(make_portal, caplog):
