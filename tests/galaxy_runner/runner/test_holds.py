@@ -4,6 +4,7 @@ import pytest
 
 from galaxy_runner.attempts.attempt import Outcome
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, wait_for
+from tests.galaxy_runner.portal.client import page_data
 from tests.galaxy_runner.runner.portal import Member
 
 SITES_LIMIT = "6-04:00:00"
@@ -46,6 +47,9 @@ def test_a_job_on_8_cores_does_not_hold_a_labs_1000_hours(portal, member, gate):
     job_id = member.run("long_on_8_cores", {"gate": str(gate("go"))})
     slurm_id = portal.slurm_id_once_running(member, job_id)
     assert (member.balance().reserved, time_limit(portal, slurm_id)) == (8 * FIRST_SECONDS, SITES_LIMIT)
+    priced = page_data(member.client, view="price", project=member.project, tool="long_on_8_cores", hours="2")
+    assert (priced["price"]["credits"], priced["most"]["credits"]) == (8 * 2 * HOUR, 8 * 148 * HOUR)
+    assert priced["hold"]["may_be_stopped"]
     member.colleague().finished("work", ntasks_per_node=2, time=499)
     gate("go").touch()
     assert member.client.wait(job_id) == "ok"
