@@ -90,8 +90,8 @@ class OtherJobs(Protocol):
     def held_by(self, user_id: int, account_id: int) -> int:
         """What the user's jobs that can draw on the account hold."""
 
-    def room_in(self, purse: Purse) -> int:
-        """The largest hold that passes no job which is owed the same credits first."""
+    def room_in(self, purse: Purse, seconds: int) -> int:
+        """The largest hold for so long that passes no job which is owed the same credits first."""
 
 
 def assess(
@@ -144,7 +144,7 @@ def _priced(
     most_credits = most_held(purses) if purses else None
     hold = first_hold(timing, config.holds, partial(price_of, chosen.resources), most_credits)
     action, message, purse = fit_to_funds(
-        chosen, hold.price, purses, others.room_in if others else lambda each: each.balance.available
+        chosen, hold.price, purses, lambda each: others.room_in(each, hold.seconds) if others else hold.price
     )
     cause = "" if action != "refuse" else OVER_SHARE if purse and purse.user_id is not None else LOW_BALANCE
     return Assessment(

@@ -124,6 +124,7 @@ class Poll:
     """A backend's news of some attempts, all by key. Of one that is in none of these it has no news."""
 
     steps: dict[str, Step] = field(default_factory=dict)
+    asked_at: float = field(default_factory=lambda: time.time())
     running: set[str] = field(default_factory=set)
     # The run time that a live job would pay for if it ended now. Left out for one that has not started.
     used_seconds: dict[str, int] = field(default_factory=dict)

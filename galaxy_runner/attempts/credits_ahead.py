@@ -1,6 +1,7 @@
 """The credits that other jobs hold, or are owed before the one that is being assessed."""
 
 import math
+import time
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -27,6 +28,7 @@ class CreditsAhead:
     def __init__(self, store: AttemptStore, bank: Bank, own_key: str = "", at_head: bool = False) -> None:
         self._store = store
         self._read_accounts = cache(partial(read_accounts, bank))
+        self._held_before = cache(self._find_held_before)
         self._at_head = at_head
         # The attempt that asks is not in its own way.
         self.own_key = own_key
@@ -42,12 +44,11 @@ class CreditsAhead:
         )
         return held_on(accounts, self._store.open_holds(attempts.c.key != self.own_key, *conditions))
 
-    def room_in(self, purse: Purse) -> int:
+    def room_in(self, purse: Purse, seconds: int) -> int:
         claimants = [each for each in self._claimants(purse) if each.key != self.own_key]
         claimants.sort(key=_precedence)
-        return room_in(
-            purse.balance, [*self._payable(purse), *(self._claim(each, purse) for each in claimants)]
-        )
+        claims = [*self._payable(purse), *(self._claim(each, purse) for each in claimants)]
+        return room_in(purse.balance, claims, seconds)
 
     def forget_holds(self) -> None:
         """Call it on learning that another handler has taken one."""
@@ -63,7 +64,25 @@ class CreditsAhead:
         accounts = claimant.awaited_accounts
         later_holds = self.held_since(claimant.claimed_at or 0, accounts, purse.user_id)
         elsewhere = self._read_accounts(frozenset(accounts) - {each.id for each in purse.balance.accounts})
-        return Claim(accounts, claimant.price, later_holds, tuple(elsewhere))
+        earlier = self._held_before(claimant.claimed_at or 0, accounts, purse.user_id)
+        return Claim(accounts, claimant.price, later_holds, tuple(elsewhere), earlier)
+
+    def _find_held_before(
+        self, moment: float, accounts: tuple[int, ...], user_id: int | None
+    ) -> list[tuple[float, int]]:
+        now, wanted = time.time(), set(accounts)
+        earlier = [
+            (_admitted_at(each) + each.held_seconds - now, each.price)
+            for each in self._open_holds
+            if _admitted_at(each) < moment
+            and user_id in (None, each.user_id)
+            and not wanted.isdisjoint(each.accounts)
+        ]
+        return sorted(earlier, reverse=True)
+
+    @cached_property
+    def _open_holds(self) -> list[OpenHold]:
+        return self._store.open_holds()
 
     def _payable(self, purse: Purse) -> list[Claim]:
         """Credits that a waiting job can have are its handler's to share out, in its next round."""
@@ -96,15 +115,15 @@ class CreditsOfTheLine(CreditsAhead):
         names = credits_names(purse.accounts, purse.user_id)
         return min((self._holds[name].since(moment)[1] for name in names), default=math.inf)
 
-    def room_in(self, purse: Purse) -> int:
+    def room_in(self, purse: Purse, seconds: int) -> int:
         earmarks = (
             [] if purse.user_id is not None else [self._earmarks[n] for n in credits_names(purse.accounts)]
         )
-        return max(super().room_in(purse) - max(earmarks, default=0), 0)
+        return max(super().room_in(purse, seconds) - max(earmarks, default=0), 0)
 
     def note_held(self, attempt: Attempt) -> None:
         self._read_accounts.cache_clear()
-        if "_holds" in vars(self):
+        if "_open_holds" in vars(self):
             self._newly_held.update(
                 dict.fromkeys(_names_of(attempt.accounts, attempt.user_id), attempt.price)
             )
@@ -115,6 +134,7 @@ class CreditsOfTheLine(CreditsAhead):
         self._earmarks.update(dict.fromkeys(_names_of(accounts, user_id), price))
 
     def forget_holds(self) -> None:
+        vars(self).pop("_open_holds", None)
         vars(self).pop("_holds", None)
         self._newly_held.clear()
 
@@ -130,7 +150,7 @@ class CreditsOfTheLine(CreditsAhead):
     @cached_property
     def _holds(self) -> dict[str, "_Holds"]:
         by_name: dict[str, list[OpenHold]] = defaultdict(list)
-        for hold in sorted(self._store.open_holds(), key=_admitted_at, reverse=True):
+        for hold in sorted(self._open_holds, key=_admitted_at, reverse=True):
             for name in _names_of(hold.accounts, hold.user_id):
                 by_name[name].append(hold)
         return defaultdict(lambda: _Holds.of([]), {name: _Holds.of(holds) for name, holds in by_name.items()})

@@ -115,7 +115,7 @@ def stop_past_grace(
     """Yields the attempts that have changed. One with `stopped_at` is for the caller to cancel.
 
     A job is stopped only if the earlier polls had it too. After an outage, that gives the other handlers
-    time to store which of their jobs have ended, and until then those count as having run all along.
+    time to charge their ended jobs, and so to free hours.
     """
     mine = {each.key: each for each in own if each.is_stoppable and each.accounts and not each.outcome}
     if not mine:
@@ -134,6 +134,8 @@ def stop_past_grace(
             with isolated(key):
                 mine[key] = site.store.move(attempt, Transition.NOTE_START, running_since=since)
                 yield mine[key]
+    if mine and not poll.unanswered:
+        site.store.report_polled(next(iter(mine.values())).handler, poll.asked_at)
     # The wait gives the other handlers a round in which to note theirs.
     overdrawn = {
         each.accounts
@@ -178,7 +180,7 @@ def _past_grace(site: Site, overdrawn: set[tuple[int, ...]], poll: Poll, lookahe
     keys = [hold.key for hold in site.store.open_holds() if not account_ids.isdisjoint(hold.accounts)]
     rivals = site.store.get_readable(keys).values()
     now = time.time()
-    alive = site.store.live_handlers(now)
+    last_polls = site.store.last_polls(now)
     available = {each.id: each.available for each in read_accounts(site.bank, account_ids)}
     bookings = site.bank.bookings(keys)
 
@@ -191,7 +193,7 @@ def _past_grace(site: Site, overdrawn: set[tuple[int, ...]], poll: Poll, lookahe
             and (each.outcome or booking.state is BookingState.HELD)
             and each.state is not State.UNRESOLVED
         ):
-            by_accounts[each.accounts].append(_holder(each, booking, poll, now, each.handler in alive))
+            by_accounts[each.accounts].append(_holder(each, booking, poll, now, last_polls.get(each.handler)))
     outrunning = {
         accounts: [each for each in holders if each.cost_after(lookahead) > each.held_credits]
         for accounts, holders in by_accounts.items()
@@ -212,12 +214,13 @@ def _past_grace(site: Site, overdrawn: set[tuple[int, ...]], poll: Poll, lookahe
     return stopped
 
 
-def _holder(attempt: Attempt, booking: Booking, poll: Poll, now: float, has_handler: bool) -> Holder:
+def _holder(attempt: Attempt, booking: Booking, poll: Poll, now: float, polled_at: float | None) -> Holder:
+    """`polled_at` is when its handler last saw it. None if that is dead."""
     if attempt.runs is not None:
         used = sum(run.seconds for run in attempt.runs)
     else:
-        # A silent handler's job may have ended long ago, and an outage must stop no job.
-        used = poll.used_seconds.get(attempt.key, _noted_seconds(attempt, now) if has_handler else 0)
+        # It may have ended since, and the outage of its handler must stop no other job.
+        used = poll.used_seconds.get(attempt.key, _noted_seconds(attempt, polled_at or 0))
     return Holder(
         attempt.key,
         attempt.admitted_at or now,
@@ -227,12 +230,12 @@ def _holder(attempt: Attempt, booking: Booking, poll: Poll, now: float, has_hand
         max(attempt.seconds, 1),
         attempt.sure_seconds if attempt.is_stoppable else max(attempt.seconds, 1),
         used,
-        is_ending=bool(attempt.outcome or attempt.stopped_at or (attempt.is_stoppable and not has_handler)),
+        is_ending=bool(attempt.outcome or attempt.stopped_at or (attempt.is_stoppable and polled_at is None)),
     )
 
 
-def _noted_seconds(attempt: Attempt, now: float) -> int:
-    until = attempt.ended_at or attempt.stopped_at or now
+def _noted_seconds(attempt: Attempt, seen_at: float) -> int:
+    until = min(attempt.ended_at or attempt.stopped_at or seen_at, seen_at)
     return max(round(until - attempt.running_since), 0) if attempt.running_since else 0
 
 

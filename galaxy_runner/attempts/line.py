@@ -25,7 +25,7 @@ from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.attempts.store import PartitionIsFull, Superseded
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waits import Queued
-from galaxy_runner.policy.holds import Timing, first_hold
+from galaxy_runner.policy.holds import Hold, Timing, first_hold
 from galaxy_runner.policy.purses import Purse, may_claim, most_held, purses_of, short_purse
 
 log = logging.getLogger(__name__)
@@ -216,21 +216,19 @@ class _Walk:
     def _find_shortage(self, waiter: _Waiter) -> tuple[Purse, int] | None:
         if isinstance(waiter, Queued):
             self._credits.own_key = waiter.claimant_key or ""
-            purses, price = (
-                self._purses(waiter, self._balances.of_accounts(waiter.awaited_accounts)),
-                waiter.price,
-            )
+            purses = self._purses(waiter, self._balances.of_accounts(waiter.awaited_accounts))
+            hold = Hold(waiter.held_seconds, waiter.price)
         else:
             self._credits.own_key = waiter.key
             try:
                 purses = self._purses(waiter, self._balances.of(waiter.payer))
             except Denied:
                 return None
-            price = self._price_now(waiter, most_held(purses))
-            if price > most_held(purses):
+            hold = self._hold_now(waiter, most_held(purses))
+            if hold.price > most_held(purses):
                 return None
-        purse = short_purse(price, purses, self._credits.room_in)
-        return (purse, price) if purse else None
+        purse = short_purse(hold.price, purses, lambda each: self._credits.room_in(each, hold.seconds))
+        return (purse, hold.price) if purse else None
 
     def _purses(self, waiter: _Waiter, balance: Balance) -> list[Purse]:
         assert waiter.user_id is not None
@@ -238,10 +236,10 @@ class _Walk:
             balance, waiter.user_id, partial(self._credits.held_by, waiter.user_id), self._settings
         )
 
-    def _price_now(self, attempt: Attempt, most_credits: int) -> int:
+    def _hold_now(self, attempt: Attempt, most_credits: int) -> Hold:
         """Without asking the bank. Its tool may have run since, and its project may have less."""
         if not attempt.is_stoppable:
-            return attempt.price
+            return Hold(attempt.held_seconds, attempt.price)
 
         def price_of(seconds: int) -> int:
             is_known = seconds == attempt.held_seconds
@@ -249,7 +247,7 @@ class _Walk:
 
         run_times = self._site.past_runs.run_times(attempt.tool, fresh_seconds=math.inf)
         timing = Timing(attempt.seconds, attempt.sure_seconds, run_times)
-        return first_hold(timing, self._settings, price_of, most_credits).price
+        return first_hold(timing, self._settings, price_of, most_credits)
 
     def _first_of_each_user(self) -> list[Attempt]:
         """Of those that wait for credits: each user's first in each project, and those with a claim."""

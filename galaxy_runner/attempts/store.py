@@ -68,6 +68,7 @@ class OpenHold(NamedTuple):
     accounts: tuple[int, ...]
     price: int
     admitted_at: float | None
+    held_seconds: int
 
 
 class Places(NamedTuple):
@@ -253,6 +254,15 @@ class AttemptStore:
             renewal = update(handlers).where(handlers.c.name == handler).values(alive_until=until)
             if not connection.execute(renewal).rowcount:
                 connection.execute(insert(handlers).values(name=handler, alive_until=until))
+
+    def report_polled(self, handler: str, at: float) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(update(handlers).filter_by(name=handler).values(polled_at=at))
+
+    def last_polls(self, now: float) -> dict[str, float]:
+        """For each live handler, when it last reported that its attempts were up to date."""
+        rows = self._database.rows(live_handlers(now).add_columns(handlers.c.polled_at))
+        return {name: polled_at or 0 for name, polled_at in rows}
 
     # For `reconcile`: a few columns of many rows, by index, so that old history costs a routine run nothing.
 

@@ -161,6 +161,8 @@ handlers = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("alive_until", Double, nullable=False),
+    # Kept up only while it has jobs on accounts that are short.
+    Column("polled_at", Double),
 )
 
 # One row. Its random name starts every key, and updating it serialises the counts of jobs against caps.

@@ -24,6 +24,7 @@ class Queued(NamedTuple):
     awaited_accounts: tuple[int, ...]
     awaited_partitions: tuple[str, ...]
     price: int
+    held_seconds: int
     created_at: float
     jobs: int
     # Set where the one job has claimed its turn.

@@ -1,10 +1,11 @@
 """Purses, from which holds are paid, and what a job that waits for one leaves to the others.
 
 A job that cannot be paid yet lets smaller ones pass. Once only jobs admitted after its arrival are in its
-way, it claims its turn, and later jobs can no longer keep it waiting.
+way, it claims its turn, and later jobs get only what is unlikely to keep it waiting.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from accounting.bank import AccountBalance, Balance
@@ -33,6 +34,8 @@ class Claim(NamedTuple):
     later_holds: int = 0
     # Those of its accounts that the job which asks cannot draw on.
     elsewhere: tuple[AccountBalance, ...] = ()
+    # The holds from before the claim: the run time that each has left, and its credits. The longest is first.
+    earlier_holds: Sequence[tuple[float, int]] = ()
 
 
 def funded_accounts(balance: Balance) -> tuple[int, ...]:
@@ -70,20 +73,25 @@ def may_claim(price: int, purse: Purse, later_holds: int, least_later_hold: floa
     return least_later_hold < price <= purse.balance.available + later_holds
 
 
-def room_in(balance: Balance, claims: Iterable[Claim]) -> int:
-    """The largest hold that leaves the claims what they are owed. At each account the first counts."""
+def room_in(balance: Balance, claims: Iterable[Claim], seconds: int) -> int:
+    """The largest hold for so long that leaves the claims their due. At each account the first counts."""
     room, unclaimed = balance.available, {each.id: each for each in balance.accounts}
     for claim in claims:
         claimed = Balance(tuple(unclaimed.pop(each) for each in claim.accounts if each in unclaimed))
-        room -= max(claimed.available - _room_beside(claim, Balance(claimed.accounts + claim.elsewhere)), 0)
+        beside = _room_beside(claim, Balance(claimed.accounts + claim.elsewhere), seconds)
+        room -= max(claimed.available - beside, 0)
     return max(room, 0)
 
 
-def _room_beside(claim: Claim, balance: Balance) -> int:
+def _room_beside(claim: Claim, balance: Balance, seconds: int) -> int:
     if claim.price is None:
         return 0
     if claim.price <= balance.available:
         return balance.available - claim.price
-    # Later jobs get half of what comes free, and never so much that they alone would keep it waiting.
-    spare = min((balance.available + claim.later_holds) // 2, balance.available_without_holds - claim.price)
-    return max(spare - claim.later_holds, 0)
+    # Later jobs get half of what comes free. They may hold so much that they alone would keep it waiting
+    # only for as long as earlier holds do so anyway.
+    half = (balance.available + claim.later_holds) // 2
+    unneeded = balance.available_without_holds - claim.price
+    outlasting = takewhile(lambda hold: hold[0] >= seconds, claim.earlier_holds)
+    is_harmless = half <= unneeded or sum(credits for _, credits in outlasting) > unneeded
+    return max((half if is_harmless else unneeded) - claim.later_holds, 0)

@@ -20,6 +20,7 @@ from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Request, Traffic, decide
 from galaxy_runner.policy.holds import (
     POLLS_BEFORE_A_STOP,
+    Hold,
     Holder,
     Timing,
     first_hold,
@@ -136,8 +137,9 @@ class Project:
     def held_by(self, user_id: int, account_id: int) -> int:
         return self._reserved
 
-    def room_in(self, purse: Purse) -> int:
-        return self._rooms(purse.balance)[bool(self._turn and self._turn.job is self._asking)]
+    def room_in(self, purse: Purse, seconds: int) -> int:
+        is_claimant = bool(self._turn and self._turn.job is self._asking)
+        return room_in(purse.balance, self._claims(is_claimant), seconds)
 
     def _next_eventful_round(self) -> int:
         while self._endings[0][1] not in self._running:
@@ -217,14 +219,14 @@ class Project:
         """Only those that could move as the round began are considered, in the order of their arrival."""
         if not self._waiting:
             return False
-        rooms = self._rooms(self._balance)
+        balance, claims = self._balance, self._claims(is_claimant=False)
         claimant = self._turn and self._turn.job
         movable = {}
         for kind, jobs in self._waiting.items():
-            price = self._price_now(kind)
-            if price > self._amount or price <= rooms[False]:
+            seconds, price = self._hold_now(kind)
+            if price > self._amount or price <= room_in(balance, claims, seconds):
                 movable[kind] = math.inf
-            elif jobs[0] is claimant and price <= rooms[True]:
+            elif jobs[0] is claimant and price <= room_in(balance, self._claims(is_claimant=True), seconds):
                 movable[kind] = jobs[0].arrival
         heads = sorted((self._waiting[kind][0].arrival, kind) for kind in movable)
         has_moved = False
@@ -245,10 +247,10 @@ class Project:
         if not self._waiting:
             return False
         first = min((jobs[0] for jobs in self._waiting.values()), key=lambda job: job.arrival)
-        price, before = self._price_now(first.kind), self._turn
+        (seconds, price), before = self._hold_now(first.kind), self._turn
         if before:
             self._turn = _Turn(first, price, before.since)
-        elif price > self._rooms(self._balance)[True]:
+        elif price > room_in(self._balance, self._claims(is_claimant=True), seconds):
             later = self._holds_since(first.arrival)
             if may_claim(price, Purse(self._balance), sum(later), min(later, default=math.inf)):
                 self._turn = _Turn(first, price, next(self._order))
@@ -311,17 +313,21 @@ class Project:
     def _run_times_of(self, tool: str) -> RunTimes | None:
         return self._run_times.get(tool_family(tool))
 
-    def _price_now(self, kind: Kind) -> int:
+    def _hold_now(self, kind: Kind) -> Hold:
         timing = Timing(kind.decision.seconds, kind.decision.sure_seconds, self._run_times.get(kind.family))
-        return first_hold(timing, self._config.holds, kind.price_of, self._amount).price
+        return first_hold(timing, self._config.holds, kind.price_of, self._amount)
 
-    def _rooms(self, balance: Balance) -> tuple[int, int]:
-        """For any job, and for the one that has claimed its turn."""
+    def _claims(self, is_claimant: bool) -> list[Claim]:
         running = [Claim((_ACCOUNT_ID,))] if self._short_since else []
-        waiting = []
-        if self._turn:
-            waiting = [Claim((_ACCOUNT_ID,), self._turn.price, sum(self._holds_since(self._turn.since)))]
-        return room_in(balance, running + waiting), room_in(balance, running)
+        if is_claimant or not self._turn:
+            return running
+        earlier = [
+            ((job.first_round - self._round) * self._poll_seconds + job.held_seconds, job.held_credits)
+            for job in self._running.values()
+            if job.admission < self._turn.since
+        ]
+        later = sum(self._holds_since(self._turn.since))
+        return [*running, Claim((_ACCOUNT_ID,), self._turn.price, later, (), sorted(earlier, reverse=True))]
 
     def _holds_since(self, place: int) -> list[int]:
         later = itertools.takewhile(lambda job: job.admission > place, reversed(self._running.values()))

@@ -180,8 +180,8 @@ def test_all_foretell_which_jobs_may_pass_one_that_has_claimed_its_turn(make_por
     first.is_wanted = False
     portal.watch()
     assert (passing.attempt.state, bool(large.attempt.claimed_at)) == (State.HELD, True)
-    # Seven hours lie free, but later jobs may have only the two that the large one can do without.
-    assert foretold_and_opened("2").attempt.state is State.HELD
+    # Of the seven free hours, later jobs may have half if they end before the one that passed, and else two.
+    assert [foretold_and_opened(hours).attempt.state for hours in ("2", "1")] == [State.HELD] * 2
     assert "ahead of this one" in foretold_and_opened("1").attempt.message
 
 

@@ -171,6 +171,16 @@ class Witness:
         least_price = min(each.price for each, _ in self._outset.owed_first if each.key == claimant.key)
         room = max(each.amounts[SHARED] for each in self._figures(job)) - min(claimant.price, least_price)
         self._count("job that passed a claim")
+        # Unless holds from before the claim, which keep it waiting anyway, outlast this one.
+        ends_at = self._outset.at + attempt.held_seconds
+        earlier = [
+            each
+            for each in self._open_attempts.values()
+            if (each.admitted_at or math.inf) < claimant.claimed_at
+        ]
+        outlasting = [each for each in earlier if each.admitted_at + each.held_seconds >= ends_at]
+        if sum(each.price for each in outlasting if each.project == job.project) > room:
+            return
         if later_holds > room and not claimant.awaits_share:
             yield f"unfair line: {attempt.key} and others that came later leave no room for {claimant.key}"
 

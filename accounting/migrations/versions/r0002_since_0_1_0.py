@@ -33,6 +33,7 @@ def _follow_jobs() -> None:
         sa.Column("tool_family", sa.Text, nullable=False, server_default=""),
     ):
         op.add_column("bursar_attempts", column)
+    op.add_column("bursar_handlers", sa.Column("polled_at", sa.Double))
     # Every hold was for the whole time limit.
     op.execute(
         "UPDATE bursar_attempts SET most_price = price, held_seconds = seconds, "

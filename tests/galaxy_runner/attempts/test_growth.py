@@ -21,6 +21,7 @@ from tests.galaxy_runner.attempts.harness import (
     wait_for,
     write_config,
 )
+from tests.galaxy_runner.attempts.planting import overwrite
 
 DAYS = "--time=148:00:00 --mem=100"
 SHED_TOOL = "toolshed.example.org/repos/owner/repository/tool"
@@ -163,6 +164,24 @@ def test_past_the_grace_the_newest_job_is_stopped_so_that_an_older_one_goes_on(m
     finish(portal, oldest)
     finish(other, newer, chosen)
     assert {job.attempt.outcome for job in (oldest, newer, chosen)} == {Outcome.COMPLETED}
+
+
+def test_a_job_that_ended_while_its_handler_was_away_costs_no_other_job_its_grace(make_portal, slurm):
+    portal = short_portal(make_portal, slurm, 3 * (1 + 8), grace_percent=1000)
+    away = Portal(portal.config_path, "handler1")
+    away.watch()
+    large, small = start(away, f"{DAYS} --ntasks=8"), start(portal)
+    run_all_until([away, portal], lambda: large.attempt.short_since and small.attempt.short_since, "warnings")
+    (large.directory / "finish").touch()
+    # Had it run on, it would by now have used more than the grace.
+    overwrite(away.site, large.attempt, running_since=time.time() - 100)
+    away.site.store.report_polled(away.handler, time.time() - 97)
+    until = time.monotonic() + 5
+    portal.run_until(lambda: time.monotonic() > until)
+    assert small.attempt.stopped_at is None
+    away.site.store.report_polled(away.handler, time.time())
+    portal.run_until_closed(small)
+    assert small.attempt.outcome is Outcome.OUT_OF_FUNDS
 
 
 def test_jobs_that_have_not_started_give_way_before_any_that_runs(make_portal, slurm):

@@ -100,7 +100,7 @@ def test_a_job_that_has_claimed_its_turn_leaves_what_it_will_not_need(make_porta
     running, large, passing = (
         arrive(portal, 150),
         arrive(portal, 165, spec=SIXTY),
-        arrive(portal, 160, user=2),
+        arrive(portal, 3, user=2, spec=SIXTY),
     )
     end([portal], running)
     later = [arrive(portal, 40, user=2) for _ in range(3)]
@@ -108,6 +108,25 @@ def test_a_job_that_has_claimed_its_turn_leaves_what_it_will_not_need(make_porta
     assert states(*later) == [State.HELD, State.HELD, State.WAITING]
     end([portal], passing)
     assert (large.attempt.state, large.attempt.price) == (State.HELD, 9900 * HOUR)
+
+
+@pytest.mark.parametrize("handlers", [1, 2])
+def test_jobs_pass_a_claim_on_nearly_all_hours_if_they_end_before_it_could_start(make_portal, handlers):
+    portal = make_portal(hours=10_000, users=(1, 2))
+    other = portal if handlers == 1 else Portal(portal.config_path, "handler1")
+    end([portal, other])
+    running, large, long = arrive(portal, 61), arrive(portal, 166, spec=SIXTY), arrive(portal, 148)
+    end([portal], running)
+    assert large.attempt.claimed_at
+    longer, shorter = arrive(other, 149, user=2), arrive(other, 140, user=2)
+    end([portal, other])
+    assert states(longer, shorter) == [WAITING, HELD]
+    end([portal, other], long)
+    too_late = arrive(other, 2, user=2)
+    end([other, portal])
+    assert too_late.attempt.state is WAITING
+    end([other, portal], shorter)
+    assert states(large, longer) == [HELD, WAITING]
 
 
 @pytest.mark.parametrize("is_own_stream", [False, True])
