@@ -91,7 +91,7 @@ def _room_beside(claim: Claim, balance: Balance, seconds: int) -> int:
     # Later jobs get half of what comes free. They may hold so much that they alone would keep it waiting
     # only for as long as earlier holds do so anyway.
     half = (balance.available + claim.later_holds) // 2
-    unneeded = balance.available_without_holds - claim.price
+    unneeded = max(balance.available_without_holds - claim.price, 0)
     outlasting = takewhile(lambda hold: hold[0] >= seconds, claim.earlier_holds)
     is_harmless = half <= unneeded or sum(credits for _, credits in outlasting) > unneeded
     return max((half if is_harmless else unneeded) - claim.later_holds, 0)

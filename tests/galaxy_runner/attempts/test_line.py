@@ -8,6 +8,7 @@ from threading import Barrier
 
 import pytest
 
+from accounting.bank import AccountBalance, Balance
 from accounting.database import SchemaMismatch
 from accounting.ledger import AccountRef
 from accounting.tables import ANYONE
@@ -16,6 +17,7 @@ from benchmarks.line import Portal as LongLine
 from galaxy_runner.attempts import admission
 from galaxy_runner.attempts.attempt import Billing, Outcome
 from galaxy_runner.attempts.states import State
+from galaxy_runner.policy.purses import Claim, room_in
 from galaxy_runner.pricing import assess
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, Portal, email_of, write_config
 
@@ -392,3 +394,8 @@ def test_a_handler_never_creates_or_migrates_the_database(tmp_path):
         arrive(portal)
     assert not portal.watch().database_is_up
     assert not (tmp_path / "bursar.sqlite").exists()
+
+
+def test_a_claim_on_more_than_is_left_lets_nothing_pass_until_it_is_assessed_again():
+    balance = Balance((AccountBalance(1, "alpha", amount=424, reserved=0, credit_limit=0),))
+    assert room_in(balance, [Claim((1,), price=480)], seconds=120) == 0
