@@ -221,6 +221,10 @@ def _holder(attempt: Attempt, booking: Booking, poll: Poll, now: float, polled_a
     else:
         # It may have ended since, and the outage of its handler must stop no other job.
         used = poll.used_seconds.get(attempt.key, _noted_seconds(attempt, polled_at or 0))
+        if attempt.state is not State.SUBMITTED:
+            # Nobody knows yet when it ended, so it is not taken to have outrun its hold.
+            used = min(used, booking.held_seconds)
+    is_unseen = polled_at is None or attempt.state is State.MISSING
     return Holder(
         attempt.key,
         attempt.admitted_at or now,
@@ -230,7 +234,7 @@ def _holder(attempt: Attempt, booking: Booking, poll: Poll, now: float, polled_a
         max(attempt.seconds, 1),
         attempt.sure_seconds if attempt.is_stoppable else max(attempt.seconds, 1),
         used,
-        is_ending=bool(attempt.outcome or attempt.stopped_at or (attempt.is_stoppable and polled_at is None)),
+        is_ending=bool(attempt.outcome or attempt.stopped_at or (attempt.is_stoppable and is_unseen)),
     )
 
 

@@ -184,6 +184,20 @@ def test_a_job_that_ended_while_its_handler_was_away_costs_no_other_job_its_grac
     assert small.attempt.outcome is Outcome.OUT_OF_FUNDS
 
 
+def test_a_job_that_slurm_has_forgotten_does_not_count_as_running_on(make_portal, slurm):
+    portal = short_portal(make_portal, slurm, 3 * (1 + 8), grace_percent=1000)
+    away = Portal(portal.config_path, "handler1")
+    away.watch()
+    large, small = away.open(away.create(spec=f"{DAYS} --ntasks=8")), start(portal)
+    overwrite(away.site, large.attempt, state=State.MISSING, running_since=time.time() - 100)
+    portal.run_until(lambda: small.attempt.short_since, "the warning")
+    away.site.store.report_polled(away.handler, time.time())
+    until = time.monotonic() + 6
+    portal.run_until(lambda: time.monotonic() > until)
+    assert small.attempt.stopped_at is None
+    finish(portal, small)
+
+
 def test_jobs_that_have_not_started_give_way_before_any_that_runs(make_portal, slurm):
     portal = make_portal(slurm, hours=0.5, holds={"grace_percent": 0})
     queued = start(portal, f"{DAYS} --hold")
