@@ -157,10 +157,9 @@ def _newest_first(books: "Books", conditions: list["ColumnElement[bool]"]) -> It
 
 
 def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, int | None]) -> dict[str, Any]:
-    from galaxy_runner.attempts.shortage import is_short
 
     derived = {
-        "short_since": timestamp(int(attempt.short_since or 0)) if is_short(attempt) else None,
+        "short_since": timestamp(int(attempt.short_since or 0)) if attempt.is_short else None,
         "created": timestamp(int(attempt.created_at)),
         "user": labels.get(attempt.user_id or 0),
         "slurm_job_id": attempt.external_id,

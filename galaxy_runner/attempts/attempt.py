@@ -179,6 +179,11 @@ class Attempt:
         return self.billing is Billing.CHARGED and self.most_price > 0 and self.sure_seconds < self.seconds
 
     @property
+    def is_short(self) -> bool:
+        """Whether its hold cannot grow, while there is still time to add hours."""
+        return self.state is State.SUBMITTED and bool(self.short_since) and not self.stopped_at
+
+    @property
     def was_stopped_unstarted(self) -> bool:
         """Whether it was stopped for funds while it was queued, so that its job has lost nothing."""
         return self.outcome is Outcome.OUT_OF_FUNDS and self.runs == ()

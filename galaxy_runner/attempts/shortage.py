@@ -1,7 +1,6 @@
 """For those who only look: which running jobs are short of hours, and what is left of a user's share."""
 
 from accounting.bank import Balance
-from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.credits_ahead import held_on
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import AttemptStore, in_states
@@ -10,11 +9,6 @@ from galaxy_runner.policy.purses import purses_of
 from galaxy_runner.settings import HoldSettings
 
 IS_SHORT = in_states(State.SUBMITTED) & attempts.c.short_since.is_not(None) & attempts.c.stopped_at.is_(None)
-
-
-def is_short(attempt: Attempt) -> bool:
-    """Whether its hold cannot grow, while there is still time to add hours."""
-    return attempt.state is State.SUBMITTED and bool(attempt.short_since) and not attempt.stopped_at
 
 
 def share_of(store: AttemptStore, user_id: int, balance: Balance, settings: HoldSettings) -> Balance | None:

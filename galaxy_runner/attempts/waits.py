@@ -44,7 +44,7 @@ def partition_name(clusters: tuple[str, ...], partition: str) -> str:
 
 
 def awaited_by(attempt: Attempt) -> list[str]:
-    if attempt.state is State.SUBMITTED and attempt.short_since and not attempt.stopped_at:
+    if attempt.is_short:
         return credits_names(attempt.accounts)
     if attempt.state is not State.WAITING or not attempt.message:
         return []

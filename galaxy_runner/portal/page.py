@@ -16,7 +16,7 @@ from accounting.daily_use import day_of, use_by_day, use_by_user
 from accounting.reports import Scope
 from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
-from galaxy_runner.attempts.shortage import IS_SHORT, is_short
+from galaxy_runner.attempts.shortage import IS_SHORT
 from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.policy.hold_terms import IN_GENERAL, short_jobs_warning, stopped_to_resume
@@ -197,7 +197,7 @@ def _status(attempt: Attempt) -> str:
         return _ENDINGS.get(attempt.outcome, attempt.outcome.value)
     if attempt.stopped_at:
         return _ENDINGS[Outcome.OUT_OF_FUNDS]
-    if is_short(attempt):
+    if attempt.is_short:
         return "short of hours"
     return "on the cluster" if attempt.state in SENT_STATES else "waiting"
 

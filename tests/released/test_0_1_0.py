@@ -95,6 +95,12 @@ def upgraded_on_sqlite(edit):
     return Path("bursar.sqlite")
 
 
+def upgraded(request, server, edit):
+    if server == "sqlite":
+        return closing(Database(upgraded_on_sqlite(edit)))
+    return closing(Database(upgraded_on_postgresql(request.getfixturevalue("postgres"), edit)))
+
+
 @pytest.mark.parametrize("server", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
 @pytest.mark.parametrize(
     ("flags", "state"),
@@ -109,11 +115,7 @@ def upgraded_on_sqlite(edit):
 )
 def test_an_attempt_keeps_its_place_in_the_life_cycle(request, server, flags, state):
     edit = f"UPDATE bursar_attempts SET {flags} WHERE key = '{SPOOLED_KEY}';"
-    if server == "sqlite":
-        url = upgraded_on_sqlite(edit)
-    else:
-        url = upgraded_on_postgresql(request.getfixturevalue("postgres"), edit)
-    with closing(Database(url)) as database:
+    with upgraded(request, server, edit) as database:
         attempt = AttemptStore(database).get(SPOOLED_KEY)
     assert (attempt.state, attempt.external_id) == (state, "2")
 
@@ -122,11 +124,7 @@ def test_an_attempt_keeps_its_place_in_the_life_cycle(request, server, flags, st
 def test_a_running_job_keeps_its_whole_hold_and_a_past_one_counts_for_its_tool(request, server):
     tool = "toolshed.example.org/repos/owner/repository/tool"
     edit = f"UPDATE bursar_attempts SET tool = '{tool}/1.0';"
-    if server == "sqlite":
-        url = upgraded_on_sqlite(edit)
-    else:
-        url = upgraded_on_postgresql(request.getfixturevalue("postgres"), edit)
-    with closing(Database(url)) as database:
+    with upgraded(request, server, edit) as database:
         running, past = AttemptStore(database).get(SPOOLED_KEY), PastRuns(AttemptStore(database))
         assert (past.run_times(f"{tool}/2.0").runs, past.run_times(f"{tool}2/1.0")) == (1, None)
     assert (running.is_stoppable, running.held_run.seconds) == (False, running.seconds)

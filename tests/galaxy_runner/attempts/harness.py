@@ -3,8 +3,11 @@
 import itertools
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from threading import Barrier
 
 from accounting.bank import Actor, Payer
 from accounting.ledger import AccountRef
@@ -218,3 +221,18 @@ class Portal:
     def unwanted(self, attempts):
         unwanted_ids = {job.job.galaxy_job_id for job in self.jobs if not job.is_wanted}
         return {attempt.key for attempt in attempts if attempt.galaxy_job_id in unwanted_ids}
+
+
+def race(first, arrive):
+    """A job arrives at each of five handlers. All find room under the caps before any takes of it."""
+    portals = [first, *(Portal(first.config_path, f"handler{number}") for number in range(1, 5))]
+    everyone = Barrier(len(portals), timeout=60)
+
+    def together(move, *arguments, **changes):
+        everyone.wait()
+        return move(*arguments, **changes)
+
+    for portal in portals:
+        portal.site.store.move_within_caps = partial(together, portal.site.store.move_within_caps)
+    with ThreadPoolExecutor(len(portals)) as pool:
+        return list(pool.map(arrive, portals))

@@ -1,15 +1,11 @@
 """Caps on a partition's jobs. A withdrawn job frees its place too, so none needs to reach Slurm."""
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from threading import Barrier
-
 import pytest
 from sqlalchemy import Engine, event
 
 from galaxy_runner.attempts.attempt import Billing, Outcome
 from galaxy_runner.attempts.states import State
-from tests.galaxy_runner.attempts.harness import HOUR, Portal
+from tests.galaxy_runner.attempts.harness import HOUR, Portal, race
 from tests.galaxy_runner.partitions import with_partitions
 
 HELD, WAITING = State.HELD, State.WAITING
@@ -68,19 +64,7 @@ def test_handlers_that_race_take_no_more_places_than_there_are(make_portal, requ
     url = request.getfixturevalue("postgres").create_database() if database == "postgresql" else None
     first = with_partitions(make_portal(None, url), capped(max_jobs_per_user=2))
     first.balance()
-    portals = [first, *(Portal(first.config_path, f"handler{number}") for number in range(1, 5))]
-    # Each has counted the places, and found them free, before any takes one.
-    everyone = Barrier(len(portals), timeout=60)
-
-    def together(move, *arguments, **changes):
-        everyone.wait()
-        return move(*arguments, **changes)
-
-    for portal in portals:
-        portal.site.store.move_within_caps = partial(together, portal.site.store.move_within_caps)
-    with ThreadPoolExecutor(len(portals)) as pool:
-        jobs = list(pool.map(arrive, portals))
-    assert sorted(states(*jobs)) == [HELD] * 2 + [WAITING] * 3
+    assert sorted(states(*race(first, arrive))) == [HELD] * 2 + [WAITING] * 3
     assert first.balance().reserved == 2 * HOUR
 
 

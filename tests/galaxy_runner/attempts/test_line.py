@@ -2,9 +2,7 @@
 
 import itertools
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from threading import Barrier
 
 import pytest
 
@@ -19,7 +17,7 @@ from galaxy_runner.attempts.attempt import Billing, Outcome
 from galaxy_runner.attempts.states import State
 from galaxy_runner.policy.purses import Claim, room_in
 from galaxy_runner.pricing import assess
-from tests.galaxy_runner.attempts.harness import HOUR, TESTER, Portal, email_of, write_config
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER, Portal, email_of, race, write_config
 
 HELD, WAITING = State.HELD, State.WAITING
 SIXTY = "--nodes=4 --ntasks=60 --mem=100"
@@ -290,18 +288,7 @@ def test_an_empty_personal_account_is_no_news_in_an_idle_round(make_portal, monk
 def test_handlers_that_race_take_no_more_than_the_users_share(make_portal, database_url):
     first = make_portal(None, database_url)
     use = open_project(first, 4)
-    portals = [first, *(Portal(first.config_path, f"handler{number}") for number in range(1, 5))]
-    # Each has found the share free before any takes of it.
-    everyone = Barrier(len(portals), timeout=60)
-
-    def together(move, *arguments, **changes):
-        everyone.wait()
-        return move(*arguments, **changes)
-
-    for portal in portals:
-        portal.site.store.move_within_caps = partial(together, portal.site.store.move_within_caps)
-    with ThreadPoolExecutor(len(portals)) as pool:
-        assert sorted(states(*pool.map(use, portals))) == [HELD] * 2 + [WAITING] * 3
+    assert sorted(states(*race(first, use))) == [HELD] * 2 + [WAITING] * 3
 
 
 @pytest.mark.parametrize("reason", REASONS)
