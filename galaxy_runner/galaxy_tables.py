@@ -25,7 +25,7 @@ from galaxy_runner.attempts.states import UNSENT_STATES
 job_table = table(
     "job",
     *map(column, ("id", "state", "job_runner_name", "handler", "user_id", "tool_id", "destination_id")),
-    *map(column, ("destination_params", "info")),
+    *map(column, ("destination_params", "info", "job_runner_external_id", "exit_code", "copied_from_job_id")),
     column("create_time", DateTime),
     column("update_time", DateTime),
 )
@@ -38,6 +38,13 @@ _entry_points = table("interactivetool_entry_point", column("job_id"))
 IS_PARKED = (job_table.c.state == "waiting") & job_table.c.job_runner_name.is_not(None)
 # In the order of GalaxyJob's fields.
 JOBS = select(job_table.c.id, job_table.c.state, job_table.c.job_runner_name, job_table.c.create_time)
+state_history_table = table(
+    "job_state_history", *map(column, ("id", "job_id", "state", "info")), column("create_time", DateTime)
+)
+# Each ends one of a job's generations.
+ENDING_STATES = ("ok", "error", "resubmitted")
+# So does an entry with this text in the job's history of states. It is stored, so it must never change.
+REWOUND = "bursar: stopped for funds"
 _GIVEN_UP_STATES = ("deleted", "deleting", "error", "failed", "ok", "skipped", "stop", "stopped")
 
 
@@ -58,6 +65,11 @@ def read_jobs(connection: Connection, job_ids: Collection[int]) -> dict[int, Gal
         for batch in in_batches(job_ids)
         for row in connection.execute(JOBS.where(job_table.c.id.in_(batch)))
     }
+
+
+def ends_generation(entry: Any) -> bool:
+    """Of an entry in a job's history of states."""
+    return bool(entry.state in ENDING_STATES or entry.info == REWOUND)
 
 
 def hand_back(connection: Connection, *which: ColumnElement[bool]) -> None:

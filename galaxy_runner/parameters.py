@@ -1,7 +1,11 @@
 """The names of the runner's parameters in a job configuration, which `check` must know without Galaxy."""
 
+BILLING_RUNNER = "galaxy_runner.runner:BillingJobRunner"
+
 # Of the runner's entry.
 CONFIG_PARAM = "config"
+# The class of the runner that the billing runner wraps, written as for `load`.
+WRAPS_PARAM = "wraps"
 # Accepted so that a site's entry can stay as it is. Only the library has an effect.
 STOCK_PARAMS = (
     *("drmaa_library_path", "invalidjobexception_state", "invalidjobexception_retries"),
@@ -15,6 +19,14 @@ FREE_PARAM = "bursar_free"
 OBSERVE_PARAM = "bursar_observe"
 RESOURCES_FINAL_PARAM = "bursar_resources_final"
 WHOLE_HOLDS_PARAM = "bursar_whole_holds"
-DESTINATION_PARAMS = (FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, WHOLE_HOLDS_PARAM)
+# What a wrapped runner's job is priced by, where the destination's own parameters do not tell.
+CPUS_PARAM, MEMORY_PARAM, GPUS_PARAM, TIME_PARAM = (
+    "bursar_cpus",
+    "bursar_memory",
+    "bursar_gpus",
+    "bursar_time",
+)
+SIZE_PARAMS = (CPUS_PARAM, MEMORY_PARAM, GPUS_PARAM, TIME_PARAM)
+DESTINATION_PARAMS = (FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, WHOLE_HOLDS_PARAM, *SIZE_PARAMS)
 # In the order in which Galaxy's own runner prefers them.
 SPEC_PARAMS = ("nativeSpecification", "native_specification")

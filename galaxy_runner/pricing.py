@@ -82,8 +82,8 @@ class Funds(NamedTuple):
 class OtherJobs(Protocol):
     """The portal's other jobs, as far as they stand in this one's way."""
 
-    @property
-    def fill_the_portal(self) -> bool: ...
+    def is_full_for(self, runner: str) -> bool:
+        """Whether the portal's cap keeps a job of this kind of runner back."""
 
     def traffic(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic: ...
 
@@ -116,14 +116,14 @@ def assess(
     except Refusal as refusal:
         return _refused(refusal, paying_project(request, config))
     if request.free_because:
-        return _in_its_turn(Assessment("submit", "", decision), others)
+        return _in_its_turn(Assessment("submit", "", decision), request.runner, others)
     funds = funds or Funds(lambda run, _: config.rates.price([run]), lambda _: None)
     payer = payer and replace(payer, project=decision.project)
     try:
         priced = _priced(decision, request.tool, config, payer, funds, others)
     except Denied as denial:
         return _refused(refusal_for(denial, decision.project), decision.project, decision)
-    return priced if priced.action == "refuse" else _in_its_turn(priced, others)
+    return priced if priced.action == "refuse" else _in_its_turn(priced, request.runner, others)
 
 
 def _priced(
@@ -162,11 +162,11 @@ def _priced(
     )
 
 
-def _in_its_turn(job: Assessment, others: OtherJobs | None) -> Assessment:
+def _in_its_turn(job: Assessment, runner: str, others: OtherJobs | None) -> Assessment:
     """A job waits first for its partition, then for credits, and last for a place in the portal."""
     if job.decision and job.decision.wait_message:
         return replace(job, action="wait", message=job.decision.wait_message, awaited_purse=None)
-    if job.action == "submit" and others and others.fill_the_portal:
+    if job.action == "submit" and others and others.is_full_for(runner):
         return replace(job, action="wait", message=PORTAL_IS_FULL)
     return job
 

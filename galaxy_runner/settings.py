@@ -18,7 +18,7 @@ MB_PER_UNIT = {"MB": 1, "GB": 1024, "TB": 1024**2}
 _DURATION_PART = rf"({values.DECIMAL}) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 
 
-def _seconds(value: object) -> int:
+def read_duration_seconds(value: object) -> int:
     text = str(value).strip().lower()
     if re.fullmatch(r"\d+:\d+:\d+|\d+-\d+(:\d+){0,2}", text):
         return values.read_seconds(text)
@@ -31,7 +31,7 @@ def _seconds(value: object) -> int:
     return values.whole_minutes(math.ceil(total))
 
 
-def _memory_mb(value: object) -> int:
+def read_size_mb(value: object) -> int:
     match = re.fullmatch(rf"({values.DECIMAL}) *([MGT])(?:I?B)?", str(value).strip().upper())
     if not match or not Fraction(match[1]):
         raise ValueError("write a size above zero with its unit, such as 61G or 500M")
@@ -53,8 +53,8 @@ def _project_name(name: str) -> str:
     return name
 
 
-Seconds = Annotated[int, BeforeValidator(_seconds)]
-Megabytes = Annotated[int, BeforeValidator(_memory_mb)]
+Seconds = Annotated[int, BeforeValidator(read_duration_seconds)]
+Megabytes = Annotated[int, BeforeValidator(read_size_mb)]
 Count = Annotated[int, Field(strict=True, gt=0)]
 GpuCount = Annotated[int, Field(strict=True, ge=0)]
 ProjectName = Annotated[str, BeforeValidator(_text), AfterValidator(_project_name)]

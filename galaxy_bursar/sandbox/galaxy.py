@@ -17,12 +17,22 @@ from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.processes import Daemon
+from galaxy_runner.parameters import BILLING_RUNNER, CONFIG_PARAM, WRAPS_PARAM
 from galaxy_runner.portal import hooks
 
 ADMIN_EMAIL = "admin@example.org"
 
 _TOOL_DIRECTORY = Path(str(files("galaxy_bursar.sandbox") / "tools"))
 _TOOL_FILES = ("resources.xml", "work.xml", "copy.xml")
+# Copies of `work`, by id, each with its name and the runner that the billing runner wraps for it.
+_WRAPPED_TOOLS = {
+    "work_local": ("on Galaxy's host", "galaxy.jobs.runners.local:LocalJobRunner", {"local_slots": "1"}),
+    "work_pulsar": (
+        "through Pulsar",
+        "galaxy.jobs.runners.pulsar:PulsarEmbeddedJobRunner",
+        {"bursar_cpus": "1"},
+    ),
+}
 _REMD_TOOL = Path(str(files("replica_exchange") / "tools" / "replica_exchange.xml"))
 START_TIMEOUT_SECONDS = 600
 _POLL_SECONDS = 0.2
@@ -43,6 +53,7 @@ class GalaxyServer:
         self.web = Daemon(directory, "web")
         self.environment = dict(environment)
         self._tools = [*(_TOOL_DIRECTORY / name for name in _TOOL_FILES), _REMD_TOOL]
+        self._wrapped_tools = _WRAPPED_TOOLS
         # Setting metadata in the job imports all of Galaxy, for seconds. This runs a program that does
         # nothing, and the handler then sets the metadata itself, in milliseconds.
         self._every_destination = {"use_metadata_binary": "true"}
@@ -87,7 +98,8 @@ class GalaxyServer:
             directory / "job_resource_params_conf.xml", read_sample("job_resource_params_conf.xml")
         )
         host.write_file(directory / "tool_data_tables.xml", "<tables/>\n")
-        tools = "".join(f"    <tool file={quoteattr(str(path))}/>\n" for path in self._tools)
+        paths = [*self._tools, *map(self._write_copy_of_work, self._wrapped_tools)]
+        tools = "".join(f"    <tool file={quoteattr(str(path))}/>\n" for path in paths)
         upload = '    <tool file="data_source/upload.xml"/>\n'
         host.write_file(directory / "tool_conf.xml", f"<toolbox>\n{upload}{tools}</toolbox>\n")
         if self._every_destination:
@@ -97,10 +109,22 @@ class GalaxyServer:
         host.write_file(self.job_conf_path, self._job_conf())
         host.write_secret(self._config_path, yaml.safe_dump({"galaxy": self._settings()}, sort_keys=False))
 
+    def _write_copy_of_work(self, tool_id: str) -> Path:
+        tool = ElementTree.parse(_TOOL_DIRECTORY / "work.xml").getroot()
+        tool.attrib |= {"id": tool_id, "name": f"{tool.get('name')} {self._wrapped_tools[tool_id][0]}"}
+        path = host.make_directory(self.directory / "tools") / f"{tool_id}.xml"
+        return host.write_file(path, ElementTree.tostring(tool, encoding="unicode") + "\n")
+
     def _job_conf(self) -> str:
         conf = ElementTree.fromstring(read_sample("job_conf.xml"))
         (config_parameter,) = conf.findall("plugins/plugin/param[@id='config']")
         config_parameter.text = str(self.bursar_config)
+        for tool_id, (_, runner, parameters) in self._wrapped_tools.items():
+            name = tool_id.replace("work", "charged")
+            entry = {WRAPS_PARAM: runner, CONFIG_PARAM: str(self.bursar_config)}
+            _add(conf, "plugins", "plugin", entry, id=name, type="runner", load=BILLING_RUNNER, workers="2")
+            _add(conf, "destinations", "destination", parameters, id=name, runner=name)
+            _add(conf, "tools", "tool", {}, id=tool_id, destination=name, resources="all")
         for destination in conf.findall("destinations/destination"):
             for key, value in self._every_destination.items():
                 ElementTree.SubElement(destination, "param", id=key).text = value
@@ -151,3 +175,12 @@ class GalaxyServer:
             "workflow_monitor_sleep": _POLL_SECONDS,
             "check_job_script_integrity": False,
         }
+
+
+def _add(
+    conf: ElementTree.Element, section: str, tag: str, parameters: Mapping[str, str], **attributes: str
+) -> None:
+    (parent,) = conf.findall(section)
+    element = ElementTree.SubElement(parent, tag, attributes)
+    for key, value in parameters.items():
+        ElementTree.SubElement(element, "param", id=key).text = value

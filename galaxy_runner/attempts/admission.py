@@ -90,7 +90,7 @@ class Admission:
         held = self._take_place(
             attempt, answer.decision, Transition.ADMIT_UNPAID, admitted_at=time.time(), message=""
         )
-        self.ahead.free_places -= 1
+        self.ahead.take_place_for(attempt)
         return held
 
     def _hold(self, attempt: Attempt) -> Attempt:
@@ -106,7 +106,7 @@ class Admission:
         except Denied as denial:
             refusal = refusal_for(denial, attempt.project)
             return self._refuse(attempt, refusal.cause, refusal.message)
-        self.ahead.free_places -= 1
+        self.ahead.take_place_for(attempt)
         held = {"admitted_at": time.time(), "price": booking.held_credits, "accounts": attempt.accounts}
         if 0 in attempt.accounts:
             # The hold has opened the account of a starter allowance.
@@ -127,8 +127,8 @@ class Admission:
 
     def _admit_observed(self, attempt: Attempt) -> Attempt:
         """It waits only for a place in the portal. Any other message records what enforcing would say."""
-        if not self.ahead.fill_the_portal:
-            self.ahead.free_places -= 1
+        if not self.ahead.is_full_for(attempt.runner):
+            self.ahead.take_place_for(attempt)
             message = "" if attempt.message == PORTAL_IS_FULL else attempt.message
             return self._store.move(
                 attempt, Transition.ADMIT_UNPAID, admitted_at=time.time(), message=message

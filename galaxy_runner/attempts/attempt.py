@@ -55,6 +55,12 @@ class UsageSource(str, Enum):
     CONTROLLER = "controller"
     ACCOUNTING = "accounting"
     DIRECTORY = "directory"
+    # A wrapped runner saw the job start and end.
+    RUNNER = "runner"
+    # It missed one of them. The job's own metrics show more than was seen, and no more than was possible.
+    METRICS = "metrics"
+    # It missed one of them, and the job pays only for as long as it was seen running.
+    LAST_SEEN = "last_seen"
     # The job provably never started.
     NOT_RUN = "not_run"
     # The backend counted time for it, but no node ever began it.
@@ -84,6 +90,8 @@ class Attempt:
     generation: int = 0
     tool: str = ""
     destination: str = ""
+    # The kind of wrapped runner that has the job. Empty for a backend of our own.
+    runner: str = ""
     request: dict[str, Any] = field(default_factory=dict)
 
     user_id: int | None = None
@@ -177,6 +185,14 @@ class Attempt:
     def is_stoppable(self) -> bool:
         """Whether its hold follows the job, so that it may be stopped when hours run out."""
         return self.billing is Billing.CHARGED and self.most_price > 0 and self.sure_seconds < self.seconds
+
+    @property
+    def has_our_time_limit(self) -> bool:
+        """Whether it is a paying job of a wrapped runner that knows nothing of its limit."""
+        size = self.request.get("size")
+        return self.billing is Billing.CHARGED and bool(
+            size and (size["is_limit_ours"] or not size["seconds"])
+        )
 
     @property
     def is_short(self) -> bool:

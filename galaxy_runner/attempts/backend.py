@@ -164,8 +164,11 @@ class Backend(Protocol[Script]):
     def prepare(self, attempt: Attempt, script: Script) -> None:
         """Leave whatever must be there, before the attempt is `submitting`, to fence its submission later."""
 
-    def submit(self, attempt: Attempt, script: Script, timeout_seconds: float) -> str:
-        """Return the job's id, as `join_external_id` makes it. Raises Rejected, TryLater, OutcomeUnknown."""
+    def submit(self, attempt: Attempt, script: Script, timeout_seconds: float) -> str | None:
+        """Return the job's id, as `join_external_id` makes it, or None if only a poll can tell it.
+
+        Raises Rejected, TryLater, OutcomeUnknown.
+        """
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
         """Changes nothing. The attempts must have been read first, or a job sent since would look lost.

@@ -13,7 +13,7 @@ from galaxy_runner.attempts.credits_ahead import CreditsAhead
 from galaxy_runner.attempts.past_runs import PastRuns
 from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.store import AttemptStore, Places, in_states
-from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.attempts.tables import IS_WRAPPED, attempts
 from galaxy_runner.attempts.waits import PORTAL, Queued, partition_name
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
@@ -62,12 +62,15 @@ class JobsAhead:
         # The caps are judged again under the lock on counts, where no second connection may be awaited.
         self._count_waits = cache(store.waits.count)
         self._count_waits_by_user = cache(store.waits.count_by_user)
-        self.free_places = self._count_free_places(config.dispatch.most_jobs_sent)
+        self._free_places = self._count_free_places(config.dispatch.most_jobs_sent)
         self.held_by, self.room_in = credits.held_by, credits.room_in
 
-    @property
-    def fill_the_portal(self) -> bool:
-        return self.free_places <= 0
+    def is_full_for(self, runner: str) -> bool:
+        """Jobs of wrapped runners neither need a place nor take one."""
+        return not runner and self._free_places <= 0
+
+    def take_place_for(self, waiter: Attempt | Queued) -> None:
+        self._free_places -= not waiter.runner
 
     def traffic(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:
         return replace(self._at_caps(user_id, clusters), just_sent=dict(self._just_sent))
@@ -86,7 +89,7 @@ class JobsAhead:
             self._taken[other.clusters, self.with_place(other, other.awaited_partitions)[0]][
                 other.user_id
             ] += 1
-        self.free_places -= 1
+        self.take_place_for(other)
 
     def with_place(self, waiter: Attempt | Queued, partitions: Iterable[str]) -> list[str]:
         """Those of the partitions whose caps would let it in."""
@@ -106,9 +109,10 @@ class JobsAhead:
     def _count_free_places(self, most: int | None) -> float:
         if most is None:
             return math.inf
+        counts = self._is_another & ~IS_WRAPPED
         if self._at_head:
-            return most - self._store.count(in_states(State.HELD, *SENT_STATES), self._is_another)
-        free = most - self._store.count(in_states(State.HOLDING, State.HELD, *SENT_STATES), self._is_another)
+            return most - self._store.count(in_states(State.HELD, *SENT_STATES), counts)
+        free = most - self._store.count(in_states(State.HOLDING, State.HELD, *SENT_STATES), counts)
         return free - self._store.waits.count(PORTAL, free, self._own_key) if free > 0 else free
 
     def _at_caps(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:

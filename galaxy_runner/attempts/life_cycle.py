@@ -80,6 +80,11 @@ class LifeCycle(Generic[Script]):
         with self.site.frozen_config():
             return self._monitor.run_round(watched)
 
+    def store_last_news(self) -> None:
+        """As a handler stops, for a backend whose news it alone has. Nothing new is held or stopped."""
+        with self.site.frozen_config():
+            self._monitor.take_news([])
+
     def wind_up(self) -> None:
         """Leave no submission in doubt as a handler stops: each has either started, or never can."""
         for attempt in self.site.store.find(in_states(State.SUBMITTING), attempts.c.handler == self._handler):
@@ -143,7 +148,7 @@ class LifeCycle(Generic[Script]):
             )
             return Step.never_ran(attempt, Outcome.REJECTED, message=message)
         self.throttle.note_accepted(attempt)
-        return Step.found(attempt, external_id)
+        return None if external_id is None else Step.found(attempt, external_id)
 
     @retry(
         retry=retry_if_exception_type(Unreachable),

@@ -189,7 +189,7 @@ class _Walk:
         """Whether it would wait on, which spares a query for each job in a long line."""
         if isinstance(waiter, Attempt) and (waiter.state is State.HOLDING or not waiter.message):
             return False
-        if self._ahead.fill_the_portal:
+        if self._ahead.is_full_for(waiter.runner):
             return True
         if waiter.awaited_accounts:
             return self._shortage(waiter) is not None

@@ -70,7 +70,7 @@ class Monitor:
         self._reported: set[str] = set()
         self._troubles: set[str] = set()
 
-    def run_round(self, watched: Iterable[Attempt]) -> Round:
+    def take_news(self, watched: Iterable[Attempt]) -> Poll:
         self._troubles = set()
         self._refresh(watched)
         poll = self._backend.poll(self._attempts.values(), self._site.settings.accounting_lag_seconds)
@@ -81,6 +81,10 @@ class Monitor:
         for step in poll.steps.values():
             with self._isolated(step.attempt.key):
                 self._take(step)
+        return poll
+
+    def run_round(self, watched: Iterable[Attempt]) -> Round:
+        poll = self.take_news(watched)
         self._stop_unwanted(poll)
         self._advance_each(self._in_states(*OWING_STATES), self._settle)
         self._follow_with_holds(poll)

@@ -62,7 +62,10 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         last = end_unsent(store, last, Outcome.HANDED_BACK)
     user = _user_of(job, site.books.people)
     request = replace(
-        job.request, user_default_project=job.chosen_project or user.default_project, tool=job.tool
+        job.request,
+        user_default_project=job.chosen_project or user.default_project,
+        tool=job.tool,
+        destination=job.destination,
     )
     attempt = Attempt(
         job_key=job_key,
@@ -77,6 +80,7 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         generation=job.generation,
         tool=job.tool,
         destination=job.destination,
+        runner=request.runner,
         request=asdict(request),
         user_id=user.id,
         machine=site.config.bank.machine,
@@ -98,7 +102,7 @@ def decided_fields(decision: Decision) -> dict[str, Any]:
     """What an attempt keeps of a decision."""
     return {
         "project": decision.project,
-        "native_spec": decision.spec.render(),
+        "native_spec": "" if decision.is_wrapped else decision.spec.render(),
         "resources": decision.resources,
         "partitions": decision.spec.partitions,
         "time_chosen_by_user": decision.time_chosen_by_user,
@@ -128,11 +132,15 @@ def _continues(last: Attempt, job: Job) -> bool:
     """Whether the job's last attempt is still its attempt."""
     if last.generation != job.generation or last.outcome in NEVER_SUBMITTED:
         return False
+    if last.runner != job.request.runner:
+        return False
     if last.state not in UNSENT_STATES:
-        return True
+        # A wrapped runner cannot be asked for a job of which the portal has no id.
+        return not last.runner or bool(job.external_id)
     # After a wait the portal chooses the destination again. A restart makes it forget a resubmission's.
     before = last.destination, last.request["native_spec"], last.billing, last.unix_uid
     same_destination = before == (job.destination, job.request.native_spec, job.billing, job.unix_uid)
+    same_destination &= request_of(last).size == job.request.size
     return not job.external_id and (same_destination or job.request.resubmission)
 
 
@@ -143,7 +151,7 @@ def _leaves_its_place(last: Attempt) -> bool:
 
 def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Attempt:
     """The attempt of a job that the backend has already."""
-    cluster = split_external_id(external_id)[1]
+    cluster = None if attempt.runner else split_external_id(external_id)[1]
     return replace(
         attempt,
         state=State.SUBMITTED,

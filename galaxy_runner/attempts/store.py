@@ -26,7 +26,15 @@ from galaxy_runner.attempts.states import (
     State,
     Transition,
 )
-from galaxy_runner.attempts.tables import COMPLETED, Garbled, are_numbers, attempts, handlers, installation
+from galaxy_runner.attempts.tables import (
+    COMPLETED,
+    IS_WRAPPED,
+    Garbled,
+    are_numbers,
+    attempts,
+    handlers,
+    installation,
+)
 from galaxy_runner.attempts.waits import Waits, index_waits, live_handlers
 from galaxy_runner.sizing.run_times import tool_family
 
@@ -135,9 +143,9 @@ class AttemptStore:
     def move_into_backend(self, attempt: Attempt, most_sent: int | None, **changes: Any) -> Attempt:
         """SUBMIT, counting the jobs that were sent in the same step so that no two handlers take a place."""
         with self._database.transaction() as connection:
-            if most_sent is not None:
+            if most_sent is not None and not attempt.runner:
                 _lock_counts(connection)
-                if _count(connection, in_states(*SENT_STATES)) >= most_sent:
+                if _count(connection, in_states(*SENT_STATES), ~IS_WRAPPED) >= most_sent:
                     raise PortalIsFull
             return _compare_and_set(
                 connection, attempt, Transition.SUBMIT, {"sent_at": time.time(), **changes}
@@ -259,6 +267,15 @@ class AttemptStore:
         with self._database.transaction() as connection:
             connection.execute(update(handlers).filter_by(name=handler).values(polled_at=at))
 
+    def report_watched(self, handler: str, until: float) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(update(handlers).filter_by(name=handler).values(watched_until=until))
+
+    def last_watched(self) -> dict[str, float]:
+        """By handler of a wrapped runner: until when it knew each job of its open attempts to be running."""
+        rows = self._database.rows(select(handlers.c.name, handlers.c.watched_until))
+        return {name: until for name, until in rows if until}
+
     def last_polls(self, now: float) -> dict[str, float]:
         """For each live handler, when it last reported that its attempts were up to date."""
         rows = self._database.rows(live_handlers(now).add_columns(handlers.c.polled_at))
@@ -319,7 +336,7 @@ class AttemptStore:
         """The Unix users and the clusters of open and recent attempts, else of the latest ones."""
         # An external id is digits and then, on another cluster than the local one, a dot and its name.
         suffix = func.ltrim(attempts.c.external_id, "0123456789")
-        columns = select(attempts.c.unix_uid, suffix).where(_WAS_SENT)
+        columns = select(attempts.c.unix_uid, suffix).where(_WAS_SENT, ~IS_WRAPPED)
         rows = [
             *self._database.rows(columns.where(in_states(*OPEN_STATES)).distinct()),
             *self._database.rows(columns.where(attempts.c.closed_at >= since).distinct()),

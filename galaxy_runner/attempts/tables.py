@@ -111,6 +111,7 @@ attempts = Table(
     Column("short_since", Double),
     Column("running_since", Double),
     Column("stopped_at", Double),
+    Column("runner", Text, nullable=False, server_default=""),
     Index("bursar_attempts_by_job", "job_key", "number", unique=True),
     Index("bursar_attempts_by_state", "state", "handler"),
     Index("bursar_attempts_by_creation", "created_at"),
@@ -121,6 +122,7 @@ attempts = Table(
     Index("bursar_attempts_by_tool", "tool_family", "ended_at", sqlite_where=COMPLETED),
     Index("bursar_attempts_by_stop", "stopped_at", sqlite_where=text("stopped_at IS NOT NULL")),
 )
+IS_WRAPPED = attempts.c.runner != ""
 
 # An index of the attempts by what they wait for, which may be several things.
 waits = Table(
@@ -163,6 +165,8 @@ handlers = Table(
     Column("alive_until", Double, nullable=False),
     # Kept up only while it has jobs on accounts that are short.
     Column("polled_at", Double),
+    # Of a wrapped runner: the least that its jobs ran for, should it die and they end unseen.
+    Column("watched_until", Double),
 )
 
 # One row. Its random name starts every key, and updating it serialises the counts of jobs against caps.

@@ -18,6 +18,7 @@ class Queued(NamedTuple):
     """Waiting attempts that are alike. It has the fields of the first of them that the line goes by."""
 
     handler: str
+    runner: str
     user_id: int | None
     project: str
     clusters: tuple[str, ...]

@@ -14,16 +14,18 @@ from galaxy_runner.policy.request import (
     Answers,
     Given,
     Request,
+    Size,
     apply_answers,
     apply_defaults,
 )
 from galaxy_runner.policy.routing import Fit, lay_out, route
 from galaxy_runner.policy.view import ClusterView
-from galaxy_runner.policy.wording import counted, size
+from galaxy_runner.policy.wording import counted, duration, size
 from galaxy_runner.settings import Defaults, Limits
-from galaxy_runner.spec import NodeSize, Spec, SpecError, UnknownNodeSize, parse_spec
-from galaxy_runner.spec.values import shown
+from galaxy_runner.spec import Footprint, NodeSize, Spec, SpecError, UnknownNodeSize, parse_spec
+from galaxy_runner.spec.values import MAX_SECONDS, divide_up, shown
 
+NO_TIME_LIMIT = MAX_SECONDS
 _NO_CLUSTER = ClusterView()
 _SLURMS_DEFAULT_QOS = "normal"
 _NODE_SIZE_IS_AWAITED = (
@@ -56,9 +58,12 @@ class Decision:
     fallback: "Decision | None" = None
     # If so, the site allows the higher price, provided that the project can pay it now.
     is_overflow: bool = False
+    # If so, `spec` has only the time limit, and goes to no scheduler.
+    is_wrapped: bool = False
 
     @property
     def seconds(self) -> int:
+        """Its time limit, which is NO_TIME_LIMIT for a wrapped runner's job that has none."""
         assert self.spec.seconds is not None
         return self.spec.seconds
 
@@ -84,6 +89,8 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         given = _project(request, answers, spec, config.defaults)
         project = given.value
         reasons.append(f"project {project}, from {given.source}")
+    if request.size:
+        return _as_its_destination_has_it(request, request.size, answers, project, config, reasons)
     if account := config.slurm_accounts.get(project):
         spec = replace(spec, account=account)
         reasons.append(f"Slurm account {account}, to which the project is mapped")
@@ -95,7 +102,7 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         sure_seconds = _time_passed_over(answers)
         # Final resources may well hold the form's time.
         time_chosen_by_user = sure_seconds >= (spec.seconds or 0)
-    if time_chosen_by_user or (config.holds.whole if request.whole_hold is None else request.whole_hold):
+    if time_chosen_by_user or _holds_whole_limit(request, config):
         sure_seconds = spec.seconds or 0
     # Before routing, so that a refusal names the limit that no partition could lift.
     if not spec.whole_nodes:
@@ -144,6 +151,45 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         )
 
     return placed(too_dear=())
+
+
+def _holds_whole_limit(request: Request, config: Config) -> bool:
+    return config.holds.whole if request.whole_hold is None else request.whole_hold
+
+
+def _as_its_destination_has_it(
+    request: Request, given: Size, answers: Answers, project: str, config: Config, reasons: list[str]
+) -> Decision:
+    """A wrapped runner's job keeps its size, and belongs to no partition."""
+    if given.problem:
+        raise _bad_destination(given.problem)
+    reasons += given.sources
+    memory_mb = given.memory_mb or given.cpus * (config.defaults.memory_mb_per_cpu or 0)
+    if memory_mb and not given.memory_mb:
+        reasons.append(f"priced at {size(memory_mb)} of memory, from the defaults")
+    entered_seconds, is_whole = _time_passed_over(answers), _holds_whole_limit(request, config)
+    most_seconds = config.limits.max_seconds or NO_TIME_LIMIT
+    seconds = given.seconds or most_seconds
+    if is_whole and not (given.seconds or request.free_because):
+        seconds = min(max(config.defaults.seconds, entered_seconds), most_seconds)
+    if not (given.seconds or request.free_because) and seconds != NO_TIME_LIMIT:
+        reasons.append(f"a time limit of {duration(seconds)}, from the portal's settings")
+    cpus, megabytes, gpus = (
+        divide_up(each, given.nodes) for each in (given.cpus, given.memory_mb, given.gpus)
+    )
+    footprint = Footprint(given.nodes, given.cpus, cpus, given.memory_mb, megabytes, given.gpus, gpus)
+    enforce_site_limits(footprint, seconds, config.limits)
+    return Decision(
+        Spec(seconds=seconds),
+        project,
+        Resources(given.cpus, given.nodes, memory_mb, given.gpus),
+        tuple(reasons),
+        time_chosen_by_user=entered_seconds >= seconds,
+        memory_mb_per_node=megabytes,
+        resources_final=True,
+        sure_seconds=seconds if is_whole else min(entered_seconds, seconds),
+        is_wrapped=True,
+    )
 
 
 def _to_price(resources: Resources, fit: Fit, config: Config) -> Resources:

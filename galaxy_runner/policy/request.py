@@ -54,6 +54,26 @@ _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20}")
 
 
 @dataclass(frozen=True)
+class Size:
+    """What the destination of a wrapped runner gives a job, in all."""
+
+    cpus: int = 1
+    nodes: int = 1
+    # 0 where the destination does not say.
+    memory_mb: int = 0
+    gpus: int = 0
+    seconds: int = 0
+    # Whether that time limit is for us to enforce, as the runner knows nothing of it.
+    is_limit_ours: bool = False
+    # Whether nothing told the CPUs.
+    is_assumed: bool = False
+    # Where each figure came from, in words.
+    sources: Sequence[str] = ()
+    # Why the destination cannot be used.
+    problem: str = ""
+
+
+@dataclass(frozen=True)
 class Request:
     """All that a job asks for: its destination's specification, and what its user entered."""
 
@@ -81,6 +101,14 @@ class Request:
     tool: str = ""
     # Whether it holds its whole time limit although its user chose none. None leaves that to the site.
     whole_hold: bool | None = None
+    destination: str = ""
+    # Only for a job of a wrapped runner, which has no specification: the kind of runner, and the job's size.
+    runner: str = ""
+    size: Size | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(stored := self.size, Mapping):
+            object.__setattr__(self, "size", Size(**{**stored, "sources": tuple(stored["sources"])}))
 
     def under(self, config: Config) -> "Request":
         """With the site's word on whether housekeeping is free, which then stays with the job."""

@@ -16,12 +16,16 @@ from galaxy_runner.parameters import (
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.calculator import BlankJob
 from galaxy_runner.portal.context import our_runners
+from galaxy_runner.wrapped.sizes import size_of
 
 
-def blank_request(params: Mapping[str, Any], is_sized_by_tpv: bool = False) -> Request:
+def blank_request(params: Mapping[str, Any], is_sized_by_tpv: bool = False, runner: str = "") -> Request:
     """The request of a job at a destination with these parameters, before its user enters anything."""
+    specs = (str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None)
     return Request(
-        native_spec=next((str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None), ""),
+        native_spec="" if runner else next(specs, ""),
+        runner=runner,
+        size=size_of(runner, params) if runner else None,
         free_because="destination" if asbool(params.get(FREE_PARAM, False)) else "",
         resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, is_sized_by_tpv)),
         whole_hold=asbool(params[WHOLE_HOLDS_PARAM]) if WHOLE_HOLDS_PARAM in params else None,

@@ -88,8 +88,6 @@ class _Turn:
 class Project:
     """It has one user and one account, which is not open to all. It is the `OtherJobs` of its assessments."""
 
-    fill_the_portal = False
-
     def __init__(self, config: Config, credits: int, history: Iterable[tuple[str, int]]) -> None:
         """The history is tools and their run times, oldest first."""
         self._config, self._poll_seconds = config, config.dispatch.poll_seconds
@@ -130,6 +128,9 @@ class Project:
             for job in self._past_grace(self._round):
                 self._stop(job)
             line_has_moved = self._admit() | self._claim_turn()
+
+    def is_full_for(self, runner: str) -> bool:
+        return False
 
     def traffic(self, user_id: int | None, clusters: tuple[str, ...]) -> Traffic:
         return Traffic()

@@ -11,13 +11,14 @@ from galaxy.util import asbool
 from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Billing, Outcome, UsageSource
-from galaxy_runner.runner.job_description import ENDING_STATES, ends_generation, generation_of
+from galaxy_runner.galaxy_tables import ENDING_STATES, ends_generation
+from galaxy_runner.runner.job_description import generation_of
 from galaxy_runner.runner.parking import unpark
 from galaxy_runner.runner.short_of_funds import pause, send_back
 from galaxy_runner.runner.watched_job import WatchedJob
 
 if TYPE_CHECKING:
-    from galaxy_runner.runner.plugin import BursarJobRunner
+    from galaxy_runner.runner.paying import PayingJobRunner
 
 _STATES = model.Job.states
 _STDERR_TAIL_BYTES = 2048
@@ -35,7 +36,7 @@ _NEVER_LAUNCHED = (
 )
 
 
-def end_job(runner: "BursarJobRunner", watch: WatchedJob, pause_if_unfunded: bool) -> None:
+def end_job(runner: "PayingJobRunner", watch: WatchedJob, pause_if_unfunded: bool) -> None:
     """Finish, fail, pause or resubmit a Galaxy job, as its attempt's outcome calls for."""
     attempt, wrapper = watch.attempt, watch.job_wrapper
     assert attempt is not None
@@ -62,7 +63,7 @@ def end_job(runner: "BursarJobRunner", watch: WatchedJob, pause_if_unfunded: boo
     elif attempt.outcome is Outcome.OUT_OF_FUNDS and not (was_stopped or watch.is_over_limit):
         _end_stopped_for_funds(wrapper, attempt, may_pause)
     else:
-        _end_after_slurm(runner, watch, attempt, was_stopped)
+        _end_after_its_run(runner, watch, attempt, was_stopped)
         _note_verdict(runner, wrapper, attempt)
 
 
@@ -82,8 +83,8 @@ def _end_stopped_for_funds(wrapper: MinimalJobWrapper, attempt: Attempt, may_pau
         refuse(wrapper, attempt.message)
 
 
-def _end_after_slurm(
-    runner: "BursarJobRunner", watch: WatchedJob, attempt: Attempt, was_stopped: bool
+def _end_after_its_run(
+    runner: "PayingJobRunner", watch: WatchedJob, attempt: Attempt, was_stopped: bool
 ) -> None:
     wrapper = watch.job_wrapper
     wrapper.reclaim_ownership()
@@ -111,7 +112,7 @@ def _end_after_slurm(
         runner.fail_job(watch)
 
 
-def _note_verdict(runner: "BursarJobRunner", wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
+def _note_verdict(runner: "PayingJobRunner", wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Store Galaxy's verdict on the tool. It accepts some exit codes but 0, and fails some outputs."""
     verdict: str | None
     if wrapper.is_task:

@@ -12,7 +12,7 @@ from galaxy.util import asbool, parse_resource_parameters
 
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.opening import Job
-from galaxy_runner.galaxy_tables import epoch_seconds
+from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
 from galaxy_runner.parameters import OBSERVE_PARAM, SPEC_PARAMS
 from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS, HOUSEKEEPING_TOOL_TYPES
 from galaxy_runner.portal.context import account_of, chosen_project
@@ -23,17 +23,14 @@ from galaxy_runner.runner.real_user import unix_uid_of
 from galaxy_runner.runner.reruns import repeated_run
 
 _STATES = model.Job.states
-# Each ends one of the job's generations.
-ENDING_STATES = (_STATES.OK, _STATES.ERROR, _STATES.RESUBMITTED)
-# So does an entry with this text in the job's history of states. It is stored, so it must never change.
-_REWOUND = "bursar: stopped for funds"
 
 
 def describe(
     wrapper: MinimalJobWrapper,
     workflow_form: Mapping[str, str],
     observe_everywhere: bool,
-    slurm_job_id: str | None,
+    external_id: str | None,
+    runner: str = "",
 ) -> Job:
     job = wrapper.get_job()
     resubmission = was_resubmitted(job)
@@ -48,7 +45,7 @@ def describe(
         id_tag=wrapper.get_id_tag(),
         created_at=epoch_seconds(job.create_time),
         request=replace(
-            blank_request(params, _is_sized_by_tpv(wrapper)),
+            blank_request(params, _is_sized_by_tpv(wrapper), runner),
             form=form,
             invocation=invocation,
             invocation_bounds=bounds_of(workflow_form, invocation) if invocation else {},
@@ -62,14 +59,14 @@ def describe(
             history_project=choice.project if choice else None,
         ),
         directory=os.path.abspath(wrapper.working_directory),
-        unix_uid=unix_uid_of(wrapper),
+        unix_uid=os.getuid() if runner else unix_uid_of(wrapper),
         user=account_of(wrapper.app, job.user) if job.user else None,
         billing=_billing(params, observe_everywhere),
         galaxy_job_id=job.id,
         generation=generation_of(job),
         tool=job.tool_id or "",
         destination=wrapper.job_destination.id or "",
-        external_id=slurm_job_id,
+        external_id=external_id,
         chosen_project=chosen_project(job.user) if job.user else None,
     )
 
@@ -82,14 +79,10 @@ def generation_of(job: model.Job) -> int:
     return sum(map(ends_generation, job.state_history))
 
 
-def ends_generation(entry: model.JobStateHistory) -> bool:
-    return entry.state in ENDING_STATES or entry.info == _REWOUND
-
-
-def end_generation(job: model.Job) -> None:
-    """Let the job have a new attempt, by an entry that no resubmission rule counts."""
+def add_to_history(job: model.Job, note: str) -> None:
+    """By an entry that no resubmission rule counts."""
     entry = model.JobStateHistory(job)
-    entry.state, entry.info = _STATES.WAITING, _REWOUND
+    entry.state, entry.info = _STATES.WAITING, note
     job.state_history.append(entry)
 
 
@@ -104,7 +97,8 @@ def _own_params(wrapper: MinimalJobWrapper) -> Mapping[str, Any]:
     return {
         name: value
         for name, value in destination.params.items()
-        if name in configured or not (name.startswith("bursar_") or (names_a_spec and name in SPEC_PARAMS))
+        if name in configured
+        or not (name.startswith(("bursar_", "tpv_")) or (names_a_spec and name in SPEC_PARAMS))
     }
 
 

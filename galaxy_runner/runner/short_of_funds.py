@@ -14,9 +14,9 @@ from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.galaxy_tables import hand_back, job_table
+from galaxy_runner.galaxy_tables import REWOUND, hand_back, job_table
 from galaxy_runner.policy.hold_terms import stopped_to_resume
-from galaxy_runner.runner.job_description import end_generation, was_resubmitted
+from galaxy_runner.runner.job_description import add_to_history, was_resubmitted
 from galaxy_runner.runner.parking import locked_job, offer_again
 
 _STATES = model.Job.states
@@ -47,7 +47,7 @@ def _rewind(wrapper: MinimalJobWrapper, attempt: Attempt, state_if_resubmitted: 
     if job.state not in (_STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING):
         return None
     if attempt.stopped_at:
-        end_generation(job)
+        add_to_history(job, REWOUND)
     job.job_runner_external_id = None
     # Not by `set_state`, whose entry in the history would count as another resubmission.
     job.state = state_if_resubmitted if was_resubmitted(job) else _STATES.WAITING

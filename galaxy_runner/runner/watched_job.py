@@ -9,13 +9,16 @@ from galaxy_runner.attempts.attempt import Attempt
 class WatchedJob(DRMAAJobState):
     """A Galaxy job in the runner's care, with its attempt. Either a worker or the monitor has it."""
 
-    def __init__(self, wrapper: MinimalJobWrapper, slurm_job_id: str | None = None) -> None:
+    def __init__(self, wrapper: MinimalJobWrapper, external_id: str | None = None) -> None:
         super().__init__(
-            wrapper, wrapper.job_destination, files_dir=wrapper.working_directory, job_id=slurm_job_id
+            wrapper, wrapper.job_destination, files_dir=wrapper.working_directory, job_id=external_id
         )
         # None while the books cannot be reached.
         self.attempt: Attempt | None = None
         self.has_script = False
+        # Of a job that was recovered for a wrapped runner, which may end it before the books are asked.
+        self.recovered_generation: int | None = None
+        self.is_over = False
         self.is_parked = False
         self.shown_message = ""
         # Why Slurm cannot start the job as the cluster is set up.

@@ -123,6 +123,7 @@ class GalaxyServer(galaxy.GalaxyServer):
         self.database_url = database_url or self.database_url
         if job_conf_format == "yaml":
             self.job_conf_path = self.directory / "job_conf.yml"
+            self._wrapped_tools = {}
         self.handlers = [Daemon(self.directory, f"handler{number}") for number in range(handlers)]
         self.job_conf = dict(job_conf or {})
         self.settings = dict(settings or {})

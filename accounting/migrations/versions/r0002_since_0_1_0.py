@@ -17,6 +17,12 @@ def upgrade() -> None:
     _follow_jobs()
     _name_tool_families()
     _index_waits()
+    _wrap_runners()
+
+
+def _wrap_runners() -> None:
+    op.add_column("bursar_attempts", sa.Column("runner", sa.Text, nullable=False, server_default=""))
+    op.add_column("bursar_handlers", sa.Column("watched_until", sa.Double))
 
 
 def _follow_jobs() -> None:

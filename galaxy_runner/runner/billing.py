@@ -1,0 +1,233 @@
+"""The billing runner, which holds for a job, lets any other runner run it, and charges afterwards."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any
+
+from galaxy import model
+from galaxy.app import GalaxyManagerApplication
+from galaxy.jobs import MinimalJobWrapper
+from galaxy.util import now
+from sqlalchemy import Connection, select
+
+from accounting.bank import Unreachable
+from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome
+from galaxy_runner.attempts.monitor import Round
+from galaxy_runner.galaxy_tables import ends_generation
+from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
+from galaxy_runner.runner.job_description import add_to_history, generation_of
+from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
+from galaxy_runner.runner.parking import locked_job, unpark
+from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
+from galaxy_runner.runner.watched_job import WatchedJob
+from galaxy_runner.runner.witnesses import witnessed_class
+from galaxy_runner.wrapped.backend import WrappedBackend
+from galaxy_runner.wrapped.records import (
+    STOPPING_AT_LIMIT,
+    STOPPING_FOR_FUNDS,
+    STOPPING_NOTES,
+    entries_of,
+    read_histories,
+)
+from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS, Sighting
+
+log = logging.getLogger(__name__)
+
+_STATES = model.Job.states
+_ACTIVE_STATES = (_STATES.QUEUED, _STATES.RUNNING)
+
+
+class BillingJobRunner(PayingJobRunner):
+    """It has workers and a monitor of its own, so that no job waits for the wrapped runner's workers."""
+
+    runner_name = "BillingRunner"
+
+    def __init__(self, app: GalaxyManagerApplication, nworkers: int, **params: Any) -> None:
+        self._wrapped_kind, wrapped_class = witnessed_class(params.pop(WRAPS_PARAM, None))
+        own = {CONFIG_PARAM: params.pop(CONFIG_PARAM)} if CONFIG_PARAM in params else {}
+        super().__init__(app, nworkers, runner_param_specs=CONFIG_SPEC, **own)
+        self._open_site()
+        self._sightings: dict[int, Sighting] = {}
+        self._keys_to_kill: set[str] = set()
+        self._killing: set[int] = set()
+        self._wrapped = wrapped_class(app, nworkers, **params)
+        self._wrapped.bursar_sightings = self._sightings
+        self._wrapped.bursar_is_current = lambda each: self._offered.get(each.get_id_tag()) is each
+        if app.config.use_tasked_jobs:
+            # Galaxy keeps no history of a task's states, and splits no job for a runner of this name.
+            self.runner_name = "PulsarJobRunner"
+
+    def url_to_destination(self, url: str) -> Any:
+        return self._wrapped.url_to_destination(url)
+
+    def recover(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> None:
+        """Galaxy's call, after a restart. The job goes on whether or not the books can be reached."""
+        if job.get_job_runner_external_id() is None:
+            self.put(job_wrapper)
+            return
+        self._offered[job_wrapper.get_id_tag()] = job_wrapper
+        watch = WatchedJob(job_wrapper, job.get_job_runner_external_id())
+        watch.recovered_generation = generation_of(job)
+        self._sightings.setdefault(job.id, Sighting(recovered_at=time.time()))
+        self._wrapped.recover(job, job_wrapper)
+        self.monitor_job(watch)
+
+    def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
+        """Galaxy's call for a job that was deleted or stopped, perhaps while no handler ran."""
+        self._sightings.setdefault(job_wrapper.job_id, Sighting(recovered_at=time.time()))
+        self._wrapped.stop_job(job_wrapper)
+
+    def _start_backend(self) -> WrappedBackend:
+        self._record_ids_of_found_jobs()
+        self._wrapped.start()
+        last_watched = cache(self._site.store.last_watched)
+        self._backend = WrappedBackend(self._connect, last_watched, self._sightings, self._kill_soon)
+        return self._backend
+
+    def _wind_up(self) -> None:
+        """Store what was seen of the jobs that have just ended."""
+        self._wrapped.shutdown()
+        with self.app.model.session():
+            self._life_cycle.store_last_news()
+            self._report_watched()
+
+    def _record_ids_of_found_jobs(self) -> None:
+        """Before Galaxy recovers its jobs, since it would run one that has no id again."""
+        without_id = select(model.Job).filter_by(
+            handler=self.app.config.server_name,
+            job_runner_name=self._runner_id,
+            job_runner_external_id=None,
+            state=_STATES.QUEUED,
+        )
+        queue: Any = self.app.job_manager.job_handler.job_queue
+        with self.app.model.session() as session:
+            for job in session.scalars(without_id).all():
+                try:
+                    job.job_runner_external_id = self._wrapped.bursar_find(queue.job_wrapper(job, True))
+                except Exception:
+                    log.exception("(%s) Could not be looked for, and is run again", job.id)
+                session.commit()
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with noticing_outage(self.sa_session):
+                yield self.sa_session.connection()
+        except GalaxyDatabaseDown as outage:
+            raise Unreachable(f"Galaxy's database is unreachable: {outage}") from outage
+
+    # In a worker thread
+
+    def _send(self, watch: WatchedJob, attempt: Attempt) -> bool:
+        wrapper = watch.job_wrapper
+        if wrapper.get_state() not in (_STATES.QUEUED, _STATES.WAITING):
+            self._withdraw(watch, attempt)
+            return False
+        if attempt.billing is Billing.CHARGED and attempt.request["size"]["is_assumed"]:
+            _warn_of_unknown_size(attempt.destination)
+        unpark(watch)
+        watch.attempt = self._life_cycle.send(attempt, partial(self._hand_over, wrapper, attempt))
+        return True
+
+    def _hand_over(self, wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
+        self._sightings[wrapper.job_id] = Sighting(attempt.key)
+        self._wrapped.mark_as_queued(wrapper)
+
+    def _kill(self, watch: WatchedJob) -> None:
+        """Stop a job for funds or at its limit, or one that Galaxy gave up while it was being launched."""
+        wrapper = watch.job_wrapper
+        sighting = self._wrapped.bursar_sighting(wrapper)
+        try:
+            if self._doom(watch, sighting):
+                has_id = wrapper.get_job().job_runner_external_id is not None
+                self._wrapped.stop_job(wrapper)
+                sighting.is_released |= not (has_id or sighting.is_launching)
+                sighting.killed_at = sighting.killed_at or time.time()
+            elif sighting.was_stopped_unsent and sighting.is_launching:
+                self._wrapped.stop_job(wrapper)
+        except Exception:
+            log.exception("%s Could not be stopped, and will be tried again", watch.log_prefix)
+        finally:
+            roll_back(self.sa_session)
+            self._killing.discard(wrapper.job_id)
+
+    def _doom(self, watch: WatchedJob, sighting: Sighting) -> bool:
+        """Note in Galaxy that the job's end is ours to decide. False if it has ended or was given up."""
+        wrapper, attempt = watch.job_wrapper, watch.attempt
+        assert attempt is not None
+        if not self._is_being_stopped(attempt):
+            if not (attempt.stopped_at or attempt.key in self._backend.overdue_keys):
+                return False
+            self._wrapped.bursar_look(wrapper)
+            job = locked_job(wrapper)
+            if (
+                job.state not in _ACTIVE_STATES
+                or generation_of(job) != attempt.generation
+                or sighting.ended_at
+            ):
+                return False
+            sighting.is_doomed = True
+            add_to_history(job, STOPPING_FOR_FUNDS if attempt.stopped_at else STOPPING_AT_LIMIT)
+            job.update_time = now()  # or its history would not be read again
+            self.sa_session.commit()
+        sighting.is_doomed = True
+        return True
+
+    def _is_being_stopped(self, attempt: Attempt) -> bool:
+        job_id = attempt.galaxy_job_id or 0
+        own = entries_of(read_histories(self.sa_session.connection(), [job_id])[job_id], attempt.generation)
+        return any(each.info in STOPPING_NOTES for each in own) and not any(map(ends_generation, own))
+
+    def _end(self, watch: WatchedJob) -> None:
+        """The wrapped runner has ended the job, unless it never had it or we had it killed."""
+        attempt = watch.attempt
+        assert attempt is not None
+        if attempt.outcome in NEVER_SUBMITTED:
+            super()._end(watch)
+        elif attempt.outcome in (Outcome.OUT_OF_FUNDS, Outcome.TIMEOUT) and self._is_being_stopped(attempt):
+            self._wrapped.bursar_discard(watch.job_wrapper)
+            super()._end(watch)
+
+    # In the monitor thread
+
+    def _kill_soon(self, attempt: Attempt) -> None:
+        self._keys_to_kill.add(attempt.key)
+
+    def _look_at_jobs(self, news: Round) -> None:
+        self._report_watched()
+        keys, self._keys_to_kill = self._keys_to_kill | self._backend.overdue_keys, set()
+        for watch in self._watches:
+            job_id = watch.job_wrapper.job_id
+            if watch.attempt and watch.attempt.key in keys and job_id not in self._killing:
+                self._killing.add(job_id)
+                self.work_queue.put((self._kill, watch))
+        if news.database_is_up:
+            self._forget_sightings(news)
+
+    def _report_watched(self) -> None:
+        if until := self._backend.watched_until:
+            with suppress(Unreachable):
+                self._site.store.report_watched(self._handler, until)
+
+    def _forget_sightings(self, news: Round) -> None:
+        """Of jobs whose attempts have ended. One that was handed over since the round is not known to it."""
+        unended = {each.galaxy_job_id for each in news.attempts.values() if not each.outcome}
+        unended |= {watch.job_wrapper.job_id for watch in self._watches if watch.attempt is None}
+        long_ago = time.time() - CATCH_UP_SECONDS
+        for job_id, sighting in list(self._sightings.items()):
+            is_known = sighting.key in news.attempts or (sighting.recovered_at or math.inf) < long_ago
+            if is_known and job_id not in unended and self._sightings.get(job_id) is sighting:
+                del self._sightings[job_id]
+
+
+@cache
+def _warn_of_unknown_size(destination: str) -> None:
+    log.warning(
+        "Jobs at destination %s pay for 1 CPU, as it does not tell their size. Give it `%s`.",
+        destination,
+        CPUS_PARAM,
+    )

@@ -1,0 +1,134 @@
+"""The witness for any runner. It goes by the calls through which Galaxy's runners start and end jobs."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from galaxy import model
+from galaxy.jobs import MinimalJobWrapper
+from galaxy.jobs.runners import AsynchronousJobRunner, JobState
+from sqlalchemy import select
+
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.wrapped.records import is_taken_from_runner, read_histories
+from galaxy_runner.wrapped.sightings import Sighting
+
+# Only for the types: at run time the wrapped runner must be the next class.
+_Runner = AsynchronousJobRunner[Any] if TYPE_CHECKING else object
+_STATES = model.Job.states
+_OUTCOMES = {
+    JobState.runner_states.WALLTIME_REACHED: Outcome.TIMEOUT,
+    JobState.runner_states.GLOBAL_WALLTIME_REACHED: Outcome.TIMEOUT,
+    JobState.runner_states.TOOL_TIMELIMIT_REACHED: Outcome.TIMEOUT,
+    JobState.runner_states.MEMORY_LIMIT_REACHED: Outcome.OUT_OF_MEMORY,
+}
+
+
+class Witness(_Runner):  # type: ignore[misc,valid-type]
+    """Our own names start with `bursar`, since they share a class with those of a site's runner."""
+
+    # By Galaxy's id. The billing runner adds and removes them.
+    bursar_sightings: dict[int, Sighting]
+    # False for a wrapper that Galaxy has replaced by offering its job again.
+    bursar_is_current: Callable[[MinimalJobWrapper], bool]
+
+    # For the witness of a kind of runner
+
+    def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
+        """The external id of a job that was submitted just before a crash, and so has none in Galaxy."""
+        return None
+
+    def bursar_look(self, wrapper: MinimalJobWrapper) -> None:
+        """Note whether the job is still running, if the runner can be asked. It is about to be killed."""
+
+    def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
+        super().stop_job(wrapper)
+
+    def bursar_discard(self, wrapper: MinimalJobWrapper) -> None:
+        """Remove what the runner keeps of a job that we have killed, so that it could be run again."""
+
+    def bursar_sighting(self, wrapper: MinimalJobWrapper) -> Sighting:
+        return self.bursar_sightings.get(wrapper.job_id) or Sighting()
+
+    def bursar_may_end(self, wrapper: MinimalJobWrapper, outcome: Outcome | None = None) -> bool:
+        """Note that the job is over. If we had it killed, its runner might take it for a success."""
+        sighting = self.bursar_sighting(wrapper)
+        sighting.note_end(outcome)
+        if sighting.key and not sighting.recovered_at and not sighting.is_doomed:
+            return True
+        connection = self.sa_session.connection()
+        state = connection.scalar(select(model.Job.state).filter_by(id=wrapper.job_id))
+        if is_taken_from_runner(state, read_histories(connection, [wrapper.job_id])[wrapper.job_id]):
+            sighting.is_released = True
+            return False
+        return True
+
+    # The runner's own methods
+
+    def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
+        sighting = self.bursar_sighting(job_wrapper)
+        if not self.bursar_is_current(job_wrapper):
+            return
+        sighting.is_launching = True
+        try:
+            if sighting.is_doomed:
+                sighting.is_released = True
+            elif self.bursar_is_wanted(job_wrapper):
+                super().queue_job(job_wrapper)
+                # A runner cannot stop a job that it has no id for yet, and does not look again.
+                if sighting.ended_at is None and (sighting.is_doomed or sighting.was_stopped_unsent):
+                    self.stop_job(job_wrapper)
+        finally:
+            sighting.is_launching = False
+
+    def bursar_is_wanted(self, wrapper: MinimalJobWrapper) -> bool:
+        """Not every runner looks, and a job that started now would have no hold."""
+        state = wrapper.get_state()
+        if state == _STATES.DELETED and wrapper.cleanup_job in ("always", "onsuccess"):
+            wrapper.cleanup()
+        is_ours = wrapper.get_job().job_runner_name == wrapper.job_destination.runner
+        return state == _STATES.QUEUED and is_ours and self.bursar_is_current(wrapper)
+
+    def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
+        sighting = self.bursar_sighting(job_wrapper)
+        if job_wrapper.get_job().job_runner_external_id is None:
+            sighting.was_stopped_unsent = True
+            return
+        if sighting.ended_at is None:
+            self.bursar_look(job_wrapper)
+        asked_at = time.time()
+        self.bursar_kill(job_wrapper)
+        sighting.ended_at = min(sighting.ended_at or asked_at, asked_at)
+
+    def mark_as_finished(self, job_state: JobState) -> None:
+        """The job may wait long for a worker to finish it."""
+        self.bursar_sighting(job_state.job_wrapper).note_end()
+        super().mark_as_finished(job_state)
+
+    def mark_as_failed(self, job_state: JobState) -> None:
+        self.bursar_sighting(job_state.job_wrapper).note_end()
+        super().mark_as_failed(job_state)
+
+    def _handle_metadata_externally(self, job_wrapper: MinimalJobWrapper, *args: Any, **kwargs: Any) -> None:
+        if self.bursar_may_end(job_wrapper):
+            super()._handle_metadata_externally(job_wrapper, *args, **kwargs)
+
+    def finish_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
+        if self.bursar_may_end(job_state.job_wrapper):
+            super().finish_job(job_state, *args, **kwargs)
+
+    def _finish_or_resubmit_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
+        if self.bursar_may_end(job_state.job_wrapper):
+            super()._finish_or_resubmit_job(job_state, *args, **kwargs)
+
+    def fail_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
+        if self.bursar_may_end(job_state.job_wrapper, _outcome_of(job_state)):
+            super().fail_job(job_state, *args, **kwargs)
+
+    def _handle_runner_state(self, runner_state: str, job_state: JobState) -> None:
+        self.bursar_sighting(job_state.job_wrapper).note_end(_outcome_of(job_state))
+        super()._handle_runner_state(runner_state, job_state)
+
+
+def _outcome_of(job_state: JobState) -> Outcome | None:
+    return _OUTCOMES.get(getattr(job_state, "runner_state", None))

@@ -1,0 +1,1 @@
+"""Jobs of wrapped runners, without Galaxy's code: their sizes, their records and their run times."""

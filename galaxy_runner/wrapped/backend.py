@@ -1,0 +1,252 @@
+"""WrappedBackend: a wrapped runner as the life cycle's backend, known through Galaxy's records of its jobs.
+
+The runner submits, watches and finishes a job in its own way. So an attempt ends only after its job has ended
+in Galaxy, or after we have had it killed, and whoever reads the same records can settle it.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from accounting.bank import Run, Unreachable
+from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
+from galaxy_runner.attempts.backend import Poll, Step, UsageReport
+from galaxy_runner.attempts.states import SENT_STATES, State
+from galaxy_runner.galaxy_tables import ends_generation
+from galaxy_runner.wrapped.records import (
+    STOPPING_AT_LIMIT,
+    STOPPING_NOTES,
+    Entry,
+    Record,
+    Records,
+    entries_of,
+    read_logged_seconds,
+)
+from galaxy_runner.wrapped.sightings import Sighting
+from galaxy_runner.wrapped.timing import Evidence, run_seconds, seen_seconds
+
+# How long a runner gets to notice that we have killed its job. Some never do.
+RELEASE_SECONDS = 30
+_OUTCOMES = {
+    "ok": Outcome.COMPLETED,
+    "error": Outcome.FAILED,
+    "resubmitted": Outcome.FAILED,
+    "deleted": Outcome.CANCELLED,
+    "stopped": Outcome.CANCELLED,
+    # Galaxy has taken the job back, as after a crash before the runner had stored its id.
+    "new": Outcome.LOST,
+}
+# As Galaxy's local runner words them.
+_KILLED_BY_GALAXY = ("job terminated by Galaxy shutdown", "This job was killed when Galaxy was restarted")
+
+# Gives the job to the runner.
+HandOver = Callable[[], None]
+
+
+class _End(NamedTuple):
+    outcome: Outcome
+    evidence: Evidence
+    # Whether the job's metrics are this run's.
+    is_last_run: bool
+
+
+class WrappedBackend:
+    """`sightings` are by Galaxy's id. A process other than the handler has none, and can kill nothing."""
+
+    def __init__(
+        self,
+        connect: Callable[[], AbstractContextManager[Connection]],
+        last_watched: Callable[[], Mapping[str, float]],
+        sightings: Mapping[int, Sighting] | None = None,
+        kill: Callable[[Attempt], None] = lambda attempt: None,
+    ) -> None:
+        self._connect = connect
+        self._last_watched = last_watched
+        self._sightings = {} if sightings is None else sightings
+        self._kill = kill
+        self._records = Records()
+        # Of the last poll: until when all jobs that have started were known to run. None without any.
+        self.watched_until: float | None = None
+        self.overdue_keys: set[str] = set()
+
+    def prepare(self, attempt: Attempt, script: HandOver) -> None:
+        """Nothing is fenced, since only a process that Galaxy has given the job to hands it over."""
+
+    def submit(self, attempt: Attempt, script: HandOver, timeout_seconds: float) -> None:
+        script()
+
+    def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
+        poll = Poll()
+        self.watched_until, self.overdue_keys = None, set()
+        sent = [each for each in attempts if each.runner and each.state in SENT_STATES]
+        if sent:
+            try:
+                self._poll(sent, poll)
+            except Unreachable as outage:
+                self.watched_until = None
+                return Poll(unanswered=[outage])
+        return poll
+
+    def fence_or_close(self, step: Step) -> bool:
+        return True
+
+    def cancel(self, jobs: Iterable[tuple[Attempt, str]]) -> None:
+        for attempt, _ in jobs:
+            self._kill(attempt)
+
+    def usage(self, attempts: Collection[Attempt]) -> UsageReport:
+        return UsageReport({each.key: None for each in attempts})
+
+    def _poll(self, sent: list[Attempt], poll: Poll) -> None:
+        # Before the records: a job that is no longer being launched has left its id there.
+        launching = {job_id for job_id, each in list(self._sightings.items()) if each.is_launching}
+        with self._connect() as connection:
+            records = self._records.read(connection, {each.galaxy_job_id or 0 for each in sent})
+        is_all_seen = all(_is_own(self._sighting_of(each)) for each in sent)
+        last_watched = {} if is_all_seen else self._last_watched()
+        ends: list[tuple[Attempt, _End]] = []
+        for attempt in sent:
+            record = records.get(attempt.galaxy_job_id or 0)
+            if record is None or not record.row.job.is_job_of(attempt):
+                poll.problems[attempt.key] = "Galaxy's database does not have its job, so it keeps any hold."
+                continue
+            job = _Job(attempt, record, self._sighting_of(attempt), last_watched, poll.asked_at)
+            if end := job.end(is_launching=record.row.id in launching):
+                ends.append((attempt, end))
+            else:
+                self._note_live(attempt, job, poll)
+            if job.started_at:
+                self.watched_until = min(self.watched_until or job.running_until, job.running_until)
+        if ends:
+            with self._connect() as connection:
+                job_ids = [each.galaxy_job_id or 0 for each, end in ends if end.is_last_run]
+                logged = read_logged_seconds(connection, job_ids)
+            for attempt, end in ends:
+                seconds = logged.get(attempt.galaxy_job_id or 0) if end.is_last_run else None
+                external_id = attempt.external_id
+                if end.is_last_run:
+                    external_id = (
+                        records[attempt.galaxy_job_id or 0].row.job_runner_external_id or external_id
+                    )
+                evidence = end.evidence._replace(logged_seconds=seconds)
+                poll.steps[attempt.key] = _ending(attempt, end.outcome, evidence, external_id)
+
+    def _sighting_of(self, attempt: Attempt) -> Sighting | None:
+        sighting = self._sightings.get(attempt.galaxy_job_id or 0)
+        return sighting if sighting and sighting.key in (attempt.key, None) else None
+
+    def _note_live(self, attempt: Attempt, job: "_Job", poll: Poll) -> None:
+        external_id = job.row.job_runner_external_id
+        poll.live_jobs[attempt.key] = (external_id or "",)
+        if attempt.state is not State.SUBMITTED or external_id not in (None, attempt.external_id):
+            poll.steps[attempt.key] = Step.found(attempt, external_id)
+        used = poll.used_seconds[attempt.key] = seen_seconds(job.started_at, job.running_until)
+        if job.started_at and job.is_over_for_its_runner:
+            # Only its results are being fetched, so it must not be stopped.
+            del poll.live_jobs[attempt.key]
+        elif job.started_at:
+            poll.running.add(attempt.key)
+            if used > attempt.seconds and attempt.has_our_time_limit:
+                self.overdue_keys.add(attempt.key)
+        else:
+            del poll.used_seconds[attempt.key]
+
+
+def _is_own(sighting: Sighting | None) -> bool:
+    return sighting is not None and sighting.recovered_at is None
+
+
+class _Job:
+    """All that is known of one attempt's job."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        record: Record,
+        sighting: Sighting | None,
+        last_watched: Mapping[str, float],
+        now: float,
+    ) -> None:
+        self.row = record.row
+        self._attempt, self._sighting, self._now = attempt, sighting, now
+        self._entries: list[Entry] = []
+        self._last: Entry | None = None
+        for entry in entries_of(record.entries, attempt.generation):
+            # What Galaxy noted before the hand-over belongs to the wait, or to an earlier attempt.
+            if ends_generation(entry) or entry.at >= (attempt.sent_at or 0):
+                self._entries.append(entry)
+                is_from_before_us = entry.state == "new" and attempt.sent_at is None
+                if (entry.state in _OUTCOMES or ends_generation(entry)) and not is_from_before_us:
+                    self._last = entry
+                    break
+        self.started_at = next((each.at for each in self._entries if each.state == "running"), None)
+        self._stopping = next((each for each in self._entries if each.info in STOPPING_NOTES), None)
+        seen_until = sighting.known_running_until(self.started_at or 0, now) if sighting else None
+        self.running_until = max(seen_until or last_watched.get(attempt.handler, 0), self.started_at or 0)
+        self.is_over_for_its_runner = bool(sighting and sighting.ended_at and not self._stopping)
+
+    def end(self, is_launching: bool) -> _End | None:
+        if self._last:
+            # One that was given up while it was being launched may start yet, and is then killed.
+            may_start = is_launching and not ends_generation(self._last)
+            return None if may_start else self._ended(self._outcome_by(self._last), self._last.at)
+        if is_launching:
+            return None
+        if self._stopping:
+            return self._ended(self._outcome_by(self._stopping), self._now) if self._is_killed() else None
+        # Galaxy has passed these by without an entry.
+        if self.row.state == "deleted":
+            return self._ended(Outcome.CANCELLED, self._now)
+        if self.row.state == "paused" and not self.row.job_runner_external_id:
+            return self._ended(Outcome.LOST, self._now)
+        return None
+
+    def _is_killed(self) -> bool:
+        """After a restart it is killed again, so that its end does not rest on a lost memory."""
+        if self._sighting is None:
+            return False
+        killed_at = self._sighting.killed_at
+        return self._sighting.is_released or bool(killed_at and self._now > killed_at + RELEASE_SECONDS)
+
+    def _outcome_by(self, entry: Entry) -> Outcome:
+        if self._stopping and entry.state != "ok":
+            return Outcome.TIMEOUT if self._stopping.info == STOPPING_AT_LIMIT else Outcome.CANCELLED
+        outcome = _OUTCOMES.get(entry.state, Outcome.CANCELLED)
+        if outcome is not Outcome.FAILED:
+            return outcome
+        if entry.state == "error" and (self.row.info or "").startswith(_KILLED_BY_GALAXY):
+            return Outcome.NODE_FAIL
+        return (self._sighting.outcome if self._sighting else None) or outcome
+
+    def _ended(self, outcome: Outcome, recorded_at: float) -> _End:
+        sighting, last = self._sighting, self._last
+        over_by = (sighting and sighting.ended_at) or recorded_at
+        runs_again = last is not None and last.state in ("resubmitted", "new", "waiting")
+        is_last_run = not (runs_again or self.row.copied_from_job_id)
+        evidence = Evidence(
+            sent_at=self._attempt.sent_at or self._attempt.created_at,
+            started_at=self.started_at,
+            running_until=min(self.running_until, over_by),
+            over_by=over_by,
+            was_watched=_is_own(sighting),
+            has_result=is_last_run and (outcome is Outcome.COMPLETED or self.row.exit_code is not None),
+        )
+        return _End(outcome, evidence, is_last_run)
+
+
+def _ending(attempt: Attempt, outcome: Outcome, evidence: Evidence, external_id: str | None) -> Step:
+    seconds, source = run_seconds(evidence)
+    if outcome is Outcome.LOST and seconds == 0:
+        outcome = Outcome.HANDED_BACK
+    runs: tuple[Run, ...] | None
+    if seconds is None:
+        runs = None
+    elif seconds == 0 or outcome in (Outcome.NODE_FAIL, Outcome.PREEMPTED):
+        runs = ()
+    elif attempt.resources is None:
+        runs, source = None, UsageSource.UNKNOWN
+    else:
+        runs = (attempt.run_of(seconds),)
+    return Step.ended(attempt, outcome, source, runs, external_id=external_id)

@@ -1,0 +1,49 @@
+"""What a handler has seen of its wrapped runner's jobs. It is kept in memory, and lost in a crash."""
+
+import time
+from dataclasses import dataclass
+
+from galaxy_runner.attempts.attempt import Outcome
+
+# After a restart, a runner takes up to this long to learn which jobs ended while it was away.
+CATCH_UP_SECONDS = 60
+
+
+@dataclass
+class Sighting:
+    """Of one job, from when its runner is given it or recovers it. Any thread may add to it."""
+
+    # Of its attempt. A recovered job's is known only once the books have answered.
+    key: str | None = None
+    # When it was recovered, if an earlier process sent it.
+    recovered_at: float | None = None
+    # The runner is preparing it, or for a runner that waits for its jobs, running it.
+    is_launching: bool = False
+    # When its runner last asked, and was told that it runs. None for a runner that does not show us.
+    running_at: float | None = None
+    ended_at: float | None = None
+    # Where the runner knows more than that it failed.
+    outcome: Outcome | None = None
+    # It was given up before it had an id to be stopped by.
+    was_stopped_unsent: bool = False
+    # We are stopping it, when we had it killed, and whether the runner has let go of it.
+    is_doomed: bool = False
+    killed_at: float | None = None
+    is_released: bool = False
+
+    def note_running(self) -> None:
+        if self.ended_at is None:
+            self.running_at = time.time()
+
+    def note_end(self, outcome: Outcome | None = None) -> None:
+        self.ended_at = self.ended_at or time.time()
+        self.outcome = self.outcome or outcome
+
+    def known_running_until(self, started_at: float, now: float) -> float | None:
+        """None while it may have ended before the restart."""
+        if self.running_at:
+            return self.running_at
+        until = self.ended_at or now
+        if self.recovered_at is None or started_at > self.recovered_at:
+            return until
+        return until if until > self.recovered_at + CATCH_UP_SECONDS else None
