@@ -22,8 +22,9 @@ def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
     without_history = 0
     for page in _closed_attempts(context, late):
         closed = [each for each in page if each.closed_at is not None]
+        in_slurm = [each for each in closed if not each.runner]
         history = context.backend.usage(
-            [each for each in closed if split_external_id(each.external_id or "")[1] not in silent_clusters]
+            [each for each in in_slurm if split_external_id(each.external_id or "")[1] not in silent_clusters]
         )
         silent_clusters.update(history.silent_clusters)
         for silence in history.unanswered:
@@ -189,7 +190,7 @@ def compare_holds(context: Context, keys: Collection[str], unmatched: UnmatchedJ
 
 
 def _release(context: Context, hold: Booking, attempt: Attempt | None) -> None:
-    cause = f"its attempt is {attempt.state.shown}" if attempt else "it has no attempt and no job in Slurm"
+    cause = f"its attempt is {attempt.state.shown}" if attempt else "it has no attempt and no job"
     message = f"Project {hold.payer.project} has {describe_credits(hold.held_credits)} held, but {cause}."
     job_id = attempt.galaxy_job_id if attempt else None
     context.record(

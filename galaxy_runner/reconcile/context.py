@@ -2,30 +2,35 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
+from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import RECONCILING, Actor, BankError, Booking, InsufficientFunds, Unreachable
 from cluster_state.commands import NoAnswer
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.attempts.backend import Backend, JobSearch
+from galaxy_runner.attempts.backend import Backend, JobSearch, Poll
 from galaxy_runner.attempts.site import spool_of
 from galaxy_runner.attempts.store import AttemptStore, Superseded
+from galaxy_runner.attempts.tables import attempts as attempts_table
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.policy.wording import first_line
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 from galaxy_runner.reconcile.report import Difference, DifferenceKind, Report
+from galaxy_runner.wrapped.backend import WrappedBackend
 
 log = logging.getLogger(__name__)
 
 # The handler of the attempts that `reconcile` has taken into the books. It is never alive.
 OWN_HANDLER = "reconcile"
 _LONGEST_PAUSE_SECONDS = 5
+_LATEST_ATTEMPTS = 10_000
 _Answer = TypeVar("_Answer")
 
 
@@ -65,6 +70,13 @@ class Context:
         self.report = Report()
         self.bad_keys: set[str] = set()
 
+    @cached_property
+    def has_wrapped_runners(self) -> bool:
+        """By the latest attempts, since all of them would be too many to read."""
+        column = attempts_table.c
+        latest = select(column.runner).order_by(column.created_at.desc()).limit(_LATEST_ATTEMPTS).subquery()
+        return bool(self.books.database.rows(select(latest).where(latest.c.runner != "").limit(1)))
+
     def actor(self, reason: str) -> Actor:
         return Actor.administrator(self.options.operator, f"{RECONCILING}{reason}")
 
@@ -97,6 +109,27 @@ class Context:
             self.report.note_silence(outage)
             self._galaxy = None
             return None
+
+    def poll_galaxy(self, attempts: Collection[Attempt], watched_until: Mapping[str, float]) -> Poll | None:
+        """What Galaxy's records say of wrapped runners' attempts, as a handler reads them after a crash."""
+
+        def ask(galaxy: GalaxyDatabase) -> Poll:
+            poll = WrappedBackend(galaxy.reading, lambda: watched_until).poll(attempts, lag_seconds=0)
+            if poll.unanswered:
+                raise poll.unanswered[0]
+            return poll
+
+        poll = self.ask_galaxy(ask) if attempts else Poll()
+        if poll is None:
+            self.note_lack_of_galaxy()
+        return poll
+
+    def note_lack_of_galaxy(self) -> None:
+        if self.options.galaxy is None:
+            self.report.note(
+                "The jobs of wrapped runners could not be compared, since only Galaxy has records of them. "
+                "Give --galaxy-database."
+            )
 
     def record(self, difference: Difference, fix: Callable[[], object] | None = None) -> None:
         """Report the difference, having fixed it if that is wanted and possible."""

@@ -50,18 +50,18 @@ class GalaxyDatabase:
         return without_password(self._url)
 
     def check(self) -> None:
-        with self._reading() as connection:
+        with self.reading() as connection:
             if not all(inspect(connection).has_table(each.name) for each in (job_table, user_table)):
                 raise InvalidDatabaseUrl(f"{self} is not a Galaxy database: it lacks Galaxy's tables.")
 
     def jobs(self, job_ids: Collection[int]) -> dict[int, GalaxyJob]:
-        with self._reading() as connection:
+        with self.reading() as connection:
             return read_jobs(connection, job_ids)
 
     def parked_jobs(self) -> dict[int, str]:
         """The jobs in the state `waiting`, each with its handler as the attempts name it."""
         query = select(job_table.c.id, job_table.c.handler, job_table.c.job_runner_name).where(IS_PARKED)
-        with self._reading() as connection:
+        with self.reading() as connection:
             return {
                 job_id: handler_name(handler, runner) for job_id, handler, runner in connection.execute(query)
             }
@@ -79,17 +79,17 @@ class GalaxyDatabase:
         return True
 
     def accounts(self, user_ids: Collection[int], vouching: Vouching) -> dict[int, GalaxyAccount]:
-        with self._reading() as connection:
+        with self.reading() as connection:
             return read_accounts(connection, user_ids, vouching)
 
     def purged_accounts(self) -> list[GalaxyAccount]:
-        with self._reading() as connection:
+        with self.reading() as connection:
             user_ids = connection.scalars(select(user_table.c.id).where(user_table.c.purged)).all()
             return list(read_accounts(connection, user_ids, Vouching()).values())
 
     def origin(self, job_id: int, vouching: Vouching) -> Origin | None:
         query = JOBS.add_columns(job_table.c.user_id, job_table.c.tool_id, job_table.c.destination_id)
-        with self._reading() as connection:
+        with self.reading() as connection:
             row = connection.execute(query.where(job_table.c.id == job_id)).first()
         if row is None:
             return None
@@ -97,7 +97,7 @@ class GalaxyDatabase:
         return Origin(GalaxyJob(*row[:4]), user, row.tool_id or "", row.destination_id or "")
 
     @contextmanager
-    def _reading(self) -> Iterator[Connection]:
+    def reading(self) -> Iterator[Connection]:
         try:
             with self._engine.connect() as connection:
                 if not self._is_sqlite:

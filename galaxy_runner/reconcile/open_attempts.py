@@ -12,7 +12,7 @@ from functools import partial
 
 from accounting.bank import Booking, BookingState
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
-from galaxy_runner.attempts.backend import Step
+from galaxy_runner.attempts.backend import Poll, Step
 from galaxy_runner.attempts.settlement import end_unsent, settle
 from galaxy_runner.attempts.states import LINE_STATES, SENT_STATES, UNSENT_STATES, State, Transition
 from galaxy_runner.galaxy_tables import is_unwanted
@@ -37,6 +37,7 @@ _IS_STUCK = "Slurm will not start it until someone acts ({reason}), and any hold
 _UNSTICK = (
     "Remove the cause, or `scontrol release` a held job. Or `scancel` it: it pays only for what it ran."
 )
+_BY_HAND = "`bursar charge {key} --cpus N --seconds S`, or `bursar release {key}`"
 _REAL_USERS = "While its directory is the real user's, that takes root; or start its handler."
 
 
@@ -161,16 +162,24 @@ class Inspection:
             attempt
             for attempt in loaded
             if attempt.closed_at is None
-            and (attempt.state in UNSENT_STATES or attempt.login or context.can_see(attempt.unix_uid))
+            and (
+                attempt.state in UNSENT_STATES
+                or attempt.login
+                or attempt.runner
+                or context.can_see(attempt.unix_uid)
+            )
         ]
+        in_slurm = [attempt for attempt in attempts if not attempt.runner]
         self._live_handlers = context.store.live_handlers(time.time())
         self._spooled_keys = {entry.stem for entry in context.spool.entries()}
         # Galaxy before Slurm: a job that Galaxy has finished and Slurm runs afterwards is no race.
         job_ids = {each.galaxy_job_id for each in attempts if each.galaxy_job_id and not each.outcome}
         self._galaxy_jobs = context.ask_galaxy(lambda galaxy: galaxy.jobs(job_ids))
-        self._poll = context.backend.poll(attempts, context.config.dispatch.accounting_lag_seconds)
-        self._strays = context.store.confirmed_strays(self._poll, attempts)
-        self._history = context.backend.usage([each for each in attempts if each.state is State.UNRESOLVED])
+        self._poll = context.backend.poll(in_slurm, context.config.dispatch.accounting_lag_seconds)
+        wrapped = [each for each in attempts if each.runner and each.state in SENT_STATES]
+        self._records = context.poll_galaxy(wrapped, context.store.last_watched()) or Poll()
+        self._strays = context.store.confirmed_strays(self._poll, in_slurm)
+        self._history = context.backend.usage([each for each in in_slurm if each.state is State.UNRESOLVED])
         self._bookings = context.bank.bookings([each.key for each in attempts if _should_have_booking(each)])
 
         self.is_answered = not self._poll.unanswered
@@ -208,7 +217,7 @@ class Inspection:
             yield self._diagnosis(attempt, DifferenceKind.MISSING_HOLD, message, "--fix holds again.", fix)
         elif booking.state is not BookingState.HELD and self._is_live(attempt):
             if self._context.bank.settled_by_hand(booking):
-                return  # That stands. It is compared with Slurm once the job has ended.
+                return  # That stands. It is compared with its usage once the job has ended.
             if any(now.outcome for now in self._context.load([attempt.key])):
                 return  # It has ended since the poll.
             message = f"Its hold was {booking.state.value}, and the job has yet to end."
@@ -216,7 +225,8 @@ class Inspection:
             yield self._diagnosis(attempt, DifferenceKind.MISSING_HOLD, message, remedy)
 
     def _is_live(self, attempt: Attempt) -> bool:
-        return attempt.key in self._poll.live_jobs and attempt.handler != OWN_HANDLER
+        poll = self._records if attempt.runner else self._poll
+        return attempt.key in poll.live_jobs and attempt.handler != OWN_HANDLER
 
     def _check_by_galaxy(self, attempt: Attempt) -> Iterator[Diagnosis]:
         if self._galaxy_jobs is None or not attempt.galaxy_job_id or attempt.outcome:
@@ -226,13 +236,21 @@ class Inspection:
         if job is None or not job.is_job_of(attempt):
             if live_ids or (attempt.state in UNSENT_STATES and self._has_live_handler(attempt)):
                 what = "has no such job" if job is None else "has a job of that id from another time"
-                remedy = "Check that this is the right Galaxy's database. If it is, `scancel` the job."
+                then = "its handler withdraws it" if attempt.runner else "`scancel` the job"
+                remedy = f"Check that this is the right Galaxy's database. If it is, {then}."
                 message = f"Galaxy's database {what}."
                 yield Diagnosis(
                     attempt, difference_of(attempt, DifferenceKind.NOT_IN_GALAXY, message, remedy)
                 )
+            elif attempt.key in self._records.problems:
+                yield self._without_record(attempt)
         elif not is_unwanted(attempt, job):
             return
+        elif attempt.key in self._records.live_jobs:
+            if job.state in ("deleting", "stop") and not self._has_live_handler(attempt):
+                message = f"Galaxy's job is in the state {job.state}, and no handler has stopped it yet."
+                remedy = "Start its handler, which stops it. It then pays for what it ran."
+                yield self._diagnosis(attempt, DifferenceKind.UNWANTED_JOB, message, remedy)
         elif live_ids:
             message = f"Galaxy's job is in the state {job.state}, and Slurm still has it."
             yield self._diagnosis(
@@ -240,6 +258,19 @@ class Inspection:
             )
         elif attempt.state in UNSENT_STATES and self._has_live_handler(attempt):
             yield self._withdrawal(attempt, f"Galaxy's job is in the state {job.state}")
+
+    def _without_record(self, attempt: Attempt) -> Diagnosis:
+        """A wrapped runner's attempt whose job Galaxy has lost. Nothing will ever say how it ended."""
+        message = "Galaxy's database does not have its job, so nobody can say what it used."
+        booking = self._bookings.get(attempt.key)
+        if booking and booking.state is BookingState.HELD:
+            by_hand = _BY_HAND.format(key=attempt.key)
+            remedy = f"Check that this is the right Galaxy's database. If it is, {by_hand}. Then run --fix."
+            fix = None
+        else:
+            remedy = "Check that this is the right Galaxy's database. If it is, --fix closes the attempt."
+            fix = partial(self._take, Step.ended(attempt, Outcome.LOST, UsageSource.UNKNOWN, None))
+        return Diagnosis(attempt, difference_of(attempt, DifferenceKind.NOT_IN_GALAXY, message, remedy), fix)
 
     def _check_progress(self, attempt: Attempt) -> Iterator[Diagnosis]:
         key = attempt.key
@@ -259,6 +290,13 @@ class Inspection:
             yield self._check_unresolved(attempt, self._bookings.get(key))
         elif attempt.state is State.ENDED:
             yield self._ended(attempt, {}, partial(self._close, attempt))
+        elif attempt.runner:
+            # A live handler has seen the job end, which Galaxy notes only once the results are in.
+            if (step := self._records.steps.get(key)) and not self._has_live_handler(attempt):
+                fix = partial(self._take, step)
+                yield (
+                    self._ended(attempt, step.changes, fix) if step.is_ending else Diagnosis(attempt, fix=fix)
+                )
         elif step := self._poll.steps.get(key):
             yield from self._check_step(attempt, step)
         elif self.is_answered and key not in self._poll.live_jobs and key not in self._poll.problems:
@@ -315,9 +353,12 @@ class Inspection:
             changes = {"usage_source": UsageSource.ACCOUNTING, "runs": usage.runs, "restarts": usage.restarts}
             step = Step(attempt, Transition.RESOLVE, changes)
             return Diagnosis(attempt, difference, lambda: self._close(self._context.store.take(step)))
-        message = "Neither Slurm nor its directory says what it used, so it keeps its hold."
-        key = attempt.key
-        remedy = f"Decide by hand: `bursar charge {key} --cpus N --seconds S`, or `bursar release {key}`."
+        message = (
+            "It ran while no handler watched it, and left no metrics, so it keeps its hold."
+            if attempt.runner
+            else "Neither Slurm nor its directory says what it used, so it keeps its hold."
+        )
+        remedy = f"Decide by hand: {_BY_HAND.format(key=attempt.key)}."
         return Diagnosis(attempt, difference_of(attempt, DifferenceKind.UNRESOLVED, message, remedy))
 
     def _ended(self, attempt: Attempt, changes: dict[str, object], fix: Callable[[], object]) -> Diagnosis:
@@ -328,7 +369,8 @@ class Inspection:
         return self._diagnosis(attempt, DifferenceKind.UNCHARGED, message, _SETTLE, fix)
 
     def _withdrawal(self, attempt: Attempt, cause: str) -> Diagnosis:
-        message = f"{cause}, and it is {attempt.state.shown} with no job in Slurm."
+        unsent = "and its runner never had it" if attempt.runner else "with no job in Slurm"
+        message = f"{cause}, and it is {attempt.state.shown} {unsent}."
         job = (self._galaxy_jobs or {}).get(attempt.galaxy_job_id or 0)
         is_wanted = job is not None and job.is_job_of(attempt) and not is_unwanted(attempt, job)
         outcome = Outcome.HANDED_BACK if is_wanted else Outcome.WITHDRAWN
@@ -348,7 +390,7 @@ class Inspection:
         return Diagnosis(attempt, difference, fix, cancel_ids, awaits_handler=self._has_live_handler(attempt))
 
     def _take(self, step: Step) -> None:
-        if self._context.backend.fence_or_close(step):
+        if step.attempt.runner or self._context.backend.fence_or_close(step):
             self._close(self._context.store.take(step))
 
     def _close(self, attempt: Attempt, if_unsent: Outcome = Outcome.WITHDRAWN) -> None:

@@ -51,7 +51,8 @@ class Difference:
 
 
 def difference_of(attempt: Attempt, kind: DifferenceKind, message: str, remedy: str) -> Difference:
-    return Difference(kind, attempt.key, message, remedy, attempt.galaxy_job_id, attempt.external_id)
+    slurm_job_id = None if attempt.runner else attempt.external_id
+    return Difference(kind, attempt.key, message, remedy, attempt.galaxy_job_id, slurm_job_id)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from cluster_state.commands import NoAnswer
+from cluster_state.commands import CommandMissing, NoAnswer
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import FoundJob, FoundJobs, Scope, Token
 from galaxy_runner.attempts.states import State, Transition
@@ -60,8 +60,12 @@ def find_unmatched_jobs(context: Context, since: float) -> UnmatchedJobs:
                     break
                 _classify_all(context, found, unmatched)
         except NoAnswer as silence:
-            context.report.note_silence(silence)
+            # A portal without Slurm has neither its commands nor any recent job in it.
+            if clusters or not isinstance(silence, CommandMissing):
+                context.report.note_silence(silence)
             unmatched.is_complete = False
+    if context.has_wrapped_runners:
+        unmatched.is_complete = False
     return unmatched
 
 
@@ -233,7 +237,9 @@ def _reopen(context: Context, known: Attempt, found: Attempt, **changes: Any) ->
 
 
 def compare_stray_jobs(context: Context, keys: Collection[str]) -> None:
-    attempts = {attempt.key: attempt for attempt in context.load(keys) if attempt.outcome}
+    attempts = {
+        attempt.key: attempt for attempt in context.load(keys) if attempt.outcome and not attempt.runner
+    }
     found: list[tuple[Attempt, str]] = []
     live = found
     with context.noting_silence():

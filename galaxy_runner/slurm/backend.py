@@ -38,7 +38,10 @@ class JobScript:
 
 @dataclass(frozen=True)
 class SlurmBackend:
-    """A Backend for Slurm. Its two fields serve sites whose jobs run as the real user."""
+    """A Backend for Slurm. Its two fields serve sites whose jobs run as the real user.
+
+    It passes over the attempts of wrapped runners, whose ids may be those of other jobs in Slurm.
+    """
 
     # Galaxy's `drmaa_external_killjob_script` for an attempt, if it has one.
     kill_script: Callable[[Attempt], str | None] = lambda attempt: None
@@ -56,6 +59,7 @@ class SlurmBackend:
             raise
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
+        attempts = [each for each in attempts if not each.runner]
         if not at_once:
             return track(attempts, lag_seconds)
         try:
@@ -73,6 +77,8 @@ class SlurmBackend:
     def cancel(self, jobs: Iterable[tuple[Attempt, str]]) -> None:
         ids_by_cluster: dict[str | None, list[str]] = defaultdict(list)
         for attempt, external_id in jobs:
+            if attempt.runner:
+                continue
             if script := self.kill_script(attempt):
                 try:
                     run_command([*shlex.split(script), external_id, str(attempt.unix_uid)])
@@ -88,6 +94,7 @@ class SlurmBackend:
                 log.warning("%d Slurm jobs are not cancelled yet: %s", len(job_ids), failure)
 
     def usage(self, attempts: Collection[Attempt]) -> UsageReport:
+        attempts = [each for each in attempts if not each.runner]
         history = ask_accounting(attempts)
         report = UsageReport(silent_clusters=set(history.failures))
         for attempt in attempts:

@@ -129,13 +129,14 @@ class GalaxyTables:
 
         self.url = url
         self._engine = create_engine(url, poolclass=NullPool)
-        tables = MetaData()
+        tables = self._tables = MetaData()
         self._jobs, self._users, *_ = (
             Table(table.name, tables, *(Column(column.name, column.type) for column in table.columns))
             for table in (
                 *(model.Job.__table__, model.User.__table__, model.Dataset.__table__),
                 *(model.Role.__table__, model.UserRoleAssociation.__table__),
                 *(model.HistoryDatasetAssociation.table, model.InteractiveToolEntryPoint.__table__),
+                *(model.JobStateHistory.__table__, model.JobMetricNumeric.__table__),
             )
         )
         tables.create_all(self._engine)
@@ -152,3 +153,11 @@ class GalaxyTables:
         row = {"id": job.job.galaxy_job_id, "create_time": created, "user_id": 1, "tool_id": "cat1"}
         with self._engine.begin() as connection:
             connection.execute(self._jobs.insert().values(state=state, **row | values))
+
+    def add_rows(self, table, *rows):
+        with self._engine.begin() as connection:
+            connection.execute(self._tables.tables[table].insert(), rows)
+
+    def update_job(self, job_id, **values):
+        with self._engine.begin() as connection:
+            connection.execute(self._jobs.update().filter_by(id=job_id).values(**values))
