@@ -12,6 +12,8 @@ from galaxy_runner.attempts.states import Transition
 MOST_LOST_SUBMISSIONS = 5
 # A scheduler's records go by its own clock, and attempts by the handler's.
 CLOCK_MARGIN_SECONDS = 3600
+# The handler of the attempts that only `reconcile` sees to. It is never alive.
+NO_HANDLER = "reconcile"
 
 # What a portal tells its backend about how to run one job. The life cycle only passes it on.
 Script = TypeVar("Script", contravariant=True)
@@ -136,6 +138,8 @@ class Poll:
     later_jobs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     unanswered: list[Exception] = field(default_factory=list)
+    # Those that were sent to another kind of backend, before their handler's runner was changed.
+    foreign: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import Any, Protocol
 
 from accounting.bank import BankError, Unreachable
 from galaxy_runner.attempts.attempt import Attempt, Outcome
-from galaxy_runner.attempts.backend import Backend, Poll, Step
+from galaxy_runner.attempts.backend import NO_HANDLER, Backend, Poll, Step
 from galaxy_runner.attempts.growth import grow_holds, stop_past_grace
 from galaxy_runner.attempts.line import Line
 from galaxy_runner.attempts.settlement import end_unsent, settle
 from galaxy_runner.attempts.site import Site
-from galaxy_runner.attempts.states import LINE_STATES, OWING_STATES, UNSENT_STATES, State
+from galaxy_runner.attempts.states import LINE_STATES, OWING_STATES, UNSENT_STATES, State, Transition
 from galaxy_runner.attempts.store import Superseded
 from galaxy_runner.attempts.throttle import Throttle
 from galaxy_runner.policy.holds import POLLS_BEFORE_A_STOP
@@ -85,6 +85,8 @@ class Monitor:
 
     def run_round(self, watched: Iterable[Attempt]) -> Round:
         poll = self.take_news(watched)
+        foreign = [self._attempts[key] for key in sorted(poll.foreign)]
+        self._advance_each([each for each in foreign if each.handler != NO_HANDLER], self._leave_to_reconcile)
         self._stop_unwanted(poll)
         self._advance_each(self._in_states(*OWING_STATES), self._settle)
         self._follow_with_holds(poll)
@@ -153,6 +155,11 @@ class Monitor:
             self._site.spool.keep(moved)
         self._attempts[attempt.key] = moved
         self._unsaved_keys.add(attempt.key)
+
+    def _leave_to_reconcile(self, attempt: Attempt) -> Attempt:
+        """It would wait for ever for a handler that is alive, and cannot see the job."""
+        log.warning("(%s) Was sent by another kind of runner, so `bursar reconcile` settles it", attempt.key)
+        return self._site.store.move(attempt, Transition.ADOPT, handler=NO_HANDLER)
 
     def _stop_unwanted(self, poll: Poll) -> None:
         """Cancel stray jobs and those that their owner has given up, and withdraw the unsent ones."""

@@ -52,6 +52,7 @@ _AWAITED = "awaited_accounts awaits_share claimed_at"
 _ENDING = "outcome usage_source runs restarts external_id message ended_at deadline_at"
 _CLOSING = "cost closed_at usage_source"
 _PAYER = "billing user_id project machine seconds price"
+_SENDING = "handler submissions native_spec resources runner destination generation sent_at"
 
 
 class IllegalTransition(Exception):
@@ -110,7 +111,7 @@ class Transition(Enum):
     RESOLVE = (State.UNRESOLVED,), State.ENDED, "usage_source runs restarts"
     RECHARGE = CLOSED_STATES, State.SETTLED, "usage_source runs restarts cost external_id"
     # The backend has a later submission than the books know of.
-    REOPEN = _ALL, State.SUBMITTED, f"{_ENDING} {_CLOSING} {_PAYER} handler submissions native_spec resources"
+    REOPEN = _ALL, State.SUBMITTED, f"{_ENDING} {_CLOSING} {_PAYER} {_SENDING}"
 
     # Notes
     ADOPT = _ALL, None, "handler"

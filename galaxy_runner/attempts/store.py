@@ -337,10 +337,11 @@ class AttemptStore:
         # An external id is digits and then, on another cluster than the local one, a dot and its name.
         suffix = func.ltrim(attempts.c.external_id, "0123456789")
         columns = select(attempts.c.unix_uid, suffix).where(_WAS_SENT, ~IS_WRAPPED)
+        latest = select(attempts.c.key).order_by(attempts.c.created_at.desc()).limit(_ROWS_PER_PAGE)
         rows = [
             *self._database.rows(columns.where(in_states(*OPEN_STATES)).distinct()),
             *self._database.rows(columns.where(attempts.c.closed_at >= since).distinct()),
-        ] or self._database.rows(columns.order_by(attempts.c.created_at.desc()).limit(_ROWS_PER_PAGE))
+        ] or self._database.rows(columns.where(attempts.c.key.in_(latest)))
         pairs = [(uid, split_external_id(rest)[1]) for uid, rest in rows]
         # A remote site's users mean nothing here.
         return {uid for uid, cluster in pairs if not login_of(cluster)}, {cluster for _, cluster in pairs}

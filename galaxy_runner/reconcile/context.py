@@ -14,7 +14,7 @@ from sqlalchemy.exc import IntegrityError
 from accounting.bank import RECONCILING, Actor, BankError, Booking, InsufficientFunds, Unreachable
 from cluster_state.commands import NoAnswer
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.attempts.backend import Backend, JobSearch, Poll
+from galaxy_runner.attempts.backend import NO_HANDLER, Backend, JobSearch, Poll
 from galaxy_runner.attempts.site import spool_of
 from galaxy_runner.attempts.store import AttemptStore, Superseded
 from galaxy_runner.attempts.tables import attempts as attempts_table
@@ -27,8 +27,7 @@ from galaxy_runner.wrapped.backend import WrappedBackend
 
 log = logging.getLogger(__name__)
 
-# The handler of the attempts that `reconcile` has taken into the books. It is never alive.
-OWN_HANDLER = "reconcile"
+OWN_HANDLER = NO_HANDLER
 _LONGEST_PAUSE_SECONDS = 5
 _LATEST_ATTEMPTS = 10_000
 _Answer = TypeVar("_Answer")

@@ -13,12 +13,14 @@ from galaxy.app import GalaxyManagerApplication
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.util import now
 from sqlalchemy import Connection, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome
 from galaxy_runner.attempts.monitor import Round
 from galaxy_runner.galaxy_tables import ends_generation
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
+from galaxy_runner.policy.wording import first_line
 from galaxy_runner.runner.job_description import add_to_history, generation_of
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
 from galaxy_runner.runner.parking import locked_job, unpark
@@ -26,6 +28,7 @@ from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
 from galaxy_runner.runner.watched_job import WatchedJob
 from galaxy_runner.runner.witnesses import witnessed_class
 from galaxy_runner.wrapped.backend import WrappedBackend
+from galaxy_runner.wrapped.hand_overs import write_note
 from galaxy_runner.wrapped.records import (
     STOPPING_AT_LIMIT,
     STOPPING_FOR_FUNDS,
@@ -135,6 +138,13 @@ class BillingJobRunner(PayingJobRunner):
 
     def _hand_over(self, wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
         self._sightings[wrapper.job_id] = Sighting(attempt.key)
+        try:
+            write_note(self.sa_session.connection(), attempt)
+            self.sa_session.commit()
+        except SQLAlchemyError as error:
+            # Only a restore of the books would miss the note, so the job goes on.
+            roll_back(self.sa_session)
+            log.warning("(%s) Its hand-over could not be noted in Galaxy: %s", attempt.key, first_line(error))
         self._wrapped.mark_as_queued(wrapper)
 
     def _kill(self, watch: WatchedJob) -> None:

@@ -5,12 +5,13 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cluster_state.commands import NoAnswer, run_command
 from cluster_state.slurm.jobs import NoAccounting, cancel_jobs
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import Poll, Rejected, Step, UsageReport
+from galaxy_runner.attempts.states import SENT_STATES
 from galaxy_runner.slurm.job_directory import Chown, JobDirectory
 from galaxy_runner.slurm.queries import ask_accounting
 from galaxy_runner.slurm.submitters import Submission, Submitter
@@ -59,9 +60,10 @@ class SlurmBackend:
             raise
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
+        foreign = {each.key for each in attempts if each.runner and each.state in SENT_STATES}
         attempts = [each for each in attempts if not each.runner]
         if not at_once:
-            return track(attempts, lag_seconds)
+            return replace(track(attempts, lag_seconds), foreign=foreign)
         try:
             return Poll({each.key: step for each in attempts if (step := judge_by_marker(each))})
         except NoAnswer as silence:

@@ -29,6 +29,7 @@ from galaxy_runner.wrapped.timing import Evidence, run_seconds, seen_seconds
 
 # How long a runner gets to notice that we have killed its job. Some never do.
 RELEASE_SECONDS = 30
+_IN_BACKEND = (*SENT_STATES, State.MEASURING)
 _OUTCOMES = {
     "ok": Outcome.COMPLETED,
     "error": Outcome.FAILED,
@@ -78,7 +79,7 @@ class WrappedBackend:
         script()
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
-        poll = Poll()
+        poll = Poll(foreign={each.key for each in attempts if not each.runner and each.state in _IN_BACKEND})
         self.watched_until, self.overdue_keys = None, set()
         sent = [each for each in attempts if each.runner and each.state in SENT_STATES]
         if sent:
@@ -196,9 +197,9 @@ class _Job:
             return None
         if self._stopping:
             return self._ended(self._outcome_by(self._stopping), self._now) if self._is_killed() else None
-        # Galaxy has passed these by without an entry.
-        if self.row.state == "deleted":
-            return self._ended(Outcome.CANCELLED, self._now)
+        # Galaxy has passed these by without an entry, or an administrator has edited the row.
+        if self.row.state in ("deleted", "error", "ok"):
+            return self._ended(_OUTCOMES[self.row.state], self._now)
         if self.row.state == "paused" and not self.row.job_runner_external_id:
             return self._ended(Outcome.LOST, self._now)
         return None

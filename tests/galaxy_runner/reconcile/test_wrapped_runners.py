@@ -5,6 +5,8 @@ import time
 import pytest
 
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
+from galaxy_runner.attempts.backend import NO_HANDLER
+from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm.backend import SlurmBackend
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
@@ -110,6 +112,34 @@ def test_a_job_that_galaxy_has_lost_keeps_its_hold_until_someone_decides(portal,
     portal.bank.release(job.attempt.key, TESTER)
     assert_mends(portal, [("not_in_galaxy", job)], galaxy=galaxy)
     assert (stored(portal, job).state, stored(portal, job).outcome) == (State.RELEASED, Outcome.LOST)
+
+
+def test_a_job_that_an_administrator_failed_in_the_table_is_settled(portal, galaxy, scene):
+    job = scene.sent()
+    scene.enter(job, "running", 10)
+    scene.update(job, state="error")
+    scene.dies(at=40)
+    assert_mends(portal, [("uncharged", job)], galaxy=galaxy)
+    assert (spent(portal), portal.balance().reserved) == (60, 0)
+
+
+def test_a_handler_whose_runner_is_now_slurms_leaves_the_old_attempts_to_reconcile(portal, galaxy, scene):
+    job = scene.ran(100)
+    portal.life_cycle = LifeCycle(portal.site, portal.handler, portal, SlurmBackend())
+    portal.watch()
+    assert portal.handler in portal.site.store.live_handlers(time.time())
+    assert_mends(portal, [("uncharged", job)], galaxy=galaxy)
+    assert spent(portal) == 200
+
+
+def test_a_handler_whose_runner_is_now_wrapped_leaves_slurms_attempts_to_reconcile(portal, scene):
+    in_slurm, own = scene.sent(), scene.sent()
+    alter(portal, in_slurm, runner="", external_id="7")
+    portal.watch()
+    version = stored(portal, in_slurm).version
+    portal.watch()
+    assert (in_slurm.attempt.handler, own.attempt.handler) == (NO_HANDLER, portal.handler)
+    assert (in_slurm.attempt.version, in_slurm.attempt.outcome) == (version, None)
 
 
 def test_no_finding_speaks_of_slurm(portal, galaxy, scene):

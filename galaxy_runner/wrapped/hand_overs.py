@@ -1,0 +1,61 @@
+"""The note that a job gets in Galaxy's history of states as it goes to a wrapped runner.
+
+Like a job's name in Slurm, it says who pays, since books restored from a backup have nothing else to go by.
+"""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+from sqlalchemy import Connection, insert, select
+
+from accounting.bank import Resources
+from accounting.database import in_batches
+from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.galaxy_tables import state_history_table
+
+# It is stored, as is the order of the words after it, so neither may change.
+SENT = "bursar: sent "
+_NO_PROJECT = "-"
+_LONGEST_NOTE = 255
+
+
+class HandOverNote(NamedTuple):
+    key: str
+    runner: str
+    billing: Billing
+    project: str
+    # None for an observed job that would have been refused.
+    resources: Resources | None
+    destination: str
+
+
+def note_of(attempt: Attempt) -> str:
+    given = attempt.resources or Resources(cpus=0)
+    who = (attempt.key, attempt.runner, attempt.billing.value, attempt.project or _NO_PROJECT)
+    words = (*who, given.cpus, given.nodes, given.memory_mb, given.gpus, attempt.destination)
+    return (SENT + " ".join(map(str, words)))[:_LONGEST_NOTE]
+
+
+def parse_note(text: str) -> HandOverNote:
+    """Raises ValueError."""
+    key, runner, billing, project, cpus, nodes, memory_mb, gpus, destination = text.split(" ", 10)[2:]
+    resources = Resources(int(cpus), int(nodes), int(memory_mb), int(gpus)) if int(cpus) else None
+    project = "" if project == _NO_PROJECT else project
+    return HandOverNote(key, runner, Billing(billing), project, resources, destination)
+
+
+def write_note(connection: Connection, attempt: Attempt) -> None:
+    """Under a state that no resubmission rule counts. The attempt must be stored as sent already."""
+    now = datetime.now(timezone.utc).replace(tzinfo=None)
+    entry = {"job_id": attempt.galaxy_job_id, "state": "waiting", "info": note_of(attempt)}
+    connection.execute(insert(state_history_table).values(create_time=now, **entry))
+
+
+def read_noted_keys(connection: Connection, job_ids: Collection[int]) -> Iterator[tuple[int, str]]:
+    """For each note of these jobs, the job's id and the key."""
+    history = state_history_table.c
+    query = select(history.job_id, history.info).where(history.info.like(f"{SENT}%"))
+    for batch in in_batches(job_ids):
+        for job_id, text in connection.execute(query.where(history.job_id.in_(batch))):
+            yield job_id, text.removeprefix(SENT).partition(" ")[0]
