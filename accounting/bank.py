@@ -26,6 +26,8 @@ class Resources:
     # Slurm allows a comma-separated list; it is priced at its dearest member.
     partition: str | None = None
     qos: str | None = None
+    # The portal's id for where it runs. Given only where a rate may go by it.
+    destination: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Run:
 def dump_runs(runs: Sequence[Run]) -> str:
     """Equal runs give equal text, which is how a repeated call is recognised."""
     values = [{**vars(run.resources), "seconds": run.seconds} for run in runs]
+    for each in values:
+        # Release 0.1.0 had no such key.
+        if each["destination"] is None:
+            del each["destination"]
     return json.dumps(values, separators=(",", ":"), sort_keys=True)
 
 

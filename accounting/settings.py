@@ -38,7 +38,7 @@ Hours = Annotated[
 
 
 class Rates(BaseModel):
-    """Credits per second for each unit held, times the multipliers of the partition and the QoS."""
+    """Credits per second for each unit held, times the multipliers of the partition, QoS and destination."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -48,6 +48,7 @@ class Rates(BaseModel):
     node: Rate = Decimal(0)
     partitions: dict[str, Rate] = Field(default_factory=dict)
     qos: dict[str, Rate] = Field(default_factory=dict)
+    destinations: dict[str, Rate] = Field(default_factory=dict)
 
     def per_second(self, resources: Resources) -> Fraction:
         units = (
@@ -57,6 +58,8 @@ class Rates(BaseModel):
             (self.node, resources.nodes),
         )
         base = sum((Fraction(rate) * count for rate, count in units if rate), Fraction(0))
+        if resources.destination in self.destinations:
+            base *= Fraction(self.destinations[resources.destination])
         return base * _dearest(self.partitions, resources.partition) * _dearest(self.qos, resources.qos)
 
     def price(self, runs: Iterable[Run]) -> int:

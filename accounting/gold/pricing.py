@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from accounting.bank import Payer, Resources, Run
 from accounting.gold.client import GoldClient
-from accounting.gold.wire import Request
+from accounting.gold.wire import Request, made_safe
 from accounting.ledger.bookings import checked_price
 from accounting.settings import Rates
 
@@ -63,6 +63,7 @@ class GoldPricing:
             "GPUs": math.ceil(used.gpus),
             "Queue": used.partition,
             "QualityOfService": used.qos,
+            "Type": used.destination and made_safe(used.destination),
         }
         given = {name: value for name, value in optional.items() if value}
         return self._who | {"Processors": used.cpus, "WallDuration": run.seconds} | given

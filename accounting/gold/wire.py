@@ -37,6 +37,11 @@ def is_safe(text: str) -> bool:
     return text != "NULL" and not _UNSAFE.search(text)
 
 
+def made_safe(text: str) -> str:
+    """For a label that must not keep a job from being booked."""
+    return _UNSAFE.sub("_", "NULL_" if text == "NULL" else text)
+
+
 def require_safe(text: str) -> str:
     if not is_safe(text):
         raise UnsafeName(f"Gold cannot be asked about {text!r}: it takes only {SAFE_TEXT_RULE}.")

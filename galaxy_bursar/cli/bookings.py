@@ -17,6 +17,7 @@ MemoryMb = Annotated[int | None, typer.Option(min=0, metavar="MB", help="Memory,
 Gpus = Annotated[int | None, typer.Option(min=0, metavar="N", help="GPUs, over all nodes.")]
 Partition = Annotated[str | None, typer.Option(metavar="NAME", help="For its multiplier.")]
 Qos = Annotated[str | None, typer.Option(metavar="NAME", help="For its multiplier.")]
+Destination = Annotated[str | None, typer.Option(metavar="ID", help="Galaxy's or TPV's, for its multiplier.")]
 
 
 def reserve(
@@ -31,10 +32,13 @@ def reserve(
     gpus: Gpus = None,
     partition: Partition = None,
     qos: Qos = None,
+    destination: Destination = None,
     machine: options.Machine = None,
 ) -> None:
     """Hold the price of a job, until it is charged or released."""
-    run = Run(Resources(cpus, nodes or 1, memory_mb or 0, gpus or 0, partition, qos), seconds)
+    run = Run(
+        Resources(cpus, nodes or 1, memory_mb or 0, gpus or 0, partition, qos, destination or None), seconds
+    )
     booking = call.books.admin.bookings.reserve(key, project, user, run, call.actor, machine)
     message = f"Holding {describe_credits(booking.held_credits)} of {project} as {key}."
     if booking.state is not BookingState.HELD:
@@ -52,11 +56,12 @@ def charge(
     gpus: Gpus = None,
     partition: Partition = None,
     qos: Qos = None,
+    destination: Destination = None,
     correct: Annotated[bool, typer.Option("--correct", help="Correct an earlier charge or release.")] = False,
 ) -> None:
     """Charge what was used and drop the hold. Resources that are not given are the hold's."""
     used = {"cpus": cpus, "nodes": nodes, "memory_mb": memory_mb, "gpus": gpus}
-    used_in = {"partition": partition or None, "qos": qos or None}
+    used_in = {"partition": partition or None, "qos": qos or None, "destination": destination or None}
     booking = call.books.admin.bookings.charge(key, seconds, call.actor, correct=correct, **used, **used_in)
     charged = describe_credits(booking.charged_credits)
     _report(call, f"{key} is charged to {booking.payer.project}: {charged}.", booking)

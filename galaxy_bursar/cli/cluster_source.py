@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from cluster_state.settings import ClusterSettings
     from galaxy_runner.policy import ClusterView
 
-# Where Slurm's commands look for their cluster. With none of these they would search the network for one.
-_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf")
 _UNASKED_TIMEOUT_SECONDS = 5
 
 
@@ -92,11 +90,12 @@ def _save(outputs: Outputs, taken_at: float, directory: Path) -> None:
 def cluster_view(source: ClusterSource, live: bool | None) -> tuple["ClusterView", list[str]]:
     """For `explain` and `what-if`, which can do without a snapshot, and then get a note."""
     from galaxy_runner.policy import ClusterView
+    from galaxy_runner.slurm.presence import is_configured
 
     if source.is_saved or live:
         return ClusterView(source.read()), []
     why = "the cluster was not read"
-    if live is None and (os.environ.get("SLURM_CONF") or any(map(os.path.exists, _SLURM_CONFS))):
+    if live is None and is_configured():
         try:
             return ClusterView(readers.read_cluster(timeout_seconds=_UNASKED_TIMEOUT_SECONDS)), []
         except NoAnswer as error:

@@ -57,8 +57,9 @@ def what_if(
     from galaxy_bursar.reports.run_history import RunHistory
     from galaxy_bursar.reports.verdicts import Judge, as_booked, as_recorded, can_be_replayed
     from galaxy_runner.attempts.store import AttemptStore
-    from galaxy_runner.attempts.tables import attempts
+    from galaxy_runner.attempts.tables import IS_WRAPPED, attempts
     from galaxy_runner.books import open_books
+    from galaxy_runner.policy import ClusterView
 
     if call.as_json and call.as_csv:
         raise CommandError("Give --json or --csv, not both.")
@@ -70,14 +71,15 @@ def what_if(
     if user is not None:
         conditions.append(attempts.c.user_id == books.people.get(user).id)
     source = ClusterSource(current.cluster, BatchSystem.SLURM, None, nodes_file, None, queues_file or ())
-    view, view_notes = cluster_view(source, live)
+    store = AttemptStore(books.database)
+    total = store.count(*conditions)
+    is_all_wrapped = total > 0 and not store.find(*conditions, ~IS_WRAPPED, limit=1)
+    view, view_notes = (ClusterView(), []) if is_all_wrapped else cluster_view(source, live)
     # Whatever database or Gold the new file names, the history and the people are in today's.
     proposed_bank = books.bank if current.bank_sets_prices else open_books(proposed, books.database).bank
     past = RunHistory(books.database)
     before = as_recorded if recorded else Judge(current, books.bank, view, past).verdict
     after = Judge(proposed, proposed_bank, view, past).verdict
-    store = AttemptStore(books.database)
-    total = store.count(*conditions)
 
     def replayed(pages: Iterable[list["Attempt"]]) -> Iterator[Replayed]:
         return ((each, before(each), after(each)) for page in pages for each in page if can_be_replayed(each))
@@ -260,9 +262,15 @@ def _print_changed_requests(replayed: Iterable[Replayed], books: "Books") -> Non
     sides = [f"{name}_{side}" for name in _COMPARED for side in ("before", "after")]
     rows = (
         [attempt.key, timestamp(int(attempt.created_at)), attempt.tool, label(attempt.user_id or 0), kinds]
-        + [getattr(side, name) for name in _COMPARED for side in (before, after)]
+        + [_compared(side, name) for name in _COMPARED for side in (before, after)]
         + [after.message]
         for attempt, before, after in replayed
         if (kinds := " ".join(change.kind.value for change in changes_between(before, after)))
     )
     print_csv(["key", "created", "tool", "user", "changes", *sides, "message"], rows)
+
+
+def _compared(verdict: "Verdict", name: str) -> object:
+    from galaxy_runner.policy.decision import NO_TIME_LIMIT
+
+    return None if name == "seconds" and verdict.seconds == NO_TIME_LIMIT else getattr(verdict, name)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.verdicts import Verdict, as_recorded
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.policy.wording import counted, duration, size
+from galaxy_runner.policy.wording import counted, duration, size, time_limit
 
 
 class ChangeKind(str, Enum):
@@ -40,7 +40,7 @@ _MEASURES: list[Callable[[Verdict], str]] = [
     lambda each: (
         size(each.resources.memory_mb) if each.resources and each.resources.memory_mb else "any memory"
     ),
-    lambda each: duration(each.seconds),
+    lambda each: time_limit(each.seconds),
 ]
 
 
@@ -64,7 +64,7 @@ def changes_between(before: Verdict, after: Verdict) -> Iterator[Change]:
         old, new = (", ".join(measure(side) for measure in differing) for side in (before, after))
         yield Change(ChangeKind.RESIZED, old, new)
     if after.is_timed_out and (after.seconds < before.seconds or not before.is_timed_out):
-        yield Change(ChangeKind.TIMED_OUT, duration(before.seconds), duration(after.seconds))
+        yield Change(ChangeKind.TIMED_OUT, time_limit(before.seconds), duration(after.seconds))
     if _payer(before) != _payer(after):
         yield Change(ChangeKind.REASSIGNED, _payer(before), _payer(after))
     if before.cost != after.cost or before.most_price not in (None, after.most_price):
@@ -83,7 +83,7 @@ def _kind_of_hold(verdict: Verdict) -> str:
 
 
 def _place(verdict: Verdict) -> str:
-    return verdict.partition or "Slurm's choice"
+    return verdict.partition or verdict.destination or "Slurm's choice"
 
 
 def _payer(verdict: Verdict) -> str:

@@ -35,6 +35,8 @@ class Verdict:
     cause: str = ""
     message: str = ""
     partition: str | None = None
+    # Only for a job of a wrapped runner, which has no partition.
+    destination: str | None = None
     slurm_account: str | None = None
     resources: Resources | None = None
     seconds: int = 0
@@ -78,6 +80,7 @@ def as_recorded(attempt: Attempt) -> Verdict:
     return Verdict(
         attempt.project,
         partition=spec.partition,
+        destination=_wrapped_destination(attempt),
         slurm_account=spec.account,
         resources=attempt.resources,
         seconds=attempt.seconds,
@@ -161,6 +164,7 @@ class Judge:
         return Verdict(
             answer.project,
             partition=decision.spec.partition,
+            destination=_wrapped_destination(attempt),
             slurm_account=decision.spec.account,
             resources=decision.resources,
             seconds=seconds,
@@ -202,6 +206,10 @@ class Judge:
         return sum(self._quote(run, payer) for run in runs)
 
 
+def _wrapped_destination(attempt: Attempt) -> str | None:
+    return (attempt.destination or attempt.runner) if attempt.runner else None
+
+
 def _recorded_request(attempt: Attempt) -> dict[str, object]:
     """Release 0.1.0 did not record what makes a job free or held whole, so its tool and billing tell."""
     free_because = attempt.request.get("free_because") or ("destination" if attempt.is_free else "")
@@ -210,7 +218,8 @@ def _recorded_request(attempt: Attempt) -> dict[str, object]:
         "whole_hold": attempt.tool == PILOT or None,
     }
     # No decision depends on the tool, and without it more requests are alike.
-    return {**by_tool, **attempt.request, "free_because": free_because, "tool": ""}
+    known = {"free_because": free_because, "tool": "", "destination": attempt.destination}
+    return {**by_tool, **attempt.request, **known}
 
 
 def _allocated(attempt: Attempt, decision: Decision, given: Resources) -> Resources:
@@ -223,4 +232,5 @@ def _allocated(attempt: Attempt, decision: Decision, given: Resources) -> Resour
     }
     partitions = decision.spec.partitions
     stays = not partitions or given.partition in partitions or now.partition == then.partition
-    return replace(given, partition=given.partition if stays else now.partition, **sizes)
+    partition = given.partition if stays else now.partition
+    return replace(given, partition=partition, destination=now.destination, **sizes)

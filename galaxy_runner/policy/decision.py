@@ -68,6 +68,10 @@ class Decision:
         return self.spec.seconds
 
     @property
+    def has_time_limit(self) -> bool:
+        return self.seconds < NO_TIME_LIMIT
+
+    @property
     def holds_whole_limit(self) -> bool:
         return self.sure_seconds >= self.seconds
 
@@ -89,6 +93,8 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         given = _project(request, answers, spec, config.defaults)
         project = given.value
         reasons.append(f"project {project}, from {given.source}")
+        if not config.bank_sets_prices and (name := _rated(request, config)):
+            reasons.append(f"destination {name} costs {config.rates.destinations[name]:f} times the rates")
     if request.size:
         return _as_its_destination_has_it(request, request.size, answers, project, config, reasons)
     if account := config.slurm_accounts.get(project):
@@ -137,7 +143,7 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         return Decision(
             final,
             project,
-            _to_price(final.resources_of(footprint), fit, config),
+            _to_price(final.resources_of(footprint), request, fit, config),
             (*reasons, *choice.reasons, *_on_the_nodes(fit.spec, final, priced, node)),
             time_chosen_by_user=time_chosen_by_user,
             resources_final=request.resources_final,
@@ -179,10 +185,12 @@ def _as_its_destination_has_it(
     )
     footprint = Footprint(given.nodes, given.cpus, cpus, given.memory_mb, megabytes, given.gpus, gpus)
     enforce_site_limits(footprint, seconds, config.limits)
+    if request.free_because and (given.is_limit_ours or not given.seconds):
+        seconds = NO_TIME_LIMIT  # We stop only jobs that pay.
     return Decision(
         Spec(seconds=seconds),
         project,
-        Resources(given.cpus, given.nodes, memory_mb, given.gpus),
+        Resources(given.cpus, given.nodes, memory_mb, given.gpus, destination=_rated(request, config)),
         tuple(reasons),
         time_chosen_by_user=entered_seconds >= seconds,
         memory_mb_per_node=megabytes,
@@ -192,13 +200,19 @@ def _as_its_destination_has_it(
     )
 
 
-def _to_price(resources: Resources, fit: Fit, config: Config) -> Resources:
+def _rated(request: Request, config: Config) -> str | None:
+    """Its destination, if a rate may go by that."""
+    has_rate = config.bank_sets_prices or request.destination in config.rates.destinations
+    return request.destination if has_rate and request.destination else None
+
+
+def _to_price(resources: Resources, request: Request, fit: Fit, config: Config) -> Resources:
     """The charge has the multipliers of the partition and QoS that Slurm fills in, so the hold needs them."""
     if resources.partition is None and (config.bank_sets_prices or config.rates.partitions):
         resources = replace(resources, partition=",".join(fit.slurms_choice()) or None)
     if resources.qos is None and (config.bank_sets_prices or _SLURMS_DEFAULT_QOS in config.rates.qos):
         resources = replace(resources, qos=_SLURMS_DEFAULT_QOS)
-    return resources
+    return replace(resources, destination=_rated(request, config))
 
 
 def _on_the_nodes(asked: Spec, final: Spec, priced: Spec, node: NodeSize) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Quantities and errors as users read them."""
 
 from accounting.bank import CREDITS_PER_HOUR
+from galaxy_runner.spec.values import MAX_SECONDS
 
 
 def counted(count: float, noun: str) -> str:
@@ -18,6 +19,10 @@ def duration(seconds: int) -> str:
     hours, minutes = divmod(seconds // 60, 60)
     parts = [counted(count, unit) for count, unit in ((hours, "hour"), (minutes, "minute")) if count]
     return " ".join(parts) or counted(seconds, "second")
+
+
+def time_limit(seconds: int) -> str:
+    return "no time limit" if seconds >= MAX_SECONDS else duration(seconds)
 
 
 def credit_hours(credits: int, decimals: int = 2) -> str:

@@ -150,6 +150,7 @@ def _record_unknown(context: Context, job: FoundJob, known: Attempt | None) -> N
         fix = partial(_reopen, context, known, attempt)
     elif booking := context.bank.bookings([key]).get(key):
         paid = replace(attempt, **vars(booking.payer), billing=Billing.CHARGED, price=booking.held_credits)
+        paid = _rated_at(paid, context.bank.held_run(key).resources.destination)
         fix = partial(_enter, context, paid, known)
     elif origin := _origin(context, attempt):
         fix = partial(_enter_from_galaxy, context, attempt, known, origin)
@@ -199,6 +200,11 @@ def _attempt_from(context: Context, job: FoundJob) -> Attempt:
     )
 
 
+def _rated_at(attempt: Attempt, destination: str | None) -> Attempt:
+    assert attempt.resources is not None
+    return replace(attempt, resources=replace(attempt.resources, destination=destination))
+
+
 def _origin(context: Context, attempt: Attempt) -> Origin | None:
     job_id, vouching = attempt.galaxy_job_id, context.people.vouching()
     origin = context.ask_galaxy(lambda galaxy: galaxy.origin(job_id, vouching)) if job_id else None
@@ -210,6 +216,7 @@ def _enter_from_galaxy(context: Context, attempt: Attempt, known: Attempt | None
     user = people.identify(origin.user) if origin.user else people.anonymous()
     attempt = replace(attempt, user_id=user.id, tool=origin.tool, destination=origin.destination)
     if attempt.billing is Billing.CHARGED:
+        attempt = _rated_at(attempt, origin.destination or None)
         # First, so that a payer whom the bank denies leaves no attempt that could never be settled.
         attempt = replace(attempt, price=context.restore_hold(attempt).held_credits)
     _enter(context, attempt, known)

@@ -143,7 +143,13 @@ class JobDirectory:
             gpus=asked.gpus,
             partition=start[5] or asked.partition,
             qos=start[6] or asked.qos,
+            destination=rated_destination(self._attempt),
         )
+
+
+def rated_destination(attempt: Attempt) -> str | None:
+    """That of its hold, since Slurm knows nothing of destinations."""
+    return attempt.resources.destination if attempt.resources else attempt.destination or None
 
 
 def _outcome(exit_status: int, notice: str) -> Outcome:

@@ -12,7 +12,7 @@ from accounting.bank import Resources, Run
 from cluster_state.slurm.records import JobRecord
 from galaxy_runner.attempts.attempt import CANCELLATIONS, Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.backend import Usage
-from galaxy_runner.slurm.job_directory import JobDirectory, LoggedRun
+from galaxy_runner.slurm.job_directory import JobDirectory, LoggedRun, rated_destination
 from galaxy_runner.slurm.queries import Answers, NodeCatalogue, key_in, slurm_id_of, submitted_spec
 from galaxy_runner.spec import NodeSize, Spec
 from galaxy_runner.spec.model import ALL_MEMORY, as_gpu_count
@@ -100,7 +100,7 @@ def counted_by_slurm(record: JobRecord) -> Resources:
 
 def occupied(attempt: Attempt, record: JobRecord, catalogue: NodeCatalogue) -> Resources:
     """The resources that a run had. Raises NoAnswer if that depends on nodes that cannot be looked up."""
-    counted = counted_by_slurm(record)
+    counted = replace(counted_by_slurm(record), destination=rated_destination(attempt))
     spec = submitted_spec(attempt)
     if spec is None:
         return counted

@@ -16,6 +16,7 @@ from accounting.bank import (
     UnknownKey,
     UnknownProject,
 )
+from galaxy_runner.spec.values import MAX_COUNT, MAX_SECONDS
 from tests.accounting.gold.real import NEEDS_GOLD, GoldSite
 from tests.accounting.harness import ADMIN, HOUR, run
 
@@ -32,6 +33,10 @@ def payer(site):
 
 def test_a_credit_is_a_cpu_second(site, payer):
     assert site.bank.quote(run(100, cpus=4), payer) == 400
+
+
+def test_a_large_job_with_no_time_limit_has_a_price(site, payer):
+    assert site.bank.quote(run(MAX_SECONDS, cpus=MAX_COUNT), payer) == MAX_SECONDS * MAX_COUNT
 
 
 def test_a_hold_reserves_and_its_charge_debits(site, payer):

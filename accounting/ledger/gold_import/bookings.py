@@ -31,7 +31,7 @@ _HOLDS = """
     SELECT r.g_id AS id, r.g_name AS name, r.g_user AS "user", r.g_project AS project, r.g_machine AS machine,
         r.g_start_time AS starts_at, r.g_end_time AS ends_at,
         j.g_processors AS processors, j.g_nodes AS nodes,
-        j.g_queue AS queue, j.g_quality_of_service AS qos, j.g_wall_duration AS seconds,
+        j.g_queue AS queue, j.g_quality_of_service AS qos, j.g_type AS type, j.g_wall_duration AS seconds,
         s.g_id AS allocation, s.g_account AS account, s.g_amount AS amount
     FROM g_reservation r
     JOIN g_reservation_allocation s ON s.g_reservation = r.g_id AND s.g_deleted <> 'True'
@@ -75,7 +75,7 @@ _JOBS = f"""
     )
     SELECT j.g_id AS id, j.g_job_id AS job_id, j.g_user AS "user", j.g_project AS project,
         j.g_machine AS machine, j.g_charge AS charge, j.g_processors AS processors, j.g_nodes AS nodes,
-        j.g_queue AS queue, j.g_quality_of_service AS qos, j.g_wall_duration AS seconds,
+        j.g_queue AS queue, j.g_quality_of_service AS qos, j.g_type AS type, j.g_wall_duration AS seconds,
         j.g_creation_time AS created_at, j.g_modification_time AS modified_at, m.g_action AS action,
         m.g_creation_time AS at, m.g_amount AS amount, m.g_account AS account, m.g_allocation AS allocation,
         m.is_correction
@@ -223,7 +223,9 @@ def _described(hold: Any) -> str:
 
 
 def run_of(job: Any) -> Run:
-    resources = Resources(job.processors or 0, job.nodes or 1, partition=job.queue, qos=job.qos)
+    resources = Resources(
+        job.processors or 0, job.nodes or 1, partition=job.queue, qos=job.qos, destination=job.type or None
+    )
     return Run(resources, job.seconds or 0)
 
 

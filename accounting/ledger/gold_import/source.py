@@ -41,7 +41,7 @@ _PER_SECOND = {
     "Nodes": ("node", 1),
     "GPUs": ("gpu", 1),
 }
-_MULTIPLIERS = {"Queue": "partitions", "QualityOfService": "qos"}
+_MULTIPLIERS = {"Queue": "partitions", "QualityOfService": "qos", "Type": "destinations"}
 _PLAIN_JOB = Resources(cpus=1, memory_mb=MB_PER_GB)
 
 

@@ -333,6 +333,18 @@ def test_gold_sets_the_prices(site, payer):
     assert site.gold.balance() == 955
 
 
+def test_golds_rates_can_go_by_the_destination(site, payer):
+    site.gold.create("ChargeRate", Type="NBM", Name="Type", Instance="cloud", Rate=3)
+    site.gold.create("ChargeRate", Type="NBM", Name="Type", Instance="<Z_rich_s>", Rate=2)
+    prices = [site.bank.quote(run(10, destination=name)) for name in ("<Zürich's>", "NULL", "other")]
+    assert prices == [20, 10, 10]
+    assert site.bank.hold("job", payer, run(10, destination="cloud")).held_credits == 30
+    assert site.bank.grow("job", 20).held_credits == 60
+    assert site.bank.charge("job", [run(15, destination="cloud")]).charged_credits == 45
+    assert site.bank.correct("job", [run(5, destination="cloud")], ADMIN).charged_credits == 15
+    assert site.gold.balance() == 985
+
+
 def test_a_share_of_a_gpu_is_quoted_held_and_charged_at_that_share(site, payer):
     site.gold.create("ChargeRate", Type="VBR", Name="GPUs", Instance="", Rate=100)
     quarter = run(10, gpus=0.25)

@@ -13,6 +13,7 @@ from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.policy import ClusterView
+from galaxy_runner.policy.request import Size
 from tests.accounting.gold.commands import bursar, facts
 from tests.galaxy_bursar.reports.history import HOUR
 from tests.galaxy_runner.attempts.planting import overwrite, plant
@@ -223,3 +224,24 @@ def test_a_bad_proposal_is_named(history):
     assert "There is no file new.yml" in bursar("what-if new.yml", status=2)
     propose(limit={})
     assert "new.yml: limit: unknown key; did you mean limits?" in bursar("what-if new.yml", status=2)
+
+
+def test_a_rate_for_a_destination_reprices_its_jobs_of_any_runner(history):
+    wrapped = {"runner": "pulsar", "size": Size(cpus=2)}
+    for destination, facts_of_job in (("cloud", wrapped), ("other", wrapped), ("cloud", {})):
+        overwrite(history.site, history.run(1, facts=facts_of_job), destination=destination)
+    assert what_if("--recorded")["changes"] == []
+    found = what_if(rates={"destinations": {"cloud": 3}})
+    assert changes(found) == {("repriced", "cloud", "cloud"): 1, ("repriced", "normal", "normal"): 1}
+    assert (found["cost_before"], found["cost_after"]) == (5 * HOUR, 11 * HOUR)
+
+
+def test_a_first_time_limit_for_wrapped_jobs_stops_only_those_that_pay(history):
+    wrapped = {"runner": "local", "size": Size()}
+    history.run(3, facts=wrapped)
+    history.run(3, facts=wrapped | {"free_because": "destination"})
+    found = what_if(limits={"max_time": "2h"})
+    assert changes(found)["timed_out", "no time limit", "2 hours"] == found["changed"] == 1
+    assert not any("cluster" in note for note in found["notes"])
+    (row,) = csv.DictReader(io.StringIO(bursar("what-if new.yml --csv")))
+    assert (row["seconds_before"], row["seconds_after"]) == ("", "7200")

@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -13,7 +14,7 @@ from galaxy_runner.attempts.backend import OutcomeUnknown
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm.submitters import Sbatch
-from tests.galaxy_runner.attempts.harness import HOUR, SMALL, TESTER, wait_for
+from tests.galaxy_runner.attempts.harness import HOUR, SMALL, TESTER, wait_for, write_config
 from tests.galaxy_runner.attempts.planting import ended_as, overwrite
 from tests.galaxy_runner.reconcile.scene import (
     UNTIL_TOLD,
@@ -194,6 +195,30 @@ def test_jobs_that_restored_books_do_not_know_are_charged_where_their_payer_is_c
     assert [stored(portal, job).cost for job in jobs] == [*costs[:5], 0]
     assert portal.balance().amount == 100 * HOUR - sum(costs[:5])
     assert (portal.booking(observed), portal.booking(running).state) == (None, BookingState.HELD)
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_destinations_rate_is_that_of_the_first_hold_for_whoever_settles(make_portal, slurm, galaxy):
+    portal = make_portal(slurm, rates={"destinations": {"dear": 3}})
+    start = partial(portal.start, "sleep 1", TWO_CPUS, destination="dear")
+    jobs = _, miscounted, from_hold, from_galaxy = [start() for _ in range(4)]
+    jobs += [start(billing=Billing.OBSERVED), portal.start("sleep 1", TWO_CPUS, destination="plain")]
+    assert [job.attempt.price for job in jobs] == [6 * HOUR] * 5 + [2 * HOUR]
+    costs = [used(slurm, job) * (3 if job.job.destination == "dear" else 1) for job in jobs]
+    lose_booking(portal, from_galaxy)
+    galaxy.add(from_galaxy, "ok", destination_id="dear")
+    for job in (from_hold, from_galaxy):
+        forget(portal, job)
+    alter(portal, miscounted, **ended_as(Outcome.COMPLETED, UsageSource.CONTROLLER, (HAND_RUN,)))
+    settle(portal.site.store, portal.bank, miscounted.attempt)
+    assert run(portal, galaxy, fix=True).remaining == []
+    assert [stored(portal, job).cost for job in jobs] == costs
+
+    write_config(portal.config_path.parent, rates={"destinations": {"dear": 5, "plain": 7}})
+    assert_clean(portal)
+    by_hand = ("charge", miscounted.attempt.key, "--seconds", 10, "--correct")
+    assert bursar_json(portal, *by_hand)[1]["charged"] == 60
+    assert bursar_json(portal, *by_hand, "--destination", "plain")[1]["charged"] == 20
 
 
 @pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
