@@ -1,0 +1,252 @@
+"""What must hold on every wrapped runner. Runs last longer than a charge may be off, or any would pass."""
+
+import time
+
+from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
+from tests.galaxy_runner.attempts.harness import HOUR
+from tests.galaxy_runner.wrapped_runners.acts import Act
+from tests.galaxy_runner.wrapped_runners.portal import CPUS, LIMIT_SECONDS, WITHIN_SECONDS, Job
+
+SECONDS = WITHIN_SECONDS + 3
+OUTAGE_SECONDS = WITHIN_SECONDS + 3
+OUT_OF_HOURS = "stopped because the project had run out of hours"
+ONE_RUN = "began\ndone\n"
+
+
+@Act
+def steady(portal):
+    yield
+
+
+@Act
+def pausing(portal):
+    with portal.configured(dispatch={"when_short_of_funds": "pause"}):
+        yield
+
+
+@Act
+def crash(portal):
+    """Steps: before, as the outage begins, late in it, and after it."""
+    yield
+    portal.kill_handler()
+    try:
+        yield
+        time.sleep(OUTAGE_SECONDS)
+        yield
+    finally:
+        portal.start_handler()
+    yield
+
+
+ACTS = [steady, pausing, crash]
+
+
+def cases(runner_names):
+    return [case for act in ACTS for case in act.cases(runner_names)]
+
+
+@steady.scenario
+def ok_with_a_growing_hold(portal, runner):
+    member = portal.member(hours=1)
+    job = Job(member, runner, seconds=SECONDS).reaches("ok")
+    assert job.paid_outcomes() == [Outcome.COMPLETED]
+    (attempt,) = job.attempts
+    assert (job.output, attempt.usage_source) == (ONE_RUN, UsageSource.RUNNER)
+    assert job.entries(attempt, "growth")
+    assert (member.balance().amount, member.balance().reserved) == (HOUR - attempt.cost, 0)
+
+
+@steady.scenario
+def failed(portal, runner):
+    job = Job(portal.member(), runner, seconds=SECONDS, failing_runs=1).reaches("error")
+    assert job.paid_outcomes() == [Outcome.FAILED]
+
+
+@steady.scenario
+def deleted(portal, runner):
+    job = Job(portal.member(), runner).has_run(SECONDS).delete().reaches("deleted")
+    assert job.paid_outcomes() == [Outcome.CANCELLED]
+
+
+@steady.scenario
+def stopped_for_funds(portal, runner):
+    member = portal.member(seconds=SECONDS + 3)
+    job = Job(member, runner).reaches("error")
+    assert OUT_OF_HOURS in job.message
+    assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
+    assert (job.state, member.balance().reserved) == ("error", 0)
+
+
+@steady.scenario
+def stopped_at_our_limit(portal, runner):
+    job = Job(portal.member(), runner, "limited").reaches("error")
+    assert "reached its time limit" in job.message
+    assert job.paid_outcomes() == [Outcome.TIMEOUT]
+    assert job.logged_seconds[0] > LIMIT_SECONDS - 3
+
+
+@steady.scenario
+def resubmitted_at_our_limit(portal, runner):
+    job = Job(portal.member(), runner, "retried").has_run(SECONDS, run=1).end().reaches("ok")
+    assert job.paid_outcomes() == [Outcome.TIMEOUT, Outcome.COMPLETED]
+
+
+@steady.scenario
+def resubmitted_to_the_local_runner(portal, runner):
+    job = Job(portal.member(), runner, "leaving").has_run(SECONDS, run=1).end().reaches("ok")
+    assert job.paid_outcomes() == [Outcome.TIMEOUT, Outcome.COMPLETED]
+    assert job.attempts[1].runner == "local"
+
+
+@steady.scenario
+def resubmitted_from_the_local_runner_and_deleted(portal, runner):
+    job = Job(portal.member(), runner, "arriving", seconds=SECONDS + 12, failing_runs=1)
+    job.has_run(SECONDS, run=1).delete().reaches("deleted")
+    assert job.paid_outcomes() == [Outcome.FAILED, Outcome.CANCELLED]
+
+
+@steady.scenario
+def refused(portal, runner):
+    member, other = portal.member(), portal.member()
+    stranger, wide = Job(member, runner, project=other.project), Job(member, runner, "wide")
+    assert "but you are not a member of it" in stranger.reaches("error").message
+    assert "asks for 9 CPUs" in wide.reaches("error").message
+    for job in (stranger, wide):
+        assert (job.unpaid_outcomes(), job.logged_seconds) == ([Outcome.REFUSED], [])
+
+
+@steady.scenario
+def waits_for_funds(portal, runner):
+    member = portal.member(seconds=1.5 * HOUR)
+    first = Job(member, runner, "whole").reaches("running")
+    second = Job(member, runner, "whole", seconds=2).reaches("waiting")
+    assert second.message.startswith("Waiting:")
+    first.has_run(SECONDS)
+    assert (second.state, second.logged_seconds) == ("waiting", [])
+    first.end()
+    for job in (first, second):
+        assert job.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
+    assert second.message == ""
+
+
+@steady.scenario
+def free_and_observed(portal, runner):
+    member = portal.member(hours=0)
+    free, observed = (Job(member, runner, variant, seconds=SECONDS) for variant in ("free", "observed"))
+    for job, billing in ((free, Billing.FREE), (observed, Billing.OBSERVED)):
+        assert job.reaches("ok").unpaid_outcomes() == [Outcome.COMPLETED]
+        assert job.attempts[0].billing is billing
+    assert abs(observed.attempts[0].cost / CPUS - observed.logged_seconds[0]) <= WITHIN_SECONDS
+
+
+@steady.scenario
+def forging_its_metrics(portal, runner):
+    job = Job(portal.member(), runner, seconds=SECONDS, forge=SECONDS - 1).reaches("ok")
+    query = "SELECT metric_value FROM job_metric_numeric WHERE job_id = :id AND metric_name = :name"
+    ((claimed,),) = portal.rows(query, id=job.number, name="runtime_seconds")
+    assert claimed < job.logged_seconds[0] - WITHIN_SECONDS
+    assert job.paid_outcomes() == [Outcome.COMPLETED]
+
+
+@steady.scenario
+def sized_by_tpv(portal, runner):
+    job = Job(portal.member(), runner, "tpv", seconds=SECONDS).reaches("ok")
+    assert job.paid_outcomes(cpus=3) == [Outcome.COMPLETED]
+    resources = job.attempts[0].resources
+    assert (resources.cpus, resources.memory_mb) == (3, 2048)
+
+
+@pausing.scenario
+def paused_and_resumed(portal, runner):
+    member = portal.member(seconds=SECONDS + 3)
+    job = Job(member, runner).reaches("paused")
+    assert job.message.startswith("Paused; resume it after a deposit.")
+    assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
+    member.deposit(hours=1)
+    job.resume().has_run(SECONDS, run=1).end().reaches("ok")
+    assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS, Outcome.COMPLETED]
+    assert job.output == ONE_RUN
+
+
+@crash.scenario
+def ends_as_the_outage_begins(portal, runner):
+    job = Job(portal.member(), runner).reaches("running").has_run(SECONDS)
+    yield
+    job.end()
+    yield
+    yield
+    assert job.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
+    assert job.output == ONE_RUN
+
+
+@crash.scenario
+def fails_late_in_the_outage(portal, runner):
+    job = Job(portal.member(), runner, failing_runs=1).reaches("running")
+    yield
+    yield
+    job.end()
+    yield
+    assert job.reaches("error").paid_outcomes() == [Outcome.FAILED]
+
+
+@crash.scenario
+def outlives_the_outage(portal, runner):
+    job = Job(portal.member(), runner).reaches("running")
+    yield
+    yield
+    yield
+    job.has_run(job.logged_seconds[0] + 5).end().reaches("ok")
+    assert (job.paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+@crash.scenario
+def deleted_during_the_outage(portal, runner):
+    job = Job(portal.member(), runner).reaches("running")
+    yield
+    job.delete()
+    yield
+    yield
+    assert job.reaches("deleted").paid_outcomes() == [Outcome.CANCELLED]
+
+
+@crash.scenario
+def ended_and_deleted_during_the_outage(portal, runner):
+    job = Job(portal.member(), runner).reaches("running").has_run(SECONDS)
+    yield
+    job.end().delete()
+    yield
+    yield
+    assert job.reaches("deleted").paid_outcomes() == [Outcome.CANCELLED]
+
+
+@crash.scenario
+def runs_dry_during_the_outage(portal, runner):
+    member = portal.member(hours=1)
+    job = Job(member, runner).reaches("running")
+    yield
+    balance = member.balance()
+    member.withdraw(hours=(balance.amount - balance.reserved) / HOUR)
+    yield
+    yield
+    assert OUT_OF_HOURS in job.reaches("error").message
+    assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
+
+
+@crash.scenario
+def resubmitted_after_the_outage(portal, runner):
+    job = Job(portal.member(), runner, "retried_late").reaches("running")
+    yield
+    yield
+    yield
+    job.has_run(SECONDS, run=1).end().reaches("ok")
+    assert job.paid_outcomes() == [Outcome.TIMEOUT, Outcome.COMPLETED]
+
+
+@crash.scenario
+def submitted_during_the_outage(portal, runner):
+    member = portal.member()
+    yield
+    job = Job(member, runner, seconds=2)
+    yield
+    yield
+    assert job.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
