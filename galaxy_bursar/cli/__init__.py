@@ -27,7 +27,7 @@ _COMMANDS = {
     "refund": "bookings:refund",
     "balance": "reports:balance",
     "statement": "reports:statement",
-    "usage": "reports:usage",
+    "usage": "usage:usage",
     "jobs": "jobs:jobs",
     "holds": "reports:holds",
     "audit": "reports:audit",

@@ -1,4 +1,4 @@
-"""`bursar balance`, `statement`, `usage`, `holds` and `audit`. Tables show hours; JSON and CSV, credits."""
+"""`bursar balance`, `statement`, `holds` and `audit`. Tables show hours; JSON and CSV, credits."""
 
 import typer
 
@@ -19,14 +19,6 @@ _STATEMENT = (
     "user",
     Column("actor", "By"),
     "reason",
-)
-_USAGE = (
-    "project",
-    "user",
-    "jobs",
-    in_hours("charged"),
-    in_hours("refunded"),
-    in_hours("used", "Hours used"),
 )
 _HOLDS = ("key", "project", "user", "machine", Column("held_at", "Since"), in_hours("credits", "Hours"))
 
@@ -123,26 +115,6 @@ def statement(
     call.show_rows(
         "lines", columns, rows, _STATEMENT, above, below, opening=found.opening, closing=found.closing
     )
-
-
-def usage(
-    call: Listing,
-    project: options.Project = None,
-    user: options.User = None,
-    start: options.Start = None,
-    end: options.End = None,
-) -> None:
-    """Show what each user spent in each project, net of refunds."""
-    dates = options.period(start, end)
-    found = call.books.bank.reports.usage(project, user, dates)
-    labels = call.books.people.labels([each.user_id for each in found])
-    columns = ["project", "user", "jobs", "charged", "refunded", "used"]
-    rows = [
-        (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net)
-        for each in found
-    ]
-    used = sum(each.net for each in found)
-    call.show_rows("usage", columns, rows, _USAGE, below=f"Used in all: {describe_credits(used)}", used=used)
 
 
 def holds(call: Listing, project: options.Project = None, user: options.User = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from accounting.bank import Payer, Resources, Run
 from cluster_state.remote import login_of
+from galaxy_runner.attempts.analysis import Analysis
 from galaxy_runner.attempts.states import State, Transition
 
 
@@ -71,7 +72,7 @@ class UsageSource(str, Enum):
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Attempt(Analysis):
     """One try at running a job, as its row has it. Times are seconds since the epoch."""
 
     job_key: str

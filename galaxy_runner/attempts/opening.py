@@ -1,11 +1,12 @@
 """Opening: a job gets its attempt, which is the one that it already has or a new one."""
 
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from accounting.people import People
 from accounting.users import GalaxyAccount, User
+from galaxy_runner.attempts.analysis import Analysis
 from galaxy_runner.attempts.attempt import (
     NEVER_SUBMITTED,
     Attempt,
@@ -40,6 +41,7 @@ class Job:
     generation: int = 0
     tool: str = ""
     destination: str = ""
+    analysis: Analysis = field(default_factory=Analysis)
     # Set where the portal has the backend's id on record, perhaps from the runner that it used before.
     external_id: str | None = None
     # The default project that the user has chosen in the portal.
@@ -84,6 +86,7 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         request=asdict(request),
         user_id=user.id,
         machine=site.config.bank.machine,
+        **vars(job.analysis),
     )
     if job.external_id:
         return store.add(_inherited(attempt, job.external_id, job.created_at))

@@ -112,6 +112,23 @@ attempts = Table(
     Column("running_since", Double),
     Column("stopped_at", Double),
     Column("runner", Text, nullable=False, server_default=""),
+    Column("history_id", BigInteger),
+    Column("history_encoded_id", Text),
+    Column("history_created_at", Double),
+    Column("invocation_id", BigInteger),
+    Column("invocation_encoded_id", Text),
+    Column("invocation_created_at", Double),
+    Column("workflow_encoded_id", Text),
+    Column("step", Text),
+    *(
+        Index(f"bursar_attempts_by_{name}", *columns, sqlite_where=text(f"{known} IS NOT NULL"))
+        for name, known, columns in [
+            ("history", "history_encoded_id", ["history_encoded_id"]),
+            ("invocation", "invocation_encoded_id", ["invocation_encoded_id"]),
+            ("own_history", "history_id", ["user_id", "history_id", "history_created_at", "created_at"]),
+            ("own_invocation", "invocation_id", ["user_id", "invocation_created_at", "invocation_id"]),
+        ]
+    ),
     Index("bursar_attempts_by_job", "job_key", "number", unique=True),
     Index("bursar_attempts_by_state", "state", "handler"),
     Index("bursar_attempts_by_creation", "created_at"),

@@ -21,6 +21,7 @@ from galaxy_runner.portal.histories import choice_for
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
 from galaxy_runner.runner.real_user import unix_uid_of
 from galaxy_runner.runner.reruns import repeated_run
+from galaxy_runner.runner.workflow_runs import analysis_of
 
 _STATES = model.Job.states
 
@@ -66,6 +67,7 @@ def describe(
         generation=generation_of(job),
         tool=job.tool_id or "",
         destination=wrapper.job_destination.id or "",
+        analysis=analysis_of(wrapper.app, job),
         external_id=external_id,
         chosen_project=chosen_project(job.user) if job.user else None,
     )

@@ -4,7 +4,6 @@ Galaxy's "Rerun" and "Run Job Again" drop an invocation's `resource_params`, and
 repeat. So a rerun is known by what it is: the same user running the same workflow or tool on the same data.
 """
 
-import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -14,9 +13,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, object_session
 
 from galaxy_runner.portal.histories import copied_from, inputs_of, source_of
+from galaxy_runner.runner.workflow_runs import RUN_UUID, invocation_of, links_above
 
 _Run = model.WorkflowInvocation
-_RUN_UUID = "__workflow_invocation_uuid__"
 # Galaxy adds these to a job's parameters itself.
 _NOT_ENTERED = ("__", "chromInfo", "dbkey")
 # The newest, among which the repeated one is looked for.
@@ -40,7 +39,7 @@ def repeated_run(job: Any) -> Any:
     ).all()
     if not candidates:
         return None
-    step = job if _RUN_UUID in job.raw_param_dict() else _repeated_step(session, job, own)
+    step = job if RUN_UUID in job.raw_param_dict() else _repeated_step(session, job, own)
     run = step and _whole_run(session, step)
     if run is None or run.resource_parameters:
         return run
@@ -56,7 +55,7 @@ def _repeated_step(session: Session, job: Any, history_ids: Collection[int]) -> 
         # The project of an imported history's run was somebody else's choice.
         jobs.imported.is_not(True),
         jobs.tool_id.startswith(_tool(job), autoescape=True),
-        jobs.parameters.any(name=_RUN_UUID),
+        jobs.parameters.any(name=RUN_UUID),
     )
     if datasets := _datasets(job):
         query = query.where(jobs.input_datasets.any(inputs.dataset.has(dataset_id=datasets[0].dataset_id)))
@@ -67,10 +66,8 @@ def _repeated_step(session: Session, job: Any, history_ids: Collection[int]) -> 
 
 def _whole_run(session: Session, step: Any) -> Any:
     """Of a job that a workflow made, however deep in subworkflows."""
-    uuid = json.loads(step.raw_param_dict()[_RUN_UUID])
-    run = session.scalars(select(_Run).filter_by(history_id=step.history_id, uuid=uuid)).first()
-    links = select(model.WorkflowInvocationToSubworkflowInvocationAssociation)
-    while run and (link := session.scalars(links.filter_by(subworkflow_invocation_id=run.id)).first()):
+    run = invocation_of(session, step)
+    for link in links_above(session, run):
         run = link.parent_workflow_invocation
     return run
 

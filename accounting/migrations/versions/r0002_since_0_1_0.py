@@ -18,6 +18,30 @@ def upgrade() -> None:
     _name_tool_families()
     _index_waits()
     _wrap_runners()
+    _record_analyses()
+
+
+def _record_analyses() -> None:
+    for kind in ("history", "invocation"):
+        op.add_column("bursar_attempts", sa.Column(f"{kind}_id", sa.BigInteger))
+        op.add_column("bursar_attempts", sa.Column(f"{kind}_encoded_id", sa.Text))
+        op.add_column("bursar_attempts", sa.Column(f"{kind}_created_at", sa.Double))
+    for name in ("workflow_encoded_id", "step"):
+        op.add_column("bursar_attempts", sa.Column(name, sa.Text))
+    for name, known, columns in [
+        ("history", "history_encoded_id", ["history_encoded_id"]),
+        ("invocation", "invocation_encoded_id", ["invocation_encoded_id"]),
+        ("own_history", "history_id", ["user_id", "history_id", "history_created_at", "created_at"]),
+        ("own_invocation", "invocation_id", ["user_id", "invocation_created_at", "invocation_id"]),
+    ]:
+        where = sa.text(f"{known} IS NOT NULL")
+        op.create_index(
+            f"bursar_attempts_by_{name}",
+            "bursar_attempts",
+            columns,
+            sqlite_where=where,
+            postgresql_where=where,
+        )
 
 
 def _wrap_runners() -> None:

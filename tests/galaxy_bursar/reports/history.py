@@ -30,10 +30,11 @@ class History:
 
     def ask(self, spec="", tool="bwa", user="member", billing=Billing.CHARGED, facts=(), **form):
         """Leaves the attempt held, waiting, or refused and released."""
+        origin = {name: form.pop(name) for name in ("analysis", "destination") if name in form}
         request = Request(spec, form, anonymous=user is None, **dict(facts))
         who = user and account(GALAXY_IDS[user], f"{user}@example.org")
         job = Job(str(next(_job_ids)), time.time(), request, "/nowhere", os.getuid(), who, billing, tool=tool)
-        attempt = self._life_cycle.open(job)
+        attempt = self._life_cycle.open(replace(job, **origin))
         return settle(self.store, self.site.bank, attempt) if attempt.state is State.ENDED else attempt
 
     def end(self, attempt, hours, outcome=Outcome.COMPLETED, **allocated):

@@ -1,0 +1,225 @@
+"""`bursar usage`. Tables show hours; JSON and CSV, credits."""
+
+import re
+from enum import Enum
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from accounting.bank import NotFound
+from accounting.units import describe_credits
+from galaxy_bursar.cli import options
+from galaxy_bursar.cli.common import CommandError, Listing
+from galaxy_bursar.cli.output import Column, in_hours, timestamp, warn
+
+if TYPE_CHECKING:
+    from sqlalchemy import ColumnElement
+
+    from galaxy_runner.attempts.costs import Cost, Group
+    from galaxy_runner.books import Books
+
+
+class By(str, Enum):
+    USER = "user"
+    TOOL = "tool"
+    HISTORY = "history"
+    INVOCATION = "invocation"
+    DESTINATION = "destination"
+    STEP = "step"
+
+
+class _Chosen(NamedTuple):
+    """The history or the invocation that an option names."""
+
+    number: int
+    created_at: float
+    has_attempt: "ColumnElement[bool]"
+
+
+# The keys of each grouping's rows, with the columns of the attempts that they come from.
+_GROUPS = {
+    By.USER: {"user": "user_id"},
+    By.TOOL: {"tool": "tool_family"},
+    By.DESTINATION: {"destination": "destination"},
+    By.HISTORY: {
+        "history": "history_encoded_id",
+        "number": "history_id",
+        "created": "history_created_at",
+        "user": "user_id",
+    },
+    By.INVOCATION: {
+        "invocation": "invocation_encoded_id",
+        "number": "invocation_id",
+        "created": "invocation_created_at",
+        "user": "user_id",
+        "workflow": "workflow_encoded_id",
+    },
+    By.STEP: {"step": "step", "tool": "tool_family", "destination": "destination"},
+}
+_BY_PROJECT_AND_USER = (
+    "project",
+    "user",
+    "jobs",
+    in_hours("charged"),
+    in_hours("refunded"),
+    in_hours("used", "Hours used"),
+)
+_ONLY_IF_USED = (
+    Column("open_jobs"),
+    in_hours("held"),
+    Column("free_jobs"),
+    Column("observed_jobs"),
+    in_hours("observed", "Would cost"),
+)
+_ENCODED_ID = re.compile(r"([0-9a-f]{16})+")
+_NUMBER = re.compile(r"[0-9]{1,15}")
+_ID_HELP = "The id is the one in Galaxy's addresses, or the number in its database."
+
+ByOption = Annotated[By | None, typer.Option("--by", help="Add up by this. `step` goes with --invocation.")]
+HistoryOption = Annotated[
+    str | None, typer.Option("--history", metavar="ID", help=f"One history, by invocation. {_ID_HELP}")
+]
+InvocationOption = Annotated[
+    str | None, typer.Option("--invocation", metavar="ID", help=f"One workflow run, by step. {_ID_HELP}")
+]
+GalaxyOption = Annotated[
+    str | None,
+    typer.Option(
+        "--galaxy-database",
+        metavar="URL",
+        envvar="BURSAR_GALAXY_DATABASE",
+        help="Galaxy's database_connection, for the names of histories, workflows and steps.",
+    ),
+]
+
+
+def usage(
+    call: Listing,
+    project: options.Project = None,
+    user: options.User = None,
+    start: options.Start = None,
+    end: options.End = None,
+    by: ByOption = None,
+    history: HistoryOption = None,
+    invocation: InvocationOption = None,
+    galaxy_database: GalaxyOption = None,
+) -> None:
+    """Show what was spent, net of refunds: by project and user, or as --by says."""
+    from galaxy_runner.attempts.costs import FIGURES, Cost, Selection, costs_by
+    from galaxy_runner.attempts.tables import attempts
+
+    dates = options.period(start, end)
+    by = by or (By.STEP if invocation is not None else By.INVOCATION if history is not None else None)
+    if by is By.STEP and invocation is None:
+        raise CommandError("--by step needs --invocation ID. To list the runs, give --by invocation.")
+    books = call.books
+    if by is None:
+        _show_by_project_and_user(call, books.bank.reports.usage(project, user, dates))
+        return
+    if project is not None:
+        books.bank.reports.check_project(project)
+    user_id = None if user is None else books.people.get(user).id
+    chosen = {
+        kind: _look_up(books, kind, text)
+        for kind, text in (("history", history), ("invocation", invocation))
+        if text is not None
+    }
+    conditions = [each.has_attempt for each in chosen.values()]
+    columns = [attempts.c[name] for name in _GROUPS[by].values()]
+    costs = costs_by(books, columns, Selection(project, user_id, dates, conditions))
+    records = _records(books, by, costs)
+    keys = list(_GROUPS[by])
+    if galaxy_database and by in (By.HISTORY, By.INVOCATION, By.STEP):
+        _add_names(galaxy_database, by, records, chosen.get("invocation"))
+        keys.append("name")
+    for record in records:
+        if record.get("created"):
+            record["created"] = timestamp(int(record["created"]))
+    total = sum(costs.values(), Cost())
+    table = [
+        Column(keys[0], cell=lambda value: value or "(none)"),
+        *keys[1:],
+        "jobs",
+        in_hours("used", "Hours used"),
+        *(each for each in _ONLY_IF_USED if getattr(total, each.key)),
+    ]
+    keys += FIGURES
+    rows = ([record[key] for key in keys] for record in records)
+    call.show_rows(
+        "usage", keys, rows, table, below=f"Used in all: {describe_credits(total.used)}", **vars(total)
+    )
+
+
+def _show_by_project_and_user(call: Listing, found: list[Any]) -> None:
+    labels = call.books.people.labels([each.user_id for each in found])
+    columns = ["project", "user", "jobs", "charged", "refunded", "used"]
+    rows = [
+        (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net)
+        for each in found
+    ]
+    used = sum(each.net for each in found)
+    below = f"Used in all: {describe_credits(used)}"
+    call.show_rows("usage", columns, rows, _BY_PROJECT_AND_USER, below=below, used=used)
+
+
+def _look_up(books: "Books", kind: str, text: str) -> _Chosen:
+    from sqlalchemy import select
+
+    from galaxy_runner.attempts.tables import attempts
+
+    number, encoded, created_at = attempts.c[f"{kind}_id", f"{kind}_encoded_id", f"{kind}_created_at"]
+    if _ENCODED_ID.fullmatch(text):
+        matches = encoded == text
+    elif _NUMBER.fullmatch(text):
+        matches = number == int(text)
+    else:
+        raise CommandError(f"--{kind} must be an id such as f2db41e1fa331b3e or 42, not {text!r}.")
+    query = select(number, created_at, encoded).where(matches).distinct().order_by(created_at.desc())
+    found = books.database.rows(query)
+    if not found:
+        raise NotFound(
+            f"The books have no job of {kind} {text}. `bursar usage --by {kind}` lists those that they have."
+            + (" A subworkflow's jobs count in the run that contains it." if kind == "invocation" else "")
+        )
+    # It has several encoded ids if Galaxy's `id_secret` has changed.
+    newest = [row[2] for row in found if row[1] == found[0][1]]
+    if len(newest) < len(found):
+        warn(f"An earlier Galaxy had this id too. This is the newest {kind} that has it.")
+    return _Chosen(found[0][0], found[0][1], encoded.in_(newest) & (created_at == found[0][1]))
+
+
+def _records(books: "Books", by: By, costs: dict["Group", "Cost"]) -> list[dict[str, Any]]:
+    """The dearest first, but steps in their order. What belongs to no group is one row."""
+    from galaxy_runner.attempts.costs import Cost, step_order
+
+    keys = _GROUPS[by]
+    merged: dict[Group, Cost] = {}
+    for group, cost in costs.items():
+        place = group if group[0] else (None,) * len(keys)
+        merged[place] = merged.get(place, Cost()) + cost
+    records = [dict(zip(keys, group, strict=True)) | vars(cost) for group, cost in merged.items()]
+    labels = books.people.labels({each["user"] for each in records if each.get("user")})
+    for each in records:
+        if each.get("user"):
+            each["user"] = labels[each["user"]]
+    return sorted(
+        records, key=lambda each: (step_order(each.get("step")), -each["used"], str(each[by.value]))
+    )
+
+
+def _add_names(url: str, by: By, records: list[dict[str, Any]], run: _Chosen | None) -> None:
+    from galaxy_runner.galaxy_names import Known, read_histories, read_invocations, read_step_labels
+    from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
+
+    with GalaxyDatabase(url).reading() as connection:
+        if by is By.STEP and run:
+            rows = list(read_invocations(connection, [Known(run.number, run.created_at)]).values())
+            labels = read_step_labels(connection, rows[0].workflow_id) if rows else {}
+            names = [labels.get(each["step"]) for each in records]
+        else:
+            wanted = [Known(each["number"], each["created"]) for each in records]
+            read = read_histories if by is By.HISTORY else read_invocations
+            found = read(connection, [each for each in wanted if each.id])
+            names = [found[each].name if each in found else None for each in wanted]
+    for record, name in zip(records, names, strict=True):
+        record["name"] = name or None
