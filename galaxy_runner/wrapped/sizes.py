@@ -15,6 +15,7 @@ from galaxy_runner.policy.request import Size
 from galaxy_runner.policy.wording import counted, duration, size
 from galaxy_runner.settings import read_duration_seconds, read_size_mb
 from galaxy_runner.spec import parse_spec, values
+from galaxy_runner.wrapped import pbs
 
 LOCAL, PULSAR, HTCONDOR, KUBERNETES = "local", "pulsar", "htcondor", "kubernetes"
 # By the module of Galaxy's that has the runner, or a class that it derives from.
@@ -81,15 +82,18 @@ _in_binary_mb = _quantity(
 
 
 def _of_specification(name: str) -> list[_Param]:
-    """Slurm's syntax. That of another scheduler cannot be read, and so says nothing."""
+    """Slurm's or PBS's syntax. That of another scheduler cannot be read, and so says nothing."""
 
     def reader(measure: _Measure) -> Callable[[str], int]:
         def read(text: str) -> int:
+            if pbs.is_for_pbs(text):
+                return pbs.total_in(text, measure)
             spec = parse_spec(text)
             if spec.whole_nodes:
                 raise ValueError("the size of a node is not known")
             footprint = spec.known_footprint()
-            if measure == "cpus" and footprint.cpus == 1 and not (spec.ntasks_named or spec.cpus_per_task):
+            names_cpus = spec.ntasks_named or spec.ntasks_per_node or spec.cpus_per_task or spec.mincpus
+            if measure == "cpus" and footprint.cpus == 1 and not names_cpus:
                 return 0
             return int(spec.seconds or 0 if measure == "seconds" else getattr(footprint, measure))
 
@@ -136,33 +140,57 @@ _OF_TPV = [
 ]
 # These give a job one CPU unless they are told otherwise.
 _ONE_CPU_BY_DEFAULT = (LOCAL, HTCONDOR)
+SIZING_PARAMS = frozenset(each.name.lower() for each in (*_OURS, *_OF_ANY_RUNNER, *_OF_TPV))
+
+
+class Told(NamedTuple):
+    amount: int
+    param: str
 
 
 def size_of(kind: str, params: Mapping[str, Any]) -> Size:
     """Where nothing tells the CPUs, one is assumed: the job must neither fail nor run free."""
-    written = {str(name).lower(): str(value).strip() for name, value in params.items() if value is not None}
-    found: dict[_Measure, tuple[int, str]] = {}
+    try:
+        found = told_by(kind, params)
+    except ValueError as error:
+        return Size(problem=str(error))
+    written = _written(params)
+    names_cpus = any(each.measure == "cpus" and each.name.lower() in written for each in _after_ours(kind))
+    is_assumed = "cpus" not in found and (names_cpus or kind not in _ONE_CPU_BY_DEFAULT)
+    amounts: dict[str, Any] = {measure: told.amount for measure, told in found.items()}
+    sources = tuple(_sources(found, is_assumed))
+    return Size(**amounts, is_limit_ours=TIME_PARAM in written, is_assumed=is_assumed, sources=sources)
+
+
+def told_by(kind: str, params: Mapping[str, Any]) -> dict[_Measure, Told]:
+    """The measures that the parameters tell. Raises ValueError if one of ours cannot be read."""
+    written = _written(params)
+    found: dict[_Measure, Told] = {}
     for param in _OURS:
         if text := written.get(param.name):
             try:
-                found[param.measure] = _read(param, text), param.name
+                found[param.measure] = Told(_read(param, text), param.name)
             except ValueError as error:
-                return Size(problem=f"{param.name} is {values.shown(text)}: {error}")
-    if found.get("cpus", (1,))[0] == 0:
-        return Size(problem=f"{CPUS_PARAM} is 0: write a number above 0, or make the destination free")
-    is_limit_ours = "seconds" in found
-    is_cpus_unreadable = False
-    for param in (*_OF_RUNNERS.get(kind, _OF_ANY_RUNNER), *_OF_TPV):
+                raise ValueError(f"{param.name} is {values.shown(text)}: {error}") from None
+    if "cpus" in found and found["cpus"].amount == 0:
+        raise ValueError(f"{CPUS_PARAM} is 0: write a number above 0, or make the destination free")
+    for param in _after_ours(kind):
         if param.measure not in found and (text := written.get(param.name.lower())):
-            is_cpus_unreadable |= param.measure == "cpus"
             # The runner may know forms that we do not, such as an expression.
             with suppress(ValueError):
                 if amount := _read(param, text):
-                    found[param.measure] = amount, param.name
-    is_assumed = "cpus" not in found and (is_cpus_unreadable or kind not in _ONE_CPU_BY_DEFAULT)
-    amounts: dict[str, Any] = {measure: amount for measure, (amount, _) in found.items()}
-    sources = tuple(_sources(found, is_assumed))
-    return Size(**amounts, is_limit_ours=is_limit_ours, is_assumed=is_assumed, sources=sources)
+                    found[param.measure] = Told(amount, param.name)
+    return found
+
+
+def _after_ours(kind: str) -> list[_Param]:
+    return [*_OF_RUNNERS.get(kind, _OF_ANY_RUNNER), *_OF_TPV]
+
+
+def _written(params: Mapping[str, Any]) -> dict[str, str]:
+    """TPV writes `None` for what a tool does not set."""
+    texts = {str(name).lower(): str(value).strip() for name, value in params.items()}
+    return {name: text for name, text in texts.items() if text not in ("", "None")}
 
 
 def _read(param: _Param, text: str) -> int:
