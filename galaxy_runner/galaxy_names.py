@@ -17,7 +17,7 @@ invocations = table(
     *map(column, ("id", "workflow_id", "history_id", "state")),
     column("create_time", DateTime),
 )
-workflows = table("workflow", *map(column, ("id", "name", "uuid", "stored_workflow_id")))
+workflows = table("workflow", *map(column, ("id", "name", "stored_workflow_id")))
 steps = table("workflow_step", *map(column, ("id", "workflow_id", "subworkflow_id", "order_index", "label")))
 
 
@@ -34,8 +34,8 @@ def read_histories(connection: Connection, wanted: Collection[Known]) -> dict[Kn
 
 
 def read_invocations(connection: Connection, wanted: Collection[Known]) -> dict[Known, Any]:
-    """The same, each with its workflow's `name`."""
-    query = select(invocations, workflows.c.name)
+    """The same, each with its workflow's `name` and `stored_workflow_id`."""
+    query = select(invocations, workflows.c.name, workflows.c.stored_workflow_id)
     return _read(connection, query.where(workflows.c.id == invocations.c.workflow_id), wanted)
 
 

@@ -19,6 +19,7 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.shortage import IS_SHORT
 from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.policy.decision import NO_TIME_LIMIT
 from galaxy_runner.policy.hold_terms import IN_GENERAL, short_jobs_warning, stopped_to_resume
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.forecast import Lot, lots_of, pace_per_day, run_out
@@ -92,7 +93,7 @@ def _short_of_hours(user_view: UserView) -> list[Facts]:
 
 
 def _jobs(user_view: UserView, params: Params) -> Facts:
-    older = [attempts.c.created_at < _moment(params["before"])] if "before" in params else []
+    older = [attempts.c.created_at < moment_of(params["before"])] if "before" in params else []
     jobs = _newest_jobs(user_view, JOBS_PER_PAGE + 1, *older)
     return {"jobs": jobs[:JOBS_PER_PAGE], "has_older_jobs": len(jobs) > JOBS_PER_PAGE}
 
@@ -138,13 +139,13 @@ def _days(params: Params) -> int:
     return int(text)
 
 
-def _moment(text: str) -> float:
+def moment_of(text: str) -> float:
     try:
         if math.isfinite(moment := float(text)):
             return moment
     except ValueError:
         pass
-    raise BadRequest("`before` must be a job's `created_at`.")
+    raise BadRequest("`before` and `at` must be times as the page's data gives them.")
 
 
 def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool]) -> list[Facts]:
@@ -185,7 +186,7 @@ def _job(attempt: Attempt, booking: Booking | None) -> Facts:
         "status": _status(attempt),
         "held": amount(booking.held_credits) if booking else None,
         "is_held": is_held,
-        "most": amount(attempt.most_price) if is_live else None,
+        "most": amount(attempt.most_price) if is_live and attempt.seconds != NO_TIME_LIMIT else None,
         "may_be_stopped": is_live and attempt.is_stoppable,
         "cost": cost,
         "note": _note(attempt, booking),
@@ -199,7 +200,9 @@ def _status(attempt: Attempt) -> str:
         return _ENDINGS[Outcome.OUT_OF_FUNDS]
     if attempt.is_short:
         return "short of hours"
-    return "on the cluster" if attempt.state in SENT_STATES else "waiting"
+    if attempt.state not in SENT_STATES:
+        return "waiting"
+    return "in progress" if attempt.runner else "on the cluster"
 
 
 def _note(attempt: Attempt, booking: Booking | None) -> str:
@@ -214,7 +217,7 @@ def _note(attempt: Attempt, booking: Booking | None) -> str:
     if attempt.billing is Billing.FREE:
         notes.append("This job is free.")
     elif attempt.state is State.UNRESOLVED:
-        notes.append("The cluster has not told what it used, so its hold stays until an administrator acts.")
+        notes.append("What it used is not known, so its hold stays until an administrator acts.")
     elif booking and attempt.outcome and booking.state is BookingState.HELD:
         notes.append("It is about to be charged.")
     elif booking and booking.refunded_credits:

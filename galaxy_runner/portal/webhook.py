@@ -9,6 +9,7 @@ from galaxy import exceptions
 
 from accounting.bank import BankError, Unreachable
 from galaxy_runner.config import ConfigError
+from galaxy_runner.portal.analyses import Analyses
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.context import site_of, viewer_of
 from galaxy_runner.portal.destinations import blank_job_of
@@ -41,6 +42,8 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
             facts = _choice(trans, user_view, texts)
         elif texts.get("view") == "price":
             facts = quote(user_view, texts, blank_job_of(app, texts.get("tool")))
+        elif texts.get("view") in ("runs", "steps", "histories", "workflow"):
+            facts = _analyses(trans, user_view, texts)
         else:
             facts = answer(user_view, texts)
     except NotYours as refusal:
@@ -52,14 +55,28 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
         log.warning("The Compute hours page cannot be shown: %s", outage)
         raise BooksUnavailable(BANK_IS_DOWN) from None
     for job in facts.get("jobs", ()):
-        number, tool = job.pop("galaxy_job_id"), app.toolbox.get_tool(job["tool"]) if job["tool"] else None
-        job |= {"id": number and trans.security.encode_id(number), "name": tool.name if tool else job["tool"]}
+        number = job.pop("galaxy_job_id")
+        job["id"] = number and trans.security.encode_id(number)
+    for each in (*facts.get("jobs", ()), *facts.get("steps", ())):
+        tool = app.toolbox.get_tool(each["tool"]) if each["tool"] else None
+        each["name"] = tool.name if tool else each["tool"]
     if "projects" in facts:
         facts["user_id"] = trans.security.encode_id(trans.user.id)
         offered = app.config.user_preferences_extra
         facts["preference"] = PREFERENCE if offers_preference(offered, PREFERENCE) else None
         facts["history"] = _current_history(trans) if offers_preference(offered, HISTORY_PREFERENCE) else None
     return facts
+
+
+def _analyses(trans: Any, user_view: UserView, params: Mapping[str, str]) -> Facts:
+    analyses = Analyses(user_view, trans.sa_session.connection(), trans.security.encode_id)
+    if params["view"] != "workflow":
+        views = {"runs": analyses.runs, "steps": analyses.steps, "histories": analyses.histories}
+        return views[params["view"]](params)
+    if not params.get("workflow_id"):
+        raise BadRequest("`workflow_id` must be the id of a workflow that you can run.")
+    stored_id = trans.security.decode_id(params["workflow_id"])
+    return analyses.next_run(trans.app.workflow_manager.get_stored_accessible_workflow(trans, stored_id))
 
 
 def _current_history(trans: Any) -> Facts | None:

@@ -14,6 +14,7 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.growth import STOPPED
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
+from galaxy_runner.policy.decision import NO_TIME_LIMIT
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page import JOBS_PER_PAGE, BadRequest
 from galaxy_runner.portal.user_view import NotYours
@@ -260,3 +261,13 @@ def test_with_gold_away_the_page_says_so_and_still_lists_jobs(site, tmp_path):
     assert "cannot be reached" in overview["outage"]
     assert "lost.key" not in str(overview)
     assert [job["status"] for job in overview["jobs"]] == ["waiting"]
+
+
+def test_a_wrapped_runners_job_is_on_no_cluster_and_may_have_no_highest_cost(site):
+    for name, seconds in [("limited", HOUR), ("endless", NO_TIME_LIMIT)]:
+        add_job(site, name, State.SUBMITTED, runner="local", seconds=seconds, price=60, most_price=seconds)
+    jobs = ask(site, ANN, "jobs")["jobs"]
+    assert [(job["status"], job["most"] and job["most"]["text"]) for job in jobs] == [
+        ("in progress", None),
+        ("in progress", "1 hour"),
+    ]

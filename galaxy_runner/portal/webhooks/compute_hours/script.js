@@ -3,7 +3,7 @@ const ROOT = document.querySelector("link[rel=index]").getAttribute("href");
 const PERIODS = { 30: "Last 30 days", 90: "Last 90 days", 365: "Last 365 days" };
 const DAY_MS = 86400000;
 const SOON_DAYS = 14;
-const TONES = { completed: "good", waiting: "wait", "on the cluster": "busy", cancelled: "plain" };
+const TONES = { completed: "good", waiting: "wait", "on the cluster": "busy", "in progress": "busy", paused: "wait", cancelled: "plain" };
 
 const state = { days: 90, selected: null, overview: null, entered: { cpus: "4" } };
 let page = null;
@@ -194,7 +194,7 @@ function calculator(project) {
         if (turn !== latest) return;
         const verdict = quote.message || `${project.name} can pay for ${quote.hold?.may_be_stopped ? "its hold" : "this"} now.`;
         result.replaceChildren(
-            part("figures", quote.price && [figure("hold", "Held at first", quote.price), figure("most", "Costs at most", quote.most)]),
+            part("figures", quote.price && [figure("hold", "Held at first", quote.price), quote.most && figure("most", "Costs at most", quote.most)]),
             part("note", [quote.job && `${quote.job}.`, quote.job && quote.caveat, quote.hold?.why].filter(Boolean).join(" ")),
             alertBox({ submit: "success", wait: "warning" }[quote.decision] || "danger", verdict),
             part("note", quote.hold && `${quote.hold.advice} You pay only for the time that it takes.`),
@@ -244,24 +244,27 @@ function membersPanel(whole) {
     );
 }
 
+const cell = (name, ...content) => html("td", { "data-column": name }, ...content);
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const exactly = ({ credits }) => credits !== 0 && counted(credits, "credit");
+const timeName = (time) => new Date(time).toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+const statusTag = (status) => html("span", { class: `hours-tag ${TONES[status] ?? "bad"}` }, status);
+
 function jobRow(job) {
-    const cell = (name, ...content) => html("td", { "data-column": name }, ...content);
-    const exactly = ({ credits }) => credits !== 0 && `${credits.toLocaleString("en")} credit${credits === 1 ? "" : "s"}`;
     const figure = (name, amount, more) => cell(name, amount ? [amount.text, html("small", {}, more ?? exactly(amount))] : "–");
-    const time = new Date(job.time).toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
     return html(
         "tr",
         { "data-job": job.id ?? false },
-        cell("Job", job.id ? html("a", { href: `${ROOT}jobs/${job.id}/view` }, job.name) : job.name, html("small", {}, time)),
+        cell("Job", job.id ? html("a", { href: `${ROOT}jobs/${job.id}/view` }, job.name) : job.name, html("small", {}, timeName(job.time))),
         cell("Project", job.project || "–"),
         figure("Held", job.held, job.is_held ? (job.may_be_stopped ? "held so far" : "held now") : "released"),
         job.most ? figure("Cost", job.most, "at most") : figure("Cost", job.cost),
-        cell("Status", html("span", { class: `hours-tag ${TONES[job.status] ?? "bad"}` }, job.status), job.note && html("small", {}, job.note)),
+        cell("Status", statusTag(job.status), job.note && html("small", {}, job.note)),
     );
 }
 
 function jobsPanel({ jobs, has_older_jobs, about_holds }) {
-    if (!jobs.length) return panel("jobs", "Your recent jobs", null, part("note", "You have run no job on the cluster yet."));
+    if (!jobs.length) return panel("jobs", "Your recent jobs", null, part("note", "You have run no job that counts here yet."));
     const list = table(["Job", "Project", "Held", "Cost", "Status"], jobs.map(jobRow));
     let before = jobs.at(-1).created_at;
     const showOlder = async () => {
@@ -273,6 +276,91 @@ function jobsPanel({ jobs, has_older_jobs, about_holds }) {
     };
     const older = button("Show older jobs", reporting(showOlder));
     return panel("jobs", "Your recent jobs", downloadButton("jobs.csv"), list, has_older_jobs && older, part("note", `On a job's form: ${about_holds}`));
+}
+
+function jobCounts(each) {
+    const { charged_jobs: charged, open_jobs: open, free_jobs: free, observed_jobs: observed } = each;
+    const all = charged + open + free + observed;
+    const kinds = [[open, "not charged yet"], [free, "free"], [observed, "not charged"]].filter(([count]) => count);
+    return [counted(all, "job"), ...kinds.map(([count, kind]) => (count === all ? kind : `${count.toLocaleString("en")} ${kind}`))].join(", ");
+}
+
+function costOf(each) {
+    const isOpen = each.open_jobs > 0 || each.status === "in progress";
+    const below = [isOpen ? "so far" : exactly(each.cost), each.held.credits > 0 && `${each.held.text} held`];
+    return html("span", { class: "hours-cost" }, html("b", {}, each.cost.text), html("small", {}, below.filter(Boolean).join(", ")));
+}
+
+function nextRun({ estimate, message }) {
+    if (!estimate) return part("next", part("note", message));
+    const unit = estimate.is_per_item ? " for each item of its input collection" : estimate.items ? ` for a collection of ${counted(estimate.items, "item")}` : "";
+    return part("next", "The next run is likely to cost ", html("b", {}, estimate.typical.text), `${unit}.`, part("note", message));
+}
+
+function stepRow(step) {
+    const place = [step.label && step.name, step.within.length > 0 && `in ${step.within.join(" / ")}`].filter(Boolean).join(", ");
+    const name = html("span", {}, `${step.step}: ${step.label ?? step.name}`, html("small", {}, [place, jobCounts(step)].filter(Boolean).join(" · ")));
+    return html("li", { "data-step": step.step }, part("line", name, costOf(step)));
+}
+
+function runRow(run) {
+    const inside = part("steps");
+    const open = async () => {
+        if (!details.open) return;
+        // A workflow that is no longer shared with the viewer has no next run.
+        const next = run.workflow_id && ask("workflow", { workflow_id: run.workflow_id }).catch(() => null);
+        const [{ steps }, forecast] = await Promise.all([ask("steps", { at: run.at }), next]);
+        const link = run.id && html("a", { href: `${ROOT}workflows/invocations/${run.id}` }, "Open this run in Galaxy");
+        inside.replaceChildren(...[html("ul", { "aria-label": "Steps" }, steps.map(stepRow)), forecast && nextRun(forecast), link].filter(Boolean));
+    };
+    const name = html("span", {}, run.name ?? "A run that Galaxy no longer has", " ", run.status && statusTag(run.status), html("small", {}, `${timeName(run.time)} · ${jobCounts(run)}`));
+    const details = html("details", { ontoggle: reporting(open) }, html("summary", { class: "hours-line" }, name, costOf(run)), inside);
+    return html("li", { "data-run": run.id ?? false }, details);
+}
+
+function historyRow(each) {
+    const name = each.name ?? "A history that you no longer have";
+    const days = [...new Set([each.first_time, each.time].map((time) => dayName(time)))].join(" to ");
+    const link = each.id ? html("a", { href: `${ROOT}histories/view?id=${each.id}` }, name) : name;
+    return html("li", { "data-history": each.id ?? false }, part("line", html("span", {}, link, html("small", {}, `${days} · ${jobCounts(each)}`)), costOf(each)));
+}
+
+// Filled after the rest of the page, which a history of very many jobs would otherwise hold up.
+function costsPanel(view, title, row, none) {
+    const list = html("ul", {});
+    let before;
+    const showMore = async () => {
+        const found = await ask(view, before && { before });
+        const rows = found[view].map(row);
+        if (document.activeElement === more) queueMicrotask(() => rows[0]?.querySelector("summary, a")?.focus());
+        list.append(...rows);
+        before = found[view].at(-1)?.at;
+        more.hidden = !found.has_older;
+        if (!list.children.length) list.replaceWith(part("note", none));
+    };
+    let asking = null;
+    const once = reporting(() => (asking ??= showMore().finally(() => (asking = null))));
+    const more = button(`Show older ${view}`, once);
+    more.hidden = true;
+    once();
+    return panel(view, title, null, list, more);
+}
+
+const analyses = () =>
+    part(
+        "analyses",
+        costsPanel("runs", "Cost by workflow run", runRow, "Your workflow runs will be listed here, with their steps."),
+        costsPanel("histories", "Cost by history", historyRow, "Your histories will be listed here once they have run jobs."),
+    );
+
+// Galaxy's run form has no place for an estimate, so the page gives it when it is opened over that form.
+function plannedRun() {
+    const query = new URLSearchParams(location.search);
+    const place = part("planned");
+    if (location.pathname !== `${ROOT}workflows/run` || !query.has("id") || query.get("instance") === "true") return place;
+    const show = (found) => place.append(panel("workflow", `Before you run “${found.name}”`, null, nextRun(found)));
+    reporting(() => ask("workflow", { workflow_id: query.get("id") }).then(show))();
+    return place;
 }
 
 async function select(name) {
@@ -336,7 +424,7 @@ async function load() {
     page.querySelector(".hours-messages").replaceChildren();
     const short = overview.short_of_hours.map((each) => alertBox("danger", each.message));
     const payer = overview.history && !outage && (own.length || overview.history.project) ? [historyPanel(overview)] : [];
-    page.querySelector(".hours-body").replaceChildren(...short, ...payer, part("cards", projects.map(card)), part("details"), jobsPanel(overview));
+    page.querySelector(".hours-body").replaceChildren(...short, plannedRun(), ...payer, part("cards", projects.map(card)), part("details"), analyses(), jobsPanel(overview));
     if (outage) tell("warning", outage);
     else if (overview.awaits_confirmation) tell("warning", "Your e-mail address was invited before your account had it. Ask the portal's administrators to confirm it, and its projects become yours.");
     else if (!selected) tell("info", "You have no project yet. Ask a project's manager or the portal's administrators to add you.");
