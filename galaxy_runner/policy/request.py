@@ -105,6 +105,8 @@ class Request:
     # Only for a job of a wrapped runner, which has no specification: the kind of runner, and the job's size.
     runner: str = ""
     size: Size | None = None
+    # Only for one that goes to HTCondor: how its schedd is reached.
+    schedd: Mapping[str, object] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(stored := self.size, Mapping):

@@ -176,7 +176,7 @@ class Inspection:
         job_ids = {each.galaxy_job_id for each in attempts if each.galaxy_job_id and not each.outcome}
         self._galaxy_jobs = context.ask_galaxy(lambda galaxy: galaxy.jobs(job_ids))
         self._poll = context.backend.poll(in_slurm, context.config.dispatch.accounting_lag_seconds)
-        wrapped = [each for each in attempts if each.runner and each.state in SENT_STATES]
+        wrapped = [each for each in attempts if each.runner and each.state in (*SENT_STATES, State.MEASURING)]
         self._records = context.poll_galaxy(wrapped, context.store.last_watched()) or Poll()
         self._strays = context.store.confirmed_strays(self._poll, in_slurm)
         self._history = context.backend.usage([each for each in in_slurm if each.state is State.UNRESOLVED])

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome
 from galaxy_runner.attempts.monitor import Round
+from galaxy_runner.attempts.opening import Job
 from galaxy_runner.galaxy_tables import ends_generation
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
 from galaxy_runner.policy.wording import first_line
@@ -125,6 +127,10 @@ class BillingJobRunner(PayingJobRunner):
 
     # In a worker thread
 
+    def _describe(self, watch: WatchedJob) -> Job:
+        job = super()._describe(watch)
+        return replace(job, request=self._wrapped.bursar_request(job.request, watch.job_wrapper))
+
     def _send(self, watch: WatchedJob, attempt: Attempt) -> bool:
         wrapper = watch.job_wrapper
         if wrapper.get_state() not in (_STATES.QUEUED, _STATES.WAITING):
@@ -156,7 +162,8 @@ class BillingJobRunner(PayingJobRunner):
                 has_id = wrapper.get_job().job_runner_external_id is not None
                 self._wrapped.stop_job(wrapper)
                 sighting.is_released |= not (has_id or sighting.is_launching)
-                sighting.killed_at = sighting.killed_at or time.time()
+                if not self._wrapped.bursar_notices_kills:
+                    sighting.killed_at = sighting.killed_at or time.time()
             elif sighting.was_stopped_unsent and sighting.is_launching:
                 self._wrapped.stop_job(wrapper)
         except Exception:

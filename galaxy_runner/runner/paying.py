@@ -18,6 +18,7 @@ from galaxy_runner.attempts.attempt import GIVEN_UP, Attempt, Outcome
 from galaxy_runner.attempts.backend import Backend
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.monitor import Round
+from galaxy_runner.attempts.opening import Job
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, State
 from galaxy_runner.attempts.store import Superseded
@@ -207,10 +208,13 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
             log.exception("%s Could not be updated in Galaxy; the monitor will try again", watch.log_prefix)
         self.monitor_job(watch)
 
+    def _describe(self, watch: WatchedJob) -> Job:
+        observe = self._site.settings.observe
+        return describe(watch.job_wrapper, self._workflow_form, observe, watch.job_id, self._wrapped_kind)
+
     def _open(self, watch: WatchedJob) -> None:
         self._site.books.people.note_vouching(vouching_of(self.app.config))
-        observe = self._site.settings.observe
-        job = describe(watch.job_wrapper, self._workflow_form, observe, watch.job_id, self._wrapped_kind)
+        job = self._describe(watch)
         if watch.recovered_generation not in (None, job.generation):
             watch.is_over = True
             return

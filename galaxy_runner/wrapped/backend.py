@@ -1,9 +1,11 @@
 """WrappedBackend: a wrapped runner as the life cycle's backend, known through Galaxy's records of its jobs.
 
 The runner submits, watches and finishes a job in its own way. So an attempt ends only after its job has ended
-in Galaxy, or after we have had it killed, and whoever reads the same records can settle it.
+in Galaxy, or after we have had it killed, and whoever reads the same records can settle it. A job in HTCondor
+must also have ended in its schedd, whose record then gives the run time.
 """
 
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from accounting.bank import Run, Unreachable
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.backend import Poll, Step, UsageReport
 from galaxy_runner.attempts.states import SENT_STATES, State
-from galaxy_runner.galaxy_tables import ends_generation
+from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
 from galaxy_runner.wrapped.records import (
     STOPPING_AT_LIMIT,
     STOPPING_NOTES,
@@ -24,11 +26,14 @@ from galaxy_runner.wrapped.records import (
     entries_of,
     read_logged_seconds,
 )
+from galaxy_runner.wrapped.schedd_records import ScheddRecords
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import Evidence, run_seconds, seen_seconds
 
 # How long a runner gets to notice that we have killed its job. Some never do.
 RELEASE_SECONDS = 30
+# How long a silent schedd is waited for, if it may still have the job.
+_UNCONFIRMED_SECONDS = 24 * 3600
 _IN_BACKEND = (*SENT_STATES, State.MEASURING)
 _OUTCOMES = {
     "ok": Outcome.COMPLETED,
@@ -51,6 +56,8 @@ class _End(NamedTuple):
     evidence: Evidence
     # Whether the job's metrics are this run's.
     is_last_run: bool
+    # Whether its runner saw it end, and did not merely ask for that.
+    is_confirmed: bool
 
 
 class WrappedBackend:
@@ -68,6 +75,8 @@ class WrappedBackend:
         self._sightings = {} if sightings is None else sightings
         self._kill = kill
         self._records = Records()
+        self._schedds = ScheddRecords()
+        self._stray_keys: set[str] = set()
         # Of the last poll: until when all jobs that have started were known to run. None without any.
         self.watched_until: float | None = None
         self.overdue_keys: set[str] = set()
@@ -81,58 +90,107 @@ class WrappedBackend:
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
         poll = Poll(foreign={each.key for each in attempts if not each.runner and each.state in _IN_BACKEND})
         self.watched_until, self.overdue_keys = None, set()
-        sent = [each for each in attempts if each.runner and each.state in SENT_STATES]
-        if sent:
+        own = [each for each in attempts if each.runner and each.state in _IN_BACKEND]
+        if own:
             try:
-                self._poll(sent, poll)
+                self._poll(own, poll, lag_seconds)
             except Unreachable as outage:
                 self.watched_until = None
                 return Poll(unanswered=[outage])
+        self._stray_keys = set(poll.stray_jobs)
         return poll
 
     def fence_or_close(self, step: Step) -> bool:
         return True
 
     def cancel(self, jobs: Iterable[tuple[Attempt, str]]) -> None:
-        for attempt, _ in jobs:
+        for attempt, external_id in jobs:
+            if attempt.key in self._stray_keys:
+                self._schedds.remove(attempt, external_id)
             self._kill(attempt)
 
     def usage(self, attempts: Collection[Attempt]) -> UsageReport:
         return UsageReport({each.key: None for each in attempts})
 
-    def _poll(self, sent: list[Attempt], poll: Poll) -> None:
+    def _poll(self, own: list[Attempt], poll: Poll, lag_seconds: int) -> None:
+        jobs = self._read_jobs([each for each in own if each.state in SENT_STATES], poll)
+        unsubmitted = {each.key for each, job, end in jobs if not (end or job.row.job_runner_external_id)}
+        self._schedds.read(own, unsubmitted)
+        ends: list[tuple[Attempt, _Job, _End]] = []
+        for attempt, job, end in jobs:
+            is_silent = self._schedds.is_silent_about(attempt)
+            scheduled = self._schedds.job_of(attempt)
+            if end is None or (is_silent and job.is_being_stopped and not end.is_confirmed):
+                self._note_live(attempt, job, poll)
+            elif scheduled and not scheduled.is_over:
+                # Its runner may still be stopping a container, but it must not run beside its next run.
+                waited_seconds = poll.asked_at - epoch_seconds(job.row.update_time)
+                if waited_seconds > RELEASE_SECONDS or not end.is_last_run:
+                    poll.stray_jobs[attempt.key] = poll.live_jobs[attempt.key] = (scheduled.cluster_id,)
+                poll.used_seconds[attempt.key] = scheduled.seconds
+            else:
+                ends.append((attempt, job, end))
+            if job.started_at:
+                self.watched_until = min(self.watched_until or job.running_until, job.running_until)
+        if ends:
+            with self._connect() as connection:
+                logged = read_logged_seconds(
+                    connection, [job.row.id for _, job, end in ends if end.is_last_run]
+                )
+            for attempt, job, end in ends:
+                poll.steps[attempt.key] = self._end(attempt, job, end, logged, lag_seconds)
+        for attempt in own:
+            if attempt.state is State.MEASURING:
+                self._measure(attempt, poll)
+
+    def _read_jobs(self, sent: list[Attempt], poll: Poll) -> list[tuple[Attempt, "_Job", _End | None]]:
         # Before the records: a job that is no longer being launched has left its id there.
         launching = {job_id for job_id, each in list(self._sightings.items()) if each.is_launching}
         with self._connect() as connection:
             records = self._records.read(connection, {each.galaxy_job_id or 0 for each in sent})
         is_all_seen = all(_is_own(self._sighting_of(each)) for each in sent)
         last_watched = {} if is_all_seen else self._last_watched()
-        ends: list[tuple[Attempt, _End]] = []
+        jobs = []
         for attempt in sent:
             record = records.get(attempt.galaxy_job_id or 0)
             if record is None or not record.row.job.is_job_of(attempt):
                 poll.problems[attempt.key] = "Galaxy's database does not have its job, so it keeps any hold."
                 continue
             job = _Job(attempt, record, self._sighting_of(attempt), last_watched, poll.asked_at)
-            if end := job.end(is_launching=record.row.id in launching):
-                ends.append((attempt, end))
-            else:
-                self._note_live(attempt, job, poll)
-            if job.started_at:
-                self.watched_until = min(self.watched_until or job.running_until, job.running_until)
-        if ends:
-            with self._connect() as connection:
-                job_ids = [each.galaxy_job_id or 0 for each, end in ends if end.is_last_run]
-                logged = read_logged_seconds(connection, job_ids)
-            for attempt, end in ends:
-                seconds = logged.get(attempt.galaxy_job_id or 0) if end.is_last_run else None
-                external_id = attempt.external_id
-                if end.is_last_run:
-                    external_id = (
-                        records[attempt.galaxy_job_id or 0].row.job_runner_external_id or external_id
-                    )
-                evidence = end.evidence._replace(logged_seconds=seconds)
-                poll.steps[attempt.key] = _ending(attempt, end.outcome, evidence, external_id)
+            jobs.append((attempt, job, job.end(is_launching=record.row.id in launching)))
+        return jobs
+
+    def _end(
+        self, attempt: Attempt, job: "_Job", end: _End, logged: Mapping[int, int], lag_seconds: int
+    ) -> Step:
+        evidence, external_id, outcome = end.evidence, attempt.external_id, end.outcome
+        if end.is_last_run:
+            evidence = evidence._replace(logged_seconds=logged.get(job.row.id))
+            external_id = job.row.job_runner_external_id or external_id
+        scheduled = self._schedds.job_of(attempt)
+        seconds, source = scheduled.usage if scheduled else run_seconds(evidence)
+        if outcome is Outcome.LOST and seconds == 0:
+            outcome = Outcome.HANDED_BACK
+        source, runs = _priced(attempt, outcome, seconds, source)
+        if not self._schedds.is_silent_about(attempt):
+            return Step.ended(attempt, outcome, source, runs, external_id=external_id)
+        deadline_at = time.time() + (lag_seconds if end.is_confirmed else _UNCONFIRMED_SECONDS)
+        return Step.ended_unmeasured(
+            attempt, outcome, runs, deadline_at, external_id=external_id, usage_source=source
+        )
+
+    def _measure(self, attempt: Attempt, poll: Poll) -> None:
+        """Of one that ended while its schedd was silent."""
+        scheduled = self._schedds.job_of(attempt)
+        if scheduled and not scheduled.is_over:
+            poll.stray_jobs[attempt.key] = (scheduled.cluster_id,)
+        elif scheduled:
+            poll.steps[attempt.key] = Step.measured(
+                attempt, *_priced(attempt, attempt.outcome, *scheduled.usage)
+            )
+        elif not self._schedds.is_silent_about(attempt) or poll.asked_at > (attempt.deadline_at or 0):
+            source = attempt.usage_source or UsageSource.UNKNOWN
+            poll.steps[attempt.key] = Step.measured(attempt, source, attempt.runs)
 
     def _sighting_of(self, attempt: Attempt) -> Sighting | None:
         sighting = self._sightings.get(attempt.galaxy_job_id or 0)
@@ -143,16 +201,22 @@ class WrappedBackend:
         poll.live_jobs[attempt.key] = (external_id or "",)
         if attempt.state is not State.SUBMITTED or external_id not in (None, attempt.external_id):
             poll.steps[attempt.key] = Step.found(attempt, external_id)
-        used = poll.used_seconds[attempt.key] = seen_seconds(job.started_at, job.running_until)
-        if job.started_at and job.is_over_for_its_runner:
+        used, has_started = seen_seconds(job.started_at, job.running_until), bool(job.started_at)
+        is_running, is_over = has_started, job.is_over_for_its_runner
+        if scheduled := self._schedds.presumed_job_of(attempt, job.running_until):
+            used, has_started, is_running = scheduled.seconds, scheduled.has_started, scheduled.is_running
+            is_over |= scheduled.is_over and not job.is_being_stopped
+        if not has_started:
+            return
+        poll.used_seconds[attempt.key] = used
+        if is_over:
             # Only its results are being fetched, so it must not be stopped.
             del poll.live_jobs[attempt.key]
-        elif job.started_at:
+            return
+        if is_running:
             poll.running.add(attempt.key)
-            if used > attempt.seconds and attempt.has_our_time_limit:
-                self.overdue_keys.add(attempt.key)
-        else:
-            del poll.used_seconds[attempt.key]
+        if used > attempt.seconds and attempt.has_our_time_limit:
+            self.overdue_keys.add(attempt.key)
 
 
 def _is_own(sighting: Sighting | None) -> bool:
@@ -187,6 +251,7 @@ class _Job:
         seen_until = sighting.known_running_until(self.started_at or 0, now) if sighting else None
         self.running_until = max(seen_until or last_watched.get(attempt.handler, 0), self.started_at or 0)
         self.is_over_for_its_runner = bool(sighting and sighting.ended_at and not self._stopping)
+        self.is_being_stopped = bool(self._stopping and not self._last)
 
     def end(self, is_launching: bool) -> _End | None:
         if self._last:
@@ -233,21 +298,20 @@ class _Job:
             over_by=over_by,
             was_watched=_is_own(sighting),
             has_result=is_last_run and (outcome is Outcome.COMPLETED or self.row.exit_code is not None),
+            reported_seconds=sighting.reported_seconds if sighting else None,
         )
-        return _End(outcome, evidence, is_last_run)
+        return _End(
+            outcome, evidence, is_last_run, evidence.has_result or bool(sighting and sighting.is_released)
+        )
 
 
-def _ending(attempt: Attempt, outcome: Outcome, evidence: Evidence, external_id: str | None) -> Step:
-    seconds, source = run_seconds(evidence)
-    if outcome is Outcome.LOST and seconds == 0:
-        outcome = Outcome.HANDED_BACK
-    runs: tuple[Run, ...] | None
+def _priced(
+    attempt: Attempt, outcome: Outcome | None, seconds: int | None, source: UsageSource
+) -> tuple[UsageSource, tuple[Run, ...] | None]:
     if seconds is None:
-        runs = None
-    elif seconds == 0 or outcome in (Outcome.NODE_FAIL, Outcome.PREEMPTED):
-        runs = ()
-    elif attempt.resources is None:
-        runs, source = None, UsageSource.UNKNOWN
-    else:
-        runs = (attempt.run_of(seconds),)
-    return Step.ended(attempt, outcome, source, runs, external_id=external_id)
+        return source, None
+    if seconds == 0 or outcome in (Outcome.NODE_FAIL, Outcome.PREEMPTED):
+        return source, ()
+    if attempt.resources is None:
+        return UsageSource.UNKNOWN, None
+    return source, (attempt.run_of(seconds),)

@@ -24,6 +24,8 @@ class Sighting:
     ended_at: float | None = None
     # Where the runner knows more than that it failed.
     outcome: Outcome | None = None
+    # Its run time, where the runner's scheduler tells it.
+    reported_seconds: int | None = None
     # It was given up before it had an id to be stopped by.
     was_stopped_unsent: bool = False
     # We are stopping it, when we had it killed, and whether the runner has let go of it.

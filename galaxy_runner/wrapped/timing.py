@@ -22,6 +22,8 @@ class Evidence(NamedTuple):
     # It has a result or an exit code, and so has run even if nobody saw that.
     has_result: bool
     logged_seconds: int | None = None
+    # As its scheduler reported it.
+    reported_seconds: int | None = None
 
 
 def seen_seconds(started_at: float | None, running_until: float) -> int:
@@ -30,6 +32,8 @@ def seen_seconds(started_at: float | None, running_until: float) -> int:
 
 def run_seconds(evidence: Evidence) -> tuple[int | None, UsageSource]:
     """0 if it never ran, and None if nobody can say."""
+    if evidence.reported_seconds:
+        return evidence.reported_seconds, UsageSource.ACCOUNTING
     seen = seen_seconds(evidence.started_at, evidence.running_until)
     possible = max(round(evidence.over_by - evidence.sent_at), 1)
     logged = min(evidence.logged_seconds or 0, possible)

@@ -7,10 +7,16 @@ from galaxy.jobs.runners import BaseJobRunner
 from galaxy_runner.parameters import WRAPS_PARAM
 from galaxy_runner.runner.paying import PayingJobRunner
 from galaxy_runner.runner.witnesses.base import Witness
+from galaxy_runner.runner.witnesses.htcondor import HTCondorWitness
+from galaxy_runner.runner.witnesses.kubernetes import KubernetesWitness
 from galaxy_runner.runner.witnesses.local import LocalWitness
-from galaxy_runner.wrapped.sizes import KINDS, LOCAL
+from galaxy_runner.wrapped.sizes import HTCONDOR, KINDS, KUBERNETES, LOCAL
 
-_WITNESSES: dict[str, type[Witness]] = {LOCAL: LocalWitness}
+_WITNESSES: dict[str, type[Witness]] = {
+    LOCAL: LocalWitness,
+    HTCONDOR: HTCondorWitness,
+    KUBERNETES: KubernetesWitness,
+}
 
 
 class CannotWrap(Exception):

@@ -10,6 +10,7 @@ from galaxy.jobs.runners import AsynchronousJobRunner, JobState
 from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.policy import Request
 from galaxy_runner.wrapped.records import is_taken_from_runner, read_histories
 from galaxy_runner.wrapped.sightings import Sighting
 
@@ -33,6 +34,13 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
     bursar_is_current: Callable[[MinimalJobWrapper], bool]
 
     # For the witness of a kind of runner
+
+    # Whether the runner is sure to notice when a job that we have killed is gone.
+    bursar_notices_kills = False
+
+    def bursar_request(self, request: Request, wrapper: MinimalJobWrapper) -> Request:
+        """With what only the runner's own settings tell."""
+        return request
 
     def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
         """The external id of a job that was submitted just before a crash, and so has none in Galaxy."""

@@ -1,0 +1,132 @@
+"""The witness for Galaxy's Kubernetes runner. A job that has ended by itself is timed by its pod's status."""
+
+import logging
+import time
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from galaxy.jobs import MinimalJobWrapper
+from galaxy.jobs.runners import AsynchronousJobState, JobState
+from galaxy.jobs.runners.util import pykube_util
+
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.policy import Request
+from galaxy_runner.policy.wording import duration
+from galaxy_runner.runner.witnesses.base import Witness
+
+log = logging.getLogger(__name__)
+
+_LIMIT_PARAM = "k8s_walltime_limit"
+_KILL_AGAIN_SECONDS = 10
+
+
+class KubernetesWitness(Witness):
+    """The runner tries only once to stop a job, and tells nobody if that fails."""
+
+    bursar_notices_kills = True
+
+    def __init__(self, app: Any, nworkers: int, **params: Any) -> None:
+        super().__init__(app, nworkers, **params)
+        # Not the runner's default, which no site has chosen and which may be above the site's own limit.
+        self.bursar_limit_seconds = int(params.get(_LIMIT_PARAM) or 0)
+        # By the name in Kubernetes.
+        self.bursar_killed_at: dict[str | None, float] = {}
+
+    def bursar_request(self, request: Request, wrapper: MinimalJobWrapper) -> Request:
+        """The time limit is the runner's, and the destination has no say in it."""
+        size, seconds = request.size, self.bursar_limit_seconds
+        if size is None or size.seconds or not seconds:
+            return request
+        sources = (*size.sources, f"a time limit of {duration(seconds)}, from {_LIMIT_PARAM}")
+        return replace(request, size=replace(size, seconds=seconds, sources=sources))
+
+    def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
+        """Another Galaxy may share the namespace. The job of an earlier run is gone, or scaled to 0."""
+        labelled = pykube_util.Job.objects(self._pykube_api).filter(
+            namespace=self.runner_params["k8s_namespace"],
+            selector={"app.galaxyproject.org/job_id": wrapper.get_id_tag()},
+        )
+        for each in labelled.response["items"]:
+            directory = each["spec"]["template"]["spec"]["containers"][0].get("workingDir")
+            if directory == wrapper.working_directory and each["spec"].get("parallelism"):
+                return str(each["metadata"]["name"])
+        return None
+
+    def bursar_look(self, wrapper: MinimalJobWrapper) -> None:
+        sighting, status = self.bursar_sighting(wrapper), self.bursar_pod_status(wrapper)
+        state: Any = next((each["state"] for each in status.get("containerStatuses") or ()), {})
+        if "running" in state:
+            sighting.note_running()
+        elif "terminated" in state:
+            sighting.note_end(Outcome.PREEMPTED if _was_disrupted(status) else None)
+            sighting.reported_seconds = _run_seconds(state["terminated"])
+
+    def bursar_pod_status(self, wrapper: MinimalJobWrapper) -> Any:
+        """Of the job's latest pod. Empty if that is gone, or if the cluster does not answer."""
+        name = wrapper.get_job().job_runner_external_id
+        try:
+            found = pykube_util.find_pod_object_by_name(
+                self._pykube_api, name, self.runner_params["k8s_namespace"]
+            )
+            pods = sorted(found.response["items"], key=lambda each: each["metadata"]["creationTimestamp"])
+        except Exception as error:
+            log.warning("(%s/%s) Its pod could not be read: %s", wrapper.get_id_tag(), name, error)
+            return {}
+        return pods[-1]["status"] if pods else {}
+
+    def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
+        self.bursar_killed_at.setdefault(wrapper.get_job().job_runner_external_id, time.time())
+        super().bursar_kill(wrapper)
+
+    def check_watched_items(self) -> None:
+        super().check_watched_items()
+        for name in self.bursar_killed_at.keys() - {each.job_id for each in self.watched}:
+            if self.monitor_queue.empty():
+                del self.bursar_killed_at[name]
+
+    def check_watched_item(self, job_state: AsynchronousJobState) -> Any:
+        sighting = self.bursar_sighting(job_state.job_wrapper)
+        if (kept := super().check_watched_item(job_state)) is None:
+            sighting.note_end()
+        elif time.time() > self.bursar_killed_at.get(job_state.job_id, time.time()) + _KILL_AGAIN_SECONDS:
+            del self.bursar_killed_at[job_state.job_id]
+            sighting.ended_at = None
+            self.stop_job(job_state.job_wrapper)
+        elif job_state.running:
+            sighting.note_running()
+        return kept
+
+    def mark_as_finished(self, job_state: JobState) -> None:
+        self.bursar_look_once(job_state.job_wrapper)
+        super().mark_as_finished(job_state)
+
+    def _handle_job_failure(self, k8s_job: Any, job_state: JobState) -> Any:
+        self.bursar_look_once(job_state.job_wrapper)
+        return super()._handle_job_failure(k8s_job, job_state)
+
+    def bursar_look_once(self, wrapper: MinimalJobWrapper) -> None:
+        """Before the runner has the pod deleted."""
+        if self.bursar_sighting(wrapper).ended_at is None:
+            self.bursar_look(wrapper)
+
+    def fail_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
+        """Galaxy also calls this when a deletion has failed, and then the job is not over."""
+        is_deletion = hasattr(job_state, "k8s_job")
+        if not (is_deletion and self.bursar_sighting(job_state.job_wrapper).is_doomed):
+            super().fail_job(job_state, *args, **kwargs)
+
+
+def _was_disrupted(status: Any) -> bool:
+    """Preempted, drained, or lost with its node."""
+    conditions = {each["type"] for each in status.get("conditions") or () if each["status"] == "True"}
+    return "DisruptionTarget" in conditions and status.get("phase") == "Failed"
+
+
+def _run_seconds(terminated: Any) -> int | None:
+    """A container that never started, or that the node lost, has no start or one in 1970."""
+    times = [terminated.get(name) for name in ("startedAt", "finishedAt")]
+    if not all(times):
+        return None
+    started_at, finished_at = (datetime.strptime(each, "%Y-%m-%dT%H:%M:%S%z").timestamp() for each in times)
+    return max(round(finished_at - started_at), 1) if started_at > 0 else None
