@@ -43,6 +43,8 @@ _IN_WORDS: dict[_Measure, Callable[[int], str]] = {
     "seconds": lambda seconds: f"a time limit of {duration(seconds)}",
 }
 _MB_BYTES = 1024**2
+_NUMBER = rf"(?:{values.DECIMAL}|\.[0-9]{{1,20}})(?:[eE][-+]?[0-9]{{1,2}})?"
+_WALLTIME_PARAM = "request_walltime"
 
 
 class _Param(NamedTuple):
@@ -56,7 +58,7 @@ def _quantity(units: Mapping[str, Fraction | int]) -> Callable[[str], int]:
     """A reader of a number with one of these suffixes. A part of a CPU or a megabyte counts as a whole."""
 
     def read(text: str) -> int:
-        match = re.fullmatch(rf"({values.DECIMAL}) *(\w*)", text)
+        match = re.fullmatch(rf"({_NUMBER}) *(\w*)", text)
         if not match or match[2] not in units:
             raise ValueError("write a number")
         return math.ceil(Fraction(match[1]) * units[match[2]])
@@ -69,7 +71,7 @@ _kubernetes_cpus = _quantity({"": 1, "m": Fraction(1, 1000)})
 _kubernetes_mb = _quantity(
     {"": Fraction(1, _MB_BYTES)}
     | {prefix: Fraction(1000**power, _MB_BYTES) for power, prefix in enumerate("KMGT", 1)}
-    | {f"{prefix}i": Fraction(1024**power, _MB_BYTES) for power, prefix in enumerate("KMGT", 1)}
+    | {f"{prefix}I": Fraction(1024**power, _MB_BYTES) for power, prefix in enumerate("KMGT", 1)}
 )
 _in_binary_mb = _quantity(
     {"": 1}
@@ -79,6 +81,15 @@ _in_binary_mb = _quantity(
         for ending in ("", "B")
     }
 )
+
+
+def _walltime_seconds(text: str) -> int:
+    """As Galaxy's HTCondor runner reads it: unlike in Slurm, a bare number is seconds."""
+    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,12}(?::[0-9]{1,9}){0,2})", text)
+    if not match:
+        raise ValueError("write a time")
+    parts = reversed(match[2].split(":"))
+    return int(match[1] or 0) * 86_400 + sum(int(part) * 60**power for power, part in enumerate(parts))
 
 
 def _of_specification(name: str) -> list[_Param]:
@@ -116,17 +127,25 @@ _OF_HTCONDOR = [
 # A pod is given what it requests, which is its limit if it names only that.
 _OF_KUBERNETES = [
     *(_Param(f"{which}_cpu", "cpus", _kubernetes_cpus) for which in ("requests", "limits")),
-    *(_Param(f"{which}_memory", "memory_mb", _kubernetes_mb) for which in ("requests", "limits")),
+    # Galaxy takes the suffix in either case.
+    *(
+        _Param(f"{which}_memory", "memory_mb", lambda text: _kubernetes_mb(text.upper()))
+        for which in ("requests", "limits")
+    ),
 ]
 _OF_RUNNERS = {
     LOCAL: [_Param("local_slots", "cpus", _count)],
     PULSAR: [
         *_of_specification("submit_native_specification"),
         *(each._replace(name=f"submit_{each.name}") for each in _OF_HTCONDOR),
-        *(each._replace(name=f"tool_{each.name}") for each in _OF_KUBERNETES),
-        *_OF_KUBERNETES,
+        *(each._replace(name=prefix + each.name) for each in _OF_KUBERNETES for prefix in ("tool_", "")),
+        _Param("k8s_walltime_limit", "seconds", _count),
     ],
-    HTCONDOR: _OF_HTCONDOR,
+    HTCONDOR: [
+        *_OF_HTCONDOR,
+        _Param(_WALLTIME_PARAM, "seconds", _walltime_seconds),
+        *(_Param(f"allowed_{which}_duration", "seconds", _count) for which in ("job", "execute")),
+    ],
     KUBERNETES: _OF_KUBERNETES,
 }
 _OF_ANY_RUNNER = [
@@ -159,7 +178,9 @@ def size_of(kind: str, params: Mapping[str, Any]) -> Size:
     is_assumed = "cpus" not in found and (names_cpus or kind not in _ONE_CPU_BY_DEFAULT)
     amounts: dict[str, Any] = {measure: told.amount for measure, told in found.items()}
     sources = tuple(_sources(found, is_assumed))
-    return Size(**amounts, is_limit_ours=TIME_PARAM in written, is_assumed=is_assumed, sources=sources)
+    # Galaxy words `request_walltime` with an attribute that HTCondor lacks, so nothing else enforces it.
+    is_limit_ours = "seconds" in found and found["seconds"].param in (TIME_PARAM, _WALLTIME_PARAM)
+    return Size(**amounts, is_limit_ours=is_limit_ours, is_assumed=is_assumed, sources=sources)
 
 
 def told_by(kind: str, params: Mapping[str, Any]) -> dict[_Measure, Told]:

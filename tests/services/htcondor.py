@@ -29,7 +29,7 @@ def _release() -> Path | None:
 
 
 class HTCondorPool:
-    """One machine that claims 16 CPUs. With `environment`, HTCondor's commands and bindings reach it."""
+    """One machine that claims 256 CPUs. With `environment`, HTCondor's commands and bindings reach it."""
 
     def __init__(self, directory: Path) -> None:
         release = _release()
@@ -107,8 +107,8 @@ class HTCondorPool:
                 "DOCKER": "",
                 "SINGULARITY": "",
                 "RUNBENCHMARKS": False,
-                "NUM_CPUS": 16,
-                "MEMORY": 32000,
+                "NUM_CPUS": 256,
+                "MEMORY": 256_000,
                 "NUM_SLOTS_TYPE_1": 1,
                 "SLOT_TYPE_1": "100%",
                 "SLOT_TYPE_1_PARTITIONABLE": True,

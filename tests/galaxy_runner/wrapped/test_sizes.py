@@ -54,6 +54,33 @@ def test_what_a_pulsars_scheduler_is_asked_for_counts_before_tpvs_figures(line, 
             (2, 1, 4096, 1, 0),
         ),
         ("kubernetes", {"requests_cpu": "1500m", "limits_memory": "2Gi"}, (2, 1, 2048, 0, 0)),
+        (
+            "kubernetes",
+            {"requests_cpu": ".5", "limits_cpu": 4, "requests_memory": "129e6"},
+            (1, 1, 124, 0, 0),
+        ),
+        (
+            "kubernetes",
+            {"limits_cpu": 2.5, "limits_memory": "4g", "k8s_walltime_limit": 60},
+            (3, 1, 3815, 0, 0),
+        ),
+        ("kubernetes", {"requests_cpu": 1, "requests_memory": "2048000k"}, (1, 1, 1954, 0, 0)),
+        (
+            "pulsar",
+            {
+                "requests_cpu": 2,
+                "tool_limits_cpu": 8,
+                "requests_memory": "1Gi",
+                "tool_requests_memory": "3Gi",
+            },
+            (2, 1, 3072, 0, 0),
+        ),
+        ("pulsar", {"tool_limits_cpu": "8000m", "k8s_walltime_limit": 7200}, (8, 1, 0, 0, 7200)),
+        ("htcondor", {"request_memory": "11.399999999999999G", "request_walltime": 90}, (1, 1, 11674, 0, 90)),
+        ("htcondor", {"Request_Memory": "2 gb", "request_walltime": "90:00"}, (1, 1, 2048, 0, 5400)),
+        ("htcondor", {"request_memory": 500, "request_walltime": "1-0:00:10"}, (1, 1, 500, 0, DAY + 10)),
+        ("htcondor", {"request_memory": "2 * MemoryUsage", "allowed_job_duration": 60}, (1, 1, 0, 0, 60)),
+        ("htcondor", {"submit_request_cpus": 9, "request_walltime": "soon"}, (1, 1, 0, 0, 0)),
         ("DRMAAJobRunner", {"nativeSpecification": "-l nodes=1:ppn=4"}, (4, 1, 0, 0, 0)),
         (
             "pulsar",
@@ -94,3 +121,8 @@ def test_only_our_own_time_limit_is_ours_to_enforce():
     theirs = {"submit_native_specification": "--time=1:00:00"}
     assert not size_of("pulsar", theirs).is_limit_ours
     assert size_of("pulsar", theirs | {"bursar_time": "2h"}).is_limit_ours
+
+
+def test_htcondor_enforces_its_own_limits_but_not_the_one_that_galaxy_words():
+    assert size_of("htcondor", {"request_walltime": 60}).is_limit_ours
+    assert not size_of("htcondor", {"allowed_execute_duration": 60}).is_limit_ours
