@@ -28,6 +28,11 @@ job_table = table(
     *map(column, ("destination_params", "info", "job_runner_external_id", "exit_code", "copied_from_job_id")),
     column("create_time", DateTime),
     column("update_time", DateTime),
+    column("imported", Boolean),
+)
+task_table = table("task", column("id"), column("job_id"))
+metric_table = table(
+    "job_metric_numeric", *map(column, ("id", "job_id", "plugin", "metric_name", "metric_value"))
 )
 _files = table("dataset", column("id"), column("job_id"))
 _outputs = table(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import ExitStatus, Invocation
 from galaxy_bursar.cli.output import print_json, say
 
@@ -29,14 +30,17 @@ def check(
         bool, typer.Option("--offline", help="Read files only; try no bank and no Slurm.")
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for warnings too.")] = False,
+    galaxy_database: options.GalaxyDatabase = None,
 ) -> None:
     """Lint the configuration, destinations and form; try the bank and Slurm."""
     from galaxy_runner.check import Severity, check_site, read_galaxy_setup
+    from galaxy_runner.check.shares import check_shares, shares_in_words
     from galaxy_runner.policy.wording import counted
 
     settings = call.settings
     galaxy = read_galaxy_setup(job_conf, galaxy_config, form)
     report = check_site(settings, galaxy, offline=offline, galaxy_user=galaxy_user)
+    shares = None if offline else check_shares(settings, galaxy, galaxy_database, report)
     faults, warnings = report.count(Severity.FAULT), report.count(Severity.WARNING)
     status = ExitStatus.REFUSED if faults or (strict and warnings) else ExitStatus.DONE
     if report.count(Severity.UNREACHABLE):
@@ -44,7 +48,9 @@ def check(
 
     if call.as_json:
         counts = {"faults": faults, "warnings": warnings}
-        print_json({"ok": status is ExitStatus.DONE, **counts, **asdict(report)})
+        print_json(
+            {"ok": status is ExitStatus.DONE, **counts, **asdict(report), "shares": shares and shares.facts()}
+        )
         raise typer.Exit(status)
     for what in report.checked:
         say(f"ok: {what}")
@@ -52,6 +58,8 @@ def check(
         say(f"not checked: {what}")
     for group in report.destinations:
         say(f"{group.coverage.value} ({len(group.names)}), {group.why}: {', '.join(group.names)}")
+    for line in shares_in_words(shares) if shares else ():
+        say(line)
     for finding in report.findings:
         say(f"{finding.severity.value}: {finding.where}: {finding.message}")
     unreachable = "; a service did not answer" if status is ExitStatus.UNREACHABLE else ""

@@ -28,6 +28,15 @@ End = Annotated[str | None, typer.Option("--end", metavar="YYYY-MM-DD", help="Th
 Key = Annotated[
     str | None, typer.Option("--key", metavar="KEY", help="Makes it safe to repeat: one key, one entry.")
 ]
+GalaxyDatabase = Annotated[
+    str | None,
+    typer.Option(
+        "--galaxy-database",
+        metavar="URL",
+        envvar="BURSAR_GALAXY_DATABASE",
+        help="Galaxy's database_connection. The variable keeps a password out of `ps`.",
+    ),
+]
 
 System = Annotated[
     BatchSystem | None,

@@ -7,22 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, operator
+from galaxy_bursar.cli.options import GalaxyDatabase
 from galaxy_bursar.cli.output import progress_bar, say, timestamp, warn
 
 if TYPE_CHECKING:
     from galaxy_runner.reconcile import Difference, Report
 
 FixOption = Annotated[bool, typer.Option("--fix", help="Mend what can be. Without it, nothing changes.")]
-GalaxyOption = Annotated[
-    str | None,
-    typer.Option(
-        "--galaxy-database",
-        metavar="URL",
-        envvar="BURSAR_GALAXY_DATABASE",
-        help="Galaxy's database_connection. --fix writes to it only to hand parked jobs back. "
-        "The variable keeps a password out of `ps`.",
-    ),
-]
 AllOption = Annotated[bool, typer.Option("--all", help="Compare all history, not the last three days.")]
 SinceOption = Annotated[
     datetime | None,
@@ -46,13 +37,14 @@ KillScriptOption = Annotated[
 def reconcile(
     call: Invocation,
     fix: FixOption = False,
-    galaxy_database: GalaxyOption = None,
+    galaxy_database: GalaxyDatabase = None,
     everything: AllOption = False,
     since: SinceOption = None,
     kill_script: KillScriptOption = None,
 ) -> None:
     """Compare the books with Slurm and Galaxy, and name each difference with its remedy.
 
+    To Galaxy's database, --fix writes only to hand parked jobs back.
     Exits with 0 when no difference remains, 1 when one does, and 3 when a service did not answer.
     """
     from galaxy_runner import reconcile as reconciling

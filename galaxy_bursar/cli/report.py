@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,7 +10,10 @@ from accounting.allocations import Period
 from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import CommandError, Invocation
-from galaxy_bursar.cli.output import hours
+from galaxy_bursar.cli.output import hours, warn
+
+if TYPE_CHECKING:
+    from galaxy_runner.reconcile.shares import Shares
 
 _DEFAULT_DAYS = 30
 _DEFAULT_FILE = Path("bursar-report.html")
@@ -27,6 +30,7 @@ def report(
             "--output", "-o", metavar="FILE", help=f"The page; else {_DEFAULT_FILE}, unless --json."
         ),
     ] = None,
+    galaxy_database: options.GalaxyDatabase = None,
 ) -> None:
     """Write an HTML page on a period, by default the last 30 days."""
     from galaxy_bursar.reports.summary import summarise
@@ -36,7 +40,9 @@ def report(
     bank = books.bank
     if project is not None:
         bank.reports.check_project(project)
-    summary = summarise(books, dates, project)
+    # Jobs outside the books have no project.
+    shares = _shares(call, galaxy_database, dates) if galaxy_database and project is None else None
+    summary = summarise(books, dates, project, shares)
     output = output or (None if call.as_json else _DEFAULT_FILE)
     if output:
         from galaxy_bursar.reports.page import render_page
@@ -48,7 +54,22 @@ def report(
     if summary["stopped"]:
         used += f", {summary['stopped']:,} stopped for lack of hours"
     message = f"Wrote {output}, for {summary['start']} to {summary['end']}: {used}."
+    if shares:
+        message += f" In Galaxy, {shares.total.in_words()}."
     call.show({"file": output, **summary}, message)
+
+
+def _shares(call: Invocation, url: str, dates: Period) -> "Shares | None":
+    from accounting.bank import Unreachable
+    from galaxy_runner.reconcile import GalaxyDatabase
+    from galaxy_runner.reconcile.shares import read_shares
+
+    until = min(dates.ends_at, time.time())
+    try:
+        return read_shares(call.settings, call.books.database, GalaxyDatabase(url), dates.starts_at, until)
+    except Unreachable as outage:
+        warn(f"The report lacks the jobs outside the books. {outage}")
+        return None
 
 
 def _period(start: str | None, end: str | None) -> Period:

@@ -18,6 +18,7 @@ from galaxy_runner.attempts.attempt import Billing, Outcome
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.books import Books
+from galaxy_runner.policy.decision import NO_TIME_LIMIT
 
 _UNKNOWN_PARTITION = "(not recorded)"
 
@@ -56,8 +57,10 @@ class Holds:
     limits: Counter[int] = field(default_factory=Counter)
 
     @property
-    def usual_limit_seconds(self) -> int:
-        return median_low(self.limits.elements())
+    def usual_limit_seconds(self) -> int | None:
+        """None if most had no limit."""
+        usual = median_low(self.limits.elements())
+        return None if usual == NO_TIME_LIMIT else usual
 
 
 @dataclass
@@ -88,6 +91,8 @@ class Activity:
     def add_use(
         self, row: Row[Any], partition: str | None, jobs: int, used: int = 0, observed: int = 0
     ) -> None:
+        if row.runner:
+            partition = f"(destination {row.destination or row.runner})"
         for use in (
             self.total,
             self.by_day[int(row.at) // SECONDS_PER_DAY * SECONDS_PER_DAY],
@@ -130,6 +135,8 @@ def read_activity(books: Books, period: Period, project: str | None = None) -> A
 
 
 _WHO = (attempts.c.project, attempts.c.user_id, attempts.c.tool)
+# A wrapped runner's job has no partition.
+_WHERE = (attempts.c.runner, attempts.c.destination)
 _REFUSED = select(*_WHO, CAUSE, WAS_REFUSED.label("was_refused")).where(
     WAS_REFUSED | (attempts.c.refusal_cause != "")
 )
@@ -144,6 +151,7 @@ def _settled(booked: Subquery) -> Select[Any]:
     return (
         select(
             *_WHO,
+            *_WHERE,
             attempts.c.closed_at.label("at"),
             cost.label("cost"),
             (attempts.c.sure_seconds >= attempts.c.seconds).label("is_whole"),
@@ -157,7 +165,8 @@ def _settled(booked: Subquery) -> Select[Any]:
 def _spending(spent: Subquery) -> tuple[Select[Any], ColumnElement[Any]]:
     """What the bank does not date counts on the day that its job was closed."""
     at = func.coalesce(spent.c.at, attempts.c.closed_at, spent.c.held_at)
-    query = select(at.label("at"), attempts.c.tool, *spent.c["project", "user_id", "runs", "credits", "jobs"])
+    booked = spent.c["project", "user_id", "runs", "credits", "jobs"]
+    query = select(at.label("at"), attempts.c.tool, *_WHERE, *booked)
     return query.outerjoin_from(spent, attempts, attempts.c.key == spent.c.key), at
 
 

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from accounting.bank import CREDITS_PER_HOUR
 from galaxy_bursar.reports.charts import Series, ranking, timeline
 from galaxy_bursar.reports.refusals import cause_in_words
+from galaxy_runner.reconcile.shares import Standing, percent
 
 _BARS = 10
 # The longest period, in days, that gets a bar for each of these, and how much of a date then names one.
@@ -31,6 +32,7 @@ def render_page(summary: Record, machine: str, is_gold: bool) -> str:
         "share": _share,
         "clock": lambda seconds: f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}",
         "cause": cause_in_words,
+        "percent": percent,
     }
     return environment.get_template("report.html").render(
         summary,
@@ -39,6 +41,7 @@ def render_page(summary: Record, machine: str, is_gold: bool) -> str:
         made_at=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M"),
         charts=_charts(summary),
         rows_shown=_BARS,
+        standings={each.value: each.in_words for each in Standing},
     )
 
 

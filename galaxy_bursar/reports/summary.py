@@ -7,11 +7,14 @@ from accounting.allocations import Period
 from galaxy_bursar.reports.activity import Use, read_activity
 from galaxy_runner.books import Books
 from galaxy_runner.portal.wording import date_of, last_day
+from galaxy_runner.reconcile.shares import Shares
 
 _TOOLS_PER_CAUSE = 3
 
 
-def summarise(books: Books, period: Period, project: str | None) -> dict[str, Any]:
+def summarise(
+    books: Books, period: Period, project: str | None, shares: Shares | None = None
+) -> dict[str, Any]:
     activity = read_activity(books, period, project)
     labels = books.people.labels(activity.by_user)
     refusals = [
@@ -48,6 +51,7 @@ def summarise(books: Books, period: Period, project: str | None) -> dict[str, An
         "by_user": _ranked("user", {labels[id_]: use for id_, use in activity.by_user.items()}),
         "by_tool": _ranked("tool", activity.by_tool),
         "by_partition": _ranked("partition", activity.by_partition),
+        "shares": shares and shares.facts(),
         "refusals": refusals,
         "holds": holds,
         "stops": [

@@ -323,7 +323,8 @@ class AttemptStore:
     def closed_pages(self, since: float) -> Iterator[tuple[int, list[str]]]:
         """For each page of closed attempts, its size and the keys of the paying ones that had a job."""
         closed_at, key = attempts.c.closed_at, attempts.c.key
-        is_paid = _WAS_SENT & (attempts.c.billing == Billing.CHARGED.value)
+        had_job = _WAS_SENT | (IS_WRAPPED & (attempts.c.submissions > 0))
+        is_paid = had_job & (attempts.c.billing == Billing.CHARGED.value)
         query = select(closed_at, key, is_paid).order_by(closed_at, key).limit(_KEYS_PER_PAGE)
         last: Sequence[Any] = (since, "")
         while rows := self._database.rows(

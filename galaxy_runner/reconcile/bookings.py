@@ -3,16 +3,31 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from accounting.bank import Actor, Booking, BookingState, Run
 from accounting.reports import Finding, Review
 from accounting.units import describe_credits
 from galaxy_runner.attempts.attempt import Attempt, UsageSource, is_key_of, split_external_id
-from galaxy_runner.attempts.backend import FoundJob, Usage
+from galaxy_runner.attempts.backend import FoundJob
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.reconcile.context import Context
 from galaxy_runner.reconcile.report import Difference, DifferenceKind, describe_usage, difference_of
 from galaxy_runner.reconcile.unmatched_jobs import UnmatchedJobs
+from galaxy_runner.reconcile.wrapped_usage import contradicted
+
+
+class _Used(NamedTuple):
+    """What a job should pay for, by the best record that there is."""
+
+    runs: tuple[Run, ...]
+    restarts: int
+    source: UsageSource | None
+    # Whose word that is, with its verb.
+    witness: str
+
+    def __str__(self) -> str:
+        return f"{self.witness} {describe_usage(self.runs)}"
 
 
 def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
@@ -29,6 +44,11 @@ def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
         silent_clusters.update(history.silent_clusters)
         for silence in history.unanswered:
             context.report.note_silence(silence)
+        used = _used_by_wrapped(context, [each for each in closed if each.runner]) | {
+            key: _Used(usage.runs, usage.restarts, UsageSource.ACCOUNTING, "`sacct` has")
+            for key, usage in history.usage.items()
+            if usage
+        }
         bookings = context.bank.bookings([attempt.key for attempt in closed])
         for attempt in closed:
             key, booking = attempt.key, bookings.get(attempt.key)
@@ -36,9 +56,9 @@ def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
                 context.record(_missing_charge(attempt))
             elif key in history.problems:
                 context.note_bad_record(key, history.problems[key])
-            elif usage := history.usage.get(key):
+            elif key in used:
                 with context.isolated(key):
-                    _compare_charge(context, attempt, booking, usage)
+                    _compare_charge(context, attempt, booking, used[key])
             elif key in history.usage:
                 without_history += 1
     if without_history:
@@ -46,6 +66,16 @@ def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
             f"`sacct` has no whole history for {without_history:,} of the closed attempts "
             "(purged, or not yet stored). Their charges stand."
         )
+
+
+def _used_by_wrapped(context: Context, closed: list[Attempt]) -> dict[str, _Used]:
+    by_galaxy = contradicted(context, closed)
+    return {
+        each.key: _Used(each.runs, each.restarts, each.usage_source, witness)
+        for attempts, witness in ((closed, "its attempt has"), (by_galaxy.values(), "Galaxy's records have"))
+        for each in attempts
+        if each.runs is not None
+    }
 
 
 def _closed_attempts(context: Context, late: dict[str, FoundJob]) -> Iterator[list[Attempt]]:
@@ -63,14 +93,14 @@ def _closed_attempts(context: Context, late: dict[str, FoundJob]) -> Iterator[li
     ]
 
 
-def _compare_charge(context: Context, attempt: Attempt, booking: Booking | None, usage: Usage) -> None:
+def _compare_charge(context: Context, attempt: Attempt, booking: Booking | None, usage: _Used) -> None:
     if _is_right(context, attempt, booking, usage.runs):
         return
     if booking and booking.state is not BookingState.HELD:
         actor = context.bank.settled_by_hand(booking)
         stays_free = _is_waived(booking) and _quote(context, attempt, usage.runs) > booking.charged_credits
         if actor or stays_free or attempt.usage_source is UsageSource.BY_HAND:
-            _list_once(context, attempt, booking, actor, usage.runs)
+            _list_once(context, attempt, booking, actor, usage)
             return
     if booking and booking.state is BookingState.CHARGED:
         kind = DifferenceKind.WRONG_CHARGE
@@ -79,23 +109,21 @@ def _compare_charge(context: Context, attempt: Attempt, booking: Booking | None,
             charged += f" for {describe_usage(attempt.runs or ())}"
     else:
         kind, charged = DifferenceKind.UNCHARGED, "It was not charged"
-    message = f"{charged}, and `sacct` has {describe_usage(usage.runs)}."
+    message = f"{charged}, and {usage}."
     remedy = "--fix corrects it by a new journal entry, at the rates of its hold."
     changes = {"restarts": usage.restarts, "external_id": attempt.external_id}
-    fix = partial(
-        _recharge, context, attempt, booking, usage.runs, usage_source=UsageSource.ACCOUNTING, **changes
-    )
+    fix = partial(_recharge, context, attempt, booking, usage.runs, usage_source=usage.source, **changes)
     context.record(difference_of(attempt, kind, message, remedy), fix)
 
 
 def _list_once(
-    context: Context, attempt: Attempt, booking: Booking, actor: Actor | None, runs: tuple[Run, ...]
+    context: Context, attempt: Attempt, booking: Booking, actor: Actor | None, usage: _Used
 ) -> None:
     """Report an entry by hand, unless the attempt's reasons show that --fix has seen it."""
     is_charged = booking.state is BookingState.CHARGED
     entry = f"charged {describe_credits(booking.charged_credits)}" if is_charged else "released"
     entry = "refunded in full" if _is_waived(booking) else entry
-    finding = f"It was {entry} by hand, and `sacct` has {describe_usage(runs)}."
+    finding = f"It was {entry} by hand, and {usage}."
     if finding in attempt.reasons:
         return
     if context.options.fix:
@@ -185,7 +213,7 @@ def compare_holds(context: Context, keys: Collection[str], unmatched: UnmatchedJ
             fix = partial(_recharge, context, attempt, hold, attempt.runs)
             difference = difference_of(attempt, DifferenceKind.UNCHARGED, message, "--fix charges it.")
             context.record(difference, fix)
-        elif attempt or unmatched.is_complete:
+        elif attempt or unmatched.are_all(context):
             _release(context, hold, attempt)
 
 
@@ -210,7 +238,7 @@ def compare_with_gold(context: Context, unmatched: UnmatchedJobs) -> None:
         return
     context.progress("Gold's holds", 0, 2)
     named = context.report.remaining_keys
-    holds = review.holds(is_jobless=lambda key: unmatched.is_complete and key not in named)
+    holds = review.holds(is_jobless=lambda key: key not in named and unmatched.are_all(context))
     _record_findings(context, review, holds)
     context.progress("Gold's charges", 1, 2)
     # Gold's history starts before ours.

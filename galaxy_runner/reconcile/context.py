@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import RECONCILING, Actor, BankError, Booking, InsufficientFunds, Unreachable
@@ -17,7 +16,7 @@ from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.backend import NO_HANDLER, Backend, JobSearch, Poll
 from galaxy_runner.attempts.site import spool_of
 from galaxy_runner.attempts.store import AttemptStore, Superseded
-from galaxy_runner.attempts.tables import attempts as attempts_table
+from galaxy_runner.attempts.tables import IS_WRAPPED
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.policy.wording import first_line
@@ -29,7 +28,6 @@ log = logging.getLogger(__name__)
 
 OWN_HANDLER = NO_HANDLER
 _LONGEST_PAUSE_SECONDS = 5
-_LATEST_ATTEMPTS = 10_000
 _Answer = TypeVar("_Answer")
 
 
@@ -71,10 +69,8 @@ class Context:
 
     @cached_property
     def has_wrapped_runners(self) -> bool:
-        """By the latest attempts, since all of them would be too many to read."""
-        column = attempts_table.c
-        latest = select(column.runner).order_by(column.created_at.desc()).limit(_LATEST_ATTEMPTS).subquery()
-        return bool(self.books.database.rows(select(latest).where(latest.c.runner != "").limit(1)))
+        """This may read every attempt, so it is not for routine use."""
+        return bool(self.store.find(IS_WRAPPED, limit=1))
 
     def actor(self, reason: str) -> Actor:
         return Actor.administrator(self.options.operator, f"{RECONCILING}{reason}")

@@ -1,7 +1,7 @@
 """Galaxy's database, without Galaxy's code. Only `hand_back` writes to it."""
 
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,8 @@ from galaxy_runner.galaxy_tables import (
     read_jobs,
     user_table,
 )
+from galaxy_runner.reconcile.job_history import EndedJob, read_ended_jobs, read_first_tasks, read_keys_since
+from galaxy_runner.wrapped.records import Entry, read_histories
 
 _TIMEOUT_SECONDS = 60
 _LIMIT_TIME = f"SET LOCAL statement_timeout = {_TIMEOUT_SECONDS * 1000}"
@@ -57,6 +59,20 @@ class GalaxyDatabase:
     def jobs(self, job_ids: Collection[int]) -> dict[int, GalaxyJob]:
         with self.reading() as connection:
             return read_jobs(connection, job_ids)
+
+    def histories(self, job_ids: Collection[int]) -> dict[int, list[Entry]]:
+        with self.reading() as connection:
+            return read_histories(connection, job_ids)
+
+    def noted_keys(self, since: float) -> Iterator[list[tuple[int, str]]]:
+        return read_keys_since(self.reading, since)
+
+    def ended_jobs(self, since: float, until: float, made_since: float) -> Iterator[list[EndedJob]]:
+        return read_ended_jobs(self.reading, since, until, made_since)
+
+    def first_tasks(self, job_ids: Sequence[int]) -> dict[int, int]:
+        with self.reading() as connection:
+            return read_first_tasks(connection, job_ids)
 
     def parked_jobs(self) -> dict[int, str]:
         """The jobs in the state `waiting`, each with its handler as the attempts name it."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
 from accounting.bank import Run
 from galaxy_runner.attempts.attempt import Attempt
@@ -27,6 +28,7 @@ class DifferenceKind(str, Enum):
     UNWANTED_JOB = "unwanted_job"
     STUCK_JOB = "stuck_job"
     NOT_IN_GALAXY = "not_in_galaxy"
+    OUTSIDE_BOOKS = "outside_books"
     PARKED_JOB = "parked_job"
     PURGED_USER = "purged_user"
     BAD_RECORD = "bad_record"
@@ -67,6 +69,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     open_attempts: int = 0
     closed_attempts: int = 0
+    # None without Galaxy's database.
+    shares: dict[str, Any] | None = None
 
     @property
     def remaining(self) -> list[Difference]:

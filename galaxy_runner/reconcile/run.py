@@ -19,7 +19,9 @@ from galaxy_runner.reconcile.bookings import (
 )
 from galaxy_runner.reconcile.context import Context, Options
 from galaxy_runner.reconcile.open_attempts import compare_open_attempts
+from galaxy_runner.reconcile.outside_jobs import compare_shares
 from galaxy_runner.reconcile.report import Difference, DifferenceKind, Report
+from galaxy_runner.reconcile.unbooked_jobs import compare_hand_overs
 from galaxy_runner.reconcile.unmatched_jobs import (
     compare_stray_jobs,
     compare_unknown_jobs,
@@ -55,15 +57,17 @@ def _start_of_period(context: Context) -> float:
 def _run_stages(context: Context) -> None:
     finish_in_gold(context)
     loose_holds = holds_without_open_attempts(context)
-    # However old, a hold is released only once Slurm has been searched for its job.
+    # However old, a hold is released only once its job has been searched for.
     search_from = min([context.report.since, *(hold.held_at - CLOCK_MARGIN_SECONDS for hold in loose_holds)])
     unmatched = find_unmatched_jobs(context, search_from)
     compare_unknown_jobs(context, unmatched.unknown)
+    unmatched.is_galaxy_searched = compare_hand_overs(context, search_from)
     compare_stray_jobs(context, unmatched.stray - unmatched.unknown.keys())
     compare_open_attempts(context)
     compare_charges(context, unmatched.late)
     compare_holds(context, [hold.key for hold in loose_holds], unmatched)
     compare_with_gold(context, unmatched)
+    compare_shares(context)
     _hand_back_parked_jobs(context)
     _name_rejected_outcomes(context)
     _erase_purged_users(context)

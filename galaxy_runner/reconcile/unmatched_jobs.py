@@ -18,7 +18,7 @@ from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.attempts.store import Summary
 from galaxy_runner.reconcile.context import OWN_HANDLER, Context
 from galaxy_runner.reconcile.galaxy_database import Origin
-from galaxy_runner.reconcile.report import CANCEL_REMEDY, Difference, DifferenceKind, difference_of
+from galaxy_runner.reconcile.report import CANCEL_REMEDY, DifferenceKind, difference_of
 
 _NO_ACCOUNTING_NOTE = "Slurm keeps no accounting here, so charges were not compared with `sacct`."
 # Either bounds what one `sacct` returns, and so the memory of a run.
@@ -28,6 +28,8 @@ _NOT_ENDED = dict.fromkeys(
     ("outcome", "usage_source", "runs", "ended_at", "deadline_at", "cost", "closed_at")
 )
 _PAYER_FIELDS = ("billing", "user_id", "project", "machine", "seconds", "price")
+# These tell a wrapped runner's run from the others of its job.
+_RUN_FIELDS = ("runner", "destination", "generation", "sent_at", "resources")
 
 
 @dataclass
@@ -40,8 +42,18 @@ class UnmatchedJobs:
     stray: set[str] = field(default_factory=set)
     # Given nodes, although the attempt closed without a Slurm job.
     late: dict[str, FoundJob] = field(default_factory=dict)
-    # Only then does a job that was not seen not exist.
     is_complete: bool = True
+    # Neither its commands nor any recent job in it.
+    has_no_slurm: bool = False
+    # For the jobs of wrapped runners.
+    is_galaxy_searched: bool = False
+
+    def are_all(self, context: Context) -> bool:
+        """Whether a job that was not seen does not exist."""
+        if not context.has_wrapped_runners:
+            return self.is_complete
+        context.note_lack_of_galaxy()
+        return self.is_galaxy_searched and (self.is_complete or self.has_no_slurm)
 
 
 def find_unmatched_jobs(context: Context, since: float) -> UnmatchedJobs:
@@ -60,12 +72,10 @@ def find_unmatched_jobs(context: Context, since: float) -> UnmatchedJobs:
                     break
                 _classify_all(context, found, unmatched)
         except NoAnswer as silence:
-            # A portal without Slurm has neither its commands nor any recent job in it.
-            if clusters or not isinstance(silence, CommandMissing):
+            unmatched.has_no_slurm = not clusters and isinstance(silence, CommandMissing)
+            if not unmatched.has_no_slurm:
                 context.report.note_silence(silence)
             unmatched.is_complete = False
-    if context.has_wrapped_runners:
-        unmatched.is_complete = False
     return unmatched
 
 
@@ -138,15 +148,16 @@ def compare_unknown_jobs(context: Context, unknown: dict[str, FoundJob]) -> None
             with context.isolated(key):
                 known = next(iter(context.load([key])), None)
                 if key not in context.bad_keys and not (known and known.submissions >= job.submission):
-                    _record_unknown(context, job, known)
+                    message = f"Slurm has the job {job.name} ({job.state}), and the books do not."
+                    record_unknown(context, _attempt_from(context, job), known, message)
 
 
-def _record_unknown(context: Context, job: FoundJob, known: Attempt | None) -> None:
-    key, attempt = job.key, _attempt_from(context, job)
-    message = f"Slurm has the job {job.name} ({job.state}), and the books do not."
+def record_unknown(context: Context, attempt: Attempt, known: Attempt | None, message: str) -> None:
+    """`attempt` is as the job's records have it, and `known` is what the books have under its key."""
+    key = attempt.key
     remedy = "--fix takes it into the books, and charges it if it is a paying job."
     fix = None
-    if known and known.billing is not Billing.INHERITED:
+    if known and known.billing is not Billing.INHERITED and _has_same_payer(known, attempt):
         fix = partial(_reopen, context, known, attempt)
     elif booking := context.bank.bookings([key]).get(key):
         paid = replace(attempt, **vars(booking.payer), billing=Billing.CHARGED, price=booking.held_credits)
@@ -165,10 +176,12 @@ def _record_unknown(context: Context, job: FoundJob, known: Attempt | None) -> N
         context.report.note(
             "The books lack jobs from before this period, as after a restore. Give --all until none is left."
         )
-    difference = Difference(
-        DifferenceKind.UNKNOWN_JOB, key, message, remedy, attempt.galaxy_job_id, job.external_id
-    )
-    context.record(difference, fix)
+    context.record(difference_of(attempt, DifferenceKind.UNKNOWN_JOB, message, remedy), fix)
+
+
+def _has_same_payer(known: Attempt, found: Attempt) -> bool:
+    """A handler on restored books may have given the key to an attempt that it never sent."""
+    return not found.runner or (known.billing, known.project) == (found.billing, found.project)
 
 
 def _attempt_from(context: Context, job: FoundJob) -> Attempt:
@@ -214,9 +227,10 @@ def _origin(context: Context, attempt: Attempt) -> Origin | None:
 def _enter_from_galaxy(context: Context, attempt: Attempt, known: Attempt | None, origin: Origin) -> None:
     people = context.people
     user = people.identify(origin.user) if origin.user else people.anonymous()
-    attempt = replace(attempt, user_id=user.id, tool=origin.tool, destination=origin.destination)
+    destination = attempt.destination or origin.destination
+    attempt = replace(attempt, user_id=user.id, tool=origin.tool, destination=destination)
     if attempt.billing is Billing.CHARGED:
-        attempt = _rated_at(attempt, origin.destination or None)
+        attempt = _rated_at(attempt, destination or None)
         # First, so that a payer whom the bank denies leaves no attempt that could never be settled.
         attempt = replace(attempt, price=context.restore_hold(attempt).held_credits)
     _enter(context, attempt, known)
@@ -230,6 +244,9 @@ def _enter(context: Context, attempt: Attempt, inherited: Attempt | None) -> Non
 
 
 def _reopen(context: Context, known: Attempt, found: Attempt, **changes: Any) -> None:
+    if found.runner:
+        changes |= {name: getattr(found, name) for name in _RUN_FIELDS}
+    changes.setdefault("resources", known.resources or found.resources)
     context.store.move(
         known,
         Transition.REOPEN,
@@ -237,7 +254,6 @@ def _reopen(context: Context, known: Attempt, found: Attempt, **changes: Any) ->
         submissions=found.submissions,
         external_id=found.external_id,
         native_spec=known.native_spec or found.native_spec,
-        resources=known.resources or found.resources,
         **_NOT_ENDED,
         **changes,
     )

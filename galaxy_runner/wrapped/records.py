@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, column, select, table
+from sqlalchemy import Connection, select
 
 from accounting.database import in_batches
 from galaxy_runner.galaxy_tables import (
@@ -13,6 +13,7 @@ from galaxy_runner.galaxy_tables import (
     ends_generation,
     epoch_seconds,
     job_table,
+    metric_table,
     state_history_table,
 )
 
@@ -20,10 +21,6 @@ from galaxy_runner.galaxy_tables import (
 STOPPING_FOR_FUNDS = "bursar: stopping for funds"
 STOPPING_AT_LIMIT = "bursar: stopping at the time limit"
 STOPPING_NOTES = (STOPPING_FOR_FUNDS, STOPPING_AT_LIMIT)
-
-_metrics = table(
-    "job_metric_numeric", *map(column, ("id", "job_id", "plugin", "metric_name", "metric_value"))
-)
 
 
 class JobRow(NamedTuple):
@@ -91,12 +88,12 @@ def read_histories(connection: Connection, job_ids: Collection[int]) -> dict[int
 
 def read_logged_seconds(connection: Connection, job_ids: Collection[int]) -> dict[int, int]:
     """What the jobs themselves wrote, through Galaxy's `core` metrics. A killed job has written nothing."""
-    query = select(_metrics.c.job_id, _metrics.c.metric_value).order_by(_metrics.c.id)
-    query = query.where(_metrics.c.plugin == "core", _metrics.c.metric_name == "runtime_seconds")
+    query = select(metric_table.c.job_id, metric_table.c.metric_value).order_by(metric_table.c.id)
+    query = query.where(metric_table.c.plugin == "core", metric_table.c.metric_name == "runtime_seconds")
     return {
         job_id: int(seconds)
         for batch in in_batches(job_ids)
-        for job_id, seconds in connection.execute(query.where(_metrics.c.job_id.in_(batch)))
+        for job_id, seconds in connection.execute(query.where(metric_table.c.job_id.in_(batch)))
         if seconds is not None
     }
 

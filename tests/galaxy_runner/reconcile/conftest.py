@@ -5,6 +5,7 @@ import pytest
 from galaxy_runner.reconcile import open_attempts
 from tests.galaxy_runner.attempts.harness import wait_for
 from tests.galaxy_runner.reconcile.scene import GalaxyTables
+from tests.galaxy_runner.reconcile.wrapped_scene import WrappedScene
 
 
 @pytest.fixture
@@ -39,3 +40,19 @@ def galaxy(new_database):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(open_attempts, "HANDLERS_TURN_SECONDS", 0)
+
+
+@pytest.fixture
+def galaxy_without_service(open_tmp_path):
+    return GalaxyTables(f"sqlite:///{open_tmp_path}/galaxy.sqlite")
+
+
+@pytest.fixture
+def portal_without_slurm(make_portal, monkeypatch, open_tmp_path):
+    monkeypatch.setenv("PATH", str(open_tmp_path / "no-slurm"))
+    return make_portal()
+
+
+@pytest.fixture
+def scene(portal, galaxy):
+    return WrappedScene(portal, galaxy)

@@ -1,5 +1,6 @@
 """A portal whose books can be reconciled, and a stand-in for Galaxy with Galaxy's own tables."""
 
+import itertools
 import json
 from datetime import datetime, timezone
 
@@ -128,6 +129,7 @@ class GalaxyTables:
         from galaxy import model
 
         self.url = url
+        self._row_ids = itertools.count(1)
         self._engine = create_engine(url, poolclass=NullPool)
         tables = self._tables = MetaData()
         self._jobs, self._users, *_ = (
@@ -136,7 +138,7 @@ class GalaxyTables:
                 *(model.Job.__table__, model.User.__table__, model.Dataset.__table__),
                 *(model.Role.__table__, model.UserRoleAssociation.__table__),
                 *(model.HistoryDatasetAssociation.table, model.InteractiveToolEntryPoint.__table__),
-                *(model.JobStateHistory.__table__, model.JobMetricNumeric.__table__),
+                *(model.JobStateHistory.__table__, model.JobMetricNumeric.__table__, model.Task.__table__),
             )
         )
         tables.create_all(self._engine)
@@ -156,7 +158,8 @@ class GalaxyTables:
 
     def add_rows(self, table, *rows):
         with self._engine.begin() as connection:
-            connection.execute(self._tables.tables[table].insert(), rows)
+            numbered = [{"id": next(self._row_ids)} | row for row in rows]
+            connection.execute(self._tables.tables[table].insert(), numbered)
 
     def update_job(self, job_id, **values):
         with self._engine.begin() as connection:

@@ -1,17 +1,19 @@
 """The attempts of wrapped runners, on a portal where none of Slurm's commands is installed."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
-from galaxy_runner.attempts.attempt import Outcome, UsageSource
+from accounting.bank import RAN_WITHOUT_HOLD, Actor
+from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
 from galaxy_runner.attempts.backend import NO_HANDLER
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.states import State
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.slurm.backend import SlurmBackend
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
 from tests.galaxy_runner.reconcile.scene import (
-    GalaxyTables,
     alter,
     assert_clean,
     assert_mends,
@@ -20,26 +22,20 @@ from tests.galaxy_runner.reconcile.scene import (
     everything_stored,
     forget,
     kinds,
+    lose_booking,
     run,
     stored,
 )
-from tests.galaxy_runner.reconcile.wrapped_scene import WrappedScene
 
 
 @pytest.fixture
-def galaxy(open_tmp_path):
-    return GalaxyTables(f"sqlite:///{open_tmp_path}/galaxy.sqlite")
+def galaxy(galaxy_without_service):
+    return galaxy_without_service
 
 
 @pytest.fixture
-def portal(make_portal, monkeypatch, open_tmp_path):
-    monkeypatch.setenv("PATH", str(open_tmp_path / "no-slurm"))
-    return make_portal()
-
-
-@pytest.fixture
-def scene(portal, galaxy):
-    return WrappedScene(portal, galaxy)
+def portal(portal_without_slurm):
+    return portal_without_slurm
 
 
 def spent(portal):
@@ -152,3 +148,145 @@ def test_no_finding_speaks_of_slurm(portal, galaxy, scene):
     for kind in ("unresolved", "unwanted_job", "not_in_galaxy", "hold_without_job"):
         assert f" {kind}: " in said
     assert not any(word in said for word in ("Slurm", "scancel", "sacct"))
+
+
+def settled(portal, galaxy, job):
+    run(portal, galaxy, fix=True)
+    job.attempt = stored(portal, job)
+    return job
+
+
+def rebook(portal, job, seconds, **changes):
+    """As if its handler had measured this."""
+    runs = (job.attempt.run_of(seconds),)
+    cost = portal.bank.correct(job.attempt.key, runs, Actor("bursar", RAN_WITHOUT_HOLD)).charged_credits
+    alter(portal, job, runs=runs, cost=cost, **changes)
+
+
+def test_a_charge_that_galaxys_records_rule_out_is_corrected(portal, galaxy, scene):
+    too_long, too_short, well_seen = (settled(portal, galaxy, scene.ran(500)) for _ in range(3))
+    rebook(portal, too_long, 5000, usage_source=UsageSource.RUNNER)
+    rebook(portal, too_short, 1, usage_source=UsageSource.LAST_SEEN)
+    # What the job wrote does not outrank a handler that saw it end.
+    rebook(portal, well_seen, 300, usage_source=UsageSource.RUNNER)
+    assert_mends(portal, [("wrong_charge", too_long), ("wrong_charge", too_short)], galaxy=galaxy)
+    assert [stored(portal, job).cost for job in portal.jobs] == [2 * 520, 2 * 500, 2 * 300]
+    assert spent(portal) == 2 * 1320
+
+
+def test_a_charge_that_differs_from_its_attempt_is_corrected_without_galaxy(portal, galaxy, scene):
+    job = settled(portal, galaxy, scene.ran(100))
+    portal.bank.correct(job.attempt.key, (job.attempt.run_of(7),), Actor("bursar", RAN_WITHOUT_HOLD))
+    assert_mends(portal, [("wrong_charge", job)])
+    assert spent(portal) == 200
+
+
+def test_what_was_released_by_hand_stands(portal, galaxy, scene):
+    job = scene.ran(100)
+    portal.bank.release(job.attempt.key, TESTER)
+    assert kinds(run(portal, galaxy, fix=True).remaining) == [("by_hand", job.attempt.key)]
+    assert_clean(portal, galaxy=galaxy)
+    assert spent(portal) == 0
+
+
+def lose(portal, *jobs):
+    for job in jobs:
+        if portal.booking(job):
+            lose_booking(portal, job)
+        forget(portal, job)
+
+
+def test_runs_since_the_backup_are_booked_from_galaxys_notes(portal, galaxy, scene):
+    portal.fund("beta")
+    paid, running = scene.ran(100, cpus=4, project="beta"), scene.sent()
+    free, observed = scene.ran(free_because="destination"), scene.ran(30, billing=Billing.OBSERVED)
+    scene.enter(running, "running", 10)
+    lose(portal, *portal.jobs)
+    assert_mends(portal, [("unknown_job", job) for job in portal.jobs], galaxy=galaxy)
+    assert (portal.balance("beta").amount, spent(portal)) == (100 * HOUR - 400, 0)
+    assert [stored(portal, job).cost for job in (paid, free, observed)] == [400, 0, 60]
+
+    # The handler starts, and takes over the job that still runs.
+    running.job = replace(running.job, external_id="7")
+    assert portal.open(running).attempt.billing is Billing.CHARGED
+    scene.log(running, 50)
+    scene.enter(running, "ok", 100)
+    portal.watch()
+    assert (spent(portal), portal.balance().reserved) == (100, 0)
+
+
+def test_a_job_that_was_held_in_the_backup_is_charged_and_not_withdrawn(portal, galaxy, scene):
+    job = scene.ran(100)
+    alter(portal, job, state=State.HELD, submissions=0, sent_at=None)
+    before = everything_stored(portal)
+    assert kinds(run(portal, galaxy).remaining) == [("unknown_job", job.attempt.key)]
+    assert everything_stored(portal) == before
+    assert run(portal, galaxy, fix=True).remaining == []
+    assert_clean(portal, galaxy=galaxy)
+    assert (spent(portal), portal.balance().reserved) == (200, 0)
+
+
+@pytest.mark.parametrize("is_key_reused", [False, True])
+def test_a_job_that_ran_again_pays_for_each_run_once(portal, galaxy, scene, is_key_reused):
+    job = scene.sent()
+    first = replace(job)
+    scene.enter(job, "running", 10)
+    scene.enter(job, "resubmitted", 13)
+    if is_key_reused:
+        lose(portal, first)
+    job.job = replace(job.job, generation=1)
+    scene.sent(portal.open(job), at=100)
+    scene.enter(job, "running", 110)
+    scene.log(job, 200)
+    scene.enter(job, "ok", 320)
+    if not is_key_reused:
+        lose(portal, first, job)
+    assert run(portal, galaxy, fix=True).remaining == []
+    assert_clean(portal, galaxy=galaxy)
+    runs = portal.site.store.find(order=attempts.c.sent_at)
+    assert [(each.outcome, each.cost) for each in runs] == [(Outcome.FAILED, 6), (Outcome.COMPLETED, 400)]
+    assert (spent(portal), portal.balance().reserved) == (406, 0)
+
+
+def test_a_job_that_the_handler_took_for_an_earlier_runners_pays_once_it_has_ended(portal, galaxy, scene):
+    job = scene.sent()
+    scene.enter(job, "running", 10)
+    lose(portal, job)
+    job.job = replace(job.job, external_id="7")
+    assert portal.open(job).attempt.billing is Billing.INHERITED
+    portal.watch()
+    assert_clean(portal, galaxy=galaxy)
+    scene.log(job, 100)
+    scene.enter(job, "ok", 130)
+    portal.watch()
+    assert_mends(portal, [("unknown_job", job)], galaxy=galaxy)
+    assert spent(portal) == 200
+
+
+def test_a_hold_without_an_attempt_is_charged_if_its_job_ran_and_else_released(portal, galaxy, scene):
+    scene.sent()
+    ran, unsent = scene.ran(100), scene.held()
+    for job in (ran, unsent):
+        forget(portal, job)
+    assert_mends(portal, [("unknown_job", ran), ("hold_without_job", unsent)], galaxy=galaxy)
+    assert (spent(portal), portal.booking(unsent).state.value) == (200, "released")
+
+
+def test_the_jobs_of_a_stock_runner_are_not_charged_after_the_way_back(portal, galaxy, scene):
+    job = scene.held()
+    for state, at in (("new", 5), ("queued", 6), ("running", 10), ("ok", 130)):
+        scene.enter(job, state, at)
+    scene.log(job, 100)
+    assert [each.kind.value for each in run(portal, galaxy, fix=True).remaining] == ["outside_books"]
+    assert (spent(portal), portal.balance().reserved) == (0, 0)
+
+
+def test_a_damaged_note_stops_no_other(portal, galaxy, scene):
+    damaged, sound = scene.ran(), scene.ran(100)
+    lose(portal, damaged, sound)
+    galaxy.execute(
+        f"UPDATE job_state_history SET info = 'bursar: sent {damaged.attempt.key}' "
+        f"WHERE info IS NOT NULL AND job_id = {damaged.job.galaxy_job_id}"
+    )
+    assert [each.kind.value for each in run(portal, galaxy, fix=True).remaining] == ["bad_record"]
+    assert spent(portal) == 200

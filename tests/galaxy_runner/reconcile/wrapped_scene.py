@@ -1,17 +1,16 @@
 """A handler with a wrapped runner, whose jobs are played in Galaxy's own tables."""
 
-import itertools
 import time
 from dataclasses import replace
 from datetime import datetime, timezone
 
 from galaxy_runner.attempts.life_cycle import LifeCycle
+from galaxy_runner.attempts.tables import installation
 from galaxy_runner.policy.request import Size
 from galaxy_runner.reconcile import GalaxyDatabase
 from galaxy_runner.wrapped.backend import WrappedBackend
+from galaxy_runner.wrapped.hand_overs import note_of
 from tests.galaxy_runner.reconcile.scene import alter
-
-_row_ids = itertools.count(1)
 
 
 def galaxy_time(seconds):
@@ -24,13 +23,24 @@ class WrappedScene:
     def __init__(self, portal, galaxy):
         self.portal, self.galaxy = portal, galaxy
         self.start = time.time() - 3600
+        self.books_began_at = self.start - 3600
+        with portal.site.books.database.transaction() as connection:
+            connection.execute(installation.update().values(created_at=self.books_began_at))
         backend = WrappedBackend(GalaxyDatabase(galaxy.url).reading, portal.site.store.last_watched)
         portal.life_cycle = LifeCycle(portal.site, portal.handler, portal, backend)
 
-    def held(self, cpus=2, free_because="", **fields):
+    def held(self, cpus=2, free_because="", housekeeping=False, job_id=None, **fields):
         job = self.portal.create(spec="", created_at=self.start - 1, **{"destination": "far"} | fields)
-        request = replace(job.job.request, runner="pulsar", size=Size(cpus=cpus), free_because=free_because)
+        request = replace(
+            job.job.request,
+            runner="pulsar",
+            size=Size(cpus=cpus),
+            free_because=free_because,
+            housekeeping=housekeeping,
+        )
         job.job = replace(job.job, request=request)
+        if job_id:
+            job.job = replace(job.job, id_tag=str(job_id), galaxy_job_id=job_id)
         self.galaxy.add(
             job,
             "queued",
@@ -44,6 +54,7 @@ class WrappedScene:
         job = job or self.held(**options)
         job.attempt = self.portal.life_cycle.send(job.attempt, lambda: None)
         alter(self.portal, job, sent_at=self.start + at, created_at=self.start + at)
+        self.note(job, "waiting", at, note_of(job.attempt))
         self.update(job, job_runner_external_id=str(job.job.galaxy_job_id))
         return job
 
@@ -60,12 +71,12 @@ class WrappedScene:
         self.update(job, state=state, update_time=galaxy_time(self.start + at))
 
     def note(self, job, state, at, info):
-        row = {"id": next(_row_ids), "job_id": job.job.galaxy_job_id, "state": state, "info": info}
+        row = {"job_id": job.job.galaxy_job_id, "state": state, "info": info}
         self.galaxy.add_rows("job_state_history", row | {"create_time": galaxy_time(self.start + at)})
 
     def log(self, job, seconds):
         metric = {"plugin": "core", "metric_name": "runtime_seconds", "metric_value": seconds}
-        row = {"id": next(_row_ids), "job_id": job.job.galaxy_job_id}
+        row = {"job_id": job.job.galaxy_job_id}
         self.galaxy.add_rows("job_metric_numeric", row | metric)
 
     def update(self, job, **values):
