@@ -228,6 +228,9 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
     ) | {
         "refusal_cause": attempt.refusal_cause,
         "destination": attempt.destination,
+        "history": attempt.history_encoded_id,
+        "invocation": attempt.invocation_encoded_id,
+        "step": attempt.step,
         "handler": attempt.handler,
         "directory": attempt.directory,
         "request": attempt.request,

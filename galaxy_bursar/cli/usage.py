@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from accounting.bank import NotFound
+from accounting.bank import NotFound, Unreachable
 from accounting.units import describe_credits
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import CommandError, Listing
@@ -82,15 +82,6 @@ HistoryOption = Annotated[
 InvocationOption = Annotated[
     str | None, typer.Option("--invocation", metavar="ID", help=f"One workflow run, by step. {_ID_HELP}")
 ]
-GalaxyOption = Annotated[
-    str | None,
-    typer.Option(
-        "--galaxy-database",
-        metavar="URL",
-        envvar="BURSAR_GALAXY_DATABASE",
-        help="Galaxy's database_connection, for the names of histories, workflows and steps.",
-    ),
-]
 
 
 def usage(
@@ -102,9 +93,12 @@ def usage(
     by: ByOption = None,
     history: HistoryOption = None,
     invocation: InvocationOption = None,
-    galaxy_database: GalaxyOption = None,
+    galaxy_database: options.GalaxyDatabase = None,
 ) -> None:
-    """Show what was spent, net of refunds: by project and user, or as --by says."""
+    """Show what was spent, net of refunds: by project and user, or as --by says.
+
+    With --galaxy-database, histories, workflow runs and steps have their names.
+    """
     from galaxy_runner.attempts.costs import FIGURES, Cost, Selection, costs_by
     from galaxy_runner.attempts.tables import attempts
 
@@ -130,13 +124,18 @@ def usage(
     records = _records(books, by, costs)
     keys = list(_GROUPS[by])
     if galaxy_database and by in (By.HISTORY, By.INVOCATION, By.STEP):
-        _add_names(galaxy_database, by, records, chosen.get("invocation"))
+        try:
+            names = _names(galaxy_database, by, records, chosen.get("invocation"))
+        except Unreachable as outage:
+            warn(f"The names are left out. {outage}")
+            names = [None] * len(records)
+        records = [record | {"name": name or None} for record, name in zip(records, names, strict=True)]
         keys.append("name")
     for record in records:
         if record.get("created"):
             record["created"] = timestamp(int(record["created"]))
     total = sum(costs.values(), Cost())
-    table = [
+    table: list[Column | str] = [
         Column(keys[0], cell=lambda value: value or "(none)"),
         *keys[1:],
         "jobs",
@@ -207,7 +206,7 @@ def _records(books: "Books", by: By, costs: dict["Group", "Cost"]) -> list[dict[
     )
 
 
-def _add_names(url: str, by: By, records: list[dict[str, Any]], run: _Chosen | None) -> None:
+def _names(url: str, by: By, records: list[dict[str, Any]], run: _Chosen | None) -> list[str | None]:
     from galaxy_runner.galaxy_names import Known, read_histories, read_invocations, read_step_labels
     from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 
@@ -215,11 +214,8 @@ def _add_names(url: str, by: By, records: list[dict[str, Any]], run: _Chosen | N
         if by is By.STEP and run:
             rows = list(read_invocations(connection, [Known(run.number, run.created_at)]).values())
             labels = read_step_labels(connection, rows[0].workflow_id) if rows else {}
-            names = [labels.get(each["step"]) for each in records]
-        else:
-            wanted = [Known(each["number"], each["created"]) for each in records]
-            read = read_histories if by is By.HISTORY else read_invocations
-            found = read(connection, [each for each in wanted if each.id])
-            names = [found[each].name if each in found else None for each in wanted]
-    for record, name in zip(records, names, strict=True):
-        record["name"] = name or None
+            return [labels.get(each["step"]) for each in records]
+        wanted = [Known(each["number"], each["created"]) for each in records]
+        read = read_histories if by is By.HISTORY else read_invocations
+        found = read(connection, [each for each in wanted if each.id])
+        return [found[each].name if each in found else None for each in wanted]

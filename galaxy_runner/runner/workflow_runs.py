@@ -100,9 +100,8 @@ def _run_of(app: Any, job: Any) -> _Run | None:
 
 def _step_number(session: Session, run: _Run, job: Any) -> int | str:
     """Where Galaxy has not linked the job to its step yet, the tool tells, if only one step has it."""
-    if linked := run.steps.get(
-        session.connection().scalar(_STEP_OF_JOB, {"run_id": run.id, "job_id": job.id})
-    ):
-        return linked[0]
+    step_id = session.connection().scalar(_STEP_OF_JOB, {"run_id": run.id, "job_id": job.id})
+    if step_id in run.steps:
+        return run.steps[step_id][0]
     numbers = [number for number, tool in run.steps.values() if tool == tool_family(job.tool_id or "")]
     return numbers[0] if len(numbers) == 1 else "?"

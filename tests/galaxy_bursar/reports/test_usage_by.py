@@ -92,6 +92,19 @@ def test_one_run_is_shown_with_its_steps_in_order(books, run):
     assert "Used in all: 9.00 hours" in bursar(f"usage --invocation {run}")
 
 
+def test_an_attempt_in_full_names_its_run(history):  # noqa: F811
+    shown = facts(f"jobs {history.run(1, analysis=step('3.2')).key}")
+    assert (shown["history"], shown["invocation"], shown["step"]) == (HISTORY, RUN, "3.2")
+
+
+def test_the_costs_are_shown_even_if_galaxy_cannot_give_the_names(history, tmp_path):  # noqa: F811
+    history.run(2, analysis=step("1"))
+    (tmp_path / "galaxy.sqlite").write_text("Not a database, however long it is read for.")
+    shown = bursar(f"usage --by invocation --galaxy-database sqlite:///{tmp_path}/galaxy.sqlite")
+    assert "The names are left out" in shown
+    assert "Used in all: 2.00 hours" in shown
+
+
 def test_an_id_that_a_rebuilt_galaxy_repeats_is_another_run(history):  # noqa: F811
     history.run(1, analysis=step("1", created_at=2000))
     history.run(2, analysis=step("1", created_at=3000))
