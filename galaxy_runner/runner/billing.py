@@ -17,10 +17,10 @@ from sqlalchemy import Connection, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from accounting.bank import Unreachable
-from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome
+from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome, make_job_key
 from galaxy_runner.attempts.monitor import Round
 from galaxy_runner.attempts.opening import Job
-from galaxy_runner.galaxy_tables import ends_generation
+from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
 from galaxy_runner.policy.wording import first_line
 from galaxy_runner.runner.job_description import add_to_history, generation_of
@@ -127,6 +127,16 @@ class BillingJobRunner(PayingJobRunner):
 
     # In a worker thread
 
+    def _open(self, watch: WatchedJob) -> None:
+        """A job that was moved here was watched only for as long as its old handler ran."""
+        if watch.recovered_generation is not None:
+            store, created_at = self._site.store, epoch_seconds(watch.job_wrapper.get_job().create_time)
+            last = store.last_of(make_job_key(store.installation, watch.id_tag, created_at))
+            if last and last.handler != self._handler:
+                sighting = self._wrapped.bursar_sighting(watch.job_wrapper)
+                sighting.watched_until = store.last_watched().get(last.handler, 0)
+        super()._open(watch)
+
     def _describe(self, watch: WatchedJob) -> Job:
         job = super()._describe(watch)
         return replace(job, request=self._wrapped.bursar_request(job.request, watch.job_wrapper))
@@ -139,11 +149,16 @@ class BillingJobRunner(PayingJobRunner):
         if attempt.billing is Billing.CHARGED and attempt.request["size"]["is_assumed"]:
             _warn_of_unknown_size(attempt.destination)
         unpark(watch)
-        watch.attempt = self._life_cycle.send(attempt, partial(self._hand_over, wrapper, attempt))
+        sighting = Sighting(attempt.key, earlier=self._sightings.get(wrapper.job_id))
+        self._sightings[wrapper.job_id] = sighting
+        try:
+            watch.attempt = self._life_cycle.send(attempt, partial(self._hand_over, wrapper, attempt))
+        except Unreachable:
+            sighting.was_kept_back = True
+            raise
         return True
 
     def _hand_over(self, wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
-        self._sightings[wrapper.job_id] = Sighting(attempt.key)
         try:
             write_note(self.sa_session.connection(), attempt)
             self.sa_session.commit()

@@ -41,9 +41,9 @@ _OUTCOMES = {
     "resubmitted": Outcome.FAILED,
     "deleted": Outcome.CANCELLED,
     "stopped": Outcome.CANCELLED,
-    # Galaxy has taken the job back, as after a crash before the runner had stored its id.
-    "new": Outcome.LOST,
 }
+# Of all our notes in a job's history of states.
+_NOTE_PREFIX = "bursar: "
 # As Galaxy's local runner words them.
 _KILLED_BY_GALAXY = ("job terminated by Galaxy shutdown", "This job was killed when Galaxy was restarted")
 
@@ -194,7 +194,7 @@ class WrappedBackend:
 
     def _sighting_of(self, attempt: Attempt) -> Sighting | None:
         sighting = self._sightings.get(attempt.galaxy_job_id or 0)
-        return sighting if sighting and sighting.key in (attempt.key, None) else None
+        return sighting.of_attempt(attempt.key) if sighting else None
 
     def _note_live(self, attempt: Attempt, job: "_Job", poll: Poll) -> None:
         external_id = job.row.job_runner_external_id
@@ -223,6 +223,12 @@ def _is_own(sighting: Sighting | None) -> bool:
     return sighting is not None and sighting.recovered_at is None
 
 
+def _is_taken_back(entry: Entry) -> bool:
+    """After a crash before the runner had stored its id, or by parking, when the books' answer was lost."""
+    is_note = (entry.info or "").startswith(_NOTE_PREFIX)
+    return entry.state == "new" or (entry.state == "waiting" and not is_note)
+
+
 class _Job:
     """All that is known of one attempt's job."""
 
@@ -242,14 +248,17 @@ class _Job:
             # What Galaxy noted before the hand-over belongs to the wait, or to an earlier attempt.
             if ends_generation(entry) or entry.at >= (attempt.sent_at or 0):
                 self._entries.append(entry)
-                is_from_before_us = entry.state == "new" and attempt.sent_at is None
-                if (entry.state in _OUTCOMES or ends_generation(entry)) and not is_from_before_us:
+                is_taken_back = _is_taken_back(entry) and attempt.sent_at is not None
+                if is_taken_back or entry.state in _OUTCOMES or ends_generation(entry):
                     self._last = entry
                     break
         self.started_at = next((each.at for each in self._entries if each.state == "running"), None)
         self._stopping = next((each for each in self._entries if each.info in STOPPING_NOTES), None)
         seen_until = sighting.known_running_until(self.started_at or 0, now) if sighting else None
-        self.running_until = max(seen_until or last_watched.get(attempt.handler, 0), self.started_at or 0)
+        watched_until = last_watched.get(attempt.handler, 0)
+        if sighting and sighting.watched_until is not None:
+            watched_until = sighting.watched_until
+        self.running_until = max(seen_until or watched_until, self.started_at or 0)
         self.is_over_for_its_runner = bool(sighting and sighting.ended_at and not self._stopping)
         self.is_being_stopped = bool(self._stopping and not self._last)
 
@@ -260,6 +269,8 @@ class _Job:
             return None if may_start else self._ended(self._outcome_by(self._last), self._last.at)
         if is_launching:
             return None
+        if self._sighting and self._sighting.was_kept_back:
+            return self._ended(Outcome.LOST, self._now)
         if self._stopping:
             return self._ended(self._outcome_by(self._stopping), self._now) if self._is_killed() else None
         # Galaxy has passed these by without an entry, or an administrator has edited the row.
@@ -279,7 +290,7 @@ class _Job:
     def _outcome_by(self, entry: Entry) -> Outcome:
         if self._stopping and entry.state != "ok":
             return Outcome.TIMEOUT if self._stopping.info == STOPPING_AT_LIMIT else Outcome.CANCELLED
-        outcome = _OUTCOMES.get(entry.state, Outcome.CANCELLED)
+        outcome = Outcome.LOST if _is_taken_back(entry) else _OUTCOMES.get(entry.state, Outcome.CANCELLED)
         if outcome is not Outcome.FAILED:
             return outcome
         if entry.state == "error" and (self.row.info or "").startswith(_KILLED_BY_GALAXY):

@@ -17,6 +17,12 @@ class Sighting:
     key: str | None = None
     # When it was recovered, if an earlier process sent it.
     recovered_at: float | None = None
+    # Until when that process knew it to be running, if that was another handler.
+    watched_until: float | None = None
+    # Of the job's run before this one, whose attempt may not have ended yet.
+    earlier: "Sighting | None" = None
+    # The books did not confirm that its attempt was sent, so its runner was not given it.
+    was_kept_back: bool = False
     # The runner is preparing it, or for a runner that waits for its jobs, running it.
     is_launching: bool = False
     # When its runner last asked, and was told that it runs. None for a runner that does not show us.
@@ -32,6 +38,11 @@ class Sighting:
     is_doomed: bool = False
     killed_at: float | None = None
     is_released: bool = False
+
+    def of_attempt(self, key: str) -> "Sighting | None":
+        if self.key in (key, None):
+            return self
+        return self.earlier.of_attempt(key) if self.earlier else None
 
     def note_running(self) -> None:
         if self.ended_at is None:

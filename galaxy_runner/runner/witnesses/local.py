@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 from galaxy import model
+from galaxy.job_execution.output_collect import default_exit_code_file
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import AsynchronousJobState, JobState
 
@@ -19,6 +20,8 @@ from galaxy_runner.wrapped.sightings import Sighting
 
 _LOOK_SECONDS = 1
 _GRACE_SECONDS = 1
+# The id of a job that was over before its own was stored. It is above any that Linux gives out.
+_NO_PROCESS = str(2**22)
 _STREAMS = ("_stdout", "_stderr")
 
 
@@ -29,7 +32,10 @@ class LocalWitness(Witness):
         if not os.path.exists(_script_of(wrapper)):
             return None
         leaders = (each for each in psutil.process_iter() if _runs_script(each, _script_of(wrapper)))
-        return next((str(each.pid) for each in leaders), None)
+        if leader := next(leaders, None):
+            return str(leader.pid)
+        has_finished = os.path.exists(default_exit_code_file(wrapper.working_directory, wrapper.get_id_tag()))
+        return _NO_PROCESS if has_finished else None
 
     def bursar_look(self, wrapper: MinimalJobWrapper) -> None:
         sighting = self.bursar_sighting(wrapper)
@@ -54,9 +60,9 @@ class LocalWitness(Witness):
         state.stop_job = False
         job_wrapper.command_line = job.command_line
         if process := _process_of(job_wrapper):
-            job_wrapper.change_state(model.Job.states.RUNNING if job.state == "queued" else job.state)
             sighting = self.bursar_sighting(job_wrapper)
             sighting.note_running()
+            job_wrapper.change_state(model.Job.states.RUNNING if job.state == "queued" else job.state)
             threading.Thread(target=self.bursar_await, args=(process, state, sighting), daemon=True).start()
         else:
             self.bursar_mark_as_over(state)
