@@ -114,8 +114,9 @@ class WrappedBackend:
 
     def _poll(self, own: list[Attempt], poll: Poll, lag_seconds: int) -> None:
         jobs = self._read_jobs([each for each in own if each.state in SENT_STATES], poll)
-        unsubmitted = {each.key for each, job, end in jobs if not (end or job.row.job_runner_external_id)}
-        self._schedds.read(own, unsubmitted)
+        self._schedds.read(
+            own, {each.key: job.row.job_runner_external_id for each, job, end in jobs if not end}
+        )
         ends: list[tuple[Attempt, _Job, _End]] = []
         for attempt, job, end in jobs:
             is_silent = self._schedds.is_silent_about(attempt)

@@ -6,7 +6,7 @@ Unlike the event log, which Galaxy's runners read, that is not in the job's dire
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from cluster_state.commands import NoAnswer
@@ -35,14 +35,15 @@ class ScheddRecords:
         self._known: dict[str, _Known] = {}
         self._silent_keys: set[str] = set()
         self._silent_schedds: set[Schedd] = set()
-        # In neither queue nor history, like a job that the stock runner submitted. No search would help.
+        # In neither queue nor history, like a job that the stock runner submitted. Sought again as it ends.
         self._unknown_keys: set[str] = set()
 
-    def read(self, attempts: Iterable[Attempt], unsubmitted_keys: Set[str]) -> None:
-        """Forgets all others. The history is not searched for the jobs that have yet to be submitted."""
+    def read(self, attempts: Iterable[Attempt], live_ids: Mapping[str, str | None]) -> None:
+        """Forgets all others. `live_ids` has those that have not ended in Galaxy, with any external id."""
+        unsubmitted_keys = {key for key, external_id in live_ids.items() if not external_id}
         by_schedd: dict[Schedd, dict[str, Attempt]] = defaultdict(dict)
         earlier, self._known, self._silent_keys = self._known, {}, set()
-        unknown, self._unknown_keys = self._unknown_keys, set()
+        unknown, self._unknown_keys = self._unknown_keys & live_ids.keys(), set()
         for attempt in attempts:
             known = earlier.get(attempt.key)
             if known and known.job.is_over:
