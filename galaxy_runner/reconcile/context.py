@@ -109,7 +109,8 @@ class Context:
         """What Galaxy's records say of wrapped runners' attempts, as a handler reads them after a crash."""
 
         def ask(galaxy: GalaxyDatabase) -> Poll:
-            poll = WrappedBackend(galaxy.reading, lambda: watched_until).poll(attempts, lag_seconds=0)
+            backend = WrappedBackend(galaxy.reading, lambda: watched_until)
+            poll = backend.poll(attempts, self.config.dispatch.accounting_lag_seconds)
             if poll.unanswered:
                 raise poll.unanswered[0]
             return poll

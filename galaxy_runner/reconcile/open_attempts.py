@@ -292,15 +292,29 @@ class Inspection:
             yield self._ended(attempt, {}, partial(self._close, attempt))
         elif attempt.runner:
             # A live handler has seen the job end, which Galaxy notes only once the results are in.
-            if (step := self._records.steps.get(key)) and not self._has_live_handler(attempt):
-                fix = partial(self._take, step)
-                yield (
-                    self._ended(attempt, step.changes, fix) if step.is_ending else Diagnosis(attempt, fix=fix)
-                )
+            if not self._has_live_handler(attempt):
+                yield from self._check_wrapped(attempt)
         elif step := self._poll.steps.get(key):
             yield from self._check_step(attempt, step)
         elif self.is_answered and key not in self._poll.live_jobs and key not in self._poll.problems:
             yield from self._check_wait(attempt, attempt.deadline_at)
+
+    def _check_wrapped(self, attempt: Attempt) -> Iterator[Diagnosis]:
+        if cluster_ids := " ".join(self._records.stray_jobs.get(attempt.key, ())):
+            message = "Its job has ended in Galaxy, and HTCondor still has it."
+            remedy = f"Start its handler. Or `condor_rm {cluster_ids}`, and then --fix charges it."
+            yield self._diagnosis(attempt, DifferenceKind.STRAY_JOB, message, remedy)
+        elif step := self._records.steps.get(attempt.key):
+            fix = partial(self._take, step)
+            yield (
+                self._ended(attempt, step.changes, fix)
+                if step.result.outcome
+                else Diagnosis(attempt, fix=fix)
+            )
+        elif attempt.state is State.MEASURING:
+            message = "It has ended, and HTCondor has yet to say for how long it ran."
+            remedy = f"--fix settles it once HTCondor answers, or after {_in_utc(attempt.deadline_at or 0)}."
+            yield self._diagnosis(attempt, DifferenceKind.UNCHARGED, message, remedy)
 
     def _check_step(self, attempt: Attempt, step: Step) -> Iterator[Diagnosis]:
         fix = partial(self._take, step)
@@ -337,8 +351,7 @@ class Inspection:
         if attempt.deadline_at is None:
             remedy = "--fix waits for late news of it, then settles it from its directory or as unresolved."
         else:
-            until = datetime.fromtimestamp(deadline_at, timezone.utc)
-            remedy = f"News may still come. --fix settles it after {until:%Y-%m-%d %H:%M:%S} UTC."
+            remedy = f"News may still come. --fix settles it after {_in_utc(deadline_at)}."
         difference = difference_of(attempt, DifferenceKind.UNCHARGED, message, remedy)
         yield Diagnosis(attempt, difference, due_at=time.time() if is_requeued else deadline_at)
 
@@ -401,6 +414,10 @@ class Inspection:
 
     def _has_live_handler(self, attempt: Attempt) -> bool:
         return attempt.handler in self._live_handlers
+
+
+def _in_utc(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _should_have_booking(attempt: Attempt) -> bool:

@@ -1,5 +1,6 @@
 """The attempts of wrapped runners, on a portal where none of Slurm's commands is installed."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -7,11 +8,12 @@ import pytest
 
 from accounting.bank import RAN_WITHOUT_HOLD, Actor
 from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
-from galaxy_runner.attempts.backend import NO_HANDLER
+from galaxy_runner.attempts.backend import NO_HANDLER, Step
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.slurm.backend import SlurmBackend
+from galaxy_runner.wrapped.schedd_ads import KEY_ATTRIBUTE
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
 from tests.galaxy_runner.reconcile.scene import (
     alter,
@@ -289,4 +291,34 @@ def test_a_damaged_note_stops_no_other(portal, galaxy, scene):
         f"WHERE info IS NOT NULL AND job_id = {damaged.job.galaxy_job_id}"
     )
     assert [each.kind.value for each in run(portal, galaxy, fix=True).remaining] == ["bad_record"]
+    assert spent(portal) == 200
+
+
+def test_an_end_that_the_handler_saw_while_the_books_were_down_outranks_the_records(portal, galaxy, scene):
+    job = scene.sent()
+    scene.enter(job, "running", 10)
+    scene.enter(job, "deleted", 500)
+    seen = Step.ended(job.attempt, Outcome.CANCELLED, UsageSource.RUNNER, (job.attempt.run_of(490),))
+    portal.site.spool.keep(seen.result)
+    scene.dies(at=40)
+    assert_mends(portal, [("uncharged", job)], galaxy=galaxy)
+    assert spent(portal) == 2 * 490
+
+
+def test_a_job_is_not_settled_while_htcondor_runs_it_or_may_yet_answer(portal, galaxy, scene, open_tmp_path):
+    job = scene.ran(100)
+    alter(portal, job, request=job.attempt.request | {"schedd": {}})
+    ad = {"ClusterId": 7, "JobStatus": 2, "ServerTime": 200, KEY_ATTRIBUTE: job.attempt.key}
+    condor_q = open_tmp_path / "no-slurm" / "condor_q"
+    condor_q.parent.mkdir()
+    condor_q.write_text(f"#!/bin/sh\necho '{json.dumps([ad])}'\n")
+    condor_q.chmod(0o755)
+    [stray] = run(portal, galaxy, fix=True).remaining
+    assert (stray.kind.value, "`condor_rm 7`" in stray.remedy) == ("stray_job", True)
+
+    condor_q.unlink()
+    [unmeasured] = run(portal, galaxy, fix=True).remaining
+    assert ("HTCondor has yet to say" in unmeasured.message, spent(portal)) == (True, 0)
+    alter(portal, job, deadline_at=time.time() - 1)
+    assert_mends(portal, [("uncharged", job)], galaxy=galaxy)
     assert spent(portal) == 200
