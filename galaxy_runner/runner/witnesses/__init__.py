@@ -10,10 +10,12 @@ from galaxy_runner.runner.witnesses.base import Witness
 from galaxy_runner.runner.witnesses.htcondor import HTCondorWitness
 from galaxy_runner.runner.witnesses.kubernetes import KubernetesWitness
 from galaxy_runner.runner.witnesses.local import LocalWitness
-from galaxy_runner.wrapped.sizes import HTCONDOR, KINDS, KUBERNETES, LOCAL
+from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness, QueuePulsarWitness
+from galaxy_runner.wrapped.sizes import HTCONDOR, KINDS, KUBERNETES, LOCAL, PULSAR
 
 _WITNESSES: dict[str, type[Witness]] = {
     LOCAL: LocalWitness,
+    PULSAR: PolledPulsarWitness,
     HTCONDOR: HTCondorWitness,
     KUBERNETES: KubernetesWitness,
 }
@@ -39,5 +41,7 @@ def witnessed_class(name: object) -> tuple[str, type[Witness]]:
     kind = next(
         (KINDS[each.__module__] for each in runner.__mro__ if each.__module__ in KINDS), runner.__name__
     )
+    has_queue = kind == PULSAR and getattr(runner, "use_mq", False)
+    witness = QueuePulsarWitness if has_queue else _WITNESSES.get(kind, Witness)
     # Under its own name, which Galaxy puts into the names of its timers.
-    return kind, type(runner.__name__, (_WITNESSES.get(kind, Witness), runner), {})
+    return kind, type(runner.__name__, (witness, runner), {})

@@ -20,20 +20,20 @@ class Act:
     direct: Callable
     scenarios: dict = field(default_factory=dict)
 
-    def scenario(self, function=None, *, only=None):
-        """`only` names the runners that it is for."""
+    def scenario(self, function=None, *, only=None, but=()):
+        """`only` names the runners that it is for, and `but` those that it is not for."""
         if function is None:
-            return lambda function: self.scenario(function, only=only)
-        self.scenarios[function] = only
+            return lambda function: self.scenario(function, only=only, but=but)
+        self.scenarios[function] = only, but
         return function
 
     def cases(self, runner_names):
         """For `parametrize("case", ...)`."""
         return [
             pytest.param((self, scenario, name), id=f"{self.direct.__name__}-{scenario.__name__}-{name}")
-            for scenario, only in self.scenarios.items()
+            for scenario, (only, but) in self.scenarios.items()
             for name in runner_names
-            if only is None or name in only
+            if name in (only or runner_names) and name not in but
         ]
 
 

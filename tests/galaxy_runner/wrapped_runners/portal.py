@@ -17,7 +17,7 @@ from sqlalchemy import select, text
 from accounting.tables import journal
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import END_STATES
-from galaxy_bursar.sandbox.processes import Daemon
+from galaxy_bursar.sandbox.processes import Daemon, run
 from galaxy_runner.attempts.states import CLOSED_STATES
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.config_file import mark_as_saved
@@ -28,7 +28,8 @@ from tests.services.galaxy import GalaxyServer, merged
 
 CPUS = 2
 MOST_CPUS = 8
-LIMIT_SECONDS = 14
+# The shortest, since limits are whole minutes.
+LIMIT_SECONDS = 60
 # How far a charge may be from the time that the job logged.
 WITHIN_SECONDS = 10
 PATIENCE_SECONDS = 180
@@ -76,7 +77,6 @@ def _destinations(runner):
         "observed": runner.destination(bursar_observe=True),
         "limited": runner.destination(bursar_time=limit),
         "retried": runner.destination(bursar_time=limit, resubmit=then("walltime_reached", roomy)),
-        "retried_late": runner.destination(bursar_time="45s", resubmit=then("walltime_reached", roomy)),
         "leaving": runner.destination(bursar_time=limit, resubmit=then("walltime_reached", "local_roomy")),
         "arriving": LOCAL.destination(resubmit=then("any_failure", roomy)),
         "tpv": {"runner": "dynamic_tpv", "tpv_configs": [rules]},
@@ -120,8 +120,10 @@ def running_portal(directory, postgres, runners, environment=None):
         "execution": {"default": "local_plain", "environments": {"slurm": None, **environments}},
         "tools": [{"id": name, "environment": name, "resources": "all"} for name in environments],
     }
+    # Pulsar stages any file that a job names under its tool's directory.
+    shelf = host.make_directory(directory / "tools")
     tools = [
-        host.write_file(directory / f"{name}.xml", _TOOL.read_text().replace('"timed"', f'"{name}"'))
+        host.write_file(shelf / f"{name}.xml", _TOOL.read_text().replace('"timed"', f'"{name}"'))
         for name in environments
     ]
     environment = dict(environment or {})
@@ -130,6 +132,7 @@ def running_portal(directory, postgres, runners, environment=None):
     environment["PATH"] = os.pathsep.join(str(each) for each in path if each)
     settings = {
         "use_pbkdf2": False,
+        "amqp_internal_connection": None,
         "job_handler_monitor_sleep": 0.5,
         "job_runner_monitor_sleep": 1,
         "database_engine_option_max_overflow": 40,
@@ -198,6 +201,31 @@ class WrappedPortal(RealPortal):
         self.galaxy.start_handler()
 
     @contextmanager
+    def on_stock_runners(self):
+        """The handler stays down afterwards, so this comes last."""
+        path = self.galaxy.job_conf_path
+        original = path.read_text()
+        conf = yaml.safe_load(original)
+        for entry in conf["runners"].values():
+            entry["load"] = entry.pop("wraps")
+            del entry["config"]
+        self.stop_handler()
+        path.write_text(yaml.safe_dump(conf))
+        try:
+            self.start_handler()
+            yield
+        finally:
+            self.kill_handler()
+            path.write_text(original)
+
+    def reconcile(self, *options):
+        wait_for(lambda: not self.site.store.live_handlers(time.time()), "the handler to be given up")
+        command = [str(host.PYTHON_PROGRAMS / "bursar"), "reconcile", *options]
+        command += ["--galaxy-database", self.galaxy.database_url]
+        environment = self.galaxy.environment | {"BURSAR_CONFIG": str(self.galaxy.bursar_config)}
+        return run(command, environment, check=False)
+
+    @contextmanager
     def configured(self, **sections):
         """With these merged into bursar.yml."""
         path = self.galaxy.bursar_config
@@ -249,6 +277,10 @@ class Job:
             beats[began].append(now)
         return [max(times) - began for began, times in beats.items()]
 
+    @property
+    def pid(self):
+        return int(self._log.with_suffix(".pid").read_text())
+
     def wait_until(self, condition, what):
         return wait_for(condition, f"job {self.number} {what}", PATIENCE_SECONDS)
 
@@ -274,6 +306,14 @@ class Job:
         self.member.client.cancel(self.id)
         return self
 
+    def forget_its_launch(self):
+        """As a handler leaves it that dies between the submission and its record."""
+        forget = "UPDATE job SET state = 'queued', job_runner_external_id = NULL WHERE id = :id"
+        self.portal.sql(forget, id=self.number)
+        self.portal.sql(
+            "DELETE FROM job_state_history WHERE job_id = :id AND state = 'running'", id=self.number
+        )
+
     def resume(self):
         self.member.client.request("PUT", f"/api/jobs/{self.id}/resume")
         self.wait_until(lambda: self.state != "paused", "to be resumed")
@@ -296,19 +336,19 @@ class Job:
         time.sleep(3)
         return self.logged_seconds == before
 
-    def paid_outcomes(self, cpus=CPUS):
+    def paid_outcomes(self, cpus=CPUS, free_runs=0):
         """Checks that each run is over and has paid once, for about the time that it logged."""
         found = self.closed_attempts()
         assert self.is_dead(), f"job {self.number} runs on"
-        charges = [self.entries(each, "charge") for each in found]
-        assert all(len(each) <= 1 for each in charges)
-        paid = [-sum(each) / cpus for each in charges if sum(each)]
-        logged = self.logged_seconds
+        charges = [-sum(self.entries(each, "charge")) for each in found]
+        assert charges == [each.cost or 0 for each in found]
+        paid = [each / cpus for each in charges if each]
+        logged = self.logged_seconds[free_runs:]
         sources = [each.usage_source and each.usage_source.value for each in found]
         account = f"job {self.number} paid {paid} for {[round(each, 1) for each in logged]} by {sources}"
         with (self.portal.log_directory / "charges").open("a") as file:
             print(threading.current_thread().name, account, file=file)
-        assert len(paid) == len(logged), account
+        assert len(paid) == len(logged) > 0, account
         assert all(abs(a - b) <= WITHIN_SECONDS for a, b in zip(paid, logged, strict=True)), account
         return [each.outcome for each in found]
 

@@ -3,6 +3,7 @@
 import time
 
 from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
+from galaxy_runner.wrapped.records import STOPPING_FOR_FUNDS
 from tests.galaxy_runner.attempts.harness import HOUR
 from tests.galaxy_runner.wrapped_runners.acts import Act
 from tests.galaxy_runner.wrapped_runners.portal import CPUS, LIMIT_SECONDS, WITHIN_SECONDS, Job
@@ -15,11 +16,8 @@ ONE_RUN = "began\ndone\n"
 
 @Act
 def steady(portal):
+    """Steps: while a job that runs dry fails, and while it is paused. Long scenarios span both."""
     yield
-
-
-@Act
-def pausing(portal):
     with portal.configured(dispatch={"when_short_of_funds": "pause"}):
         yield
 
@@ -38,7 +36,27 @@ def crash(portal):
     yield
 
 
-ACTS = [steady, pausing, crash]
+@Act
+def restart(portal):
+    yield
+    try:
+        portal.stop_handler()
+    finally:
+        portal.start_handler()
+    yield
+
+
+@Act
+def way_back(portal):
+    """Steps: on the billing runner, on the stock runners, and after `reconcile --fix`."""
+    yield
+    with portal.on_stock_runners():
+        yield
+        portal.reconcile("--fix")
+        yield
+
+
+ACTS = [steady, crash, restart, way_back]
 
 
 def cases(runner_names):
@@ -79,28 +97,35 @@ def stopped_for_funds(portal, runner):
 
 @steady.scenario
 def stopped_at_our_limit(portal, runner):
-    job = Job(portal.member(), runner, "limited").reaches("error")
-    assert "reached its time limit" in job.message
+    job = Job(portal.member(), runner, "limited")
+    yield
+    assert "reached its time limit" in job.reaches("error").message
     assert job.paid_outcomes() == [Outcome.TIMEOUT]
-    assert job.logged_seconds[0] > LIMIT_SECONDS - 3
+    assert job.logged_seconds[0] > LIMIT_SECONDS - WITHIN_SECONDS
 
 
 @steady.scenario
 def resubmitted_at_our_limit(portal, runner):
-    job = Job(portal.member(), runner, "retried").has_run(SECONDS, run=1).end().reaches("ok")
+    job = Job(portal.member(), runner, "retried")
+    yield
+    job.has_run(SECONDS, run=1).end().reaches("ok")
     assert job.paid_outcomes() == [Outcome.TIMEOUT, Outcome.COMPLETED]
 
 
 @steady.scenario
 def resubmitted_to_the_local_runner(portal, runner):
-    job = Job(portal.member(), runner, "leaving").has_run(SECONDS, run=1).end().reaches("ok")
+    job = Job(portal.member(), runner, "leaving")
+    yield
+    job.has_run(SECONDS, run=1).end().reaches("ok")
     assert job.paid_outcomes() == [Outcome.TIMEOUT, Outcome.COMPLETED]
     assert job.attempts[1].runner == "local"
 
 
 @steady.scenario
 def resubmitted_from_the_local_runner_and_deleted(portal, runner):
-    job = Job(portal.member(), runner, "arriving", seconds=SECONDS + 12, failing_runs=1)
+    job = Job(portal.member(), runner, "arriving", failing_runs=1)
+    job.has_run(SECONDS).end()
+    yield
     job.has_run(SECONDS, run=1).delete().reaches("deleted")
     assert job.paid_outcomes() == [Outcome.FAILED, Outcome.CANCELLED]
 
@@ -156,9 +181,10 @@ def sized_by_tpv(portal, runner):
     assert (resources.cpus, resources.memory_mb) == (3, 2048)
 
 
-@pausing.scenario
+@steady.scenario
 def paused_and_resumed(portal, runner):
     member = portal.member(seconds=SECONDS + 3)
+    yield
     job = Job(member, runner).reaches("paused")
     assert job.message.startswith("Paused; resume it after a deposit.")
     assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
@@ -234,7 +260,7 @@ def runs_dry_during_the_outage(portal, runner):
 
 @crash.scenario
 def resubmitted_after_the_outage(portal, runner):
-    job = Job(portal.member(), runner, "retried_late").reaches("running")
+    job = Job(portal.member(), runner, "retried").reaches("running")
     yield
     yield
     yield
@@ -250,3 +276,74 @@ def submitted_during_the_outage(portal, runner):
     yield
     yield
     assert job.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
+
+
+@crash.scenario
+def waits_through_the_outage(portal, runner):
+    member = portal.member(seconds=1.5 * HOUR)
+    first = Job(member, runner, "whole").reaches("running")
+    second = Job(member, runner, "whole", seconds=2).reaches("waiting")
+    yield
+    yield
+    first.end()
+    yield
+    assert first.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
+    assert second.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
+
+
+@crash.scenario
+def is_being_stopped_at_the_crash(portal, runner):
+    job = Job(portal.member(), runner).reaches("running").has_run(SECONDS)
+    yield
+    # As the handler leaves it, if it dies just before the kill.
+    portal.sql(
+        "UPDATE bursar_attempts SET stopped_at = :now WHERE galaxy_job_id = :id",
+        now=time.time(),
+        id=job.number,
+    )
+    entry = (
+        "INSERT INTO job_state_history (job_id, state, info, create_time) VALUES (:id, 'waiting', :note, {})"
+    )
+    portal.sql(entry.format("timezone('UTC', now())"), id=job.number, note=STOPPING_FOR_FUNDS)
+    yield
+    yield
+    assert job.reaches("error").paid_outcomes() == [Outcome.OUT_OF_FUNDS]
+
+
+@crash.scenario(but=["mq"])
+def has_no_id_at_the_crash(portal, runner):
+    job = Job(portal.member(), runner).reaches("running")
+    yield
+    job.forget_its_launch()
+    yield
+    yield
+    job.reaches("running").end().reaches("ok")
+    assert (job.paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+@restart.scenario
+def runs_at_a_restart(portal, runner):
+    """Galaxy kills a local job as it shuts down, and waits for those of an embedded Pulsar."""
+    job = Job(portal.member(), runner, seconds=2 * SECONDS).reaches("running")
+    yield
+    if runner.name == "local":
+        assert job.reaches("error").unpaid_outcomes() == [Outcome.NODE_FAIL]
+    else:
+        assert (job.reaches("ok").paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+@way_back.scenario
+def runs_and_waits_on_the_way_back(portal, runner):
+    member = portal.member(seconds=1.5 * HOUR)
+    running = Job(member, runner, "whole", seconds=2 * SECONDS).reaches("running")
+    waiting = Job(member, runner, "whole", seconds=2).reaches("waiting")
+    yield
+    running.reaches("error" if runner.name == "local" else "ok")
+    waiting.reaches("ok")
+    yield
+    if runner.name == "local":
+        assert running.unpaid_outcomes() == [Outcome.NODE_FAIL]
+    else:
+        assert (running.paid_outcomes(), running.output) == ([Outcome.COMPLETED], ONE_RUN)
+    assert (len(waiting.unpaid_outcomes()), len(waiting.logged_seconds), waiting.output) == (1, 1, ONE_RUN)
+    assert member.balance().reserved == 0

@@ -5,15 +5,15 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import scratch
-from tests.galaxy_runner.wrapped_runners import scenarios
+from tests.galaxy_runner.wrapped_runners import pulsar_scenarios
 from tests.galaxy_runner.wrapped_runners.acts import Stage
 from tests.galaxy_runner.wrapped_runners.portal import Runner, running_portal
+from tests.galaxy_runner.wrapped_runners.scenarios import crash, restart, steady, way_back
 from tests.services.pulsar import NARROW, PulsarServer, RabbitMq, app_settings
 
 pytestmark = pytest.mark.own_galaxy
 
-PULSARS = ["embedded", "rest", "mq"]
-RUNNERS = ["local", *PULSARS]
+RUNNERS = ["local", "embedded", "rest", "mq"]
 MODULE = "galaxy.jobs.runners.pulsar"
 IMPORTS = {"PYTHONPATH": str(Path(__file__).with_name("site_code"))}
 
@@ -64,6 +64,7 @@ def portal(postgres):
     ):
         for server in (broker, rest, behind_queue):
             server.wait_until_ready()
+        portal.servers = {"rest": rest, "mq": behind_queue}
         yield portal
 
 
@@ -72,6 +73,13 @@ def stage(portal):
     return Stage(portal)
 
 
-@pytest.mark.parametrize("case", scenarios.cases(RUNNERS))
+CASES = [
+    case
+    for act in (steady, pulsar_scenarios.pulsar_away, crash, restart, way_back)
+    for case in act.cases([*RUNNERS, "own"] if act is steady else RUNNERS)
+]
+
+
+@pytest.mark.parametrize("case", CASES)
 def test_scenario(stage, request, case):
     stage.check(request, case)

@@ -4,8 +4,10 @@
 began=\$EPOCHREALTIME;
 earlier=\$(cut -d ' ' -f 1 '$log' 2>/dev/null | uniq | wc -l);
 echo began >> '$output';
+echo \$\$ > '${log}.pid';
 SECONDS=0;
 until echo \$began \$EPOCHREALTIME >> '$log' && [ -e '${log}.end' -o \$SECONDS -ge $seconds ]; do sleep 1; done;
+rm -f '${log}.end';
 #if $forge
     for file in ../metadata/__instrument_core_epoch_start ../__instrument_core_epoch_start; do
         [ ! -e \$file ] || { echo \$(( \$(cat \$file) + $forge )) > \$file; echo forged >> '$output'; };

@@ -1,0 +1,234 @@
+"""The witnesses for Galaxy's Pulsar runners: those that ask for a job's status, and those that are sent it.
+
+Pulsar keeps a job under Galaxy's id, and ignores a second submission while it has the first one's directory.
+"""
+
+import logging
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+from galaxy import model
+from galaxy.jobs import MinimalJobWrapper
+from galaxy.jobs.runners import AsynchronousJobState
+
+from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.runner.job_description import add_to_history
+from galaxy_runner.runner.witnesses.base import Witness
+from galaxy_runner.wrapped.records import STOPPING_NOTES, read_histories
+from galaxy_runner.wrapped.sightings import Sighting
+
+log = logging.getLogger(__name__)
+
+# A note in a job's history of states. It is stored, so it must never change.
+ABANDONED = "bursar: any run in Pulsar was killed"
+
+_STATES = model.Job.states
+_ACTIVE_STATES = (_STATES.QUEUED, _STATES.RUNNING)
+# Pulsar's statuses.
+_RUNNING, _CANCELLED = "running", "cancelled"
+_LAUNCHED = ("queued", _RUNNING, "postprocessing", "complete", "failed")
+_OVER = ("postprocessing", "complete", "failed", _CANCELLED, "lost")
+_WAS_CANCELLED = "This job was cancelled on the remote job server."
+# The runner takes an id of this length for a UUID.
+_UUID_LENGTH = 32
+# Messages that have waited for the handler come back to back, so a pause shows that all have been read.
+_PAUSE_SECONDS = 3
+
+
+class _PulsarWitness(Witness):
+    def _init_client_manager(self) -> None:
+        """Jobs are looked for before the runner starts, and an embedded Pulsar must be made only once."""
+        if not hasattr(self, "client_manager"):
+            super()._init_client_manager()
+
+    def _populate_parameter_defaults(self, job_destination: Any) -> Any:
+        """A resubmitted job's are those of its row, and cannot be changed once that has expired."""
+        job_destination.params = dict(job_destination.params)
+        return super()._populate_parameter_defaults(job_destination)
+
+    def bursar_client(self, wrapper: MinimalJobWrapper) -> Any:
+        self._init_client_manager()
+        self._populate_parameter_defaults(wrapper.job_destination)
+        return self.get_client_from_wrapper(wrapper)
+
+    def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
+        """The runner takes a job for finished if it has rows of metadata, as one from another runner has."""
+        sighting, job = self.bursar_sighting(wrapper), wrapper.get_job()
+        if sighting.ended_at is None:
+            self.get_client(job.destination_params, job.job_runner_external_id).kill()
+        else:
+            super().bursar_kill(wrapper)
+        sighting.is_released |= sighting.is_doomed
+
+    def bursar_follow(self, job_state: AsynchronousJobState, status: str | None, full_status: Any) -> Any:
+        """The runner would finish a cancelled job as a success, if it has no exit code."""
+        wrapper = job_state.job_wrapper
+        if status == _CANCELLED and wrapper.get_state() in _ACTIVE_STATES:
+            self.bursar_sighting(wrapper).note_end(Outcome.CANCELLED)
+            job_state.fail_message = _WAS_CANCELLED
+            self.mark_as_failed(job_state)
+            return None
+        return super()._update_job_state_for_status(job_state, status, full_status)
+
+
+class PolledPulsarWitness(_PulsarWitness):
+    """For REST and an embedded Pulsar. While the server does not answer, a job is not known to run."""
+
+    def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
+        client = self.bursar_client(wrapper)
+        _reap_orphan(client, Sighting())
+        if client.get_status() in _LAUNCHED:
+            wrapper.set_job_destination(wrapper.job_destination, external_id=client.job_id)
+            return str(client.job_id)
+        _remove(client)
+        return None
+
+    def bursar_look(self, wrapper: MinimalJobWrapper) -> None:
+        sighting, client = self.bursar_sighting(wrapper), self.bursar_client(wrapper)
+        client.assign_job_id(wrapper.get_job().job_runner_external_id)
+        if sighting.recovered_at:
+            _reap_orphan(client, sighting)
+        _note(sighting, client.get_status())
+
+    def bursar_discard(self, wrapper: MinimalJobWrapper) -> None:
+        try:
+            _remove(self.bursar_client(wrapper))
+        except Exception as error:
+            log.warning("(%s) Its directory in Pulsar could not be removed: %s", wrapper.job_id, error)
+
+    def bursar_is_wanted(self, wrapper: MinimalJobWrapper) -> bool:
+        if is_wanted := super().bursar_is_wanted(wrapper):
+            history = wrapper.get_job().state_history
+            if any(each.state == _STATES.RESUBMITTED or each.info in STOPPING_NOTES for each in history):
+                self.bursar_discard(wrapper)
+        return is_wanted
+
+    def _job_state(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> Any:
+        return self.bursar_bound(super()._job_state(job, job_wrapper))
+
+    def monitor_job(self, job_state: AsynchronousJobState) -> None:
+        super().monitor_job(self.bursar_bound(job_state))
+
+    def bursar_bound(self, job_state: Any) -> Any:
+        """To this run's sighting, since the job may run again before the monitor comes round to it."""
+        job_state.bursar_sighting = self.bursar_sighting(job_state.job_wrapper)
+        return job_state
+
+    def check_watched_item(self, job_state: Any) -> Any:
+        if job_state.bursar_sighting.recovered_at and self.pulsar_app:
+            _reap_orphan(self.get_client_from_state(job_state), job_state.bursar_sighting)
+        return None if job_state.bursar_sighting.is_doomed else super().check_watched_item(job_state)
+
+    def _update_job_state_for_status(
+        self, job_state: Any, status: str | None, full_status: Any = None
+    ) -> Any:
+        if job_state.bursar_sighting.is_doomed:
+            return None
+        kept = self.bursar_follow(job_state, status, full_status)
+        _note(job_state.bursar_sighting, status)
+        return kept
+
+
+class QueuePulsarWitness(_PulsarWitness):
+    """For a message queue. A job runs until a message says otherwise, which any handler may be given.
+
+    No message removes a directory. So each time that we have killed a job, its id in Pulsar gets a leading
+    zero: Galaxy still finds the job, and a late message about the killed run can be told by its id.
+    """
+
+    def start(self) -> None:
+        self.bursar_heard_at = time.time()
+        super().start()
+
+    def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
+        """Nothing tells whether it was submitted, so it is killed in case it was."""
+        job = wrapper.get_job()
+        if job.command_line:
+            self.bursar_client(wrapper).kill()
+            add_to_history(job, ABANDONED)
+        return None
+
+    def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
+        super().bursar_kill(wrapper)
+        # The broker is there, and had no word of the job's end.
+        if time.time() > self.bursar_heard_at + _PAUSE_SECONDS:
+            self.bursar_sighting(wrapper).note_running()
+
+    def bursar_remote_id(self, wrapper: MinimalJobWrapper) -> str:
+        job_id, stored = wrapper.job_id, wrapper.get_job().job_runner_external_id
+        if stored and stored.lstrip("0") == str(job_id):
+            return str(stored)
+        entries = read_histories(self.sa_session.connection(), [job_id])[job_id]
+        remote_id = "0" * sum(each.info in (*STOPPING_NOTES, ABANDONED) for each in entries) + str(job_id)
+        return remote_id if len(remote_id) < _UUID_LENGTH else f"0{remote_id}"
+
+    def get_client_from_wrapper(self, job_wrapper: MinimalJobWrapper) -> Any:
+        client = super().get_client_from_wrapper(job_wrapper)
+        client.assign_job_id(self.bursar_remote_id(job_wrapper))
+        return client
+
+    def get_client_from_state(self, job_state: AsynchronousJobState) -> Any:
+        client = super().get_client_from_state(job_state)
+        if str(job_state.job_id).lstrip("0") == client.job_id:
+            client.assign_job_id(job_state.job_id)
+        return client
+
+    def _update_job_state_for_status(
+        self, job_state: Any, status: str | None, full_status: Any = None
+    ) -> Any:
+        if time.time() < self.bursar_heard_at + _PAUSE_SECONDS:
+            self.bursar_heard_at = time.time()
+        wrapper, remote_id = job_state.job_wrapper, str(full_status["job_id"])
+        if len(remote_id) != _UUID_LENGTH:
+            if remote_id != self.bursar_remote_id(wrapper):
+                return None
+            job_state.job_id = remote_id
+        if wrapper.get_job().handler == self.app.config.server_name:
+            # It may come before Galaxy has recovered the job, or has turned to one that was deleted.
+            self.bursar_sightings.setdefault(wrapper.job_id, Sighting(recovered_at=time.time()))
+        if status == _RUNNING and wrapper.get_state() not in (*_ACTIVE_STATES, _STATES.STOPPED):
+            return None
+        return self.bursar_follow(job_state, status, full_status)
+
+
+def _note(sighting: Sighting, status: str | None) -> None:
+    if status == _RUNNING:
+        sighting.note_running()
+    elif status in _OVER:
+        sighting.note_end()
+
+
+def _remove(client: Any) -> None:
+    if client.get_status() not in _OVER:
+        client.kill()
+        client.get_status()  # or Pulsar would still count the job as active
+    client.clean()
+
+
+def _reap_orphan(client: Any, sighting: Sighting) -> None:
+    """An embedded Pulsar would report a job that the last handler started as running for ever."""
+    manager = getattr(client.job_manager_interface, "job_manager", None)
+    if manager is None:
+        return
+    directory = manager.job_directory(client.job_id)
+    pid = directory.load_metadata("pid")
+    if not pid or directory.has_metadata("cancelled") or _is_alive(int(pid), directory.job_directory):
+        return
+    if directory.contains_file("return_code"):
+        directory.remove_metadata("submitted")
+        directory.remove_metadata("pid")
+    else:
+        # It died with the handler. Without a directory it is reported as lost.
+        sighting.note_end(Outcome.NODE_FAIL)
+        directory.delete()
+
+
+def _is_alive(pid: int, directory: str) -> bool:
+    """By its command too, since its number may have been reused."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return process.ppid() == os.getpid() or any(f"{directory}/" in word for word in process.cmdline())
+    return False

@@ -1,0 +1,143 @@
+"""What must hold on Pulsar alone, which has a queue, a server and directories of its own."""
+
+import os
+import signal
+import time
+
+import psutil
+import requests
+
+from galaxy_runner.attempts.attempt import Outcome, UsageSource
+from tests.galaxy_runner.wrapped_runners.acts import Act
+from tests.galaxy_runner.wrapped_runners.portal import Job
+from tests.galaxy_runner.wrapped_runners.scenarios import ONE_RUN, OUTAGE_SECONDS, SECONDS, crash, steady
+from tests.services.pulsar import NARROW
+
+PULSARS = ["embedded", "rest", "mq"]
+
+
+@Act
+def pulsar_away(portal):
+    """The REST server does not answer. Steps: before, as the outage begins, late in it, and after it."""
+    yield
+    (worker,) = psutil.Process(portal.servers["rest"].daemon.process.pid).children()
+    worker.suspend()
+    try:
+        yield
+        time.sleep(OUTAGE_SECONDS)
+        yield
+    finally:
+        worker.resume()
+    yield
+
+
+def queue_behind(first, runner, **inputs):
+    job = Job(first.member, runner, NARROW, **inputs)
+    job.wait_until(lambda: any(each.external_id for each in job.attempts), "to be in Pulsar's queue")
+    return job
+
+
+@steady.scenario(only=PULSARS)
+def waits_in_the_queue(portal, runner):
+    first = Job(portal.member(), runner, NARROW).reaches("running")
+    second, deleted = queue_behind(first, runner, seconds=2), queue_behind(first, runner)
+    time.sleep(SECONDS)
+    assert (second.state, second.logged_seconds) == ("queued", [])
+    assert deleted.delete().reaches("deleted").unpaid_outcomes() == [Outcome.CANCELLED]
+    first.end()
+    yield
+    assert second.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
+    assert deleted.logged_seconds == []
+
+
+@steady.scenario(only=["rest"])
+def cancelled_in_pulsar(portal, runner):
+    job, server = Job(portal.member(), runner).has_run(SECONDS), portal.servers["rest"]
+    with requests.Session() as session:
+        session.trust_env = False
+        session.put(f"{server.url}jobs/{job.number}/cancel", params={"private_token": server.token})
+    assert "cancelled on the remote job server" in job.reaches("error").message
+    assert job.paid_outcomes() == [Outcome.CANCELLED]
+
+
+@steady.scenario(only=["local"])
+def an_upload_is_free(portal, runner):
+    member = portal.member(hours=0)
+    with portal.web_lock:
+        pasted = {"src": "pasted", "paste_content": "text", "ext": "txt"}
+        target = {"destination": {"type": "hdas"}, "elements": [pasted]}
+        request = {"history_id": member.client.history_id, "targets": [target]}
+        job_id = member.client.post("/api/tools/fetch", request)["jobs"][0]["id"]
+    yield
+    assert member.client.wait(job_id, timeout_seconds=300) == "ok"
+    assert [(each.is_free, each.cost or 0) for each in portal.closed_attempts(job_id)] == [(True, 0)]
+
+
+@pulsar_away.scenario(only=["rest"])
+def ends_unseen(portal, runner):
+    job = Job(portal.member(), runner).has_run(SECONDS)
+    yield
+    job.end()
+    yield
+    yield
+    assert job.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
+    assert job.attempts[0].usage_source in (UsageSource.METRICS, UsageSource.LAST_SEEN)
+
+
+@pulsar_away.scenario(only=["rest"])
+def deleted_while_it_is_staged(portal, runner):
+    member = portal.member()
+    yield
+    job = Job(member, runner)
+    job.wait_until(lambda: any(each.sent_at for each in job.attempts), "to be handed over")
+    yield
+    job.delete().reaches("deleted")
+    yield
+    assert job.closed_attempts()[0].outcome is Outcome.CANCELLED
+    assert job.is_dead()
+    assert sum(job.logged_seconds) < SECONDS
+
+
+@crash.scenario(only=["rest", "mq"])
+def starts_during_the_outage(portal, runner):
+    first = Job(portal.member(), runner, NARROW).reaches("running")
+    second = queue_behind(first, runner)
+    yield
+    first.end()
+    yield
+    yield
+    second.reaches("running").end().reaches("ok")
+    assert (second.paid_outcomes(), second.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+@crash.scenario(only=["embedded"])
+def starts_after_the_outage(portal, runner):
+    first = Job(portal.member(), runner, NARROW).reaches("running")
+    second = queue_behind(first, runner, seconds=2)
+    yield
+    first.end()
+    yield
+    yield
+    assert (second.reaches("ok").paid_outcomes(), second.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+@crash.scenario(only=["local", "embedded"])
+def dies_with_the_handler(portal, runner):
+    job = Job(portal.member(), runner).reaches("running").has_run(1)
+    yield
+    os.killpg(os.getpgid(job.pid), signal.SIGKILL)
+    yield
+    yield
+    assert job.reaches("error").unpaid_outcomes() == [Outcome.NODE_FAIL]
+
+
+@crash.scenario(only=["mq"])
+def runs_anew_without_an_id(portal, runner):
+    """Nothing tells that it was submitted, so the first run is killed, and is free."""
+    job = Job(portal.member(), runner).reaches("running").has_run(1)
+    yield
+    job.forget_its_launch()
+    yield
+    yield
+    job.has_run(2, run=1).end().reaches("ok")
+    assert (job.paid_outcomes(free_runs=1), job.output) == ([Outcome.HANDED_BACK, Outcome.COMPLETED], ONE_RUN)
