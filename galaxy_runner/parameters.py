@@ -1,5 +1,6 @@
 """The names of the runner's parameters in a job configuration, which `check` must know without Galaxy."""
 
+SLURM_RUNNER = "galaxy_runner.runner:BursarJobRunner"
 BILLING_RUNNER = "galaxy_runner.runner:BillingJobRunner"
 
 # Of the runner's entry.

@@ -58,6 +58,8 @@ def check(
         say(f"not checked: {what}")
     for group in report.destinations:
         say(f"{group.coverage.value} ({len(group.names)}), {group.why}: {', '.join(group.names)}")
+        for line in group.remedy:
+            say(f"  {line}")
     for line in shares_in_words(shares) if shares else ():
         say(line)
     for finding in report.findings:

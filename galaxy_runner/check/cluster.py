@@ -6,11 +6,14 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
+from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer, run_command
 from cluster_state.model import Queue
 from cluster_state.readers import read_cluster
 from cluster_state.slurm.nodes import parse_settings
 from cluster_state.snapshot import QueueSummary, Snapshot
+from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.books import open_books
 from galaxy_runner.check.galaxy_setup import GalaxySetup
 from galaxy_runner.check.job_conf import Destination
 from galaxy_runner.check.report import Report, Severity
@@ -19,6 +22,7 @@ from galaxy_runner.config import Config
 from galaxy_runner.policy.draft import largest_node
 from galaxy_runner.policy.wording import counted, duration, size
 from galaxy_runner.settings import Limits, Partition
+from galaxy_runner.slurm import presence
 from galaxy_runner.spec import Spec, SpecError, parse_spec
 
 _TIMEOUT_SECONDS = 20
@@ -34,6 +38,15 @@ _WORDS: dict[str, Callable[[int], str]] = {
     "max_nodes": _NODES,
     "max_seconds": duration,
 }
+
+
+def has_slurm(config: Config, galaxy: GalaxySetup) -> bool:
+    if galaxy.job_conf:
+        return bool(galaxy.runners)
+    # The check of the bank reports an outage.
+    with contextlib.closing(open_books(config).database) as database, contextlib.suppress(Unreachable):
+        return presence.uses_slurm(AttemptStore(database))
+    return presence.is_installed()
 
 
 def check_cluster(

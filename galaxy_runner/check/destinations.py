@@ -1,37 +1,37 @@
-"""Checks of the runner's entry and of each destination, and whether its jobs are charged."""
+"""Checks of our runners' entries, of each destination's parameters, and of those that lead to Slurm."""
 
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from galaxy_runner.check.files import as_bool
-from galaxy_runner.check.galaxy_setup import OUR_RUNNER, GalaxySetup
-from galaxy_runner.check.job_conf import Destination, JobConf
-from galaxy_runner.check.report import Coverage, Report, Severity
+from galaxy_runner.check.galaxy_setup import GalaxySetup
+from galaxy_runner.check.job_conf import Destination
+from galaxy_runner.check.report import Report, Severity
 from galaxy_runner.config import Config
 from galaxy_runner.parameters import (
+    BILLING_RUNNER,
     CONFIG_PARAM,
     DESTINATION_PARAMS,
     FREE_PARAM,
-    OBSERVE_PARAM,
     RESOURCES_FINAL_PARAM,
     RUNNER_PARAMS,
+    SIZE_PARAMS,
+    SLURM_RUNNER,
     SPEC_PARAMS,
-    WHOLE_HOLDS_PARAM,
+    TIME_PARAM,
 )
 from galaxy_runner.policy import ClusterView, Refusal, Request, decide
 from galaxy_runner.policy.pool import off_the_pool
 from galaxy_runner.policy.wording import counted, credit_hours
 from galaxy_runner.pricing import assess
 from galaxy_runner.spec import Spec, SpecError, drmaa_problems, parse_spec
+from galaxy_runner.wrapped.sizes import SIZING_PARAMS
 
 # As the runner sees it at its start: the cluster will tell the size of a node.
 _BEFORE_ANY_SNAPSHOT = ClusterView(is_awaited=True)
-
-_CHARGED = Coverage.CHARGED, "by this runner"
-_EXEMPTIONS = {FREE_PARAM: "free", OBSERVE_PARAM: "only observed"}
 
 
 def check_runners(config: Config, galaxy: GalaxySetup, report: Report) -> None:
@@ -40,17 +40,19 @@ def check_runners(config: Config, galaxy: GalaxySetup, report: Report) -> None:
     if galaxy.job_conf_in_use:
         message = f"Galaxy takes its job configuration from {galaxy.job_conf_in_use}, not from this file"
         report.warn("unused_job_conf", galaxy.job_conf.path.name, message)
-    ours = [runner for runner in galaxy.runners.values() if runner.load == OUR_RUNNER]
+    ours = [runner for runner in galaxy.job_conf.runners if runner.is_ours]
     if not ours:
-        report.warn(
-            "no_runner", galaxy.job_conf.path.name, f"no runner loads {OUR_RUNNER}, so no job is charged"
-        )
+        wanted = SLURM_RUNNER if galaxy.runners else BILLING_RUNNER
+        report.warn("no_runner", galaxy.job_conf.path.name, f"no runner loads {wanted}, so no job is charged")
     for runner in galaxy.job_conf.runners:
-        if runner.load != OUR_RUNNER and re.search("galaxy_runner|bursar", runner.load, re.IGNORECASE):
-            report.warn("no_runner", f"runner {runner.id}", f"`load` should probably be {OUR_RUNNER}")
+        if not runner.is_ours and (runner.wraps or re.search("(?i)galaxy_runner|bursar", runner.load)):
+            meant = BILLING_RUNNER if runner.wraps or "billing" in runner.load.lower() else SLURM_RUNNER
+            report.warn("no_runner", f"runner {runner.id}", f"`load` should probably be {meant}")
+    by_file = defaultdict(list)
     for runner in ours:
         where = f"runner {runner.id}"
-        for name in runner.params:
+        # The billing runner passes the others on.
+        for name in runner.params if runner.load == SLURM_RUNNER else ():
             if name not in RUNNER_PARAMS:
                 report.fault("unknown_param", where, f"Galaxy will not start with the parameter `{name}`")
         named = Path(str(runner.params.get(CONFIG_PARAM) or ""))
@@ -60,8 +62,17 @@ def check_runners(config: Config, galaxy: GalaxySetup, report: Report) -> None:
                 where,
                 f"which file it reads depends on how Galaxy is started: set `config` to {config.path}",
             )
-        elif named.resolve() != config.path.resolve():
+            continue
+        by_file[named.resolve()].append(runner.id)
+        if named.resolve() != config.path.resolve():
             report.warn("runner_config", where, f"it reads {named}, not the file checked here")
+    if len(by_file) > 1:
+        report.warn(
+            "several_configs",
+            "; ".join(f"{', '.join(names)} in {path}" for path, names in by_file.items()),
+            "the runners read different files, so their books, rates and limits can differ, and users are "
+            "shown only the first: give all the same `config`",
+        )
 
 
 def check_destinations(config: Config, galaxy: GalaxySetup, report: Report) -> None:
@@ -74,20 +85,36 @@ def check_destinations(config: Config, galaxy: GalaxySetup, report: Report) -> N
         _check_starter_hours(config, Request(""), "defaults", report)
         return
     ours = galaxy.destinations
+    loads = dict.fromkeys(galaxy.runners, SLURM_RUNNER) | dict.fromkeys(
+        galaxy.billing_runners, BILLING_RUNNER
+    )
     for destination in galaxy.all_destinations:
-        _check_params(destination, destination.label, destination in ours, report)
+        own = [loads[destination.runner]] if destination.runner in loads else []
+        _check_params(destination, own, destination.label, report)
     for name, params in galaxy.tpv.entity_params:
         # They reach any destination, and so perhaps one of ours.
-        _check_params(Destination(name, "", params, from_tpv=True), name, True, report)
+        _check_params(
+            Destination(name, "", params, from_tpv=True), {*loads.values()} or {SLURM_RUNNER}, name, report
+        )
+    wrapped = galaxy.wrapped_destinations
+    for destination in wrapped:
+        if not destination.computed_params:
+            blank = destination.blank_request(galaxy.billing_runners[destination.runner].kind)
+            _check_starter_hours(config, blank, destination.label, report)
     for destination in ours:
         _check_spec(config, galaxy, destination, report)
         if not destination.is_template:
-            _check_starter_hours(config, _blank_request(destination), destination.label, report)
+            _check_starter_hours(config, destination.blank_request(), destination.label, report)
         if destination.from_tpv:
             _check_form_counts(config, galaxy, destination, report)
     for source in galaxy.tpv.unread:
         report.skipped(f"TPV's rules in {source} (no such file here)")
-    count = sum(destination.rule_of is None for destination in ours)
+    if galaxy.tpv.uses_shared_database:
+        report.skipped(
+            "TPV's shared database (not fetched, and taken to set tpv_cores, tpv_mem and tpv_gpus "
+            "on the destination `default`)"
+        )
+    count = sum(destination.rule_of is None for destination in (*ours, *wrapped))
     report.passed(f"{counted(count, 'destination')} read from {galaxy.job_conf.path}")
 
 
@@ -107,15 +134,7 @@ def check_that_jobs_fit(config: Config, galaxy: GalaxySetup, view: ClusterView, 
 
 
 def _decide_blank(config: Config, destination: Destination, view: ClusterView) -> Spec:
-    return decide(_blank_request(destination), config, view).spec
-
-
-def _blank_request(destination: Destination) -> Request:
-    return Request(
-        destination.sample_spec,
-        free_because="destination" if destination.flag(FREE_PARAM) else "",
-        whole_hold=as_bool(destination.params.get(WHOLE_HOLDS_PARAM)),
-    )
+    return decide(destination.blank_request(), config, view).spec
 
 
 def _check_starter_hours(config: Config, blank: Request, where: str, report: Report) -> None:
@@ -133,24 +152,37 @@ def _check_starter_hours(config: Config, blank: Request, where: str, report: Rep
         )
 
 
-def _check_params(destination: Destination, where: str, is_ours: bool, report: Report) -> None:
+def _check_params(destination: Destination, loads: Collection[str], where: str, report: Report) -> None:
+    """`loads` are those of our runners that may get its jobs."""
     for name in destination.stray_params:
         report.fault("stray_param", where, f"Galaxy ignores `{name}`: move it under `params`")
+    known = (*DESTINATION_PARAMS, *SPEC_PARAMS) if SLURM_RUNNER in loads else DESTINATION_PARAMS
     for name, value in destination.params.items():
         if name in DESTINATION_PARAMS:
             is_computed = destination.from_tpv and "{" in str(value)
-            if as_bool(value) is None and not is_computed:
+            if name not in SIZE_PARAMS and as_bool(value) is None and not is_computed:
                 report.fault("bad_param", where, f"`{name}` must be true or false")
-            elif not is_ours:
-                report.warn("idle_param", where, f"`{name}` has no effect with this runner")
-            continue
-        known = (*DESTINATION_PARAMS, *SPEC_PARAMS) if is_ours else DESTINATION_PARAMS
-        close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
-        if name not in known and (close or name.lower().startswith("bursar")):
-            hint = f"did you mean {close[0]}?" if close else f"use {', '.join(DESTINATION_PARAMS)}"
-            report.fault("unknown_param", where, f"`{name}` is ignored; {hint}")
-    if is_ours and all(name in destination.params for name in SPEC_PARAMS):
+            elif why := _why_idle(name, destination, loads):
+                report.warn("idle_param", where, f"`{name}` has no effect {why}")
+        elif name not in known and not (name in SIZING_PARAMS and name.startswith("submit_")):
+            close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+            if close or name.lower().startswith("bursar"):
+                hint = f"did you mean {close[0]}?" if close else f"use {', '.join(DESTINATION_PARAMS)}"
+                report.fault("unknown_param", where, f"`{name}` is ignored; {hint}")
+    if SLURM_RUNNER in loads and all(name in destination.params for name in SPEC_PARAMS):
         report.warn("two_specs", where, f"`{SPEC_PARAMS[1]}` is ignored beside `{SPEC_PARAMS[0]}`")
+
+
+def _why_idle(name: str, destination: Destination, loads: Collection[str]) -> str | None:
+    if not loads:
+        return "with this runner"
+    if name in SIZE_PARAMS and BILLING_RUNNER not in loads:
+        return "with the Slurm runner, which goes by the specification and by what Slurm allocates"
+    if name == RESOURCES_FINAL_PARAM and SLURM_RUNNER not in loads:
+        return "with a wrapped runner, whose jobs the form never sizes"
+    if name == TIME_PARAM and destination.flag(FREE_PARAM):
+        return "at a free destination, whose jobs are never stopped"
+    return None
 
 
 def _check_spec(config: Config, galaxy: GalaxySetup, destination: Destination, report: Report) -> None:
@@ -211,58 +243,3 @@ def _check_form_counts(config: Config, galaxy: GalaxySetup, destination: Destina
             f"({', '.join(sizing)}) sizes no job: set `{RESOURCES_FINAL_PARAM}` to false to let it "
             "override TPV, or to true if that is meant",
         )
-
-
-def check_coverage(config: Config, galaxy: GalaxySetup, report: Report) -> None:
-    if galaxy.job_conf is None:
-        return
-    groups: dict[tuple[Coverage, str], list[str]] = defaultdict(list)
-    for name, verdict in dict.fromkeys(_verdicts(config, galaxy, galaxy.job_conf)):
-        groups[verdict].append(name)
-    for (coverage, why), names in groups.items():
-        report.cover(coverage, why, names)
-
-
-def _verdicts(
-    config: Config, galaxy: GalaxySetup, conf: JobConf
-) -> Iterator[tuple[str, tuple[Coverage, str]]]:
-    loads = {runner.id: runner.load for runner in conf.runners}
-    of_destination = {}
-    for destination in galaxy.all_destinations:
-        # Sites list TPV's destinations again, with no runner, to give them tags for Galaxy's limits.
-        if not destination.runner and not destination.from_tpv:
-            continue
-        verdict = of_destination[destination.id] = _verdict(config, destination, loads)
-        if destination.rule_of is None or verdict != of_destination[destination.rule_of]:
-            yield destination.id, verdict
-    for name in conf.with_macros:
-        yield name, (Coverage.UNCHECKED, "written with XML macros")
-    for name, params in galaxy.tpv.entity_params:
-        if exemption := _exemption(Destination(name, "", params, from_tpv=True), observes=False):
-            yield name, exemption
-
-
-def _verdict(config: Config, destination: Destination, loads: dict[str, str]) -> tuple[Coverage, str]:
-    if destination.is_tpv_gateway:
-        return Coverage.UNCHECKED, "TPV's code chooses among its destinations"
-    if destination.runner == "dynamic":
-        return Coverage.UNCHECKED, "a dynamic rule chooses the runner and the parameters"
-    load = loads.get(destination.runner)
-    if load is not None and load != OUR_RUNNER:
-        return Coverage.UNCHARGED, f"on {load.rpartition(':')[2]}"
-    if destination.unread_parent:
-        return Coverage.UNCHECKED, f"the parent {destination.unread_parent} is in no file that was read"
-    if load is None:
-        return Coverage.UNCHECKED, "the runner is missing or disabled"
-    return _exemption(destination, config.dispatch.observe) or _CHARGED
-
-
-def _exemption(destination: Destination, observes: bool) -> tuple[Coverage, str] | None:
-    params = {FREE_PARAM: False, OBSERVE_PARAM: observes, **destination.params}
-    for name, why in _EXEMPTIONS.items():
-        if as_bool(params[name]):
-            return Coverage.UNCHARGED, why
-    for name in _EXEMPTIONS:
-        if destination.from_tpv and "{" in str(params[name]):
-            return Coverage.UNCHECKED, f"TPV computes `{name}`"
-    return None

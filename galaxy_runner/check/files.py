@@ -32,11 +32,15 @@ def read_xml(path: Path) -> ElementTree.Element:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    return mapping(read_yaml(path), str(path))
+
+
+def read_yaml(path: Path) -> object:
     content = _content(path)
     if content.lstrip().startswith(b"<") and not content.lstrip().startswith(b"<<"):
         raise ConfigError(f"{path} holds XML, which Galaxy reads only from a file with .xml in its name")
     try:
-        return mapping(read_galaxys_yaml(content), str(path))
+        return read_galaxys_yaml(content)
     except YamlError as error:
         raise ConfigError(f"{path}: {error}") from None
 

@@ -11,8 +11,8 @@ from galaxy_runner.check.files import as_bool, is_xml, mapping, read_mapping, re
 from galaxy_runner.check.job_conf import Destination, JobConf, Runner, from_mapping, from_xml
 from galaxy_runner.check.tpv import Tpv, read_tpv
 from galaxy_runner.config import ConfigError
+from galaxy_runner.parameters import BILLING_RUNNER, SLURM_RUNNER
 
-OUR_RUNNER = "galaxy_runner.runner:BursarJobRunner"
 _STOCK_RUNNERS = ("galaxy.jobs.runners.slurm", "galaxy.jobs.runners.drmaa")
 
 
@@ -45,11 +45,21 @@ class GalaxySetup:
 
     @property
     def runners(self) -> dict[str, Runner]:
-        """Ours; before the switch, the stock runners that it would replace."""
+        """Ours for Slurm; before any switch, the stock runners that it would replace."""
         runners = self.job_conf.runners if self.job_conf else []
-        ours = [runner for runner in runners if runner.load == OUR_RUNNER]
+        ours = [runner for runner in runners if runner.load == SLURM_RUNNER]
         stock = [runner for runner in runners if runner.load.startswith(_STOCK_RUNNERS)]
-        return {runner.id: runner for runner in ours or stock}
+        return {runner.id: runner for runner in (ours if ours or self.billing_runners else stock)}
+
+    @property
+    def billing_runners(self) -> dict[str, Runner]:
+        runners = self.job_conf.runners if self.job_conf else []
+        return {runner.id: runner for runner in runners if runner.load == BILLING_RUNNER}
+
+    @property
+    def wrapped_destinations(self) -> list[Destination]:
+        runners = self.billing_runners
+        return [destination for destination in self.all_destinations if destination.runner in runners]
 
     @property
     def all_destinations(self) -> list[Destination]:

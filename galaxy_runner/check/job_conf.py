@@ -10,7 +10,18 @@ from xml.etree.ElementTree import Element, tostring
 
 from galaxy_runner.check.files import as_bool, mapping
 from galaxy_runner.config import ConfigError
-from galaxy_runner.parameters import DESTINATION_PARAMS, SPEC_PARAMS
+from galaxy_runner.parameters import (
+    BILLING_RUNNER,
+    DESTINATION_PARAMS,
+    FREE_PARAM,
+    SLURM_RUNNER,
+    SPEC_PARAMS,
+    TIME_PARAM,
+    WHOLE_HOLDS_PARAM,
+    WRAPS_PARAM,
+)
+from galaxy_runner.policy import Request
+from galaxy_runner.wrapped.sizes import SIZING_PARAMS, kind_named, size_of
 
 _RUNNER_KEYS = ("id", "load", "workers")
 _DESTINATION_KEYS = ("id", "tags", "runner", "shell", "env", "resubmit")
@@ -22,6 +33,19 @@ class Runner:
     id: str
     load: str
     params: Mapping[str, Any]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.load in (SLURM_RUNNER, BILLING_RUNNER)
+
+    @property
+    def wraps(self) -> str:
+        return str(self.params.get(WRAPS_PARAM) or "").strip()
+
+    @property
+    def kind(self) -> str:
+        """Of the runner that it wraps, or of itself if it is yet to be wrapped."""
+        return kind_named(self.wraps if self.load == BILLING_RUNNER else self.load)
 
 
 @dataclass(frozen=True)
@@ -37,6 +61,20 @@ class Destination:
     # TPV's: the destination that this is a variant of, and an ancestor that no file here defines.
     rule_of: str | None = None
     unread_parent: str | None = None
+    # TPV's: those that its default tool brings along, and the id that Galaxy is given in place of its own.
+    tool_params: Mapping[str, Any] = field(default_factory=dict)
+    name_override: str | None = None
+    accepts_gpus: bool = False
+    # Its own job metrics, in any form that Galaxy takes.
+    metrics: object = None
+
+    @property
+    def galaxy_id(self) -> str:
+        return self.name_override or self.rule_of or self.id
+
+    @property
+    def is_gateway(self) -> bool:
+        return self.runner == "dynamic" or self.is_tpv_gateway
 
     @property
     def is_tpv_gateway(self) -> bool:
@@ -57,17 +95,58 @@ class Destination:
     @property
     def sample_spec(self) -> str:
         """The specification with 1 for each number that TPV computes, and no other computed part."""
-        text, replaced = self.native_spec, self.is_template
-        while replaced:
-            text, count = re.subn(r"\{[^{}]*\}", _PLACEHOLDER, text)
-            replaced = count > 0
-        named = r"(?:-[pMAq]|--(?:partition|clusters?|account|qos|mail-type))"
-        text = re.sub(rf"(?<!\S){named}[=\s]\s*\S*{_PLACEHOLDER}\S*", "", text)
-        text = re.sub(rf"(?<!\S)(-[A-Za-z]\s+){_PLACEHOLDER}", r"\g<1>1", text)
-        return re.sub(rf"(?<!\S){_PLACEHOLDER}+(?!\S)", "", text).replace(_PLACEHOLDER, "1")
+        return _sample_of_spec(self.native_spec) if self.is_template else self.native_spec
+
+    @property
+    def computed_params(self) -> set[str]:
+        """Of those that can size a wrapped runner's job, in lower case."""
+        return {name for name, text in self._sizing_params.items() if self.from_tpv and "{" in text}
+
+    @property
+    def sample_params(self) -> dict[str, str]:
+        """Those that can size a wrapped runner's job, with 1 for each number that TPV computes."""
+        params = self._sizing_params
+        return params | {name: _sample_of(name, params[name]) for name in self.computed_params}
+
+    @property
+    def _sizing_params(self) -> dict[str, str]:
+        params = {name.lower(): value for name, value in {**self.tool_params, **self.params}.items()}
+        return {name: str(value) for name, value in params.items() if name in SIZING_PARAMS}
 
     def flag(self, name: str) -> bool:
         return bool(as_bool(self.params.get(name)))
+
+    def blank_request(self, wrapped_kind: str = "") -> Request:
+        """That of a job whose user enters nothing."""
+        return Request(
+            "" if wrapped_kind else self.sample_spec,
+            free_because="destination" if self.flag(FREE_PARAM) else "",
+            whole_hold=as_bool(self.params.get(WHOLE_HOLDS_PARAM)),
+            destination=self.galaxy_id,
+            runner=wrapped_kind,
+            size=size_of(wrapped_kind, self.sample_params) if wrapped_kind else None,
+        )
+
+
+def _with_placeholders(template: str) -> str:
+    count = 1
+    while count:
+        template, count = re.subn(r"\{[^{}]*\}", _PLACEHOLDER, template)
+    return template
+
+
+def _sample_of_spec(template: str) -> str:
+    named = r"(?:-[pMAq]|--(?:partition|clusters?|account|qos|mail-type))"
+    text = re.sub(rf"(?<!\S){named}[=\s]\s*\S*{_PLACEHOLDER}\S*", "", _with_placeholders(template))
+    text = re.sub(rf"(?<!\S)(-[A-Za-z]\s+){_PLACEHOLDER}", r"\g<1>1", text)
+    return re.sub(rf"(?<!\S){_PLACEHOLDER}+(?!\S)", "", text).replace(_PLACEHOLDER, "1")
+
+
+def _sample_of(name: str, template: str) -> str:
+    if name.endswith("specification"):
+        return _sample_of_spec(template)
+    text = _with_placeholders(template)
+    return "1m" if name == TIME_PARAM and text == _PLACEHOLDER else text.replace(_PLACEHOLDER, "1")
 
 
 @dataclass(frozen=True)
@@ -98,7 +177,8 @@ def from_xml(path: Path, root: Element, settings: Mapping[str, Any]) -> JobConf:
         if has_macros and macro.search(tostring(element, encoding="unicode")):
             with_macros.append(name)
         elif element.tag == "destination":
-            destinations.append(Destination(name, element.get("runner", ""), _xml_params(element, settings)))
+            runner, params = element.get("runner", ""), _xml_params(element, settings)
+            destinations.append(Destination(name, runner, params, metrics=_xml_metrics(element)))
     groups = {
         group.get("id", ""): list(filter(None, (group.get("fields") or group.text or "").split(",")))
         for group in root.iterfind("resources/group")
@@ -141,6 +221,12 @@ def _xml_params(parent: Element, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {param.get("id", ""): value(param) for param in parent.iterfind("param")}
 
 
+def _xml_metrics(destination: Element) -> object:
+    if not (written := destination.get("metrics")):
+        return destination.find("job_metrics")
+    return {"src": "disabled"} if as_bool(written) is False else {"src": "path", "path": written}
+
+
 def _entries(section: object, where: str) -> dict[str, dict[str, Any]]:
     if isinstance(section, list):
         section = {str(mapping(entry, where).get("id")): entry for entry in section}
@@ -150,7 +236,9 @@ def _entries(section: object, where: str) -> dict[str, dict[str, Any]]:
 def _yaml_destination(name: str, entry: dict[str, Any], where: str) -> Destination:
     params = _yaml_params(entry, "params", _DESTINATION_KEYS, where)
     stray = tuple(key for key in entry if key in (*DESTINATION_PARAMS, *SPEC_PARAMS) and key not in params)
-    return Destination(name, str(entry.get("runner", "")), params, stray_params=stray)
+    return Destination(
+        name, str(entry.get("runner", "")), params, stray_params=stray, metrics=entry.get("metrics")
+    )
 
 
 def _yaml_params(

@@ -23,6 +23,8 @@ class DestinationGroup:
     coverage: Coverage
     why: str
     names: list[str]
+    # The lines that say how to have them charged.
+    remedy: list[str]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Finding:
     code: str
     where: str
     message: str
+
+
+def named(noun: str, names: list[str]) -> str:
+    """For what several have in common, which a large portal would not want to read for each."""
+    return f"{noun}{'s' * (len(names) > 1)} {', '.join(names)}"
 
 
 @dataclass
@@ -59,8 +66,8 @@ class Report:
     def skipped(self, what: str) -> None:
         self.not_checked.append(what)
 
-    def cover(self, coverage: Coverage, why: str, names: list[str]) -> None:
-        self.destinations.append(DestinationGroup(coverage, why, names))
+    def cover(self, coverage: Coverage, why: str, names: list[str], remedy: list[str]) -> None:
+        self.destinations.append(DestinationGroup(coverage, why, names, remedy))
         self.destinations.sort(key=lambda group: list(Coverage).index(group.coverage))
 
     def count(self, severity: Severity) -> int:

@@ -10,7 +10,18 @@ from galaxy_runner.check.files import listed, mapping, read_mapping
 from galaxy_runner.check.job_conf import Destination, JobConf
 
 # Loosely, so that a misspelt parameter is still seen.
-_OUR_PARAM = re.compile("bu.?sar|^native", re.IGNORECASE)
+_OUR_PARAM = re.compile("bu.?sar|^(submit_)?native|^(submit_)?requests?_|^local_slots", re.IGNORECASE)
+# The community's shared database is not fetched. This is the part of it that sizes a wrapped runner's jobs.
+_SHARED_DATABASE = re.compile(r"https://(gxy\.io/tpv/db|.*/galaxyproject/tpv-shared-database/)")
+_AS_SHARED = {
+    "global": {"default_inherits": "default"},
+    "destinations": {
+        "default": {
+            "abstract": True,
+            "params": {f"tpv_{name}": f"{{{name}}}" for name in ("cores", "mem", "gpus")},
+        }
+    },
+}
 
 
 @dataclass
@@ -18,6 +29,7 @@ class Tpv:
     destinations: list[Destination] = field(default_factory=list)
     reads_form: bool = False
     unread: list[str] = field(default_factory=list)
+    uses_shared_database: bool = False
     # Tools, roles and users, whose parameters TPV adds to those of any destination.
     entity_params: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
@@ -35,6 +47,9 @@ def read_tpv(conf: JobConf) -> Tpv:
                 documents.append(mapping(source, dispatcher.label))
             elif path := _locate(str(source), conf.path.parent):
                 documents.append(read_mapping(path))
+            elif _SHARED_DATABASE.match(str(source)):
+                documents.append(_AS_SHARED)
+                tpv.uses_shared_database = True
             else:
                 # An address may carry a token.
                 tpv.unread.append(str(source).rpartition("@")[2].partition("?")[0])
@@ -53,25 +68,42 @@ def _locate(source: str, config_directory: Path) -> Path | None:
 
 
 def _destinations(documents: list[dict[str, Any]]) -> list[Destination]:
-    entries: dict[str, dict[str, Any]] = {}
     default_parent = None
     for document in documents:
         default_parent = mapping(document.get("global"), "TPV's global").get(
             "default_inherits", default_parent
         )
-        for name, entry in mapping(document.get("destinations"), "TPV's destinations").items():
-            entries[name] = _merged(entries.get(name, {}), mapping(entry, f"TPV destination {name}"))
+    entries = _entries(documents, "destination")
+    default_tool = _inherited(str(default_parent), _entries(documents, "tool"), str(default_parent))
     destinations = []
     for name, own in entries.items():
         if own.get("abstract"):
             continue
         entry = _inherited(name, entries, str(default_parent))
         runner, params = str(entry.get("runner", "")), entry["params"]
-        plain = Destination(name, runner, params, from_tpv=True, unread_parent=entry["unread_parent"])
+        override = entry.get("destination_name_override")
+        plain = Destination(
+            name,
+            runner,
+            params,
+            from_tpv=True,
+            unread_parent=entry["unread_parent"],
+            tool_params=default_tool.get("params", {}),
+            accepts_gpus=bool(entry.get("max_accepted_gpus") or entry.get("min_accepted_gpus")),
+            name_override=str(override) if override else None,
+        )
         destinations.append(plain)
         for label, extra in _rule_params(name, entry):
             destinations.append(replace(plain, id=label, params=params | extra, rule_of=name))
     return destinations
+
+
+def _entries(documents: list[dict[str, Any]], kind: str) -> dict[str, dict[str, Any]]:
+    entries: dict[str, dict[str, Any]] = {}
+    for document in documents:
+        for name, entry in mapping(document.get(f"{kind}s"), f"TPV's {kind}s").items():
+            entries[name] = _merged(entries.get(name, {}), mapping(entry, f"TPV {kind} {name}"))
+    return entries
 
 
 def _entity_params(documents: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -162,6 +162,12 @@ _ONE_CPU_BY_DEFAULT = (LOCAL, HTCONDOR)
 SIZING_PARAMS = frozenset(each.name.lower() for each in (*_OURS, *_OF_ANY_RUNNER, *_OF_TPV))
 
 
+def kind_named(class_name: str) -> str:
+    """From `MODULE:CLASS` alone. What a site's own class derives from shows only once it is loaded."""
+    module, _, name = class_name.partition(":")
+    return KINDS.get(module) or name or module or "unknown"
+
+
 class Told(NamedTuple):
     amount: int
     param: str

@@ -252,7 +252,7 @@ def test_destinations_with_macros_are_said_to_be_unchecked():
     )
     assert status == 0
     assert report["destinations"] == [
-        {"coverage": "unchecked", "why": "written with XML macros", "names": ["a"]}
+        {"coverage": "unchecked", "why": "written with XML macros", "names": ["a"], "remedy": []}
     ]
 
 
@@ -289,6 +289,7 @@ def test_a_file_over_the_size_limit_is_not_read():
 
 def test_a_missing_default_project(monkeypatch):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("SLURM_CONF", "slurm.conf")
     CliRunner().invoke(app, ["init"])
     assert findings()[1] == ["unreachable slurm"]
     write("bursar.yml", "defaults: {time: 1h, project: renamed}")

@@ -44,7 +44,7 @@ def test_a_large_tpv_site_is_told_in_a_few_lines_which_destinations_are_charged(
     path = with_tpv({"destinations": destinations}, {"main": {"tags": ["limited"]}}, **runners)
     result = CliRunner().invoke(app, ["check", "--offline", "--strict", path])
     assert result.exit_code == 0
-    assert result.stdout.splitlines()[-5:] == [
+    assert [line for line in result.stdout.splitlines() if not line.startswith(" ")][-5:] == [
         "charged (2), by this runner: main, training",
         "uncharged (1), on CondorJobRunner: condor",
         f"uncharged (19), on PulsarMQJobRunner: {', '.join(sorted(PULSARS))}",
