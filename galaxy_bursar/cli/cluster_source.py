@@ -52,13 +52,18 @@ class ClusterSource:
     def is_saved(self) -> bool:
         return bool(self.nodes_file or self.jobs_file)
 
+    @property
+    def live_system(self) -> BatchSystem | None:
+        """The one that is named, or else installed."""
+        chosen = BatchSystem.HTCONDOR if self.scheduler else self.batch_system or self.settings.batch_system
+        return chosen or readers.installed_batch_system()
+
     def read(self, save_in: Path | None = None) -> Snapshot:
         from cluster_state.power.state import with_sleepers
 
         if self.is_saved:
             return self._read_saved()
-        chosen = BatchSystem.HTCONDOR if self.scheduler else self.batch_system or self.settings.batch_system
-        batch_system = chosen or readers.installed_batch_system() or BatchSystem.SLURM
+        batch_system = self.live_system or BatchSystem.SLURM
         taken_at = time.time()
         outputs = readers.fetch_outputs(batch_system, self.scheduler, self.settings.timeout_seconds)
         # Before it is read, since output that cannot be is the most worth keeping.

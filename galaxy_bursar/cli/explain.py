@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from cluster_state.model import BatchSystem
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
+from galaxy_bursar.cli.named_destination import find_destination
 from galaxy_bursar.cli.output import hours, say
 
 if TYPE_CHECKING:
@@ -27,6 +29,9 @@ class Explanation:
     message: str
     cause: str | None = None
     reasons: tuple[str, ...] = ()
+    destination: str | None = None
+    # The kind of wrapped runner, whose jobs have no specification.
+    runner: str | None = None
     native_spec: str | None = None
     project: str | None = None
     partition: str | None = None
@@ -34,6 +39,7 @@ class Explanation:
     cpus: int | None = None
     gpus: float | None = None
     memory_mb_per_node: int | None = None
+    # Neither this nor `most_price` is set for a job with no time limit.
     seconds: int | None = None
     # The first hold.
     price: int | None = None
@@ -51,6 +57,20 @@ def explain(
     spec: Annotated[
         str, typer.Option(metavar="OPTIONS", help="The destination's native specification.")
     ] = "",
+    destination: Annotated[
+        str, typer.Option(metavar="ID", help="Galaxy's or TPV's, for its rate, and to find it in --job-conf.")
+    ] = "",
+    job_conf: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read the destination and its runner from this file.")
+    ] = None,
+    runner: Annotated[
+        str,
+        typer.Option(metavar="KIND", help="As on a wrapped runner: local, pulsar, htcondor or kubernetes."),
+    ] = "",
+    destination_param: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A parameter of the destination; can be repeated."),
+    ] = None,
     param: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A field of the form; can be repeated.")
     ] = None,
@@ -93,7 +113,7 @@ def explain(
     queues_file: options.QueuesFile = None,
 ) -> None:
     """Decide and price one job, changing nothing."""
-    from galaxy_runner.policy import Request
+    from galaxy_runner.policy import ClusterView
     from galaxy_runner.spec.values import shown
 
     settings = call.settings
@@ -104,29 +124,35 @@ def explain(
                 f"--project has no effect, since no field under `form` in {settings.path} means project."
             )
         form[field] = project
-    request = Request(
-        spec,
-        form,
-        invocation,
+    params = _fields("--destination-param", destination_param)
+    place = find_destination(destination, job_conf, runner, spec, params)
+    blank = place.request
+    request = replace(
+        blank,
+        form=form,
+        invocation=invocation,
         resubmission=resubmission,
-        resources_final=resources_final,
+        resources_final=resources_final or blank.resources_final,
         offered=None if tool_fields is None else {name.strip(): () for name in tool_fields.split(",")},
         history_project=history_project,
         housekeeping=housekeeping,
         tool=tool if tool.isprintable() else "",
-        whole_hold=whole_holds,
+        whole_hold=blank.whole_hold if whole_holds is None else whole_holds,
     ).under(settings)
     if jobs_file and not nodes_file:
         raise CommandError("--jobs-file needs --nodes-file.")
     source = ClusterSource(
         settings.cluster, BatchSystem.SLURM, None, nodes_file, jobs_file, queues_file or ()
     )
-    view, notes = cluster_view(source, live)
+    view, notes = (ClusterView(), []) if request.runner else cluster_view(source, live)
+    notes += place.notes
     explanation = _without_user(call, request, view) if user is None else _for_user(call, request, view, user)
     notes += [
         f"the field {shown(name)} maps to nothing" for name in form | invocation if name not in settings.form
     ]
-    if settings.dispatch.observe:
+    if place.is_observed:
+        notes.append("the destination is only observed, so this would be recorded, and the job run unchanged")
+    elif settings.dispatch.observe and place.is_observed is None:
         notes.append(
             "dispatch.observe is on, so this would only be recorded, and the job submitted unchanged"
         )
@@ -209,19 +235,21 @@ def _describe(request: "Request", config: "Config", answer: "Assessment", about_
         message=answer.message or all_is_well,
         cause=cause,
         reasons=decision.reasons,
-        native_spec=decision.spec.render(),
+        destination=request.destination or None,
+        runner=request.runner or None,
+        native_spec=None if decision.is_wrapped else decision.spec.render(),
         project=answer.project or None,
         partition=decision.spec.partition,
         nodes=decision.resources.nodes,
         cpus=decision.resources.cpus,
         gpus=decision.resources.gpus,
         memory_mb_per_node=decision.memory_mb_per_node or None,
-        seconds=answer.seconds,
+        seconds=answer.seconds if decision.has_time_limit else None,
         price=answer.price,
         available=answer.balance.available if answer.balance else None,
         share_available=answer.share_available,
         held_seconds=answer.held_seconds,
-        most_price=answer.most_price,
+        most_price=answer.most_price if decision.has_time_limit else None,
         hold=hold_terms(request, config, decision, answer.held_seconds, answer.run_times)._asdict()
         if answer.held_seconds
         else None,
@@ -236,6 +264,8 @@ def _print(explanation: Explanation) -> None:
 
     memory_mb, seconds = explanation.memory_mb_per_node, explanation.seconds
     rows = {
+        "Destination": explanation.destination,
+        "Runner": explanation.runner,
         "Specification": explanation.native_spec,
         "Project": explanation.project,
         "Partition": explanation.partition,
@@ -243,7 +273,7 @@ def _print(explanation: Explanation) -> None:
         "CPUs": explanation.cpus,
         "GPUs": explanation.gpus,
         "Memory per node": memory_mb and size(memory_mb),
-        "Time limit": seconds and duration(seconds),
+        "Time limit": duration(seconds) if seconds else explanation.runner and "none",
         "Held at first": credit(explanation.price),
         "Costs at most": credit(explanation.most_price),
         "Available": credit(explanation.available),

@@ -24,6 +24,7 @@ def init(
 ) -> None:
     """Write bursar.yml unless there is one; create or upgrade the database."""
     from accounting.database.moving import INIT_REASON
+    from galaxy_runner.slurm.presence import is_installed
 
     text = read_sample("bursar.yml")
     drafted: list[dict[str, object]] = []
@@ -48,7 +49,8 @@ def init(
             {**facts, "created_projects": created, "drafted_partitions": drafted, "warnings": warnings}
         )
         return
-    to_do = "review the partitions drafted in it" if drafted else "put your cluster's partitions in it"
+    to_do = "put your cluster's partitions in it" if is_installed() else "set your limits and rates in it"
+    to_do = "review the partitions drafted in it" if drafted else to_do
     say(f"Wrote {settings.path}; {to_do}." if wrote_config else f"Kept {settings.path}.")
     if drafted and not wrote_config:
         say(f"These are the cluster's partitions, to copy into it:\n{_as_yaml(drafted)}")

@@ -40,9 +40,21 @@ _COLUMNS = {
     # Last, so that a script finds the others in their places.
     "most_price": "At most",
     "short_since": "Short since",
+    "runner": "Runner",
+    "external_id": "Runner's id",
 }
-_TABLE = (*list(_COLUMNS)[:11], "short_since", "price", "most_price", "cost", "message")
+_TABLE = (
+    *("key", "created", "galaxy_job_id", "slurm_job_id", "runner", "external_id", "tool", "user", "project"),
+    *("state", "outcome", "billing", "would_have", "short_since", "price", "most_price", "cost", "message"),
+)
 _ONLY_IF_USED = ("would_have", "short_since")
+_OUR_RUNNER = "slurm"
+# By the source of a wrapped runner's usage.
+_WITNESSES = {
+    "runner": "the runner, which saw the job start and end",
+    "metrics": "the job's own metrics, which show more than the runner saw",
+    "last_seen": "the runner, until it last saw the job running",
+}
 _AMOUNTS = ("price", "most_price", "cost")
 _LARGEST_ID = 2**63 - 1
 
@@ -157,12 +169,13 @@ def _newest_first(books: "Books", conditions: list["ColumnElement[bool]"]) -> It
 
 
 def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, int | None]) -> dict[str, Any]:
-
     derived = {
         "short_since": timestamp(int(attempt.short_since or 0)) if attempt.is_short else None,
         "created": timestamp(int(attempt.created_at)),
         "user": labels.get(attempt.user_id or 0),
-        "slurm_job_id": attempt.external_id,
+        "slurm_job_id": None if attempt.runner else attempt.external_id,
+        "runner": attempt.runner or _OUR_RUNNER,
+        "most_price": attempt.most_price if _has_time_limit(attempt) else None,
         "state": attempt.state.shown,
         "outcome": attempt.outcome and attempt.outcome.value,
         "billing": attempt.billing.value,
@@ -170,6 +183,12 @@ def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, i
         "would_have": _decision_if_enforced(attempt),
     }
     return {name: derived[name] if name in derived else getattr(attempt, name) for name in _COLUMNS}
+
+
+def _has_time_limit(attempt: "Attempt") -> bool:
+    from galaxy_runner.policy.decision import NO_TIME_LIMIT
+
+    return attempt.seconds < NO_TIME_LIMIT
 
 
 def _decision_if_enforced(attempt: "Attempt") -> str | None:
@@ -187,9 +206,15 @@ def _print_list(records: list[dict[str, Any]]) -> None:
         say("No jobs match.")
         return
     names = [name for name in _TABLE if name not in _ONLY_IF_USED or any(each[name] for each in records)]
+    names = [name for name in names if name not in _needless_ids(records)]
     print_table(
         [_COLUMNS[name] for name in names], ([_cell(each, name) for name in names] for each in records)
     )
+
+
+def _needless_ids(records: list[dict[str, Any]]) -> tuple[str, ...]:
+    is_all_slurm = all(each["runner"] == _OUR_RUNNER for each in records)
+    return ("runner", "external_id") if is_all_slurm else ("slurm_job_id",)
 
 
 def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"], are_listed: bool) -> None:
@@ -235,7 +260,8 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
         "directory": attempt.directory,
         "request": attempt.request,
         "native_spec": attempt.native_spec,
-        "seconds": attempt.seconds,
+        "size_sources": list((attempt.request.get("size") or {}).get("sources", ())),
+        "seconds": attempt.seconds if _has_time_limit(attempt) else None,
         "held_seconds": attempt.held_seconds,
         "may_be_stopped": attempt.is_stoppable and not attempt.outcome,
         "stopped": attempt.stopped_at and timestamp(int(attempt.stopped_at)),
@@ -244,6 +270,7 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
         "usage_source": "pending"
         if attempt.state is State.MEASURING
         else attempt.usage_source and attempt.usage_source.value,
+        "timed_by": _WITNESSES.get(attempt.usage_source.value) if attempt.usage_source else None,
         "closed": attempt.closed_at and timestamp(int(attempt.closed_at)),
     }
     if as_json:
@@ -251,7 +278,12 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
         return
     record |= {name: describe_credits(record[name]) for name in _AMOUNTS if record[name] is not None}
     record["runs"] = None if attempt.runs is None else describe_usage(attempt.runs)
-    record["request"] = [f"{name}: {value}" for name, value in attempt.request.items() if value]
+    # The size is shown once, with its sources.
+    record["request"] = [
+        f"{name}: {each}" for name, each in attempt.request.items() if each and name != "size"
+    ]
+    record["reasons"] = [each for each in attempt.reasons if each not in record["size_sources"]]
+    record |= dict.fromkeys(_needless_ids([record]))
     for name, value in record.items():
         label = heading(name)
         for line in value if isinstance(value, list) else [value] if value else []:

@@ -3,12 +3,15 @@
 import json
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
 from cluster_state.model import Node, NodeState, Power
 from cluster_state.snapshot import QueueSummary, Snapshot, count_slots, describe
@@ -16,6 +19,7 @@ from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_settings
 from galaxy_bursar.cli.common import CommandError, Invocation
 from galaxy_bursar.cli.output import print_json, print_table, say
+from galaxy_bursar.cli.portal_status import describe_portal, print_portal, store_without_slurm
 
 if TYPE_CHECKING:
     from cluster_state.power.state import Meter
@@ -41,29 +45,47 @@ def status(
         Path | None, typer.Option(metavar="DIR", help="Keep the scheduler's output there.")
     ] = None,
 ) -> None:
-    """Show the cluster's slots, queues, nodes and jobs."""
+    """Show the cluster's slots, queues, nodes and jobs; without one, the portal's jobs."""
     settings = cluster_settings(call)
     source = ClusterSource(settings, batch_system, scheduler, nodes_file, jobs_file, queues_files or ())
     if save and source.is_saved:
         raise CommandError("--save keeps what a live cluster says, so it cannot go with saved output")
     if not 0.1 <= interval <= 86400:
         raise CommandError("--interval is between 0.1 and 86400 seconds")
+    store = None if source.is_saved or source.live_system or save else store_without_slurm(call)
+
+    def look() -> _Look:
+        if store:
+            facts = describe_portal(store)
+            return _Look(lambda: facts, partial(print_portal, facts))
+        snapshot = source.read(save)
+        return _Look(
+            partial(_describe, snapshot, source), partial(_print_snapshot, snapshot, source, show_all)
+        )
+
     if watch:
         with suppress(KeyboardInterrupt):
             while True:
-                _show_one_round(source, save, show_all, call.as_json)
+                _show_one_round(look, call.as_json)
                 time.sleep(interval)
     elif call.as_json:
-        print_json(_describe(source.read(save), source))
+        print_json(look().facts())
     else:
-        _print_snapshot(source.read(save), source, show_all)
+        look().print()
 
 
-def _show_one_round(source: ClusterSource, save: Path | None, show_all: bool, as_json: bool) -> None:
+class _Look(NamedTuple):
+    """One reading, to be shown in either form."""
+
+    facts: Callable[[], dict[str, object]]
+    print: Callable[[], None]
+
+
+def _show_one_round(look: Callable[[], _Look], as_json: bool) -> None:
     """JSON is a line a round. An outage is shown in place of the figures, and the watch goes on."""
     try:
-        snapshot = source.read(save)
-    except NoAnswer as error:
+        seen = look()
+    except (NoAnswer, Unreachable) as error:
         if as_json:
             typer.echo(json.dumps({"error": "no_answer", "message": str(error)}))
         else:
@@ -71,10 +93,10 @@ def _show_one_round(source: ClusterSource, save: Path | None, show_all: bool, as
             say(f"{_clock(time.time())}: {error}")
         return
     if as_json:
-        typer.echo(json.dumps(_describe(snapshot, source)))
+        typer.echo(json.dumps(seen.facts()))
     else:
         typer.clear()
-        _print_snapshot(snapshot, source, show_all)
+        seen.print()
 
 
 def _meter(snapshot: Snapshot, source: ClusterSource) -> "Meter | None":

@@ -94,8 +94,8 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
 
 
 def request_of(attempt: Attempt) -> Request:
-    """The request that an attempt keeps. Release 0.1.0 kept beside it the tool, and that it is free."""
-    request = Request(**attempt.request | {"tool": attempt.tool})
+    """The request that an attempt keeps. Release 0.1.0 kept some of it in other fields."""
+    request = Request(**attempt.request | {"tool": attempt.tool, "destination": attempt.destination})
     return (
         replace(request, free_because=request.free_because or "destination") if attempt.is_free else request
     )

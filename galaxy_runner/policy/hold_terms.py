@@ -64,7 +64,7 @@ def _how_to_make_sure(request: Request, config: Config, decision: Decision, know
     )
     if not offers_time:
         return f"{_MAY_BE_STOPPED}. Its form has no time to choose, so see that the project has enough."
-    if not knows_limit:
+    if not (knows_limit and decision.has_time_limit):
         return _SAFE_WITHIN_ENTERED_TIME
     if not decision.resources_final:
         return f"{_MAY_BE_STOPPED}. To make sure that it never is, choose its time on the form."

@@ -9,7 +9,7 @@ from galaxy_runner.attempts.jobs_ahead import assess_newcomer
 from galaxy_runner.attempts.opening import request_of
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.config import Config
-from galaxy_runner.policy import Request
+from galaxy_runner.policy import ClusterView, Request
 from galaxy_runner.policy.hold_terms import hold_terms
 from galaxy_runner.policy.request import Offered
 from galaxy_runner.policy.wording import counted, duration
@@ -51,6 +51,8 @@ class BlankJob(NamedTuple):
     has_destination: bool = False
     # The destination's word, if it has one.
     is_observed: bool | None = None
+    # Whether the portal has the Slurm runner. Partitions mean nothing without it.
+    has_slurm: bool = True
 
 
 def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | None = None) -> Facts:
@@ -60,11 +62,13 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
     site, blank = user_view.config, blank or BlankJob()
     # The site's own field says which type of GPU a job gets.
     gpus = site.form.get(site.field_for("gpus") or "", FormField(means="gpus"))
-    config = site.model_copy(update={"form": _FIELDS | {"gpus": gpus}})
+    partitions = site.partitions if blank.has_slurm else ()
+    config = site.model_copy(update={"form": _FIELDS | {"gpus": gpus}, "partitions": partitions})
     offered = _own_fields(blank.request.offered, site)
     last = None if blank.has_destination else _as_last_time(user_view, blank.request.tool)
     request = replace(last or blank.request, form=entered, labels=_LABELS, offered=offered)
-    view = user_view.site.cluster.view_on_demand(_SLURM_TIMEOUT_SECONDS)
+    is_for_slurm = blank.has_slurm and not request.runner
+    view = user_view.site.cluster.view_on_demand(_SLURM_TIMEOUT_SECONDS) if is_for_slurm else ClusterView()
     answer = assess_newcomer(request, config, view, user_view.books, payer.user_id)
     action, message = answer.action, answer.message
     if action == "submit" and request.free_because:
@@ -81,7 +85,7 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
     return {
         "decision": action,
         "price": amount(answer.price) if answer.decision else None,
-        "most": amount(answer.most_price) if answer.decision else None,
+        "most": amount(answer.most_price) if answer.decision and answer.decision.has_time_limit else None,
         "hold": terms and terms._asdict(),
         "job": _in_words(answer),
         "message": message,
@@ -104,6 +108,9 @@ def _as_last_time(user_view: UserView, tool: str) -> Request | None:
         free_because=last.free_because,
         tool=tool,
         whole_hold=last.whole_hold,
+        destination=last.destination,
+        runner=last.runner,
+        size=last.size,
     )
 
 
@@ -117,7 +124,7 @@ def _own_fields(offered: Offered | None, site: Config) -> Offered | None:
 def _not_counted(request: Request) -> Iterator[str]:
     labels_by_reason = defaultdict(list)
     for name in filter(request.form.get, _LABELS):
-        if request.resources_final and name != "hours":
+        if (request.resources_final or request.runner) and name != "hours":
             labels_by_reason["the portal sizes this tool's jobs"].append(_LABELS[name])
         elif request.offered is not None and name not in request.offered:
             labels_by_reason["this tool's form has no such field"].append(_LABELS[name])
@@ -131,4 +138,5 @@ def _in_words(answer: Assessment) -> str:
     resources, partition = answer.decision.resources, answer.decision.spec.partition
     gpus = f" and {counted(resources.gpus, 'GPU')}" if resources.gpus else ""
     where = f" in partition {partition}" if partition else ""
-    return f"{counted(resources.cpus, 'CPU')}{gpus} for {duration(answer.seconds)}{where}"
+    limit = f"for {duration(answer.seconds)}" if answer.decision.has_time_limit else "with no time limit"
+    return f"{counted(resources.cpus, 'CPU')}{gpus} {limit}{where}"

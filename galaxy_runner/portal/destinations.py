@@ -7,16 +7,18 @@ from typing import Any
 from galaxy.util import asbool
 
 from galaxy_runner.parameters import (
+    BILLING_RUNNER,
     FREE_PARAM,
     OBSERVE_PARAM,
     RESOURCES_FINAL_PARAM,
     SPEC_PARAMS,
     WHOLE_HOLDS_PARAM,
+    WRAPS_PARAM,
 )
 from galaxy_runner.policy import Request
 from galaxy_runner.portal.calculator import BlankJob
 from galaxy_runner.portal.context import our_runners
-from galaxy_runner.wrapped.sizes import size_of
+from galaxy_runner.wrapped.sizes import kind_named, size_of
 
 
 def blank_request(params: Mapping[str, Any], is_sized_by_tpv: bool = False, runner: str = "") -> Request:
@@ -41,16 +43,22 @@ def offered_by(tool: Any) -> dict[str, list[str]]:
 
 def blank_job_of(app: Any, tool_id: str | None) -> BlankJob:
     """At the tool's destination, or else the default one, unless a rule chooses it or it is not ours."""
+    runners = {runner["id"]: runner for runner in our_runners(app)}
+    has_slurm = not runners or any(runner["load"] != BILLING_RUNNER for runner in runners.values())
     tool = app.toolbox.get_tool(tool_id) if tool_id else None
     if tool_id and tool is None:
-        return BlankJob()
+        return BlankJob(has_slurm=has_slurm)
     of_tool: dict[str, Any] = {"tool": tool.id, "offered": offered_by(tool)} if tool else {}
     destination = tool.get_job_destination() if tool else app.job_config.get_destination(None)
-    params = destination.params
-    is_ours = any(runner["id"] == destination.runner for runner in our_runners(app))
-    blank = blank_request(params)
+    params, runner = destination.params, runners.get(destination.runner)
+    wraps = runner.get("kwds", {}).get(WRAPS_PARAM) if runner else None
+    blank = blank_request(params, runner=kind_named(str(wraps).strip()) if wraps else "")
     # A free default says nothing of the jobs that a project pays for.
-    if not is_ours or (blank.free_because and not tool):
-        return BlankJob(Request("", **of_tool))
-    is_observed = asbool(params[OBSERVE_PARAM]) if OBSERVE_PARAM in params else None
-    return BlankJob(replace(blank, **of_tool), has_destination=True, is_observed=is_observed)
+    if runner is None or (blank.free_because and not tool):
+        return BlankJob(Request("", **of_tool), has_slurm=has_slurm)
+    return BlankJob(
+        replace(blank, destination=destination.id or "", **of_tool),
+        has_destination=True,
+        is_observed=asbool(params[OBSERVE_PARAM]) if OBSERVE_PARAM in params else None,
+        has_slurm=has_slurm,
+    )

@@ -226,12 +226,16 @@ def test_the_calculator_heeds_a_destination_that_is_free_or_final(make_portal):
     assert free["hold"] is None
 
 
-def galaxy_with(params, runner="slurm", fields=("cores", "time")):
+def galaxy_with(params, runner="slurm", fields=("cores", "time"), wraps=None):
     """As much of Galaxy as the calculator reads. Every tool has this destination and these fields."""
-    destination = SimpleNamespace(runner=runner, params=params)
+    destination = SimpleNamespace(id="main", runner=runner, params=params)
     case = SimpleNamespace(inputs={name: SimpleNamespace(name=name) for name in fields})
     inputs = {"__job_resource": SimpleNamespace(cases=[case])}
     runners = [{"id": "slurm", "load": "galaxy_runner.runner:BursarJobRunner"}]
+    if wraps:
+        runners = [
+            {"id": "billing", "load": "galaxy_runner.runner:BillingJobRunner", "kwds": {"wraps": wraps}}
+        ]
     return SimpleNamespace(
         job_config=SimpleNamespace(runner_plugins=runners, get_destination=lambda _: destination),
         toolbox=SimpleNamespace(
