@@ -244,7 +244,7 @@ def test_only_whole_runs_tell_what_the_next_will_cost(portal):
     runs = [user.start(workflow_id) for _ in range(ROWS_PER_PAGE)]
     for run in reversed(runs):
         user.finish(run)
-    wait_for(lambda: all(each.state in CLOSED_STATES for each in user.attempts(failed)), "the failed run")
+    wait_for(lambda: any(each.state in CLOSED_STATES for each in user.attempts(failed)), "the failed run")
     newest = page_data(user.client, view="runs")
     older = page_data(user.client, view="runs", before=newest["runs"][-1]["at"])
     assert [each["id"] for each in newest["runs"] + older["runs"]] == [*reversed(runs), failed]

@@ -247,7 +247,8 @@ function membersPanel(whole) {
 const cell = (name, ...content) => html("td", { "data-column": name }, ...content);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const exactly = ({ credits }) => credits !== 0 && counted(credits, "credit");
-const timeName = (time) => new Date(time).toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+const yearOf = (time) => (new Date(time).getFullYear() === new Date().getFullYear() ? undefined : "numeric");
+const timeName = (time) => new Date(time).toLocaleString("en-GB", { day: "numeric", month: "short", year: yearOf(time), hour: "2-digit", minute: "2-digit" });
 const statusTag = (status) => html("span", { class: `hours-tag ${TONES[status] ?? "bad"}` }, status);
 
 function jobRow(job) {
