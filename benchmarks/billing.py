@@ -1,9 +1,9 @@
 """A handler's CPU time for each job on Galaxy's local runner, with billing and without.
 
-One real Galaxy on PostgreSQL has two handlers, and each loads one runner: the stock one, or the billing runner
-around it. Both get the same jobs at the same time, and poll at the default intervals. A handler's time is its
-process's, without its children. What the stock handler spends while idle is taken off both, so all of
-billing's idle time counts.
+One real Galaxy on PostgreSQL, at default settings, has two handlers. Each loads one runner: the stock one,
+or the billing runner around it. Both get the same jobs at the same time, which copy one small dataset. A
+handler's time is its process's, without its children. What the stock handler spends while idle is taken off
+both, so all of billing's idle time counts.
 
 By default a job sets its own metadata, which takes it seconds. Jobs that leave that to the handler come many
 times faster, so both are measured.
@@ -37,8 +37,11 @@ LOCAL_RUNNER = "galaxy.jobs.runners.local:LocalJobRunner"
 # In the order of the handlers.
 RUNNERS = ("stock", "billing")
 EMAIL = "member@example.org"
-# The sandbox shortens these.
-DEFAULTS = ("job_handler_monitor_sleep", "job_runner_monitor_sleep", "workflow_monitor_sleep")
+# The sandbox changes these.
+DEFAULTS = (
+    *("job_handler_monitor_sleep", "job_runner_monitor_sleep", "workflow_monitor_sleep"),
+    *("check_job_script_integrity", "log_level"),
+)
 
 
 def figures() -> Iterator[Figure]:
@@ -50,7 +53,7 @@ def figures() -> Iterator[Figure]:
             site.books.database.upgrade()
             with _galaxy(directory, config, server.create_database()) as galaxy:
                 galaxy.user(EMAIL)
-                fund(site.books, "alpha", 1000, [EMAIL])
+                fund(site.books, site.config.defaults.project, 1000, [EMAIL])
                 yield from (_compare(galaxy, site, setter) for setter in JOBS)
             site.books.database.close()
     finally:
@@ -61,7 +64,10 @@ def _galaxy(directory: Path, config: Path, database_url: str) -> GalaxyServer:
     handlers = {name: f"handler{number}" for number, name in enumerate(RUNNERS)}
     billing = {"load": BILLING_RUNNER, "wraps": LOCAL_RUNNER, "config": str(config), "workers": 1}
     tools = [(f"{name}_{setter}", name, setter) for name in RUNNERS for setter in JOBS]
+    # The list of projects is part of billing.
+    groups = {"stock": "none", "billing": "all"}
     job_conf = {
+        "resources": {"groups": {"none": []}},
         "runners": {"slurm": None, "stock": {"load": LOCAL_RUNNER, "workers": 1}, "billing": billing},
         "handling": {"processes": {handler: {"plugins": [name]} for name, handler in handlers.items()}},
         "execution": {
@@ -73,7 +79,7 @@ def _galaxy(directory: Path, config: Path, database_url: str) -> GalaxyServer:
             },
         },
         "tools": [
-            {"id": tool, "environment": tool, "handler": handlers[name], "resources": "all"}
+            {"id": tool, "environment": tool, "handler": handlers[name], "resources": groups[name]}
             for tool, name, _ in tools
         ],
     }
@@ -84,22 +90,20 @@ def _galaxy(directory: Path, config: Path, database_url: str) -> GalaxyServer:
         database_url=database_url,
         job_conf=job_conf,
         settings=dict.fromkeys(DEFAULTS),
-        extra_tools=[write_tool(directory, tool, "work") for tool, _, _ in tools],
+        extra_tools=[write_tool(directory, tool, "copy") for tool, _, _ in tools],
         handlers=len(RUNNERS),
     )
 
 
 def _compare(galaxy: GalaxyServer, site: Site, setter: str) -> Figure:
     user = galaxy.user(EMAIL)
+    element = user.get(f"/api/dataset_collections/{user.upload_collection(['text'])}")["elements"][0]
+    inputs = {"input": {"src": "hda", "id": element["object"]["id"]}}
     handlers = [psutil.Process(each.process.pid) for each in galaxy.handlers]
 
     def run(jobs: int) -> None:
         settled = site.store.count(in_states(State.SETTLED))
-        job_ids = [
-            user.run_tool(f"{name}_{setter}", {}, {"project": "alpha"})
-            for _ in range(jobs)
-            for name in RUNNERS
-        ]
+        job_ids = [user.run_tool(f"{name}_{setter}", inputs) for _ in range(jobs) for name in RUNNERS]
         assert all(user.wait(each, timeout_seconds=1800) == "ok" for each in job_ids)
         wait_until(lambda: site.store.count(in_states(State.SETTLED)) == settled + jobs, "the last charge")
 

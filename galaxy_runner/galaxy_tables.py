@@ -10,6 +10,7 @@ from sqlalchemy import (
     Connection,
     DateTime,
     Row,
+    bindparam,
     column,
     delete,
     select,
@@ -43,6 +44,7 @@ _entry_points = table("interactivetool_entry_point", column("job_id"))
 IS_PARKED = (job_table.c.state == "waiting") & job_table.c.job_runner_name.is_not(None)
 # In the order of GalaxyJob's fields.
 JOBS = select(job_table.c.id, job_table.c.state, job_table.c.job_runner_name, job_table.c.create_time)
+_JOBS_BY_ID = JOBS.where(job_table.c.id.in_(bindparam("ids")))
 state_history_table = table(
     "job_state_history", *map(column, ("id", "job_id", "state", "info")), column("create_time", DateTime)
 )
@@ -68,7 +70,7 @@ def read_jobs(connection: Connection, job_ids: Collection[int]) -> dict[int, Gal
     return {
         row.id: GalaxyJob(*row)
         for batch in in_batches(job_ids)
-        for row in connection.execute(JOBS.where(job_table.c.id.in_(batch)))
+        for row in connection.execute(_JOBS_BY_ID, {"ids": batch})
     }
 
 
@@ -147,6 +149,7 @@ _ACCOUNTS = (
         _user_roles.join(_roles, (_roles.c.id == _user_roles.c.role_id) & (_roles.c.type == "private")),
         _user_roles.c.user_id == user_table.c.id,
     )
+    .where(user_table.c.id.in_(bindparam("ids")))
     # Some old accounts have two such roles, and the later change counts.
     .order_by(_roles.c.update_time)
 )
@@ -168,7 +171,7 @@ def read_accounts(
     return {
         row.id: _account(row, vouching)
         for batch in in_batches(user_ids)
-        for row in connection.execute(_ACCOUNTS.where(user_table.c.id.in_(batch)))
+        for row in connection.execute(_ACCOUNTS, {"ids": batch})
     }
 
 

@@ -35,10 +35,11 @@ class Admission:
         self._credits = credits
         self.ahead = JobsAhead(self._store, self._config, self._view, credits, at_head)
 
-    def consider(self, attempt: Attempt) -> Attempt:
+    def consider(self, attempt: Attempt, is_new: bool = False) -> Attempt:
         """Take the attempt as far as it can go now."""
-        # Another thread may have dealt with it before the lock was ours.
-        attempt = self._store.get(attempt.key)
+        # Another thread may have dealt with it before the lock was ours. A new one's first move tells that.
+        if attempt.version or not is_new:
+            attempt = self._store.get(attempt.key)
         self._credits.own_key = attempt.key
         if attempt.state in LINE_STATES and attempt.billing is Billing.OBSERVED:
             return self._admit_observed(attempt)

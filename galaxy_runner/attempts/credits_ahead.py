@@ -45,6 +45,9 @@ class CreditsAhead:
         return held_on(accounts, self._store.open_holds(attempts.c.key != self.own_key, *conditions))
 
     def room_in(self, purse: Purse, seconds: int) -> int:
+        names = credits_names((each.id for each in purse.balance.accounts), purse.user_id)
+        if not (self._at_head or self._store.waits.is_awaited(names)):
+            return room_in(purse.balance, [], seconds)
         claimants = [each for each in self._claimants(purse) if each.key != self.own_key]
         claimants.sort(key=_precedence)
         claims = [*self._payable(purse), *(self._claim(each, purse) for each in claimants)]

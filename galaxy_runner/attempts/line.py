@@ -55,7 +55,7 @@ class Line:
     def join(self, attempt: Attempt) -> Attempt:
         """Hold for a newcomer at once, unless others are owed the same things first."""
         with self._lock:
-            return self._alone(attempt, at_head=self._inherit_turn(attempt)).consider(attempt)
+            return self._alone(attempt, at_head=self._inherit_turn(attempt)).consider(attempt, is_new=True)
 
     def advance(self, own_waiting: list[Attempt]) -> Iterator[Attempt]:
         """Let go whatever can. Yields those of the handler's attempts that were considered."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from accounting.bank import Resources
@@ -46,6 +46,14 @@ _ATTEMPT = TypeAdapter(Attempt)
 _ROWS_PER_PAGE = 1000
 _KEYS_PER_PAGE = 2000
 _WAS_SENT = attempts.c.external_id.is_not(None)
+# Every job needs these, and building a statement costs a handler more than running it.
+_ADD = insert(attempts)
+_MOVE = update(attempts).filter_by(
+    **{name: bindparam(f"read_{name}") for name in ("key", "version", "state")}
+)
+_LAST_OF_JOB = (
+    select(*_COLUMNS).filter_by(job_key=bindparam("job_key")).order_by(attempts.c.number.desc()).limit(1)
+)
 
 
 class Superseded(Exception):
@@ -124,7 +132,7 @@ class AttemptStore:
         try:
             with self._database.transaction() as connection:
                 derived = {"key": attempt.key, "tool_family": tool_family(attempt.tool)}
-                connection.execute(insert(attempts), values | derived)
+                connection.execute(_ADD, values | derived)
                 index_waits(connection, None, attempt)
         except IntegrityError:
             if self.count(attempts.c.key == attempt.key):
@@ -225,8 +233,9 @@ class AttemptStore:
         return {attempt.job_key: attempt for attempt in self._readable(last_rows.values())}
 
     def last_of(self, job_key: str) -> Attempt | None:
-        rows = self._rows(attempts.c.job_key == job_key, order=attempts.c.number.desc(), limit=1)
-        return _to_attempt(rows[0]) if rows else None
+        with self._database.reading() as connection:
+            row = connection.execute(_LAST_OF_JOB, {"job_key": job_key}).first()
+        return _to_attempt(row) if row else None
 
     def find(
         self,
@@ -407,8 +416,8 @@ def _compare_and_set(
     state = transition.state_after(attempt.state, changes)
     changes = {**changes, "state": state, "version": attempt.version + 1}
     # The state too, since a monitor moves attempts in memory while the database is down.
-    row = update(attempts).filter_by(key=attempt.key, version=attempt.version, state=attempt.state.value)
-    if not connection.execute(row, _to_columns(changes)).rowcount:
+    as_read = {"read_key": attempt.key, "read_version": attempt.version, "read_state": attempt.state.value}
+    if not connection.execute(_MOVE, _to_columns(changes) | as_read).rowcount:
         raise Superseded(attempt.key)
     moved = replace(attempt, **changes)
     index_waits(connection, attempt, moved)

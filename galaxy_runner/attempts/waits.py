@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, case, func, insert, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, bindparam, case, func, insert, select
 
 from accounting.database import Database
 from galaxy_runner.attempts.attempt import Attempt
@@ -12,6 +12,7 @@ from galaxy_runner.attempts.states import LINE_STATES, State
 from galaxy_runner.attempts.tables import are_numbers, attempts, handlers, waits
 
 PORTAL = "portal"
+_ANY_WAIT = select(waits.c.awaited).where(waits.c.awaited.in_(bindparam("names"))).limit(1)
 
 
 class Queued(NamedTuple):
@@ -103,6 +104,11 @@ class Waits:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def is_awaited(self, names: list[str]) -> bool:
+        """By any job at all. For nearly every job nothing is, which spares it the other questions."""
+        with self._database.reading() as connection:
+            return connection.execute(_ANY_WAIT, {"names": names}).first() is not None
 
     def least_prices(self, names: list[str], own_key: str) -> list[int | None]:
         """For each name, what the cheapest job that waits for those credits would hold."""

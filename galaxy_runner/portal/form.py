@@ -63,7 +63,8 @@ def workflow_fields(
 def _labels(trans: Any) -> tuple[dict[str, str], bool]:
     """By project, and whether they are current. Never raises: Galaxy would take that for an empty list."""
     try:
-        if trans is None or trans.user is None:
+        # A handler asks too, as it prepares each job, and shows the list to nobody.
+        if trans is None or trans.user is None or not getattr(trans.app, "is_webapp", True):
             return {}, True
         site, viewer = site_of(trans.app), viewer_of(trans.app, trans.user)
 

@@ -7,10 +7,11 @@ whom the history is shared, and hand it on to each copy, whose owner would then 
 import json
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from galaxy import model
-from sqlalchemy import select
+from sqlalchemy import Select, bindparam, select
 from sqlalchemy.orm import object_session
 
 from galaxy_runner.portal.hooks import HISTORY_PREFERENCE
@@ -47,16 +48,22 @@ def with_choice(user: Any, encoded_history_id: str, choice: HistoryChoice) -> st
 
 def source_of(history: Any) -> Any:
     """The older history of the same user from which a workflow's results were sent to this one, if any."""
-    session, runs = object_session(history), model.WorkflowInvocation
+    session = object_session(history)
     if session is None:
         return None
-    made_with_it = (runs.history_id == history.id) & (runs.create_time < history.create_time + _ONE_REQUEST)
-    run = session.scalars(select(runs).where(made_with_it).order_by(runs.id).limit(1)).first()
+    run = session.scalar(_first_run(), {"history": history.id, "before": history.create_time + _ONE_REQUEST})
     for item in inputs_of(run) if run else ():
         source = getattr(copied_from(item), "history", None)
         if source is not None and source.user_id == history.user_id and source.id < history.id:
             return source
     return None
+
+
+@cache
+def _first_run() -> Select[tuple[Any]]:
+    runs = model.WorkflowInvocation
+    made_with_it = (runs.history_id == bindparam("history")) & (runs.create_time < bindparam("before"))
+    return select(runs).where(made_with_it).order_by(runs.id).limit(1)
 
 
 def inputs_of(run: Any) -> list[Any]:

@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 
 _STATES = model.Job.states
 _ACTIVE_STATES = (_STATES.QUEUED, _STATES.RUNNING)
+_AFTER_A_KILL = (Outcome.OUT_OF_FUNDS, Outcome.TIMEOUT)
 
 
 class BillingJobRunner(PayingJobRunner):
@@ -143,7 +144,8 @@ class BillingJobRunner(PayingJobRunner):
 
     def _send(self, watch: WatchedJob, attempt: Attempt) -> bool:
         wrapper = watch.job_wrapper
-        if wrapper.get_state() not in (_STATES.QUEUED, _STATES.WAITING):
+        # The runner's worker looks again.
+        if wrapper.get_job().state not in (_STATES.QUEUED, _STATES.WAITING):
             self._withdraw(watch, attempt)
             return False
         if attempt.billing is Billing.CHARGED and attempt.request["size"]["is_assumed"]:
@@ -220,11 +222,14 @@ class BillingJobRunner(PayingJobRunner):
         assert attempt is not None
         if attempt.outcome in NEVER_SUBMITTED:
             super()._end(watch)
-        elif attempt.outcome in (Outcome.OUT_OF_FUNDS, Outcome.TIMEOUT) and self._is_being_stopped(attempt):
+        elif attempt.outcome in _AFTER_A_KILL and self._is_being_stopped(attempt):
             self._wrapped.bursar_discard(watch.job_wrapper)
             super()._end(watch)
 
     # In the monitor thread
+
+    def _may_be_ours_to_end(self, attempt: Attempt) -> bool:
+        return attempt.outcome in (*NEVER_SUBMITTED, *_AFTER_A_KILL)
 
     def _kill_soon(self, attempt: Attempt) -> None:
         self._keys_to_kill.add(attempt.key)

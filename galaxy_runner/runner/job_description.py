@@ -146,7 +146,8 @@ def _is_housekeeping(wrapper: MinimalJobWrapper) -> bool:
         return False
     if tool.id in HOUSEKEEPING_TOOL_IDS or tool.tool_type in HOUSEKEEPING_TOOL_TYPES:
         return True
-    return _is_implicit_conversion(job)
+    converters = wrapper.app.datatypes_registry.converter_tools
+    return any(each.id == tool.id for each in converters) and _is_implicit_conversion(job)
 
 
 def _is_implicit_conversion(job: model.Job) -> bool:

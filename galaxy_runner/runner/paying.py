@@ -121,6 +121,8 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         """Galaxy's call, in a worker thread, for a job that is ready to run."""
         try:
             with noticing_outage(self.sa_session):
+                # While it is referred to, the session does not load it again for each of Galaxy's questions.
+                _job = job_wrapper.get_job()
                 watch = WatchedJob(job_wrapper)
         except GalaxyDatabaseDown:
             self._unread.put(job_wrapper)
@@ -161,6 +163,9 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
     def _look_at_jobs(self, news: Round) -> None:
         """After each round, before the jobs follow their attempts."""
         raise NotImplementedError
+
+    def _may_be_ours_to_end(self, attempt: Attempt) -> bool:
+        return True
 
     def _show_progress(self, watch: WatchedJob, is_running: bool) -> None:
         self._show(watch)
@@ -306,7 +311,8 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
                 watch.attempt = attempt = None  # Given up while this handler was silent or slow: begin anew.
         if attempt and attempt.outcome:
             self._record_external_id(watch, attempt)
-            self.work_queue.put((self._end_or_come_back, watch))
+            if self._may_be_ours_to_end(attempt):
+                self.work_queue.put((self._end_or_come_back, watch))
             return False
         if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
             throttle.permit(attempt)

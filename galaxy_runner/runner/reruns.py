@@ -5,11 +5,12 @@ repeat. So a rerun is known by what it is: the same user running the same workfl
 """
 
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import Any
 
 from galaxy import model
 from galaxy.util.tool_version import remove_version_from_guid
-from sqlalchemy import select
+from sqlalchemy import Select, bindparam, select
 from sqlalchemy.orm import Session, object_session
 
 from galaxy_runner.portal.histories import copied_from, inputs_of, source_of
@@ -30,13 +31,7 @@ def repeated_run(job: Any) -> Any:
     histories = [job.history, source_of(job.history), *(each.history for each in _datasets(job))]
     own = {each.id for each in histories if each is not None and each.user_id == job.user_id}
     # For nearly every job there are none, and this is the last query.
-    candidates = session.scalars(
-        select(_Run)
-        .where(_Run.history_id.in_(own), _Run.create_time <= job.create_time)
-        .where(_Run.input_parameters.any(type=model.WorkflowRequestInputParameter.types.RESOURCE_PARAMETERS))
-        .order_by(_Run.id.desc())
-        .limit(_MOST_CANDIDATES)
-    ).all()
+    candidates = session.scalars(_runs_with_resources(), {"ids": list(own), "until": job.create_time}).all()
     if not candidates:
         return None
     step = job if RUN_UUID in job.raw_param_dict() else _repeated_step(session, job, own)
@@ -45,6 +40,17 @@ def repeated_run(job: Any) -> Any:
         return run
     work = _work_of_run(run)
     return next((each for each in candidates if each.id < run.id and _work_of_run(each) == work), None)
+
+
+@cache
+def _runs_with_resources() -> Select[tuple[Any]]:
+    return (
+        select(_Run)
+        .where(_Run.history_id.in_(bindparam("ids")), _Run.create_time <= bindparam("until"))
+        .where(_Run.input_parameters.any(type=model.WorkflowRequestInputParameter.types.RESOURCE_PARAMETERS))
+        .order_by(_Run.id.desc())
+        .limit(_MOST_CANDIDATES)
+    )
 
 
 def _repeated_step(session: Session, job: Any, history_ids: Collection[int]) -> Any:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Collection, Iterator
+from functools import cache
 
 from galaxy.model import History, Job, JobToOutputLibraryDatasetAssociation
 from galaxy.model import HistoryDatasetAssociation as Dataset
@@ -10,7 +11,7 @@ from galaxy.model import HistoryDatasetCollectionAssociation as DatasetCollectio
 from galaxy.model import JobToOutputDatasetAssociation as Output
 from galaxy.model import JobToOutputDatasetCollectionAssociation as CollectionOutput
 from galaxy.structured_app import MinimalManagerApp
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, Select, bindparam, exists, select
 from sqlalchemy.orm import aliased
 
 from accounting.database import in_batches
@@ -102,7 +103,7 @@ def delete_jobs_without_outputs(app: MinimalManagerApp, attempts: Collection[Att
     session = app.model.context
     paying = [each for each in attempts if each.billing is Billing.CHARGED]
     for batch in in_batches(each.galaxy_job_id for each in paying):
-        for job in session.scalars(select(Job).where(Job.id.in_(batch), _keeps_no_output())).all():
+        for job in session.scalars(_jobs_without_outputs(), {"ids": batch}).all():
             found = GalaxyJob(job.id, job.state, job.job_runner_name, job.create_time)
             if not any(each.galaxy_job_id == found.id and found.is_job_of(each) for each in paying):
                 continue
@@ -114,7 +115,8 @@ def delete_jobs_without_outputs(app: MinimalManagerApp, attempts: Collection[Att
             session.commit()
 
 
-def _keeps_no_output() -> ColumnElement[bool]:
+@cache
+def _jobs_without_outputs() -> Select[tuple[Job]]:
     original, original_collection = aliased(Dataset), aliased(DatasetCollection)
     # A copy in any history keeps a job, since to move a dataset is to copy it and delete the original.
     keeps_dataset = exists().where(
@@ -135,7 +137,7 @@ def _keeps_no_output() -> ColumnElement[bool]:
         _is_kept(DatasetCollection),
     )
     fills_library = exists().where(JobToOutputLibraryDatasetAssociation.job_id == Job.id)
-    return ~keeps_dataset & ~keeps_collection & ~fills_library
+    return select(Job).where(Job.id.in_(bindparam("ids")), ~keeps_dataset, ~keeps_collection, ~fills_library)
 
 
 def _is_kept(item: type[Dataset] | type[DatasetCollection]) -> ColumnElement[bool]:

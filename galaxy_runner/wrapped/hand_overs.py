@@ -49,7 +49,7 @@ def write_note(connection: Connection, attempt: Attempt) -> None:
     """Under a state that no resubmission rule counts. The attempt must be stored as sent already."""
     now = datetime.now(timezone.utc).replace(tzinfo=None)
     entry = {"job_id": attempt.galaxy_job_id, "state": "waiting", "info": note_of(attempt)}
-    connection.execute(insert(state_history_table).values(create_time=now, **entry))
+    connection.execute(insert(state_history_table), entry | {"create_time": now})
 
 
 def read_noted_keys(connection: Connection, job_ids: Collection[int]) -> Iterator[tuple[int, str]]:

@@ -10,6 +10,7 @@ from galaxy.jobs.runners import AsynchronousJobRunner, JobState
 from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.galaxy_tables import read_jobs
 from galaxy_runner.policy import Request
 from galaxy_runner.wrapped.records import is_taken_from_runner, read_histories
 from galaxy_runner.wrapped.sightings import Sighting
@@ -91,11 +92,11 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
 
     def bursar_is_wanted(self, wrapper: MinimalJobWrapper) -> bool:
         """Not every runner looks, and a job that started now would have no hold."""
-        state = wrapper.get_state()
-        if state == _STATES.DELETED and wrapper.cleanup_job in ("always", "onsuccess"):
+        job = read_jobs(self.sa_session.connection(), [wrapper.job_id])[wrapper.job_id]
+        if job.state == _STATES.DELETED and wrapper.cleanup_job in ("always", "onsuccess"):
             wrapper.cleanup()
-        is_ours = wrapper.get_job().job_runner_name == wrapper.job_destination.runner
-        return state == _STATES.QUEUED and is_ours and self.bursar_is_current(wrapper)
+        is_ours = job.runner_id == wrapper.job_destination.runner
+        return job.state == _STATES.QUEUED and is_ours and self.bursar_is_current(wrapper)
 
     def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
         sighting = self.bursar_sighting(job_wrapper)
