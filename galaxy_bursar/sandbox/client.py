@@ -1,7 +1,7 @@
 """As much of Galaxy's API as it takes to run jobs as one user."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -70,6 +70,18 @@ class GalaxyClient:
         """Starts one job. `resources` fills the Job Resource Parameters, which are otherwise switched off."""
         (job_id,) = self._run(tool_id, inputs or {}, resources)
         return job_id
+
+    def invoke(self, steps: Sequence[Values], resource_params: Values) -> str:
+        """Stores a workflow of these steps, in Galaxy's YAML format, and returns its invocation's id."""
+        workflow = {"class": "GalaxyWorkflow", "name": "Sandbox", "steps": steps}
+        workflow_id = self.post("/api/workflows", {"workflow": workflow})["id"]
+        request = {
+            "history_id": self.history_id,
+            # On PostgreSQL, Galaxy cannot store numbers beside text.
+            "resource_params": {name: str(value) for name, value in resource_params.items()},
+            "allow_tool_state_corrections": True,  # an input that a step leaves out takes its default
+        }
+        return str(self.post(f"/api/workflows/{workflow_id}/invocations", request)["id"])
 
     def job(self, job_id: str) -> Any:
         return self.get(f"/api/jobs/{job_id}", full=True)

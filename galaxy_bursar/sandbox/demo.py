@@ -7,6 +7,7 @@ import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from accounting.bank import CREDITS_PER_HOUR
 from galaxy_bursar.sandbox import site
@@ -24,6 +25,10 @@ LARGE_FORM = {"ntasks-per-node": 8, "time": 400, "project": PROJECT}
 # With no time, the limit is the site's 24 hours. The project could not hold all of that for this job.
 SMALL_PROJECT, SMALL_PROJECT_HOURS = "course", 10
 UNTIMED_FORM = {"ntasks-per-node": 4, "project": SMALL_PROJECT}
+# The steps of a workflow, by tool: where each runs, and for how many seconds.
+STEPS = {"work": ("Slurm", 3), "work_pulsar": ("Pulsar", 5), "work_local": ("the local runner", 4)}
+# How far a wrapped runner's charge may be from the job's own time.
+WITHIN_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -129,17 +134,49 @@ def play_waiting(sandbox: Sandbox) -> list[str]:
     return [] if states == expected else [f"Waiting: expected the states {expected}, and saw {states}."]
 
 
+def play_workflow(sandbox: Sandbox) -> list[str]:
+    """Its cost must be the sum of the charges in the bank's own statement."""
+    _heading(f"A workflow with steps on {', '.join(where for where, _ in STEPS.values())} has one cost")
+    user = sandbox.galaxy.user(MEMBER_EMAIL)
+    earlier = _charges(sandbox)
+    steps = [{"tool_id": tool, "state": {"seconds": seconds}} for tool, (_, seconds) in STEPS.items()]
+    run_id = user.invoke(steps, {"project": PROJECT})
+
+    def all_jobs() -> list[Any]:
+        jobs = user.get("/api/jobs", invocation_id=run_id)
+        return jobs if len(jobs) == len(STEPS) else []
+
+    states = [user.wait(job["id"]) for job in wait_until(all_jobs, "the workflow's jobs")]
+    if set(states) != {"ok"}:
+        return [f"The workflow's jobs ended as {states}."]
+    charges = [credits for key, credits in _charges(sandbox).items() if key not in earlier]
+    _show("Command", f"bursar usage --invocation {run_id}")
+    print(textwrap.indent(sandbox.bursar("usage", "--invocation", run_id).rstrip(), "  "))
+    run = json.loads(sandbox.bursar("usage", "--invocation", run_id, "--json"))
+    _show("Bank", f"Its charges are {' + '.join(map(str, charges))} credits, and its cost is {run['used']}.")
+    used = {step["tool"]: step["used"] for step in run["usage"]}
+    faults = [
+        f"The step on {where} ran for {seconds} seconds, and cost {used.get(tool)} credits."
+        for tool, (where, seconds) in STEPS.items()
+        if not used.get(tool) or abs(used[tool] - seconds) > WITHIN_SECONDS
+    ]
+    if len(charges) != len(STEPS) or sum(charges) != run["used"]:
+        faults.append(f"The workflow cost {run['used']} credits, and its charges are {charges}.")
+    return faults
+
+
 def compare_books(sandbox: Sandbox) -> list[str]:
     """Shows the statement beside Slurm's own accounting, and returns the differences."""
-    wait_until(lambda: not json.loads(sandbox.bursar("holds", "--json"))["holds"], "the last charge")
+    charges = _charges(sandbox)
+    for each in json.loads(sandbox.bursar("jobs", "--json"))["jobs"]:
+        if each["tool"] in ("work_pulsar", "work_local"):
+            del charges[each["key"]]
     jobs = wait_until(lambda: _ended_jobs(sandbox), "sacct to catch up")
 
     _heading(f"bursar statement -p {PROJECT}")
     print(textwrap.indent(sandbox.bursar("statement", "-p", PROJECT).rstrip(), "  "))
 
-    _heading("The statement's charges beside sacct")
-    lines = json.loads(sandbox.bursar("statement", "--json"))["lines"]
-    charges = {line["key"]: -line["credits"] for line in lines if line["kind"] == "charge"}
+    _heading("The charges of Slurm's jobs beside sacct")
     faults = []
     print(f"  {'Slurm job':>9}  {'CPUs':>4}  {'Seconds':>7}  {'CPU-seconds':>11}  {'Credits charged':>15}")
     for job_id, name, cpus, seconds, cpu_seconds in jobs:
@@ -148,10 +185,17 @@ def compare_books(sandbox: Sandbox) -> list[str]:
         if charged != int(cpu_seconds) or not charged:
             faults.append(f"Slurm job {job_id} used {cpu_seconds} CPU-seconds and was charged {charged}.")
     faults += [f"The charge {key} has no job in sacct." for key in charges]
-    expected_count = sum(1 for scene in SCENES if scene.granted) + 3  # and those of the other two plays
+    expected_count = sum(1 for scene in SCENES if scene.granted) + 4  # and those of the other plays
     if len(jobs) != expected_count:
         faults.append(f"{len(jobs)} jobs reached Slurm, and {expected_count} should have.")
     return faults
+
+
+def _charges(sandbox: Sandbox) -> dict[str, int]:
+    """By key, once nothing is held."""
+    wait_until(lambda: not json.loads(sandbox.bursar("holds", "--json"))["holds"], "the last charge")
+    lines = json.loads(sandbox.bursar("statement", "--json"))["lines"]
+    return {line["key"]: -line["credits"] for line in lines if line["kind"] == "charge"}
 
 
 def _ended_jobs(sandbox: Sandbox) -> list[list[str]] | None:
@@ -186,6 +230,7 @@ def main() -> int:
             faults += play(sandbox, scene)
         faults += play_likely_hold(sandbox)
         faults += play_waiting(sandbox)
+        faults += play_workflow(sandbox)
         faults += compare_books(sandbox)
     except SandboxError as error:
         faults.append(str(error))

@@ -81,18 +81,6 @@ class GalaxyClient(client.GalaxyClient):
         jobs = wait_until(lambda: self.get("/api/jobs", invocation_id=invocation_id), "the workflow's job")
         return str(jobs[0]["id"])
 
-    def invoke(self, steps: Sequence[Values], resource_params: Values) -> str:
-        """Stores a workflow of these steps, in Galaxy's YAML format, and returns its invocation's id."""
-        workflow = {"class": "GalaxyWorkflow", "name": "Sandbox", "steps": steps}
-        workflow_id = self.post("/api/workflows", {"workflow": workflow})["id"]
-        request = {
-            "history_id": self.history_id,
-            # On PostgreSQL, Galaxy cannot store numbers beside text.
-            "resource_params": {name: str(value) for name, value in resource_params.items()},
-            "allow_tool_state_corrections": True,  # an input that a step leaves out takes its default
-        }
-        return str(self.post(f"/api/workflows/{workflow_id}/invocations", request)["id"])
-
 
 class GalaxyServer(galaxy.GalaxyServer):
     """A web process that also handles jobs, or that leaves them to `handlers` separate processes.
