@@ -51,6 +51,7 @@ _ONLY_IF_USED = ("would_have", "short_since")
 _OUR_RUNNER = "slurm"
 # By the source of a wrapped runner's usage.
 _WITNESSES = {
+    "accounting": "the scheduler's own record",
     "runner": "the runner, which saw the job start and end",
     "metrics": "the job's own metrics, which show more than the runner saw",
     "last_seen": "the runner, until it last saw the job running",
@@ -270,7 +271,7 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
         "usage_source": "pending"
         if attempt.state is State.MEASURING
         else attempt.usage_source and attempt.usage_source.value,
-        "timed_by": _WITNESSES.get(attempt.usage_source.value) if attempt.usage_source else None,
+        "timed_by": _WITNESSES.get(attempt.usage_source or "") if attempt.runner else None,
         "closed": attempt.closed_at and timestamp(int(attempt.closed_at)),
     }
     if as_json:

@@ -117,6 +117,12 @@ def test_jobs_shows_the_runner_its_id_the_size_and_the_witness(portal):
     rows = list(csv.DictReader(io.StringIO(bursar("jobs --csv"))))
     ids = [(row["runner"], row["external_id"], row["slurm_job_id"]) for row in rows]
     assert ids == [("slurm", "42", "42"), *[("pulsar", "far.17", "")] * 2]
+    ended(portal, limited, UsageSource.ACCOUNTING, (limited.run_of(1),))
+    ended(portal, slurms, UsageSource.ACCOUNTING, (slurms.run_of(1),))
+    assert [facts(f"jobs {each.key}")["timed_by"] for each in (limited, slurms)] == [
+        "the scheduler's own record",
+        None,
+    ]
     assert "Runner's id" in bursar("jobs")
     assert "Runner" not in bursar(f"jobs --galaxy-job {slurms.galaxy_job_id}")
 
