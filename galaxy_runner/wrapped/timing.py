@@ -32,10 +32,10 @@ def seen_seconds(started_at: float | None, running_until: float) -> int:
 
 def run_seconds(evidence: Evidence) -> tuple[int | None, UsageSource]:
     """0 if it never ran, and None if nobody can say."""
-    if evidence.reported_seconds:
-        return evidence.reported_seconds, UsageSource.ACCOUNTING
     seen = seen_seconds(evidence.started_at, evidence.running_until)
     possible = max(round(evidence.over_by - evidence.sent_at), 1)
+    if evidence.reported_seconds:
+        return min(evidence.reported_seconds, possible), UsageSource.ACCOUNTING
     logged = min(evidence.logged_seconds or 0, possible)
     if logged > seen + _SEEN_WITHIN_SECONDS or (logged and not evidence.started_at):
         return logged, UsageSource.METRICS

@@ -63,9 +63,6 @@ class HTCondorPool:
     def run(self, *command: str, stdin: str = "", check: bool = True) -> str:
         return run(command, self.environment, directory=self.directory, stdin=stdin, check=check).stdout
 
-    def queued(self, attribute: str = "ClusterId") -> list[str]:
-        return self.run("condor_q", "-allusers", "-af", attribute).split()
-
     def _is_ready(self) -> bool:
         kinds = self.run("condor_status", "-any", "-af", "MyType", check=False).split()
         return {"Scheduler", "Machine", "Negotiator"} <= set(kinds)

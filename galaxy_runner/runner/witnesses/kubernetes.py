@@ -1,4 +1,4 @@
-"""The witness for Galaxy's Kubernetes runner. A job that has ended by itself is timed by its pod's status."""
+"""The witness for Galaxy's Kubernetes runner. A job is timed by its pod's status, where that can be read."""
 
 import logging
 import time
@@ -22,7 +22,7 @@ _KILL_AGAIN_SECONDS = 10
 
 
 class KubernetesWitness(Witness):
-    """The runner tries only once to stop a job, and tells nobody if that fails."""
+    """The runner tells nobody if a job could not be stopped, so this one looks and tries again."""
 
     bursar_notices_kills = True
 
@@ -58,9 +58,11 @@ class KubernetesWitness(Witness):
         state: Any = next((each["state"] for each in status.get("containerStatuses") or ()), {})
         if "running" in state:
             sighting.note_running()
+            sighting.reported_seconds = _run_seconds(state["running"].get("startedAt"), time.time())
         elif "terminated" in state:
             sighting.note_end(Outcome.PREEMPTED if _was_disrupted(status) else None)
-            sighting.reported_seconds = _run_seconds(state["terminated"])
+            started, finished = (state["terminated"].get(name) for name in ("startedAt", "finishedAt"))
+            sighting.reported_seconds = _run_seconds(started, _epoch_seconds(finished))
 
     def bursar_pod_status(self, wrapper: MinimalJobWrapper) -> Any:
         """Of the job's latest pod. Empty if that is gone, or if the cluster does not answer."""
@@ -91,7 +93,7 @@ class KubernetesWitness(Witness):
             sighting.note_end()
         elif time.time() > self.bursar_killed_at.get(job_state.job_id, time.time()) + _KILL_AGAIN_SECONDS:
             del self.bursar_killed_at[job_state.job_id]
-            sighting.ended_at = None
+            sighting.ended_at = sighting.reported_seconds = None
             self.stop_job(job_state.job_wrapper)
         elif job_state.running:
             sighting.note_running()
@@ -112,8 +114,9 @@ class KubernetesWitness(Witness):
 
     def fail_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
         """Galaxy also calls this when a deletion has failed, and then the job is not over."""
-        is_deletion = hasattr(job_state, "k8s_job")
-        if not (is_deletion and self.bursar_sighting(job_state.job_wrapper).is_doomed):
+        undeleted = getattr(job_state, "k8s_job", None)
+        is_doomed = self.bursar_sighting(job_state.job_wrapper).is_doomed
+        if undeleted is None or not (is_doomed or undeleted.name in self.bursar_killed_at):
             super().fail_job(job_state, *args, **kwargs)
 
 
@@ -123,10 +126,11 @@ def _was_disrupted(status: Any) -> bool:
     return "DisruptionTarget" in conditions and status.get("phase") == "Failed"
 
 
-def _run_seconds(terminated: Any) -> int | None:
+def _run_seconds(started: str | None, until: float) -> int | None:
     """A container that never started, or that the node lost, has no start or one in 1970."""
-    times = [terminated.get(name) for name in ("startedAt", "finishedAt")]
-    if not all(times):
-        return None
-    started_at, finished_at = (datetime.strptime(each, "%Y-%m-%dT%H:%M:%S%z").timestamp() for each in times)
-    return max(round(finished_at - started_at), 1) if started_at > 0 else None
+    started_at = _epoch_seconds(started)
+    return max(round(until - started_at), 1) if started_at > 0 and until else None
+
+
+def _epoch_seconds(text: str | None) -> float:
+    return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S%z").timestamp() if text else 0
