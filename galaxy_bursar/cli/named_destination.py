@@ -41,9 +41,13 @@ def find_destination(
         )
     found = replace(found, params={**found.params, **params, **({SPEC_PARAMS[0]: spec} if spec else {})})
     is_final = as_bool(found.params.get(RESOURCES_FINAL_PARAM, found.from_tpv))
-    computed = sorted(found.computed_params) if wrapped_kind else ["the specification"] * found.is_template
+    blank = found.blank_request(wrapped_kind)
+    computed = ["the specification"] * found.is_template
+    if blank.size:
+        used = {source.rpartition(" ")[2].lower() for source in blank.size.sources}
+        computed = sorted(found.computed_params & used)
     return NamedDestination(
-        replace(found.blank_request(wrapped_kind), resources_final=bool(is_final)),
+        replace(blank, resources_final=bool(is_final)),
         as_bool(found.params.get(OBSERVE_PARAM)),
         [f"what TPV computes in {', '.join(computed)} is read as 1: --destination-param gives other values"]
         * bool(computed),

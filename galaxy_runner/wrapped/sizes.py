@@ -89,7 +89,8 @@ def _walltime_seconds(text: str) -> int:
     if not match:
         raise ValueError("write a time")
     parts = reversed(match[2].split(":"))
-    return int(match[1] or 0) * 86_400 + sum(int(part) * 60**power for power, part in enumerate(parts))
+    seconds = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600), strict=False))
+    return int(match[1] or 0) * 86_400 + seconds
 
 
 def _of_specification(name: str) -> list[_Param]:

@@ -192,6 +192,7 @@ def test_explain_takes_what_tpv_computes_from_its_options(portal):
     assert "what TPV computes in tpv_cores is read as 1" in bursar(line)
     given = facts(f"{line} --destination-param tpv_cores=6 --destination-param bursar_time=2h")
     assert (given["cpus"], given["most_price"], "TPV computes" in str(given)) == (6, 12 * HOUR, False)
+    assert "TPV computes" not in bursar(f"{line} --destination-param bursar_cpus=2")
 
 
 @pytest.mark.parametrize(
