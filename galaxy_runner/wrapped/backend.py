@@ -311,6 +311,7 @@ class _Job:
             was_watched=_is_own(sighting),
             has_result=is_last_run and (outcome is Outcome.COMPLETED or self.row.exit_code is not None),
             reported_seconds=sighting.reported_seconds if sighting else None,
+            was_found_running=bool(sighting and sighting.running_at),
         )
         return _End(
             outcome, evidence, is_last_run, evidence.has_result or bool(sighting and sighting.is_released)

@@ -24,6 +24,8 @@ class Evidence(NamedTuple):
     logged_seconds: int | None = None
     # As its scheduler reported it.
     reported_seconds: int | None = None
+    # As when it started and was deleted while its handler was away.
+    was_found_running: bool = False
 
 
 def seen_seconds(started_at: float | None, running_until: float) -> int:
@@ -45,9 +47,11 @@ def run_seconds(evidence: Evidence) -> tuple[int | None, UsageSource]:
         if logged > seen:
             return logged, UsageSource.METRICS
         return max(seen, 1), UsageSource.LAST_SEEN
-    if not evidence.has_result and evidence.logged_seconds is None:
+    if evidence.logged_seconds is not None:
+        return 1, UsageSource.METRICS
+    if not (evidence.has_result or evidence.was_found_running):
         return 0, UsageSource.NOT_RUN
     # It came and went between two looks, or else while nobody looked.
-    if evidence.was_watched or evidence.logged_seconds is not None or possible <= _SEEN_WITHIN_SECONDS:
+    if evidence.was_watched or possible <= _SEEN_WITHIN_SECONDS:
         return 1, UsageSource.RUNNER
     return None, UsageSource.UNKNOWN
