@@ -38,7 +38,7 @@ def run_seconds(evidence: Evidence) -> tuple[int | None, UsageSource]:
     possible = max(round(evidence.over_by - evidence.sent_at), 1)
     if evidence.reported_seconds:
         return min(evidence.reported_seconds, possible), UsageSource.ACCOUNTING
-    logged = min(evidence.logged_seconds or 0, possible)
+    logged = min(max(evidence.logged_seconds or 0, 0), possible)
     if logged > seen + _SEEN_WITHIN_SECONDS or (logged and not evidence.started_at):
         return logged, UsageSource.METRICS
     if evidence.started_at:
