@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -35,6 +36,8 @@ WITHIN_SECONDS = 10
 PATIENCE_SECONDS = 180
 _SLURM_COMMANDS = {"sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "sprio", "squeue", "srun"}
 _TOOL = Path(__file__).with_name("timed.xml")
+# For Pulsar, Galaxy starts a Python to set the metadata, for seconds. The handler does it faster.
+_PYTHON = f'#!/bin/sh\n[ "$1" = metadata/set.py ] || exec {sys.executable} "$@"\n'
 _numbers = itertools.count(1)
 
 
@@ -126,8 +129,11 @@ def running_portal(directory, postgres, runners, environment=None):
         host.write_file(shelf / f"{name}.xml", _TOOL.read_text().replace('"timed"', f'"{name}"'))
         for name in environments
     ]
-    environment = dict(environment or {})
-    path = [directory / "galaxy" / "bin", host.PYTHON_PROGRAMS, environment.get("PATH")]
+    # With a virtual environment's name, Galaxy would activate it, which reorders the PATH.
+    environment = {"VIRTUAL_ENV": "None", **(environment or {})}
+    programs = host.make_directory(host.make_directory(directory / "galaxy") / "bin")
+    host.write_file(programs / "python", _PYTHON, 0o755)
+    path = [programs, host.PYTHON_PROGRAMS, environment.get("PATH")]
     path.append(path_without_slurm(directory / "programs"))
     environment["PATH"] = os.pathsep.join(str(each) for each in path if each)
     settings = {
