@@ -27,6 +27,7 @@ ABANDONED = "bursar: any run in Pulsar was killed"
 
 _STATES = model.Job.states
 _ACTIVE_STATES = (_STATES.QUEUED, _STATES.RUNNING)
+_ANEW_STATES = (_STATES.NEW, _STATES.RESUBMITTED)
 # Pulsar's statuses.
 _RUNNING, _CANCELLED = "running", "cancelled"
 _LAUNCHED = ("queued", _RUNNING, "postprocessing", "complete", "failed")
@@ -81,7 +82,7 @@ class PolledPulsarWitness(_PulsarWitness):
         client = self.bursar_client(wrapper)
         _reap_orphan(client, Sighting())
         if client.get_status() in _LAUNCHED:
-            wrapper.set_job_destination(wrapper.job_destination, external_id=client.job_id)
+            wrapper.get_job().destination_params = wrapper.job_destination.params  # with their defaults
             return str(client.job_id)
         _remove(client)
         return None
@@ -100,9 +101,10 @@ class PolledPulsarWitness(_PulsarWitness):
             log.warning("(%s) Its directory in Pulsar could not be removed: %s", wrapper.job_id, error)
 
     def bursar_is_wanted(self, wrapper: MinimalJobWrapper) -> bool:
+        """Pulsar may still have an earlier run, whose result would be taken for this one's."""
         if is_wanted := super().bursar_is_wanted(wrapper):
-            history = wrapper.get_job().state_history
-            if any(each.state == _STATES.RESUBMITTED or each.info in STOPPING_NOTES for each in history):
+            history = read_histories(self.sa_session.connection(), [wrapper.job_id])[wrapper.job_id][1:]
+            if any(each.state in _ANEW_STATES or each.info in STOPPING_NOTES for each in history):
                 self.bursar_discard(wrapper)
         return is_wanted
 
