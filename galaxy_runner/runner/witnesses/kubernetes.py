@@ -78,7 +78,17 @@ class KubernetesWitness(Witness):
         return pods[-1]["status"] if pods else {}
 
     def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
-        self.bursar_killed_at.setdefault(wrapper.get_job().job_runner_external_id, time.time())
+        name = wrapper.get_job().job_runner_external_id
+        if name in self.bursar_killed_at:
+            return
+        self.bursar_killed_at[name] = time.time()
+        if self.bursar_sighting(wrapper).is_doomed:
+            # The runner leaves the deletion to its workers, which may all be setting metadata.
+            named = {"metadata": {"name": name, "namespace": self.runner_params["k8s_namespace"]}}
+            try:
+                pykube_util.Job(self._pykube_api, named).patch({"spec": {"parallelism": 0}})
+            except Exception as error:
+                log.warning("(%s/%s) Could not be stopped yet: %s", wrapper.get_id_tag(), name, error)
         super().bursar_kill(wrapper)
 
     def check_watched_items(self) -> None:
@@ -113,10 +123,8 @@ class KubernetesWitness(Witness):
             self.bursar_look(wrapper)
 
     def fail_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
-        """Galaxy also calls this when a deletion has failed, and then the job is not over."""
-        undeleted = getattr(job_state, "k8s_job", None)
-        is_doomed = self.bursar_sighting(job_state.job_wrapper).is_doomed
-        if undeleted is None or not (is_doomed or undeleted.name in self.bursar_killed_at):
+        """Galaxy also calls this when a deletion has failed, which says nothing of the job's end."""
+        if not hasattr(job_state, "k8s_job"):
             super().fail_job(job_state, *args, **kwargs)
 
 

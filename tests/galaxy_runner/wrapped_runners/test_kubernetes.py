@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from galaxy_bursar.sandbox import host
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from tests.conftest import scratch
 from tests.galaxy_runner.wrapped_runners.acts import Stage
@@ -33,6 +34,9 @@ def portal(postgres):
             variants={"choosy": {"k8s_node_selector": "{pool: late}"}},
         )
         refuse_changes_to_marked_jobs(cluster)
+        # The runner would start all of Galaxy for each job's metadata. After this, the handler sets it.
+        programs = host.make_directory(directory / "galaxy" / "bin")
+        host.write_file(programs / "python", "#!/bin/sh\n", 0o755)
         with running_portal(directory, postgres, [runner]) as portal:
             portal.cluster = cluster
             yield portal
