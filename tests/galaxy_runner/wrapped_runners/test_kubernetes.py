@@ -1,6 +1,7 @@
 """Galaxy's Kubernetes runner on a real API server without nodes. CONTRIBUTING.md says how to run these."""
 
 import importlib.util
+import sys
 import time
 
 import pytest
@@ -37,7 +38,8 @@ def portal(postgres):
         # The runner would start all of Galaxy for each job's metadata. After this, the handler sets it.
         programs = host.make_directory(directory / "galaxy" / "bin")
         host.write_file(programs / "python", "#!/bin/sh\n", 0o755)
-        with running_portal(directory, postgres, [runner]) as portal:
+        already_active = {"VIRTUAL_ENV": sys.prefix}
+        with running_portal(directory, postgres, [runner], already_active) as portal:
             portal.cluster = cluster
             yield portal
 
