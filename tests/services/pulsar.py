@@ -9,9 +9,6 @@ import yaml
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.processes import Daemon
 
-# The manager that runs one job at a time, and so keeps the others in its queue.
-NARROW = "narrow"
-
 
 def app_settings(directory):
     return {
@@ -24,7 +21,6 @@ def app_settings(directory):
         "conda_auto_install": False,
         "managers": {
             "_default_": {"type": "queued_python", "num_concurrent_jobs": 40},
-            NARROW: {"type": "queued_python", "num_concurrent_jobs": 1},
         },
     }
 

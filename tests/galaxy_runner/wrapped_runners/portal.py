@@ -73,6 +73,8 @@ def _destinations(runner):
     limit, roomy = f"{LIMIT_SECONDS}s", f"{runner.name}_roomy"
     return {
         "plain": runner.destination(),
+        # A tool's first hold follows from its past jobs, so scenarios that depend on it have their own.
+        **{name: runner.destination() for name in ("growing", "stopped", "paused")},
         "roomy": runner.destination(bursar_time="1h"),
         "whole": runner.destination(bursar_time="1h", bursar_whole_holds=True),
         "wide": runner.destination(cpus=MOST_CPUS + 1),

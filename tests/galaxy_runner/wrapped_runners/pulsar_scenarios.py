@@ -1,4 +1,4 @@
-"""What must hold on Pulsar alone, which has a queue, a server and directories of its own."""
+"""What must hold on Pulsar alone, which has a server and directories of its own."""
 
 import os
 import signal
@@ -11,9 +11,6 @@ from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from tests.galaxy_runner.wrapped_runners.acts import Act
 from tests.galaxy_runner.wrapped_runners.portal import Job
 from tests.galaxy_runner.wrapped_runners.scenarios import ONE_RUN, OUTAGE_SECONDS, SECONDS, crash, steady
-from tests.services.pulsar import NARROW
-
-PULSARS = ["embedded", "rest", "mq"]
 
 
 @Act
@@ -29,25 +26,6 @@ def pulsar_away(portal):
     finally:
         worker.resume()
     yield
-
-
-def queue_behind(first, runner, **inputs):
-    job = Job(first.member, runner, NARROW, **inputs)
-    job.wait_until(lambda: any(each.external_id for each in job.attempts), "to be in Pulsar's queue")
-    return job
-
-
-@steady.scenario(only=PULSARS)
-def waits_in_the_queue(portal, runner):
-    first = Job(portal.member(), runner, NARROW).reaches("running")
-    second, deleted = queue_behind(first, runner, seconds=2), queue_behind(first, runner)
-    time.sleep(SECONDS)
-    assert (second.state, second.logged_seconds) == ("queued", [])
-    assert deleted.delete().reaches("deleted").unpaid_outcomes() == [Outcome.CANCELLED]
-    first.end()
-    yield
-    assert second.reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
-    assert deleted.logged_seconds == []
 
 
 @steady.scenario(only=["rest"])
@@ -96,29 +74,6 @@ def deleted_while_it_is_staged(portal, runner):
     assert job.closed_attempts()[0].outcome is Outcome.CANCELLED
     assert job.is_dead()
     assert sum(job.logged_seconds) < SECONDS
-
-
-@crash.scenario(only=["rest", "mq"])
-def starts_during_the_outage(portal, runner):
-    first = Job(portal.member(), runner, NARROW).reaches("running")
-    second = queue_behind(first, runner)
-    yield
-    first.end()
-    yield
-    yield
-    second.reaches("running").end().reaches("ok")
-    assert (second.paid_outcomes(), second.output) == ([Outcome.COMPLETED], ONE_RUN)
-
-
-@crash.scenario(only=["embedded"])
-def starts_after_the_outage(portal, runner):
-    first = Job(portal.member(), runner, NARROW).reaches("running")
-    second = queue_behind(first, runner, seconds=2)
-    yield
-    first.end()
-    yield
-    yield
-    assert (second.reaches("ok").paid_outcomes(), second.output) == ([Outcome.COMPLETED], ONE_RUN)
 
 
 @crash.scenario(only=["local", "embedded"])

@@ -66,7 +66,7 @@ def cases(runner_names):
 @steady.scenario
 def ok_with_a_growing_hold(portal, runner):
     member = portal.member(hours=1)
-    job = Job(member, runner, seconds=SECONDS).reaches("ok")
+    job = Job(member, runner, "growing", seconds=SECONDS).reaches("ok")
     assert job.paid_outcomes() == [Outcome.COMPLETED]
     (attempt,) = job.attempts
     assert (job.output, attempt.usage_source) == (ONE_RUN, UsageSource.RUNNER)
@@ -89,7 +89,7 @@ def deleted(portal, runner):
 @steady.scenario
 def stopped_for_funds(portal, runner):
     member = portal.member(seconds=SECONDS + 3)
-    job = Job(member, runner).reaches("error")
+    job = Job(member, runner, "stopped").reaches("error")
     assert OUT_OF_HOURS in job.message
     assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
     assert (job.state, member.balance().reserved) == ("error", 0)
@@ -185,7 +185,7 @@ def sized_by_tpv(portal, runner):
 def paused_and_resumed(portal, runner):
     member = portal.member(seconds=SECONDS + 3)
     yield
-    job = Job(member, runner).reaches("paused")
+    job = Job(member, runner, "paused").reaches("paused")
     assert job.message.startswith("Paused; resume it after a deposit.")
     assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
     member.deposit(hours=1)
@@ -321,10 +321,14 @@ def has_no_id_at_the_crash(portal, runner):
     assert (job.paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
 
 
+def _seconds_over_a_restart(runner):
+    """Galaxy kills a local job as it shuts down. Any other must end by itself."""
+    return 600 if runner.name == "local" else 2 * SECONDS
+
+
 @restart.scenario
 def runs_at_a_restart(portal, runner):
-    """Galaxy kills a local job as it shuts down, and waits for those of an embedded Pulsar."""
-    job = Job(portal.member(), runner, seconds=2 * SECONDS).reaches("running")
+    job = Job(portal.member(), runner, seconds=_seconds_over_a_restart(runner)).reaches("running")
     yield
     if runner.name == "local":
         assert job.reaches("error").unpaid_outcomes() == [Outcome.NODE_FAIL]
@@ -335,7 +339,7 @@ def runs_at_a_restart(portal, runner):
 @way_back.scenario
 def runs_and_waits_on_the_way_back(portal, runner):
     member = portal.member(seconds=1.5 * HOUR)
-    running = Job(member, runner, "whole", seconds=2 * SECONDS).reaches("running")
+    running = Job(member, runner, "whole", seconds=_seconds_over_a_restart(runner)).reaches("running")
     waiting = Job(member, runner, "whole", seconds=2).reaches("waiting")
     yield
     running.reaches("error" if runner.name == "local" else "ok")

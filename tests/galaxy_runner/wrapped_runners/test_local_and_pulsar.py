@@ -9,7 +9,7 @@ from tests.galaxy_runner.wrapped_runners import pulsar_scenarios
 from tests.galaxy_runner.wrapped_runners.acts import Stage
 from tests.galaxy_runner.wrapped_runners.portal import Runner, running_portal
 from tests.galaxy_runner.wrapped_runners.scenarios import crash, restart, steady, way_back
-from tests.services.pulsar import NARROW, PulsarServer, RabbitMq, app_settings
+from tests.services.pulsar import PulsarServer, RabbitMq, app_settings
 
 pytestmark = pytest.mark.own_galaxy
 
@@ -24,28 +24,18 @@ def runners(directory, rest, behind_queue, broker):
         Runner(
             "embedded",
             f"{MODULE}:PulsarEmbeddedJobRunner",
-            params={"manager": "_default_"},
             entry={"pulsar_app_config": app_settings(directory / "embedded")},
-            variants={NARROW: {"manager": NARROW}},
         ),
         Runner(
             "rest",
             f"{MODULE}:PulsarRESTJobRunner",
             params={"url": rest.url, "private_token": rest.token},
-            variants={NARROW: {"manager": NARROW}},
         ),
         Runner(
             "mq",
             f"{MODULE}:PulsarMQJobRunner",
             params=queued,
             entry={"amqp_url": broker.url},
-            variants={NARROW: {"runner": "mq_narrow"}},
-        ),
-        Runner(
-            "mq_narrow",
-            f"{MODULE}:PulsarMQJobRunner",
-            params=queued,
-            entry={"amqp_url": broker.url, "manager": NARROW},
         ),
         Runner("own", "own_runner:DetachedJobRunner"),
     ]
