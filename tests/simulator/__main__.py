@@ -1,7 +1,9 @@
 """`make simulate`: plays worlds on every core until one fails or enough attempts have been made."""
 
 import argparse
+import gc
 import itertools
+import logging
 import os
 import sys
 import time
@@ -46,6 +48,8 @@ def main():
     parser.add_argument("--world", type=int, nargs="+", help="replay these worlds alone")
     parser.add_argument("--trace", action="store_true", help="with --world, print all that happened")
     arguments = parser.parse_args()
+    logging.getLogger().setLevel(logging.ERROR)  # Galaxy, once imported, logs everything
+    gc.freeze()  # or each collection would walk all of Galaxy
     if arguments.world:
         return max(replay(seed, arguments.trace) for seed in arguments.world)
     return run(arguments.seed, arguments.attempts)

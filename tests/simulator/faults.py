@@ -17,6 +17,8 @@ RATES = {
     "database_outage": 0.02,
     "scheduler_outage": 0.02,
     "accounting_outage": 0.02,
+    "galaxy_database_outage": 0.01,
+    "remote_outage": 0.02,
     # In each submission.
     "submission_lost": 0.04,
     "submission_late": 0.04,
@@ -35,17 +37,25 @@ RATES = {
     "node_failure": 0.04,
     "cancelled_in_scheduler": 0.03,
     "record_late": 0.05,
+    # In each run of a wrapped runner's job, for each message about it, and as its handler dies.
+    "metrics_lowered": 0.1,
+    "metrics_raised": 0.05,
+    "metrics_deleted": 0.1,
+    "message_late": 0.05,
+    "local_job_dies": 0.3,
     # Each time that Galaxy gets a job, maps it or sees it fail.
     "job_misspecified": 0.02,
     "job_deleted": 0.1,
     "job_kept_back": 0.05,
     "job_resized": 0.1,
+    "job_rerouted": 0.1,
     "job_resubmitted": 0.4,
 }
 # These keep a handler from following its jobs, so that the bound on debt does not hold meanwhile.
 _DISTURBANCES = (
     *("crash", "stall", "clean_stop", "transaction_refused", "commit_reply_lost"),
     *("database_outage", "scheduler_outage", "accounting_outage"),
+    *("galaxy_database_outage", "remote_outage", "message_late"),
     *("reply_lost", "reply_late", "reply_repeated", "cancellation_lost"),
 )
 _UNDISTURBED_WORLDS = 0.2

@@ -1,246 +1,79 @@
-"""One process of a Galaxy handler. It uses the real life cycle as runner/plugin.py does, step for step."""
+"""One process of a Galaxy handler: it starts its runners, recovers its jobs, and maps and stops them."""
 
 import time
-from contextlib import suppress
-from dataclasses import dataclass
 
-from accounting.bank import Unreachable
-from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Outcome
-from galaxy_runner.attempts.life_cycle import LifeCycle
-from galaxy_runner.attempts.site import Site
-from galaxy_runner.attempts.states import UNSENT_STATES, State
-from galaxy_runner.attempts.store import Superseded
-from galaxy_runner.galaxy_tables import is_unwanted
-from tests.simulator.backend import SimulatedBackend
-from tests.simulator.faults import RISK_BEFORE_A_WRITE
-from tests.simulator.galaxy import RUNNER_ID, JobRow
-from tests.simulator.invariants import uncancelled_jobs
+from greenlet import getcurrent
+
+from tests.simulator.billing import Billing
+from tests.simulator.galaxy import SLURM
+from tests.simulator.galaxy_objects import Session, Wrapper, app_of
+from tests.simulator.slurm_runner import SlurmRunner
 from tests.simulator.timeline import Process
-
-
-@dataclass(eq=False)
-class Watch:
-    job: JobRow
-    external_id: str | None = None
-    attempt: Attempt | None = None
-    is_parked: bool = False
 
 
 class Handler(Process):
     def __init__(self, name, world):
         super().__init__(name)
-        self._world, self._galaxy, self._step = world, world.galaxy, world.faults.step
-        self._site = Site(world.config.path)
-        self._backend = SimulatedBackend(world)
-        self._life_cycle = LifeCycle(self._site, name, self, self._backend)
-        self._watches = []
-        # By job id: the latest watch, which outdates any other.
-        self._offered = {}
-        # By key: held attempts whose jobs Galaxy keeps back, and since when.
-        self._taken_back = {}
-        self._books_are_down = False
-        for job in self._own_jobs():
-            self.recover(job)
-        self._in_thread(self._monitor)
+        self.world, self.started_at = world, world.timeline.now
+        self.runners, self.session = {}, Session(world)
+        self.app = app_of(self, self.session)
+        self.takes_jobs = False
+        self.in_galaxys_thread(self._run)
 
-    def put(self, job):
-        self._offered[job.id] = Watch(job)
-        self._in_thread(self._dispatch, self._offered[job.id])
+    def in_galaxys_thread(self, work, *arguments):
+        def run():
+            getcurrent().is_galaxys = True
+            work(*arguments)
+
+        self.world.timeline.start_thread(self, run)
 
     def recover(self, job):
-        if job.state == "new":
-            self._galaxy.offer(job)
+        if job.state in ("new", "resubmitted", "deleting"):
+            self.world.galaxy.offer(job)
         elif job.state == "waiting":
-            self._galaxy.return_to_new(job)
-        elif job.state == "paused":
+            self.world.galaxy.hand_back(job)
+        elif job.state not in ("queued", "running"):
             return
-        elif job.external_id is None:
-            self.put(job)
+        elif job.job_runner_name == SLURM:
+            self.runners[SLURM].recover(job)
+        elif job.job_runner_external_id is None:
+            job.job_runner_name = None
+            job.set_state("new")
         else:
-            self._offered[job.id] = Watch(job, job.external_id)
-            self._watches.append(self._offered[job.id])
+            self.runners[job.job_runner_name].recover(job, Wrapper(self, job))
 
-    def unwanted(self, attempts):
-        """As the life cycle's JobOwner."""
-        seen_before, self._taken_back = self._taken_back, {}
-        jobs = self._galaxy.jobs([attempt.galaxy_job_id for attempt in attempts]) if attempts else {}
-        for attempt in attempts:
-            if attempt.state is State.HELD and jobs[attempt.galaxy_job_id].state == "new":
-                self._taken_back[attempt.key] = seen_before.get(attempt.key, (attempt, time.time()))
-        return {each.key for each in attempts if is_unwanted(each, jobs[each.galaxy_job_id], [RUNNER_ID])}
+    def take(self, job):
+        """Map a job that is new or resubmitted, or stop one that is being deleted."""
+        self.session.reach(risk=0)
+        if job.state in ("new", "resubmitted"):
+            self.world.galaxy.choose_destination(job)
+            self.runners[job.destination].put(job if job.destination == SLURM else Wrapper(self, job))
+        elif job.state == "deleting":
+            # Galaxy commits the new state only once the runner has been told.
+            if job.job_runner_name not in (None, SLURM):
+                self.runners[job.job_runner_name].stop_job(Wrapper(self, job))
+            job.set_state("deleted")
 
-    def _own_jobs(self):
-        return [job for job in self._galaxy.rows.values() if job.handler == self.name and not job.is_over]
-
-    def _in_thread(self, work, *arguments):
-        self._world.timeline.start_thread(self, work, *arguments)
-
-    # In a worker thread
-
-    def _dispatch(self, watch):
-        try:
-            if watch.attempt is None and not self._books_are_down:
-                self._open(watch)
-            if watch.attempt and watch.attempt.state is State.HELD and not self._send(watch):
-                return
-        except Unreachable:
-            self._books_are_down = watch.attempt is None
-        except Superseded:
-            pass
-        if watch.attempt and watch.attempt.outcome and watch.attempt.outcome not in GIVEN_UP:
-            self._record_external_id(watch)
-            self._end(watch)
-        else:
-            self._show(watch)
-            self._watches.append(watch)
-
-    def _open(self, watch):
-        self._step()
-        self._world.witness.begin()
-        watch.attempt = self._life_cycle.open(watch.job.as_described(watch.external_id))
-
-    def _send(self, watch):
-        if self._life_cycle.throttle.obstacle(watch.attempt):
-            return True
-        self._step()
-        if watch.job.state != "queued":
-            with suppress(Unreachable):
-                self._life_cycle.withdraw(watch.attempt)
-            return False
-        watch.attempt = self._life_cycle.send(watch.attempt, watch.job.script)
-        return True
-
-    def _end(self, watch):
-        """As runner/endings.py."""
-        job, attempt, world = watch.job, watch.attempt, self._world
-        self._step(RISK_BEFORE_A_WRITE)
-        if job.generation != attempt.generation or job.is_over or attempt.outcome in GIVEN_UP:
-            return
-        if job.state == "paused":
-            return
-        job.outcomes.append(attempt.outcome)
-        self._galaxy.ended_submissions[attempt.key] = attempt.submissions
-        is_short = attempt.outcome in (Outcome.UNFUNDED, Outcome.OUT_OF_FUNDS)
-        never_ran = attempt.outcome is Outcome.OUT_OF_FUNDS and attempt.runs == ()
-        if never_ran or (is_short and world.config.dispatch.when_short_of_funds == "pause"):
-            self._rewind(job, attempt, "new" if never_ran else "paused")
-            return
-        job.generation += 1
-        # Galaxy accepts some exit codes other than 0.
-        is_ok = attempt.outcome is Outcome.COMPLETED or (
-            attempt.outcome is Outcome.FAILED and job.id % 3 == 0
-        )
-        may_retry = not is_ok and not is_short and attempt.outcome not in NEVER_SUBMITTED
-        if attempt.outcome is Outcome.NODE_FAIL or (
-            may_retry and world.faults.strikes("job_resubmitted", job.id)
-        ):
-            job.external_id = None
-            self._galaxy.set_state(job, "queued")
-            self.put(job)
-        else:
-            self._galaxy.set_state(job, "ok" if is_ok else "error")
-        self._site.spool.note_verdict(self._site.store, attempt, has_succeeded=is_ok)
-
-    def _rewind(self, job, attempt, state):
-        """As runner/short_of_funds.py."""
-        job.generation += bool(attempt.stopped_at)
-        job.external_id = None
-        self._galaxy.set_state(job, state)
-        self._world.trace.counts["Funds"]["pause" if state == "paused" else "return to the line"] += 1
-        if state == "new":
-            self._galaxy.offer(job)
-
-    # In the monitor thread
-
-    def _monitor(self):
-        while not self._world.faults.strikes("clean_stop"):
-            self._run_round()
-            time.sleep(self._world.config.dispatch.poll_seconds)
-        with suppress(Unreachable):
-            self._life_cycle.wind_up()
+    def _run(self):
+        world = self.world
+        for name in world.runner_names:
+            self.runners[name] = (
+                SlurmRunner(self)
+                if name == SLURM
+                else Billing(self.app, 1, wraps=name, config=world.config.path)
+            )
+        for runner in self.runners.values():
+            runner.start()
+        recovered = set()
+        # Jobs may be moved to it meanwhile.
+        while jobs := [job for job in world.galaxy.jobs_of(self.name) if job.id not in recovered]:
+            for job in jobs:
+                recovered.add(job.id)
+                self.recover(job)
+        self.takes_jobs = True
+        while not world.faults.strikes("clean_stop"):
+            time.sleep(world.round_seconds)
+        self.takes_jobs = False
+        for runner in self.runners.values():
+            runner.shutdown()
         self.is_alive = False
-
-    def _run_round(self):
-        watches, self._watches = self._watches, []
-        self._open_deferred(watches)
-        self._world.witness.begin()
-        news = self._life_cycle.run_round(watch.attempt for watch in watches if watch.attempt)
-        self._world.witness.see_round(self.name)
-        self._world.problems += uncancelled_jobs(self._world, self._backend.ids_to_cancel)
-        for watch in watches:
-            if watch.attempt:
-                watch.attempt = news.attempts.get(watch.attempt.key, watch.attempt)
-        for attempt, since in self._taken_back.values():
-            if time.time() - since >= self._world.config.dispatch.deferred_hold_seconds:
-                with suppress(Unreachable):
-                    self._life_cycle.withdraw(attempt, Outcome.HANDED_BACK)
-        watches.sort(key=lambda each: (each.attempt and each.attempt.admitted_at) or 0)
-        kept = [watch for watch in watches if self._follow(watch, news)]
-        self._watches = kept + self._watches
-
-    def _open_deferred(self, watches):
-        for watch in watches:
-            try:
-                if watch.attempt is None:
-                    self._open(watch)
-            except Unreachable:
-                return
-            except Superseded:
-                continue
-        self._books_are_down = False
-
-    def _follow(self, watch, news):
-        attempt, job, throttle = watch.attempt, watch.job, self._life_cycle.throttle
-        if self._offered[job.id] is not watch:
-            return False
-        if attempt and attempt.outcome in GIVEN_UP:
-            self._step()
-            if job.state == "new":
-                return False
-            if not job.is_over:
-                watch.attempt = attempt = None
-        if attempt and attempt.outcome:
-            self._record_external_id(watch)
-            self._in_thread(self._end, watch)
-            return False
-        if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
-            throttle.permit(attempt)
-            if not self._hand_back_if_parked(watch) and self._offered[job.id] is watch:
-                self._in_thread(self._dispatch, watch)
-            return False
-        self._show(watch)
-        if attempt and attempt.key in news.running and job.state == "queued":
-            self._galaxy.set_state(job, "running")
-        return True
-
-    # In either, as runner/parking.py
-
-    def _show(self, watch):
-        attempt, job = watch.attempt, watch.job
-        must_wait = attempt.state in UNSENT_STATES if attempt else watch.external_id is None
-        if must_wait and not watch.is_parked:
-            self._step()
-            watch.is_parked = True
-            if job.state == "queued" and not job.generation:
-                self._galaxy.set_state(job, "waiting")
-        elif attempt and not must_wait and not attempt.outcome:
-            if watch.is_parked:
-                self._step()
-                watch.is_parked = False
-                if job.state == "waiting":
-                    self._galaxy.set_state(job, "queued")
-            self._record_external_id(watch)
-
-    def _hand_back_if_parked(self, watch):
-        if watch.is_parked:
-            self._step()
-            if watch.job.state in ("waiting", "new"):
-                self._galaxy.return_to_new(watch.job)
-                return True
-        watch.is_parked = False
-        return False
-
-    def _record_external_id(self, watch):
-        if watch.attempt.external_id not in (None, watch.external_id):
-            self._step(RISK_BEFORE_A_WRITE)
-            watch.job.external_id = watch.external_id = watch.attempt.external_id

@@ -38,18 +38,18 @@ class Inspection:
 
     def _debts(self, is_calm):
         """No users together run up more than their accounts were given, the grace, and what a stop takes."""
-        world, funds, scheduler = self._world, self._world.funds, self._world.scheduler
+        world, funds = self._world, self._world.funds
         used, promised, in_stopping = defaultdict(Counter), defaultdict(Counter), Counter()
         may_owe, running_cpus, overruns = set(), Counter(), defaultdict(dict)
         for key, held in funds.most_held.items():
             job, cpus = world.galaxy.rows[job_id_in(key)], world.witness.cpus[key]
             # A job that is requeued can run for longer than its time limit, which no hold allows for.
-            cost = cpus * min(scheduler.paid_seconds(key), job.limit_seconds)
+            cost = cpus * min(world.runs_of(key).paid_seconds(key), job.limit_seconds)
             used[job.project][job.user] += cost
             promised[job.project][job.user] += max(cost, funds.held_credits[key])
             in_stopping[job.project] += min(max(cost - held, 0), cpus * self._seconds_to_stop)
             overruns[job.project][key] = cost - held
-            running_cpus[job.project] += cpus * scheduler.is_running(key)
+            running_cpus[job.project] += cpus * world.runs_of(key).is_running(key)
             if not job.holds_whole_limit:
                 may_owe.add(job.project)
         self._most_cpus |= running_cpus

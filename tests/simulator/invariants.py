@@ -8,7 +8,9 @@ from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS
 from galaxy_runner.attempts.site import spool_of
 from tests.faults.checks import overdrafts, stray_holds
 from tests.simulator.trace import job_id_in
+from tests.simulator.wrapped_invariants import problems_of_wrapped_runs
 
+RESTING_STATES = ("ok", "error", "deleted", "paused")
 _TABLES = {"attempts": "key", "bookings": "key", "journal": "id", "allocations": "id"}
 
 
@@ -27,6 +29,7 @@ def problems_in(world):
         _wrong_holds,
         _differences,
         _exceeded_caps,
+        problems_of_wrapped_runs,
         _audit,
     )
     return [
@@ -78,7 +81,7 @@ def _lost_jobs(world, books):
     """Every job ends, and Galaxy is told what really became of it."""
     runs = _runs_by_number(world)
     for job in world.galaxy.rows.values():
-        if not job.is_over and job.state != "paused":
+        if job.state not in RESTING_STATES:
             yield f"lost job: job {job.id} is still {job.state}"
         for number, told in enumerate(job.outcomes):
             own = runs[job.id, number]
@@ -158,26 +161,22 @@ def _used_credits(world):
     return used
 
 
-def _credits_left(world):
-    """By project, as the scheduler has it."""
-    left = {project: deposits.total() for project, deposits in world.funds.deposits.items()}
-    for job_id, credits in _used_credits(world).items():
-        left[world.galaxy.rows[job_id].project] -= credits
-    return left
-
-
 def _differences(world, books):
-    used, charged = _used_credits(world), Counter()
+    """The charges of wrapped runners have a margin, and a check of their own."""
+    used, charged, wrapped_credits = _used_credits(world), Counter(), 0
+    wrapped_keys = {attempt["key"] for attempt in books.attempts if attempt["runner"]}
     for entry in books.journal:
-        if key := entry["booking_key"]:
+        if (key := entry["booking_key"]) in wrapped_keys:
+            wrapped_credits -= entry["amount"]
+        elif key:
             charged[job_id_in(key), entry["project"]] -= entry["amount"]
         if entry["kind"] == "correction":
             yield f"difference: the first charge or release of {key} had to be corrected"
     for job in world.galaxy.rows.values():
         if (paid := charged[job.id, job.project]) != used[job.id]:
             yield f"difference: job {job.id} was charged {paid}, and used {used[job.id]}"
-    left, expected = sum(each["amount"] for each in books.allocations), sum(_credits_left(world).values())
-    if left != expected:
+    expected = sum(each.total() for each in world.funds.deposits.values()) - used.total() - wrapped_credits
+    if (left := sum(each["amount"] for each in books.allocations)) != expected:
         yield f"difference: the accounts have {left} credits, and should have {expected}"
 
 

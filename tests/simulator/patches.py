@@ -5,16 +5,20 @@ import random
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from accounting.administration import Administration
 from accounting.ledger import Ledger
 from accounting.people import People
-from galaxy_runner import books
+from galaxy_runner import books, galaxy_tables
 from galaxy_runner.attempts import line, site, store
 from galaxy_runner.attempts.states import Transition
+from galaxy_runner.wrapped import hand_overs
+from tests.simulator.billing import runner_patches
 from tests.simulator.database import CommitUnconfirmed
+from tests.simulator.galaxy_objects import GalaxyIsDown
 from tests.simulator.invariants import holds_left_by
 from tests.simulator.timeline import Lock
 
@@ -41,6 +45,8 @@ def product_in(world):
             patch.object(books, "Database", lambda url: world.database),
             # Nobody edits the file, so reading it again would only take time.
             patch.object(site, "LiveConfig", lambda path: SimpleNamespace(current=lambda: world.config)),
+            *runner_patches(world),
+            *_with_calendar(now),
             *_transitions_traced(world),
             _errors_reported(world),
         ):
@@ -54,6 +60,12 @@ def _in_this_thread(module, name, simulated):
     return patch.object(
         module, name, lambda *given: (simulated if threading.get_ident() == own else real)(*given)
     )
+
+
+def _with_calendar(clock):
+    """For what is written into Galaxy's tables."""
+    calendar = SimpleNamespace(now=lambda zone: datetime.fromtimestamp(clock(), zone))
+    return [patch.object(module, "datetime", calendar) for module in (galaxy_tables, hand_overs)]
 
 
 def _with_default_clock(constructor, clock):
@@ -104,6 +116,7 @@ def _errors_reported(world):
     reporter.emit = lambda record: world.problems.append(f"logged error: {reporter.format(record)}")
     own = threading.get_ident()
     reporter.addFilter(lambda record: record.thread == own)
+    reporter.addFilter(lambda record: not (record.exc_info and record.exc_info[0] is GalaxyIsDown))
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 
 from galaxy_runner.attempts.states import Transition
 from tests.simulator.faults import RATES
+from tests.simulator.trace import WRAPPED_RUNS
 
 # In so many attempts the rarest fault is due dozens of times.
 LONG_RUN_ATTEMPTS = 5000
 # What even a short run must have come to.
 FUNDS_EVENTS = ("growth", "shortage", "recovery", "stop", "claim")
+WITNESSES = ("runner", "metrics", "last_seen")
 _WORLDS_PER_SEED = 1_000_000
 _MOST_PROBLEMS_SHOWN = 10
 
@@ -43,6 +45,11 @@ class Summary:
                 f"missing event: there was no {name}"
                 for name in FUNDS_EVENTS
                 if not self.counts["Funds"][name]
+            ),
+            *(
+                f"missing event: no wrapped run was timed by {name}"
+                for name in WITNESSES
+                if not self.counts[WRAPPED_RUNS][name]
             ),
         ]
 

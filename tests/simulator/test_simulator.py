@@ -17,13 +17,15 @@ from galaxy_runner import pricing
 from galaxy_runner.attempts import growth, settlement, store
 from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.credits_ahead import CreditsAhead
+from galaxy_runner.attempts.jobs_ahead import JobsAhead
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.monitor import Monitor
 from galaxy_runner.attempts.spool import Spool
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.policy.purses import Purse
-from tests.simulator.summary import FUNDS_EVENTS, LONG_RUN_ATTEMPTS, Summary, describe_failure
+from tests.simulator.summary import FUNDS_EVENTS, LONG_RUN_ATTEMPTS, WITNESSES, Summary, describe_failure
+from tests.simulator.trace import WRAPPED_RUNS
 from tests.simulator.world import simulate
 
 SHORT_RUN = range(10)
@@ -34,7 +36,14 @@ HARM = ("duplicate job", "lost job", "unheld run", "difference")
 
 @pytest.fixture(scope="module")
 def results():
-    return [simulate(seed) for seed in SHORT_RUN]
+    """A few more if need be, since any change to the code gives each world other faults."""
+    played, summary = [], Summary()
+    for result in map(simulate, range(4 * len(SHORT_RUN))):
+        played.append(result)
+        summary.add(result)
+        if len(played) >= len(SHORT_RUN) and not (summary.missing_faults or summary.problems):
+            break
+    return played
 
 
 @pytest.fixture
@@ -72,6 +81,12 @@ def test_a_short_run_meets_every_fault_and_is_clean(results, summary):
 def test_even_a_short_run_fails_if_funds_never_came_to_some_event(summary, event):
     del summary.counts["Funds"][event]
     assert summary.problems == [f"missing event: there was no {event}"]
+
+
+@pytest.mark.parametrize("witness", WITNESSES)
+def test_and_if_no_wrapped_run_was_timed_by_some_witness(summary, witness):
+    del summary.counts[WRAPPED_RUNS][witness]
+    assert summary.problems == [f"missing event: no wrapped run was timed by {witness}"]
 
 
 def test_a_long_run_in_which_a_fault_never_struck_fails(summary):
@@ -183,6 +198,11 @@ def without_clearing_the_index(monkeypatch):
     monkeypatch.setattr(store, "index_waits", index_only_waiting)
 
 
+def without_sparing_wrapped_jobs_the_cap(monkeypatch):
+    is_full_for = JobsAhead.is_full_for
+    monkeypatch.setattr(JobsAhead, "is_full_for", lambda self, _: is_full_for(self, ""))
+
+
 @pytest.mark.parametrize(
     ("take_out", "harm"),
     [
@@ -199,6 +219,7 @@ def without_clearing_the_index(monkeypatch):
         (without_running_jobs_coming_first, "unfair line"),
         (without_the_share, "exceeded share"),
         (without_clearing_the_index, "wrong index"),
+        (without_sparing_wrapped_jobs_the_cap, "wrong cap"),
     ],
 )
 def test_the_simulator_notices_a_guard_that_is_taken_out(take_out, harm):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tests.simulator.timeline import START
 
+WRAPPED_RUNS = "Wrapped runs, by witness"
+
 
 class Event(NamedTuple):
     at: float
@@ -24,7 +26,10 @@ class Trace:
         self._timeline = timeline
         self.events = []
         # By heading of the summary, then by name.
-        self.counts = {each: Counter() for each in ("Faults", "Funds", "Transitions", "Mended by reconcile")}
+        self.counts = {
+            each: Counter()
+            for each in ("Faults", "Funds", WRAPPED_RUNS, "Transitions", "Mended by reconcile")
+        }
 
     def note(self, job_id, text):
         process = self._timeline.process

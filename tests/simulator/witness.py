@@ -5,18 +5,22 @@ no moment since then bears it out. The figures come from the scheduler and the j
 """
 
 import math
-from collections import defaultdict
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from greenlet import getcurrent
 
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.states import State, Transition
+from galaxy_runner.pricing import PORTAL_IS_FULL
 from tests.simulator.funds import OPEN, SHARED
 from tests.simulator.trace import job_id_in
 
 # No first hold is cut below this.
 _SHORTEST_HOLD_SECONDS = 10
+# After a restart, a job is watched only from the second round on.
+_ROUNDS_TO_KILL = 2
 
 
 class Outset(NamedTuple):
@@ -42,6 +46,13 @@ class Witness:
         # By key. A job may be resized between its attempts.
         self.cpus = {}
         self.stopped_keys = set()
+        self._overdue_rounds = Counter()
+        # By job id: the attempt that was last sent.
+        self.sent_keys = {}
+        # By key: the process that saw the attempt end.
+        self.ended_by = {}
+        # Since when there were how many open attempts for Slurm.
+        self._slurm_counts = [(0, 0)]
         # The jobs that were admitted and then taken back, and so keep their turn.
         self._handed_back = set()
         # The jobs that were refused for want of credits, and rightly so.
@@ -64,7 +75,12 @@ class Witness:
             self._open_attempts[attempt.key] = attempt
         if attempt.closed_at or transition is Transition.MISS_HOLD:
             self._asked.pop(attempt.key, None)
+        if transition is Transition.SUBMIT:
+            self.sent_keys[attempt.galaxy_job_id] = attempt.key
+        if transition is Transition.END:
+            self.ended_by[attempt.key] = self._world.timeline.process
         self._follow_warning(before, attempt)
+        self._world.problems += self._place_in_slurm(before, attempt)
         check = {
             Transition.ASK_FOR_HOLD: self._admission,
             Transition.GIVE_UP: self._giving_up,
@@ -98,13 +114,44 @@ class Witness:
         for key, attempt in self._open_attempts.items():
             if attempt.handler == handler_name and attempt.state is State.SUBMITTED and attempt.price:
                 held = self._funds.held_credits[key]
-                if held != attempt.price and world.scheduler.is_running(key):
+                if held != attempt.price and world.runs_of(key).is_running(key):
                     world.problems.append(f"wrong hold: {key} has {attempt.price}, and the journal {held}")
-                used = min(world.scheduler.paid_seconds(key), attempt.seconds) * attempt.resources.cpus
-                if used > held and world.scheduler.is_running(key) and not attempt.short_since:
+                used = min(world.runs_of(key).paid_seconds(key), attempt.seconds) * attempt.resources.cpus
+                if used > held and world.runs_of(key).is_running(key) and not attempt.short_since:
                     world.problems.append(f"unheld run: {key} has used {used} of {held}, with no warning")
 
+    def see_watch(self, handler_name):
+        """After an undisturbed round, what it saw of a wrapped runner's jobs outlasts the handler."""
+        world = self._world
+        if world.faults.calm_since > self._outset.at - world.round_seconds:
+            return
+        own = [key for key, each in self._open_attempts.items() if each.handler == handler_name]
+        runs = [
+            run for key in own for run in world.remote.runs_by_key.get(key, ()) if run.shown_at < math.inf
+        ]
+        for run in runs:
+            if run.is_running and run.launcher.process is world.timeline.process:
+                # One moment is stored for all of a handler's jobs.
+                run.witnessed_until = min(self._outset.at, *(each.ended_at for each in runs))
+            is_overdue = self._outset.at - run.shown_at > run.job.limit_seconds + 1
+            if run.is_running and is_overdue and not run.job.is_free:
+                self._overdue_rounds[run.key] += 1
+                if self._overdue_rounds[run.key] > _ROUNDS_TO_KILL:
+                    world.problems.append(f"stray job: {run.key} runs on past its time limit")
+
     # Admission
+
+    def _place_in_slurm(self, before, attempt):
+        counts = self._slurm_counts
+        if not attempt.runner and (change := (not attempt.closed_at) - bool(before)):
+            counts.append((self._world.timeline.now, counts[-1][1] + change))
+        if attempt.message != PORTAL_IS_FULL or (before and before.message == PORTAL_IS_FULL):
+            return
+        since = counts[bisect_left(counts, (self._outset.at,)) - 1 :]
+        if attempt.runner:
+            yield f"wrong cap: {attempt.key} waits for a place in Slurm, and does not go there"
+        elif max(count for _, count in since) <= self._world.config.dispatch.most_jobs_sent:
+            yield f"wrong cap: {attempt.key} waits for a place in Slurm, which has room for all"
 
     def _admission(self, before, attempt, job):
         self.cpus[attempt.key] = attempt.resources.cpus
@@ -165,7 +212,8 @@ class Witness:
         (claimant,), later_holds = claimants, attempt.price
         for key, (at, thread, price) in self._asked.items():
             if self._open_attempts[key].project == job.project and at > claimant.claimed_at:
-                if thread is not getcurrent() and at >= self._outset.at:
+                is_under_way = at >= self._outset.at or not self._outset.held_credits.get(key)
+                if thread is not getcurrent() and is_under_way:
                     return
                 later_holds += price
         least_price = min(each.price for each, _ in self._outset.owed_first if each.key == claimant.key)
@@ -195,7 +243,9 @@ class Witness:
                 self._share_of(job.user, each) if is_share else each.amount_of(job.user)
                 for each in self._figures(job)
             )
-            usual_seconds = self._world.scheduler.longest_run_of(job.tool)
+            usual_seconds = max(
+                each.longest_run_of(job.tool) for each in (self._world.scheduler, self._world.remote)
+            )
             least_seconds = max(job.sure_seconds, _SHORTEST_HOLD_SECONDS, usual_seconds)
             if had < attempt.resources.cpus * min(least_seconds, attempt.seconds):
                 self.too_dear.add(job.id)
@@ -214,7 +264,7 @@ class Witness:
             self._count("recovery")
 
     def _needless_write(self, key, held_seconds):
-        used = self._world.scheduler.seconds_run(key)
+        used = self._world.runs_of(key).seconds_run(key)
         if used < held_seconds / 2 and used + 2 * self._world.round_seconds + 1 < held_seconds:
             yield f"needless write: {key} has run {used:.0f} s, and its hold covers {held_seconds:.0f}"
 
@@ -227,7 +277,7 @@ class Witness:
         self._count("stop")
         self.stopped_keys.add(key)
         self._funds.ask_for_more(job.project)
-        if job.holds_whole_limit or world.scheduler.seconds_run(key) + 1 < job.sure_seconds:
+        if job.holds_whole_limit or world.runs_of(key).seconds_run(key) + 1 < job.sure_seconds:
             yield f"wrong stop: {key} was sure of {job.sure_seconds} s"
         if min(self._warned_at(job), default=math.inf) > world.timeline.now - world.round_seconds:
             yield f"wrong stop: {key} was stopped with no warning a round before"
@@ -238,7 +288,7 @@ class Witness:
         taken_since = {each: price for each, (_, _, price) in self._asked.items()}
         for other, credits in (taken_since | self._outset.held_credits).items():
             if world.galaxy.rows[job_id_in(other)].project == job.project:
-                seconds = world.scheduler.seconds_run(other) + 2 * world.round_seconds + 2
+                seconds = world.runs_of(other).seconds_run(other) + 2 * world.round_seconds + 2
                 unheld += max(self.cpus[other] * seconds - credits, 0)
         figures = self._figures(job)
         available = min(each.available_to(job.user) for each in figures)

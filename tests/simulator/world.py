@@ -13,21 +13,25 @@ from typing import NamedTuple
 import yaml
 
 from accounting.bank import Unreachable
+from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from galaxy_runner.config_file import mark_as_saved
 from galaxy_runner.reconcile import Options, reconcile
 from tests.faults.checks import MISTAKES_OF_HANDLERS
-from tests.galaxy_runner.attempts.harness import HOUR
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER
 from tests.simulator.backend import SimulatedBackend
+from tests.simulator.billing import RUNNERS
 from tests.simulator.database import INSTALLATION, SimulatedDatabase
 from tests.simulator.faults import Faults
 from tests.simulator.funds import PROJECTS, Funds
-from tests.simulator.galaxy import Galaxy
+from tests.simulator.galaxy import LOCAL, SLURM, Galaxy
+from tests.simulator.galaxy_database import DatabaseForReconcile
 from tests.simulator.handler import Handler
 from tests.simulator.inspection import Inspection
-from tests.simulator.invariants import problems_in
+from tests.simulator.invariants import RESTING_STATES, problems_in
 from tests.simulator.patches import product_in
+from tests.simulator.remote import Remote
 from tests.simulator.scheduler import Scheduler
 from tests.simulator.timeline import START, Process, Timeline
 from tests.simulator.trace import Trace
@@ -39,6 +43,9 @@ _TROUBLED_SECONDS = 400
 # After the faults have stopped. What has not ended by then never will.
 _RECOVERY_SECONDS = 3 * HOUR
 _TICK_SECONDS = 10
+# Whether a world has Slurm, and how many wrapped runners.
+_RUNNER_MIXES = ((True, 0), (True, 0), (True, 0), (True, 1), (True, 1), (True, 2), (False, 1), (False, 2))
+_UNRESOLVED = "SELECT key FROM bursar_attempts WHERE state = 'unresolved' AND runner != ''"
 # The spool waits for the disk.
 _SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
@@ -68,7 +75,10 @@ class World:
         self.faults = Faults(chance, self.timeline, self.trace)
         self.database = SimulatedDatabase(self)
         self.scheduler = Scheduler(self)
+        self.remote = Remote(self)
         self.galaxy = Galaxy(self)
+        has_slurm, wrapped = chance.choice(_RUNNER_MIXES)
+        self.runner_names = [SLURM] * has_slurm + chance.sample(list(RUNNERS), wrapped)
         self.handler_names = [f"handler{number}" for number in range(chance.choice((2, 2, 3)))]
         self.funds = Funds(self)
         self.witness = Witness(self)
@@ -101,6 +111,10 @@ class World:
     @property
     def round_seconds(self):
         return self.config.dispatch.poll_seconds
+
+    def runs_of(self, key):
+        """Whichever knows how long the attempt's job has run."""
+        return self.remote if key in self.remote.runs_by_key else self.scheduler
 
     def live_handler(self, name):
         handler = self._handlers.get(name)
@@ -144,6 +158,8 @@ class World:
                 self.database.service,
                 self.scheduler.queue_service,
                 self.scheduler.accounting_service,
+                self.galaxy.records.service,
+                self.remote.service,
             ):
                 service.risk_outage()
             self._tick()
@@ -160,9 +176,12 @@ class World:
     def _tick(self):
         self.timeline.run_for(_TICK_SECONDS)
         self._inspection.look()
+        # As an administrator does where nobody can say how long a wrapped runner's job ran.
+        for attempt in self.database.query(_UNRESOLVED):
+            self.books.admin.bookings.release(attempt["key"], TESTER)
 
     def _is_quiet(self):
-        is_over = all(job.is_over or job.state == "paused" for job in self.galaxy.rows.values())
+        is_over = all(job.state in RESTING_STATES for job in self.galaxy.rows.values())
         is_over = is_over and not self.funds.top_ups_on_their_way
         return is_over and not self.database.query("SELECT key FROM bursar_attempts WHERE closed_at IS NULL")
 
@@ -172,13 +191,20 @@ class World:
             self.trace.note(None, f"{name} starts")
             while self.live_handler(name):
                 time.sleep(2)
-            away_seconds = self.faults.disturb_for(self.chance.choice((2, 20, 200)) * self.chance.random())
-            for job in self.galaxy.rows.values():
-                if job.handler == name and not job.is_over and self.faults.strikes("job_moved", job.id):
+            away_seconds = self.faults.disturb_for(self._away_seconds())
+            for run in self.remote.runs.values():
+                is_local = run.is_running and run.job.destination == LOCAL and run.job.handler == name
+                if is_local and self.faults.strikes("local_job_dies", run.job.id):
+                    self.remote.end(run, Outcome.NODE_FAIL)
+            for job in self.galaxy.jobs_of(name):
+                if not job.is_over and self.faults.strikes("job_moved", job.id):
                     self.galaxy.move(
                         job, self.chance.choice([each for each in self.handler_names if each != name])
                     )
             time.sleep(away_seconds)
+
+    def _away_seconds(self):
+        return self.chance.choice((2, 20, 200)) * self.chance.random()
 
     def _run_cron(self):
         """Runs may overlap."""
@@ -191,7 +217,7 @@ class World:
         backend = SimulatedBackend(self)
         self.witness.begin()
         with suppress(Unreachable):
-            options = Options(fix=True, galaxy=self.galaxy)
+            options = Options(fix=True, galaxy=DatabaseForReconcile(self))
             for found in reconcile(
                 self.config, open_books(self.config), backend, backend, options
             ).differences:

@@ -1,0 +1,163 @@
+"""Single jobs of wrapped runners, each with the few faults that it takes to go wrong."""
+
+import pytest
+
+from galaxy_runner.attempts.attempt import UsageSource
+from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.runner.billing import BillingJobRunner
+from galaxy_runner.runner.witnesses import base
+from galaxy_runner.wrapped import backend
+from galaxy_runner.wrapped.timing import run_seconds
+from tests.simulator.funds import AMPLE
+from tests.simulator.summary import describe_failure
+from tests.simulator.timeline import Process
+from tests.simulator.world import World
+
+
+class Scene(World):
+    """Each fault strikes once and in turn, at its first chance after an event with the given words."""
+
+    def __init__(self, runner, faults=(), away_seconds=100, **job):
+        super().__init__(seed=0)
+        self.runner_names, self.handler_names = [runner], ["handler0", "handler1"]
+        self._faults_left, self._job, self._seen_events = list(faults), job, 0
+        self.away_seconds = away_seconds
+        self.faults.strikes = self._strikes
+
+    def run(self):
+        self.play()
+        assert not self.problems, describe_failure(self.result())
+        assert not self._faults_left
+        return self.database.query("SELECT outcome, cost FROM bursar_attempts ORDER BY number")
+
+    def begin(self):
+        self.timeline.start_thread(Process(""), self._keep_running, "handler0")
+
+    def _strikes(self, name, job_id=None, risk=1):
+        if not self._faults_left or self._faults_left[0][0] != name:
+            return False
+        if not any(self._faults_left[0][1] in each.text for each in self.trace.events[self._seen_events :]):
+            return False
+        del self._faults_left[0]
+        self._seen_events = len(self.trace.events)
+        self.trace.note(job_id, f"FAULT {name}")
+        return True
+
+    def _away_seconds(self):
+        return self.away_seconds
+
+    def _run(self):
+        self.galaxy.create_job(AMPLE)
+        job = self.galaxy.rows[1]
+        usual = {"handler": "handler0", "cpus": 1, "timing": "site's", "fails": False, "is_free": False}
+        for name, value in (usual | self._job).items():
+            setattr(job, name, value)
+        self.begin()
+        self.timeline.run_for(800)
+
+
+def outcomes(attempts):
+    return [each["outcome"] for each in attempts]
+
+
+@pytest.mark.parametrize("seconds", [32, 36, 40])
+def test_a_run_pays_in_full_although_its_job_is_sent_again_before_the_next_round(seconds):
+    attempts = Scene("blocking", [("job_resubmitted", "ends as")], seconds=seconds, fails=True).run()
+    assert [each["cost"] for each in attempts] == pytest.approx([seconds] * 2, abs=1)
+
+
+def test_a_local_job_that_was_over_before_its_id_was_stored_is_not_run_again():
+    scene = Scene("blocking", [("crash", "#1 starts")], seconds=10)
+    assert scene.run() == [{"outcome": "completed", "cost": 10}]
+
+
+def test_a_job_is_sent_anew_if_the_books_did_not_confirm_its_sending():
+    attempts = Scene("polling", [("commit_reply_lost", "SUBMIT")], seconds=20).run()
+    assert outcomes(attempts) == ["handed_back", "completed"]
+
+
+def test_so_is_a_resubmitted_job_which_is_not_parked_meanwhile():
+    faults = [("job_resubmitted", "ends as"), ("commit_reply_lost", "SUBMIT")]
+    assert outcomes(Scene("polling", faults, seconds=20, fails=True).run()) == [
+        "failed",
+        "handed_back",
+        "failed",
+    ]
+
+
+def test_after_a_crash_the_unconfirmed_attempt_does_not_pay_for_the_next_ones_run():
+    faults = [("commit_reply_lost", "SUBMIT"), ("crash", "Galaxy: waiting")]
+    assert outcomes(Scene("polling", faults, seconds=20).run()) == ["handed_back", "completed"]
+
+
+def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up():
+    class Moving(Scene):
+        def begin(self):
+            super().begin()
+            self.timeline.after(500, self._move)
+
+        def _move(self):
+            store = Site(self.config.path).store
+            store.report_alive("handler1/polling", self.timeline.now)
+            store.report_watched("handler1/polling", self.timeline.now)
+            self.galaxy.move(self.galaxy.rows[1], "handler1")
+            self.timeline.start_thread(Process(""), self._keep_running, "handler1")
+
+    scene = Moving("polling", [("crash", "Galaxy: running")], away_seconds=10_000, seconds=40)
+    assert scene.run() == [{"outcome": "completed", "cost": 40}]
+
+
+def believing_the_job(evidence):
+    return evidence.logged_seconds or 1, UsageSource.METRICS
+
+
+def charging_the_queue(evidence):
+    return run_seconds(evidence._replace(started_at=evidence.sent_at))
+
+
+def nothing(*_):
+    return None
+
+
+def long_queue():
+    scene = Scene("polling", seconds=10)
+    accept = scene.remote.accept
+    scene.remote.accept = lambda job, launcher, _: accept(job, launcher, 500)
+    return scene
+
+
+def overdue():
+    return Scene("blocking", seconds=500)
+
+
+def forging():
+    return Scene("polling", [("metrics_lowered", "starts")], seconds=40)
+
+
+def unwatched():
+    return Scene("showing", [("crash", "growth"), ("metrics_deleted", "FAULT crash")], seconds=70)
+
+
+def half_launched():
+    return Scene("polling", [("crash", "#1 queued")], seconds=150)
+
+
+@pytest.mark.parametrize(
+    ("make_scene", "owner", "name", "broken", "harm"),
+    [
+        (forging, backend, "run_seconds", believing_the_job, "difference"),
+        (long_queue, backend, "run_seconds", charging_the_queue, "difference"),
+        (unwatched, AttemptStore, "report_watched", nothing, "difference"),
+        (overdue, base, "is_taken_from_runner", nothing, "lost job: job 1 was killed"),
+        (overdue, BillingJobRunner, "_kill", nothing, "stray job"),
+        (half_launched, BillingJobRunner, "_record_ids_of_found_jobs", nothing, "unheld run"),
+        (half_launched, BillingJobRunner, "_record_ids_of_found_jobs", nothing, "duplicate job"),
+    ],
+)
+def test_the_checks_notice_a_guard_that_is_taken_out(monkeypatch, make_scene, owner, name, broken, harm):
+    make_scene().run()
+    monkeypatch.setattr(owner, name, broken)
+    scene = make_scene()
+    scene.play()
+    assert any(problem.startswith(harm) for problem in scene.problems), scene.problems
