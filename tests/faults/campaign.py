@@ -17,7 +17,7 @@ from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from tests.faults.checks import MISTAKES_OF_HANDLERS, faults_left_out, problems_in
 from tests.faults.evidence import Evidence, gather, open_attempts
-from tests.faults.plan import FIRST_SECONDS, HOUR, RUNNING_FAULTS, USERS
+from tests.faults.plan import FIRST_SECONDS, HANDLER_KILLED, HOUR, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
 from tests.galaxy_runner.attempts.harness import email_of, fund, set_up_books
 
@@ -47,10 +47,19 @@ class Result:
                 f"Largest debt: {max(0, *(-row['amount'] for row in evidence.allocations))} credits",
                 f"Usage from: {_listed(Counter(str(row['usage_source']) for row in evidence.attempts))}",
                 f"{len({run.job_id for run in evidence.slurm_runs}):,} Slurm jobs",
+                *_wrapped_runs(evidence),
                 f"Faults: {_listed(self.faults)}",
                 f"Mended by reconcile: {_listed(self.mended_by_reconcile)}",
             ]
         )
+
+
+def _wrapped_runs(evidence):
+    jobs = [job for job in evidence.jobs if evidence.logged_times.get(job.number)]
+    if jobs:
+        errors = [evidence.charge_of(job) / job.cpus - evidence.logged_seconds(job) for job in jobs]
+        yield f"Wrapped runs: {_listed(Counter(job.runner for job in jobs))}"
+        yield f"Their charges less their logs: {min(errors):+.1f} to {max(errors):+.1f} s"
 
 
 def _listed(counts):
@@ -159,7 +168,7 @@ class _Campaign:
 
     def _hit_running_jobs(self):
         due_at = {}
-        jobs = [job for job in self._plan.jobs if job.fault in RUNNING_FAULTS]
+        jobs = [job for job in self._plan.jobs if job.fault in (*RUNNING_FAULTS, HANDLER_KILLED)]
         while jobs:
             self._pause(0.2)
             for job in list(jobs):
@@ -172,6 +181,12 @@ class _Campaign:
         """False if the controller did not answer."""
         if job.fault == "deleted_while_running":
             self._delete(job)
+            return True
+        if job.fault == HANDLER_KILLED:
+            # One that is down was killed while the job ran.
+            if pid := self._portal.handler_pid(self._portal.handler_of(job)):
+                (self._stage.doomed / str(pid)).touch()
+            self.faults.append(job.fault)
             return True
         command = ["scontrol", "requeue"] if job.fault == "requeued" else ["scancel"]
         slurm_job_id, _ = starts[-1]

@@ -8,6 +8,10 @@ from tests.faults.plan import DRY_CREDITS, ENDLESS, HOUR, TIMED
 
 # A job is stopped for what it will have used two rounds later, and times are rounded to seconds.
 _FORESEEN_CREDITS = 4
+# How far the charge of a wrapped runner's job may be from the time that the job logged.
+WITHIN_SECONDS = 10
+# A runner need not wait for a job that it has killed.
+_SECONDS_TO_DIE = 2
 # Finishing a handler's work is the job of `reconcile`. Mending one of these would hide a handler's mistake.
 MISTAKES_OF_HANDLERS = ("wrong_charge", "missing_charge", "missing_hold", "unknown_job")
 
@@ -21,6 +25,7 @@ def problems_in(evidence):
         stray_holds,
         _unheld_runs,
         _differences,
+        _differences_from_logs,
         _wrong_holds,
         _wrong_stops,
         _events_left_out,
@@ -75,32 +80,56 @@ def stray_holds(evidence):
 
 
 def _unheld_runs(evidence):
-    """A job that ran was held for once, in full if its user chose the time, and until Slurm had ended it."""
+    """A job that ran was held for once, in full if its user chose the time, and until it had ended."""
     entries = _grouped(evidence.journal, lambda entry: entry["booking_key"])
+    for job, key, ended_at in _runs_of_scripts(evidence):
+        own = [entry for entry in entries[key] if entry["reserved"]]
+        changes = [entry["reserved"] for entry in own]
+        # In an account that is in debt, one charge may end a hold in two entries.
+        steps = " ".join(entry["kind"] for entry in own)
+        is_held = re.fullmatch("hold( growth)*( charge| release){1,2}", steps) and not sum(changes)
+        if not is_held or (job.tool == TIMED and changes != [job.cpus * HOUR, -job.cpus * HOUR]):
+            yield f"unheld run: job {job.number} on {job.cpus} CPUs was held for as {changes}"
+        elif own[-1]["at"] < (ended_at or 0):
+            yield f"unheld run: the hold of job {job.number} ended before the job did"
+
+
+def _runs_of_scripts(evidence):
+    """Each with its job, its attempt's key and its end."""
     runs = _grouped(evidence.slurm_runs, lambda run: run.job_id)
     for job in evidence.jobs:
-        for job_id in {job_id for job_id, _ in evidence.starts[job.number]} & runs.keys():
-            last_run = runs[job_id][-1]
-            own = [entry for entry in entries[last_run.key] if entry["reserved"]]
-            changes = [entry["reserved"] for entry in own]
-            # In an account that is in debt, one charge may end a hold in two entries.
-            steps = " ".join(entry["kind"] for entry in own)
-            is_held = re.fullmatch("hold( growth)*( charge| release){1,2}", steps) and not sum(changes)
-            if not is_held or (job.tool == TIMED and changes != [job.cpus * HOUR, -job.cpus * HOUR]):
-                yield f"unheld run: job {job.number} on {job.cpus} CPUs was held for as {changes}"
-            elif own[-1]["at"] < (last_run.ended_at or 0):
-                yield f"unheld run: the hold of job {job.number} ended before Slurm job {job_id}"
+        if not job.runner:
+            for job_id in {job_id for job_id, _ in evidence.starts[job.number]} & runs.keys():
+                yield job, runs[job_id][-1].key, runs[job_id][-1].ended_at
+        elif times := evidence.logged_times[job.number]:
+            own = [each for each in evidence.attempts if each["galaxy_job_id"] == job.number]
+            sent = [
+                (each["sent_at"], each["key"]) for each in own if (each["sent_at"] or math.inf) < times[0]
+            ]
+            yield job, max(sent)[1] if sent else None, times[-1] - _SECONDS_TO_DIE
+
+
+def _most_used(evidence):
+    """By key, in credits."""
+    used = Counter()
+    for run in evidence.slurm_runs:
+        used[run.key] += run.cpu_seconds
+    for attempt in evidence.attempts:
+        if attempt["runner"] and attempt["sent_at"]:
+            job = evidence.jobs[attempt["galaxy_job_id"] - 1]
+            used[attempt["key"]] = job.cpus * (evidence.logged_seconds(job) + WITHIN_SECONDS)
+    return used
 
 
 def _wrong_holds(evidence):
     """A booking has what the journal has taken, and grows to little more than twice what its job has used."""
     entries = _grouped(evidence.journal, lambda entry: entry["booking_key"])
-    runs = _grouped(evidence.slurm_runs, lambda run: run.key)
+    most_used = _most_used(evidence)
     for booking in evidence.bookings:
         key, held = booking["key"], booking["held_credits"]
         if held != (taken := sum(max(entry["reserved"], 0) for entry in entries[key])):
             yield f"wrong hold: the booking of {key} has {held} credits, and the journal {taken}"
-        used = sum(run.cpu_seconds for run in runs[key])
+        used = most_used[key]
         if (
             any(entry["kind"] == "growth" for entry in entries[key])
             and held > 2 * used + 4 * _FORESEEN_CREDITS
@@ -111,9 +140,9 @@ def _wrong_holds(evidence):
 def _wrong_stops(evidence):
     """Only a project that has run dry has jobs stopped or refused, and a warning comes before a stop."""
     dry_projects = {job.project for job in evidence.jobs if job.tool == ENDLESS}
-    runs = _grouped(evidence.slurm_runs, lambda run: run.key)
+    most_used = _most_used(evidence)
     for project, attempts in _grouped(evidence.attempts, lambda attempt: attempt["project"]).items():
-        used = sum(run.cpu_seconds for attempt in attempts for run in runs[attempt["key"]])
+        used = sum(most_used[attempt["key"]] for attempt in attempts)
         is_dry = project in dry_projects and used >= DRY_CREDITS - _FORESEEN_CREDITS
         warned_at = min((each["short_since"] for each in attempts if each["short_since"]), default=math.inf)
         for attempt in attempts:
@@ -141,9 +170,12 @@ def _differences(evidence):
     """
     runs = _grouped(evidence.slurm_runs, lambda run: run.job_id)
     attempts = _grouped(evidence.attempts, lambda attempt: attempt["galaxy_job_id"])
-    entries = _grouped(evidence.journal, lambda entry: entry["booking_key"])
     used_in_all = 0
     for job in evidence.jobs:
+        charged = evidence.charge_of(job)
+        if job.runner:
+            used_in_all += charged
+            continue
         job_ids = {job_id for job_id, _ in evidence.starts[job.number]}
         launched = [attempt for attempt in attempts[job.number] if attempt["usage_source"] != "not_launched"]
         job_ids |= {attempt["external_id"] for attempt in launched} - {None}
@@ -151,14 +183,22 @@ def _differences(evidence):
             yield f"difference: sacct does not have Slurm job {missing[0]} of job {job.number}"
         used = sum(run.cpu_seconds for job_id in job_ids for run in runs[job_id] if run.state != "NODE_FAIL")
         used_in_all += used
-        paid = [entry for attempt in attempts[job.number] for entry in entries[attempt["key"]]]
-        charged = -sum(entry["amount"] for entry in paid if entry["project"] == job.project)
         if charged != used:
             yield f"difference: job {job.number} ({job.fault}) was charged {charged}, and sacct has {used}"
     expected = sum(evidence.credits_by_project.values()) - used_in_all
     left = sum(allocation["amount"] for allocation in evidence.allocations)
     if left != expected:
         yield f"difference: the accounts have {left} credits, and by sacct should have {expected}"
+
+
+def _differences_from_logs(evidence):
+    """A wrapped runner's job pays once, for about as long as it logged that it ran."""
+    for job in evidence.jobs:
+        if job.runner:
+            seconds, logged = evidence.charge_of(job) / job.cpus, evidence.logged_seconds(job)
+            is_unpaid = evidence.starts[job.number] and not seconds and job.fault != "deleted_at_random"
+            if is_unpaid or abs(seconds - logged) > WITHIN_SECONDS:
+                yield f"difference: job {job.number} paid for {seconds} s, and logged {logged:.0f} s"
 
 
 def _grouped(items, key):

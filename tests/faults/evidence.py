@@ -34,11 +34,23 @@ class Evidence:
     endings: dict[int, str]
     starts: dict[int, list[tuple[str, str]]]
     slurm_runs: list[SlurmRun]
+    # By the number of a wrapped runner's job: the moments at which it logged that it was running.
+    logged_times: dict[int, list[float]]
     # Rows of the books' tables.
     attempts: list[dict]
     bookings: list[dict]
     journal: list[dict]
     allocations: list[dict]
+
+    def logged_seconds(self, job):
+        times = self.logged_times[job.number]
+        return times[-1] - times[0] if times else 0
+
+    def charge_of(self, job):
+        """To its own project."""
+        keys = {attempt["key"] for attempt in self.attempts if attempt["galaxy_job_id"] == job.number}
+        paid = [entry for entry in self.journal if entry["booking_key"] in keys]
+        return -sum(entry["amount"] for entry in paid if entry["project"] == job.project)
 
     @property
     def attempts_that_waited(self):
@@ -56,15 +68,15 @@ class Evidence:
 def gather(plan, stage, endings, slurm, database_url):
     (installation,) = _rows(database_url, "SELECT name FROM bursar_installation")
     attempts = _rows(database_url, "SELECT * FROM bursar_attempts")
-    slurm_runs = _history(
-        slurm, installation["name"], {attempt["external_id"] for attempt in attempts} - {None}
-    )
+    slurm_ids = {attempt["external_id"] for attempt in attempts if not attempt["runner"]}
+    slurm_runs = _history(slurm, installation["name"], slurm_ids - {None})
     return Evidence(
         jobs=plan.jobs,
         credits_by_project=plan.credits_by_project,
         endings=endings,
         starts={job.number: stage.starts(job) for job in plan.jobs},
         slurm_runs=slurm_runs,
+        logged_times={job.number: stage.logged_times(job) for job in plan.jobs if job.runner},
         attempts=attempts,
         bookings=_rows(database_url, "SELECT * FROM bursar_bookings"),
         journal=_rows(database_url, "SELECT * FROM bursar_journal ORDER BY id"),

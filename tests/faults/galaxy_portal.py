@@ -7,10 +7,13 @@ from contextlib import ExitStack
 
 from sqlalchemy import NullPool, create_engine, text
 
-from tests.faults.plan import TOOLS
+from galaxy_bursar.sandbox.host import make_directory
+from galaxy_runner.parameters import BILLING_RUNNER
+from tests.faults.plan import LOCAL, PULSAR
 from tests.galaxy_runner.attempts.harness import email_of
 from tests.services.galaxy import GalaxyServer
 from tests.services.postgres import PostgresServer
+from tests.services.pulsar import PulsarServer
 
 _TOOL = """<tool id="{tool}" name="Run a script" version="1.0" profile="24.0">
     <command detect_errors="exit_code"><![CDATA['$script' && echo done > '$output']]></command>
@@ -19,6 +22,12 @@ _TOOL = """<tool id="{tool}" name="Run a script" version="1.0" profile="24.0">
 </tool>
 """
 _ENDED_JOBS = text("SELECT id, state FROM job WHERE state IN ('ok', 'error', 'deleted')")
+_HANDLER = text("SELECT handler FROM job WHERE id = :id")
+# Each with its class, and the parameter for its CPUs.
+_WRAPPED = {
+    LOCAL: ("galaxy.jobs.runners.local:LocalJobRunner", "local_slots"),
+    PULSAR: ("galaxy.jobs.runners.pulsar:PulsarRESTJobRunner", "bursar_cpus"),
+}
 
 
 class GalaxyPortal:
@@ -28,7 +37,9 @@ class GalaxyPortal:
 
     def __enter__(self):
         directory = self._stage.directory
-        tools = [directory / f"{tool}.xml" for tool in TOOLS]
+        # Apart, since Pulsar takes any path under a tool's directory for one of its files.
+        tool_directory = make_directory(directory / "tools")
+        tools = [tool_directory / f"{name}.xml" for name in sorted(set(map(_tool_id, self._plan.jobs)))]
         for path in tools:
             path.write_text(_TOOL.format(tool=path.stem))
         # Replacing Galaxy's PATH, this must name what the sandbox puts there.
@@ -37,17 +48,20 @@ class GalaxyPortal:
         with ExitStack() as stack:
             # A server of its own, which stays up: how Galaxy bears the loss of its database is not at issue.
             url = stack.enter_context(PostgresServer(directory / "galaxy-database")).create_database()
+            pulsar = stack.enter_context(PulsarServer(directory / "pulsar"))
             self._galaxy = GalaxyServer(
                 directory / "galaxy",
                 self._stage.config_path,
                 environment,
                 database_url=url,
                 extra_tools=tools,
+                job_conf=self._job_conf(pulsar),
                 # Which vouches for the addresses that the projects were given.
                 settings={"allow_local_account_creation": False},
                 handlers=self._plan.handlers,
             )
             stack.enter_context(self._galaxy)
+            pulsar.wait_until_ready()
             self._services = stack.pop_all()
         self._engine = create_engine(url, poolclass=NullPool)
         self.reconcile_options = ("--galaxy-database", url)
@@ -66,10 +80,14 @@ class GalaxyPortal:
         process = self._galaxy.handlers[number].process
         return process.pid if process and process.is_alive() else None
 
+    def handler_of(self, job):
+        with self._engine.connect() as connection:
+            return int(connection.scalar(_HANDLER, {"id": job.number}).removeprefix("handler"))
+
     def submit(self, job):
         inputs = {"script": str(self._stage.file(job, "job.sh"))}
         form = job.form | {"memory": 1, "ntasks-per-node": job.cpus}
-        self._job_ids[job] = self._galaxy.user(email_of(job.user)).run_tool(job.tool, inputs, form)
+        self._job_ids[job] = self._galaxy.user(email_of(job.user)).run_tool(_tool_id(job), inputs, form)
 
     def delete(self, job):
         self._galaxy.user(email_of(job.user)).cancel(self._job_ids[job])
@@ -80,3 +98,28 @@ class GalaxyPortal:
 
     def errors(self):
         return re.findall(r"^galaxy_runner\S* ERROR .*", self._galaxy.log(), re.MULTILINE)
+
+    def _job_conf(self, pulsar):
+        entry = {"load": BILLING_RUNNER, "config": str(self._stage.config_path), "workers": 4}
+        params = {LOCAL: {}, PULSAR: {"url": pulsar.url, "private_token": pulsar.token}}
+        environments = {
+            _tool_id(job): {
+                "runner": f"charged_{job.runner}",
+                _WRAPPED[job.runner][1]: str(job.cpus),
+                **params[job.runner],
+            }
+            for job in self._plan.jobs
+            if job.runner
+        }
+        return {
+            "runners": {
+                f"charged_{name}": entry | {"wraps": runner} for name, (runner, _) in _WRAPPED.items()
+            },
+            "execution": {"environments": environments},
+            "tools": [{"id": name, "environment": name, "resources": "all"} for name in environments],
+        }
+
+
+def _tool_id(job):
+    """The form cannot size a wrapped runner's job, so each size has its own tool and destination."""
+    return f"{job.tool}_{job.runner}_{job.cpus}" if job.runner else job.tool

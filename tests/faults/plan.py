@@ -1,5 +1,6 @@
 """What a seed decides: the jobs, what befalls each, and when services and handlers go down."""
 
+import itertools
 import random
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ FIRST_SECONDS = 3
 # Each project that runs dry has two jobs of one CPU, which would go on for ever.
 DRY_CREDITS = 12
 # By whether the user chooses the time, or the hold follows the job, or the job goes on until it is stopped.
-TIMED, UNTIMED, ENDLESS = TOOLS = ("timed", "untimed", "endless")
+TIMED, UNTIMED, ENDLESS = "timed", "untimed", "endless"
 USERS = (1, 2, 3, 4)
 
 # What sbatch.sh does to a job's first submission.
@@ -22,6 +23,9 @@ SUBMISSION_FAULTS = (
 # A job with one of these keeps running until the campaign has done it.
 RUNNING_FAULTS = ("requeued", "cancelled_in_slurm", "deleted_while_running")
 JOB_FAULTS = (*SUBMISSION_FAULTS, *RUNNING_FAULTS, "deleted_at_random")
+# The runners that the billing runner wraps.
+LOCAL, PULSAR = WRAPPED_RUNNERS = ("local", "pulsar")
+HANDLER_KILLED = "handler_killed_while_running"
 OUTAGES = ("controller_restart", "slurmdbd_restart", "database_restart", "database_crash")
 
 
@@ -43,6 +47,8 @@ class Size:
     long_jobs: int = 0
     long_seconds: float = 0
     dry_projects: int = 0
+    # Whether some jobs go to the wrapped runners.
+    wraps: bool = False
 
 
 # At least 1,000 attempts, although a job that is deleted at once may never get one.
@@ -82,7 +88,8 @@ THROUGH_GALAXY = Size(
     outages=OUTAGES,
     long_jobs=3,
     long_seconds=20,
-    dry_projects=2,
+    dry_projects=3,
+    wraps=True,
 )
 
 
@@ -101,6 +108,8 @@ class PlannedJob:
     # From its arrival, or for a running fault from its start.
     fault_after_seconds: float
     tool: str = TIMED
+    # Empty for Slurm.
+    runner: str = ""
 
     @property
     def form(self):
@@ -170,9 +179,9 @@ def make_plan(size, seed):
     if size.absence_seconds:
         kills.append(downtime(size.absence_seconds, subject=0, within_share=0.4))
     outages = [downtime(chance.uniform(0, size.longest_outage_seconds), outage) for outage in size.outages]
-    return Plan(
-        seed, size.handlers, _with_likely_holds(jobs, size, chance), _in_order(kills), _in_order(outages)
-    )
+    jobs = _with_likely_holds(jobs, size, chance)
+    jobs = _with_wrapped_runners(jobs, chance) if size.wraps else jobs
+    return Plan(seed, size.handlers, jobs, _in_order(kills), _in_order(outages))
 
 
 def _with_likely_holds(jobs, size, chance):
@@ -188,6 +197,24 @@ def _with_likely_holds(jobs, size, chance):
     for job in chance.sample(others, size.long_jobs):
         changes[job] = {"tool": UNTIMED, "project": "ample", "seconds": size.long_seconds}
     return [replace(job, **changes.get(job, {})) for job in jobs]
+
+
+def _with_wrapped_runners(jobs, chance):
+    """Each runner gets a third of the deletions, of the projects that run dry and of the unharmed jobs."""
+    changes = {}
+    for fault in (None, "deleted_while_running", "deleted_at_random"):
+        alike = [job for job in jobs if job.fault == fault and job.tool != ENDLESS]
+        for job, runner in zip(alike, itertools.cycle((*WRAPPED_RUNNERS, ""))):
+            # Some must be long, or any charge would be within the margin.
+            changes[job] = {"runner": runner, "seconds": chance.choice((job.seconds, 15))} if runner else {}
+    for number, runner in enumerate(WRAPPED_RUNNERS):
+        changes |= {job: {"runner": runner} for job in jobs if job.project == f"dry{number}"}
+    jobs = [replace(job, **changes.get(job, {})) for job in jobs]
+    # One ends while its handler is away, and the other is still running when that is back.
+    for runner, seconds in zip(WRAPPED_RUNNERS, chance.sample((15, 60), 2), strict=True):
+        job = next(job for job in jobs if job.runner == runner and job.tool != ENDLESS and not job.fault)
+        jobs[job.number - 1] = replace(job, fault=HANDLER_KILLED, seconds=seconds)
+    return jobs
 
 
 def _in_order(downtimes):

@@ -35,8 +35,12 @@ class Stage:
         draft.replace(self.file(job, name))
 
     def starts(self, job):
-        """The Slurm job's id and restart count, for each time that the job's own script began."""
+        """For each start of its own script: Slurm's id, or else the process's, and the restart count."""
         return [tuple(line.split()) for line in self.read(job, "starts").splitlines()]
+
+    def logged_times(self, job):
+        """Of a wrapped runner's job: the moments at which it noted that it was running."""
+        return [float(line) for line in self.read(job, "times").split()]
 
     def set_up(self, jobs):
         """Returns the environment in which handlers meet the faulty sbatch."""
@@ -47,11 +51,11 @@ class Stage:
             starts = self.file(job, "starts")
             # Not by Slurm's restart count, which also counts a launch that was lost.
             first_start_waits = f"[ $(wc -l < {starts}) -gt 1 ] || sleep 3000 || exit"
+            steps = [first_start_waits if job.fault in RUNNING_FAULTS else "", f"sleep {job.seconds}"]
             lines = [
                 "#!/bin/bash",
-                f"echo $SLURM_JOB_ID ${{SLURM_RESTART_COUNT:-0}} >> {starts}",
-                first_start_waits if job.fault in RUNNING_FAULTS else "",
-                f"sleep {job.seconds}",
+                f"echo ${{SLURM_JOB_ID:-$$}} ${{SLURM_RESTART_COUNT:-0}} >> {starts}",
+                *(self._logging_steps(job) if job.runner else steps),
                 f"exit {job.exit_code}\n",
             ]
             host.write_file(script, "\n".join(lines), 0o755)
@@ -64,3 +68,9 @@ class Stage:
             "FAULTS_STAGE": str(self.directory),
             "FAULTS_REAL_SBATCH": host.find_program("sbatch", "slurm-client"),
         }
+
+    def _logging_steps(self, job):
+        """All along, since a job that is killed cannot log its end."""
+        seconds = 3000 if job.fault in RUNNING_FAULTS else round(job.seconds)
+        log = f"date +%s.%N >> {self.file(job, 'times')}"
+        return [f"while {log} && ((SECONDS < {seconds})); do sleep 1; done"]
