@@ -144,7 +144,8 @@ def _continues(last: Attempt, job: Job) -> bool:
     before = last.destination, last.request["native_spec"], last.billing, last.unix_uid
     same_destination = before == (job.destination, job.request.native_spec, job.billing, job.unix_uid)
     same_destination &= request_of(last).size == job.request.size
-    return not job.external_id and (same_destination or job.request.resubmission)
+    # A wrapped runner goes by the destination that the job has now, and not by its attempt.
+    return not job.external_id and (same_destination or (job.request.resubmission and not last.runner))
 
 
 def _leaves_its_place(last: Attempt) -> bool:

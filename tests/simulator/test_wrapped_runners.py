@@ -91,6 +91,12 @@ def test_after_a_crash_the_unconfirmed_attempt_does_not_pay_for_the_next_ones_ru
     assert outcomes(Scene("polling", faults, seconds=20).run()) == ["handed_back", "completed"]
 
 
+def test_a_resubmitted_job_that_a_restart_resizes_pays_for_its_new_size():
+    faults = [("job_resubmitted", "ends as"), ("crash", "-2: held"), ("job_resized", "Galaxy: new")]
+    scene = Scene("polling", faults, seconds=20, fails=True, cpus=3)
+    assert outcomes(scene.run()) == ["failed", "handed_back", "failed"]
+
+
 def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up():
     class Moving(Scene):
         def begin(self):
