@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _LIMIT_PARAM = "k8s_walltime_limit"
 _KILL_AGAIN_SECONDS = 10
+_PREEMPTED = "The cluster stopped this job to free its node, and it cost nothing. Run it again."
 
 
 class KubernetesWitness(Witness):
@@ -114,8 +115,14 @@ class KubernetesWitness(Witness):
         super().mark_as_finished(job_state)
 
     def _handle_job_failure(self, k8s_job: Any, job_state: JobState) -> Any:
+        """True to fail it. A killed pod leaves no exit code, which Galaxy would take for a success."""
         self.bursar_look_once(job_state.job_wrapper)
-        return super()._handle_job_failure(k8s_job, job_state)
+        has_failed = super()._handle_job_failure(k8s_job, job_state)
+        if self.bursar_sighting(job_state.job_wrapper).outcome is not Outcome.PREEMPTED:
+            return has_failed
+        job_state.runner_state = JobState.runner_states.UNKNOWN_ERROR
+        job_state.fail_message = _PREEMPTED  # type: ignore[attr-defined]
+        return True
 
     def bursar_look_once(self, wrapper: MinimalJobWrapper) -> None:
         """Before the runner has the pod deleted."""
