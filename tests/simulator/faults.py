@@ -24,7 +24,7 @@ RATES = {
     "submission_late": 0.04,
     "submission_repeated": 0.04,
     "submission_turned_away": 0.04,
-    "submission_rejected": 0.01,
+    "submission_rejected": 0.03,
     "submission_reply_lost": 0.04,
     "submission_reply_misread": 0.02,
     # In each other call to the scheduler.
@@ -41,7 +41,7 @@ RATES = {
     "metrics_lowered": 0.1,
     "metrics_raised": 0.05,
     "metrics_deleted": 0.1,
-    "message_late": 0.05,
+    "message_late": 0.15,
     "local_job_dies": 0.3,
     # Each time that Galaxy gets a job, maps it or sees it fail.
     "job_misspecified": 0.02,

@@ -45,6 +45,8 @@ class Inspection:
             job, cpus = world.galaxy.rows[job_id_in(key)], world.witness.cpus[key]
             # A job that is requeued can run for longer than its time limit, which no hold allows for.
             cost = cpus * min(world.runs_of(key).paid_seconds(key), job.limit_seconds)
+            # What nobody witnessed of a wrapped job is free.
+            cost = min(cost, cpus * world.witness.timed_seconds.get(key, job.limit_seconds))
             used[job.project][job.user] += cost
             promised[job.project][job.user] += max(cost, funds.held_credits[key])
             in_stopping[job.project] += min(max(cost - held, 0), cpus * self._seconds_to_stop)

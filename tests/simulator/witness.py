@@ -51,6 +51,8 @@ class Witness:
         self.sent_keys = {}
         # By key: the process that saw the attempt end.
         self.ended_by = {}
+        # By key: the run time that an ended wrapped job pays for.
+        self.timed_seconds = {}
         # Since when there were how many open attempts for Slurm.
         self._slurm_counts = [(0, 0)]
         # The jobs that were admitted and then taken back, and so keep their turn.
@@ -77,6 +79,12 @@ class Witness:
             self._asked.pop(attempt.key, None)
         if transition is Transition.SUBMIT:
             self.sent_keys[attempt.galaxy_job_id] = attempt.key
+        if transition is Transition.ADOPT and attempt.runner and attempt.sent_at:
+            # A job that was moved sets back the one moment that is stored for its new handler's jobs.
+            for run in self._world.remote.runs.values():
+                run.witnessed_until = 0
+        if attempt.runner and attempt.outcome:
+            self.timed_seconds[attempt.key] = sum(run.seconds for run in attempt.runs or ())
         if transition is Transition.END:
             self.ended_by[attempt.key] = self._world.timeline.process
         self._follow_warning(before, attempt)
