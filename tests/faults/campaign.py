@@ -56,6 +56,7 @@ class Result:
 
 def _wrapped_runs(evidence):
     jobs = [job for job in evidence.jobs if evidence.logged_times.get(job.number)]
+    jobs = [job for job in jobs if not evidence.died_with_handler(job)]
     if jobs:
         errors = [evidence.charge_of(job) / job.cpus - evidence.logged_seconds(job) for job in jobs]
         yield f"Wrapped runs: {_listed(Counter(job.runner for job in jobs))}"

@@ -55,6 +55,8 @@ def _duplicate_jobs(evidence):
 def _lost_jobs(evidence):
     for job in evidence.jobs:
         ending = evidence.endings.get(job.number)
+        if ending == "error" and evidence.died_with_handler(job):
+            continue
         if ending not in job.allowed_endings:
             yield f"lost job: job {job.number} ({job.fault}) is {ending}, not {sorted(job.allowed_endings)}"
         elif ending != "deleted" and job.tool != ENDLESS and not evidence.starts[job.number]:
@@ -194,7 +196,10 @@ def _differences(evidence):
 def _differences_from_logs(evidence):
     """A wrapped runner's job pays once, for about as long as it logged that it ran."""
     for job in evidence.jobs:
-        if job.runner:
+        if evidence.died_with_handler(job):
+            if charged := evidence.charge_of(job):
+                yield f"difference: job {job.number} died with its handler, and was charged {charged}"
+        elif job.runner:
             seconds, logged = evidence.charge_of(job) / job.cpus, evidence.logged_seconds(job)
             is_unpaid = evidence.starts[job.number] and not seconds and job.fault != "deleted_at_random"
             if is_unpaid or abs(seconds - logged) > WITHIN_SECONDS:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import NullPool, create_engine
 
-from tests.faults.plan import PlannedJob
+from tests.faults.plan import LOCAL, PlannedJob
 
 _SACCT_PATIENCE_SECONDS = 120
 
@@ -36,6 +36,8 @@ class Evidence:
     slurm_runs: list[SlurmRun]
     # By the number of a wrapped runner's job: the moments at which it logged that it was running.
     logged_times: dict[int, list[float]]
+    # By job number: whether its script came to its end.
+    finished: dict[int, bool]
     # Rows of the books' tables.
     attempts: list[dict]
     bookings: list[dict]
@@ -45,6 +47,12 @@ class Evidence:
     def logged_seconds(self, job):
         times = self.logged_times[job.number]
         return times[-1] - times[0] if times else 0
+
+    def died_with_handler(self, job):
+        """Starting a handler ends what the last one left running, as a service manager does."""
+        own = (attempt for attempt in self.attempts if attempt["galaxy_job_id"] == job.number)
+        is_cut_short = job.runner == LOCAL and not self.finished[job.number]
+        return is_cut_short and any(attempt["outcome"] == "node_fail" for attempt in own)
 
     def charge_of(self, job):
         """To its own project."""
@@ -77,6 +85,7 @@ def gather(plan, stage, endings, slurm, database_url):
         starts={job.number: stage.starts(job) for job in plan.jobs},
         slurm_runs=slurm_runs,
         logged_times={job.number: stage.logged_times(job) for job in plan.jobs if job.runner},
+        finished={job.number: stage.file(job, "finished").exists() for job in plan.jobs},
         attempts=attempts,
         bookings=_rows(database_url, "SELECT * FROM bursar_bookings"),
         journal=_rows(database_url, "SELECT * FROM bursar_journal ORDER BY id"),

@@ -101,7 +101,9 @@ class GalaxyPortal:
 
     def _job_conf(self, pulsar):
         entry = {"load": BILLING_RUNNER, "config": str(self._stage.config_path), "workers": 4}
-        params = {LOCAL: {}, PULSAR: {"url": pulsar.url, "private_token": pulsar.token}}
+        # Galaxy would remove a job from Pulsar before it has stored its end, and lose it in a kill.
+        remote = {"url": pulsar.url, "private_token": pulsar.token, "cleanup_job": "never"}
+        params = {LOCAL: {}, PULSAR: remote}
         environments = {
             _tool_id(job): {
                 "runner": f"charged_{job.runner}",

@@ -210,8 +210,8 @@ def _with_wrapped_runners(jobs, chance):
     for number, runner in enumerate(WRAPPED_RUNNERS):
         changes |= {job: {"runner": runner} for job in jobs if job.project == f"dry{number}"}
     jobs = [replace(job, **changes.get(job, {})) for job in jobs]
-    # One ends while its handler is away, and the other is still running when that is back.
-    for runner, seconds in zip(WRAPPED_RUNNERS, chance.sample((15, 60), 2), strict=True):
+    # The local one is still running at the kill, and Pulsar's also when the handler is back.
+    for runner, seconds in ((LOCAL, 15), (PULSAR, 60)):
         job = next(job for job in jobs if job.runner == runner and job.tool != ENDLESS and not job.fault)
         jobs[job.number - 1] = replace(job, fault=HANDLER_KILLED, seconds=seconds)
     return jobs

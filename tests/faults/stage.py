@@ -73,4 +73,7 @@ class Stage:
         """All along, since a job that is killed cannot log its end."""
         seconds = 3000 if job.fault in RUNNING_FAULTS else round(job.seconds)
         log = f"date +%s.%N >> {self.file(job, 'times')}"
-        return [f"while {log} && ((SECONDS < {seconds})); do sleep 1; done"]
+        return [
+            f"while {log} && ((SECONDS < {seconds})); do sleep 1; done",
+            f"touch {self.file(job, 'finished')}",
+        ]
