@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS
 from tests.simulator.faults import Service
 
 _FORGERIES = {"metrics_lowered": 0, "metrics_raised": 100_000, "metrics_deleted": None}
@@ -51,6 +52,12 @@ class Run:
     @property
     def seconds(self):
         return self.ended_at - self.started_at if self.has_run else 0
+
+    def note_unheard(self, process, now):
+        """A handler that has only just started must know that it may have missed the end."""
+        is_catching_up = now < process.started_at + CATCH_UP_SECONDS
+        since = max(self.ended_at, process.started_at) if is_catching_up else self.ended_at
+        self.unheard_seconds = max(self.unheard_seconds, now - since)
 
 
 class Remote:

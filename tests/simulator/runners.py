@@ -101,8 +101,7 @@ class _Wrapped(GalaxysRunner):
         now = self.world.timeline.now
         if run.heard_end_at == math.inf:
             run.heard_end_at = now
-            # What it missed before it was started, the product must know that it has missed.
-            run.unheard_seconds = max(now - max(run.ended_at, self.process.started_at), 0)
+            run.note_unheard(self.process, now)
 
 
 class _Queueing(_Wrapped):
