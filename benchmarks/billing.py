@@ -1,6 +1,6 @@
 """A handler's CPU time for each job on Galaxy's local runner, with billing and without.
 
-One real Galaxy on PostgreSQL, at default settings, has two handlers. Each loads one runner: the stock one,
+One real Galaxy on PostgreSQL, at default settings, has two handlers. Each has a runner: the stock one,
 or the billing runner around it. Both get the same jobs at the same time, which copy one small dataset. A
 handler's time is its process's, without its children. What the stock handler spends while idle is taken off
 both, so all of billing's idle time counts.
@@ -69,7 +69,9 @@ def _galaxy(directory: Path, config: Path, database_url: str) -> GalaxyServer:
     job_conf = {
         "resources": {"groups": {"none": []}},
         "runners": {"slurm": None, "stock": {"load": LOCAL_RUNNER, "workers": 1}, "billing": billing},
-        "handling": {"processes": {handler: {"plugins": [name]} for name, handler in handlers.items()}},
+        "handling": {
+            "processes": {handler: {"plugins": [name, "local"]} for name, handler in handlers.items()}
+        },
         "execution": {
             "default": "local",
             "environments": {"slurm": None}

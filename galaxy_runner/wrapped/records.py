@@ -99,11 +99,14 @@ def read_logged_seconds(connection: Connection, job_ids: Collection[int]) -> dic
 
 
 def is_taken_from_runner(state: str, entries: Iterable[Entry]) -> bool:
-    """Whether the job's end is no longer its runner's to decide: we stopped it, or it is to run anew."""
+    """Whether the job's end is no longer its runner's to decide: we stopped it, or it is to run anew.
+
+    Or it was deleted while no handler ran. Galaxy would finish such a job as a success, if asked to first.
+    """
     is_stopped = False
     for entry in entries:
         is_stopped = entry.info in STOPPING_NOTES or (is_stopped and entry.state != "queued")
-    return is_stopped or state in ("new", "waiting")
+    return is_stopped or state in ("new", "waiting", "deleting")
 
 
 def entries_of(entries: Iterable[Entry], generation: int) -> list[Entry]:

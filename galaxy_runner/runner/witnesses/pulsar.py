@@ -159,6 +159,12 @@ class QueuePulsarWitness(_PulsarWitness):
         if time.time() > self.bursar_heard_at + _PAUSE_SECONDS:
             self.bursar_sighting(wrapper).note_running()
 
+    def bursar_await_recovery(self) -> None:
+        """Galaxy fails a job that finishes as it is being recovered. It takes new jobs only afterwards."""
+        taker = self.app.job_manager.job_handler.job_queue.monitor_thread
+        while taker.ident is None and not self._should_stop:
+            time.sleep(0.1)
+
     def bursar_remote_id(self, wrapper: MinimalJobWrapper) -> str:
         job_id, stored = wrapper.job_id, wrapper.get_job().job_runner_external_id
         if stored and stored.lstrip("0") == str(job_id):
@@ -181,7 +187,9 @@ class QueuePulsarWitness(_PulsarWitness):
     def _update_job_state_for_status(
         self, job_state: Any, status: str | None, full_status: Any = None
     ) -> Any:
-        if time.time() < self.bursar_heard_at + _PAUSE_SECONDS:
+        is_catching_up = time.time() < self.bursar_heard_at + _PAUSE_SECONDS
+        self.bursar_await_recovery()
+        if is_catching_up:
             self.bursar_heard_at = time.time()
         wrapper, remote_id = job_state.job_wrapper, str(full_status["job_id"])
         if len(remote_id) != _UUID_LENGTH:
@@ -189,7 +197,7 @@ class QueuePulsarWitness(_PulsarWitness):
                 return None
             job_state.job_id = remote_id
         if wrapper.get_job().handler == self.app.config.server_name:
-            # It may come before Galaxy has recovered the job, or has turned to one that was deleted.
+            # It may come before Galaxy has turned to a job that was deleted.
             self.bursar_sightings.setdefault(wrapper.job_id, Sighting(recovered_at=time.time()))
         if status == _RUNNING and wrapper.get_state() not in (*_ACTIVE_STATES, _STATES.STOPPED):
             return None
