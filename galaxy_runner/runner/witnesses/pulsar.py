@@ -6,7 +6,9 @@ Pulsar keeps a job under Galaxy's id, and ignores a second submission while it h
 import logging
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psutil
@@ -95,10 +97,8 @@ class PolledPulsarWitness(_PulsarWitness):
         _note(sighting, client.get_status())
 
     def bursar_discard(self, wrapper: MinimalJobWrapper) -> None:
-        try:
+        with _removing(wrapper):
             _remove(self.bursar_client(wrapper))
-        except Exception as error:
-            log.warning("(%s) Its directory in Pulsar could not be removed: %s", wrapper.job_id, error)
 
     def bursar_is_wanted(self, wrapper: MinimalJobWrapper) -> bool:
         """Pulsar may still have an earlier run, whose result would be taken for this one's."""
@@ -118,6 +118,20 @@ class PolledPulsarWitness(_PulsarWitness):
         """To this run's sighting, since the job may run again before the monitor comes round to it."""
         job_state.bursar_sighting = self.bursar_sighting(job_state.job_wrapper)
         return job_state
+
+    def finish_job(self, job_state: Any, *args: Any, **kwargs: Any) -> None:
+        """The runner would remove the job from Pulsar before its end is stored, and lose it in a crash."""
+        job_state.bursar_clean_ups = []
+        super().finish_job(job_state, *args, **kwargs)
+        for clean_up in job_state.bursar_clean_ups:
+            with _removing(job_state.job_wrapper):
+                clean_up()
+
+    def get_client_from_state(self, job_state: Any) -> Any:
+        client = super().get_client_from_state(job_state)
+        if hasattr(job_state, "bursar_clean_ups"):
+            client.clean = partial(job_state.bursar_clean_ups.append, client.clean)
+        return client
 
     def check_watched_item(self, job_state: Any) -> Any:
         if job_state.bursar_sighting.recovered_at and self.pulsar_app:
@@ -209,6 +223,14 @@ def _note(sighting: Sighting, status: str | None) -> None:
         sighting.note_running()
     elif status in _OVER:
         sighting.note_end()
+
+
+@contextmanager
+def _removing(wrapper: MinimalJobWrapper) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("(%s) Its directory in Pulsar could not be removed: %s", wrapper.job_id, error)
 
 
 def _remove(client: Any) -> None:
