@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from tests.faults.checks import MISTAKES_OF_HANDLERS, faults_left_out, problems_in
 from tests.faults.evidence import Evidence, gather, open_attempts
-from tests.faults.plan import FIRST_SECONDS, HANDLER_KILLED, HOUR, RUNNING_FAULTS, USERS
+from tests.faults.plan import FIRST_SECONDS, HANDLER_KILLED, HOUR, LOCAL, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
 from tests.galaxy_runner.attempts.harness import email_of, fund, set_up_books
 
@@ -78,7 +78,9 @@ def run_campaign(plan, make_portal, directory, slurm, postgres):
         campaign = _Campaign(plan, stage, portal, slurm, postgres, database_url)
         campaign.play()
         endings, errors = portal.endings(), portal.errors()
-    evidence = gather(plan, stage, endings, slurm, database_url)
+        local_jobs = (job for job in plan.jobs if job.runner == LOCAL)
+        restarts = {job.number: campaign.restarts[portal.handler_of(job)] for job in local_jobs}
+    evidence = gather(plan, stage, endings, restarts, slurm, database_url)
     problems = [*problems_in(evidence), *campaign.problems, *(f"handler error: {line}" for line in errors)]
     if (audit := _bursar(stage, slurm, "audit")).returncode:
         problems.append(f"audit: {audit.stdout}{audit.stderr}")
@@ -110,6 +112,8 @@ class _Campaign:
         self._endings = 0
         self._outages_left = list(plan.outages)
         self.faults, self.mended, self.problems = [], [], []
+        # By handler.
+        self.restarts = defaultdict(list)
 
     def play(self):
         parts = [self._await_the_end, self._run_users, self._hit_running_jobs, self._reconcile]
@@ -232,6 +236,7 @@ class _Campaign:
                 if not is_doomed:
                     self.faults.append("killed_at_random")
                     self._pause(kills.pop(0).seconds)
+                self.restarts[number].append(time.time())
                 self._portal.start_handler(number)
 
     def _reconcile(self):

@@ -11,6 +11,8 @@ from sqlalchemy import NullPool, create_engine
 from tests.faults.plan import LOCAL, PlannedJob
 
 _SACCT_PATIENCE_SECONDS = 120
+# A job that is alive logs more often than this.
+_SILENCE_SECONDS = 5
 
 
 class SlurmRun(NamedTuple):
@@ -38,6 +40,8 @@ class Evidence:
     logged_times: dict[int, list[float]]
     # By job number: whether its script came to its end.
     finished: dict[int, bool]
+    # By the number of a local job: the moments at which its handler was started again.
+    restarts: dict[int, list[float]]
     # Rows of the books' tables.
     attempts: list[dict]
     bookings: list[dict]
@@ -50,9 +54,17 @@ class Evidence:
 
     def died_with_handler(self, job):
         """Starting a handler ends what the last one left running, as a service manager does."""
+        if job.runner != LOCAL or self.finished[job.number]:
+            return False
         own = (attempt for attempt in self.attempts if attempt["galaxy_job_id"] == job.number)
-        is_cut_short = job.runner == LOCAL and not self.finished[job.number]
-        return is_cut_short and any(attempt["outcome"] == "node_fail" for attempt in own)
+        last_logged = self.logged_times[job.number][-1:]
+        return any(
+            attempt["sent_at"] < at < attempt["ended_at"]
+            and all(abs(at - each) < _SILENCE_SECONDS for each in last_logged)
+            for attempt in own
+            if attempt["outcome"] == "node_fail"
+            for at in self.restarts[job.number]
+        )
 
     def charge_of(self, job):
         """To its own project."""
@@ -73,7 +85,7 @@ class Evidence:
         )
 
 
-def gather(plan, stage, endings, slurm, database_url):
+def gather(plan, stage, endings, restarts, slurm, database_url):
     (installation,) = _rows(database_url, "SELECT name FROM bursar_installation")
     attempts = _rows(database_url, "SELECT * FROM bursar_attempts")
     slurm_ids = {attempt["external_id"] for attempt in attempts if not attempt["runner"]}
@@ -86,6 +98,7 @@ def gather(plan, stage, endings, slurm, database_url):
         slurm_runs=slurm_runs,
         logged_times={job.number: stage.logged_times(job) for job in plan.jobs if job.runner},
         finished={job.number: stage.file(job, "finished").exists() for job in plan.jobs},
+        restarts=restarts,
         attempts=attempts,
         bookings=_rows(database_url, "SELECT * FROM bursar_bookings"),
         journal=_rows(database_url, "SELECT * FROM bursar_journal ORDER BY id"),

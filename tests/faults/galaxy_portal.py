@@ -82,7 +82,9 @@ class GalaxyPortal:
 
     def handler_of(self, job):
         with self._engine.connect() as connection:
-            return int(connection.scalar(_HANDLER, {"id": job.number}).removeprefix("handler"))
+            name = connection.scalar(_HANDLER, {"id": job.number})
+        # A job may be deleted before any handler has taken it.
+        return int(name.removeprefix("handler")) if name.startswith("handler") else None
 
     def submit(self, job):
         inputs = {"script": str(self._stage.file(job, "job.sh"))}
@@ -101,9 +103,7 @@ class GalaxyPortal:
 
     def _job_conf(self, pulsar):
         entry = {"load": BILLING_RUNNER, "config": str(self._stage.config_path), "workers": 4}
-        # Galaxy would remove a job from Pulsar before it has stored its end, and lose it in a kill.
-        remote = {"url": pulsar.url, "private_token": pulsar.token, "cleanup_job": "never"}
-        params = {LOCAL: {}, PULSAR: remote}
+        params = {LOCAL: {}, PULSAR: {"url": pulsar.url, "private_token": pulsar.token}}
         environments = {
             _tool_id(job): {
                 "runner": f"charged_{job.runner}",
