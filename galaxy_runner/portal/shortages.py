@@ -6,14 +6,13 @@ Each person hears of each at most once in a quiet period for a project, unless h
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from sqlalchemy import select
-
+from galaxy_runner.attempts import turns
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.site import Site
-from galaxy_runner.attempts.tables import attempts, turns
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waits import is_claimant
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.warnings import Notice, swap_turn
+from galaxy_runner.portal.warnings import Notice
 
 QUIET_SECONDS = 6 * 3600
 _IS_STOPPABLE = (attempts.c.most_price > 0) & (attempts.c.sure_seconds < attempts.c.seconds)
@@ -74,14 +73,13 @@ def tell(
     for was_stopped in sorted({each.was_stopped for each in shortages}):
         alike = [each for each in shortages if each.was_stopped == was_stopped]
         task = f"tell user {user_id} of {'stopped' if was_stopped else 'short'} jobs in {project}"
-        with site.books.database.reading() as connection:
-            told_at: float | None = connection.scalar(select(turns.c.taken_at).filter_by(task=task))
+        told_at = turns.taken_at(site.books.database, task)
         # Noted first, so that two handlers never both send; taken back if Galaxy fails, to be tried again.
-        if _is_news(site, alike, user_id, told_at) and swap_turn(site, task, told_at, now):
+        if _is_news(site, alike, user_id, told_at) and turns.swap(site.books.database, task, told_at, now):
             try:
                 send(_stopped(site, project) if was_stopped else _short(project))
             except Exception:
-                swap_turn(site, task, now, told_at or 0)
+                turns.swap(site.books.database, task, now, told_at or 0)
                 raise
 
 

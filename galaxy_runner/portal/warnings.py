@@ -14,11 +14,12 @@ from accounting.bank import Balance
 from accounting.daily_use import day_of, galaxy_ids_of_spenders, projects_used, use_by_day
 from accounting.database import insert_if_absent
 from accounting.units import SECONDS_PER_DAY
+from galaxy_runner.attempts import turns
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import in_states
-from galaxy_runner.attempts.tables import attempts, turns, warnings
+from galaxy_runner.attempts.tables import attempts, warnings
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.forecast import Lot, lots_of
@@ -121,20 +122,7 @@ _STATE = TypeAdapter(WarningState)
 
 def take_turn(site: Site, now: float) -> bool:
     """True for one handler in each interval."""
-    is_due = turns.c.taken_at <= now - site.config.warnings.check_seconds
-    with site.books.database.transaction() as connection:
-        is_first = insert_if_absent(connection, turns, task=_TASK, taken_at=now)
-        take = turns.update().filter_by(task=_TASK).where(is_due).values(taken_at=now)
-        return is_first or connection.execute(take).rowcount == 1
-
-
-def swap_turn(site: Site, task: str, old: float | None, new: float) -> bool:
-    """True for one of the handlers that found the task last taken at `old`, or never."""
-    with site.books.database.transaction() as connection:
-        if old is None:
-            return insert_if_absent(connection, turns, task=task, taken_at=new)
-        swap = turns.update().filter_by(task=task, taken_at=old).values(taken_at=new)
-        return connection.execute(swap).rowcount == 1
+    return turns.take_if_due(site.books.database, _TASK, now, site.config.warnings.check_seconds)
 
 
 def running_costs(site: Site, seconds_by_job: Mapping[int, float]) -> RunningCosts:

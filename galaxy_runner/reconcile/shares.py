@@ -39,7 +39,7 @@ class Tally:
 
     jobs: Counter[Standing] = field(default_factory=Counter)
     cpu_seconds: Counter[Standing] = field(default_factory=Counter)
-    # Galaxy's ids of the latest jobs, other than housekeeping, without and with an attempt.
+    # Galaxy's ids of the latest jobs without and with an attempt. An upload or the like needs none.
     last_unbooked_id: int = 0
     last_booked_id: int = 0
 
@@ -124,7 +124,7 @@ def read_shares(
             tally.cpu_seconds[standing] += job.cpu_seconds
             if attempt:
                 tally.last_booked_id = max(tally.last_booked_id, job.id)
-            elif standing is Standing.OUTSIDE:
+            elif job.tool not in HOUSEKEEPING_TOOL_IDS:
                 tally.last_unbooked_id = max(tally.last_unbooked_id, job.id)
     return shares
 

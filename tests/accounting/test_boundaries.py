@@ -26,7 +26,8 @@ OWNERS = {
     "accounting.database": "custody",
     "galaxy_runner.attempts.store": "attempts handlers installation",
     "galaxy_runner.attempts.waits": "waits",
-    "galaxy_runner.portal.warnings": "warnings turns",
+    "galaxy_runner.attempts.turns": "turns",
+    "galaxy_runner.portal.warnings": "warnings",
 }
 OWNER_OF = {f"bursar_{table}": owner for owner, tables in OWNERS.items() for table in tables.split()}
 

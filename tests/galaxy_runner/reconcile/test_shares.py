@@ -119,6 +119,16 @@ def test_uploads_at_a_plain_runner_are_outside_where_the_site_charges_them(porta
     assert counts(portal, galaxy) == {("abroad", "plain"): {"outside": 1}}
 
 
+@pytest.mark.parametrize("is_charged", [False, True])
+def test_reconcile_is_content_with_the_samples_stock_runner_for_uploads(portal, galaxy, scene, is_charged):
+    write_config(portal.config_path.parent, dispatch={"charge_housekeeping": is_charged})
+    portal.restart()
+    for tool in ("upload1", "__DATA_FETCH__", "__SET_METADATA__"):
+        plain_job(galaxy, tool_id=tool, destination_id="local", job_runner_name="local")
+    status, report = bursar_json(portal, "reconcile", "--galaxy-database", galaxy.url)
+    assert (status, report["differences"], sum(report["shares"]["jobs"].values())) == (0, [], 3)
+
+
 def test_reconcile_reports_a_plain_runner_once_and_again_if_it_leaves_the_books_anew(portal, galaxy, scene):
     def found(**options):
         return [(each.kind.value, each.galaxy_job_id) for each in run(portal, galaxy, **options).remaining]
