@@ -17,7 +17,7 @@ from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.processes import Daemon
-from galaxy_runner.parameters import BILLING_RUNNER, CONFIG_PARAM, WRAPS_PARAM
+from galaxy_runner.parameters import BILLING_RUNNER, CONFIG_PARAM, TIME_PARAM, WRAPS_PARAM
 from galaxy_runner.portal import hooks
 
 ADMIN_EMAIL = "admin@example.org"
@@ -123,7 +123,7 @@ class GalaxyServer:
             name = tool_id.replace("work", "charged")
             entry = {WRAPS_PARAM: runner, CONFIG_PARAM: str(self.bursar_config)}
             _add(conf, "plugins", "plugin", entry, id=name, type="runner", load=BILLING_RUNNER, workers="2")
-            _add(conf, "destinations", "destination", parameters, id=name, runner=name)
+            _add(conf, "destinations", "destination", parameters | {TIME_PARAM: "24h"}, id=name, runner=name)
             _add(conf, "tools", "tool", {}, id=tool_id, destination=name, resources="all")
         for destination in conf.findall("destinations/destination"):
             for key, value in self._every_destination.items():

@@ -18,7 +18,7 @@ _CLASS_NAME = re.compile(r"\w+(\.\w+)*:\w+")
 _NEEDS = {
     "aws:": ("boto3", "boto3"),
     "chronos:": ("chronos", "chronos-python"),
-    **dict.fromkeys(("drmaa:", "slurm:", "univa:"), ("drmaa", "drmaa")),
+    **dict.fromkeys(("drmaa:", "univa:"), ("drmaa", "drmaa")),
     "htcondor:": ("htcondor2", "htcondor"),
     **dict.fromkeys(("kubernetes:", "pulsar:PulsarKubernetes"), ("pykube", "pykube-ng")),
     "pbs:": ("pbs", "pbs_python"),
@@ -29,6 +29,13 @@ def check_wrapped_classes(galaxy: GalaxySetup, report: Report) -> None:
     for runner in galaxy.billing_runners.values():
         if problem := _problem_with_name(runner) or _problem_with_code(runner, galaxy, report):
             report.fault("bad_wraps", f"runner {runner.id}", f"Galaxy will not start: {problem}")
+        elif runner.wraps.startswith(f"{_GALAXYS_RUNNERS}.slurm:"):
+            report.warn(
+                "wrapped_slurm",
+                f"runner {runner.id}",
+                "when wrapped, Slurm's jobs are neither sized by the form nor charged by Slurm's records: "
+                f"set `load` to {SLURM_RUNNER}, and remove `{WRAPS_PARAM}`",
+            )
         else:
             _check_package(runner, report)
 

@@ -93,8 +93,8 @@ def _verdict(config: Config, destination: Destination, runner: Runner | None) ->
     if runner is None:
         return Coverage.UNCHECKED, "the runner is missing or disabled"
     wrapped = runner.wraps.rpartition(":")[2] or "no runner"
-    by_whom = "by this runner" if runner.load == SLURM_RUNNER else f"by the billing runner, on {wrapped}"
-    return _exemption(destination, config.dispatch.observe) or (Coverage.CHARGED, by_whom)
+    by_whom = "our Slurm runner" if runner.load == SLURM_RUNNER else f"the billing runner, on {wrapped}"
+    return _exemption(destination, config.dispatch.observe) or (Coverage.CHARGED, f"by {by_whom}")
 
 
 def _outside(load: str) -> _Verdict:

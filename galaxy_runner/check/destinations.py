@@ -51,10 +51,12 @@ def check_runners(config: Config, galaxy: GalaxySetup, report: Report) -> None:
     by_file = defaultdict(list)
     for runner in ours:
         where = f"runner {runner.id}"
-        # The billing runner passes the others on.
-        for name in runner.params if runner.load == SLURM_RUNNER else ():
-            if name not in RUNNER_PARAMS:
+        for name in runner.params:
+            # The billing runner passes the others on.
+            if runner.load == SLURM_RUNNER and name not in RUNNER_PARAMS:
                 report.fault("unknown_param", where, f"Galaxy will not start with the parameter `{name}`")
+            elif name in DESTINATION_PARAMS:
+                report.fault("stray_param", where, f"`{name}` belongs on its destinations")
         named = Path(str(runner.params.get(CONFIG_PARAM) or ""))
         if not named.is_absolute():
             report.warn(

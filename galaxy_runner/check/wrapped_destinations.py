@@ -55,8 +55,10 @@ def _decision(config: Config, destination: Destination, kind: str, report: Repor
         is_computed = bool(destination.computed_params)
         where = destination.label + (" (reading its computed values as 1)" if is_computed else "")
         severity = Severity.WARNING if is_computed else Severity.FAULT
-        if request.size and request.size.problem:
-            report.add(severity, "bad_param", where, f"every job is refused, as {request.size.problem}")
+        if problem := request.size and request.size.problem:
+            if problem.startswith(TIME_PARAM) and isinstance(destination.params.get(TIME_PARAM), int):
+                problem += " (in quotes, or YAML makes a number of it)"
+            report.add(severity, "bad_param", where, f"every job is refused, as {problem}")
         else:
             report.add(severity, refusal.cause, where, f"every job is refused: {refusal}")
         return None

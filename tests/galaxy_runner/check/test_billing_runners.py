@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from galaxy_bursar.cli import app
@@ -55,6 +56,29 @@ def test_a_class_that_cannot_be_wrapped(wraps, advice):
     conf = wrapping(wraps, bursar_cpus=1)
     assert lint(conf) == (1, ["fault bad_wraps"])
     assert advice in printed(conf)
+
+
+def test_galaxys_slurm_runner_is_better_replaced_than_wrapped():
+    conf = wrapping("galaxy.jobs.runners.slurm:SlurmJobRunner", bursar_cpus=1)
+    assert lint(conf) == (0, ["warning wrapped_slurm"])
+    assert f"set `load` to {RUNNER}" in printed(conf)
+
+
+@pytest.mark.parametrize("name", ["bursar_observe", "bursar_cpus"])
+def test_a_destinations_parameter_on_the_runners_entry(name):
+    conf = wrapping()
+    conf["runners"]["any"][name] = 1
+    assert lint(conf) == (1, ["fault stray_param"])
+    assert f"runner any: `{name}` belongs on its destinations" in printed(conf)
+
+
+def test_a_time_that_yaml_reads_as_a_number():
+    def with_time(text):
+        return printed(yaml.safe_dump(wrapping(bursar_time="TIME")).replace("TIME", text))
+
+    assert "in quotes" in with_time("24:00:00")
+    assert "0 faults" in with_time("'24:00:00'")
+    assert "in quotes" not in with_time("soon")
 
 
 def test_a_sites_own_class_is_read_and_never_run(monkeypatch, tmp_path):

@@ -45,7 +45,7 @@ def test_a_large_tpv_site_is_told_in_a_few_lines_which_destinations_are_charged(
     result = CliRunner().invoke(app, ["check", "--offline", "--strict", path])
     assert result.exit_code == 0
     assert [line for line in result.stdout.splitlines() if not line.startswith(" ")][-5:] == [
-        "charged (2), by this runner: main, training",
+        "charged (2), by our Slurm runner: main, training",
         "uncharged (1), on CondorJobRunner: condor",
         f"uncharged (19), on PulsarMQJobRunner: {', '.join(sorted(PULSARS))}",
         f"unchecked (1), {TPV}: tpv",
@@ -64,7 +64,7 @@ def test_free_and_observed_destinations_and_dynamic_gateways_are_named():
         "orphan": {"runner": "gone"},
     }
     assert coverage(with_environments(environments)) == {
-        ("charged", "by this runner"): ["enforced"],
+        ("charged", "by our Slurm runner"): ["enforced"],
         ("uncharged", "only observed"): ["watched"],
         ("uncharged", "free"): ["gift"],
         ("unchecked", "a dynamic rule chooses the runner and the parameters"): ["by_size", "gateway"],
@@ -91,7 +91,7 @@ def test_what_tpvs_rules_roles_and_tools_make_free_is_named():
         },
     }
     assert coverage(with_tpv(rules)) == {
-        ("charged", "by this runner"): ["main", "strict"],
+        ("charged", "by our Slurm runner"): ["main", "strict"],
         ("uncharged", "free"): [
             "TPV role training.*",
             "TPV tool bwa (rule 1)",
