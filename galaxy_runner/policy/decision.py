@@ -329,7 +329,7 @@ def _anonymous_project(chosen: Given[str] | None, defaults: Defaults) -> Given[s
     if defaults.anonymous_project is None:
         raise Refusal(
             "anonymous",
-            "Log in and run it again. This job runs on the cluster, which is open only to registered users.",
+            "Log in and run it again. This job uses compute hours, which are open only to registered users.",
         )
     if chosen and chosen.value != defaults.anonymous_project:
         raise Refusal(
@@ -343,5 +343,5 @@ def _anonymous_project(chosen: Given[str] | None, defaults: Defaults) -> Given[s
 def _bad_destination(problem: str, cause: str = "bad_specification") -> Refusal:
     return Refusal(
         cause,
-        f"Tell the portal's administrators. This job's cluster settings cannot be used: {problem}.",
+        f"Tell the portal's administrators. This job's settings cannot be used: {problem}.",
     )

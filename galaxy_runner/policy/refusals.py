@@ -68,7 +68,7 @@ def refusal_for(denied: Denied, project: str) -> Refusal:
         return Refusal(
             "disabled_user",
             f"Ask the portal's administrators for access. {asked}, "
-            "but your access to the cluster is disabled.",
+            "but your access to compute hours is disabled.",
         )
     return Refusal(
         "hold_failed",
