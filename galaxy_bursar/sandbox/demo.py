@@ -136,7 +136,7 @@ def play_waiting(sandbox: Sandbox) -> list[str]:
 
 def play_workflow(sandbox: Sandbox) -> list[str]:
     """Its cost must be the sum of the charges in the bank's own statement."""
-    _heading(f"A workflow with steps on {', '.join(where for where, _ in STEPS.values())} has one cost")
+    _heading("A workflow with steps on Slurm, Pulsar and the local runner has one cost")
     user = sandbox.galaxy.user(MEMBER_EMAIL)
     earlier = _charges(sandbox)
     steps = [{"tool_id": tool, "state": {"seconds": seconds}} for tool, (_, seconds) in STEPS.items()]
@@ -153,8 +153,9 @@ def play_workflow(sandbox: Sandbox) -> list[str]:
     _show("Command", f"bursar usage --invocation {run_id}")
     print(textwrap.indent(sandbox.bursar("usage", "--invocation", run_id).rstrip(), "  "))
     run = json.loads(sandbox.bursar("usage", "--invocation", run_id, "--json"))
-    _show("Bank", f"Its charges are {' + '.join(map(str, charges))} credits, and its cost is {run['used']}.")
     used = {step["tool"]: step["used"] for step in run["usage"]}
+    _show("Credits", _pairs(used))
+    _show("Bank", f"Its charges are {' + '.join(map(str, charges))} credits, and its cost is {run['used']}.")
     faults = [
         f"The step on {where} ran for {seconds} seconds, and cost {used.get(tool)} credits."
         for tool, (where, seconds) in STEPS.items()

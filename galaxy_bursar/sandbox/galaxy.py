@@ -30,7 +30,8 @@ _WRAPPED_TOOLS = {
     "work_pulsar": (
         "through Pulsar",
         "galaxy.jobs.runners.pulsar:PulsarEmbeddedJobRunner",
-        {"bursar_cpus": "1"},
+        # The metadata is then left to the handler here too.
+        {"bursar_cpus": "1", "remote_metadata": "true"},
     ),
 }
 _REMD_TOOL = Path(str(files("replica_exchange") / "tools" / "replica_exchange.xml"))
