@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal, NamedTuple, Protocol
 
-from accounting.bank import Balance, Denied, Payer, Resources, Run
+from accounting.bank import Balance, Denied, InvalidRequest, Payer, Resources, Run
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, decide, refusal_for
 from galaxy_runner.policy.decision import paying_project
 from galaxy_runner.policy.funds import BEHIND_OTHERS as BEHIND_OTHERS
 from galaxy_runner.policy.funds import affordable, fit_to_funds
-from galaxy_runner.policy.holds import Timing, first_hold
+from galaxy_runner.policy.holds import Hold, Timing, first_hold
 from galaxy_runner.policy.purses import Purse, most_held, purses_of
 from galaxy_runner.sizing.run_times import RunTimes
 
+_LARGEST_STORED_PRICE = 2**63 - 1
 PORTAL_IS_FULL = "Waiting: the portal has as many jobs on the cluster as it may. This one starts in its turn."
 LOW_BALANCE = "low_balance"
 OVER_SHARE = "over_share"
@@ -153,13 +154,23 @@ def _priced(
         chosen,
         price=hold.price,
         held_seconds=hold.seconds,
-        most_price=price_of(chosen.resources, chosen.seconds),
+        most_price=_most_price(chosen, hold, price_of),
         run_times=run_times,
         message=message,
         refusal_cause=cause,
         purses=tuple(purses),
         awaited_purse=purse if action == "wait" else None,
     )
+
+
+def _most_price(decision: Decision, hold: Hold, price_of: Callable[[Resources, int], int]) -> int:
+    """With no time limit it only gives the job's rate, so it may be more than the bank could book."""
+    try:
+        return price_of(decision.resources, decision.seconds)
+    except InvalidRequest:
+        if decision.has_time_limit:
+            raise
+        return min(hold.price * decision.seconds // hold.seconds, _LARGEST_STORED_PRICE)
 
 
 def _in_its_turn(job: Assessment, runner: str, others: OtherJobs | None) -> Assessment:

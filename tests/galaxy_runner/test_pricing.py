@@ -11,16 +11,20 @@ from typer.testing import CliRunner
 
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef
+from accounting.ledger.bookings import checked_price
 from cluster_state.commands import NoAnswer
 from galaxy_bursar.cli import app
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.states import State
 from galaxy_runner.config import LiveConfig
 from galaxy_runner.policy import Request
+from galaxy_runner.policy.request import Size
+from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.portal.calculator import BlankJob, quote
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.destinations import blank_job_of
 from galaxy_runner.portal.user_view import UserView
+from galaxy_runner.pricing import Funds, assess
 from replica_exchange.errors import RunFailed
 from replica_exchange.pilots import orders
 from tests.accounting.harness import account
@@ -338,3 +342,13 @@ def test_an_edit_while_a_job_is_decided_counts_from_the_next_job_on(make_portal,
     mocker.patch.object(portal.site.store, "add", add_and_edit)
     jobs = [portal.open(portal.create(form={"time": 1})) for _ in range(2)]
     assert [portal.booking(job).held_credits for job in jobs] == [HOUR, 3 * HOUR]
+
+
+def test_a_job_with_no_time_limit_may_be_too_dear_to_book_for_ten_years(tmp_path):
+    path = tmp_path / "bursar.yml"
+    path.write_text("{defaults: {time: 1h}, rates: {cpu: 100000}}")
+    config = LiveConfig(path).current()
+    request = Request("", form={"project": "lab"}, runner="local", size=Size(cpus=64))
+    funds = Funds(lambda run, _: checked_price(config.rates, [run]), lambda _: None)
+    answer = assess(request, config, ClusterView(), funds=funds)
+    assert (answer.action, answer.most_price) == ("submit", 6_400_000 * answer.decision.seconds)
