@@ -8,7 +8,6 @@ must also have ended in its schedd, whose record then gives the run time.
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -16,48 +15,21 @@ from accounting.bank import Run, Unreachable
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.backend import Poll, Step, UsageReport
 from galaxy_runner.attempts.states import SENT_STATES, State
-from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
+from galaxy_runner.galaxy_tables import epoch_seconds
+from galaxy_runner.wrapped.job_run import RELEASE_SECONDS, End, JobRun, is_own
 from galaxy_runner.wrapped.records import (
-    STOPPING_AT_LIMIT,
-    STOPPING_NOTES,
-    Entry,
-    Record,
     Records,
-    entries_of,
     read_logged_seconds,
 )
 from galaxy_runner.wrapped.schedd_records import ScheddRecords
 from galaxy_runner.wrapped.sightings import Sighting
-from galaxy_runner.wrapped.timing import Evidence, run_seconds, seen_seconds
+from galaxy_runner.wrapped.timing import run_seconds, seen_seconds
 
-# How long a runner gets to notice that we have killed its job. Some never do.
-RELEASE_SECONDS = 30
 # How long a silent schedd is waited for, if it may still have the job.
 _UNCONFIRMED_SECONDS = 24 * 3600
 _IN_BACKEND = (*SENT_STATES, State.MEASURING)
-_OUTCOMES = {
-    "ok": Outcome.COMPLETED,
-    "error": Outcome.FAILED,
-    "resubmitted": Outcome.FAILED,
-    "deleted": Outcome.CANCELLED,
-    "stopped": Outcome.CANCELLED,
-}
-# Of all our notes in a job's history of states.
-_NOTE_PREFIX = "bursar: "
-# As Galaxy's local runner words them.
-_KILLED_BY_GALAXY = ("job terminated by Galaxy shutdown", "This job was killed when Galaxy was restarted")
-
 # Gives the job to the runner.
 HandOver = Callable[[], None]
-
-
-class _End(NamedTuple):
-    outcome: Outcome
-    evidence: Evidence
-    # Whether the job's metrics are this run's.
-    is_last_run: bool
-    # Whether its runner saw it end, and did not merely ask for that.
-    is_confirmed: bool
 
 
 class WrappedBackend:
@@ -117,7 +89,7 @@ class WrappedBackend:
         self._schedds.read(
             own, {each.key: job.row.job_runner_external_id for each, job, end in jobs if not end}
         )
-        ends: list[tuple[Attempt, _Job, _End]] = []
+        ends: list[tuple[Attempt, JobRun, End]] = []
         for attempt, job, end in jobs:
             is_silent = self._schedds.is_silent_about(attempt)
             scheduled = self._schedds.job_of(attempt)
@@ -144,12 +116,12 @@ class WrappedBackend:
             if attempt.state is State.MEASURING:
                 self._measure(attempt, poll)
 
-    def _read_jobs(self, sent: list[Attempt], poll: Poll) -> list[tuple[Attempt, "_Job", _End | None]]:
+    def _read_jobs(self, sent: list[Attempt], poll: Poll) -> list[tuple[Attempt, JobRun, End | None]]:
         # Before the records: a job that is no longer being launched has left its id there.
         launching = {job_id for job_id, each in list(self._sightings.items()) if each.is_launching}
         with self._connect() as connection:
             records = self._records.read(connection, {each.galaxy_job_id or 0 for each in sent})
-        is_all_seen = all(_is_own(self._sighting_of(each)) for each in sent)
+        is_all_seen = all(is_own(self._sighting_of(each)) for each in sent)
         last_watched = {} if is_all_seen else self._last_watched()
         jobs = []
         for attempt in sent:
@@ -157,12 +129,12 @@ class WrappedBackend:
             if record is None or not record.row.job.is_job_of(attempt):
                 poll.problems[attempt.key] = "Galaxy's database does not have its job, so it keeps any hold."
                 continue
-            job = _Job(attempt, record, self._sighting_of(attempt), last_watched, poll.asked_at)
+            job = JobRun(attempt, record, self._sighting_of(attempt), last_watched, poll.asked_at)
             jobs.append((attempt, job, job.end(is_launching=record.row.id in launching)))
         return jobs
 
     def _end(
-        self, attempt: Attempt, job: "_Job", end: _End, logged: Mapping[int, int], lag_seconds: int
+        self, attempt: Attempt, job: JobRun, end: End, logged: Mapping[int, int], lag_seconds: int
     ) -> Step:
         evidence, external_id, outcome = end.evidence, attempt.external_id, end.outcome
         if end.is_last_run:
@@ -197,7 +169,7 @@ class WrappedBackend:
         sighting = self._sightings.get(attempt.galaxy_job_id or 0)
         return sighting.of_attempt(attempt.key) if sighting else None
 
-    def _note_live(self, attempt: Attempt, job: "_Job", poll: Poll) -> None:
+    def _note_live(self, attempt: Attempt, job: JobRun, poll: Poll) -> None:
         external_id = job.row.job_runner_external_id
         poll.live_jobs[attempt.key] = (external_id or "",)
         if attempt.state is not State.SUBMITTED or external_id not in (None, attempt.external_id):
@@ -218,104 +190,6 @@ class WrappedBackend:
             poll.running.add(attempt.key)
         if used > attempt.seconds and attempt.has_our_time_limit:
             self.overdue_keys.add(attempt.key)
-
-
-def _is_own(sighting: Sighting | None) -> bool:
-    return sighting is not None and sighting.recovered_at is None
-
-
-def _is_taken_back(entry: Entry) -> bool:
-    """After a crash before the runner had stored its id, or by parking, when the books' answer was lost."""
-    is_note = (entry.info or "").startswith(_NOTE_PREFIX)
-    return entry.state == "new" or (entry.state == "waiting" and not is_note)
-
-
-class _Job:
-    """All that is known of one attempt's job."""
-
-    def __init__(
-        self,
-        attempt: Attempt,
-        record: Record,
-        sighting: Sighting | None,
-        last_watched: Mapping[str, float],
-        now: float,
-    ) -> None:
-        self.row = record.row
-        self._attempt, self._sighting, self._now = attempt, sighting, now
-        self._entries: list[Entry] = []
-        self._last: Entry | None = None
-        for entry in entries_of(record.entries, attempt.generation):
-            # What Galaxy noted before the hand-over belongs to the wait, or to an earlier attempt.
-            if ends_generation(entry) or entry.at >= (attempt.sent_at or 0):
-                self._entries.append(entry)
-                is_taken_back = _is_taken_back(entry) and attempt.sent_at is not None
-                if is_taken_back or entry.state in _OUTCOMES or ends_generation(entry):
-                    self._last = entry
-                    break
-        self.started_at = next((each.at for each in self._entries if each.state == "running"), None)
-        self._stopping = next((each for each in self._entries if each.info in STOPPING_NOTES), None)
-        seen_until = sighting.known_running_until(self.started_at or 0, now) if sighting else None
-        watched_until = last_watched.get(attempt.handler, 0)
-        if sighting and sighting.watched_until is not None:
-            watched_until = sighting.watched_until
-        self.running_until = max(seen_until or watched_until, self.started_at or 0)
-        self.is_over_for_its_runner = bool(sighting and sighting.ended_at and not self._stopping)
-        self.is_being_stopped = bool(self._stopping and not self._last)
-
-    def end(self, is_launching: bool) -> _End | None:
-        if self._last:
-            # One that was given up while it was being launched may start yet, and is then killed.
-            may_start = is_launching and not ends_generation(self._last)
-            return None if may_start else self._ended(self._outcome_by(self._last), self._last.at)
-        if is_launching:
-            return None
-        if self._sighting and self._sighting.was_kept_back:
-            return self._ended(Outcome.LOST, self._now)
-        if self._stopping:
-            return self._ended(self._outcome_by(self._stopping), self._now) if self._is_killed() else None
-        # Galaxy has passed these by without an entry, or an administrator has edited the row.
-        if self.row.state in ("deleted", "error", "ok"):
-            return self._ended(_OUTCOMES[self.row.state], self._now)
-        if self.row.state == "paused" and not self.row.job_runner_external_id:
-            return self._ended(Outcome.LOST, self._now)
-        return None
-
-    def _is_killed(self) -> bool:
-        """After a restart it is killed again, so that its end does not rest on a lost memory."""
-        if self._sighting is None:
-            return False
-        killed_at = self._sighting.killed_at
-        return self._sighting.is_released or bool(killed_at and self._now > killed_at + RELEASE_SECONDS)
-
-    def _outcome_by(self, entry: Entry) -> Outcome:
-        if self._stopping and entry.state != "ok":
-            return Outcome.TIMEOUT if self._stopping.info == STOPPING_AT_LIMIT else Outcome.CANCELLED
-        outcome = Outcome.LOST if _is_taken_back(entry) else _OUTCOMES.get(entry.state, Outcome.CANCELLED)
-        if outcome is not Outcome.FAILED:
-            return outcome
-        if entry.state == "error" and (self.row.info or "").startswith(_KILLED_BY_GALAXY):
-            return Outcome.NODE_FAIL
-        return (self._sighting.outcome if self._sighting else None) or outcome
-
-    def _ended(self, outcome: Outcome, recorded_at: float) -> _End:
-        sighting, last = self._sighting, self._last
-        over_by = (sighting and sighting.ended_at) or recorded_at
-        runs_again = last is not None and last.state in ("resubmitted", "new", "waiting")
-        is_last_run = not (runs_again or self.row.copied_from_job_id)
-        evidence = Evidence(
-            sent_at=self._attempt.sent_at or self._attempt.created_at,
-            started_at=self.started_at,
-            running_until=min(self.running_until, over_by),
-            over_by=over_by,
-            was_watched=_is_own(sighting),
-            has_result=is_last_run and (outcome is Outcome.COMPLETED or self.row.exit_code is not None),
-            reported_seconds=sighting.reported_seconds if sighting else None,
-            was_found_running=bool(sighting and sighting.running_at),
-        )
-        return _End(
-            outcome, evidence, is_last_run, evidence.has_result or bool(sighting and sighting.is_released)
-        )
 
 
 def _priced(
