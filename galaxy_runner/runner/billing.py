@@ -1,7 +1,6 @@
 """The billing runner, which holds for a job, lets any other runner run it, and charges afterwards."""
 
 import logging
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,7 +22,7 @@ from galaxy_runner.attempts.opening import Job
 from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
 from galaxy_runner.policy.wording import first_line
-from galaxy_runner.runner.job_description import add_to_history, generation_of
+from galaxy_runner.runner.job_description import add_to_history, generation_of, is_observed
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
 from galaxy_runner.runner.parking import locked_job, unpark
 from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
@@ -45,6 +44,8 @@ log = logging.getLogger(__name__)
 _STATES = model.Job.states
 _ACTIVE_STATES = (_STATES.QUEUED, _STATES.RUNNING)
 _AFTER_A_KILL = (Outcome.OUT_OF_FUNDS, Outcome.TIMEOUT)
+# Of a run that has no attempt.
+_NO_KEY = ""
 
 
 class BillingJobRunner(PayingJobRunner):
@@ -60,6 +61,7 @@ class BillingJobRunner(PayingJobRunner):
         self._sightings: dict[int, Sighting] = {}
         self._keys_to_kill: set[str] = set()
         self._killing: set[int] = set()
+        self._last_round_at = 0.0
         self._wrapped = wrapped_class(app, nworkers, **params)
         self._wrapped.bursar_sightings = self._sightings
         self._wrapped.bursar_is_current = lambda each: self._offered.get(each.get_id_tag()) is each
@@ -151,14 +153,35 @@ class BillingJobRunner(PayingJobRunner):
         if attempt.billing is Billing.CHARGED and attempt.request["size"]["is_assumed"]:
             _warn_of_unknown_size(attempt.destination)
         unpark(watch)
-        sighting = Sighting(attempt.key, earlier=self._sightings.get(wrapper.job_id))
-        self._sightings[wrapper.job_id] = sighting
+        sighting = self._new_sighting(wrapper, attempt.key)
         try:
             watch.attempt = self._life_cycle.send(attempt, partial(self._hand_over, wrapper, attempt))
         except Unreachable:
             sighting.was_kept_back = True
             raise
         return True
+
+    def _run_without_books(self, watch: WatchedJob) -> bool:
+        """A recovered job is with its runner already, and an observed one must go as it would without us."""
+        if watch.recovered_generation is not None:
+            return True
+        wrapper = watch.job_wrapper
+        try:
+            if not is_observed(wrapper, self._site.settings.observe):
+                return False
+        except ValueError:
+            return False
+        log.warning("%s Is only observed, so it runs now, and the books may lack it", watch.log_prefix)
+        unpark(watch)
+        self._new_sighting(wrapper, watch.attempt.key if watch.attempt else _NO_KEY)
+        self._wrapped.mark_as_queued(wrapper)
+        return True
+
+    def _new_sighting(self, wrapper: MinimalJobWrapper, key: str) -> Sighting:
+        last = self._sightings.get(wrapper.job_id)
+        sighting = Sighting(key, earlier=last.earlier if last and last.key == key else last)
+        self._sightings[wrapper.job_id] = sighting
+        return sighting
 
     def _hand_over(self, wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
         try:
@@ -244,6 +267,7 @@ class BillingJobRunner(PayingJobRunner):
                 self.work_queue.put((self._kill, watch))
         if news.database_is_up:
             self._forget_sightings(news)
+        self._last_round_at = time.time()
 
     def _report_watched(self) -> None:
         if until := self._backend.watched_until:
@@ -254,9 +278,9 @@ class BillingJobRunner(PayingJobRunner):
         """Of jobs whose attempts have ended. One that was handed over since the round is not known to it."""
         unended = {each.galaxy_job_id for each in news.attempts.values() if not each.outcome}
         unended |= {watch.job_wrapper.job_id for watch in self._watches if watch.attempt is None}
-        long_ago = time.time() - CATCH_UP_SECONDS
+        long_ago = self._last_round_at - CATCH_UP_SECONDS
         for job_id, sighting in list(self._sightings.items()):
-            is_known = sighting.key in news.attempts or (sighting.recovered_at or math.inf) < long_ago
+            is_known = sighting.key in news.attempts or sighting.made_at < long_ago
             if is_known and job_id not in unended and self._sightings.get(job_id) is sighting:
                 del self._sightings[job_id]
 

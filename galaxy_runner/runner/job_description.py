@@ -34,8 +34,7 @@ def describe(
     runner: str = "",
 ) -> Job:
     job = wrapper.get_job()
-    resubmission = was_resubmitted(job)
-    params = _own_params(wrapper) if resubmission else wrapper.job_destination.params
+    params = _own_params(wrapper)
     invocation = _stored_mapping(job, "__workflow_resource_params__")
     form = _form_values(job)
     choice = choice_for(wrapper.app, job.user, job.history)
@@ -53,7 +52,7 @@ def describe(
             labels=labels_of(workflow_form, invocation)
             | labels_of(wrapper.app.job_config.resource_parameters, form),
             anonymous=job.user is None,
-            resubmission=resubmission,
+            resubmission=was_resubmitted(job),
             housekeeping=_is_housekeeping(wrapper),
             offered=offered_by(wrapper.tool),
             repeated_run=run.resource_parameters if run else {},
@@ -62,7 +61,8 @@ def describe(
         directory=os.path.abspath(wrapper.working_directory),
         unix_uid=os.getuid() if runner else unix_uid_of(wrapper),
         user=account_of(wrapper.app, job.user) if job.user else None,
-        billing=_billing(params, observe_everywhere),
+        # Opening the attempt makes it free, where the request is.
+        billing=Billing.OBSERVED if is_observed(wrapper, observe_everywhere) else Billing.CHARGED,
         galaxy_job_id=job.id,
         generation=generation_of(job),
         tool=job.tool_id or "",
@@ -71,6 +71,10 @@ def describe(
         external_id=external_id,
         chosen_project=chosen_project(job.user) if job.user else None,
     )
+
+
+def is_observed(wrapper: MinimalJobWrapper, observe_everywhere: bool) -> bool:
+    return bool(asbool(_own_params(wrapper).get(OBSERVE_PARAM, observe_everywhere)))
 
 
 def was_resubmitted(job: model.Job) -> bool:
@@ -92,8 +96,9 @@ def _own_params(wrapper: MinimalJobWrapper) -> Mapping[str, Any]:
     """Galaxy lets a resubmission inherit the last destination's parameters, `bursar_free` among them."""
     destination = wrapper.job_destination
     job_config = wrapper.app.job_config
-    if destination.id not in job_config.destinations:
-        return destination.params  # A rule made it afresh.
+    # One that is not configured was made afresh by a rule.
+    if destination.id not in job_config.destinations or not was_resubmitted(wrapper.get_job()):
+        return destination.params
     configured = job_config.get_destination(destination.id).params
     names_a_spec = any(name in configured for name in SPEC_PARAMS)
     return {
@@ -112,11 +117,6 @@ def _is_sized_by_tpv(wrapper: MinimalJobWrapper) -> bool:
     else:
         leading_here = [each for tagged in configured.values() for each in tagged]
     return any(each.params.get("rules_module") == "tpv.rules" for each in leading_here)
-
-
-def _billing(params: Mapping[str, Any], observe_everywhere: bool) -> Billing:
-    """Opening the attempt makes it free, where the request is."""
-    return Billing.OBSERVED if asbool(params.get(OBSERVE_PARAM, observe_everywhere)) else Billing.CHARGED
 
 
 def _form_values(job: model.Job) -> dict[str, Any]:

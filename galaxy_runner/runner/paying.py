@@ -27,7 +27,7 @@ from galaxy_runner.parameters import CONFIG_PARAM
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier
 from galaxy_runner.runner.endings import end_job, refuse
-from galaxy_runner.runner.job_description import describe, read_workflow_form
+from galaxy_runner.runner.job_description import describe, generation_of, read_workflow_form
 from galaxy_runner.runner.outages import (
     GalaxyDatabaseDown,
     HalfQueuedJobs,
@@ -64,9 +64,10 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
     _wrapped_kind = ""
 
     def _open_site(self) -> None:
-        self._site = Site(
-            Path(self.runner_params.config or os.environ.get("BURSAR_CONFIG", "bursar.yml")).absolute()
-        )
+        self._config_path = Path(
+            self.runner_params.config or os.environ.get("BURSAR_CONFIG", "bursar.yml")
+        ).absolute()
+        self._site = Site(self._config_path)
         self._notifier = Notifier(self.app, self._site)
         self._next_round_at = 0.0
         # Spares the workers from each waiting for the same dead server, and keeps the jobs in order.
@@ -84,16 +85,18 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         self._handler = handler_name(self.app.config.server_name, self._runner_id)
         # Once, like Galaxy, so that a file in the middle of an edit fails no job.
         self._workflow_form = read_workflow_form(self.app)
+        paying = {name: runner for name, runner in runners.items() if isinstance(runner, PayingJobRunner)}
+        on_our_books = [runner for runner in paying.values() if runner._config_path == self._config_path]
+        if self._wrapped_kind:
+            # A portal may have dozens, and each site keeps connections of its own to the books.
+            self._site = next(runner._site for runner in on_our_books if runner._wrapped_kind)
         # Any of these would take an attempt over.
-        alike = [
-            name
-            for name, runner in runners.items()
-            if isinstance(runner, PayingJobRunner) and runner._wrapped_kind == self._wrapped_kind
-        ]
+        alike = [name for name, runner in paying.items() if runner._wrapped_kind == self._wrapped_kind]
         self._unwanted = UnwantedJobs(self.app, alike)
         self._life_cycle = LifeCycle(self._site, self._handler, self._unwanted, self._start_backend())
         self._hand_back_parked_jobs()
-        self._notifier.start()
+        if on_our_books[0] is self:
+            self._notifier.start()
         # The workers first, since the monitor hands them jobs from its first round on.
         self._init_worker_threads()
         self._init_monitor_thread()
@@ -160,6 +163,10 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         """True if Galaxy's job cache has finished the job, which then needs no hours."""
         return False
 
+    def _run_without_books(self, watch: WatchedJob) -> bool:
+        """For a job whose attempt could not be opened or sent. True if it runs all the same, unwatched."""
+        return False
+
     def _look_at_jobs(self, news: Round) -> None:
         """After each round, before the jobs follow their attempts."""
         raise NotImplementedError
@@ -182,6 +189,7 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
 
     def _dispatch(self, watch: WatchedJob) -> None:
         """Take a job as far as it can go now, then leave it to the monitor."""
+        met_outage = False
         try:
             with noticing_outage(self.sa_session), self._site.frozen_config():
                 if watch.attempt is None and self._finish_from_cache(watch):
@@ -196,13 +204,15 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
             return
         except Unreachable as outage:
             log.warning("%s Waits, as the books are unreachable: %s", watch.log_prefix, outage)
-            self._books_are_down = watch.attempt is None
+            self._books_are_down, met_outage = watch.attempt is None, True
         except Superseded:
             pass
         except Exception as error:
             self._fail_unexpectedly(watch, error)
             return
         try:
+            if (met_outage or watch.attempt is None) and self._run_without_books(watch):
+                return
             if watch.attempt and watch.attempt.outcome and watch.attempt.outcome not in GIVEN_UP:
                 self._record_external_id(watch, watch.attempt)
                 self._end(watch)
@@ -244,16 +254,23 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
                 self._end(watch)
         except GalaxyDatabaseDown as outage:
             self._leave_to_monitor(watch, outage)
+        except Exception:
+            roll_back(self.sa_session)
+            # Galaxy's worker fails the job for any error, even if the job is in its next run by now.
+            if watch.attempt and generation_of(watch.job_wrapper.get_job()) == watch.attempt.generation:
+                raise
+            log.exception("%s Met an error after its run had ended in Galaxy", watch.log_prefix)
 
     def _leave_to_monitor(self, watch: WatchedJob, outage: GalaxyDatabaseDown) -> None:
         log.warning("%s Waits, as Galaxy's database is unreachable: %s", watch.log_prefix, outage)
         self.monitor_job(watch)
 
     def _fail_unexpectedly(self, watch: WatchedJob, error: Exception) -> None:
-        """Fail the job. The next round sees that, and releases or cancels whatever it had."""
+        """Fail a job that needs the books. The next round sees that, and releases or cancels what it had."""
         log.error("%s Could not be dispatched", watch.log_prefix, exc_info=error)
         roll_back(self.sa_session)
-        refuse(watch.job_wrapper, str(error) if isinstance(error, NoRealUser) else INTERNAL_ERROR_MESSAGE)
+        if not self._run_without_books(watch):
+            refuse(watch.job_wrapper, str(error) if isinstance(error, NoRealUser) else INTERNAL_ERROR_MESSAGE)
 
     # In the monitor thread
 

@@ -1,7 +1,7 @@
 """What a handler has seen of its wrapped runner's jobs. It is kept in memory, and lost in a crash."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from galaxy_runner.attempts.attempt import Outcome
 
@@ -38,6 +38,7 @@ class Sighting:
     is_doomed: bool = False
     killed_at: float | None = None
     is_released: bool = False
+    made_at: float = field(default_factory=lambda: time.time())
 
     def of_attempt(self, key: str) -> "Sighting | None":
         if self.key in (key, None):

@@ -69,6 +69,7 @@ def app_of(process, session):
     handler = SimpleNamespace(job_queue=queue, dispatcher=SimpleNamespace(job_runners=process.runners))
     return SimpleNamespace(
         process=process,
+        job_config=SimpleNamespace(destinations={}),
         config=SimpleNamespace(
             server_name=process.name,
             use_tasked_jobs=False,

@@ -30,6 +30,9 @@ class GalaxysRunner(AsynchronousJobRunner):
     def in_thread(self, work, *arguments):
         self.process.in_galaxys_thread(work, *arguments)
 
+    def _init_worker_threads(self):
+        pass
+
     def put(self, job_wrapper):
         job_wrapper.get_job().enqueue()
         self.mark_as_queued(job_wrapper)
@@ -56,7 +59,7 @@ class _Wrapped(GalaxysRunner):
     shows_running = False
 
     def start(self):
-        pass
+        self._init_worker_threads()
 
     def stop_job(self, job_wrapper):
         if run := self._run_of(job_wrapper):
@@ -132,6 +135,7 @@ class _Queueing(_Wrapped):
 
 class PollingRunner(_Queueing):
     def start(self):
+        super().start()
         self.in_thread(self._monitor)
 
     def _follow(self, wrapper, run):
@@ -152,6 +156,7 @@ class MessagedRunner(_Queueing):
     """It is told of each start and end in turn. Messages wait while it is away."""
 
     def start(self):
+        super().start()
         self._inbox = deque()
         self.in_thread(self._consume)
 
@@ -181,6 +186,7 @@ class BlockingRunner(_Wrapped):
     """As Galaxy's local runner: a worker starts a process and waits for it."""
 
     def start(self):
+        super().start()
         self._waiting, self._idle_workers, self.children = deque(), _LOCAL_WORKERS, []
 
     def mark_as_queued(self, job_wrapper):

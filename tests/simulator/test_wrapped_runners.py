@@ -1,15 +1,25 @@
 """Single jobs of wrapped runners, each with the few faults that it takes to go wrong."""
 
-import pytest
+import time
+from types import SimpleNamespace
 
+import pytest
+from galaxy.jobs.runners import JobState
+
+from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import UsageSource
+from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.runner import billing, endings, paying
 from galaxy_runner.runner.billing import BillingJobRunner
 from galaxy_runner.runner.witnesses import base
 from galaxy_runner.wrapped import backend
+from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import run_seconds
 from tests.simulator.funds import AMPLE
+from tests.simulator.galaxy_objects import Wrapper
+from tests.simulator.runners import PollingRunner
 from tests.simulator.summary import describe_failure
 from tests.simulator.timeline import Process
 from tests.simulator.world import World
@@ -112,6 +122,104 @@ def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(
 
     scene = Moving("polling", [("crash", "Galaxy: running")], away_seconds=10_000, seconds=40)
     assert scene.run() == [{"outcome": "completed", "cost": 40}]
+
+
+def test_a_job_does_not_pay_while_its_end_waits_for_a_worker(monkeypatch):
+    finish = base.Witness.finish_job
+
+    def finish_job(self, job_state):
+        time.sleep(30)
+        finish(self, job_state)
+
+    def as_drmaa_does(self, wrapper, run):
+        self._hear_end(run)
+        self.work_queue.put((self.finish_job, JobState(wrapper, wrapper.job_destination)))
+
+    monkeypatch.setattr(base.Witness, "finish_job", finish_job)
+    monkeypatch.setattr(PollingRunner, "_take_end", as_drmaa_does)
+    assert Scene("polling", seconds=20).run()[0]["cost"] == pytest.approx(20, abs=1)
+
+
+def raising(error):
+    def method(*_):
+        raise error
+
+    return method
+
+
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [("open", Unreachable("down")), ("send", Unreachable("down")), ("open", KeyError("bug"))],
+)
+@pytest.mark.parametrize("is_observed", [True, False])
+def test_only_an_observed_job_runs_without_the_books(monkeypatch, step, error, is_observed):
+    make = Wrapper.__init__
+
+    def with_parameter(self, *arguments):
+        make(self, *arguments)
+        self.job_destination.params["bursar_observe"] = is_observed
+
+    monkeypatch.setattr(Wrapper, "__init__", with_parameter)
+    monkeypatch.setattr(LifeCycle, step, raising(error))
+    scene = Scene("polling", seconds=20, is_free=True)
+    scene.play()
+    assert (scene.galaxy.rows[1].state == "ok", len(scene.remote.runs)) == (is_observed, is_observed)
+    if is_observed:
+        assert not scene.database.query("SELECT key FROM bursar_attempts WHERE closed_at IS NULL")
+
+
+def test_an_error_of_ours_does_not_fail_a_recovered_job_that_its_runner_has(monkeypatch):
+    opened = LifeCycle.open
+
+    def open_only_new(self, job):
+        if job.external_id:
+            raise KeyError("bug")
+        return opened(self, job)
+
+    monkeypatch.setattr(LifeCycle, "open", open_only_new)
+    scene = Scene("showing", [("crash", "Galaxy: running")], away_seconds=5, seconds=50)
+    scene.play()
+    assert scene.galaxy.rows[1].state == "ok"
+    assert scene.database.query("SELECT cost FROM bursar_attempts")[0]["cost"] == pytest.approx(50, abs=2)
+
+
+def test_an_error_after_a_resubmission_does_not_reach_the_worker_that_would_fail_the_next_run(monkeypatch):
+    monkeypatch.setattr(endings, "_note_verdict", raising(OSError("The spool is full.")))
+    scene = Scene("blocking", [("job_resubmitted", "ends as")], seconds=500)
+    scene.play()
+    assert [each["outcome"] for each in scene.database.query("SELECT outcome FROM bursar_attempts")] == [
+        "timeout"
+    ] * 2
+    assert not [each for each in scene.problems if each.startswith("exception")]
+
+
+def test_a_run_that_is_kept_back_again_and_again_has_one_sighting(monkeypatch):
+    monkeypatch.setattr(LifeCycle, "send", raising(Unreachable("read-only")))
+    scene = Scene("polling", seconds=20)
+    made = []
+    monkeypatch.setattr(
+        billing, "Sighting", lambda *a, **named: made.append(Sighting(*a, **named)) or made[-1]
+    )
+    scene.play()
+    assert len(made) > 1
+    assert not any(each.earlier for each in made)
+
+
+def test_billing_runners_share_their_connections_and_one_notifier(monkeypatch):
+    started, sites = [], []
+
+    class Several(Scene):
+        def begin(self):
+            self.runner_names = ["polling", "showing", "messaged"]
+            paying.Notifier = lambda *_: SimpleNamespace(start=lambda: started.append(1))
+            super().begin()
+            self.timeline.after(5, self._note_sites)
+
+        def _note_sites(self):
+            sites.extend(each._life_cycle.site for each in self.live_handler("handler0").runners.values())
+
+    assert outcomes(Several("polling", seconds=20).run()) == ["completed"]
+    assert (len(sites), len(set(sites)), len(started)) == (3, 1, 1)
 
 
 def believing_the_job(evidence):

@@ -18,6 +18,7 @@ from galaxy_runner.wrapped.sightings import Sighting
 # Only for the types: at run time the wrapped runner must be the next class.
 _Runner = AsynchronousJobRunner[Any] if TYPE_CHECKING else object
 _STATES = model.Job.states
+_ENDINGS = ("finish_job", "fail_job", "mark_as_finished", "mark_as_failed")
 _OUTCOMES = {
     JobState.runner_states.WALLTIME_REACHED: Outcome.TIMEOUT,
     JobState.runner_states.GLOBAL_WALLTIME_REACHED: Outcome.TIMEOUT,
@@ -72,7 +73,23 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
             return False
         return True
 
+    def bursar_tells_of_end(self, work: object, argument: object) -> bool:
+        """Whether the runner leaves this to its workers because a job is over."""
+        return isinstance(argument, JobState) and getattr(work, "__name__", None) in _ENDINGS
+
     # The runner's own methods
+
+    def _init_worker_threads(self) -> None:
+        """A job's end is noted as it joins the workers' queue, where it may wait long."""
+        super()._init_worker_threads()
+        put = self.work_queue.put
+
+        def note_and_put(item: tuple[object, Any], *args: Any, **kwargs: Any) -> None:
+            if self.bursar_tells_of_end(*item):
+                self.bursar_sighting(item[1].job_wrapper).note_end()
+            put(item, *args, **kwargs)
+
+        self.work_queue.put = note_and_put
 
     def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
         sighting = self.bursar_sighting(job_wrapper)
@@ -108,15 +125,6 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
         asked_at = time.time()
         self.bursar_kill(job_wrapper)
         sighting.ended_at = min(sighting.ended_at or asked_at, asked_at)
-
-    def mark_as_finished(self, job_state: JobState) -> None:
-        """The job may wait long for a worker to finish it."""
-        self.bursar_sighting(job_state.job_wrapper).note_end()
-        super().mark_as_finished(job_state)
-
-    def mark_as_failed(self, job_state: JobState) -> None:
-        self.bursar_sighting(job_state.job_wrapper).note_end()
-        super().mark_as_failed(job_state)
 
     def _handle_metadata_externally(self, job_wrapper: MinimalJobWrapper, *args: Any, **kwargs: Any) -> None:
         if self.bursar_may_end(job_wrapper):

@@ -52,16 +52,10 @@ class HTCondorWitness(Witness):
             del destination.params[_KEY_PARAM]  # or a resubmission would inherit it
 
     def check_watched_items(self) -> None:
-        """These runners leave an ended job to their workers without a call that would tell of it."""
-        # Taken first, since a worker may resubmit a job before the runner has looked at the others.
-        before = [(each, self.bursar_sighting(each.job_wrapper)) for each in self.watched]
         super().check_watched_items()
-        kept = set(self.watched)
-        for state, sighting in before:
-            if state not in kept:
-                sighting.note_end()
-            elif state.running:
-                sighting.note_running()
+        for state in self.watched:
+            if state.running:
+                self.bursar_sighting(state.job_wrapper).note_running()
 
 
 def _last_change(wrapper: MinimalJobWrapper) -> tuple[str | None, str | None]:

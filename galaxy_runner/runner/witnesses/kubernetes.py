@@ -129,10 +129,17 @@ class KubernetesWitness(Witness):
         if self.bursar_sighting(wrapper).ended_at is None:
             self.bursar_look(wrapper)
 
+    def bursar_tells_of_end(self, work: object, argument: object) -> bool:
+        return not _is_deletion(argument) and super().bursar_tells_of_end(work, argument)
+
     def fail_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
-        """Galaxy also calls this when a deletion has failed, which says nothing of the job's end."""
-        if not hasattr(job_state, "k8s_job"):
+        if not _is_deletion(job_state):
             super().fail_job(job_state, *args, **kwargs)
+
+
+def _is_deletion(job_state: object) -> bool:
+    """Galaxy also fails a job when its deletion has failed, which says nothing of the job's end."""
+    return hasattr(job_state, "k8s_job")
 
 
 def _was_disrupted(status: Any) -> bool:
