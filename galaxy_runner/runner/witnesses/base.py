@@ -1,5 +1,6 @@
 """The witness for any runner. It goes by the calls through which Galaxy's runners start and end jobs."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -136,6 +137,7 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
 
     def _finish_or_resubmit_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
         if self.bursar_may_end(job_state.job_wrapper):
+            _keep_files_until_stored(job_state)
             super()._finish_or_resubmit_job(job_state, *args, **kwargs)
 
     def fail_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
@@ -145,6 +147,16 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
     def _handle_runner_state(self, runner_state: str, job_state: JobState) -> None:
         self.bursar_sighting(job_state.job_wrapper).note_end(_outcome_of(job_state))
         super()._handle_runner_state(runner_state, job_state)
+
+
+def _keep_files_until_stored(job_state: JobState) -> None:
+    """Galaxy would remove the exit code first, and a crash would lose the job. They go with its directory."""
+    directory = os.path.join(job_state.job_wrapper.working_directory, "")
+    job_state.cleanup_file_attributes = [
+        name
+        for name in job_state.cleanup_file_attributes
+        if not str(getattr(job_state, name, "")).startswith(directory)
+    ]
 
 
 def _outcome_of(job_state: JobState) -> Outcome | None:

@@ -1,0 +1,66 @@
+"""What it takes to finish a job is kept until its end is stored, since its handler may die meanwhile."""
+
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+from galaxy.jobs.runners import JobState
+from galaxy.jobs.runners.local import LocalJobRunner
+
+from galaxy_runner.runner.witnesses.local import LocalWitness
+from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness
+from galaxy_runner.wrapped.sightings import Sighting
+
+
+class Runner:
+    """Finishes a job in the steps of Galaxy's Pulsar runner."""
+
+    def __init__(self, removes=True, clean_error=None):
+        self.steps, self._removes, self._clean_error = [], removes, clean_error
+        self.bursar_sightings = {1: Sighting("key")}
+
+    def get_client_from_state(self, job_state):
+        return SimpleNamespace(clean=self._clean)
+
+    def finish_job(self, job_state):
+        client = self.get_client_from_state(job_state)
+        if self._removes:
+            client.clean()
+        self.steps.append("stored")
+
+    def _clean(self):
+        if self._clean_error:
+            raise self._clean_error
+        self.steps.append("removed")
+
+
+class Witnessed(PolledPulsarWitness, Runner):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("ways", "steps"),
+    [({}, ["stored", "removed"]), ({"removes": False}, ["stored"]), ({"clean_error": OSError()}, ["stored"])],
+)
+def test_a_job_is_removed_from_pulsar_only_once_its_end_is_stored(ways, steps):
+    runner = Witnessed(**ways)
+    runner.finish_job(SimpleNamespace(job_wrapper=SimpleNamespace(job_id=1)))
+    assert runner.steps == steps
+
+
+def test_a_job_keeps_its_exit_code_until_its_end_is_stored_and_other_files_still_go(tmp_path):
+    directory, elsewhere = tmp_path / "1", tmp_path / "1.sh"
+    directory.mkdir()
+    exit_code = directory / "galaxy_1.ec"
+    for path in (exit_code, elsewhere, directory / "tool_stdout", directory / "tool_stderr"):
+        path.write_text("0")
+    kept = []
+    wrapper = Mock(job_id=1, working_directory=str(directory), cleanup_job="always", get_id_tag=lambda: "1")
+    wrapper.check_tool_output.return_value = "ok"
+    wrapper.finish = lambda *_, **__: kept.extend(each for each in (exit_code, elsewhere) if each.exists())
+    runner = object.__new__(type("Local", (LocalWitness, LocalJobRunner), {}))
+    runner.bursar_sightings, runner.sa_session = {1: Sighting("key")}, Mock()
+    state = JobState(wrapper, None)
+    state.job_file = str(elsewhere)
+    runner._finish_or_resubmit_job(state, "", "")
+    assert kept == [exit_code]
