@@ -51,6 +51,8 @@ class Witness:
         self.sent_keys = {}
         # By key: the process that saw the attempt end.
         self.ended_by = {}
+        # By handler: the attempts that have ended since its last round was looked at.
+        self._just_ended = defaultdict(list)
         # By key: the run time that an ended wrapped job pays for.
         self.timed_seconds = {}
         # Since when there were how many open attempts for Slurm.
@@ -87,6 +89,7 @@ class Witness:
             self.timed_seconds[attempt.key] = sum(run.seconds for run in attempt.runs or ())
         if transition is Transition.END:
             self.ended_by[attempt.key] = self._world.timeline.process
+            self._just_ended[attempt.handler].append(attempt.key)
         self._follow_warning(before, attempt)
         self._world.problems += self._place_in_slurm(before, attempt)
         check = {
@@ -130,10 +133,10 @@ class Witness:
 
     def see_watch(self, handler_name):
         """After an undisturbed round, what it saw of a wrapped runner's jobs outlasts the handler."""
-        world = self._world
+        world, own = self._world, self._just_ended.pop(handler_name, [])
         if world.faults.calm_since > self._outset.at - world.round_seconds:
             return
-        own = [key for key, each in self._open_attempts.items() if each.handler == handler_name]
+        own += [key for key, each in self._open_attempts.items() if each.handler == handler_name]
         runs = [
             run for key in own for run in world.remote.runs_by_key.get(key, ()) if run.shown_at < math.inf
         ]

@@ -62,7 +62,12 @@ def _most_seconds(run, attempt):
         return 0
     if run.is_collected and run.forgery == "metrics_raised":
         return (attempt["ended_at"] or math.inf) - attempt["sent_at"] + 1
-    return run.seconds + _MARGIN_SECONDS + (0 if run.launcher.shows_running else run.unheard_seconds)
+    return _apparent_seconds(run) + _MARGIN_SECONDS
+
+
+def _apparent_seconds(run):
+    """Unless a witness shows each answer, a handler cannot tell silence from a job that runs on."""
+    return run.seconds + (0 if run.launcher.shows_running else run.unheard_seconds)
 
 
 def _unheld_runs(run):
@@ -79,7 +84,7 @@ def _misreported_ends(world, run):
     if run.outcome in (Outcome.CANCELLED, Outcome.NODE_FAIL) and run.is_collected:
         yield f"lost job: job {job.id} was killed, and Galaxy took it for a success"
     has_cause = job.state == "deleted" or run.key in world.witness.stopped_keys
-    is_overdue = run.seconds + 1 > job.limit_seconds
+    is_overdue = _apparent_seconds(run) + 1 > job.limit_seconds
     if run.outcome is Outcome.CANCELLED and not (has_cause or is_overdue):
         yield f"lost job: job {job.id} was killed although it was wanted"
     if run.outcome is Outcome.COMPLETED and not (has_cause or is_overdue or run.is_collected):
