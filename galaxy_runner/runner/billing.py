@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 from galaxy import model
 from galaxy.app import GalaxyManagerApplication
@@ -93,7 +93,9 @@ class BillingJobRunner(PayingJobRunner):
         self._record_ids_of_found_jobs()
         self._wrapped.start()
         last_watched = cache(self._site.store.last_watched)
-        self._backend = WrappedBackend(self._connect, last_watched, self._sightings, self._kill_soon)
+        self._backend = WrappedBackend(
+            self._connect, last_watched, self._sightings, self._kill_soon, self._stop_leftover
+        )
         return self._backend
 
     def _wind_up(self) -> None:
@@ -104,21 +106,24 @@ class BillingJobRunner(PayingJobRunner):
             self._report_watched()
 
     def _record_ids_of_found_jobs(self) -> None:
-        """Before Galaxy recovers its jobs, since it would run one that has no id again."""
+        """Before Galaxy turns to its jobs. It would run one that has no id again, and cannot stop one."""
         without_id = select(model.Job).filter_by(
             handler=self.app.config.server_name,
             job_runner_name=self._runner_id,
             job_runner_external_id=None,
-            state=_STATES.QUEUED,
         )
-        queue: Any = self.app.job_manager.job_handler.job_queue
+        without_id = without_id.where(model.Job.state.in_((_STATES.QUEUED, _STATES.DELETING)))
         with self.app.model.session() as session:
             for job in session.scalars(without_id).all():
                 try:
-                    job.job_runner_external_id = self._wrapped.bursar_find(queue.job_wrapper(job, True))
+                    job.job_runner_external_id = self._wrapped.bursar_find(self._wrapper_of(job))
                 except Exception:
-                    log.exception("(%s) Could not be looked for, and is run again", job.id)
+                    log.exception("(%s) Could not be looked for, and counts as not started", job.id)
                 session.commit()
+
+    def _wrapper_of(self, job: model.Job) -> MinimalJobWrapper:
+        queue: Any = self.app.job_manager.job_handler.job_queue
+        return cast(MinimalJobWrapper, queue.job_wrapper(job, True))
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
@@ -256,6 +261,22 @@ class BillingJobRunner(PayingJobRunner):
 
     def _kill_soon(self, attempt: Attempt) -> None:
         self._keys_to_kill.add(attempt.key)
+
+    def _stop_leftover(self, job_id: int) -> None:
+        """Galaxy gave it up, and the last process may have died before it could stop what it had launched."""
+        try:
+            with noticing_outage(self.sa_session):
+                job = self.sa_session.get_one(model.Job, job_id, populate_existing=True)
+                wrapper = self._wrapper_of(job)
+                may_run = job.job_runner_name == self._runner_id and wrapper.working_directory_exists()
+                if may_run and (external_id := self._wrapped.bursar_find(wrapper)):
+                    wrapper.set_external_id(external_id)
+                    self.stop_job(wrapper)
+        except GalaxyDatabaseDown as outage:
+            raise Unreachable(f"Galaxy's database is unreachable: {outage}") from outage
+        except Exception:
+            log.exception("(%s) Could not be looked for and stopped, and may still be running", job_id)
+            roll_back(self.sa_session)
 
     def _look_at_jobs(self, news: Round) -> None:
         self._report_watched()

@@ -41,11 +41,12 @@ class WrappedBackend:
         last_watched: Callable[[], Mapping[str, float]],
         sightings: Mapping[int, Sighting] | None = None,
         kill: Callable[[Attempt], None] = lambda attempt: None,
+        stop_leftover: Callable[[int], None] = lambda job_id: None,
     ) -> None:
         self._connect = connect
         self._last_watched = last_watched
         self._sightings = {} if sightings is None else sightings
-        self._kill = kill
+        self._kill, self._stop_leftover = kill, stop_leftover
         self._records = Records()
         self._schedds = ScheddRecords()
         self._stray_keys: set[str] = set()
@@ -129,6 +130,8 @@ class WrappedBackend:
             if record is None or not record.row.job.is_job_of(attempt):
                 poll.problems[attempt.key] = "Galaxy's database does not have its job, so it keeps any hold."
                 continue
+            if record.row.is_given_up and record.row.id not in self._sightings:
+                self._stop_leftover(record.row.id)
             job = JobRun(attempt, record, self._sighting_of(attempt), last_watched, poll.asked_at)
             jobs.append((attempt, job, job.end(is_launching=record.row.id in launching)))
         return jobs

@@ -36,6 +36,11 @@ class JobRow(NamedTuple):
     info: str | None
 
     @property
+    def is_given_up(self) -> bool:
+        """An administrator's stop ends a job as an error."""
+        return self.state in ("deleted", "error") and self.exit_code is None
+
+    @property
     def job(self) -> GalaxyJob:
         return GalaxyJob(self.id, self.state, self.job_runner_name, self.create_time)
 

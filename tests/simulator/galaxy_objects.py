@@ -51,6 +51,10 @@ class Session:
         job_ids = self.connection().scalars(query.with_only_columns(entity.id)).all()
         return SimpleNamespace(all=lambda: [self._world.galaxy.rows[each] for each in job_ids])
 
+    def get_one(self, entity, job_id, populate_existing):
+        self.reach()
+        return self._world.galaxy.rows[job_id]
+
     def commit(self):
         if self._locking_thread is getcurrent():
             self._locking_thread = None
@@ -96,6 +100,9 @@ class Wrapper:
 
     def get_id_tag(self):
         return str(self.job_id)
+
+    def working_directory_exists(self):
+        return True
 
     def get_job(self):
         return self._job

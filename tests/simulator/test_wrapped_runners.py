@@ -107,6 +107,22 @@ def test_a_resubmitted_job_that_a_restart_resizes_pays_for_its_new_size():
     assert outcomes(scene.run()) == ["failed", "handed_back", "failed"]
 
 
+@pytest.mark.parametrize("runner", ["polling", "blocking"])
+@pytest.mark.parametrize("is_deleted_first", [True, False])
+def test_a_deleted_job_is_stopped_although_a_crash_kept_its_id_from_galaxy(runner, is_deleted_first):
+    scene = Scene(runner, [("crash", "#1 queued")], away_seconds=10, seconds=150)
+    accept = scene.remote.accept
+
+    def delete_and_accept(job, launcher, _):
+        job.set_state("deleted" if is_deleted_first else "deleting")
+        return accept(job, launcher, 0)
+
+    scene.remote.accept = delete_and_accept
+    scene.timeline.after(200, scene.release_unresolved)
+    assert outcomes(scene.run()) == ["cancelled"]
+    assert scene.remote.runs["1"].seconds < 30
+
+
 def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up():
     class Moving(Scene):
         def begin(self):

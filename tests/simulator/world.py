@@ -177,7 +177,10 @@ class World:
     def _tick(self):
         self.timeline.run_for(_TICK_SECONDS)
         self._inspection.look()
-        # As an administrator does where nobody can say how long a wrapped runner's job ran.
+        self.release_unresolved()
+
+    def release_unresolved(self):
+        """As an administrator does where nobody can say how long a wrapped runner's job ran."""
         for attempt in self.database.query(_UNRESOLVED):
             self.books.admin.bookings.release(attempt["key"], TESTER)
 
