@@ -28,6 +28,7 @@ class Sighting:
     # When its runner last asked, and was told that it runs. None for a runner that does not show us.
     running_at: float | None = None
     ended_at: float | None = None
+    is_being_finished: bool = False
     # Where the runner knows more than that it failed.
     outcome: Outcome | None = None
     # Its run time, where the runner's scheduler tells it.

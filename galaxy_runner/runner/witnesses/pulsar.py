@@ -5,6 +5,7 @@ Pulsar keeps a job under Galaxy's id, and ignores a second submission while it h
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,23 +18,24 @@ from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import AsynchronousJobState
 
 from galaxy_runner.attempts.attempt import Outcome
-from galaxy_runner.runner.job_description import add_to_history
+from galaxy_runner.runner.job_description import add_to_history, generation_of
 from galaxy_runner.runner.witnesses.base import Witness
-from galaxy_runner.wrapped.records import STOPPING_NOTES, read_histories
+from galaxy_runner.wrapped.records import STOPPING_NOTES, entries_of, read_histories
 from galaxy_runner.wrapped.sightings import Sighting
 
 log = logging.getLogger(__name__)
 
-# A note in a job's history of states. It is stored, so it must never change.
+# Notes in a job's history of states. They are stored, so they must never change.
 ABANDONED = "bursar: any run in Pulsar was killed"
+HEARD_COMPLETE = "bursar: Pulsar has completed it"
 
 _STATES = model.Job.states
 _ACTIVE_STATES = (_STATES.QUEUED, _STATES.RUNNING)
 _ANEW_STATES = (_STATES.NEW, _STATES.RESUBMITTED)
 # Pulsar's statuses.
-_RUNNING, _CANCELLED = "running", "cancelled"
-_LAUNCHED = ("queued", _RUNNING, "postprocessing", "complete", "failed")
-_OVER = ("postprocessing", "complete", "failed", _CANCELLED, "lost")
+_RUNNING, _COMPLETE, _CANCELLED = "running", "complete", "cancelled"
+_LAUNCHED = ("queued", _RUNNING, "postprocessing", _COMPLETE, "failed")
+_OVER = ("postprocessing", _COMPLETE, "failed", _CANCELLED, "lost")
 _WAS_CANCELLED = "This job was cancelled on the remote job server."
 # The runner takes an id of this length for a UUID.
 _UUID_LENGTH = 32
@@ -173,6 +175,37 @@ class QueuePulsarWitness(_PulsarWitness):
         if time.time() > self.bursar_heard_at + _PAUSE_SECONDS:
             self.bursar_sighting(wrapper).note_running()
 
+    def recover(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> None:
+        """A message is gone once it is read, so a job that a crash left unfinished would run for ever."""
+        super().recover(job, job_wrapper)
+        entries = entries_of(
+            read_histories(self.sa_session.connection(), [job.id])[job.id], generation_of(job)
+        )
+        if heard := next((each for each in entries if each.info == HEARD_COMPLETE), None):
+            sighting = self.bursar_sighting(job_wrapper)
+            sighting.running_at = sighting.ended_at = heard.at
+            # The broker may be away, which must not hold up Galaxy's start.
+            threading.Thread(
+                target=self.bursar_ask_again, args=(job.job_runner_external_id,), daemon=True
+            ).start()
+
+    def bursar_ask_again(self, remote_id: str) -> None:
+        """Pulsar's own client sends this question to the wrong queue."""
+        try:
+            self.client_manager.exchange.publish("status", {"job_id": remote_id})
+        except Exception as error:
+            log.warning("(%s) Pulsar could not be asked for its result again: %s", remote_id, error)
+
+    def bursar_note_complete(self, wrapper: MinimalJobWrapper) -> bool:
+        """False for a second message, which would have the job finished twice."""
+        sighting, job = self.bursar_sighting(wrapper), wrapper.get_job()
+        if sighting.is_being_finished or job.state in (_STATES.OK, _STATES.ERROR):
+            return False
+        add_to_history(job, HEARD_COMPLETE)
+        self.sa_session.commit()
+        sighting.is_being_finished = True
+        return True
+
     def bursar_await_recovery(self) -> None:
         """Galaxy fails a job that finishes as it is being recovered. It takes new jobs only afterwards."""
         taker = self.app.job_manager.job_handler.job_queue.monitor_thread
@@ -214,6 +247,8 @@ class QueuePulsarWitness(_PulsarWitness):
             # It may come before Galaxy has turned to a job that was deleted.
             self.bursar_sightings.setdefault(wrapper.job_id, Sighting(recovered_at=time.time()))
         if status == _RUNNING and wrapper.get_state() not in (*_ACTIVE_STATES, _STATES.STOPPED):
+            return None
+        if status == _COMPLETE and not self.bursar_note_complete(wrapper):
             return None
         return self.bursar_follow(job_state, status, full_status)
 

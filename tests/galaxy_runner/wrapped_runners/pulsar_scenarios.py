@@ -1,13 +1,16 @@
 """What must hold on Pulsar alone, which has a server and directories of its own."""
 
+import json
 import os
 import signal
 import time
 
+import kombu
 import psutil
 import requests
 
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
+from galaxy_runner.runner.witnesses.pulsar import HEARD_COMPLETE
 from tests.galaxy_runner.wrapped_runners.acts import Act
 from tests.galaxy_runner.wrapped_runners.portal import Job
 from tests.galaxy_runner.wrapped_runners.scenarios import ONE_RUN, OUTAGE_SECONDS, SECONDS, crash, steady
@@ -96,3 +99,33 @@ def runs_anew_without_an_id(portal, runner):
     yield
     job.has_run(2, run=1).end().reaches("ok")
     assert (job.paid_outcomes(free_runs=1), job.output) == ([Outcome.HANDED_BACK, Outcome.COMPLETED], ONE_RUN)
+
+
+@crash.scenario(only=["mq"])
+def is_being_finished_at_the_crash(portal, runner):
+    earlier = Job(portal.member(), runner, seconds=1)
+    job = Job(portal.member(), runner).reaches("running").has_run(SECONDS)
+    notes = "SELECT count(*) FROM job_state_history WHERE job_id = :id AND info = :note"
+    assert portal.rows(notes, id=earlier.reaches("ok").number, note=HEARD_COMPLETE) == [(1,)]
+    yield
+    # As a handler leaves it that has read the message, and dies before a worker has finished the job.
+    job.end().wait_until(lambda: _take_message(runner, job.number, "complete"), "to be reported complete")
+    note = (
+        "INSERT INTO job_state_history (job_id, state, info, create_time) VALUES (:id, 'waiting', :note, {})"
+    )
+    portal.sql(note.format("timezone('UTC', now())"), id=job.number, note=HEARD_COMPLETE)
+    yield
+    yield
+    assert (job.reaches("ok").paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+def _take_message(runner, job_number, status):
+    """The others go back to the queue as the connection closes."""
+    with kombu.Connection(runner.entry["amqp_url"]) as connection:
+        channel = connection.channel()
+        while message := channel.basic_get("pulsar__status_update"):
+            update = json.loads(message.body)
+            if (update["job_id"], update["status"]) == (str(job_number), status):
+                channel.basic_ack(message.delivery_tag)
+                return True
+    return False
