@@ -321,6 +321,26 @@ def has_no_id_at_the_crash(portal, runner):
     assert (job.paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
 
 
+def _is_stopped_without_an_id(portal, runner, state):
+    job = Job(portal.member(), runner).reaches("running")
+    yield
+    forget = "UPDATE job SET state = :state, job_runner_external_id = NULL WHERE id = :id"
+    portal.sql(forget, state=state, id=job.number)
+    yield
+    yield
+    assert job.reaches("deleted").paid_outcomes() == [Outcome.CANCELLED]
+
+
+@crash.scenario(but=["mq"])
+def has_no_id_and_is_deleted_during_the_outage(portal, runner):
+    yield from _is_stopped_without_an_id(portal, runner, "deleting")
+
+
+@crash.scenario(but=["mq"])
+def has_no_id_and_was_deleted_before_the_crash(portal, runner):
+    yield from _is_stopped_without_an_id(portal, runner, "deleted")
+
+
 def _seconds_over_a_restart(runner):
     """Galaxy kills a local job as it shuts down. Any other must end by itself."""
     return 600 if runner.name == "local" else 2 * SECONDS
