@@ -80,21 +80,25 @@ class BillingJobRunner(PayingJobRunner):
         self._offered[job_wrapper.get_id_tag()] = job_wrapper
         watch = WatchedJob(job_wrapper, job.get_job_runner_external_id())
         watch.recovered_generation = generation_of(job)
-        self._sightings.setdefault(job.id, Sighting(recovered_at=time.time()))
+        self._take_up(job.id)
         self._wrapped.recover(job, job_wrapper)
         self.monitor_job(watch)
 
     def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
         """Galaxy's call for a job that was deleted or stopped, perhaps while no handler ran."""
-        self._sightings.setdefault(job_wrapper.job_id, Sighting(recovered_at=time.time()))
+        self._take_up(job_wrapper.job_id)
         self._wrapped.stop_job(job_wrapper)
+
+    def _take_up(self, job_id: int) -> None:
+        sighting = Sighting(recovered_at=time.time(), awaits_answer=self._wrapped.bursar_notes_answers)
+        self._sightings.setdefault(job_id, sighting)
 
     def _start_backend(self) -> WrappedBackend:
         self._record_ids_of_found_jobs()
         self._wrapped.start()
-        last_watched = cache(self._site.store.last_watched)
+        self._last_watched = cache(self._site.store.last_watched)
         self._backend = WrappedBackend(
-            self._connect, last_watched, self._sightings, self._kill_soon, self._stop_leftover
+            self._connect, self._last_watched, self._sightings, self._kill_soon, self._stop_leftover
         )
         return self._backend
 
@@ -141,8 +145,13 @@ class BillingJobRunner(PayingJobRunner):
             store, created_at = self._site.store, epoch_seconds(watch.job_wrapper.get_job().create_time)
             last = store.last_of(make_job_key(store.installation, watch.id_tag, created_at))
             if last and last.handler != self._handler:
-                sighting = self._wrapped.bursar_sighting(watch.job_wrapper)
-                sighting.watched_until = store.last_watched().get(last.handler, 0)
+                self._last_watched()  # read for our other jobs, before it is set back
+                watched = store.last_watched()
+                until = watched.get(last.handler, 0)
+                self._wrapped.bursar_sighting(watch.job_wrapper).watched_until = until
+                # After a crash, our own moment would count for this job too.
+                if until < watched.get(self._handler, 0):
+                    store.report_watched(self._handler, until)
         super()._open(watch)
 
     def _describe(self, watch: WatchedJob) -> Job:

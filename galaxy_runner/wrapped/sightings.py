@@ -17,7 +17,9 @@ class Sighting:
     key: str | None = None
     # When it was recovered, if an earlier process sent it.
     recovered_at: float | None = None
-    # Until when that process knew it to be running, if that was another handler.
+    # Its runner asks about it and shows us each answer, so silence does not mean that it runs.
+    awaits_answer: bool = False
+    # Until when an earlier process knew it to be running, if that was another handler.
     watched_until: float | None = None
     # Of the job's run before this one, whose attempt may not have ended yet.
     earlier: "Sighting | None" = None
@@ -61,4 +63,5 @@ class Sighting:
         until = self.ended_at or now
         if self.recovered_at is None or started_at > self.recovered_at:
             return until
-        return until if until > self.recovered_at + CATCH_UP_SECONDS else None
+        has_caught_up = until > self.recovered_at + CATCH_UP_SECONDS and not self.awaits_answer
+        return until if has_caught_up else None

@@ -69,7 +69,7 @@ class _Finding(Witness):
 
 
 class _Showing(_Finding):
-    shows_running = True
+    shows_running = bursar_notes_answers = True
 
     def _hear_running(self, wrapper, run):
         run.heard_running_at = time.time()

@@ -182,6 +182,8 @@ class Galaxy:
         if handler and job.job_runner_name not in (None, SLURM):
             return  # A wrapped runner takes up jobs only as it starts.
         job.handler = handler_name
+        if self._world.remote.runs_by_job[job.id]:
+            self._world.witness.see_sent_job_move()
         self._world.trace.note(job.id, f"Galaxy: moved to {handler_name}")
         if handler and handler.takes_jobs:
             handler.in_galaxys_thread(handler.recover, job)

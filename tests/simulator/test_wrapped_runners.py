@@ -123,7 +123,22 @@ def test_a_deleted_job_is_stopped_although_a_crash_kept_its_id_from_galaxy(runne
     assert scene.remote.runs["1"].seconds < 30
 
 
-def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up():
+def test_after_a_restart_a_job_does_not_pay_while_its_runner_gets_no_answer():
+    scene = Scene("showing", [("crash", "Galaxy: running")], away_seconds=10, seconds=40, timing="whole")
+    service, strikes = scene.remote.service, scene.faults.strikes
+
+    def with_an_outage(*arguments, **more):
+        if has_struck := strikes(*arguments, **more):
+            service.is_up = False
+            scene.timeline.after(400, setattr, service, "is_up", True)
+        return has_struck
+
+    scene.faults.strikes = with_an_outage
+    assert scene.run() == [{"outcome": "completed", "cost": 40}]
+
+
+@pytest.mark.parametrize("later_faults", [[], [("crash", "ADOPT")]])
+def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(later_faults):
     class Moving(Scene):
         def begin(self):
             super().begin()
@@ -133,10 +148,11 @@ def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(
             store = Site(self.config.path).store
             store.report_alive("handler1/polling", self.timeline.now)
             store.report_watched("handler1/polling", self.timeline.now)
+            self.away_seconds = 10
             self.galaxy.move(self.galaxy.rows[1], "handler1")
             self.timeline.start_thread(Process(""), self._keep_running, "handler1")
 
-    scene = Moving("polling", [("crash", "Galaxy: running")], away_seconds=10_000, seconds=40)
+    scene = Moving("polling", [("crash", "Galaxy: running"), *later_faults], away_seconds=10_000, seconds=40)
     assert scene.run() == [{"outcome": "completed", "cost": 40}]
 
 

@@ -82,9 +82,7 @@ class Witness:
         if transition is Transition.SUBMIT:
             self.sent_keys[attempt.galaxy_job_id] = attempt.key
         if transition is Transition.ADOPT and attempt.runner and attempt.sent_at:
-            # A job that was moved sets back the one moment that is stored for its new handler's jobs.
-            for run in self._world.remote.runs.values():
-                run.witnessed_until = 0
+            self.see_sent_job_move()
         if attempt.runner and attempt.outcome:
             self.timed_seconds[attempt.key] = sum(run.seconds for run in attempt.runs or ())
         if transition is Transition.END:
@@ -103,6 +101,11 @@ class Witness:
             self._world.problems += check(before, attempt, self._world.galaxy.rows[attempt.galaxy_job_id])
         if transition is Transition.CLAIM_TURN:
             self._count("claim")
+
+    def see_sent_job_move(self):
+        """It sets back the one moment that is stored for its new handler's jobs."""
+        for run in self._world.remote.runs.values():
+            run.witnessed_until = 0
 
     def see_entry(self, entry):
         """An entry of the journal about a job."""

@@ -40,6 +40,8 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
 
     # Whether the runner is sure to notice when a job that we have killed is gone.
     bursar_notices_kills = False
+    # Whether we note each answer that says that a job is running.
+    bursar_notes_answers = False
 
     def bursar_request(self, request: Request, wrapper: MinimalJobWrapper) -> Request:
         """With what only the runner's own settings tell."""

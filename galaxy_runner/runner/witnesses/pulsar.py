@@ -82,6 +82,8 @@ class _PulsarWitness(Witness):
 class PolledPulsarWitness(_PulsarWitness):
     """For REST and an embedded Pulsar. While the server does not answer, a job is not known to run."""
 
+    bursar_notes_answers = True
+
     def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
         client = self.bursar_client(wrapper)
         _reap_orphan(client, Sighting())
