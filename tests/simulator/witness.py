@@ -88,6 +88,8 @@ class Witness:
         if transition is Transition.END:
             self.ended_by[attempt.key] = self._world.timeline.process
             self._just_ended[attempt.handler].append(attempt.key)
+        if attempt.outcome is Outcome.HANDED_BACK and attempt.admitted_at:
+            self._handed_back.add(attempt.galaxy_job_id)
         self._follow_warning(before, attempt)
         self._world.problems += self._place_in_slurm(before, attempt)
         check = {
@@ -247,8 +249,6 @@ class Witness:
             yield f"unfair line: {attempt.key} and others that came later leave no room for {claimant.key}"
 
     def _giving_up(self, before, attempt, job):
-        if attempt.outcome is Outcome.HANDED_BACK and attempt.admitted_at:
-            self._handed_back.add(job.id)
         if attempt.refusal_cause in ("low_balance", "over_share"):
             self._count(f"refusal for {attempt.refusal_cause}")
             self._funds.ask_for_more(job.project)
