@@ -3,6 +3,8 @@ BIN := .venv/bin
 OLDER_GALAXY := 26.0.2
 # More workers than a small machine has cores, since most tests spend their time waiting for Slurm.
 PARALLEL := --numprocesses=4 --dist=loadgroup --no-loadscope-reorder
+# These compare charges with the jobs' own clocks, so they get the machine to themselves.
+CLOCKED := tests/galaxy_runner/wrapped_runners
 
 .PHONY: help setup system-packages demo test test-older-galaxy test-quick faults simulate bench lint
 
@@ -39,7 +41,8 @@ demo: setup
 test: setup
 	@# libatomic1 is for Playwright's Node.js.
 	@scripts/install-packages chromium libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync rabbitmq-server
-	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
+	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(or $(PYTEST_ARGS),--ignore=$(CLOCKED))
+	$(if $(PYTEST_ARGS),,BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(CLOCKED))
 
 test-older-galaxy: system-packages .venv-older/installed
 	BURSAR_REQUIRE_SERVICES=1 .venv-older/bin/pytest $(or $(PYTEST_ARGS),tests/galaxy_runner/runner/test_after_waiting.py)

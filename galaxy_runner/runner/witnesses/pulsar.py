@@ -41,6 +41,8 @@ _WAS_CANCELLED = "This job was cancelled on the remote job server."
 _UUID_LENGTH = 32
 # Messages that have waited for the handler come back to back, so a pause shows that all have been read.
 _PAUSE_SECONDS = 3
+# Pulsar misses a job that it is asked to kill while it starts the process, which then runs on.
+_SPAWNING_SECONDS = 3
 
 
 class _PulsarWitness(Witness):
@@ -63,6 +65,8 @@ class _PulsarWitness(Witness):
         """The runner takes a job for finished if it has rows of metadata, as one from another runner has."""
         sighting, job = self.bursar_sighting(wrapper), wrapper.get_job()
         if sighting.ended_at is None:
+            if sighting.is_launching:
+                time.sleep(_SPAWNING_SECONDS)
             self.get_client(job.destination_params, job.job_runner_external_id).kill()
         else:
             super().bursar_kill(wrapper)
