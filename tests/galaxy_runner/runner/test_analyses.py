@@ -11,6 +11,7 @@ from galaxy_bursar.cli import app
 from galaxy_bursar.sandbox.client import GalaxyRefused
 from galaxy_runner.attempts.states import CLOSED_STATES
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.policy.wording import counted
 from galaxy_runner.portal.analyses import ROWS_PER_PAGE
 from galaxy_runner.portal.estimate import FEWEST_OTHER_USERS
 from tests.galaxy_runner.attempts.harness import TESTER, wait_for
@@ -177,16 +178,16 @@ def test_the_page_has_the_commands_figures_for_a_keyboard_and_a_phone(analyst):
         expect(planned).to_contain_text("for a collection of 2 items")
         run = tab.hours.locator(f'[data-run="{analyst.run}"]')
         expect(run.locator("summary")).to_contain_text(f"{NAME} completed")
-        expect(run.locator("summary .hours-cost small")).to_have_text(f"{of_run['used']} credits")
+        expect(run.locator("summary .hours-cost small")).to_have_text(counted(of_run["used"], "credit"))
         run.locator("summary").press("Enter")
         steps = run.get_by_role("list", name="Steps")
         expect(steps.locator(".hours-cost small")).to_have_text(
-            [f"{row['used']} credits" for row in of_run["usage"]]
+            [counted(row["used"], "credit") for row in of_run["usage"]]
         )
         expect(steps).to_contain_text("Copy, in prepare / deeper · 2 jobs")
         expect(run).to_contain_text("your one whole run")
         history = tab.hours.locator(f'[data-history="{analyst.client.history_id}"]')
-        expect(history.locator(".hours-cost small")).to_have_text(f"{of_history['used']} credits")
+        expect(history.locator(".hours-cost small")).to_have_text(counted(of_history["used"], "credit"))
         tab.page.keyboard.press("Tab")
         tab.page.keyboard.press("Enter")
         tab.page.wait_for_url(f"**/workflows/invocations/{analyst.run}")
