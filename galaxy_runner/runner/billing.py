@@ -11,7 +11,7 @@ from typing import Any, cast
 from galaxy import model
 from galaxy.app import GalaxyManagerApplication
 from galaxy.jobs import MinimalJobWrapper
-from galaxy.util import now
+from galaxy.model.orm.now import now
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import SQLAlchemyError
 

@@ -23,7 +23,8 @@ _ENDINGS = ("finish_job", "fail_job", "mark_as_finished", "mark_as_failed")
 _OUTCOMES = {
     JobState.runner_states.WALLTIME_REACHED: Outcome.TIMEOUT,
     JobState.runner_states.GLOBAL_WALLTIME_REACHED: Outcome.TIMEOUT,
-    JobState.runner_states.TOOL_TIMELIMIT_REACHED: Outcome.TIMEOUT,
+    # Galaxy 26.0 has no name for it.
+    "tool_timelimit_reached": Outcome.TIMEOUT,
     JobState.runner_states.MEMORY_LIMIT_REACHED: Outcome.OUT_OF_MEMORY,
 }
 
