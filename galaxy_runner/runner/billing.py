@@ -251,7 +251,9 @@ class BillingJobRunner(PayingJobRunner):
     def _is_being_stopped(self, attempt: Attempt) -> bool:
         job_id = attempt.galaxy_job_id or 0
         own = entries_of(read_histories(self.sa_session.connection(), [job_id])[job_id], attempt.generation)
-        return any(each.info in STOPPING_NOTES for each in own) and not any(map(ends_generation, own))
+        # An older note is of an attempt that Galaxy took back after a crash.
+        is_noted = any(each.info in STOPPING_NOTES and each.at >= (attempt.sent_at or 0) for each in own)
+        return is_noted and not any(map(ends_generation, own))
 
     def _end(self, watch: WatchedJob) -> None:
         """The wrapped runner has ended the job, unless it never had it or we had it killed."""

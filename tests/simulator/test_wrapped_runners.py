@@ -156,6 +156,14 @@ def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(
     assert scene.run() == [{"outcome": "completed", "cost": 40}]
 
 
+def test_a_job_that_is_stopped_again_after_a_crash_in_its_first_stop_is_no_success():
+    world = World(1000073)
+    world.play()
+    stops = [each for each in world.trace.events if each.job_id == 21 and "STOP_FOR_FUNDS" in each.text]
+    assert len(stops) > 1, "the world has changed, and no longer shows this"
+    assert not world.problems
+
+
 def test_a_job_does_not_pay_while_its_end_waits_for_a_worker(monkeypatch):
     finish = base.Witness.finish_job
 
