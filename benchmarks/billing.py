@@ -30,8 +30,8 @@ from tests.services.galaxy import GalaxyServer, write_bursar_config
 from tests.services.postgres import PostgresServer
 
 # By who sets the metadata.
-JOBS = {"job": 20, "handler": 150}
-WARM_UP_JOBS = 3
+JOBS = {"handler": 100, "job": 10}
+WARM_UP_JOBS = 2
 IDLE_SECONDS = 30
 LOCAL_RUNNER = "galaxy.jobs.runners.local:LocalJobRunner"
 # In the order of the handlers.
