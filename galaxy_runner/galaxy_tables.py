@@ -85,7 +85,7 @@ def hand_back(connection: Connection, *which: ColumnElement[bool]) -> None:
     unmapped = dict.fromkeys(["job_runner_name", "destination_id", "destination_params"])
     for job_ids in in_batches(connection.scalars(parked).all()):
         jobs = update(job_table).where(job_table.c.id.in_(job_ids), IS_PARKED)
-        connection.execute(jobs.values(state="new", update_time=_now(), **unmapped))
+        connection.execute(jobs.values(state="new", update_time=galaxy_now(), **unmapped))
         # Galaxy adds them each time that it prepares the job.
         connection.execute(delete(_entry_points).where(_entry_points.c.job_id.in_(job_ids)))
         clear_waiting_messages(connection, job_ids)
@@ -100,10 +100,10 @@ def clear_waiting_messages(connection: Connection, job_ids: Collection[int]) -> 
             (_outputs, _outputs.c.dataset_id.in_(files)),
         ):
             waiting = update(rows).where(which, rows.c.info.like("Waiting:%"))
-            connection.execute(waiting.values(info=None, update_time=_now()))
+            connection.execute(waiting.values(info=None, update_time=galaxy_now()))
 
 
-def _now() -> datetime:
+def galaxy_now() -> datetime:
     return datetime.now(timezone.utc).replace(tzinfo=None)
 
 

@@ -11,7 +11,6 @@ from typing import Any, cast
 from galaxy import model
 from galaxy.app import GalaxyManagerApplication
 from galaxy.jobs import MinimalJobWrapper
-from galaxy.model.orm.now import now
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -19,7 +18,7 @@ from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome, make_job_key
 from galaxy_runner.attempts.monitor import Round
 from galaxy_runner.attempts.opening import Job
-from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
+from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds, galaxy_now
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
 from galaxy_runner.policy.wording import first_line
 from galaxy_runner.runner.job_description import add_to_history, generation_of, is_observed
@@ -243,7 +242,7 @@ class BillingJobRunner(PayingJobRunner):
                 return False
             sighting.is_doomed = True
             add_to_history(job, STOPPING_FOR_FUNDS if attempt.stopped_at else STOPPING_AT_LIMIT)
-            job.update_time = now()  # or its history would not be read again
+            job.update_time = galaxy_now()  # or its history would not be read again
             self.sa_session.commit()
         sighting.is_doomed = True
         return True

@@ -4,7 +4,6 @@ Like a job's name in Slurm, it says who pays, since books restored from a backup
 """
 
 from collections.abc import Collection, Iterator
-from datetime import datetime, timezone
 from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select
@@ -12,7 +11,7 @@ from sqlalchemy import Connection, insert, select
 from accounting.bank import Resources
 from accounting.database import in_batches
 from galaxy_runner.attempts.attempt import Attempt, Billing
-from galaxy_runner.galaxy_tables import state_history_table
+from galaxy_runner.galaxy_tables import galaxy_now, state_history_table
 
 # It is stored, as is the order of the words after it, so neither may change.
 SENT = "bursar: sent "
@@ -47,9 +46,8 @@ def parse_note(text: str) -> HandOverNote:
 
 def write_note(connection: Connection, attempt: Attempt) -> None:
     """Under a state that no resubmission rule counts. The attempt must be stored as sent already."""
-    now = datetime.now(timezone.utc).replace(tzinfo=None)
     entry = {"job_id": attempt.galaxy_job_id, "state": "waiting", "info": note_of(attempt)}
-    connection.execute(insert(state_history_table), entry | {"create_time": now})
+    connection.execute(insert(state_history_table), entry | {"create_time": galaxy_now()})
 
 
 def read_noted_keys(connection: Connection, job_ids: Collection[int]) -> Iterator[tuple[int, str]]:

@@ -94,9 +94,8 @@ def runner_patches(world):
     def nothing(*_):
         return SimpleNamespace(start=nothing, stop=nothing)
 
-    now = world.galaxy.records.now
     return [
-        patch.multiple(billing, witnessed_class=lambda kind: (kind, RUNNERS[kind]), now=now),
+        patch.object(billing, "witnessed_class", lambda kind: (kind, RUNNERS[kind])),
         patch.multiple(paying, describe=describe, Notifier=nothing, read_workflow_form=nothing),
         patch.object(unwanted_jobs, "delete_jobs_without_outputs", nothing),
         patch.object(short_of_funds, "_discard_files", nothing),

@@ -15,7 +15,6 @@ from accounting.people import People
 from galaxy_runner import books, galaxy_tables
 from galaxy_runner.attempts import line, site, store
 from galaxy_runner.attempts.states import Transition
-from galaxy_runner.wrapped import hand_overs
 from tests.simulator.billing import runner_patches
 from tests.simulator.database import CommitUnconfirmed
 from tests.simulator.galaxy_objects import GalaxyIsDown
@@ -65,7 +64,7 @@ def _in_this_thread(module, name, simulated):
 def _with_calendar(clock):
     """For what is written into Galaxy's tables."""
     calendar = SimpleNamespace(now=lambda zone: datetime.fromtimestamp(clock(), zone))
-    return [patch.object(module, "datetime", calendar) for module in (galaxy_tables, hand_overs)]
+    return [patch.object(galaxy_tables, "datetime", calendar)]
 
 
 def _with_default_clock(constructor, clock):
