@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from accounting.bank import Actor, Booking, InvalidRequest
-from accounting.database import Database
+from accounting.database import Database, mark_as_change
 from accounting.tables import changes, users
 
 MAX_REASON_LENGTH = 1000
@@ -70,6 +70,7 @@ class Edit:
         for column, values in (("value_before", before), ("value_after", after)):
             row[column] = None if values is None else json.dumps(values)
         self.connection.execute(changes.insert().values(row))
+        mark_as_change(self.connection)
 
     def record_booking(self, action: str, before: Booking | None, after: Booking) -> None:
         subject = {"project": after.payer.project, "user_id": after.payer.user_id}

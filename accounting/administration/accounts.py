@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
 from accounting.administration.authority import Subject, invited_id, known_id
 from accounting.allocations import Allocation
-from accounting.bank import Actor, NotFound
+from accounting.bank import Actor
 from accounting.changes import Change, Edit, read_changes
 from accounting.ledger.accounts import (
     AccountRef,
@@ -19,9 +19,9 @@ from accounting.ledger.accounts import (
     write_rule,
 )
 from accounting.ledger.posting import read_allocations
-from accounting.tables import ANY_PROJECT, MEMBERS, changes, grants, machines
+from accounting.tables import ANY_PROJECT, MEMBERS, accounts, changes, grants, machines, projects
 from accounting.tables import ANYONE as ANYONE
-from accounting.users import Who
+from accounting.users import Who, look_up
 
 _GROUPS = {MEMBERS: "members", ANYONE: "anyone"}
 _VERBS = {True: "allowed", False: "excluded", None: "dropped the rule for"}
@@ -53,8 +53,12 @@ class Account:
 
 class Accounts(Subject):
     def add(self, name: str, actor: Actor) -> None:
-        """An account that is open to nobody yet."""
+        """An account that is open to nobody yet. One that was added before stays as it is."""
         with self._authority.editing(actor, "add accounts", "gmkaccount") as edit:
+            check_name(name, "an account")
+            added = select(accounts).filter_by(name=name).where(~exists().where(projects.c.name == name))
+            if edit.connection.execute(added).first():
+                return
             check_unused(edit.connection, name, "an account")
             account_id = create_account(edit.connection, name)
             edit.record("account added", account_id=account_id, after={"name": name})
@@ -90,6 +94,8 @@ class Accounts(Subject):
                 is_closed = read_rule(edit.connection, user_id=ANYONE, **rule) is False
                 who = ANYONE if allowed is False or (allowed is None and is_closed) else MEMBERS
             elif who not in _GROUPS:
+                if allowed is None and look_up(edit.connection, who) is None:
+                    return
                 who = known_id(edit, who) if allowed is None else invited_id(edit, who)
             where = "any project" if project == ANY_PROJECT else project
             subject = f"{_GROUPS.get(int(who), f'user {who}')} in {where}"
@@ -105,8 +111,6 @@ class Accounts(Subject):
 
 def _set_rule(edit: Edit, allowed: bool | None, subject: str, **rule: object) -> None:
     before = read_rule(edit.connection, **rule)
-    if before is None and allowed is None:
-        raise NotFound("The account has no such rule. `bursar account show` lists its rules.")
     if before != allowed:
         write_rule(edit.connection, allowed, **rule)
         action = f"{_VERBS[allowed]} {subject}"

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from accounting.administration.authority import Authority, once
-from accounting.bank import Actor, Booking, Payer, Run
+from accounting.bank import Actor, Booking, BookingState, Payer, Run
 from accounting.users import Who
 
 
@@ -46,7 +46,12 @@ class Bookings:
         actor = _by_hand(actor, "refund a charge")
         before = self._bank.booking(key)
         # Refunding all of one charge twice is always a repeat; two equal parts may both be meant.
-        if refund_key is None and credits is None and 0 < before.refunded_credits == before.charged_credits:
+        if (
+            refund_key is None
+            and credits is None
+            and before.state is BookingState.CHARGED
+            and not before.cost
+        ):
             return before, 0
         with once(refund_key) as refund_key:
             booking = self._bank.refund(key, refund_key, credits, actor)

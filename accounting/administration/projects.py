@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from accounting.administration.authority import Subject, invited_id, known_id
-from accounting.bank import Actor, BankError, NotAMember
+from accounting.administration.authority import Subject, invited_id
+from accounting.bank import Actor, BankError
 from accounting.changes import Change, Edit, one_line, read_changes
 from accounting.ledger.accounts import (
     allow,
+    check_name,
     check_person,
     check_project,
     check_unused,
@@ -22,7 +23,7 @@ from accounting.ledger.accounts import (
 )
 from accounting.names import personal_account_name
 from accounting.tables import ANY_PROJECT, ANYONE, accounts, changes, grants, members, projects
-from accounting.users import Role, Who, role_in, set_role
+from accounting.users import Role, Who, look_up, role_in, set_role
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,16 @@ class Projects(Subject):
         description: str = "",
         open_to_all: bool = False,
     ) -> int:
-        """A project with an empty shared account. Returns how many members it has."""
+        """A project with an empty shared account. Returns how many members it has.
+
+        One that has all that is asked for stays as it is.
+        """
         with self._authority.editing(actor, "add projects", "gmkproject") as edit:
+            check_name(name, "a project")
+            if row := edit.connection.execute(_PROJECTS.where(projects.c.name == name)).first():
+                found = Project(*row)
+                _check_as_asked(edit.connection, found, members, managers, description, open_to_all)
+                return found.member_count
             add_project(edit, name, description, open_to_all)
             return sum(
                 join_project(edit, name, invited_id(edit, who), who in managers)
@@ -117,39 +126,75 @@ class Projects(Subject):
             for user_id in sorted(invited_id(edit, who) for who in whom):
                 join_project(edit, name, user_id, manager)
 
-    def remove_members(self, name: str, whom: Sequence[Who], actor: Actor) -> None:
-        """Also closes to them the accounts that name them in this project. The credits stay."""
+    def remove_members(self, name: str, whom: Sequence[Who], actor: Actor) -> list[Who]:
+        """Also closes to them the accounts that name them in this project. The credits stay.
+
+        Returns those who were removed, and so not those who had no place there.
+        """
         with self._authority.editing(
             actor, "remove members", "gchproject --delUsers", as_manager_of=name
         ) as edit:
             connection = edit.connection
             check_project(connection, name)
-            for user_id in sorted({known_id(edit, who) for who in whom}):
+            removed = []
+            for user_id, who in _known(connection, whom):
                 if role_in(connection, name, user_id) == "manager":
                     actor.require_administrator("remove managers")
                 closed = close_own_accounts(connection, name, user_id)
                 if not set_role(edit, name, user_id, None):
                     if not closed:
-                        raise NotAMember(f"User {user_id} is not a member of {name}. Nobody was removed.")
+                        continue
                     edit.record(
                         "member removed", {"accounts": closed}, {"accounts": 0}, project=name, user_id=user_id
                     )
                 close_accounts_shared_with(connection, name, user_id)
+                removed.append(who)
+            return removed
 
-    def remove_managers(self, name: str, whom: Sequence[Who], actor: Actor) -> None:
-        """They stay members."""
+    def remove_managers(self, name: str, whom: Sequence[Who], actor: Actor) -> list[Who]:
+        """They stay members. Returns those who were managers."""
         with self._authority.editing(actor, "remove managers", "goldsh ProjectUser Modify") as edit:
             check_project(edit.connection, name)
-            for user_id in sorted({known_id(edit, who) for who in whom}):
-                if role_in(edit.connection, name, user_id) != "manager":
-                    raise BankError(f"User {user_id} is not a manager of {name}. Nobody was removed.")
-                set_role(edit, name, user_id, "member")
+            return [
+                who
+                for user_id, who in _known(edit.connection, whom)
+                if role_in(edit.connection, name, user_id) == "manager"
+                and set_role(edit, name, user_id, "member")
+            ]
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Connection]:
         with self._authority.reading("glsproject") as connection:
             check_project(connection, name)
             yield connection
+
+
+def _known(connection: Connection, whom: Sequence[Who]) -> list[tuple[int, Who]]:
+    """Each user once, by id, without the addresses that nobody has."""
+    return sorted({user.id: who for who in whom if (user := look_up(connection, who))}.items())
+
+
+def _check_as_asked(
+    connection: Connection,
+    project: Project,
+    members: Sequence[Who],
+    managers: Sequence[Who],
+    description: str,
+    open_to_all: bool,
+) -> None:
+    """The name may be somebody else's project, so `add` lets nobody into one that exists."""
+    name, taken = project.name, f"There is already a project {project.name}"
+    if description and one_line(description) != project.description:
+        raise BankError(f"{taken}, with another description.")
+    if open_to_all and not project.open_to_all:
+        remedy = f"bursar account allow {name} -p {name} --anyone"
+        raise BankError(f"{taken}, which is not open to all. To open it, run `{remedy}`.")
+    for wanted, whom in (("manager", managers), ("member", members)):
+        for who in whom:
+            user = look_up(connection, who)
+            if user is None or role_in(connection, name, user.id) not in (wanted, "manager"):
+                remedy = f"bursar project {wanted} add"
+                raise BankError(f"{taken}, of which {who} is not a {wanted}. Add them with `{remedy}`.")
 
 
 def add_project(edit: Edit, name: str, description: str = "", open_to_all: bool = False) -> None:

@@ -12,7 +12,7 @@ from accounting.binding import holder_of
 from accounting.changes import Edit
 from accounting.gold.erasure import redact_refusals, untie
 from accounting.ledger.accounts import redact_descriptions
-from accounting.people import read_invitations
+from accounting.people import Invitation, read_invitations
 from accounting.tables import grants, users
 from accounting.users import (
     ANONYMOUS_USER_ID,
@@ -37,12 +37,13 @@ class Users(Subject):
 
         None stands for all who await confirmation, in the `project` if one is given. A manager must give it.
         The account that was seen with the address is not simply taken, since it may have given it up since.
+        Returns those who were not confirmed before.
         """
         with self._authority.editing(actor, "confirm invitations", as_manager_of=project) as edit:
             if whom is None:
                 found = read_invitations(edit.connection, project)
                 whom = [each.user.id for each in found if each.awaits_confirmation]
-            invited = [_invitation_of(edit, who) for who in whom]
+            invited = [user for who in whom if (user := _unconfirmed_invitation(edit, who))]
             return [change_user(edit, user.id, "confirmed", **_vouched_for(edit)) for user in invited]
 
     def set_default_project(self, who: Who, project: str | None, actor: Actor) -> User:
@@ -78,7 +79,11 @@ class Users(Subject):
             if galaxy_user_id is None:
                 if user.email is None:
                     raise InvalidRequest(f"User {user.id} has no address to be found by: give a Galaxy id.")
+                if user.galaxy_user_id is None and _is_confirmed(edit.connection, user):
+                    return user
                 return change_user(edit, user.id, "unbound", **untied)
+            if user.galaxy_user_id == galaxy_user_id and user.claimed_email is None:
+                return user
             holder = find_user(edit.connection, users.c.galaxy_user_id == galaxy_user_id)
             if holder and holder.id != user.id:
                 change_user(edit, holder.id, "unbound", **untied)
@@ -88,7 +93,8 @@ class Users(Subject):
         """For a rebuilt Galaxy, whose ids mean other people: everyone is bound afresh by address."""
         with self._authority.editing(actor, "tie users to Galaxy accounts") as edit:
             count = untie_everyone(edit.connection, **_vouched_for(edit))
-            edit.record("all users unbound", before={"bound_users": count}, after={"bound_users": 0})
+            if count:
+                edit.record("all users unbound", before={"bound_users": count}, after={"bound_users": 0})
             return count
 
     def erase(self, who: Who, actor: Actor) -> User:
@@ -125,21 +131,27 @@ def _person(edit: Edit, who: Who) -> User:
     return user
 
 
-def _invitation_of(edit: Edit, who: Who) -> User:
+def _is_confirmed(connection: Connection, invited: User) -> bool:
+    """Unless an account has been seen that took the address afterwards."""
+    claimant = find_user(connection, users.c.claimed_email == invited.email)
+    return invited.verified and not Invitation(invited, [], claimant).awaits_confirmation
+
+
+def _unconfirmed_invitation(edit: Edit, who: Who) -> User | None:
+    """None if it is confirmed, or the address is an account's already."""
     user = look_up(edit.connection, who)
-    invited = holder_of(edit.connection, user.address) if user else None
-    if invited and invited.galaxy_user_id is not None:
-        invited = None
+    holder = holder_of(edit.connection, user.address) if user else None
+    invited = holder if holder and holder.galaxy_user_id is None else None
     if not edit.actor.is_administrator and not (invited and _is_the_managers_alone(edit, invited)):
         raise NotAuthorized(
             "A manager may confirm only a pending invitation that gives nothing but plain membership "
             "and hours in their own projects. Ask a site administrator. Nobody was confirmed."
         )
-    if invited is None:
+    if holder is None:
         raise BankError(
             f"{get_user(edit.connection, who).label} has no pending invitation. Nobody was confirmed."
         )
-    return invited
+    return invited if invited and not _is_confirmed(edit.connection, invited) else None
 
 
 def _is_the_managers_alone(edit: Edit, invited: User) -> bool:

@@ -1,6 +1,6 @@
 """The product's database: SQLite for one host, PostgreSQL for several."""
 
-from accounting.database.connections import Database, SchemaMismatch, error_cause
+from accounting.database.connections import Database, SchemaMismatch, error_cause, mark_as_change
 from accounting.database.sql import in_batches, in_pages, insert_if_absent, insert_row, metadata, streamed
 from accounting.database.urls import InvalidDatabaseUrl, parse_url, without_password
 
@@ -13,6 +13,7 @@ __all__ = [
     "in_pages",
     "insert_if_absent",
     "insert_row",
+    "mark_as_change",
     "metadata",
     "parse_url",
     "streamed",

@@ -70,6 +70,8 @@ class Database:
         self._files = FileIdentity(self.path) if self.path else None
         self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
         self._pid = os.getpid()
+        # Whether a transaction that was marked with `mark_as_change` has been committed through this object.
+        self.was_changed = False
         _databases.add(self)
         if self.is_sqlite:
             os.register_at_fork(before=partial(_close_idle_connections, weakref.ref(self._engine)))
@@ -153,6 +155,8 @@ class Database:
             yield connection
             if commit:
                 connection.commit()
+                if connection in _changing:
+                    self.was_changed = True
                 if self._files:
                     self._files.check(connection)
 
@@ -327,6 +331,12 @@ class Database:
 
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_changing: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def mark_as_change(connection: Connection) -> None:
+    """The transaction does more than lock rows, or repeat what was done before."""
+    _changing.add(connection)
 
 
 @atexit.register

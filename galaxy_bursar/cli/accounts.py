@@ -24,7 +24,9 @@ def add(call: Changing, name: Name) -> None:
     """Create an account apart from any project, for example to share among several."""
     call.books.admin.accounts.add(name, call.actor)
     call.conclude(
-        f"Added account {name}. Open it with `bursar account allow {name} -p PROJECT`.", account=name
+        f"Added account {name}. Open it with `bursar account allow {name} -p PROJECT`.",
+        unchanged=f"There is already an account {name}; nothing changed.",
+        account=name,
     )
 
 
@@ -80,7 +82,10 @@ def _rule_command(allowed: bool | None) -> Callable[..., None]:
             accounts.set_machine(account, machine, allowed, call.actor)
         else:
             accounts.set_access(account, project, ANYONE if anyone else user, allowed, call.actor)
-        call.conclude(f"Done. `bursar account show {name}` lists its rules.", account=name, allowed=allowed)
+        advice = f"`bursar account show {name}` lists its rules."
+        found = "no such rule" if allowed is None else "this rule already"
+        unchanged = f"The account has {found}; nothing changed. {advice}"
+        call.conclude(f"Done. {advice}", unchanged=unchanged, account=name, allowed=allowed)
 
     return set_rule
 

@@ -41,9 +41,8 @@ def reserve(
     )
     booking = call.books.admin.bookings.reserve(key, project, user, run, call.actor, machine)
     message = f"Holding {describe_credits(booking.held_credits)} of {project} as {key}."
-    if booking.state is not BookingState.HELD:
-        message = f"{key} was reserved before and has been {booking.state.value}; nothing changed."
-    _report(call, message, booking)
+    since = "" if booking.state is BookingState.HELD else f" and has been {booking.state.value}"
+    _report(call, booking, message, f"{key} was reserved before{since}; nothing changed.")
 
 
 def charge(
@@ -64,13 +63,15 @@ def charge(
     used_in = {"partition": partition or None, "qos": qos or None, "destination": destination or None}
     booking = call.books.admin.bookings.charge(key, seconds, call.actor, correct=correct, **used, **used_in)
     charged = describe_credits(booking.charged_credits)
-    _report(call, f"{key} is charged to {booking.payer.project}: {charged}.", booking)
+    message = f"{key} is charged to {booking.payer.project}: {charged}."
+    _report(call, booking, message, f"{message} It was so before; nothing changed.")
 
 
 def release(call: Changing, key: Key) -> None:
     """Drop a hold without a charge. A job that goes on under this key is free."""
     booking = call.books.admin.bookings.release(key, call.actor)
-    _report(call, f"{key} is released; it held {describe_credits(booking.held_credits)}.", booking)
+    message = f"{key} is released; it held {describe_credits(booking.held_credits)}."
+    _report(call, booking, message, f"{key} was released before; nothing changed.")
 
 
 def refund(
@@ -83,18 +84,17 @@ def refund(
     """Return a charge, or part of it, to the allocations that paid."""
     part = None if hours is None and credits is None else options.amount(hours, credits)
     booking, returned = call.books.admin.bookings.refund(key, part, call.actor, refund_key)
-    message = (
-        f"Refunded {describe_credits(returned)}."
-        if returned
-        else "This was refunded before; nothing changed."
+    cost = f"{key} now costs {describe_credits(booking.cost or 0)}."
+    found = "This was refunded before" if booking.refunded_credits else "There is nothing to refund"
+    _report(
+        call, booking, f"Refunded {describe_credits(returned)}. {cost}", f"{found}; nothing changed. {cost}"
     )
-    left = booking.charged_credits - booking.refunded_credits
-    _report(call, f"{message} {key} now costs {describe_credits(left)}.", booking)
 
 
-def _report(call: Changing, message: str, booking: Booking) -> None:
+def _report(call: Changing, booking: Booking, message: str, unchanged: str) -> None:
     call.conclude(
         message,
+        unchanged=unchanged,
         key=booking.key,
         state=booking.state.value,
         **vars(booking.payer),

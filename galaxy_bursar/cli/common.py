@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from galaxy_runner.config import Config
 
 DEFAULT_CONFIG = Path("bursar.yml")
+AS_ASKED = "This was so already; nothing changed."
 
 _CONFIG = "bursar.config"
 _JSON = "bursar.json"
@@ -126,9 +127,16 @@ class Invocation:
         else:
             text()
 
-    def conclude(self, message: str, **facts: object) -> None:
-        """How a command that changes something reports."""
-        self.show({**facts, "message": message}, message)
+    def conclude(
+        self, message: str, *, unchanged: str = AS_ASKED, changed: bool | None = None, **facts: object
+    ) -> None:
+        """How a command reports a change, or with `unchanged` that there was none to make.
+
+        Unless it says so itself, it has changed something if it has added to the record of changes.
+        """
+        changed = self.books.database.was_changed if changed is None else changed
+        message = message if changed else unchanged
+        self.show({**facts, "changed": changed, "message": message}, message)
 
     def write_file(self, path: Path, text: str, mode: int = 0o666) -> None:
         """A reader finds the old content or the new, never a part. A file that exists keeps its own mode."""

@@ -1,13 +1,13 @@
 """`bursar deposit`, `withdraw` and `transfer`."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from accounting.units import describe_credits
 from galaxy_bursar.cli import options
-from galaxy_bursar.cli.common import Changing, CommandError
+from galaxy_bursar.cli.common import AS_ASKED, Changing, CommandError
 
 if TYPE_CHECKING:
     from accounting.administration import AccountRef
@@ -103,11 +103,11 @@ def _account(project: str | None, user: str | None, name: str | None) -> "Accoun
     return AccountRef(project, user, name)
 
 
-def _report(call: Changing, receipt: "Receipt", message: str, user: str | None, **facts: object) -> None:
+def _report(call: Changing, receipt: "Receipt", message: str, user: str | None, **facts: Any) -> None:
     name, available = receipt.account.name, receipt.account.available
-    if receipt.is_repeat:
-        message = "This was done before under the same key; nothing changed."
-    elif receipt.is_newcomer:
+    if receipt.is_newcomer:
         message += f" The address {user} is new to the bank; if it is mistyped, withdraw the hours."
-    message += f"\nAvailable in {name}: {describe_credits(available)}."
-    call.conclude(message, account=name, **facts, repeated=receipt.is_repeat, available=available)
+    unchanged = "This was done before under the same key; nothing changed." if receipt.is_repeat else AS_ASKED
+    left = f"\nAvailable in {name}: {describe_credits(available)}."
+    facts = {"account": name, **facts, "repeated": receipt.is_repeat, "available": available}
+    call.conclude(message + left, unchanged=unchanged + left, **facts)

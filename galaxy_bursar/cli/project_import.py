@@ -65,13 +65,16 @@ def import_(
     if withdrawn:
         message += f", and {'take' if dry_run else 'took'} back {describe_credits(withdrawn)}"
     message = f"Would add {message}. Nothing was changed." if dry_run else f"Added {message}."
-    if not (added or joined or deposited or withdrawn):
+    differs = bool(added or joined or deposited or withdrawn)
+    if not differs:
         message = "All of this is in the books already. Nothing was changed."
     if not call.as_json:
         _print(loaded, notes)
     call.conclude(
         message,
+        unchanged=message,
         dry_run=dry_run,
+        **({"would_change": differs} if dry_run else {}),
         projects_added=added,
         members_added=joined,
         deposited=deposited,

@@ -44,7 +44,8 @@ def add(
     )
     message = f"Added project {name}. Give it hours with `bursar deposit -p {name} --hours H`."
     message = " ".join([message, *confirmations_due(call.books.people, [name])])
-    call.conclude(message, project=name, members=count)
+    unchanged = f"There is already a project {name}, as you describe it; nothing changed."
+    call.conclude(message, unchanged=unchanged, project=name, members=count)
 
 
 app.command("import")(import_)
@@ -115,8 +116,9 @@ def add_members(call: Changing, name: Name, users: Users) -> None:
 @member_app.command("remove")
 def remove_members(call: Changing, name: Name, users: Users) -> None:
     """Remove members, closing their personal accounts in the project to them."""
-    call.books.admin.projects.remove_members(name, users, call.actor)
-    call.conclude(f"No longer members of {name}: {', '.join(users)}.", project=name, users=users)
+    _report_removal(
+        call, name, users, call.books.admin.projects.remove_members(name, users, call.actor), "members"
+    )
 
 
 @manager_app.command("add")
@@ -128,11 +130,25 @@ def add_managers(call: Changing, name: Name, users: Users) -> None:
 @manager_app.command("remove")
 def remove_managers(call: Changing, name: Name, users: Users) -> None:
     """Make managers plain members."""
-    call.books.admin.projects.remove_managers(name, users, call.actor)
-    call.conclude(f"No longer managers of {name}: {', '.join(users)}.", project=name, users=users)
+    _report_removal(
+        call, name, users, call.books.admin.projects.remove_managers(name, users, call.actor), "managers"
+    )
+
+
+def _report_removal(call: Changing, name: str, users: list[str], removed: list[int | str], role: str) -> None:
+    """Names those who were not there, since a mistyped address looks just the same."""
+    others = ", ".join(who for who in users if who not in removed)
+    absent = f"Not among the {role} of {name}: {others}"
+    message = f"No longer {role} of {name}: {', '.join(map(str, removed))}."
+    message += f" {absent}." if others else ""
+    call.conclude(
+        message, unchanged=f"{absent}; nothing changed.", project=name, users=users, removed=removed
+    )
 
 
 def _join(call: Changing, name: str, users: list[str], manager: bool) -> None:
     call.books.admin.projects.add_members(name, users, call.actor, manager=manager)
-    done = f"Now {'managers' if manager else 'members'} of {name}: {', '.join(users)}."
-    call.conclude(" ".join([done, *confirmations_due(call.books.people, [name])]), project=name, users=users)
+    who = f"{'managers' if manager else 'members'} of {name}: {', '.join(users)}"
+    due = "".join(f" {sentence}" for sentence in confirmations_due(call.books.people, [name]))
+    unchanged = f"Already {who}; nothing changed.{due}"
+    call.conclude(f"Now {who}.{due}", unchanged=unchanged, project=name, users=users)

@@ -139,7 +139,10 @@ def confirm(
         raise CommandError("Give either addresses or --all.")
     addresses = [user.label for user in call.books.admin.users.confirm(who or None, call.actor)]
     message = f"Confirmed {', '.join(addresses)}. It counts from their next job or visit."
-    call.conclude(message if addresses else "Nobody awaits confirmation.", confirmed=addresses)
+    found = (
+        f"Confirmed before, or in no need of it: {', '.join(who)}" if who else "Nobody awaits confirmation"
+    )
+    call.conclude(message, unchanged=f"{found}; nothing changed.", confirmed=addresses)
 
 
 @app.command()
@@ -167,7 +170,7 @@ def default_project(
     message = f"The default project of {user.label} is {project or 'that of the site'}."
     if user.chosen_project:
         message += f" Their own choice in Galaxy, {user.chosen_project}, outranks it."
-    call.conclude(message, **vars(user))
+    call.conclude(message, unchanged=f"{message} It was so before; nothing changed.", **vars(user))
 
 
 @app.command()
@@ -192,6 +195,7 @@ def rebind(
         call.conclude(
             f"Users unbound: {count}. Each is bound again by address at their next job. An account that "
             "registers from now on, unverified, needs `bursar user confirm`.",
+            unchanged="No user is tied to a Galaxy account; nothing changed.",
             unbound=count,
         )
         return
@@ -210,7 +214,14 @@ def erase(
     from galaxy_runner.attempts.erasure import erase_from_files, erase_person
 
     books = call.books
-    user = books.people.get(who)
+    user = books.people.look_up(who)
+    if user is None:
+        holders = "".join(
+            f" User {each.id} had it before, and has not been erased."
+            for each in books.people.former_holders(who)
+        )
+        call.conclude("", unchanged=f"Nobody has the address {who}; nothing changed.{holders}")
+        return
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {user.label}? This cannot be undone.", abort=True, err=True)
     former = books.people.former_holders(user.email) if user.email else []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from accounting.bank import BankError, DisabledUser, Payer, UnconfirmedAddress
+from accounting.bank import DisabledUser, Payer, UnconfirmedAddress
 from accounting.ledger import AccountRef
 from tests.accounting.harness import ADMIN, HOUR, START, account
 
@@ -73,8 +73,7 @@ def test_confirming_gives_the_role_the_hours_and_the_default_project(site):
     assert (user.id, user.email, user.default_project) == (waiting.id, PI, "alpha")
     assert roles(site, "alpha") == {user.id: True}
     assert site.bank.balance(Payer(user.id, "alpha", "cluster")).available == 50
-    with pytest.raises(BankError, match="no pending invitation"):
-        site.admin.users.confirm([user.id], ADMIN)
+    assert site.admin.users.confirm([user.id], ADMIN) == []
 
 
 def test_a_confirmation_is_for_whoever_has_the_address_at_that_moment(site):

@@ -321,7 +321,7 @@ def test_each_mistake_gets_one_line_and_changes_nothing():
         (f"reserve job -p alpha -u {MEMBER} --cpus {10**30} --seconds 1", 2, "more than"),
         ("charge nope --cpus 1 --seconds 1", 1, "nope"),
         ("account allow alpha", 2, "--machine"),
-        ("account unset alpha -m nope", 1, "no such rule"),
+        ("account unset nope -m nope", 1, "no account"),
         ("user show new@example.org", 1, "Nobody"),
         ("user show 99", 1, "no user 99"),
         *((f"{name} -p nope", 1, "no project") for name in ("balance", "statement", "usage", "holds")),

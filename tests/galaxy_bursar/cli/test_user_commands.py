@@ -55,7 +55,8 @@ def test_an_import_invites_an_account_that_exists_and_none_that_comes_later(peop
 
 def test_confirming_needs_somebody_to_confirm(people):
     people.identify(account(7, PI))
-    assert "no pending invitation" in bursar(f"user confirm {PI}", status=1)
+    assert "in no need of it" in bursar(f"user confirm {PI}")
+    assert "no pending invitation" in bursar("user confirm anonymous", status=1)
     assert "Nobody has the address" in bursar("user confirm typo@example.org", status=1)
     assert "either addresses or --all" in bursar("user confirm", status=2)
     assert "Nobody awaits" in bursar("user confirm --all")
