@@ -70,7 +70,7 @@ class Database:
         self._files = FileIdentity(self.path) if self.path else None
         self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
         self._pid = os.getpid()
-        # Whether a transaction that was marked with `mark_as_change` has been committed through this object.
+        # Whether this object has committed a migration, or a transaction marked with `mark_as_change`.
         self.was_changed = False
         _databases.add(self)
         if self.is_sqlite:
@@ -97,6 +97,7 @@ class Database:
         """Create the tables or bring them to this release, all or nothing."""
         from alembic import command
         from alembic.config import Config
+        from alembic.migration import MigrationContext
         from alembic.util import CommandError
 
         config = Config()
@@ -116,6 +117,8 @@ class Database:
                     driver_connection.reply_limit_seconds = math.inf
                     connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK_ID})")
                 config.attributes["connection"] = connection
+                context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+                is_current = context.get_current_heads() == (SCHEMA_REVISION,)
                 try:
                     command.upgrade(config, "head")
                 except CommandError as error:
@@ -126,6 +129,7 @@ class Database:
                     connection.execute(owner_table.update().filter_by(host=None).values(host=this_host()))
                 DatabaseOwner.read(connection).check(self)
                 connection.commit()
+                self.was_changed |= not is_current
         if self.path:
             _close_to_others(self.path)
 

@@ -96,16 +96,16 @@ class PoolController:
         except ValueError:
             raise CannotControl(f"{self._file.path} holds a limit that cannot be. Reset it with -r") from None
 
-    def store_limits(self, limits: PoolLimits, reset: bool, dry_run: bool) -> PoolState:
+    def store_limits(self, limits: PoolLimits, reset: bool, dry_run: bool) -> tuple[PoolState, bool]:
+        """The state with these limits, and whether the stored one has changed."""
         with nullcontext() if dry_run else self._file.locked(wait=True):
-            state = self.state()
-            state = replace(
-                state, limits=({} if reset else state.limits) | limits.model_dump(exclude_unset=True)
-            )
-            if not dry_run:
+            before = self.state()
+            kept = {} if reset else before.limits
+            state = replace(before, limits=kept | limits.model_dump(exclude_unset=True))
+            if changed := state != before and not dry_run:
                 self._file.write(state)
                 log.info("The stored limits are now %s", state.limits or "none")
-        return state
+        return state, changed
 
     def snapshot(self) -> Snapshot:
         system = controlled_system(self._cluster, "pool", *ACTUATORS)

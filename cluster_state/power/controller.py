@@ -190,8 +190,8 @@ class PowerController:
     def memory(self) -> PowerMemory:
         return self._file.read().memory
 
-    def add(self, names: Collection[str], always_on: bool) -> None:
-        """For a node that is under control already, it only sets or clears the mark."""
+    def add(self, names: Collection[str], always_on: bool) -> bool:
+        """Whether anything changed. For a node under control already, it only sets or clears the mark."""
         nodes = snapshot_to_act_on(self._system, self._cluster).nodes_by_name
         if unknown := [name for name in names if name not in nodes]:
             raise CannotControl(
@@ -201,19 +201,22 @@ class PowerController:
             self._state = self._file.read()
             memory = self._state.memory
             marked = memory.always_on.union(names) if always_on else memory.always_on.difference(names)
-            self._save(replace(memory, controlled=memory.controlled.union(names), always_on=marked))
-            log.info("Under control%s: %s", ", and always on" * always_on, ",".join(names))
+            wanted = replace(memory, controlled=memory.controlled.union(names), always_on=marked)
+            if wanted != memory:
+                self._save(wanted)
+                log.info("Under control%s: %s", ", and always on" * always_on, ",".join(names))
+            return wanted != memory
 
-    def remove(self, names: Collection[str]) -> None:
-        """The next pass wakes those that sleep."""
+    def remove(self, names: Collection[str]) -> bool:
+        """Whether any was under control. The next pass wakes those that sleep."""
         with self._file.locked(wait=True):
             self._state = self._file.read()
             memory = self._state.memory
-            if unknown := [name for name in names if name not in memory.controlled]:
-                raise CannotControl(f"{unknown[0]} is not under control. `bursar power list` shows which are")
-            controlled = memory.controlled.difference(names)
-            self._save(replace(memory, controlled=controlled, always_on=memory.always_on & controlled))
-            log.info("Out of control: %s", ",".join(names))
+            if removed := [name for name in names if name in memory.controlled]:
+                controlled = memory.controlled.difference(removed)
+                self._save(replace(memory, controlled=controlled, always_on=memory.always_on & controlled))
+                log.info("Out of control: %s", ",".join(removed))
+            return bool(removed)
 
     def run(self, dry_run: bool = False) -> PowerReport:
         with nullcontext() if dry_run else self._file.locked():

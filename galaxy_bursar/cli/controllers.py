@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cluster_state.commands import NoAnswer
-from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
+from galaxy_bursar.cli.common import AS_ASKED, CommandError, ExitStatus, Invocation
 from galaxy_bursar.cli.output import print_json, print_table, say, warn
 
 if TYPE_CHECKING:
@@ -87,7 +87,8 @@ class Pass(Invocation):
         failures = [*failures, *errors]
         if self.as_json:
             facts = {"dry_run": self.dry_run, "actions": [outcome._asdict() for outcome in outcomes]}
-            print_json({**facts, "remarks": remarks, "failures": failures, **more})
+            changed = not self.dry_run and any(not each.error for each in outcomes)
+            print_json({**facts, "remarks": remarks, "failures": failures, **more, "changed": changed})
         else:
             for node, action, reason, error in outcomes:
                 if not error:
@@ -106,6 +107,9 @@ def show_nodes(
     headings: Sequence[str],
     rows: Sequence[Sequence[object]],
     if_none: str,
+    **outcome: bool,
 ) -> None:
-    facts = {"nodes": [dict(zip(keys, row, strict=True)) for row in rows]}
+    facts = {"nodes": [dict(zip(keys, row, strict=True)) for row in rows], **outcome}
     call.show(facts, (lambda: print_table(headings, rows)) if rows else if_none)
+    if outcome.get("changed") is False and not call.as_json:
+        say(AS_ASKED)

@@ -27,7 +27,9 @@ def backup(
     result = back_up(_sqlite_path(call, "Back it up with `pg_dump --table='bursar_*'`."), file.absolute())
     verdict = "They do not add up: see `bursar audit`." if result.fault_count else "They add up."
     message = f"Backed up the books, with {result.entries:,} entries, to {file}. {verdict}"
-    call.conclude(message, file=file.absolute(), entries=result.entries, ok=not result.fault_count)
+    call.conclude(
+        message, changed=True, file=file.absolute(), entries=result.entries, ok=not result.fault_count
+    )
     if result.fault_count:
         raise typer.Exit(ExitStatus.REFUSED)
 
@@ -56,7 +58,7 @@ def restore(
         f"the jobs since then: `bursar reconcile --fix {f'--since {taken[:10]}' if taken else '--all'} "
         "--galaxy-database URL`.",
     ]
-    call.conclude("\n".join(lines), database=path, backed_up_at=taken, replaced=done.replaced)
+    call.conclude("\n".join(lines), changed=True, database=path, backed_up_at=taken, replaced=done.replaced)
 
 
 @app.command()
@@ -82,7 +84,7 @@ def move(
         f"Moved {sum(rows.values()):,} rows to {target}. They match the original, and add up.\n"
         f"{source} is retired. Set `database` in {settings.path} to the new one, and restart Galaxy."
     )
-    call.conclude(message, source=str(source), target=str(target), rows=rows)
+    call.conclude(message, changed=True, source=str(source), target=str(target), rows=rows)
 
 
 @app.command()
@@ -95,9 +97,14 @@ def claim(call: Invocation) -> None:
     _refuse_beside_handlers(path)
     former = files.claim(path)
     message = f"{path} serves {this_host()}."
-    if former != this_host():
-        message += f" If {former} still has a copy, delete it: both could be spent from."
-    call.conclude(message, database=path, host=this_host(), former_host=former)
+    call.conclude(
+        f"{message} If {former} still has a copy, delete it: both could be spent from.",
+        unchanged=f"{message} It was so before; nothing changed.",
+        changed=former != this_host(),
+        database=path,
+        host=this_host(),
+        former_host=former,
+    )
 
 
 def _sqlite_path(call: Invocation, advice_for_postgresql: str) -> Path:

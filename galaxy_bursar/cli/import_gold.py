@@ -58,9 +58,10 @@ def import_gold(
     message = _outcome(report, dry_run)
     next_steps = list(_follow_up(report, settings, dry_run))
     if call.as_json:
+        changed = not dry_run and report.imported_before_at is None
         rates = report.rates and _as_section(report.rates)
         facts = {"counts": dict(report.counts), "rates": rates, "dry_run": dry_run, "next_steps": next_steps}
-        print_json(asdict(report) | facts | {"message": message})
+        print_json(asdict(report) | facts | {"changed": changed, "message": message})
         return
     if report.accounts:
         rows = (list(vars(account).values()) for account in report.accounts)

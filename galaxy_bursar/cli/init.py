@@ -43,18 +43,18 @@ def init(
             defaults.project, defaults.anonymous_project, operator(INIT_REASON)
         )
     warnings = [f"{key} in {settings.path}: {advice}." for key, advice in settings.retired_settings.items()]
+    changed = wrote_config or database.was_changed
     if call.as_json:
         facts = {"config": settings.path, "wrote_config": wrote_config, "database": str(database)}
-        print_json(
-            {**facts, "created_projects": created, "drafted_partitions": drafted, "warnings": warnings}
-        )
+        lists = {"created_projects": created, "drafted_partitions": drafted, "warnings": warnings}
+        print_json({**facts, **lists, "changed": changed})
         return
     to_do = "put your cluster's partitions in it" if is_installed() else "set your limits and rates in it"
     to_do = "review the partitions drafted in it" if drafted else to_do
     say(f"Wrote {settings.path}; {to_do}." if wrote_config else f"Kept {settings.path}.")
     if drafted and not wrote_config:
         say(f"These are the cluster's partitions, to copy into it:\n{_as_yaml(drafted)}")
-    say(f"The database {database} is ready.")
+    say(f"The database {database} is ready." + ("" if changed else " It was so before; nothing changed."))
     for project in created:
         say(f"Created project {project}. Give it shared hours with `bursar deposit -p {project} --hours H`.")
     for warning in warnings:

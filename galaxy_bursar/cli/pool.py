@@ -70,10 +70,10 @@ def pool(
         _print_members(call, controller)
     elif stores:
         with call.logged(_LOG):
-            state = controller.store_limits(limits, reset, call.dry_run)
-        _print_limits(call, controller, state, call.dry_run)
+            state, changed = controller.store_limits(limits, reset, call.dry_run)
+        _print_limits(call, controller, state, changed=changed)
     elif query:
-        _print_limits(call, controller, controller.state(), False)
+        _print_limits(call, controller, controller.state())
     else:
         with call.logged(_LOG):
             outcomes, plan = controller.run(orders[0] if orders else None, call.dry_run)
@@ -94,16 +94,20 @@ def _limits(given: dict[str, float]) -> "PoolLimits":
         raise CommandError(problem["msg"].replace("Input", _FLAG_OF[str(problem["loc"][0])])) from None
 
 
-def _print_limits(call: Pass, controller: "PoolController", state: "PoolState", is_trial: bool) -> None:
+def _print_limits(call: Pass, controller: "PoolController", state: "PoolState", **outcome: bool) -> None:
     settings = controller.settings(state)
     limits = settings.model_dump(include=set(_FLAG_OF))
     if call.as_json:
-        print_json({**limits, "stored": sorted(state.limits), "candidates": sorted(settings.candidate_names)})
+        lists = {"stored": sorted(state.limits), "candidates": sorted(settings.candidate_names)}
+        print_json({**limits, **lists, **outcome})
         return
     shown = {key: _WHEN_UNSET[key] if value is None else value for key, value in limits.items()}
     rows = [(key, flag, shown[key], "stored" * (key in state.limits)) for key, flag in _FLAG_OF.items()]
     print_table(("Limit", "Flag", "Value", ""), rows)
-    say(f"Candidates: {len(settings.candidate_names):,}" + ". Nothing was stored." * is_trial)
+    say(
+        f"Candidates: {len(settings.candidate_names):,}"
+        + ". Nothing was stored." * (outcome.get("changed") is False)
+    )
 
 
 def _print_members(call: Pass, controller: "PoolController") -> None:

@@ -45,8 +45,8 @@ def add(
     """Put nodes under control, or change whether they are always on."""
     names, controller = _names(hosts), _controller(call)
     with logged(call.cluster.state_directory / _LOG):
-        controller.add(names, always_on)
-    _print_nodes(call, controller.memory())
+        changed = controller.add(names, always_on)
+    _print_nodes(call, controller.memory(), changed=changed)
 
 
 @app.command()
@@ -54,8 +54,8 @@ def remove(call: Invocation, hosts: HostsArgument) -> None:
     """Take nodes out of control. The next pass wakes those that sleep."""
     names, controller = _names(hosts), _controller(call)
     with logged(call.cluster.state_directory / _LOG):
-        controller.remove(names)
-    _print_nodes(call, controller.memory())
+        changed = controller.remove(names)
+    _print_nodes(call, controller.memory(), changed=changed)
 
 
 @app.command("list")
@@ -78,13 +78,12 @@ def _names(hostlists: list[str]) -> list[str]:
     return names
 
 
-def _print_nodes(call: Invocation, memory: "PowerMemory") -> None:
+def _print_nodes(call: Invocation, memory: "PowerMemory", **outcome: bool) -> None:
     def control(name: str) -> str:
         if name in memory.always_on:
             return "always-on"
         return "controlled" if name in memory.controlled else "removed"
 
     rows = [(name, control(name), phase.value) for name, phase in memory.phases().items()]
-    show_nodes(
-        call, ("name", "control", "phase"), ("Node", "Control", "Phase"), rows, "No node is under control."
-    )
+    keys, headings = ("name", "control", "phase"), ("Node", "Control", "Phase")
+    show_nodes(call, keys, headings, rows, "No node is under control.", **outcome)

@@ -72,6 +72,7 @@ def reconcile(
     if report.unanswered:
         status = ExitStatus.UNREACHABLE
     facts = {"since": timestamp(int(report.since)), "remaining": len(report.remaining)}
+    facts["changed"] = any(difference.fixed for difference in report.differences)
     call.show({**asdict(report), **facts, "exit_status": int(status)}, lambda: _print_report(report))
     raise typer.Exit(status)
 

@@ -110,6 +110,17 @@ def test_on_torque_one_directive_swaps_a_nodes_properties(shown):
     assert [call.args[0] for call in commands.call_args_list] == [("qmgr", "-c", directive)]
 
 
+def test_settings_can_be_repeated_and_say_whether_they_changed(shown):
+    shown(WORK_FOR_BOTH)
+    for line in ("power add a", "power add a --always-on", "power remove a,c", "pool -d 5", "pool -r"):
+        assert facts(line)["changed"] is True, line
+        before = files()
+        assert facts(line)["changed"] is False, line
+        assert "nothing" in bursar(line).lower()
+        assert files() == before
+    assert facts("pool -n -d 6")["changed"] is facts("pool -n")["changed"] is False
+
+
 def test_power_leaves_a_node_that_the_pool_is_draining(shown):
     shown(WORK_FOR_BOTH)
     bursar("power add a,b")
@@ -123,7 +134,6 @@ def test_the_list_of_nodes_and_the_energy_are_kept_between_commands(shown):
     assert facts("power list") == {"nodes": []}
     bursar("power add --always-on a b")
     bursar("power add b")
-    assert "c is not under control" in bursar("power remove c", status=2)
     bursar("power")
     shown(snapshot)
     assert facts("power")["power"]["energy_used_kwh"] * 3.6e6 >= (156 + 10) * 100
