@@ -12,7 +12,6 @@ from galaxy import model
 from galaxy.app import GalaxyManagerApplication
 from galaxy.jobs import MinimalJobWrapper
 from sqlalchemy import Connection, select
-from sqlalchemy.exc import SQLAlchemyError
 
 from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome, make_job_key
@@ -20,7 +19,6 @@ from galaxy_runner.attempts.monitor import Round
 from galaxy_runner.attempts.opening import Job
 from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds, galaxy_now
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
-from galaxy_runner.policy.wording import first_line
 from galaxy_runner.runner.job_description import add_to_history, generation_of, is_observed
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
 from galaxy_runner.runner.parking import locked_job, unpark
@@ -28,7 +26,7 @@ from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
 from galaxy_runner.runner.watched_job import WatchedJob
 from galaxy_runner.runner.witnesses import witnessed_class
 from galaxy_runner.wrapped.backend import WrappedBackend
-from galaxy_runner.wrapped.hand_overs import write_note
+from galaxy_runner.wrapped.hand_overs import note_of
 from galaxy_runner.wrapped.records import (
     STOPPING_AT_LIMIT,
     STOPPING_FOR_FUNDS,
@@ -63,7 +61,7 @@ class BillingJobRunner(PayingJobRunner):
         self._last_round_at = 0.0
         self._wrapped = wrapped_class(app, nworkers, **params)
         self._wrapped.bursar_sightings = self._sightings
-        self._wrapped.bursar_is_current = lambda each: self._offered.get(each.get_id_tag()) is each
+        self._wrapped.bursar_is_current = lambda each: self._offered.get(str(each.job_id)) is each
         if app.config.use_tasked_jobs:
             # Galaxy keeps no history of a task's states, and splits no job for a runner of this name.
             self.runner_name = "PulsarJobRunner"
@@ -197,13 +195,7 @@ class BillingJobRunner(PayingJobRunner):
         return sighting
 
     def _hand_over(self, wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
-        try:
-            write_note(self.sa_session.connection(), attempt)
-            self.sa_session.commit()
-        except SQLAlchemyError as error:
-            # Only a restore of the books would miss the note, so the job goes on.
-            roll_back(self.sa_session)
-            log.warning("(%s) Its hand-over could not be noted in Galaxy: %s", attempt.key, first_line(error))
+        self._wrapped.bursar_try_to_note(wrapper, note_of(attempt))
         self._wrapped.mark_as_queued(wrapper)
 
     def _kill(self, watch: WatchedJob) -> None:

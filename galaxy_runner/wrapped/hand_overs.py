@@ -6,12 +6,12 @@ Like a job's name in Slurm, it says who pays, since books restored from a backup
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, select
 
 from accounting.bank import Resources
 from accounting.database import in_batches
 from galaxy_runner.attempts.attempt import Attempt, Billing
-from galaxy_runner.galaxy_tables import galaxy_now, state_history_table
+from galaxy_runner.galaxy_tables import state_history_table
 
 # It is stored, as is the order of the words after it, so neither may change.
 SENT = "bursar: sent "
@@ -42,12 +42,6 @@ def parse_note(text: str) -> HandOverNote:
     resources = Resources(int(cpus), int(nodes), int(memory_mb), int(gpus)) if int(cpus) else None
     project = "" if project == _NO_PROJECT else project
     return HandOverNote(key, runner, Billing(billing), project, resources, destination)
-
-
-def write_note(connection: Connection, attempt: Attempt) -> None:
-    """Under a state that no resubmission rule counts. The attempt must be stored as sent already."""
-    entry = {"job_id": attempt.galaxy_job_id, "state": "waiting", "info": note_of(attempt)}
-    connection.execute(insert(state_history_table), entry | {"create_time": galaxy_now()})
 
 
 def read_noted_keys(connection: Connection, job_ids: Collection[int]) -> Iterator[tuple[int, str]]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.galaxy_tables import ends_generation
 from galaxy_runner.wrapped.records import (
+    FINISHING,
     STOPPING_AT_LIMIT,
     STOPPING_NOTES,
     Entry,
@@ -74,12 +75,15 @@ class JobRun:
                     break
         self.started_at = next((each.at for each in self._entries if each.state == "running"), None)
         self._stopping = next((each for each in self._entries if each.info in STOPPING_NOTES), None)
-        seen_until = sighting.known_running_until(self.started_at or 0, now) if sighting else None
+        noted_end = next((each.at for each in self._entries if each.info == FINISHING), None)
+        seen_end = sighting.ended_at if sighting else None
+        self._ended_at = min(filter(None, (noted_end, seen_end)), default=None)
+        seen_until = sighting and sighting.known_running_until(self.started_at or 0, self._ended_at or now)
         watched_until = last_watched.get(attempt.handler, 0)
         if sighting and sighting.watched_until is not None:
             watched_until = sighting.watched_until
         self.running_until = max(seen_until or watched_until, self.started_at or 0)
-        self.is_over_for_its_runner = bool(sighting and sighting.ended_at and not self._stopping)
+        self.is_over_for_its_runner = bool(self._ended_at and not self._stopping)
         self.is_being_stopped = bool(self._stopping and not self._last)
 
     def end(self, is_launching: bool) -> End | None:
@@ -119,7 +123,7 @@ class JobRun:
 
     def _ended(self, outcome: Outcome, recorded_at: float) -> End:
         sighting, last = self._sighting, self._last
-        over_by = (sighting and sighting.ended_at) or recorded_at
+        over_by = self._ended_at or recorded_at
         runs_again = last is not None and last.state in ("resubmitted", "new", "waiting")
         is_last_run = not (runs_again or self.row.copied_from_job_id)
         evidence = Evidence(

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, insert, select
 
 from accounting.database import in_batches
 from galaxy_runner.galaxy_tables import (
     GalaxyJob,
     ends_generation,
     epoch_seconds,
+    galaxy_now,
     job_table,
     metric_table,
     state_history_table,
@@ -21,6 +22,8 @@ from galaxy_runner.galaxy_tables import (
 STOPPING_FOR_FUNDS = "bursar: stopping for funds"
 STOPPING_AT_LIMIT = "bursar: stopping at the time limit"
 STOPPING_NOTES = (STOPPING_FOR_FUNDS, STOPPING_AT_LIMIT)
+# Fetching results takes time, and after a crash in it the runner may be slow to learn of the end again.
+FINISHING = "bursar: its runner is finishing it"
 
 
 class JobRow(NamedTuple):
@@ -89,6 +92,12 @@ def read_histories(connection: Connection, job_ids: Collection[int]) -> dict[int
         for job_id, state, info, made in connection.execute(query.where(history.job_id.in_(batch))):
             entries[job_id].append(Entry(state, info, epoch_seconds(made)))
     return entries
+
+
+def write_note(connection: Connection, job_id: int, note: str) -> None:
+    """Under a state that no resubmission rule counts."""
+    entry = {"job_id": job_id, "state": "waiting", "info": note, "create_time": galaxy_now()}
+    connection.execute(insert(state_history_table), entry)
 
 
 def read_logged_seconds(connection: Connection, job_ids: Collection[int]) -> dict[int, int]:

@@ -56,11 +56,10 @@ class Sighting:
         self.ended_at = self.ended_at or time.time()
         self.outcome = self.outcome or outcome
 
-    def known_running_until(self, started_at: float, now: float) -> float | None:
-        """None while it may have ended before the restart."""
+    def known_running_until(self, started_at: float, until: float) -> float | None:
+        """`until` is when its end was first heard of, or else now. None if it may have ended unwatched."""
         if self.running_at:
             return self.running_at
-        until = self.ended_at or now
         if self.recovered_at is None or started_at > self.recovered_at:
             return until
         has_caught_up = until > self.recovered_at + CATCH_UP_SECONDS and not self.awaits_answer

@@ -34,6 +34,9 @@ class Run:
     shown_at: float = math.inf
     heard_running_at: float = 0
     heard_end_at: float = math.inf
+    # Which process heard of its end, and whether the next can tell without hearing it again.
+    heard_by: object = None
+    is_end_stored: bool = False
     # For how long its end was news that a live handler had not heard.
     unheard_seconds: float = 0
     # It was known to run until then by a round that met no fault.
@@ -52,6 +55,13 @@ class Run:
     @property
     def seconds(self):
         return self.ended_at - self.started_at if self.has_run else 0
+
+    def is_news_to(self, process):
+        """Of its end."""
+        if self.heard_by is None:
+            return self.heard_end_at == math.inf
+        is_awaited = self.job.job_runner_external_id == self.id and self.job.state in ("queued", "running")
+        return is_awaited and self.heard_by is not process and not self.is_end_stored
 
     def note_unheard(self, process, now):
         """A handler that has only just started must know that it may have missed the end."""

@@ -1,6 +1,5 @@
 """Models of Galaxy's runners: what all have in common, and three ways of learning how a job is doing."""
 
-import math
 import time
 from collections import deque
 from types import SimpleNamespace
@@ -102,8 +101,8 @@ class _Wrapped(GalaxysRunner):
 
     def _hear_end(self, run):
         now = self.world.timeline.now
-        if run.heard_end_at == math.inf:
-            run.heard_end_at = now
+        if run.is_news_to(self.process):
+            run.heard_end_at, run.heard_by = now, self.process
             run.note_unheard(self.process, now)
 
 
@@ -130,7 +129,9 @@ class _Queueing(_Wrapped):
         elif run.outcome is Outcome.CANCELLED and self._run_of(wrapper) is run:
             ways += [self.mark_as_failed, lambda _: None]
         if self._run_of(wrapper) is run:
-            self.world.chance.choice(ways)(state)
+            way = self.world.chance.choice(ways)
+            way(state)
+            run.is_end_stored |= way == self.mark_as_finished
 
 
 class PollingRunner(_Queueing):
@@ -208,6 +209,7 @@ class BlockingRunner(_Wrapped):
         while not run.outcome:
             time.sleep(_LOOK_SECONDS / 2)
         self._hear_end(run)
+        run.is_end_stored = True
         if run.outcome is Outcome.NODE_FAIL:
             self._fail_job_local(job_wrapper, "job terminated by Galaxy shutdown")
         else:

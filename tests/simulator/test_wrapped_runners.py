@@ -15,6 +15,7 @@ from galaxy_runner.runner import billing, endings, paying
 from galaxy_runner.runner.billing import BillingJobRunner
 from galaxy_runner.runner.witnesses import base
 from galaxy_runner.wrapped import backend
+from galaxy_runner.wrapped.records import STOPPING_FOR_FUNDS, write_note
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import run_seconds
 from tests.simulator.funds import AMPLE
@@ -137,6 +138,22 @@ def test_after_a_restart_a_job_does_not_pay_while_its_runner_gets_no_answer():
     assert scene.run() == [{"outcome": "completed", "cost": 40}]
 
 
+@pytest.mark.parametrize("runner", ["polling", "messaged"])
+def test_a_job_whose_results_were_being_fetched_at_a_crash_is_not_taken_to_run_on(monkeypatch, runner):
+    scene = Scene(runner, [("crash", "fetching")], away_seconds=10, seconds=40)
+    service, finish = scene.remote.service, base.Witness.finish_job
+
+    def finish_job(self, job_state):
+        monkeypatch.setattr(base.Witness, "finish_job", finish)
+        scene.trace.note(1, "fetching")
+        service.is_up = False
+        scene.timeline.after(400, setattr, service, "is_up", True)
+        finish(self, job_state)
+
+    monkeypatch.setattr(base.Witness, "finish_job", finish_job)
+    assert scene.run() == [{"outcome": "completed", "cost": pytest.approx(40, abs=1)}]
+
+
 @pytest.mark.parametrize("later_faults", [[], [("crash", "ADOPT")]])
 def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(later_faults):
     class Moving(Scene):
@@ -157,11 +174,13 @@ def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(
 
 
 def test_a_job_that_is_stopped_again_after_a_crash_in_its_first_stop_is_no_success():
-    world = World(1000073)
-    world.play()
-    stops = [each for each in world.trace.events if each.job_id == 21 and "STOP_FOR_FUNDS" in each.text]
-    assert len(stops) > 1, "the world has changed, and no longer shows this"
-    assert not world.problems
+    class StoppedBefore(Scene):
+        def begin(self):
+            write_note(self.galaxy.records.connection, 1, STOPPING_FOR_FUNDS)
+            super().begin()
+
+    scene = StoppedBefore("blocking", seconds=500)
+    assert (outcomes(scene.run()), scene.galaxy.rows[1].state) == (["timeout"], "error")
 
 
 def test_a_job_does_not_pay_while_its_end_waits_for_a_worker(monkeypatch):

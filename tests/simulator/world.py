@@ -1,6 +1,5 @@
 """A world: one site, a few dozen jobs and their faults, all decided by one seed."""
 
-import math
 import os
 import random
 import re
@@ -197,7 +196,7 @@ class World:
                 time.sleep(2)
             away_seconds = self.faults.disturb_for(self._away_seconds())
             for run in self.remote.runs.values():
-                if run.job.handler == name and run.heard_end_at == math.inf:
+                if run.job.handler == name and run.is_news_to(self._handlers[name]):
                     run.note_unheard(self._handlers[name], time.time())
                 is_local = run.is_running and run.job.destination == LOCAL and run.job.handler == name
                 if is_local and self.faults.strikes("local_job_dies", run.job.id):

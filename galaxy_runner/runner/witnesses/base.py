@@ -1,5 +1,6 @@
 """The witness for any runner. It goes by the calls through which Galaxy's runners start and end jobs."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -9,12 +10,17 @@ from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import AsynchronousJobRunner, JobState
 from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
 
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.galaxy_tables import read_jobs
 from galaxy_runner.policy import Request
-from galaxy_runner.wrapped.records import is_taken_from_runner, read_histories
+from galaxy_runner.policy.wording import first_line
+from galaxy_runner.runner.outages import roll_back
+from galaxy_runner.wrapped.records import FINISHING, is_taken_from_runner, read_histories, write_note
 from galaxy_runner.wrapped.sightings import Sighting
+
+log = logging.getLogger(__name__)
 
 # Only for the types: at run time the wrapped runner must be the next class.
 _Runner = AsynchronousJobRunner[Any] if TYPE_CHECKING else object
@@ -64,6 +70,15 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
     def bursar_sighting(self, wrapper: MinimalJobWrapper) -> Sighting:
         return self.bursar_sightings.get(wrapper.job_id) or Sighting()
 
+    def bursar_try_to_note(self, wrapper: MinimalJobWrapper, note: str) -> None:
+        """Only a crash or a restore of the books would miss the note, so the job goes on without it."""
+        try:
+            write_note(self.sa_session.connection(), wrapper.job_id, note)
+            self.sa_session.commit()
+        except SQLAlchemyError as error:
+            roll_back(self.sa_session)
+            log.warning("(%s) Galaxy did not store `%s`: %s", wrapper.job_id, note, first_line(error))
+
     def bursar_may_end(self, wrapper: MinimalJobWrapper, outcome: Outcome | None = None) -> bool:
         """Note that the job is over. If we had it killed, its runner might take it for a success."""
         sighting = self.bursar_sighting(wrapper)
@@ -89,8 +104,13 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
         put = self.work_queue.put
 
         def note_and_put(item: tuple[object, Any], *args: Any, **kwargs: Any) -> None:
-            if self.bursar_tells_of_end(*item):
-                self.bursar_sighting(item[1].job_wrapper).note_end()
+            work, state = item
+            if self.bursar_tells_of_end(work, state):
+                sighting = self.bursar_sighting(state.job_wrapper)
+                sighting.note_end()
+                if work == self.finish_job:
+                    sighting.is_being_finished = True
+                    self.bursar_try_to_note(state.job_wrapper, FINISHING)
             put(item, *args, **kwargs)
 
         self.work_queue.put = note_and_put

@@ -20,14 +20,13 @@ from galaxy.jobs.runners import AsynchronousJobState
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.runner.job_description import add_to_history, generation_of
 from galaxy_runner.runner.witnesses.base import Witness
-from galaxy_runner.wrapped.records import STOPPING_NOTES, entries_of, read_histories
+from galaxy_runner.wrapped.records import FINISHING, STOPPING_NOTES, entries_of, read_histories
 from galaxy_runner.wrapped.sightings import Sighting
 
 log = logging.getLogger(__name__)
 
-# Notes in a job's history of states. They are stored, so they must never change.
+# A note in a job's history of states. It is stored, so it must never change.
 ABANDONED = "bursar: any run in Pulsar was killed"
-HEARD_COMPLETE = "bursar: Pulsar has completed it"
 
 _STATES = model.Job.states
 _ACTIVE_STATES = (_STATES.QUEUED, _STATES.RUNNING)
@@ -187,9 +186,7 @@ class QueuePulsarWitness(_PulsarWitness):
         entries = entries_of(
             read_histories(self.sa_session.connection(), [job.id])[job.id], generation_of(job)
         )
-        if heard := next((each for each in entries if each.info == HEARD_COMPLETE), None):
-            sighting = self.bursar_sighting(job_wrapper)
-            sighting.running_at = sighting.ended_at = heard.at
+        if any(each.info == FINISHING for each in entries):
             # The broker may be away, which must not hold up Galaxy's start.
             threading.Thread(
                 target=self.bursar_ask_again, args=(job.job_runner_external_id,), daemon=True
@@ -202,15 +199,10 @@ class QueuePulsarWitness(_PulsarWitness):
         except Exception as error:
             log.warning("(%s) Pulsar could not be asked for its result again: %s", remote_id, error)
 
-    def bursar_note_complete(self, wrapper: MinimalJobWrapper) -> bool:
-        """False for a second message, which would have the job finished twice."""
-        sighting, job = self.bursar_sighting(wrapper), wrapper.get_job()
-        if sighting.is_being_finished or job.state in (_STATES.OK, _STATES.ERROR):
-            return False
-        add_to_history(job, HEARD_COMPLETE)
-        self.sa_session.commit()
-        sighting.is_being_finished = True
-        return True
+    def bursar_has_heard_complete(self, wrapper: MinimalJobWrapper) -> bool:
+        """A second message would have the job finished twice."""
+        is_finished = wrapper.get_job().state in (_STATES.OK, _STATES.ERROR)
+        return is_finished or self.bursar_sighting(wrapper).is_being_finished
 
     def bursar_await_recovery(self) -> None:
         """Galaxy fails a job that finishes as it is being recovered. It takes new jobs only afterwards."""
@@ -254,7 +246,7 @@ class QueuePulsarWitness(_PulsarWitness):
             self.bursar_sightings.setdefault(wrapper.job_id, Sighting(recovered_at=time.time()))
         if status == _RUNNING and wrapper.get_state() not in (*_ACTIVE_STATES, _STATES.STOPPED):
             return None
-        if status == _COMPLETE and not self.bursar_note_complete(wrapper):
+        if status == _COMPLETE and self.bursar_has_heard_complete(wrapper):
             return None
         return self.bursar_follow(job_state, status, full_status)
 

@@ -10,7 +10,7 @@ import psutil
 import requests
 
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
-from galaxy_runner.runner.witnesses.pulsar import HEARD_COMPLETE
+from galaxy_runner.wrapped.records import FINISHING
 from tests.galaxy_runner.wrapped_runners.acts import Act
 from tests.galaxy_runner.wrapped_runners.portal import Job
 from tests.galaxy_runner.wrapped_runners.scenarios import ONE_RUN, OUTAGE_SECONDS, SECONDS, crash, steady
@@ -106,14 +106,14 @@ def is_being_finished_at_the_crash(portal, runner):
     earlier = Job(portal.member(), runner, seconds=1)
     job = Job(portal.member(), runner).reaches("running").has_run(SECONDS)
     notes = "SELECT count(*) FROM job_state_history WHERE job_id = :id AND info = :note"
-    assert portal.rows(notes, id=earlier.reaches("ok").number, note=HEARD_COMPLETE) == [(1,)]
+    assert portal.rows(notes, id=earlier.reaches("ok").number, note=FINISHING) == [(1,)]
     yield
     # As a handler leaves it that has read the message, and dies before a worker has finished the job.
     job.end().wait_until(lambda: _take_message(runner, job.number, "complete"), "to be reported complete")
     note = (
         "INSERT INTO job_state_history (job_id, state, info, create_time) VALUES (:id, 'waiting', :note, {})"
     )
-    portal.sql(note.format("timezone('UTC', now())"), id=job.number, note=HEARD_COMPLETE)
+    portal.sql(note.format("timezone('UTC', now())"), id=job.number, note=FINISHING)
     yield
     yield
     assert (job.reaches("ok").paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
