@@ -38,7 +38,7 @@ class Refusals:
     refused: int = 0
     # Observed jobs, which ran all the same.
     observed: int = 0
-    users: set[int] = field(default_factory=set)
+    users: Counter[int] = field(default_factory=Counter)
     tools: Counter[str] = field(default_factory=Counter)
 
 
@@ -128,7 +128,7 @@ def read_activity(books: Books, period: Period, project: str | None = None) -> A
             refusals = activity.refusals[row.cause]
             refusals.refused += bool(row.was_refused)
             refusals.observed += not row.was_refused
-            refusals.users.add(row.user_id)
+            refusals.users[row.user_id] += 1
             refusals.tools[tool_name(row.tool)] += 1
         activity.unsettled_jobs = sum(1 for _ in rows(_UNSETTLED, attempts.c.ended_at))
     return activity

@@ -40,7 +40,7 @@ def ranking(labels: Sequence[str], series: Series, unit: str, *, stacked: bool =
             starts = ends if stacked else 0
             axes.barh(positions, values, 0.66, starts, label=name, color=_COLOURS[order], zorder=3 - order)
             ends = [end + value for end, value in zip(ends, values, strict=True)]
-        axes.set_yticks(positions, [_shortened(label) for label in labels])
+        axes.set_yticks(positions, [_shortened(label, labels) for label in labels])
         axes.set_ylim(len(labels) - 0.5, -0.5)
         axes.tick_params(axis="y", length=0)
         axes.set_xlabel(unit)
@@ -85,6 +85,15 @@ def _finish(axes: Axes, measured: str, series: Series) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
 
 
-def _shortened(label: str) -> str:
-    printable = "".join(character if character.isprintable() else "?" for character in label)
-    return printable if len(printable) <= _LONGEST_LABEL else printable[: _LONGEST_LABEL - 1] + "…"
+def _shortened(label: str, labels: Sequence[str]) -> str:
+    """Keeps its start, and the place at which it differs from the label that is most like it."""
+    text = "".join(character if character.isprintable() else "?" for character in label)
+    if len(text) <= _LONGEST_LABEL:
+        return text
+    others = [each for each in labels if each != label]
+    alike = max((n for n in range(len(label) + 1) for each in others if each[:n] == label[:n]), default=0)
+    if alike < _LONGEST_LABEL - 1:
+        return text[: _LONGEST_LABEL - 1] + "…"
+    half = _LONGEST_LABEL // 2 - 1
+    start = min(alike - 2, len(text) - half)
+    return f"{text[:half]}…{text[start : start + half]}{'…' * (start + half < len(text))}"

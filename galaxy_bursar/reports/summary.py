@@ -10,19 +10,25 @@ from galaxy_runner.portal.wording import date_of, last_day
 from galaxy_runner.reconcile.shares import Shares
 
 _TOOLS_PER_CAUSE = 3
+_USERS_PER_CAUSE = 5
 
 
 def summarise(
     books: Books, period: Period, project: str | None, shares: Shares | None = None
 ) -> dict[str, Any]:
     activity = read_activity(books, period, project)
-    labels = books.people.labels(activity.by_user)
+    refused_ids = (user_id for found in activity.refusals.values() for user_id in found.users)
+    labels = books.people.labels({*activity.by_user, *refused_ids})
     refusals = [
         {
             "cause": cause,
             "refused": found.refused,
             "observed": found.observed,
             "users": len(found.users),
+            "whose": [
+                {"user": labels[user_id], "jobs": jobs}
+                for user_id, jobs in found.users.most_common(_USERS_PER_CAUSE)
+            ],
             "tools": sorted(found.tools, key=lambda tool: (-found.tools[tool], tool))[:_TOOLS_PER_CAUSE],
         }
         for cause, found in sorted(
