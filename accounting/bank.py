@@ -1,13 +1,16 @@
 """The Bank interface, its values and its refusals. Amounts are whole credits, and times epoch seconds."""
 
+import hashlib
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Protocol
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from accounting.ledger.audit import Audit
+    from accounting.periods import Every
     from accounting.reports import Reports, Review
     from accounting.users import GalaxyAccount
 
@@ -114,9 +117,61 @@ class AccountBalance:
         return self.amount + self.credit_limit - self.reserved
 
 
+class Cap(NamedTuple):
+    """The most that a member may spend in a project, whichever account pays."""
+
+    project: str
+    # None for each member who has no cap of their own.
+    user_id: int | None
+    credits: int
+    # None for all time.
+    every: "Every | None" = None
+    # If so, only an administrator may change it.
+    is_fixed: bool = False
+
+    @property
+    def how_often(self) -> str:
+        return f"a {self.every.value}" if self.every else "in all"
+
+
+@lru_cache(maxsize=4096)
+def cap_id(project: str, user_id: int) -> int:
+    """A number for whichever cap a member has in a project. It is negative, so that no account has it."""
+    return -1 - int.from_bytes(hashlib.sha256(f"{project} {user_id}".encode()).digest()[:6], "big")
+
+
+@dataclass(frozen=True)
+class CapBalance:
+    """Where one member stands against the cap that applies to them."""
+
+    cap: Cap
+    user_id: int
+    # What the jobs that were charged in this period cost, with any refunds and corrections.
+    used: int
+    # By all of their open holds in the project, whenever taken.
+    held: int
+    # When the next period begins, if there are periods.
+    ends_at: int | None = None
+
+    @property
+    def id(self) -> int:
+        return cap_id(self.cap.project, self.user_id)
+
+    @property
+    def available_without_holds(self) -> int:
+        return self.cap.credits - self.used
+
+    @property
+    def available(self) -> int:
+        """Negative once the cap was lowered, or a job has overrun."""
+        return self.available_without_holds - self.held
+
+
 @dataclass(frozen=True)
 class Balance:
     accounts: tuple[AccountBalance, ...]
+    # Only a payer's balance has one. It counts in `spendable`, and in no other figure.
+    cap: CapBalance | None = None
 
     @property
     def amount(self) -> int:
@@ -128,8 +183,12 @@ class Balance:
 
     @property
     def available(self) -> int:
-        """The largest hold that would be granted now."""
         return sum(account.available for account in self.accounts)
+
+    @property
+    def spendable(self) -> int:
+        """The largest hold that would be granted now."""
+        return min(self.available, max(self.cap.available, 0)) if self.cap else self.available
 
     @property
     def available_without_holds(self) -> int:
@@ -203,6 +262,10 @@ class InsufficientFunds(Denied):
         self.balance = balance
 
 
+class OverCap(InsufficientFunds):
+    """The payer's cap has too little left, whatever the accounts have."""
+
+
 class InvalidRequest(BankError):
     """A value that could never be right: a negative amount, a malformed name, an end before its start."""
 
@@ -252,19 +315,22 @@ class Bank(Protocol):
         """The active projects in which the user may spend, by name."""
 
     def balance(self, payer: Payer) -> Balance:
-        """The accounts that the payer can draw on. Raises Denied where `hold` would, funds aside."""
+        """The payer's accounts, and any cap. Raises Denied where `hold` would, funds aside."""
 
     def refreshed(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
         """The same accounts with their figures as of now, at a cost that does not rise with their number."""
 
+    def caps(self, payers: Collection[Payer]) -> dict[Payer, CapBalance]:
+        """For those who have a cap, whether or not they may spend, in one statement for hundreds."""
+
     def access_mark(self) -> object:
-        """Differs after any change in our database to who may spend on which accounts."""
+        """Differs after any change in our database to who may spend on which accounts, or to a cap."""
 
     def hold(self, key: str, payer: Payer, run: Run, actor: Actor | None = None) -> Booking:
         """Check and reserve the price in one step, fixing the rates. A denied hold leaves the key unused."""
 
     def grow(self, key: str, seconds: int) -> Booking:
-        """Raise a hold towards the price of `seconds` in all, as far as the funds go.
+        """Raise a hold towards the price of `seconds` in all, as far as the funds and any cap go.
 
         `held_seconds` shows how far that was. A booking that is no longer held stays as it is.
         """

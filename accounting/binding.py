@@ -15,6 +15,7 @@ from accounting.bank import Actor
 from accounting.changes import Edit
 from accounting.gold.erasure import untie
 from accounting.ledger.accounts import move_rule
+from accounting.ledger.caps import hand_over_caps
 from accounting.names import personal_account_name, starter_key
 from accounting.tables import accounts, allocations, changes, grants, journal, users
 from accounting.users import (
@@ -190,11 +191,12 @@ class Gifts:
 
 
 def hand_over(edit: Edit, giver_id: int, heir_id: int) -> None:
-    """Memberships, roles and accounts move, except a second starter allowance."""
+    """Memberships, roles, caps and accounts move, except a second starter allowance."""
     connection = edit.connection
     for project, role in roles_of(connection, giver_id).items():
         set_role(edit, project, giver_id, None)
         set_role(edit, project, heir_id, role, demotes=False)
+    hand_over_caps(edit, giver_id, heir_id)
 
     has_own_starter = _starter_of(connection, heir_id) not in (None, _FORFEITED)
     kept = _starter_of(connection, giver_id) if has_own_starter else None
@@ -240,6 +242,7 @@ def pass_on(edit: Edit, gifts: Gifts, heir_id: int) -> None:
         role = role_in(edit.connection, project, gifts.user_id)
         set_role(edit, project, gifts.user_id, "member" if project in gifts.promotions else None)
         set_role(edit, project, heir_id, role, demotes=False)
+    hand_over_caps(edit, gifts.user_id, heir_id, gifts.projects - gifts.promotions)
     for rule in gifts.rules:
         move_rule(edit.connection, rule, heir_id)
 

@@ -9,6 +9,7 @@ from accounting.bank import (
     InsufficientFunds,
     KeyConflict,
     NotAMember,
+    OverCap,
     Payer,
     UnconfirmedAddress,
     UnknownKey,
@@ -53,6 +54,18 @@ def insufficient_funds(payer: Payer, price: int, balance: Balance) -> Insufficie
         message += f", with {describe_credits(balance.reserved)} held for other jobs"
     advice = "Ask for less time or fewer resources, or ask the project's manager for more hours."
     return InsufficientFunds(f"{message}. {advice}", price, balance)
+
+
+def over_cap(price: int, balance: Balance) -> OverCap:
+    assert balance.cap
+    cap, left, held = balance.cap.cap, max(balance.cap.available, 0), balance.cap.held
+    message = (
+        f"This needs {describe_credits(price)}, but this user's cap in project {cap.project}, of "
+        f"{describe_credits(cap.credits)} {cap.how_often}, has {describe_credits(left)} left"
+    )
+    if held:
+        message += f", with {describe_credits(held)} held for their other jobs"
+    return OverCap(f"{message}. Ask for less time or fewer resources, or for a higher cap.", price, balance)
 
 
 def unknown_key(key: str) -> UnknownKey:

@@ -106,6 +106,18 @@ machines = Table(
     Column("allowed", Boolean, nullable=False),
 )
 
+# The most that a user may spend in a project. The row of ANYONE is for all who have none of their own.
+caps = Table(
+    "bursar_caps",
+    metadata,
+    Column("project", Text, ForeignKey("bursar_projects.name"), primary_key=True),
+    Column("user_id", Integer, primary_key=True),
+    Column("credits", BigInteger, nullable=False),
+    # Null for all time.
+    Column("every", Text),
+    Column("fixed", Boolean, nullable=False),
+)
+
 # `amount`, `reserved` and `credit_limit` are running totals of the journal's columns of the same names.
 allocations = Table(
     "bursar_allocations",
@@ -144,10 +156,12 @@ bookings = Table(
     # What `held_credits` cover, once that is more than the seconds of `held_runs`.
     Column("grown_seconds", BigInteger),
     Index("bursar_bookings_held", "key", sqlite_where=_HELD),
+    Index("bursar_bookings_held_by_payer", "project", "user_id", "held_credits", sqlite_where=_HELD),
 )
 
 # History is read without the holds, so these indexes leave them out.
 MOVES_CREDITS = text("amount <> 0")
+AMENDS_CHARGE = text("kind IN ('refund', 'correction')")
 journal = Table(
     "bursar_journal",
     metadata,
@@ -167,6 +181,7 @@ journal = Table(
     Column("actor", Text),
     Column("reason", Text),
     Index("bursar_journal_by_booking", "booking_key"),
+    Index("bursar_journal_amendments", "project", "user_id", "at", sqlite_where=AMENDS_CHARGE),
     *(
         Index(
             f"bursar_journal_by_{name}",

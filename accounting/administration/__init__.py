@@ -9,6 +9,7 @@ import time
 from accounting.administration.accounts import Accounts
 from accounting.administration.authority import Authority
 from accounting.administration.bookings import Bookings
+from accounting.administration.caps import Caps
 from accounting.administration.projects import Projects
 from accounting.administration.roster import Roster
 from accounting.administration.treasury import Treasury
@@ -29,6 +30,7 @@ class Administration:
         self.projects = Projects(authority)
         self.accounts = Accounts(authority)
         self.treasury = Treasury(authority)
+        self.caps = Caps(authority)
         self.bookings = Bookings(authority)
         self.users = Users(authority)
         self.roster = Roster(authority)

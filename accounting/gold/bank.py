@@ -16,6 +16,7 @@ from accounting.bank import (
     BankError,
     Booking,
     BookingState,
+    CapBalance,
     Denied,
     InsufficientFunds,
     InvalidRequest,
@@ -108,6 +109,9 @@ class GoldBank:
     def refreshed(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
         found = self.funds.balance({account.id: account.name for account in accounts})
         return found.figures_of(accounts)
+
+    def caps(self, payers: Collection[Payer]) -> dict[Payer, CapBalance]:
+        return {}
 
     def access_mark(self) -> object:
         return change_mark(self._database)

@@ -9,6 +9,7 @@ from accounting import operations, refusals
 from accounting.allocations import ALWAYS
 from accounting.bank import Actor, Booking, NotAMember, Payer
 from accounting.ledger.accounts import create_project, open_personal_account
+from accounting.ledger.caps import has_cap
 from accounting.ledger.posting import EntryKind, Posting
 from accounting.names import is_project_name, personal_account_name, starter_key
 from accounting.tables import (
@@ -33,6 +34,7 @@ _STANDING = select(
     select(members.c.user_id).filter_by(project=bindparam("project"), user_id=bindparam("user_id")).exists(),
     select(bookings.c.key).where(bookings.c.key == bindparam("key")).exists(),
     select(users.c.id).where(users.c.id == bindparam("user_id"), users.c.claimed_email.is_not(None)).exists(),
+    has_cap(bindparam("project"), bindparam("user_id")),
 )
 
 _GRANTS = select(grants.c.account_id, grants.c.user_id, grants.c.allowed).where(
@@ -78,6 +80,7 @@ class Standing(NamedTuple):
     member: bool
     key_used: bool
     is_unconfirmed: bool
+    is_capped: bool
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from itertools import chain
 from typing import Any
 
@@ -12,7 +13,9 @@ from accounting.bank import BookingState, load_runs
 from accounting.database import in_pages
 from accounting.ledger.bookings import load_rates
 from accounting.ledger.posting import EntryKind
-from accounting.tables import accounts, allocations, bookings, journal
+from accounting.periods import Every
+from accounting.tables import ANYONE, MOVES_CREDITS, accounts, allocations, bookings, caps, daily_use, journal
+from accounting.units import SECONDS_PER_DAY
 
 MAX_LISTED_FAULTS = 1000
 
@@ -46,6 +49,7 @@ def audit(connection: Connection) -> Audit:
             result.fault(f"The file is damaged ({verdict.splitlines()[-1]}). Restore a backup.")
     _check_allocations(connection, result)
     _check_bookings(connection, result)
+    _check_caps(connection, result)
     return result
 
 
@@ -104,6 +108,35 @@ def _check_bookings(connection: Connection, result: Audit) -> None:
                 result.fault(f"Booking {row.key}: {difference}.")
         for orphan in entries:
             result.fault(f"Booking {orphan} is in the journal, but does not exist.")
+
+
+def _check_caps(connection: Connection, result: Audit) -> None:
+    """A cap goes by the open holds, which have been checked, and by the daily totals of its project."""
+    found = connection.execute(select(caps).order_by(caps.c.project, caps.c.user_id)).all()
+    for cap in found:
+        if not isinstance(cap.credits, int) or cap.credits < 0 or cap.every not in (None, *Every):
+            whose = "each member" if cap.user_id == ANYONE else f"user {cap.user_id}"
+            result.fault(f"The cap of {whose} in project {cap.project} cannot be read. Mend its row.")
+    for project in dict.fromkeys(cap.project for cap in found):
+        entries = (
+            select(journal.c.user_id, (journal.c.at // SECONDS_PER_DAY).label("day"), journal.c.amount)
+            .where(journal.c.project == project, journal.c.booking_key.is_not(None), MOVES_CREDITS)
+            .union_all(
+                select(daily_use.c["user_id", "day", "credits"]).where(
+                    daily_use.c.project == project, daily_use.c.user_id != ANYONE
+                )
+            )
+            .subquery()
+        )
+        # A charge is negative in the journal, so the two cancel.
+        place, excess = entries.c["user_id", "day"], func.sum(entries.c.amount)
+        query = select(*place, excess).group_by(*place).having(excess != 0).order_by(*place)
+        for user_id, day, credits in connection.execute(query):
+            when = date(1970, 1, 1) + timedelta(day)
+            result.fault(
+                f"The cap of user {user_id} in project {project} counts {abs(credits)} credits "
+                f"{'more' if credits > 0 else 'fewer'} for {when} than the journal."
+            )
 
 
 def _differences(booking: Row[Any], entries: list[Row[Any]]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from accounting.bank import (
     Balance,
     Booking,
     BookingState,
+    CapBalance,
     Denied,
     InvalidRequest,
     Payer,
@@ -38,6 +39,7 @@ from accounting.ledger.bookings import (
     load_rates,
     lock_with_membership,
 )
+from accounting.ledger.caps import lock_cap, read_cap_balances
 from accounting.ledger.headroom import Headroom
 from accounting.ledger.posting import (
     Clock,
@@ -101,12 +103,20 @@ class Ledger:
     def balance(self, payer: Payer) -> Balance:
         self.expiry.release_due()
         with self._database.reading() as connection:
-            reach, starter_to_come = self._admitted(connection, payer)
+            reach, starter_to_come, is_capped = self._admitted(connection, payer)
             now = int(self._clock())
             balance = balance_of(
                 reach.names, read_allocations(connection, reach.names, now), now, reach.open_to_all
             )
-        return _with_starter(balance, payer, self._access.starter_credits) if starter_to_come else balance
+            cap = read_cap_balances(connection, [payer], now)[payer] if is_capped else None
+        if starter_to_come:
+            balance = _with_starter(balance, payer, self._access.starter_credits)
+        return replace(balance, cap=cap)
+
+    def caps(self, payers: Collection[Payer]) -> dict[Payer, CapBalance]:
+        self.expiry.release_due()
+        with self._database.reading() as connection:
+            return read_cap_balances(connection, payers, int(self._clock()))
 
     def refreshed(self, accounts: Collection[AccountBalance]) -> list[AccountBalance]:
         self.expiry.release_due()
@@ -134,13 +144,17 @@ class Ledger:
             reach = self._lock_reach(connection, payer, standing)
             posting = Posting(connection, int(self._clock()), reach.names, actor)
             balance = balance_of(reach.names, posting.allocations.values(), posting.now, reach.open_to_all)
+            if standing.is_capped:
+                balance = replace(balance, cap=lock_cap(connection, payer, posting.now))
             booking = Booking(key, payer, BookingState.HELD, posting.now, price, held_seconds=run.seconds)
             # A hold for no time only names the payer of a job that has run, which a debt must not prevent.
-            is_short = price > balance.available and run.seconds > 0
+            is_short = price > balance.spendable and run.seconds > 0
             if is_short or not self._insert(connection, booking, runs):
                 # The same call from another process may have finished while this one waited for the lock.
                 if row := find_row(connection, key):
                     return _repeated_hold(row, payer, runs)
+                if balance.cap and price > max(balance.cap.available, 0):
+                    raise refusals.over_cap(price, balance)
                 raise refusals.insufficient_funds(payer, price, balance)
 
             posting.concerning(payer.project, payer.user_id, key)
@@ -164,8 +178,12 @@ class Ledger:
             if hold.state is not BookingState.HELD or seconds <= hold.held_seconds:
                 return hold
             reach = self._access.lock_reach_of_hold(connection, hold, row.is_member)
-            headroom = Headroom(connection, int(self._clock()), hold, reach)
-            target = grown(hold, seconds, price_of, hold.held_credits + headroom.credits)
+            now = int(self._clock())
+            headroom = Headroom(connection, now, hold, reach)
+            room = headroom.credits
+            if row.is_capped and (cap := lock_cap(connection, hold.payer, now)):
+                room = min(room, max(cap.available, 0))
+            target = grown(hold, seconds, price_of, hold.held_credits + room)
             if target == hold:
                 return hold
             headroom.take(target.held_credits - hold.held_credits)
@@ -310,15 +328,15 @@ class Ledger:
         with self._database.reading() as connection:
             return audit(connection)
 
-    def _admitted(self, connection: Connection, payer: Payer) -> tuple[Reach, bool]:
-        """What `hold` would find, and whether it would first grant the starter allowance."""
+    def _admitted(self, connection: Connection, payer: Payer) -> tuple[Reach, bool, bool]:
+        """What `hold` would find, whether it would first grant the starter allowance, and check a cap."""
         standing = self._access.standing(connection, payer)
         self._access.admit(payer, standing)
         reach = self._access.reach(connection, payer, standing.member)
         starter_to_come = self._access.starter_in_reach(connection, payer, standing.member)
         if not (standing.member or reach.names or starter_to_come):
             raise not_a_member(payer, standing)
-        return reach, starter_to_come
+        return reach, starter_to_come, standing.is_capped
 
     def _lock_reach(self, connection: Connection, payer: Payer, standing: Standing) -> Reach:
         """Lock the payer's accounts, and grant the starter allowance if it is due."""

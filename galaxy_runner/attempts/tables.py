@@ -120,6 +120,8 @@ attempts = Table(
     Column("invocation_created_at", Double),
     Column("workflow_encoded_id", Text),
     Column("step", Text),
+    Column("cap_budget", BigInteger),
+    Column("lacks", Text, nullable=False, server_default="hours"),
     *(
         Index(f"bursar_attempts_by_{name}", *columns, sqlite_where=text(f"{known} IS NOT NULL"))
         for name, known, columns in [

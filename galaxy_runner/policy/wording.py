@@ -1,6 +1,6 @@
 """Quantities and errors as users read them."""
 
-from accounting.bank import CREDITS_PER_HOUR
+from accounting.bank import CREDITS_PER_HOUR, Cap
 from galaxy_runner.spec.values import MAX_SECONDS
 
 
@@ -30,6 +30,10 @@ def credit_hours(credits: int, decimals: int = 2) -> str:
         return "less than 0.01 hours"
     number = _trimmed(credits / CREDITS_PER_HOUR, decimals)
     return "1 hour" if number == "1" else f"{number} hours"
+
+
+def cap_terms(cap: Cap) -> str:
+    return f"{credit_hours(cap.credits)} {cap.how_often}"
 
 
 def decimals_apart(credits: int, other: int) -> int:

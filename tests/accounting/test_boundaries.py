@@ -21,7 +21,7 @@ OWNERS = {
     "accounting.changes": "changes",
     "accounting.operations": "operations",
     "accounting.daily_use": "daily_use",
-    "accounting.ledger": "projects accounts grants machines allocations bookings journal",
+    "accounting.ledger": "projects accounts grants machines caps allocations bookings journal",
     "accounting.gold": "gold_namespace gold_addresses gold_bookings gold_steps gold_imports",
     "accounting.database": "custody",
     "galaxy_runner.attempts.store": "attempts handlers installation",

@@ -19,6 +19,26 @@ def upgrade() -> None:
     _index_waits()
     _wrap_runners()
     _record_analyses()
+    _add_caps()
+
+
+def _add_caps() -> None:
+    op.create_table(
+        "bursar_caps",
+        sa.Column("project", sa.Text, sa.ForeignKey("bursar_projects.name"), primary_key=True),
+        sa.Column("user_id", sa.Integer, primary_key=True),
+        sa.Column("credits", sa.BigInteger, nullable=False),
+        sa.Column("every", sa.Text),
+        sa.Column("fixed", sa.Boolean, nullable=False),
+    )
+    for table, name, last_column, condition in [
+        ("bursar_bookings", "held_by_payer", "held_credits", "state = 'held'"),
+        ("bursar_journal", "amendments", "at", "kind IN ('refund', 'correction')"),
+    ]:
+        columns, where = ["project", "user_id", last_column], sa.text(condition)
+        op.create_index(f"{table}_{name}", table, columns, sqlite_where=where, postgresql_where=where)
+    op.add_column("bursar_attempts", sa.Column("cap_budget", sa.BigInteger))
+    op.add_column("bursar_attempts", sa.Column("lacks", sa.Text, nullable=False, server_default="hours"))
 
 
 def _record_analyses() -> None:
