@@ -28,6 +28,15 @@ def claim(connection: Connection, key: str, *request: object) -> bool:
     return is_new
 
 
+def is_done(connection: Connection, key: str, *request: object) -> bool:
+    """What `claim` would find, for a dry run."""
+    check_key(key)
+    stored = request_of(connection, key)
+    if stored not in (None, json.dumps(request)):
+        raise refusals.key_used_otherwise(key)
+    return stored is not None
+
+
 def note(connection: Connection, key: str, request: str) -> bool:
     """Whether the key was free. A request that is there already stays."""
     return insert_if_absent(connection, operations, key=key, request=request)

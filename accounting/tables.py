@@ -155,6 +155,8 @@ bookings = Table(
     Column("corrected_runs", Text),
     # What `held_credits` cover, once that is more than the seconds of `held_runs`.
     Column("grown_seconds", BigInteger),
+    # JSON: when each correction but the last was replaced, and its runs. Past periods count those.
+    Column("earlier_corrections", Text),
     Index("bursar_bookings_held", "key", sqlite_where=_HELD),
     Index("bursar_bookings_held_by_payer", "project", "user_id", "held_credits", sqlite_where=_HELD),
 )
@@ -162,6 +164,7 @@ bookings = Table(
 # History is read without the holds, so these indexes leave them out.
 MOVES_CREDITS = text("amount <> 0")
 AMENDS_CHARGE = text("kind IN ('refund', 'correction')")
+COSTS_NOTHING = text("amount = 0 AND kind IN ('charge', 'correction')")
 journal = Table(
     "bursar_journal",
     metadata,
@@ -181,6 +184,7 @@ journal = Table(
     Column("actor", Text),
     Column("reason", Text),
     Index("bursar_journal_by_booking", "booking_key"),
+    Index("bursar_journal_of_no_cost", "project", "at", sqlite_where=COSTS_NOTHING),
     Index("bursar_journal_amendments", "project", "user_id", "at", sqlite_where=AMENDS_CHARGE),
     *(
         Index(

@@ -57,7 +57,7 @@ class Authority:
                 )
             yield Edit(connection, self._clock(), actor)
 
-    def reading(self, gold_tool: str) -> AbstractContextManager[Connection]:
+    def reading(self, gold_tool: str | None = None) -> AbstractContextManager[Connection]:
         self._refuse_with_gold(gold_tool)
         return self._database.reading()
 
@@ -88,10 +88,14 @@ def managed_by(connection: Connection, actor: Actor) -> set[str]:
     return set(connection.scalars(query))
 
 
+def new_key() -> str:
+    return f"manual:{secrets.token_hex(8)}"
+
+
 @contextmanager
 def once(key: str | None) -> Iterator[str]:
     """The key for an entry. After an outage nobody can tell whether it was made, so the error names it."""
-    key = f"manual:{secrets.token_hex(8)}" if key is None else key
+    key = new_key() if key is None else key
     try:
         yield key
     except Unreachable as error:

@@ -24,7 +24,7 @@ _COMMANDS = {
     "reserve": "bookings:reserve",
     "charge": "bookings:charge",
     "release": "bookings:release",
-    "refund": "bookings:refund",
+    "refund": "refund:refund",
     "balance": "reports:balance",
     "statement": "reports:statement",
     "usage": "usage:usage",

@@ -1,6 +1,6 @@
-"""`bursar reserve`, `charge`, `release` and `refund`: by hand, what the runner does for a job."""
+"""`bursar reserve`, `charge` and `release`: by hand, what the runner does for a job."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -42,7 +42,7 @@ def reserve(
     booking = call.books.admin.bookings.reserve(key, project, user, run, call.actor, machine)
     message = f"Holding {describe_credits(booking.held_credits)} of {project} as {key}."
     since = "" if booking.state is BookingState.HELD else f" and has been {booking.state.value}"
-    _report(call, booking, message, f"{key} was reserved before{since}; nothing changed.")
+    report_booking(call, booking, message, f"{key} was reserved before{since}; nothing changed.")
 
 
 def charge(
@@ -64,34 +64,17 @@ def charge(
     booking = call.books.admin.bookings.charge(key, seconds, call.actor, correct=correct, **used, **used_in)
     charged = describe_credits(booking.charged_credits)
     message = f"{key} is charged to {booking.payer.project}: {charged}."
-    _report(call, booking, message, f"{message} It was so before; nothing changed.")
+    report_booking(call, booking, message, f"{message} It was so before; nothing changed.")
 
 
 def release(call: Changing, key: Key) -> None:
     """Drop a hold without a charge. A job that goes on under this key is free."""
     booking = call.books.admin.bookings.release(key, call.actor)
     message = f"{key} is released; it held {describe_credits(booking.held_credits)}."
-    _report(call, booking, message, f"{key} was released before; nothing changed.")
+    report_booking(call, booking, message, f"{key} was released before; nothing changed.")
 
 
-def refund(
-    call: Changing,
-    key: Key,
-    hours: options.Hours = None,
-    credits: options.Credits = None,
-    refund_key: options.Key = None,
-) -> None:
-    """Return a charge, or part of it, to the allocations that paid."""
-    part = None if hours is None and credits is None else options.amount(hours, credits)
-    booking, returned = call.books.admin.bookings.refund(key, part, call.actor, refund_key)
-    cost = f"{key} now costs {describe_credits(booking.cost or 0)}."
-    found = "This was refunded before" if booking.refunded_credits else "There is nothing to refund"
-    _report(
-        call, booking, f"Refunded {describe_credits(returned)}. {cost}", f"{found}; nothing changed. {cost}"
-    )
-
-
-def _report(call: Changing, booking: Booking, message: str, unchanged: str) -> None:
+def report_booking(call: Changing, booking: Booking, message: str, unchanged: str, **facts: Any) -> None:
     call.conclude(
         message,
         unchanged=unchanged,
@@ -102,4 +85,5 @@ def _report(call: Changing, booking: Booking, message: str, unchanged: str) -> N
         held=booking.held_credits,
         charged=booking.charged_credits,
         refunded=booking.refunded_credits,
+        **facts,
     )

@@ -1,8 +1,7 @@
 """`bursar jobs`. Tables show hours; JSON and CSV, credits."""
 
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,15 +9,14 @@ import typer
 
 from accounting.bank import NotFound
 from accounting.units import describe_credits
-from galaxy_bursar.cli import options
-from galaxy_bursar.cli.common import CommandError, Listing, expecting
+from galaxy_bursar.cli.common import CommandError, Invocation, Listing, expecting
+from galaxy_bursar.cli.job_filter import LARGEST_ID, JobFilter
 from galaxy_bursar.cli.output import heading, hours, print_csv, print_json, print_table, say, timestamp, warn
-from galaxy_runner.attempts.states import OPEN_STATES, State
+from galaxy_runner.attempts.states import State
 
 if TYPE_CHECKING:
     from sqlalchemy import ColumnElement
 
-    from accounting.people import People
     from galaxy_runner.attempts.attempt import Attempt
     from galaxy_runner.books import Books
 
@@ -42,12 +40,15 @@ _COLUMNS = {
     "short_since": "Short since",
     "runner": "Runner",
     "external_id": "Runner's id",
+    "nodes": "Nodes",
+    "ended": "Ended",
 }
 _TABLE = (
     *("key", "created", "galaxy_job_id", "slurm_job_id", "runner", "external_id", "tool", "user", "project"),
-    *("state", "outcome", "billing", "would_have", "short_since", "price", "most_price", "cost", "message"),
+    *("state", "outcome", "billing", "would_have", "short_since", "nodes", "price", "most_price", "cost"),
+    "message",
 )
-_ONLY_IF_USED = ("would_have", "short_since")
+_ONLY_IF_USED = ("would_have", "short_since", "nodes")
 _OUR_RUNNER = "slurm"
 # By the source of a wrapped runner's usage.
 _WITNESSES = {
@@ -57,33 +58,24 @@ _WITNESSES = {
     "last_seen": "the runner, until it last saw the job running",
 }
 _AMOUNTS = ("price", "most_price", "cost")
-_LARGEST_ID = 2**63 - 1
 
 KeyArgument = Annotated[str | None, typer.Argument(metavar="[KEY]", help="Show this attempt in full.")]
-StateOption = Annotated[
-    list[str] | None,
-    typer.Option("--state", metavar="STATE", help="Such as waiting, unresolved, or open. May be repeated."),
-]
-GalaxyJobOption = Annotated[
-    int | None, typer.Option("--galaxy-job", metavar="ID", min=0, max=_LARGEST_ID, help="Galaxy's job id.")
-]
 LimitOption = Annotated[
-    int, typer.Option("--limit", "-n", metavar="N", min=1, max=_LARGEST_ID, help="How many, at most.")
+    int, typer.Option("--limit", "-n", metavar="N", min=1, max=LARGEST_ID, help="How many, at most.")
 ]
 ShortOption = Annotated[bool, typer.Option("--short", help="Only running jobs whose holds cannot grow.")]
 AllOption = Annotated[bool, typer.Option("--all", help="All that match.")]
 
 
+@dataclass(kw_only=True)
+class JobListing(JobFilter, Listing):
+    pass
+
+
 def jobs(
-    call: Listing,
+    call: JobListing,
     key: KeyArgument = None,
-    project: options.Project = None,
-    user: options.User = None,
-    states: StateOption = None,
-    galaxy_job: GalaxyJobOption = None,
     short: ShortOption = False,
-    start: options.Start = None,
-    end: options.End = None,
     limit: LimitOption = 50,
     everything: AllOption = False,
 ) -> None:
@@ -92,15 +84,13 @@ def jobs(
 
     if call.as_json and call.as_csv:
         raise CommandError("Give --json or --csv, not both.")
-    books = call.books
     if key is not None:
-        filters = (project, user, states, galaxy_job, start, end)
-        if call.as_csv or short or any(each is not None for each in filters):
+        if call.as_csv or short or call.filters_given:
             raise CommandError("A key shows one attempt, and goes with no filter and no --csv.")
-        _show(books, key, call.as_json)
+        _show(call, key)
         return
-    conditions = _conditions(books.people, project, user, states, galaxy_job, start, end)
-    matches = _newest_first(books, [*conditions, IS_SHORT] if short else conditions)
+    pages = call.pages(*([IS_SHORT] if short else []))
+    matches = (record for page in pages for record in _records(call, page))
     shown = matches if everything else islice(matches, limit)
     if call.as_json:
         print_json({"jobs": list(shown), "more": next(matches, None) is not None})
@@ -109,70 +99,28 @@ def jobs(
         print_csv(list(_COLUMNS), (list(record.values()) for record in shown))
     else:
         _print_list(list(shown))
-        _warn_of_short_jobs(books, conditions, are_listed=short)
+        _warn_of_short_jobs(call.books, call.conditions, are_listed=short)
     if next(matches, None):
         warn(f"These are the newest {limit:,}. For more, give --limit or --all.")
 
 
-def _conditions(
-    people: "People",
-    project: str | None,
-    user: str | None,
-    states: list[str] | None,
-    galaxy_job: int | None,
-    start: str | None,
-    end: str | None,
-) -> list["ColumnElement[bool]"]:
-    from galaxy_runner.attempts.store import in_states
-    from galaxy_runner.attempts.tables import attempts
-
-    conditions = []
-    if start or end:
-        span = options.period(start, end)
-        conditions += [attempts.c.created_at >= span.starts_at, attempts.c.created_at < span.ends_at]
-    if project is not None:
-        conditions.append(attempts.c.project == project)
-    if user is not None:
-        conditions.append(attempts.c.user_id == _user_id(people, user))
-    if galaxy_job is not None:
-        conditions.append(attempts.c.galaxy_job_id == galaxy_job)
-    if states:
-        named: dict[str, tuple[State, ...]] = {
-            "open": OPEN_STATES,
-            **{each.shown: tuple(alike for alike in State if alike.shown == each.shown) for each in State},
-        }
-        if unknown := [name for name in states if name.lower() not in named]:
-            raise CommandError(f"--state is one of {', '.join(named)}, not {unknown[0]!r}.")
-        conditions.append(in_states(*(state for name in states for state in named[name.lower()])))
-    return conditions
-
-
-def _user_id(people: "People", text: str) -> int:
-    if text == "anonymous":
-        return people.anonymous().id
-    if re.fullmatch(r"[0-9]{1,9}", text):
-        return people.get(int(text)).id
-    user = people.find(text) if text.isprintable() else None
-    if user is None:
-        raise NotFound(f"Nobody has the address {text}.")
-    return user.id
-
-
-def _newest_first(books: "Books", conditions: list["ColumnElement[bool]"]) -> Iterator[dict[str, Any]]:
+def _records(call: Invocation, attempts: list["Attempt"]) -> list[dict[str, Any]]:
     from galaxy_runner.attempts.settlement import costs_of
-    from galaxy_runner.attempts.store import AttemptStore
-    from galaxy_runner.attempts.tables import attempts
+    from galaxy_runner.attempts.shortage import as_paused
 
-    for page in AttemptStore(books.database).pages(*conditions, by=attempts.c.created_at, descending=True):
-        labels = books.people.labels([each.user_id for each in page if each.user_id])
-        costs = costs_of(books.bank, page)
-        yield from (_record(attempt, labels, costs) for attempt in page)
+    labels = call.books.people.labels([each.user_id for each in attempts if each.user_id])
+    costs = costs_of(call.books.bank, attempts)
+    if call.settings.dispatch.when_short_of_funds == "pause":
+        attempts = [as_paused(attempt) for attempt in attempts]
+    return [_record(attempt, labels, costs) for attempt in attempts]
 
 
 def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, int | None]) -> dict[str, Any]:
     derived = {
         "short_since": timestamp(int(attempt.short_since or 0)) if attempt.is_short else None,
         "created": timestamp(int(attempt.created_at)),
+        "ended": attempt.ended_at and timestamp(int(attempt.ended_at)),
+        "nodes": attempt.nodes or None,
         "user": labels.get(attempt.user_id or 0),
         "slurm_job_id": None if attempt.runner else attempt.external_id,
         "runner": attempt.runner or _OUR_RUNNER,
@@ -232,26 +180,27 @@ def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"],
         )
 
 
+def short_tool_id(tool_id: str) -> str:
+    """A Tool Shed id is a long path that ends in the tool's name and version."""
+    return "/".join(tool_id.split("/")[-2:]) if "/repos/" in tool_id else tool_id
+
+
 def _cell(record: Mapping[str, Any], name: str) -> object:
     value = record[name]
-    if name == "tool" and "/repos/" in value:
-        # A Tool Shed id is a long path that ends in the tool's name and version.
-        return "/".join(value.split("/")[-2:])
+    if name == "tool":
+        return short_tool_id(value)
     return hours(value) if name in _AMOUNTS else value
 
 
-def _show(books: "Books", key: str, as_json: bool) -> None:
-    from galaxy_runner.attempts.settlement import costs_of
+def _show(call: Invocation, key: str) -> None:
     from galaxy_runner.attempts.store import AttemptStore, UnreadableAttempt
     from galaxy_runner.reconcile.report import describe_usage
 
     with expecting(UnreadableAttempt):
-        attempt = AttemptStore(books.database).get_many([key]).get(key) if key.isprintable() else None
+        attempt = AttemptStore(call.books.database).get_many([key]).get(key) if key.isprintable() else None
     if attempt is None:
         raise NotFound(f"No attempt has the key {key!r}. For a Galaxy job's attempts, give --galaxy-job ID.")
-    record = _record(
-        attempt, books.people.labels([attempt.user_id or 0]), costs_of(books.bank, [attempt])
-    ) | {
+    record = _records(call, [attempt])[0] | {
         "refusal_cause": attempt.refusal_cause,
         "destination": attempt.destination,
         "history": attempt.history_encoded_id,
@@ -274,7 +223,7 @@ def _show(books: "Books", key: str, as_json: bool) -> None:
         "timed_by": _WITNESSES.get(attempt.usage_source or "") if attempt.runner else None,
         "closed": attempt.closed_at and timestamp(int(attempt.closed_at)),
     }
-    if as_json:
+    if call.as_json:
         print_json(record)
         return
     record |= {name: describe_credits(record[name]) for name in _AMOUNTS if record[name] is not None}

@@ -153,6 +153,9 @@ class Attempt(Analysis):
     usage_source: UsageSource | None = None
     # None where nobody can say what ran.
     runs: tuple[Run, ...] | None = None
+    # Host lists: where any run of it was, and where those that are paid for were. Empty if not known.
+    nodes: str = ""
+    paid_nodes: str = ""
     ended_at: float | None = None
     # Charged, or for an observed job what would have been.
     cost: int | None = None

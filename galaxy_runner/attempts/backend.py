@@ -75,8 +75,11 @@ class Step:
         return Step(attempt, Transition.END_UNMEASURED, _ending_of(attempt, outcome, None, runs) | changes)
 
     @staticmethod
-    def measured(attempt: Attempt, source: UsageSource, runs: tuple[Run, ...] | None) -> "Step":
-        return Step(attempt, Transition.MEASURE, {"usage_source": source, "runs": runs, "deadline_at": None})
+    def measured(
+        attempt: Attempt, source: UsageSource, runs: tuple[Run, ...] | None, **changes: Any
+    ) -> "Step":
+        changes |= {"usage_source": source, "runs": runs, "deadline_at": None}
+        return Step(attempt, Transition.MEASURE, changes)
 
     @staticmethod
     def never_ran(attempt: Attempt, outcome: Outcome, **changes: Any) -> "Step":
@@ -148,6 +151,8 @@ class Usage:
 
     runs: tuple[Run, ...]
     restarts: int
+    # The attempt's `nodes` and `paid_nodes`, if the backend knows them.
+    places: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass

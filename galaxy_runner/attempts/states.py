@@ -49,7 +49,8 @@ _PLACE = "native_spec resources partitions reasons"
 _DECISION = f"{_PLACE} project time_chosen_by_user seconds sure_seconds clusters"
 _HOLD = "price held_seconds most_price"
 _AWAITED = "awaited_accounts awaits_share claimed_at"
-_ENDING = "outcome usage_source runs restarts external_id message ended_at deadline_at"
+_USAGE = "usage_source runs nodes paid_nodes"
+_ENDING = f"outcome {_USAGE} restarts external_id message ended_at deadline_at"
 _CLOSING = "cost closed_at usage_source"
 _PAYER = "billing user_id project machine seconds price"
 _SENDING = "handler submissions native_spec resources runner destination generation sent_at"
@@ -93,7 +94,7 @@ class Transition(Enum):
     SET_DEADLINE = (State.SUBMITTING, State.MISSING, State.MEASURING), None, "deadline_at"
     END = SENT_STATES, State.ENDED, f"{_ENDING} lost_submissions"
     END_UNMEASURED = SENT_STATES, State.MEASURING, _ENDING
-    MEASURE = (State.MEASURING,), State.ENDED, "usage_source runs deadline_at"
+    MEASURE = (State.MEASURING,), State.ENDED, f"{_USAGE} deadline_at"
 
     # The hold follows the job
     GROW = (State.SUBMITTED,), None, "price held_seconds short_since running_since accounts message"
@@ -108,7 +109,7 @@ class Transition(Enum):
     # Repairs. The spool's endings apply to any open state, since the books may come from a backup.
     REPLAY_END = OPEN_STATES, State.ENDED, _ENDING
     REPLAY_UNMEASURED_END = OPEN_STATES, State.MEASURING, _ENDING
-    RESOLVE = (State.UNRESOLVED,), State.ENDED, "usage_source runs restarts"
+    RESOLVE = (State.UNRESOLVED,), State.ENDED, f"{_USAGE} restarts"
     RECHARGE = CLOSED_STATES, State.SETTLED, "usage_source runs restarts cost external_id"
     # The backend has a later submission than the books know of.
     REOPEN = _ALL, State.SUBMITTED, f"{_ENDING} {_CLOSING} {_PAYER} {_SENDING}"

@@ -120,6 +120,8 @@ attempts = Table(
     Column("invocation_created_at", Double),
     Column("workflow_encoded_id", Text),
     Column("step", Text),
+    Column("nodes", Text, nullable=False, server_default=""),
+    Column("paid_nodes", Text, nullable=False, server_default=""),
     Column("cap_budget", BigInteger),
     Column("lacks", Text, nullable=False, server_default="hours"),
     *(

@@ -364,7 +364,7 @@ class Inspection:
             message = f"Its usage was unknown, and `sacct` now has {describe_usage(usage.runs)}."
             difference = difference_of(attempt, DifferenceKind.UNRESOLVED, message, _SETTLE)
             changes = {"usage_source": UsageSource.ACCOUNTING, "runs": usage.runs, "restarts": usage.restarts}
-            step = Step(attempt, Transition.RESOLVE, changes)
+            step = Step(attempt, Transition.RESOLVE, changes | usage.places)
             return Diagnosis(attempt, difference, lambda: self._close(self._context.store.take(step)))
         message = (
             "It ran while no handler watched it, and left no metrics, so it keeps its hold."

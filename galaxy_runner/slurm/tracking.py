@@ -37,6 +37,7 @@ from galaxy_runner.slurm.usage import (
     is_current,
     occupied,
     outcome_of,
+    places,
     runs_of_one_job,
 )
 
@@ -202,10 +203,9 @@ class _Tracker:
         if not record.restarts.isdecimal():
             raise UnreadableRecord(f"Slurm job {record.job_id} has the restart count {record.restarts!r}")
         last_run, restarts = self._last_run(attempt, record), int(record.restarts)
+        where = {"external_id": external_id, **places(attempt, [record])}
         if not restarts and not record.was_resized:
-            return Step.ended(
-                attempt, outcome_of(record), UsageSource.CONTROLLER, last_run, external_id=external_id
-            )
+            return Step.ended(attempt, outcome_of(record), UsageSource.CONTROLLER, last_run, **where)
         # The controller remembers only the last run, and only its last size.
         logged = JobDirectory(attempt).logged_runs()
         earlier = billable_logged_runs([run for run in logged if run.restart < restarts])
@@ -223,7 +223,7 @@ class _Tracker:
             runs,
             self._now + self._lag_seconds,
             restarts=restarts,
-            external_id=external_id,
+            **where,
         )
 
     def _last_run(self, attempt: Attempt, record: JobRecord) -> tuple[Run, ...]:
@@ -267,12 +267,14 @@ class _Tracker:
 
     def _judge_measuring(self, attempt: Attempt, rows: list[JobRecord]) -> Step | None:
         if has_every_run(rows, attempt.outcome, attempt.restarts):
-            return Step.measured(attempt, UsageSource.ACCOUNTING, billable_runs(attempt, rows, self._nodes))
+            runs = billable_runs(attempt, rows, self._nodes)
+            return Step.measured(attempt, UsageSource.ACCOUNTING, runs, **places(attempt, rows))
         if not self._is_past_deadline(attempt):
             return None
         if attempt.runs is None:
             return _keep_logged_usage(attempt)
-        return Step.measured(attempt, UsageSource.DIRECTORY, self._completed(attempt, rows, attempt.runs))
+        runs = self._completed(attempt, rows, attempt.runs)
+        return Step.measured(attempt, UsageSource.DIRECTORY, runs, **places(attempt, rows))
 
     def _completed(
         self, attempt: Attempt, rows: Sequence[JobRecord], logged: Sequence[Run]
@@ -314,14 +316,13 @@ class _Tracker:
                 source, runs = UsageSource.DIRECTORY, (*runs, run)
             elif last.elapsed_seconds > run.seconds + PROLOG_SECONDS:
                 source, runs = UsageSource.DIRECTORY, (*runs[:-1], replace(runs[-1], seconds=run.seconds))
-        return Step.ended(
-            attempt, outcome, source, runs, external_id=slurm_id_of(last, attempt), restarts=restarts
-        )
+        where = {"external_id": slurm_id_of(last, attempt), **places(attempt, rows)}
+        return Step.ended(attempt, outcome, source, runs, restarts=restarts, **where)
 
     def _ended_by_directory(self, attempt: Attempt, rows: Sequence[JobRecord] = ()) -> Step:
         """The ending by the job's own log, for a job of which `sacct` has only these rows."""
         directory = JobDirectory(attempt)
-        logged = directory.logged_runs()
+        logged, where = directory.logged_runs(), places(attempt, rows)
         if logged and (outcome := logged[-1].outcome):
             runs = billable_logged_runs(logged)
             if allocated := [row for row in rows if row.was_allocated]:
@@ -329,10 +330,12 @@ class _Tracker:
                 size = occupied(attempt, allocated[-1], self._nodes)
                 runs = tuple(replace(run, resources=size) for run in runs)
             runs = self._completed(attempt, rows, runs)
-            return Step.ended(attempt, outcome, UsageSource.DIRECTORY, runs, restarts=logged[-1].restart)
+            return Step.ended(
+                attempt, outcome, UsageSource.DIRECTORY, runs, restarts=logged[-1].restart, **where
+            )
         if directory.never_started and not any(row.was_allocated for row in rows):
             return Step.never_ran(attempt, Outcome.LOST)
-        return Step.ended(attempt, Outcome.LOST, UsageSource.UNKNOWN, None)
+        return Step.ended(attempt, Outcome.LOST, UsageSource.UNKNOWN, None, **where)
 
     def _is_past_deadline(self, attempt: Attempt, by_seconds: float = 0) -> bool:
         return attempt.deadline_at is not None and self._now > attempt.deadline_at + by_seconds

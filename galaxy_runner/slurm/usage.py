@@ -4,7 +4,7 @@ By default Slurm's accounting has no GPUs, and it has memory only where Slurm sc
 then worked out from the job's specification and the nodes that it ran on, neither of which a job can change.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -63,9 +63,26 @@ def billable_runs(attempt: Attempt, records: Sequence[JobRecord], nodes: NodeCat
     return tuple(
         Run(occupied(attempt, stretch, nodes), stretch.elapsed_seconds)
         for record in records
-        if record.was_allocated and _OUTCOME_BY_STATE.get(record.state) not in _CLUSTERS_FAULT
+        if _is_paid_for(record)
         for stretch in (*record.earlier_sizes, record)
     )
+
+
+def _is_paid_for(record: JobRecord) -> bool:
+    return record.was_allocated and _OUTCOME_BY_STATE.get(record.state) not in _CLUSTERS_FAULT
+
+
+def places(attempt: Attempt, records: Sequence[JobRecord]) -> dict[str, str]:
+    """The attempt's `nodes` and `paid_nodes`, with those of these runs."""
+
+    def joined(known: str, runs: Iterable[JobRecord]) -> str:
+        lists = [each.node_list for run in runs for each in (*run.earlier_sizes, run) if each.was_allocated]
+        return ",".join(dict.fromkeys(filter(None, [*lists, known])))
+
+    return {
+        "nodes": joined(attempt.nodes, records),
+        "paid_nodes": joined(attempt.paid_nodes, filter(_is_paid_for, records)),
+    }
 
 
 def billable_logged_runs(logged: Sequence[LoggedRun]) -> tuple[Run, ...]:
@@ -174,7 +191,7 @@ def usage_in_history(attempt: Attempt, history: Answers) -> Usage | None:
             runs = runs_of(rows)
     if _was_requeued_after_its_end(attempt, rows):
         return _usage_without_the_gap(attempt, rows, runs_of)
-    return Usage(runs, restarts=max(len(rows) - 1, 0))
+    return Usage(runs, max(len(rows) - 1, 0), places(attempt, rows))
 
 
 def _lacks_runs(attempt: Attempt, rows: list[JobRecord], runs: tuple[Run, ...]) -> bool:

@@ -19,6 +19,7 @@ def upgrade() -> None:
     _index_waits()
     _wrap_runners()
     _record_analyses()
+    _account_for_resources()
     _add_caps()
 
 
@@ -62,6 +63,20 @@ def _record_analyses() -> None:
             sqlite_where=where,
             postgresql_where=where,
         )
+
+
+def _account_for_resources() -> None:
+    for name in ("nodes", "paid_nodes"):
+        op.add_column("bursar_attempts", sa.Column(name, sa.Text, nullable=False, server_default=""))
+    op.add_column("bursar_bookings", sa.Column("earlier_corrections", sa.Text))
+    costs_nothing = sa.text("amount = 0 AND kind IN ('charge', 'correction')")
+    op.create_index(
+        "bursar_journal_of_no_cost",
+        "bursar_journal",
+        ["project", "at"],
+        sqlite_where=costs_nothing,
+        postgresql_where=costs_nothing,
+    )
 
 
 def _wrap_runners() -> None:

@@ -82,8 +82,8 @@ def test_a_crash_shows_no_local_variable(tmp_path):
 
 
 def test_the_shared_options_follow_a_command_s_own():
-    usage = CliRunner().invoke(app, ["refund", "--help"]).output
-    own, shared = ["--hours", "--credits", "--key"], ["--reason", "--config", "--json"]
+    usage = CliRunner().invoke(app, ["account", "credit-limit", "--help"]).output
+    own, shared = ["--hours", "--credits", "--start", "--end"], ["--reason", "--config", "--json"]
     assert re.findall(r"(?m)^  (--\S+)", usage) == own + shared
 
 
