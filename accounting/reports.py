@@ -5,10 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from sqlalchemy import Subquery
+from sqlalchemy import Connection, Subquery
 
 from accounting.allocations import ALWAYS, Allocation, Period
 from accounting.bank import Balance
+from accounting.money import MoneySettings
+from accounting.spending import Share, Spent
 from accounting.users import Who
 
 
@@ -22,19 +24,10 @@ class Scope:
     account: str | None = None
 
 
-@dataclass(frozen=True)
-class Usage:
+@dataclass(slots=True, kw_only=True)
+class Usage(Spent):
     project: str
     user_id: int
-    # Those that cost anything.
-    jobs: int
-    # Corrections included.
-    charged: int
-    refunded: int
-
-    @property
-    def net(self) -> int:
-        return self.charged - self.refunded
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +68,11 @@ class Reports(Protocol):
     def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement: ...
 
     def usage(
-        self, project: str | None = None, user: Who | None = None, period: Period = ALWAYS
+        self,
+        project: str | None = None,
+        user: Who | None = None,
+        period: Period = ALWAYS,
+        money: MoneySettings | None = None,
     ) -> list[Usage]:
         """By project and user. Each entry counts on the day it was made, so a past period never changes."""
 
@@ -115,12 +112,16 @@ class Reports(Protocol):
     def costs_view(self) -> Subquery:
         """For joining by `key`: each booking's `charged` credits, and its `cost` after refunds."""
 
-    def spending_view(self, period: Period) -> Subquery:
-        """For joining by `key`: what was spent, in that period at least.
+    def spending_views(self, period: Period) -> list[Subquery]:
+        """For `read_spending`, and for joining by `key`: together, what was spent in that period at least.
 
-        It has `project`, `user_id`, `credits`, `jobs` (1 for a charge), `runs` and `at`. A bank that does
-        not date its entries gives no `at`, but `held_at`.
+        A row has `project`, `user_id`, `runs`, its net `credits`, and how many it has `refunded`. It has an
+        `entry` unless it is all there is to its booking. A bank that does not date its entries gives no `at`,
+        but `held_at`.
         """
+
+    def shares(self, connection: Connection, keys: Collection[str]) -> dict[int, Share]:
+        """By `entry`, for these bookings."""
 
 
 @dataclass(frozen=True)

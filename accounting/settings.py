@@ -11,9 +11,9 @@ from accounting.bank import CREDITS_PER_HOUR, Resources, Run
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 
 MB_PER_GB = 1024
-_MOST_DECIMALS = 20
-_SMALLEST = Decimal(f"1e-{_MOST_DECIMALS}")
-_EXACT = Context(prec=2 * _MOST_DECIMALS)
+MOST_DECIMALS = 20
+_SMALLEST = Decimal(f"1e-{MOST_DECIMALS}")
+_EXACT = Context(prec=2 * MOST_DECIMALS)
 
 
 def _check_machine(machine: str) -> str:
@@ -26,8 +26,8 @@ def _check_decimals(number: Decimal) -> Decimal:
     """Pydantic's own check rounds first and so passes 1e-999999999, whose exact fraction takes for ever."""
     if number == number.quantize(_SMALLEST, context=_EXACT):
         exponent = number.as_tuple().exponent
-        return number if abs(int(exponent)) <= _MOST_DECIMALS else number.normalize(_EXACT)
-    raise ValueError(f"write at most {_MOST_DECIMALS} decimal places")
+        return number if abs(int(exponent)) <= MOST_DECIMALS else number.normalize(_EXACT)
+    raise ValueError(f"write at most {MOST_DECIMALS} decimal places")
 
 
 MachineName = Annotated[str, AfterValidator(_check_machine)]

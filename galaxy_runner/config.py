@@ -15,6 +15,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from accounting.gold.settings import GoldSettings
+from accounting.money import MoneySettings
 from accounting.settings import BankSettings, Rates
 from cluster_state.settings import ClusterSettings, Section
 from galaxy_runner.config_file import ConfigError as ConfigError
@@ -75,6 +76,7 @@ class _Settings(Section):
     form: dict[str, FormField] = Field(default_factory=dict, validate_default=True)
     slurm_accounts: dict[ProjectName, SlurmName] = Field(default_factory=dict)
     rates: Rates = Rates()
+    money: MoneySettings | None = None
     bank: BankSettings = BankSettings()
     gold: GoldSettings | None = None
     dispatch: DispatchSettings = DispatchSettings()

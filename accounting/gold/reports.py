@@ -2,17 +2,19 @@
 
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import BigInteger, Subquery, cast, func, literal, null, select
+from sqlalchemy import BigInteger, Connection, Subquery, cast, func, null, select
 
 from accounting.allocations import ALWAYS, FOREVER, Allocation, Period
-from accounting.bank import Balance, KeptByGold
+from accounting.bank import Balance, BookingState, KeptByGold
 from accounting.database import in_batches
 from accounting.gold.client import GoldClient
 from accounting.gold.funds import MOST_IDS_PER_QUERY, SPECIAL_NAMES, GoldFunds
 from accounting.gold.tables import bookings
 from accounting.gold.users import GoldUsers
 from accounting.gold.wire import END_OF_TIME, Row, Where, any_of
+from accounting.money import MoneySettings
 from accounting.reports import Scope, Statement, Usage, open_to_several
+from accounting.spending import Share
 from accounting.users import Who
 
 _ACTIVE_ADMINS = (Where("Admin", "True"), Where("Active", "True"))
@@ -38,7 +40,11 @@ class GoldReports:
         raise KeptByGold("gstatement")
 
     def usage(
-        self, project: str | None = None, user: Who | None = None, period: Period = ALWAYS
+        self,
+        project: str | None = None,
+        user: Who | None = None,
+        period: Period = ALWAYS,
+        money: MoneySettings | None = None,
     ) -> list[Usage]:
         raise KeptByGold("gusage")
 
@@ -117,16 +123,19 @@ class GoldReports:
             bookings.c.key, bookings.c.charged_credits.label("charged"), _COST.label("cost")
         ).subquery()
 
-    def spending_view(self, period: Period) -> Subquery:
+    def spending_views(self, period: Period) -> list[Subquery]:
         """Our record of a booking has no dates for its charge and refunds."""
         query = select(
             *bookings.c["key", "project", "user_id", "held_at"],
             _COST.label("credits"),
-            literal(1).label("jobs"),
+            bookings.c.refunded_credits.label("refunded"),
             func.coalesce(bookings.c.corrected_runs, bookings.c.charged_runs).label("runs"),
-            cast(null(), BigInteger).label("at"),
+            *(cast(null(), BigInteger).label(name) for name in ("at", "entry")),
         )
-        return query.where(bookings.c.charged_credits > 0).subquery()
+        return [query.where(bookings.c.state == BookingState.CHARGED.value).subquery()]
+
+    def shares(self, connection: Connection, keys: Collection[str]) -> dict[int, Share]:
+        return {}
 
     def _of_accounts(
         self, ids: Collection[int], object: str, names: list[str], *where: Where

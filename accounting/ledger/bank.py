@@ -50,6 +50,7 @@ from accounting.ledger.posting import (
 )
 from accounting.ledger.reports import LedgerReports
 from accounting.ledger.settlement import Settlement
+from accounting.ledger.spending import with_earlier_correction
 from accounting.names import is_key, personal_account_name
 from accounting.operations import check_key, claim
 from accounting.settings import BankSettings, Rates
@@ -275,7 +276,10 @@ class Ledger:
             booking = replace(
                 booking, state=BookingState.CHARGED, charged_credits=price, refunded_credits=refunded
             )
-            return _save(settlement, EntryKind.CORRECTION, booking, corrected_runs=text)
+            earlier = with_earlier_correction(row, settlement.posting.now)
+            return _save(
+                settlement, EntryKind.CORRECTION, booking, corrected_runs=text, earlier_corrections=earlier
+            )
 
     def bookings(self, keys: Collection[str]) -> dict[str, Booking]:
         wanted = [key for key in keys if is_key(key)]

@@ -9,11 +9,9 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Row,
+    Select,
     Subquery,
-    TextClause,
     and_,
-    case,
-    cast,
     func,
     or_,
     select,
@@ -27,7 +25,10 @@ from accounting.ledger.access import Access
 from accounting.ledger.accounts import AccountRef, check_name, check_project, resolve
 from accounting.ledger.bookings import Expiry
 from accounting.ledger.posting import Clock, EntryKind, read_allocations
+from accounting.ledger.spending import read_shares, spending_views
+from accounting.money import MoneySettings
 from accounting.reports import Line, Scope, Statement, Usage, open_to_several
+from accounting.spending import Share, read_spending
 from accounting.tables import (
     ANY_PROJECT,
     ANYONE,
@@ -78,30 +79,29 @@ class LedgerReports:
             return build_statement(connection, self._condition(connection, scope), period, int(self._clock()))
 
     def usage(
-        self, project: str | None = None, user: Who | None = None, period: Period = ALWAYS
+        self,
+        project: str | None = None,
+        user: Who | None = None,
+        period: Period = ALWAYS,
+        money: MoneySettings | None = None,
     ) -> list[Usage]:
-        is_refund = journal.c.kind == EntryKind.REFUND.value
-        query = (
-            select(
-                journal.c.project,
-                journal.c.user_id,
-                func.count(
-                    case((journal.c.kind == EntryKind.CHARGE.value, journal.c.booking_key)).distinct()
-                ),
-                func.sum(case((is_refund, 0), else_=-journal.c.amount)),
-                func.sum(case((is_refund, journal.c.amount), else_=0)),
-            )
-            .where(*_spent_in(period))
-            .group_by(journal.c.project, journal.c.user_id)
-            .order_by(journal.c.project, journal.c.user_id)
-        )
+        wanted: dict[str, object] = {}
+
+        def narrow(view: Subquery) -> Select[Any]:
+            return select(*view.c["project", "user_id", "at"]).filter_by(**wanted)
+
+        found: dict[tuple[str, int], Usage] = {}
         with self._database.reading() as connection:
             if user is not None:
-                query = query.where(journal.c.user_id == get_user(connection, user).id)
+                wanted["user_id"] = get_user(connection, user).id
             if project is not None:
                 check_project(connection, project)
-                query = query.where(journal.c.project == project)
-            return [Usage(name, *map(int, figures)) for name, *figures in connection.execute(query)]
+                wanted["project"] = project
+            for row, spent in read_spending(self, connection, period, money, narrow):
+                if (payer := row[:2]) not in found:
+                    found[payer] = Usage(project=row.project, user_id=row.user_id)
+                found[payer].add(spent)
+        return [found[payer] for payer in sorted(found)]
 
     def project_names(self) -> list[str]:
         return [name for (name,) in self._database.rows(select(projects.c.name).order_by(projects.c.name))]
@@ -167,25 +167,11 @@ class LedgerReports:
         charged, refunded = bookings.c.charged_credits, bookings.c.refunded_credits
         return select(bookings.c.key, charged.label("charged"), (charged - refunded).label("cost")).subquery()
 
-    def spending_view(self, period: Period) -> Subquery:
-        """As in `usage`, each step counts on the day it was made. A charge may span several allocations."""
-        step = (
-            journal.c.booking_key.label("key"),
-            *journal.c["kind", "at", "project", "user_id"],
-            bookings.c.held_at,
-            func.coalesce(bookings.c.corrected_runs, bookings.c.charged_runs).label("runs"),
-        )
-        return (
-            select(
-                *step,
-                cast(-func.sum(journal.c.amount), journal.c.amount.type).label("credits"),
-                case((journal.c.kind == EntryKind.CHARGE.value, 1), else_=0).label("jobs"),
-            )
-            .outerjoin_from(journal, bookings, bookings.c.key == journal.c.booking_key)
-            .where(*_spent_in(period))
-            .group_by(*step)
-            .subquery()
-        )
+    def spending_views(self, period: Period) -> list[Subquery]:
+        return spending_views(period)
+
+    def shares(self, connection: Connection, keys: Collection[str]) -> dict[int, Share]:
+        return read_shares(connection, keys)
 
     def _condition(self, connection: Connection, scope: Scope) -> ColumnElement[bool]:
         user_id = None if scope.user is None else get_user(connection, scope.user).id
@@ -206,11 +192,6 @@ class LedgerReports:
             _open_to_project(scope.project) if scope.project else true(),
             _open_on_machine(scope.machine) if scope.machine else true(),
         )
-
-
-def _spent_in(period: Period) -> list[ColumnElement[bool] | TextClause]:
-    is_in_period = (journal.c.at >= period.starts_at) & (journal.c.at < period.ends_at)
-    return [journal.c.booking_key.is_not(None), MOVES_CREDITS, is_in_period]
 
 
 def _open_to_project(project: str) -> ColumnElement[bool]:

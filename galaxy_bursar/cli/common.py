@@ -177,7 +177,7 @@ class Listing(Invocation):
         table: Sequence[Column | str] = (),
         above: str = "",
         below: str = "",
-        **totals: int,
+        **totals: object,
     ) -> None:
         """JSON has the totals, then the rows under `name`; CSV, the rows; text, a table between two lines."""
         records = (dict(zip(keys, row, strict=True)) for row in rows)

@@ -42,7 +42,7 @@ def report(
         bank.reports.check_project(project)
     # Jobs outside the books have no project.
     shares = _shares(call, galaxy_database, dates) if galaxy_database and project is None else None
-    summary = summarise(books, dates, project, shares)
+    summary = summarise(books, dates, project, call.settings.money, shares)
     output = output or (None if call.as_json else _DEFAULT_FILE)
     if output:
         from galaxy_bursar.reports.page import render_page

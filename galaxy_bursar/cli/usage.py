@@ -1,6 +1,7 @@
 """`bursar usage`. Tables show hours; JSON and CSV, credits."""
 
 import re
+from collections import defaultdict
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -15,7 +16,10 @@ from galaxy_bursar.cli.output import Column, in_hours, timestamp, warn
 if TYPE_CHECKING:
     from sqlalchemy import ColumnElement
 
-    from galaxy_runner.attempts.costs import Cost, Group
+    from accounting.money import MoneySettings
+    from accounting.reports import Usage
+    from galaxy_bursar.reports.spending import GroupUse
+    from galaxy_runner.attempts.costs import Group
     from galaxy_runner.books import Books
 
 
@@ -64,12 +68,14 @@ _BY_PROJECT_AND_USER = (
     in_hours("refunded"),
     in_hours("used", "Hours used"),
 )
+_two_decimals = "{:,.2f}".format
 _ONLY_IF_USED = (
     Column("open_jobs"),
     in_hours("held"),
     Column("free_jobs"),
     Column("observed_jobs"),
     in_hours("observed", "Would cost"),
+    Column("uncharged_cpu_hours", "Uncharged CPU-hours", _two_decimals),
 )
 _ENCODED_ID = re.compile(r"([0-9a-f]{16})+")
 _NUMBER = re.compile(r"[0-9]{1,15}")
@@ -95,20 +101,21 @@ def usage(
     invocation: InvocationOption = None,
     galaxy_database: options.GalaxyDatabase = None,
 ) -> None:
-    """Show what was spent, net of refunds: by project and user, or as --by says.
+    """Show the hours, resources and money spent, net of refunds: by project and user, or as --by says.
 
     With --galaxy-database, histories, workflow runs and steps have their names.
     """
-    from galaxy_runner.attempts.costs import FIGURES, Cost, Selection, costs_by
+    from galaxy_bursar.reports.spending import GroupUse, use_by
+    from galaxy_runner.attempts.costs import Selection
     from galaxy_runner.attempts.tables import attempts
 
     dates = options.period(start, end)
     by = by or (By.STEP if invocation is not None else By.INVOCATION if history is not None else None)
     if by is By.STEP and invocation is None:
         raise CommandError("--by step needs --invocation ID. To list the runs, give --by invocation.")
-    books = call.books
+    books, money = call.books, call.settings.money
     if by is None:
-        _show_by_project_and_user(call, books.bank.reports.usage(project, user, dates))
+        _show_by_project_and_user(call, books.bank.reports.usage(project, user, dates, money))
         return
     if project is not None:
         books.bank.reports.check_project(project)
@@ -120,8 +127,8 @@ def usage(
     }
     conditions = [each.has_attempt for each in chosen.values()]
     columns = [attempts.c[name] for name in _GROUPS[by].values()]
-    costs = costs_by(books, columns, Selection(project, user_id, dates, conditions))
-    records = _records(books, by, costs)
+    uses = use_by(books, columns, Selection(project, user_id, dates, conditions), money)
+    records = _records(books, by, uses, money)
     keys = list(_GROUPS[by])
     if galaxy_database and by in (By.HISTORY, By.INVOCATION, By.STEP):
         try:
@@ -134,31 +141,65 @@ def usage(
     for record in records:
         if record.get("created"):
             record["created"] = timestamp(int(record["created"]))
-    total = sum(costs.values(), Cost())
+    total = GroupUse()
+    for each in uses.values():
+        total.add(each)
+    [totals] = _figures([total], money)
     table: list[Column | str] = [
         Column(keys[0], cell=lambda value: value or "(none)"),
         *keys[1:],
         "jobs",
         in_hours("used", "Hours used"),
-        *(each for each in _ONLY_IF_USED if getattr(total, each.key)),
+        *_beside_credits(totals, records),
+        *(each for each in _ONLY_IF_USED if totals[each.key]),
     ]
-    keys += FIGURES
+    keys += totals
     rows = ([record[key] for key in keys] for record in records)
-    call.show_rows(
-        "usage", keys, rows, table, below=f"Used in all: {describe_credits(total.used)}", **vars(total)
-    )
+    call.show_rows("usage", keys, rows, table, below=_in_all(totals), **totals)
 
 
-def _show_by_project_and_user(call: Listing, found: list[Any]) -> None:
-    labels = call.books.people.labels([each.user_id for each in found])
-    columns = ["project", "user", "jobs", "charged", "refunded", "used"]
+def _show_by_project_and_user(call: Listing, found: list["Usage"]) -> None:
+    from accounting.spending import total_of
+    from galaxy_bursar.reports.spending import figures
+
+    labels, money = call.books.people.labels([each.user_id for each in found]), call.settings.money
+    total, beside = total_of(found), figures(found, money)
+    totals = {"used": total.net, **figures([total], money)[0]}
+    columns = ["project", "user", "jobs", "charged", "refunded", *totals]
     rows = [
-        (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net)
-        for each in found
+        (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net, *more.values())
+        for each, more in zip(found, beside, strict=True)
     ]
-    used = sum(each.net for each in found)
-    below = f"Used in all: {describe_credits(used)}"
-    call.show_rows("usage", columns, rows, _BY_PROJECT_AND_USER, below=below, used=used)
+    table = [*_BY_PROJECT_AND_USER, *_beside_credits(totals, beside)]
+    call.show_rows("usage", columns, rows, table, below=_in_all(totals), **totals)
+
+
+def _figures(uses: list["GroupUse"], money: "MoneySettings | None") -> list[dict[str, Any]]:
+    from galaxy_bursar.reports.spending import UNCHARGED, figures, resource_hours
+
+    return [
+        vars(use.cost) | beside | resource_hours(use.uncharged, UNCHARGED)
+        for use, beside in zip(uses, figures([each.spent for each in uses], money), strict=True)
+    ]
+
+
+def _beside_credits(totals: dict[str, Any], rows: list[dict[str, Any]]) -> list[Column]:
+    from galaxy_bursar.reports.spending import HEADINGS
+
+    used = [key for key in HEADINGS if key == "cpu_hours" or any(row[key] for row in rows)]
+    columns = [Column(key, HEADINGS[key], _two_decimals) for key in used]
+    return [*columns, Column("money", totals["currency"], "{:,f}".format)] if "money" in totals else columns
+
+
+def _in_all(totals: dict[str, Any]) -> str:
+    from galaxy_bursar.reports.spending import UNCHARGED, in_words
+
+    lines = [f"Used in all: {describe_credits(totals['used'])}", f"Resources: {in_words(totals)}"]
+    if "money" in totals:
+        lines.append(f"Money: {totals['money']:,f} {totals['currency']}")
+    if any(value for key, value in totals.items() if key.startswith(UNCHARGED)):
+        lines.append(f"Free and observed jobs, apart from that: {in_words(totals, UNCHARGED)}")
+    return "\n".join(lines)
 
 
 def _look_up(books: "Books", kind: str, text: str) -> _Chosen:
@@ -187,16 +228,22 @@ def _look_up(books: "Books", kind: str, text: str) -> _Chosen:
     return _Chosen(found[0][0], found[0][1], encoded.in_(newest) & (created_at == found[0][1]))
 
 
-def _records(books: "Books", by: By, costs: dict["Group", "Cost"]) -> list[dict[str, Any]]:
+def _records(
+    books: "Books", by: By, uses: dict["Group", "GroupUse"], money: "MoneySettings | None"
+) -> list[dict[str, Any]]:
     """The dearest first, but steps in their order. What belongs to no group is one row."""
-    from galaxy_runner.attempts.costs import Cost, step_order
+    from galaxy_bursar.reports.spending import GroupUse
+    from galaxy_runner.attempts.costs import step_order
 
     keys = _GROUPS[by]
-    merged: dict[Group, Cost] = {}
-    for group, cost in costs.items():
-        place = group if group[0] else (None,) * len(keys)
-        merged[place] = merged.get(place, Cost()) + cost
-    records = [dict(zip(keys, group, strict=True)) | vars(cost) for group, cost in merged.items()]
+    merged: dict[Group, GroupUse] = defaultdict(GroupUse)
+    # In an order, so that the same row gets an odd cent each time.
+    for group in sorted(uses, key=repr):
+        merged[group if group[0] else (None,) * len(keys)].add(uses[group])
+    records = [
+        dict(zip(keys, group, strict=True)) | found
+        for group, found in zip(merged, _figures(list(merged.values()), money), strict=True)
+    ]
     labels = books.people.labels({each["user"] for each in records if each.get("user")})
     for each in records:
         if each.get("user"):

@@ -1,7 +1,7 @@
 """The figures of a period: who used what, what was refused, and how much of each hold was needed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Any
@@ -9,12 +9,16 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, Select, Subquery, func, select
 
 from accounting.allocations import Period
-from accounting.bank import load_runs
+from accounting.bank import Run, load_runs
 from accounting.database import streamed
+from accounting.money import MoneySettings
+from accounting.spending import Spent
 from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.reports.names import NO_PROJECT, tool_name
 from galaxy_bursar.reports.refusals import CAUSE, WAS_REFUSED
+from galaxy_bursar.reports.spending import free_of_charge, spending
 from galaxy_runner.attempts.attempt import Billing, Outcome
+from galaxy_runner.attempts.costs import Selection
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.books import Books
@@ -25,12 +29,10 @@ _UNKNOWN_PARTITION = "(not recorded)"
 
 @dataclass
 class Use:
-    # Those that cost anything, or would have.
-    jobs: int = 0
-    # Credits, net of refunds and corrections.
-    used: int = 0
-    # What observed jobs would have cost.
+    spent: Spent = field(default_factory=Spent)
+    # What observed jobs would have cost, and how many would have cost anything.
     observed: int = 0
+    observed_jobs: int = 0
 
 
 @dataclass
@@ -86,27 +88,26 @@ class Activity:
         # By project.
         self.stops: dict[str, Stops] = defaultdict(Stops)
         self.free_jobs = 0
+        # What free and observed jobs occupied.
+        self.uncharged = Spent()
         self.unsettled_jobs = 0
 
-    def add_use(
-        self, row: Row[Any], partition: str | None, jobs: int, used: int = 0, observed: int = 0
-    ) -> None:
+    def uses_of(self, row: Row[Any], runs: Sequence[Run] | None) -> tuple[Use, ...]:
+        """Each total in which the row counts."""
+        partition = runs[-1].resources.partition if runs else None
         if row.runner:
             partition = f"(destination {row.destination or row.runner})"
-        for use in (
+        return (
             self.total,
             self.by_day[int(row.at) // SECONDS_PER_DAY * SECONDS_PER_DAY],
             self.by_project[row.project or NO_PROJECT],
             self.by_user[row.user_id],
             self.by_tool[tool_name(row.tool)],
             self.by_partition[partition or _UNKNOWN_PARTITION],
-        ):
-            use.jobs += jobs
-            use.used += used
-            use.observed += observed
+        )
 
 
-def read_activity(books: Books, period: Period, project: str | None = None) -> Activity:
+def read_activity(books: Books, period: Period, project: str | None, money: MoneySettings | None) -> Activity:
     """From one snapshot of the database. Gold itself is not asked."""
 
     def rows(query: Select[Any], at: ColumnElement[Any]) -> Iterator[Row[Any]]:
@@ -118,10 +119,11 @@ def read_activity(books: Books, period: Period, project: str | None = None) -> A
     activity = Activity()
     reports = books.bank.reports
     with books.database.reading() as connection:
-        for row in rows(*_spending(reports.spending_view(period))):
-            runs = load_runs(row.runs or "[]")
-            partition = runs[-1].resources.partition if runs else None
-            activity.add_use(row, partition, row.jobs, used=row.credits)
+        for row, spent in spending(
+            books, connection, _WHO + _WHERE, Selection(project, period=period), money
+        ):
+            for use in activity.uses_of(row, load_runs(row.runs or "[]")):
+                use.spent.add(spent)
         for row in rows(_settled(reports.costs_view()), attempts.c.closed_at):
             _add_settled(activity, row)
         for row in rows(_REFUSED, attempts.c.created_at):
@@ -162,14 +164,6 @@ def _settled(booked: Subquery) -> Select[Any]:
     )
 
 
-def _spending(spent: Subquery) -> tuple[Select[Any], ColumnElement[Any]]:
-    """What the bank does not date counts on the day that its job was closed."""
-    at = func.coalesce(spent.c.at, attempts.c.closed_at, spent.c.held_at)
-    booked = spent.c["project", "user_id", "runs", "credits", "jobs"]
-    query = select(at.label("at"), attempts.c.tool, *_WHERE, *booked)
-    return query.outerjoin_from(spent, attempts, attempts.c.key == spent.c.key), at
-
-
 def _add_settled(activity: Activity, row: Row[Any]) -> None:
     if row.billing == Billing.CHARGED.value:
         holds = activity.holds[tool_name(row.tool)]
@@ -183,7 +177,11 @@ def _add_settled(activity: Activity, row: Row[Any]) -> None:
         if row.outcome == Outcome.OUT_OF_FUNDS.value:
             activity.stops[row.project].jobs += 1
             activity.stops[row.project].lost += row.cost or 0
-    elif row.billing != Billing.OBSERVED.value:
+        return
+    activity.uncharged.add(free_of_charge(row.runs))
+    if row.billing != Billing.OBSERVED.value:
         activity.free_jobs += 1
     elif row.cost:
-        activity.add_use(row, row.runs[-1].resources.partition if row.runs else None, 1, observed=row.cost)
+        for use in activity.uses_of(row, row.runs):
+            use.observed += row.cost
+            use.observed_jobs += 1

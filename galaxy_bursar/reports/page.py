@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta, timezone
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from accounting.bank import CREDITS_PER_HOUR
 from galaxy_bursar.reports.charts import Series, ranking, timeline
 from galaxy_bursar.reports.refusals import cause_in_words
+from galaxy_bursar.reports.spending import HEADINGS, UNCHARGED, in_words
 from galaxy_runner.reconcile.shares import Standing, percent
 
 _BARS = 10
@@ -18,7 +19,7 @@ _STEPS = (("day", 100, 10), ("month", 3700, 7), ("year", 10**7, 4))
 Record = Mapping[str, Any]
 
 
-def render_page(summary: Record, machine: str, is_gold: bool) -> str:
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -29,16 +30,28 @@ def render_page(summary: Record, machine: str, is_gold: bool) -> str:
     environment.filters |= {
         "hours": lambda credits: f"{credits / CREDITS_PER_HOUR:,.2f}",
         "number": "{:,}".format,
+        "decimal": "{:,.2f}".format,
+        "exact": "{:,f}".format,
         "share": _share,
         "clock": lambda seconds: f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}",
         "cause": cause_in_words,
         "percent": percent,
     }
-    return environment.get_template("report.html").render(
+    environment.globals["made_at"] = datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M")
+    return environment.get_template(name)
+
+
+def render_page(summary: Record, machine: str, is_gold: bool) -> str:
+    rows = summary["by_day"]
+    return template("report.html").render(
         summary,
+        totals=summary,
         machine=machine,
         is_gold=is_gold,
-        made_at=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M"),
+        resources={
+            key: name for key, name in HEADINGS.items() if key == "cpu_hours" or any(row[key] for row in rows)
+        },
+        uncharged=any(summary[UNCHARGED + key] for key in HEADINGS) and in_words(summary, UNCHARGED),
         charts=_charts(summary),
         rows_shown=_BARS,
         standings={each.value: each.in_words for each in Standing},

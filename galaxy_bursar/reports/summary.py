@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from accounting.allocations import Period
+from accounting.money import MoneySettings
 from galaxy_bursar.reports.activity import Use, read_activity
+from galaxy_bursar.reports.spending import UNCHARGED, figures, resource_hours
 from galaxy_runner.books import Books
 from galaxy_runner.portal.wording import date_of, last_day
 from galaxy_runner.reconcile.shares import Shares
@@ -14,9 +16,13 @@ _USERS_PER_CAUSE = 5
 
 
 def summarise(
-    books: Books, period: Period, project: str | None, shares: Shares | None = None
+    books: Books,
+    period: Period,
+    project: str | None,
+    money: MoneySettings | None,
+    shares: Shares | None = None,
 ) -> dict[str, Any]:
-    activity = read_activity(books, period, project)
+    activity = read_activity(books, period, project, money)
     refused_ids = (user_id for found in activity.refusals.values() for user_id in found.users)
     labels = books.people.labels({*activity.by_user, *refused_ids})
     refusals = [
@@ -44,7 +50,8 @@ def summarise(
         "start": date_of(period.starts_at),
         "end": last_day(period.ends_at),
         "project": project,
-        **vars(activity.total),
+        **_figures([activity.total], money)[0],
+        **resource_hours(activity.uncharged, UNCHARGED),
         "held": sum(each.held for each in activity.holds.values()),
         "used_of_held": sum(each.used for each in activity.holds.values()),
         "refused": sum(each.refused for each in activity.refusals.values()),
@@ -52,11 +59,11 @@ def summarise(
         "lost": sum(each.lost for each in activity.stops.values()),
         "free_jobs": activity.free_jobs,
         "unsettled_jobs": activity.unsettled_jobs,
-        "by_day": [{"day": date_of(at), **vars(use)} for at, use in sorted(activity.by_day.items())],
-        "by_project": _ranked("project", activity.by_project),
-        "by_user": _ranked("user", {labels[id_]: use for id_, use in activity.by_user.items()}),
-        "by_tool": _ranked("tool", activity.by_tool),
-        "by_partition": _ranked("partition", activity.by_partition),
+        "by_day": _rows("day", {date_of(at): use for at, use in sorted(activity.by_day.items())}, money),
+        "by_project": _ranked("project", activity.by_project, money),
+        "by_user": _ranked("user", {labels[id_]: use for id_, use in activity.by_user.items()}, money),
+        "by_tool": _ranked("tool", activity.by_tool, money),
+        "by_partition": _ranked("partition", activity.by_partition, money),
         "shares": shares and shares.facts(),
         "refusals": refusals,
         "holds": holds,
@@ -67,6 +74,17 @@ def summarise(
     }
 
 
-def _ranked(label: str, uses: Mapping[str, Use]) -> list[dict[str, Any]]:
-    ranked = sorted(uses.items(), key=lambda item: (-item[1].used - item[1].observed, item[0]))
-    return [{label: name, **vars(use)} for name, use in ranked]
+def _ranked(label: str, uses: Mapping[str, Use], money: MoneySettings | None) -> list[dict[str, Any]]:
+    ranked = sorted(uses.items(), key=lambda item: (-item[1].spent.net - item[1].observed, item[0]))
+    return _rows(label, dict(ranked), money)
+
+
+def _rows(label: str, uses: Mapping[str, Use], money: MoneySettings | None) -> list[dict[str, Any]]:
+    return [{label: name} | each for name, each in zip(uses, _figures([*uses.values()], money), strict=True)]
+
+
+def _figures(uses: list[Use], money: MoneySettings | None) -> list[dict[str, Any]]:
+    return [
+        {"jobs": use.spent.jobs + use.observed_jobs, "used": use.spent.net, "observed": use.observed} | beside
+        for use, beside in zip(uses, figures([each.spent for each in uses], money), strict=True)
+    ]

@@ -1,11 +1,10 @@
 """What groups of jobs have cost, by the bank's figures. The page and `bursar usage` both ask here."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, case, func, select
+from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from accounting.allocations import ALWAYS, Period
 from galaxy_runner.attempts.attempt import Billing
@@ -50,45 +49,43 @@ class Selection(NamedTuple):
     # On attempts, so any of them leaves out the charges that have none.
     conditions: Sequence[ColumnElement[bool]] = ()
 
+    def on(self, payer: Any, at: ColumnElement[Any]) -> list[ColumnElement[bool]]:
+        """For rows with these columns of the payer, and this time."""
+        conditions = list(self.conditions)
+        if self.period != ALWAYS:
+            conditions += [at >= self.period.starts_at, at < self.period.ends_at]
+        if self.project is not None:
+            conditions.append(payer.project == self.project)
+        if self.user_id is not None:
+            conditions.append(payer.user_id == self.user_id)
+        return conditions
+
 
 def costs_by(books: Books, columns: Columns, selection: Selection) -> dict[Group, Cost]:
-    """By these columns of the attempts, which are None for a charge that has no attempt, but for the user.
-
-    A charge or a refund counts on the day that it was made, and a job without one on the day that it came.
-    """
-    if selection.conditions and selection.period == ALWAYS:
-        # A few attempts' bookings are found much sooner than their entries, and add up to the same.
-        queries = [_of_attempts(books, columns, selection, with_charges=True)]
-    else:
-        queries = [
-            _spent(books, columns, selection),
-            _of_attempts(books, columns, selection, with_charges=False),
-        ]
-    found: dict[Group, Counter[str]] = defaultdict(Counter)
+    """Of the attempts that came in the period, as of now, by these of their columns."""
     with books.database.reading() as connection:
-        for query in queries:
-            names = query.selected_columns.keys()[len(columns) :]
-            for row in connection.execute(query):
-                figures = (int(each or 0) for each in row[len(columns) :])
-                found[tuple(row[: len(columns)])].update(dict(zip(names, figures, strict=True)))
-    return {group: Cost(**figures) for group, figures in found.items()}
+        return _read(connection, columns, _of_attempts(books, columns, selection, with_charges=True))
+
+
+def unpaid_costs_by(
+    books: Books, connection: Connection, columns: Columns, selection: Selection
+) -> dict[Group, Cost]:
+    """The same without `jobs` and `used`, for a reader who takes those from the bank's dated entries."""
+    return _read(connection, columns, _of_attempts(books, columns, selection, with_charges=False))
+
+
+def _read(connection: Connection, columns: Columns, query: Select[Any]) -> dict[Group, Cost]:
+    count = len(columns)
+    names = query.selected_columns.keys()[count:]
+    return {
+        row[:count]: Cost(**{name: int(each or 0) for name, each in zip(names, row[count:], strict=True)})
+        for row in connection.execute(query)
+    }
 
 
 def step_order(step: str | None) -> list[int]:
     """A step that is not known comes first among its workflow's."""
     return [int(part) if part.isdecimal() else 0 for part in (step or "").split(".")]
-
-
-def _spent(books: Books, columns: Columns, selection: Selection) -> Select[Any]:
-    spent = books.bank.reports.spending_view(selection.period)
-    groups = [spent.c.user_id if each is attempts.c.user_id else each for each in columns]
-    at = func.coalesce(spent.c.at, attempts.c.closed_at, spent.c.held_at)
-    return (
-        select(*groups, func.sum(spent.c.jobs).label("jobs"), func.sum(spent.c.credits).label("used"))
-        .select_from(spent.outerjoin(attempts, attempts.c.key == spent.c.key))
-        .where(*_selected(selection, spent.c, at))
-        .group_by(*groups)
-    )
 
 
 def _of_attempts(books: Books, columns: Columns, selection: Selection, with_charges: bool) -> Select[Any]:
@@ -110,17 +107,6 @@ def _of_attempts(books: Books, columns: Columns, selection: Selection, with_char
     return (
         select(*columns, *(func.sum(case(figure)).label(name) for name, figure in figures.items()))
         .outerjoin_from(attempts, booked, booked.c.key == attempts.c.key)
-        .where(counted, *_selected(selection, attempts.c, attempts.c.created_at))
+        .where(counted, *selection.on(attempts.c, attempts.c.created_at))
         .group_by(*columns)
     )
-
-
-def _selected(selection: Selection, payer: Any, at: ColumnElement[Any]) -> list[ColumnElement[bool]]:
-    conditions = list(selection.conditions)
-    if selection.period != ALWAYS:
-        conditions += [at >= selection.period.starts_at, at < selection.period.ends_at]
-    if selection.project is not None:
-        conditions.append(payer.project == selection.project)
-    if selection.user_id is not None:
-        conditions.append(payer.user_id == selection.user_id)
-    return conditions

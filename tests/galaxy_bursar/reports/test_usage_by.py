@@ -88,6 +88,12 @@ def test_one_run_is_shown_with_its_steps_in_order(books, run):
         "free_jobs": 1,
         "observed_jobs": 1,
         "observed": 8 * HOUR,
+        "cpu_hours": 9,
+        "gpu_hours": 0,
+        "memory_gb_hours": 0,
+        "uncharged_cpu_hours": 12,
+        "uncharged_gpu_hours": 0,
+        "uncharged_memory_gb_hours": 0,
     }
     assert "Used in all: 9.00 hours" in bursar(f"usage --invocation {run}")
 
