@@ -9,12 +9,16 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
+    from accounting.allocations import Allocation
+    from accounting.allowances import Allowance
     from accounting.ledger.audit import Audit
     from accounting.periods import Every
     from accounting.reports import Reports, Review
     from accounting.users import GalaxyAccount
 
 CREDITS_PER_HOUR = 3600
+# In a payer's balance, the id of the personal account that their first draw on an allowance will open.
+UNOPENED = 0
 
 
 @dataclass(frozen=True)
@@ -172,6 +176,11 @@ class Balance:
     accounts: tuple[AccountBalance, ...]
     # Only a payer's balance has one. It counts in `spendable`, and in no other figure.
     cap: CapBalance | None = None
+    # Likewise: the allowances that feed its accounts, and when one of them next brings more.
+    allowances: "tuple[Allowance, ...]" = field(default=(), compare=False)
+    renews_at: int | None = field(default=None, compare=False)
+    # What they owe the user now. It counts in the figures, and is not among the accounts' allocations yet.
+    undrawn: "tuple[Allocation, ...]" = field(default=(), compare=False)
 
     @property
     def amount(self) -> int:
@@ -324,7 +333,10 @@ class Bank(Protocol):
         """For those who have a cap, whether or not they may spend, in one statement for hundreds."""
 
     def access_mark(self) -> object:
-        """Differs after any change in our database to who may spend on which accounts, or to a cap."""
+        """Differs after any change in our database to who may spend on which accounts, or to a cap.
+
+        It also differs once the calendar may have brought somebody an account.
+        """
 
     def hold(self, key: str, payer: Payer, run: Run, actor: Actor | None = None) -> Booking:
         """Check and reserve the price in one step, fixing the rates. A denied hold leaves the key unused."""

@@ -10,13 +10,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, select
 
-from accounting import operations
 from accounting.bank import Actor
 from accounting.changes import Edit
 from accounting.gold.erasure import untie
 from accounting.ledger.accounts import move_rule
 from accounting.ledger.caps import hand_over_caps
-from accounting.names import personal_account_name, starter_key
+from accounting.ledger.entitlement import accounts_with_allowances, forfeit, unite
+from accounting.names import personal_account_name
 from accounting.tables import accounts, allocations, changes, grants, journal, users
 from accounting.users import (
     UNTIED,
@@ -34,10 +34,6 @@ from accounting.users import (
 GALAXY = Actor("galaxy")
 
 _BY_GALAXY_ID = select(users).where(users.c.galaxy_user_id == bindparam("galaxy_user_id"))
-
-
-# In place of a starter allowance's account: the user's address has had its allowance.
-_FORFEITED = "had by this address"
 
 
 def user_with_id_of(connection: Connection, account: GalaxyAccount) -> User | None:
@@ -160,7 +156,7 @@ class Binding(Edit):
         address = self.account.address
         had_it = (users.c.former_email == address) | (users.c.email == address)
         for before in find_users(self.connection, had_it, users.c.id != user.id) if address else []:
-            forfeit_starter(self.connection, before.id, user.id)
+            forfeit(self.connection, before.id, user.id)
             if not before.active:
                 user = change_user(
                     self, user.id, f"disabled, like user {before.id} of this address", active=False
@@ -191,29 +187,21 @@ class Gifts:
 
 
 def hand_over(edit: Edit, giver_id: int, heir_id: int) -> None:
-    """Memberships, roles, caps and accounts move, except a second starter allowance."""
+    """Memberships, roles, caps and accounts move, except a second allowance."""
     connection = edit.connection
     for project, role in roles_of(connection, giver_id).items():
         set_role(edit, project, giver_id, None)
         set_role(edit, project, heir_id, role, demotes=False)
     hand_over_caps(edit, giver_id, heir_id)
 
-    has_own_starter = _starter_of(connection, heir_id) not in (None, _FORFEITED)
-    kept = _starter_of(connection, giver_id) if has_own_starter else None
-    forfeit_starter(connection, giver_id, heir_id)
+    kept = unite(connection, int(edit.now), giver_id, heir_id)
     for rule in connection.execute(_rules_of(giver_id)).all():
         if rule.name != kept:
             move_rule(connection, rule, heir_id)
 
 
-def forfeit_starter(connection: Connection, earlier_id: int, later_id: int) -> None:
-    """If the earlier holder of an address has had the starter allowance, the later one gets none."""
-    if _starter_of(connection, earlier_id) and not _starter_of(connection, later_id):
-        operations.note(connection, starter_key(later_id), _FORFEITED)
-
-
 def gifts_since(connection: Connection, user_id: int, since: int) -> Gifts:
-    """Those that the user still has. A starter allowance is no gift."""
+    """Those that the user still has. An allowance is no gift."""
     joined = list(roles_of(connection, user_id))
     history = select(changes).filter_by(user_id=user_id).where(changes.c.project.in_(joined))
     projects, earlier, times = set[str](), set[str](), []
@@ -226,10 +214,10 @@ def gifts_since(connection: Connection, user_id: int, since: int) -> Gifts:
             projects.add(change.project)
             times.append(change.at)
 
-    rules, starter = [], _starter_of(connection, user_id)
+    rules, with_allowances = [], accounts_with_allowances(connection, user_id)
     for rule in connection.execute(_rules_of(user_id).where(grants.c.allowed)).all():
         given_at = _given_at(connection, rule)
-        if rule.name != starter and given_at is not None and given_at >= since:
+        if rule.name not in with_allowances and given_at is not None and given_at >= since:
             rules.append(rule)
             times.append(given_at)
     return Gifts(user_id, projects, earlier & projects, rules, min(times, default=None))
@@ -245,10 +233,6 @@ def pass_on(edit: Edit, gifts: Gifts, heir_id: int) -> None:
     hand_over_caps(edit, gifts.user_id, heir_id, gifts.projects - gifts.promotions)
     for rule in gifts.rules:
         move_rule(edit.connection, rule, heir_id)
-
-
-def _starter_of(connection: Connection, user_id: int) -> str | None:
-    return operations.request_of(connection, starter_key(user_id))
 
 
 def _rules_of(user_id: int) -> Select[Any]:

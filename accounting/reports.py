@@ -8,6 +8,7 @@ from typing import Protocol
 from sqlalchemy import Connection, Subquery
 
 from accounting.allocations import ALWAYS, Allocation, Period
+from accounting.allowances import Allowance
 from accounting.bank import Balance
 from accounting.money import MoneySettings
 from accounting.spending import Share, Spent
@@ -66,6 +67,12 @@ class Reports(Protocol):
         """Every account that is this site's to watch."""
 
     def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement: ...
+
+    def allowances(self, project: str) -> list[Allowance]:
+        """Those that have not ended. `balance` counts a member's hours only once they are drawn."""
+
+    def undrawn_credits(self, project: str, user_ids: Collection[int]) -> dict[int, int]:
+        """What the allowances for each member owe these users now. Some who are owed nothing are left out."""
 
     def usage(
         self,

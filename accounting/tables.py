@@ -118,6 +118,42 @@ caps = Table(
     Column("fixed", Boolean, nullable=False),
 )
 
+# Hours that renew, or go to each member. With no account, they go to the personal accounts in the project.
+allowances = Table(
+    "bursar_allowances",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("project", Text, ForeignKey("bursar_projects.name")),
+    Column("account_id", Integer, ForeignKey("bursar_accounts.id")),
+    Column("credits", BigInteger, nullable=False),
+    # Null for once.
+    Column("every", Text),
+    Column("starts_at", BigInteger, nullable=False),
+    Column("ends_at", BigInteger, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    # By hand.
+    Column("ended_at", BigInteger),
+    # For an account: the start of the first period that the journal does not have yet, if there is one.
+    Column("due_at", BigInteger),
+    Index("bursar_allowances_by_account", "account_id", "due_at"),
+    Index("bursar_allowances_by_project", "project", "account_id"),
+)
+
+# What a user has had of one period of an allowance. ANYONE stands for the account of one that has its own.
+draws = Table(
+    "bursar_draws",
+    metadata,
+    Column("allowance_id", Integer, ForeignKey("bursar_allowances.id"), primary_key=True),
+    Column("user_id", Integer, primary_key=True),
+    Column("starts_at", BigInteger, primary_key=True),
+    Column("credits", BigInteger, nullable=False),
+    # What an earlier holder of their address has had.
+    Column("forfeited_credits", BigInteger, nullable=False),
+    Index("bursar_draws_by_user", "user_id"),
+)
+
 # `amount`, `reserved` and `credit_limit` are running totals of the journal's columns of the same names.
 allocations = Table(
     "bursar_allocations",
@@ -183,6 +219,8 @@ journal = Table(
     Column("user_id", Integer),
     Column("actor", Text),
     Column("reason", Text),
+    # The allowance that brought the entry about.
+    Column("allowance_id", Integer),
     Index("bursar_journal_by_booking", "booking_key"),
     Index("bursar_journal_of_no_cost", "project", "at", sqlite_where=COSTS_NOTHING),
     Index("bursar_journal_amendments", "project", "user_id", "at", sqlite_where=AMENDS_CHARGE),

@@ -7,6 +7,7 @@ and recorded. A user is named by number or by address, and an address that is gi
 import time
 
 from accounting.administration.accounts import Accounts
+from accounting.administration.allowances import Allowances
 from accounting.administration.authority import Authority
 from accounting.administration.bookings import Bookings
 from accounting.administration.caps import Caps
@@ -30,6 +31,7 @@ class Administration:
         self.projects = Projects(authority)
         self.accounts = Accounts(authority)
         self.treasury = Treasury(authority)
+        self.allowances = Allowances(authority)
         self.caps = Caps(authority)
         self.bookings = Bookings(authority)
         self.users = Users(authority)

@@ -68,12 +68,13 @@ class Accounts(Subject):
             id_ = resolve(connection, account)
             rules = select(grants.c.project, grants.c.user_id, grants.c.allowed).filter_by(account_id=id_)
             hosts = select(machines.c.machine, machines.c.allowed).filter_by(account_id=id_)
+            found = read_allocations(connection, [id_], int(self._authority.clock()), with_ended=True)
             return Account(
                 id_,
                 account.account_name,
                 [Grant(*row) for row in connection.execute(rules.order_by("project", "user_id"))],
                 dict(connection.execute(hosts.order_by("machine")).tuples().all()),
-                sorted(read_allocations(connection, [id_], None), key=lambda each: (each.ends_at, each.id)),
+                sorted(found, key=lambda each: (each.ends_at, each.id)),
                 read_changes(connection, changes.c.account_id == id_),
             )
 

@@ -28,7 +28,7 @@ class Authority:
         self.people = People(database, clock)
         self.has_ledger = isinstance(bank, Ledger)
         self._database = database
-        self._clock = clock
+        self.clock = clock
 
     @contextmanager
     def editing(
@@ -55,7 +55,7 @@ class Authority:
                     f"Only a site administrator, or a manager of that project while it is enabled, "
                     f"may {what}. Ask one of them."
                 )
-            yield Edit(connection, self._clock(), actor)
+            yield Edit(connection, self.clock(), actor)
 
     def reading(self, gold_tool: str | None = None) -> AbstractContextManager[Connection]:
         self._refuse_with_gold(gold_tool)

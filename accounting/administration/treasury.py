@@ -4,11 +4,12 @@ from dataclasses import astuple, dataclass, replace
 
 from accounting.administration.authority import Subject, invited_id, known_id, once
 from accounting.allocations import ALWAYS, Part, Period, balance_of, in_spending_order, own_credits, spread
-from accounting.bank import AccountBalance, Actor, InsufficientFunds, InvalidRequest
+from accounting.bank import AccountBalance, Actor, InsufficientFunds, InvalidRequest, Payer
 from accounting.changes import Edit
 from accounting.ledger import Ledger
-from accounting.ledger.accounts import AccountRef, is_closed_to_owner, resolve
-from accounting.ledger.posting import EntryKind, Posting, check_credits, lock_accounts, read_allocations
+from accounting.ledger.accounts import AccountRef, check_project, is_closed_to_owner, resolve
+from accounting.ledger.entitlement import Entitlement, draw_for_owner, read_with_undrawn
+from accounting.ledger.posting import EntryKind, Posting, check_credits, lock_accounts
 from accounting.operations import claim
 from accounting.units import describe_credits
 from accounting.users import look_up
@@ -136,9 +137,13 @@ def post(edit: Edit, movement: Movement) -> None:
     """Locks the accounts, writes the entries, and records each account's figures before and after."""
     kind, source, target, credits = movement.kind, movement.source, movement.target, movement.credits
     is_opening = target is not None and is_closed_to_owner(edit.connection, target)
+    if source and source.project and source.user is not None:
+        _open_for_allowances(edit, source.project, int(source.user))
     account_ids = [resolve(edit.connection, each, create=each is target) for each in movement.accounts]
     lock_accounts(edit.connection, account_ids)
     posting = Posting(edit.connection, int(edit.now), account_ids, edit.actor, with_ended=True)
+    if source:
+        draw_for_owner(posting, account_ids[0])
     if kind is not EntryKind.TRANSFER:
         [about] = movement.accounts
         posting.concerning(about.project, None if about.user is None else int(about.user))
@@ -159,16 +164,23 @@ def post(edit: Edit, movement: Movement) -> None:
             posting.add(kind, posting.allocation_for(account_ids[0], period), amount=credits)
         if movement.credit_limit is not None:
             _replace_credit_limit(posting, account_ids[0], period, movement.credit_limit)
-    if posting.has_entries or is_opening:
+    if posting.entries or is_opening:
         posting.write()
         for account_id, figures in before.items():
             action = kind.value.replace("_", " ")
             edit.record(action, figures, _figures(posting, account_id), account_id=account_id)
 
 
+def _open_for_allowances(edit: Edit, project: str, user_id: int) -> None:
+    """A member's hours can be taken before they have drawn any."""
+    check_project(edit.connection, project)
+    payer = Payer(user_id, project, machine="")
+    Entitlement.of(edit.connection, int(edit.now), payer, has_allowances=True).open_account(int(edit.now))
+
+
 def _figures(posting: Posting, account_id: int) -> dict[str, int]:
     """In credits. What starts later counts, and what has expired does not."""
-    own = [each for each in posting.allocations.values() if each.account_id == account_id]
+    own = posting.allocations_of(account_id)
     return {
         "amount": sum(each.counted_amount(max(posting.now, each.starts_at)) for each in own),
         "credit_limit": sum(each.counted_limit(max(posting.now, each.starts_at)) for each in own),
@@ -177,7 +189,7 @@ def _figures(posting: Posting, account_id: int) -> dict[str, int]:
 
 def _balance(edit: Edit, account: AccountRef) -> AccountBalance:
     now, names = int(edit.now), {resolve(edit.connection, account): account.account_name}
-    return balance_of(names, read_allocations(edit.connection, names, now), now).accounts[0]
+    return balance_of(names, read_with_undrawn(edit.connection, names, now), now).accounts[0]
 
 
 def _replace_credit_limit(posting: Posting, account_id: int, period: Period, credits: int) -> None:
@@ -192,7 +204,7 @@ def _replace_credit_limit(posting: Posting, account_id: int, period: Period, cre
 def _take(posting: Posting, account_id: int, name: str, credits: int, period: Period | None) -> list[Part]:
     """Only credits that the account owns and has not promised: none held, owed or borrowed."""
     now = posting.now
-    allocations = [each for each in posting.allocations.values() if each.account_id == account_id]
+    allocations = posting.allocations_of(account_id)
     balance = balance_of({account_id: name}, allocations, now)
     if period is None:
         sources = in_spending_order(allocations, now, frozenset())

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from sqlalchemy import BigInteger, Connection, Subquery, cast, func, null, select
 
 from accounting.allocations import ALWAYS, FOREVER, Allocation, Period
+from accounting.allowances import Allowance
 from accounting.bank import Balance, BookingState, KeptByGold
 from accounting.database import in_batches
 from accounting.gold.client import GoldClient
@@ -38,6 +39,12 @@ class GoldReports:
 
     def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement:
         raise KeptByGold("gstatement")
+
+    def allowances(self, project: str) -> list[Allowance]:
+        return []
+
+    def undrawn_credits(self, project: str, user_ids: Collection[int]) -> dict[int, int]:
+        return {}
 
     def usage(
         self,

@@ -1,17 +1,16 @@
-"""Who may spend in a project and from which accounts, and the starter allowance that a first hold brings."""
+"""Who may spend in a project and from which accounts."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, Subquery, bindparam, literal_column, null, select
 
-from accounting import operations, refusals
-from accounting.allocations import ALWAYS
-from accounting.bank import Actor, Booking, NotAMember, Payer
-from accounting.ledger.accounts import create_project, open_personal_account
+from accounting import refusals
+from accounting.bank import Booking, NotAMember, Payer
+from accounting.ledger.allowances import HAS_ALLOWANCES
 from accounting.ledger.caps import has_cap
-from accounting.ledger.posting import EntryKind, Posting
-from accounting.names import is_project_name, personal_account_name, starter_key
+from accounting.ledger.entitlement import Entitlement, starter_allowance
+from accounting.names import is_project_name
 from accounting.tables import (
     ANY_PROJECT,
     ANYONE,
@@ -35,6 +34,7 @@ _STANDING = select(
     select(bookings.c.key).where(bookings.c.key == bindparam("key")).exists(),
     select(users.c.id).where(users.c.id == bindparam("user_id"), users.c.claimed_email.is_not(None)).exists(),
     has_cap(bindparam("project"), bindparam("user_id")),
+    HAS_ALLOWANCES,
 )
 
 _GRANTS = select(grants.c.account_id, grants.c.user_id, grants.c.allowed).where(
@@ -81,6 +81,8 @@ class Standing(NamedTuple):
     key_used: bool
     is_unconfirmed: bool
     is_capped: bool
+    # Anywhere on the site.
+    has_allowances: bool
 
 
 @dataclass
@@ -135,15 +137,12 @@ class Access:
         member = hold.payer.project == self.anonymous_project if is_anonymous else is_listed_member
         return _reach(connection, _RULES_OF_HOLD, hold.payer, member, hold.key)
 
-    def starter_in_reach(self, connection: Connection, payer: Payer, member: bool) -> bool:
-        """Whether the starter allowance is still to come, and into an account that the payer can use."""
-        if not self._offers_starter(payer):
-            return False
-        if operations.request_of(connection, starter_key(payer.user_id)):
-            return False
-        name = personal_account_name(payer.project, payer.user_id)
-        account_id = connection.scalar(select(accounts.c.id).where(accounts.c.name == name))
-        return account_id is None or account_id in self.reach(connection, payer, member).names
+    def entitlement(self, connection: Connection, now: int, payer: Payer, standing: Standing) -> Entitlement:
+        """With the starter allowance, which only a new hold brings."""
+        starter = (
+            starter_allowance(payer.project, self.starter_credits) if self._offers_starter(payer) else None
+        )
+        return Entitlement.of(connection, now, payer, standing.has_allowances, starter)
 
     def projects_of(self, connection: Connection, user_id: int) -> dict[str, bool]:
         """Every project in which the user might spend, and whether as a member."""
@@ -200,20 +199,3 @@ def not_a_member(payer: Payer, standing: Standing) -> NotAMember:
     if payer.user_id == ANONYMOUS_USER_ID:
         return NotAMember(f"Anonymous users are not members of project {payer.project}. Log in first.")
     return refusals.not_a_member(payer.project)
-
-
-def claim_starter(connection: Connection, payer: Payer) -> int | None:
-    """The account for the user's starter allowance, or None if another process has just granted it."""
-    name = personal_account_name(payer.project, payer.user_id)
-    if not operations.note(connection, starter_key(payer.user_id), name):
-        return None
-    create_project(connection, payer.project)
-    return open_personal_account(connection, payer.project, payer.user_id)
-
-
-def deposit_starter(connection: Connection, now: int, payer: Payer, account_id: int, credits: int) -> None:
-    """The caller has claimed the allowance and locked the account."""
-    posting = Posting(connection, now, [account_id], Actor("bursar", "starter allowance"))
-    posting.concerning(payer.project, payer.user_id)
-    posting.add(EntryKind.DEPOSIT, posting.allocation_for(account_id, ALWAYS), amount=credits)
-    posting.write()

@@ -7,14 +7,26 @@ from datetime import date, timedelta
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, func, select
+from sqlalchemy import Connection, Row, Select, func, select, true
 
 from accounting.bank import BookingState, load_runs
 from accounting.database import in_pages
+from accounting.ledger.allowances import past_terms
 from accounting.ledger.bookings import load_rates
 from accounting.ledger.posting import EntryKind
 from accounting.periods import Every
-from accounting.tables import ANYONE, MOVES_CREDITS, accounts, allocations, bookings, caps, daily_use, journal
+from accounting.tables import (
+    ANYONE,
+    MOVES_CREDITS,
+    accounts,
+    allocations,
+    allowances,
+    bookings,
+    caps,
+    daily_use,
+    draws,
+    journal,
+)
 from accounting.units import SECONDS_PER_DAY
 
 MAX_LISTED_FAULTS = 1000
@@ -54,8 +66,8 @@ def audit(connection: Connection) -> Audit:
 
 
 def _journal_totals(connection: Connection) -> Iterator[Row[Any]]:
-    query = select(journal.c.allocation_id, journal.c.kind, func.count(), *_SUMS)
-    query = query.group_by(journal.c.allocation_id, journal.c.kind)
+    query = select(journal.c.allocation_id, journal.c.kind, journal.c.allowance_id, func.count(), *_SUMS)
+    query = query.group_by(journal.c.allocation_id, journal.c.kind, journal.c.allowance_id)
     first = connection.scalar(select(func.min(journal.c.id)))
     while first is not None:
         beyond = first + _ENTRIES_PER_PAGE
@@ -66,7 +78,10 @@ def _journal_totals(connection: Connection) -> Iterator[Row[Any]]:
 def _check_allocations(connection: Connection, result: Audit) -> None:
     expected: dict[int | None, list[int]] = defaultdict(lambda: [0] * len(_TOTALS))
     moved: Counter[str] = Counter()
-    for allocation_id, kind, count, *sums in _journal_totals(connection):
+    given: Counter[int] = Counter()
+    for allocation_id, kind, allowance_id, count, *sums in _journal_totals(connection):
+        if allowance_id and kind in (EntryKind.DEPOSIT, EntryKind.RENEWAL):
+            given[allowance_id] += int(sums[0])
         result.entries += count
         moved[kind] += int(sums[0])
         for index, total in enumerate(sums):
@@ -86,6 +101,25 @@ def _check_allocations(connection: Connection, result: Audit) -> None:
     for allocation_id, totals in expected.items():
         if any(totals):
             result.fault(f"The journal moves credits in an allocation that does not exist ({allocation_id}).")
+    _check_allowances(connection, given, result)
+
+
+def _check_allowances(connection: Connection, given: Counter[int], result: Audit) -> None:
+    """`given` is what the journal has of each. The draws alone keep a period from being given again."""
+    most: Counter[int | None] = Counter()
+    for terms, _, _ in past_terms(connection, true()):
+        most[terms.id] = max(most[terms.id], terms.credits)
+    figures = func.sum(draws.c.credits), func.max(draws.c.credits), func.max(draws.c.starts_at)
+    query = select(*allowances.c["id", "credits", "due_at"], *figures).outerjoin(draws)
+    for id_, credits, due_at, total, largest, last_at in connection.execute(query.group_by(allowances.c.id)):
+        if (total := int(total or 0)) != (entered := given.pop(id_, 0)):
+            result.fault(f"Allowance {id_}: {total} credits are drawn, and the journal gives {entered}.")
+        if (largest := max(largest or 0, credits)) > most[id_]:
+            result.fault(f"Allowance {id_} gives {largest} credits for a period, and was set to {most[id_]}.")
+        if None not in (due_at, last_at) and due_at <= last_at:
+            result.fault(f"Allowance {id_} is due for a period that it has given already.")
+    for id_ in given:
+        result.fault(f"The journal has credits from an allowance that does not exist ({id_}).")
 
 
 def _check_bookings(connection: Connection, result: Audit) -> None:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row, bindparam, literal_column, select
 
 from accounting import refusals
 from accounting.allocations import balance_of, credit_line, in_spending_order, own_credits, spread
+from accounting.allowances import next_renewal
 from accounting.bank import (
     AccountBalance,
     Actor,
@@ -25,10 +26,12 @@ from accounting.bank import (
     load_runs,
 )
 from accounting.changes import Edit, change_mark
+from accounting.daily_use import day_of
 from accounting.database import Database, in_batches, in_pages, insert_if_absent
 from accounting.growth import grown
-from accounting.ledger.access import Access, Reach, Standing, claim_starter, deposit_starter, not_a_member
+from accounting.ledger.access import Access, Reach, Standing, not_a_member
 from accounting.ledger.accounts import check_name
+from accounting.ledger.allowances import allowances_of_accounts
 from accounting.ledger.audit import Audit, audit
 from accounting.ledger.bookings import (
     Expiry,
@@ -40,6 +43,7 @@ from accounting.ledger.bookings import (
     lock_with_membership,
 )
 from accounting.ledger.caps import lock_cap, read_cap_balances
+from accounting.ledger.entitlement import Entitlement, read_with_undrawn
 from accounting.ledger.headroom import Headroom
 from accounting.ledger.posting import (
     Clock,
@@ -51,7 +55,7 @@ from accounting.ledger.posting import (
 from accounting.ledger.reports import LedgerReports
 from accounting.ledger.settlement import Settlement
 from accounting.ledger.spending import with_earlier_correction
-from accounting.names import is_key, personal_account_name
+from accounting.names import is_key
 from accounting.operations import check_key, claim
 from accounting.settings import BankSettings, Rates
 from accounting.tables import bookings, journal
@@ -95,7 +99,9 @@ class Ledger:
         with self._database.reading() as connection:
             for project in self._access.projects_of(connection, user_id):
                 try:
-                    self._admitted(connection, Payer(user_id, project, machine or self.machine))
+                    self._admitted(
+                        connection, int(self._clock()), Payer(user_id, project, machine or self.machine)
+                    )
                 except Denied:
                     continue
                 names.append(project)
@@ -104,15 +110,16 @@ class Ledger:
     def balance(self, payer: Payer) -> Balance:
         self.expiry.release_due()
         with self._database.reading() as connection:
-            reach, starter_to_come, is_capped = self._admitted(connection, payer)
             now = int(self._clock())
-            balance = balance_of(
-                reach.names, read_allocations(connection, reach.names, now), now, reach.open_to_all
-            )
-            cap = read_cap_balances(connection, [payer], now)[payer] if is_capped else None
-        if starter_to_come:
-            balance = _with_starter(balance, payer, self._access.starter_credits)
-        return replace(balance, cap=cap)
+            standing, reach, entitlement = self._admitted(connection, now, payer)
+            stored = read_allocations(connection, reach.names, now)
+            balance = entitlement.shown_in(now, reach.names, stored, reach.open_to_all)
+            if standing.has_allowances:
+                feeding = (*allowances_of_accounts(connection, now, reach.names), *entitlement.allowances)
+                balance = replace(balance, allowances=feeding, renews_at=next_renewal(feeding, now))
+            if standing.is_capped:
+                balance = replace(balance, cap=read_cap_balances(connection, [payer], now)[payer])
+            return balance
 
     def caps(self, payers: Collection[Payer]) -> dict[Payer, CapBalance]:
         self.expiry.release_due()
@@ -124,10 +131,10 @@ class Ledger:
         names = {account.id: account.name for account in accounts}
         with self._database.reading() as connection:
             now = int(self._clock())
-            return balance_of(names, read_allocations(connection, names, now), now).figures_of(accounts)
+            return balance_of(names, read_with_undrawn(connection, names, now), now).figures_of(accounts)
 
     def access_mark(self) -> object:
-        return change_mark(self._database)
+        return change_mark(self._database), day_of(self._clock())
 
     def hold(self, key: str, payer: Payer, run: Run, actor: Actor | None = None) -> Booking:
         check_key(key)
@@ -142,8 +149,7 @@ class Ledger:
             if standing.key_used:
                 return _repeated_hold(get_row(connection, key), payer, runs)
             self._access.admit(payer, standing)
-            reach = self._lock_reach(connection, payer, standing)
-            posting = Posting(connection, int(self._clock()), reach.names, actor)
+            reach, posting = self._lock_reach(connection, payer, standing, actor)
             balance = balance_of(reach.names, posting.allocations.values(), posting.now, reach.open_to_all)
             if standing.is_capped:
                 balance = replace(balance, cap=lock_cap(connection, payer, posting.now))
@@ -178,9 +184,11 @@ class Ledger:
             price_of(seconds)
             if hold.state is not BookingState.HELD or seconds <= hold.held_seconds:
                 return hold
+            entitlement = Entitlement.of(connection, int(self._clock()), hold.payer, row.has_allowances)
+            entitlement.open_account(int(self._clock()))
             reach = self._access.lock_reach_of_hold(connection, hold, row.is_member)
             now = int(self._clock())
-            headroom = Headroom(connection, now, hold, reach)
+            headroom = Headroom(connection, now, hold, reach, entitlement)
             room = headroom.credits
             if row.is_capped and (cap := lock_cap(connection, hold.payer, now)):
                 room = min(room, max(cap.available, 0))
@@ -332,27 +340,31 @@ class Ledger:
         with self._database.reading() as connection:
             return audit(connection)
 
-    def _admitted(self, connection: Connection, payer: Payer) -> tuple[Reach, bool, bool]:
-        """What `hold` would find, whether it would first grant the starter allowance, and check a cap."""
+    def _admitted(
+        self, connection: Connection, now: int, payer: Payer
+    ) -> tuple[Standing, Reach, Entitlement]:
+        """What `hold` would find."""
         standing = self._access.standing(connection, payer)
         self._access.admit(payer, standing)
         reach = self._access.reach(connection, payer, standing.member)
-        starter_to_come = self._access.starter_in_reach(connection, payer, standing.member)
-        if not (standing.member or reach.names or starter_to_come):
+        entitlement = self._access.entitlement(connection, now, payer, standing).within(reach.names)
+        if not (standing.member or reach.names or entitlement.offers):
             raise not_a_member(payer, standing)
-        return reach, starter_to_come, standing.is_capped
+        return standing, reach, entitlement
 
-    def _lock_reach(self, connection: Connection, payer: Payer, standing: Standing) -> Reach:
-        """Lock the payer's accounts, and grant the starter allowance if it is due."""
-        member, starter_id = standing.member, None
-        if self._access.starter_in_reach(connection, payer, member):
-            starter_id = claim_starter(connection, payer)
-        reach = self._access.reach(connection, payer, member, lock=True)
-        if not member and not reach.names:
+    def _lock_reach(
+        self, connection: Connection, payer: Payer, standing: Standing, actor: Actor | None
+    ) -> tuple[Reach, Posting]:
+        """Lock the payer's accounts, and draw what their allowances owe them."""
+        now = int(self._clock())
+        entitlement = self._access.entitlement(connection, now, payer, standing)
+        entitlement.open_account(now)
+        reach = self._access.reach(connection, payer, standing.member, lock=True)
+        if not standing.member and not reach.names:
             raise not_a_member(payer, standing)
-        if starter_id:
-            deposit_starter(connection, int(self._clock()), payer, starter_id, self._access.starter_credits)
-        return reach
+        posting = Posting(connection, int(self._clock()), reach.names, actor)
+        entitlement.draw(posting, reach.names)
+        return reach, posting
 
     def _insert(self, connection: Connection, booking: Booking, runs: str) -> bool:
         return insert_if_absent(
@@ -393,11 +405,3 @@ def _repeated_hold(row: Row[Any], payer: Payer, runs: str) -> Booking:
     if booking.payer != payer or row.held_runs != runs:
         raise refusals.key_used_otherwise(booking.key)
     return booking
-
-
-def _with_starter(balance: Balance, payer: Payer, credits: int) -> Balance:
-    name = personal_account_name(payer.project, payer.user_id)
-    others = [account for account in balance.accounts if account.name != name]
-    unopened = AccountBalance(0, f"{payer.project}/starter", 0, 0, 0)
-    own = next((account for account in balance.accounts if account.name == name), unopened)
-    return Balance((*others, replace(own, amount=own.amount + credits)))

@@ -12,6 +12,7 @@ from accounting.allocations import (
 )
 from accounting.bank import Booking
 from accounting.ledger.access import Reach
+from accounting.ledger.entitlement import Entitlement
 from accounting.ledger.posting import EntryKind, Posting
 from accounting.tables import journal
 
@@ -21,8 +22,11 @@ _HELD_ON = select(journal.c.allocation_id).where(journal.c.booking_key == bindpa
 class Headroom:
     """For a hold that the caller has locked, with the accounts in `reach`."""
 
-    def __init__(self, connection: Connection, now: int, hold: Booking, reach: Reach) -> None:
+    def __init__(
+        self, connection: Connection, now: int, hold: Booking, reach: Reach, entitlement: Entitlement
+    ) -> None:
         self._posting = posting = Posting(connection, now, reach.names, None)
+        entitlement.draw(posting, reach.names)
         posting.concerning(hold.payer.project, hold.payer.user_id, hold.key)
         self._balance = balance_of(reach.names, posting.allocations.values(), now)
         self._current = in_spending_order(posting.allocations.values(), now, reach.personal)

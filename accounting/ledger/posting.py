@@ -6,35 +6,34 @@ account's lock.
 """
 
 from collections.abc import Callable, Collection
-from enum import Enum
 from typing import Any
 
-from sqlalchemy import BindParameter, Connection, bindparam, or_, select
+from sqlalchemy import BindParameter, CompoundSelect, Connection, bindparam, null, or_, select
 
-from accounting.allocations import Allocation, Period, in_spending_order, own_credits, spread
+from accounting.allocations import Allocation
 from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
 from accounting.database import in_batches, insert_row
 from accounting.database.sql import BATCH_SIZE
-from accounting.tables import accounts, allocations, journal
+from accounting.ledger.allowances import Due, due_renewals, note_draws, schedule, with_renewals
+from accounting.ledger.entries import Draft
+from accounting.ledger.entries import EntryKind as EntryKind
+from accounting.tables import ANYONE, accounts, allocations, allowances, journal
 from accounting.units import MAX_CREDITS
 
 Clock = Callable[[], float]
 
 
-class EntryKind(str, Enum):
-    DEPOSIT = "deposit"
-    WITHDRAWAL = "withdrawal"
-    TRANSFER = "transfer"
-    CREDIT_LIMIT = "credit_limit"
-    REPAYMENT = "repayment"
-    HOLD = "hold"
-    GROWTH = "growth"
-    RELEASE = "release"
-    CHARGE = "charge"
-    CORRECTION = "correction"
-    REFUND = "refund"
+def _allocations_of(account_ids: BindParameter[Any]) -> CompoundSelect[Any]:
+    """A row of nulls says that a renewal is due, which spares every other step the question."""
+    is_live = or_(
+        allocations.c.ends_at > bindparam("live_at"), allocations.c.reserved != 0, allocations.c.amount < 0
+    )
+    due = select(*(null() for _ in allocations.c)).where(
+        allowances.c.account_id.in_(account_ids), allowances.c.due_at <= bindparam("now")
+    )
+    return select(allocations).where(allocations.c.account_id.in_(account_ids), is_live).union_all(due)
 
 
 _ACCOUNT_IDS: BindParameter[Any] = bindparam("account_ids", expanding=True)
@@ -44,19 +43,12 @@ _LOCK_ACCOUNTS = (
     .order_by(accounts.c.id)
     .with_for_update(key_share=True)
 )
-_ALL_ALLOCATIONS = select(allocations).where(allocations.c.account_id.in_(_ACCOUNT_IDS))
-_IS_LIVE = or_(
-    allocations.c.ends_at > bindparam("now"), allocations.c.reserved != 0, allocations.c.amount < 0
-)
-_LIVE_ALLOCATIONS = _ALL_ALLOCATIONS.where(_IS_LIVE)
+_ALLOCATIONS = _allocations_of(_ACCOUNT_IDS)
 # Ids that are written into the statement do not count towards SQLite's limit on values.
-_LIVE_ALLOCATIONS_OF_MANY = select(allocations).where(
-    allocations.c.account_id.in_(bindparam("account_ids", expanding=True, literal_execute=True)), _IS_LIVE
-)
+_ALLOCATIONS_OF_MANY = _allocations_of(bindparam("account_ids", expanding=True, literal_execute=True))
 _MOST_IDS_PER_STATEMENT = 50_000
 _SET_TOTALS = allocations.update().where(allocations.c.id == bindparam("allocation_id"))
 _APPEND = journal.insert().inline()
-_NOBODY: dict[str, Any] = {"booking_key": None, "project": None, "user_id": None}
 
 
 def lock_accounts(connection: Connection, account_ids: Collection[int]) -> None:
@@ -66,18 +58,30 @@ def lock_accounts(connection: Connection, account_ids: Collection[int]) -> None:
 
 
 def read_allocations(
-    connection: Connection, account_ids: Collection[int], live_at: int | None
+    connection: Connection, account_ids: Collection[int], now: int, *, with_ended: bool = False
 ) -> list[Allocation]:
-    """With `live_at`, leaves out those that had ended by then with no hold and no debt."""
-    query = _ALL_ALLOCATIONS if live_at is None else _LIVE_ALLOCATIONS
-    batch_size = BATCH_SIZE
-    if live_at is not None and len(account_ids) > BATCH_SIZE:
-        query, batch_size = _LIVE_ALLOCATIONS_OF_MANY, _MOST_IDS_PER_STATEMENT
-    return [
-        Allocation(*row)
-        for batch in in_batches(account_ids, batch_size)
-        for row in connection.execute(query, {"account_ids": batch, "now": live_at}).all()
-    ]
+    """With the renewals that are due. It may leave out those that have ended with no hold and no debt."""
+    return list(with_renewals(*_stored(connection, account_ids, now, 0 if with_ended else now), now))
+
+
+def _stored(
+    connection: Connection, account_ids: Collection[int], now: int, live_at: int
+) -> tuple[list[Allocation], Due]:
+    query = _ALLOCATIONS if 2 * len(account_ids) <= BATCH_SIZE else _ALLOCATIONS_OF_MANY
+
+    def read(since: int) -> list[Any]:
+        values = {"now": now, "live_at": since}
+        batches = in_batches(account_ids, _MOST_IDS_PER_STATEMENT)
+        return [
+            row for ids in batches for row in connection.execute(query, values | {"account_ids": ids}).all()
+        ]
+
+    rows = read(live_at)
+    due = due_renewals(connection, now, account_ids) if any(row[0] is None for row in rows) else []
+    if due and live_at:
+        # A renewal meets the allocations of its own time.
+        rows = read(min(due_at for _, due_at in due))
+    return [Allocation(*row) for row in rows if row[0] is not None], due
 
 
 def check_credits(credits: int, least: int = 1) -> None:
@@ -85,8 +89,8 @@ def check_credits(credits: int, least: int = 1) -> None:
         raise InvalidRequest(f"An amount must be from {least} to {MAX_CREDITS:,} whole credits.")
 
 
-class Posting:
-    """Entries in the making, on accounts that the caller has locked. Its allocations show their effect."""
+class Posting(Draft):
+    """A draft on accounts that the caller has locked. It starts by writing the renewals that are due."""
 
     def __init__(
         self,
@@ -98,74 +102,29 @@ class Posting:
         with_ended: bool = False,
     ) -> None:
         self.connection = connection
-        self.now = now
-        found = read_allocations(connection, account_ids, None if with_ended else now)
-        self.allocations = {allocation.id: allocation for allocation in found}
-        self.actor = without_addresses(connection, actor) if actor else None
-        self._entries: list[dict[str, Any]] = []
-        self._subject = _NOBODY
-
-    @property
-    def has_entries(self) -> bool:
-        return bool(self._entries)
-
-    def concerning(self, project: str | None, user_id: int | None, booking_key: str | None = None) -> None:
-        """Whom the entries that follow are about."""
-        self._subject = {"booking_key": booking_key, "project": project, "user_id": user_id}
-
-    def allocations_on(self, account_id: int, period: Period) -> list[Allocation]:
-        """The account's allocations with the same first and last day. Only Gold's can be several."""
-        own = (each for each in self.allocations.values() if each.account_id == account_id)
-        return sorted((each for each in own if each.period.days == period.days), key=lambda each: each.id)
-
-    def allocation_for(self, account_id: int, period: Period) -> Allocation:
-        """The account's allocation with these dates, opened empty if there is none."""
-        for allocation in self.allocations.values():
-            if allocation.account_id == account_id and allocation.period == period:
-                return allocation
-        row = {"account_id": account_id, **vars(period), "amount": 0, "reserved": 0, "credit_limit": 0}
-        id_ = insert_row(self.connection, allocations, **row)
-        self.allocations[id_] = Allocation(id_, **row)
-        return self.allocations[id_]
-
-    def add(
-        self,
-        kind: EntryKind,
-        allocation: Allocation | None,
-        *,
-        amount: int = 0,
-        reserved: int = 0,
-        credit_limit: int = 0,
-        counterpart: Allocation | None = None,
-    ) -> None:
-        if allocation:
-            allocation.amount += amount
-            allocation.reserved += reserved
-            allocation.credit_limit += credit_limit
-        entry = {
-            "at": self.now,
-            "kind": kind.value,
-            "allocation_id": allocation and allocation.id,
-            "counterpart_id": counterpart and counterpart.id,
-            "amount": amount,
-            "reserved": reserved,
-            "credit_limit": credit_limit,
-            "actor": self.actor and self.actor.name,
-            "reason": self.actor and self.actor.reason,
-        }
-        # A repayment is the account's own affair, whichever step set it off.
-        self._entries.append(entry | (_NOBODY if kind is EntryKind.REPAYMENT else self._subject))
-
-    def move(self, kind: EntryKind, source: Allocation, target: Allocation, credits: int) -> None:
-        self.add(kind, source, amount=-credits, counterpart=target)
-        self.add(kind, target, amount=credits, counterpart=source)
+        stored, due = _stored(connection, account_ids, now, 0 if with_ended else now)
+        super().__init__(stored, now, without_addresses(connection, actor) if actor else None)
+        if due:
+            note_draws(connection, ANYONE, self.renew(due))
+            self._append()
+            for allowance, _ in due:
+                schedule(connection, allowance, now)
 
     def write(self, even_if_empty: EntryKind | None = None) -> None:
         """`even_if_empty` leaves a record of a step that cost nothing."""
-        if even_if_empty and not self._entries:
+        if even_if_empty and not self.entries:
             self.add(even_if_empty, None)
-        self._repay_debts()
-        touched = {entry["allocation_id"] for entry in self._entries}
+        self.repay_debts(self.allocations.values(), self.now)
+        spent = -sum(entry["amount"] for entry in self.entries if entry["booking_key"])
+        self._append()
+        if self._subject["booking_key"]:
+            add_use(self.connection, self._subject["project"], self._subject["user_id"], self.now, spent)
+
+    def _open(self, row: dict[str, int]) -> int:
+        return insert_row(self.connection, allocations, **row)
+
+    def _append(self) -> None:
+        touched = {entry["allocation_id"] for entry in self.entries}
         totals = [
             {
                 "allocation_id": id_,
@@ -178,20 +137,6 @@ class Posting:
         ]
         if totals:
             self.connection.execute(_SET_TOTALS, totals)
-        if self._entries:
-            self.connection.execute(_APPEND, self._entries)
-        if self._subject["booking_key"]:
-            spent = -sum(entry["amount"] for entry in self._entries if entry["booking_key"])
-            add_use(self.connection, self._subject["project"], self._subject["user_id"], self.now, spent)
-
-    def _repay_debts(self) -> None:
-        """A debt left standing would block credits until they expired, and then block the next ones too."""
-        for debtor in self.allocations.values():
-            debt = -debtor.amount - debtor.counted_limit(self.now)
-            if debt > 0:
-                siblings = (
-                    each for each in self.allocations.values() if each.account_id == debtor.account_id
-                )
-                payers = in_spending_order(siblings, self.now, frozenset())
-                for payer, share in spread(debt, payers, [own_credits]):
-                    self.move(EntryKind.REPAYMENT, payer, debtor, share)
+        if self.entries:
+            self.connection.execute(_APPEND, self.entries)
+        self.entries = []

@@ -1,17 +1,15 @@
 """The Reports interface on the ledger: balances over many accounts, usage and statements."""
 
-import heapq
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Row,
     Select,
     Subquery,
     and_,
+    false,
     func,
     or_,
     select,
@@ -19,15 +17,24 @@ from sqlalchemy import (
 )
 
 from accounting.allocations import ALWAYS, Allocation, Period, balance_of
+from accounting.allowances import Allowance
 from accounting.bank import Balance, Payer
 from accounting.database import Database
 from accounting.ledger.access import Access
 from accounting.ledger.accounts import AccountRef, check_name, check_project, resolve
+from accounting.ledger.allowances import (
+    due_renewals,
+    offered_to,
+    offers_by_user,
+    read_allowances,
+    with_renewals,
+)
 from accounting.ledger.bookings import Expiry
 from accounting.ledger.posting import Clock, EntryKind, read_allocations
 from accounting.ledger.spending import read_shares, spending_views
+from accounting.ledger.statement import build_statement
 from accounting.money import MoneySettings
-from accounting.reports import Line, Scope, Statement, Usage, open_to_several
+from accounting.reports import Scope, Statement, Usage, open_to_several
 from accounting.spending import Share, read_spending
 from accounting.tables import (
     ANY_PROJECT,
@@ -36,6 +43,7 @@ from accounting.tables import (
     MOVES_CREDITS,
     accounts,
     allocations,
+    allowances,
     bookings,
     grants,
     journal,
@@ -45,11 +53,6 @@ from accounting.tables import (
     users,
 )
 from accounting.users import Who, get_user
-
-# Lines that follow from an allocation's dates. They are derived, so nothing has to run at midnight.
-START = "start"
-DEFERRAL = "deferral"
-EXPIRY = "expiry"
 
 
 class LedgerReports:
@@ -69,14 +72,28 @@ class LedgerReports:
             named = select(accounts.c.id, accounts.c.name).where(condition).order_by(accounts.c.name)
             names = dict(connection.execute(named).tuples().all())
             rows = connection.execute(select(allocations).join(accounts).where(condition))
-            return balance_of(names, (Allocation(*row) for row in rows), int(self._clock()))
+            stored, now = [Allocation(*row) for row in rows], int(self._clock())
+            return balance_of(
+                names, with_renewals(stored, due_renewals(connection, now, condition), now), now
+            )
 
     def site_balance(self) -> Balance:
         return self.balance(Scope())
 
     def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement:
         with self._database.reading() as connection:
-            return build_statement(connection, self._condition(connection, scope), period, int(self._clock()))
+            chosen = self._condition(connection, scope), _allowances_in(connection, scope)
+            return build_statement(connection, *chosen, period, int(self._clock()))
+
+    def allowances(self, project: str) -> list[Allowance]:
+        with self._database.reading() as connection:
+            return read_allowances(connection, int(self._clock()), project=project)
+
+    def undrawn_credits(self, project: str, user_ids: Collection[int]) -> dict[int, int]:
+        with self._database.reading() as connection:
+            now = int(self._clock())
+            offers = offers_by_user(connection, now, project, user_ids)
+        return {user_id: sum(each.credits_due(now) for each in own) for user_id, own in offers.items()}
 
     def usage(
         self,
@@ -149,7 +166,10 @@ class LedgerReports:
         return self._added_since(account_ids, moment, EntryKind.REFUND, EntryKind.CORRECTION)
 
     def were_topped_up_since(self, account_ids: Collection[int], moment: int) -> bool:
-        return self._added_since(account_ids, moment, EntryKind.DEPOSIT, EntryKind.TRANSFER) > 0
+        return (
+            self._added_since(account_ids, moment, EntryKind.DEPOSIT, EntryKind.RENEWAL, EntryKind.TRANSFER)
+            > 0
+        )
 
     def _added_since(self, account_ids: Collection[int], moment: int, *kinds: EntryKind) -> int:
         of_accounts = select(allocations.c.id).where(allocations.c.account_id.in_(account_ids))
@@ -194,6 +214,14 @@ class LedgerReports:
         )
 
 
+def _allowances_in(connection: Connection, scope: Scope) -> ColumnElement[bool]:
+    return and_(
+        false() if scope.account else true(),
+        allowances.c.project == scope.project if scope.project else true(),
+        true() if scope.user is None else offered_to(get_user(connection, scope.user).id),
+    )
+
+
 def _open_to_project(project: str) -> ColumnElement[bool]:
     rules = select(grants.c.account_id).where(grants.c.project.in_([project, ANY_PROJECT]))
     return and_(
@@ -208,70 +236,3 @@ def _open_on_machine(machine: str) -> ColumnElement[bool]:
         accounts.c.id.not_in(select(machines.c.account_id).filter_by(machine=machine, allowed=False)),
         or_(accounts.c.id.not_in(allowing), accounts.c.id.in_(allowing.filter_by(machine=machine))),
     )
-
-
-def build_statement(
-    connection: Connection, scope: ColumnElement[bool], period: Period, now: int
-) -> Statement:
-    start, end = min(period.starts_at, now + 1), min(period.ends_at, now + 1)
-    replayed: dict[int, Allocation] = {}
-    names: dict[int, str] = {}
-    for row in connection.execute(select(allocations, accounts.c.name).join(accounts).where(scope)):
-        replayed[row.id] = Allocation(row.id, row.account_id, row.starts_at, row.ends_at, 0, 0, 0)
-        names[row.id] = row.name
-
-    in_scope = journal.c.allocation_id.in_(select(allocations.c.id).join(accounts).where(scope))
-    earlier = select(journal.c.allocation_id, func.sum(journal.c.amount)).group_by(journal.c.allocation_id)
-    for allocation_id, amount in connection.execute(
-        earlier.where(in_scope, MOVES_CREDITS, journal.c.at < start)
-    ):
-        replayed[allocation_id].amount = int(amount)
-    balance = opening = sum(allocation.counted_amount(start - 1) for allocation in replayed.values())
-
-    entries = connection.execute(
-        select(journal)
-        .where(in_scope, MOVES_CREDITS, journal.c.at >= start, journal.c.at < end)
-        .order_by(journal.c.at, journal.c.id)
-    )
-    dates = sorted(
-        (at, each.id, None)
-        for each in replayed.values()
-        for at in (each.starts_at, each.ends_at)
-        if start <= at < end
-    )
-    lines: list[Line] = []
-    # Within one second the calendar comes first, as it did when the entries were made.
-    events = heapq.merge(
-        dates, ((row.at, row.allocation_id, row) for row in entries), key=lambda event: event[0]
-    )
-    for at, allocation_id, entry in events:
-        for kind, credits, details in _replay(replayed[allocation_id], at, entry):
-            if credits:
-                balance += credits
-                _append(lines, Line(at, kind, names[allocation_id], credits, balance, **details))
-    return Statement(opening, lines)
-
-
-def _append(lines: list[Line], line: Line) -> None:
-    """A charge that drew on several of an account's allocations is still one line."""
-    if lines and line.kind == EntryKind.CHARGE:
-        last = lines[-1]
-        if (last.kind, last.key, last.account) == (line.kind, line.key, line.account):
-            line = replace(line, credits=lines.pop().credits + line.credits)
-    lines.append(line)
-
-
-def _replay(
-    allocation: Allocation, at: int, entry: Row[Any] | None
-) -> Iterator[tuple[str, int, Mapping[str, Any]]]:
-    if entry is None:
-        change = allocation.counted_amount(at) - allocation.counted_amount(at - 1)
-        yield START if at == allocation.starts_at else EXPIRY, change, {}
-        return
-    before = allocation.counted_amount(at)
-    allocation.amount += entry.amount
-    about = {"key": entry.booking_key, "project": entry.project, "user_id": entry.user_id}
-    yield entry.kind, entry.amount, {**about, "actor": entry.actor, "reason": entry.reason}
-    # Outside the allocation's dates an entry is offset on its own day, so that no past period changes.
-    offset = allocation.counted_amount(at) - before - entry.amount
-    yield DEFERRAL if at < allocation.starts_at else EXPIRY, offset, {"key": entry.booking_key}

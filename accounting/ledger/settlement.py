@@ -17,6 +17,7 @@ from accounting.allocations import (
 from accounting.bank import Actor, Booking
 from accounting.ledger.access import Access, Reach
 from accounting.ledger.accounts import open_shared_account
+from accounting.ledger.entitlement import Entitlement
 from accounting.ledger.posting import Clock, EntryKind, Posting, lock_accounts
 from accounting.tables import MOVES_CREDITS, allocations, journal
 
@@ -55,15 +56,19 @@ class Settlement:
         self._entries: Sequence[Row[Any]] = connection.execute(_ENTRIES, {"key": booking.key}).all()
         self._repaid: dict[int, dict[int, int]] = {}
         self._reach = Reach()
+        entitlement = None
         if access:
-            self._reach = access.reach(
-                connection, booking.payer, access.standing(connection, booking.payer).member
-            )
+            standing = access.standing(connection, booking.payer)
+            entitlement = Entitlement.of(connection, int(clock()), booking.payer, standing.has_allowances)
+            entitlement.open_account(int(clock()))
+            self._reach = access.reach(connection, booking.payer, standing.member)
         self._account_ids = {entry.account_id for entry in self._entries} | set(self._reach.names)
         if access and not self._account_ids:
             self._account_ids = {open_shared_account(connection, booking.payer.project)}
         lock_accounts(connection, self._account_ids)
         self.posting = Posting(connection, int(clock()), self._account_ids, actor, with_ended=with_ended)
+        if entitlement:
+            entitlement.draw(self.posting, self._reach.names)
         self.posting.concerning(booking.payer.project, booking.payer.user_id, booking.key)
 
     def drop_hold(self, kind: EntryKind, credits: int) -> None:

@@ -40,6 +40,7 @@ _COMMANDS = {
     "glue": "glue:glue",
     "pool": "pool:pool",
     "project": "projects:app",
+    "allowance": "allowances:app",
     "account": "accounts:app",
     "user": "users:app",
     "database": "database:app",

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from accounting.periods import Every
 from accounting.units import describe_credits
 from galaxy_bursar.cli import options
+from galaxy_bursar.cli.allowances import report_added
 from galaxy_bursar.cli.common import AS_ASKED, Changing, CommandError
 
 if TYPE_CHECKING:
@@ -26,9 +28,23 @@ def deposit(
     credit_limit: Annotated[
         str | None, typer.Option(metavar="H", help="Hours by which this allocation may go below zero.")
     ] = None,
+    each_member: Annotated[
+        bool, typer.Option("--each-member", help="Personal hours for every member, present and future.")
+    ] = False,
+    every: Annotated[
+        Every | None, typer.Option(help="Renew in each calendar period, from now. Unused hours lapse.")
+    ] = None,
     key: options.Key = None,
 ) -> None:
     """Give hours to a project, or with -u to one user's personal account in it."""
+    if each_member or every:
+        if credit_limit is not None:
+            raise CommandError("--credit-limit cannot be combined with --each-member or --every.")
+        given = _account(project, user, account), options.amount(hours, credits), call.actor
+        dates = options.period(start, end)
+        added = call.books.admin.allowances.add(*given, dates, every=every, each_member=each_member, key=key)
+        report_added(call, added, user)
+        return
     limit = None if credit_limit is None else options.credits_of_hours(credit_limit, "--credit-limit")
     credits = options.amount(hours, credits, least=1 if limit is None else 0)
     dates = options.period(start, end)

@@ -42,6 +42,10 @@ def booking(state, held, charged=0, refunded=0):
     return {"state": state, "held": held, "charged": charged, "refunded": refunded}
 
 
+def terms(number, credits):
+    return {"allowance": number, "credits": credits, "end": None}
+
+
 def flag(action, name, before, after):
     return action, {name: before}, {name: after}
 
@@ -116,6 +120,21 @@ CASES = [
         "treasury.set_credit_limit",
         {"account": ALPHA, "credits": 5},
         [funds("credit limit", 900, 900, limit=5)],
+    ),
+    Case(
+        "allowances.add",
+        {"account": ALPHA, "credits": 1800, "each_member": True},
+        [("allowance 2 added: 0.50 hours for each member", None, terms(2, 1800))],
+    ),
+    Case(
+        "allowances.change",
+        {"allowance_id": 1, "credits": 7200},
+        [("allowance 1 changed: 2.00 hours for each member", terms(1, 3600), terms(1, 7200))],
+    ),
+    Case(
+        "allowances.end",
+        {"allowance_id": 1},
+        [("allowance 1 ended: 1.00 hours for each member", terms(1, 3600), None)],
     ),
     Case("treasury.withdraw", {"account": ALPHA, "credits": 5}, [funds("withdrawal", 900, 895)]),
     Case(
@@ -205,6 +224,7 @@ def site(site):
     site.admin.projects.add("alpha", ADMIN, members=[MEMBER, INVITED], managers=[MANAGER, DISABLED_MANAGER])
     site.admin.projects.add("beta", ADMIN, managers=[OTHER_MANAGER])
     site.admin.users.set_active(DISABLED_MANAGER, False, ADMIN)
+    site.admin.allowances.add(BETA, 3600, ADMIN, each_member=True)
     site.deposit("alpha", 1000)
     site.spend("spent", site.payer(), 100)
     site.bank.hold("held", site.payer(), run(50))

@@ -233,5 +233,5 @@ def test_the_allocations_of_more_accounts_than_a_statement_can_name_are_read(sit
     site.add_project(credits=100)
     # More than the 999 to 250,000 that builds of SQLite allow.
     with site.database.reading() as connection:
-        found = read_allocations(connection, range(250_001, 0, -1), None)
+        found = read_allocations(connection, range(250_001, 0, -1), site.clock.now)
     assert [allocation.amount for allocation in found] == [100]

@@ -21,7 +21,9 @@ OWNERS = {
     "accounting.changes": "changes",
     "accounting.operations": "operations",
     "accounting.daily_use": "daily_use",
-    "accounting.ledger": "projects accounts grants machines caps allocations bookings journal",
+    "accounting.ledger": (
+        "projects accounts grants machines caps allocations bookings journal allowances draws"
+    ),
     "accounting.gold": "gold_namespace gold_addresses gold_bookings gold_steps gold_imports",
     "accounting.database": "custody",
     "galaxy_runner.attempts.store": "attempts handlers installation",
@@ -31,7 +33,15 @@ OWNERS = {
 }
 OWNER_OF = {f"bursar_{table}": owner for owner, tables in OWNERS.items() for table in tables.split()}
 
-READING_CALLS = {"select", "select_from", "join", "outerjoin", "join_from", "outerjoin_from"}
+READING_CALLS = {
+    "select",
+    "correlate_except",
+    "select_from",
+    "join",
+    "outerjoin",
+    "join_from",
+    "outerjoin_from",
+}
 READING_ATTRIBUTES = {"c", "columns", "name", "join", "outerjoin", "alias"}
 WRITING_SQL = re.compile(r"(?:INSERT INTO|UPDATE|DELETE FROM)\s+(bursar_\w+)", re.IGNORECASE)
 

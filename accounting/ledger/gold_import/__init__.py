@@ -105,7 +105,7 @@ def _compare(source: Source, target: Target, accounts: dict[int, Account]) -> No
     differences = []
     for gold_id, account in accounts.items():
         theirs = [round(total or 0) for total in (*allocated.get(gold_id, (0, 0)), reserved.get(gold_id))]
-        found = read_allocations(target.connection, [account.id], None)
+        found = read_allocations(target.connection, [account.id], now)
         [ours] = balance_of({account.id: account.name}, found, now).accounts
         if (figures := [ours.amount, ours.credit_limit, ours.reserved]) != theirs:
             differences.append(f"{account.name} has {theirs} in Gold and would have {figures} here")

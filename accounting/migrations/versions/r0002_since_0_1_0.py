@@ -21,6 +21,32 @@ def upgrade() -> None:
     _record_analyses()
     _account_for_resources()
     _add_caps()
+    _add_allowances()
+
+
+def _add_allowances() -> None:
+    op.create_table(
+        "bursar_allowances",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("project", sa.Text, sa.ForeignKey("bursar_projects.name")),
+        sa.Column("account_id", sa.Integer, sa.ForeignKey("bursar_accounts.id")),
+        sa.Column("credits", sa.BigInteger, nullable=False),
+        sa.Column("every", sa.Text),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("starts_at", "ends_at", "created_at")),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("actor", "reason")),
+        *(sa.Column(name, sa.BigInteger) for name in ("ended_at", "due_at")),
+    )
+    op.create_index("bursar_allowances_by_account", "bursar_allowances", ["account_id", "due_at"])
+    op.create_index("bursar_allowances_by_project", "bursar_allowances", ["project", "account_id"])
+    op.create_table(
+        "bursar_draws",
+        sa.Column("allowance_id", sa.Integer, sa.ForeignKey("bursar_allowances.id"), primary_key=True),
+        sa.Column("user_id", sa.Integer, primary_key=True),
+        sa.Column("starts_at", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("credits", "forfeited_credits")),
+    )
+    op.create_index("bursar_draws_by_user", "bursar_draws", ["user_id"])
+    op.add_column("bursar_journal", sa.Column("allowance_id", sa.Integer))
 
 
 def _add_caps() -> None:
