@@ -1,7 +1,7 @@
 """A long line of waiting jobs against a short one, on SQLite and on PostgreSQL.
 
 In each line a few jobs have their holds and the rest wait: for a project's hours, for each user's own
-allowance, for their share of an open project, for a place in the portal, or at a partition's caps.
+allowance, cap or share of an open project, for a place in the portal, or at a partition's caps.
 Each user's first waiting job is opened as usual. The rest are copies of it, stored as the runner stores them.
 """
 
@@ -20,6 +20,7 @@ from sqlalchemy import Engine, event
 from accounting.bank import CREDITS_PER_HOUR, Actor
 from accounting.ledger import AccountRef
 from accounting.people import GalaxyAccount
+from accounting.periods import Every
 from benchmarks.figures import Figure, median_seconds, ratio_at_most
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_runner.attempts.attempt import Attempt
@@ -39,6 +40,7 @@ _FIRST_HOLD = CREDITS_PER_HOUR // 4
 REASONS: dict[str, tuple[dict[str, Any], int]] = {
     "a project's hours": ({}, 3 * _FIRST_HOLD),
     "own allowances": ({"bank": {"starter_hours": 0.25}}, 0),
+    "their caps on hours": ({}, 10**12),
     "their share": ({"holds": {"open_share_percent": 0.01}}, 10_000 * _FIRST_HOLD),
     "the portal": ({"dispatch": {"max_jobs_in_slurm": 3}}, 10**12),
     "their own caps": ({"partitions": [{"name": "p", "max_jobs": 5000, "max_jobs_per_user": 1}]}, 10**12),
@@ -65,6 +67,8 @@ class Portal:
         )
         if credits:
             site.books.admin.treasury.deposit(AccountRef("gx_default"), credits, _ADMINISTRATOR)
+        if reason == "their caps on hours":
+            site.books.admin.caps.set("gx_default", None, _FIRST_HOLD, Every.MONTH, _ADMINISTRATOR)
         self.busy, self.other = (LifeCycle(site, name, self, SlurmBackend()) for name in ("busy", "other"))
         for user in range(users):
             arrivals = (self.arrive(user) for _ in range(5))

@@ -34,6 +34,7 @@ class Books:
         user_id = known.id if known else self.bank.newcomer_id(who)
         note = None if known else f"Nobody with the address {who} has been seen yet."
         accounts: dict[int, AccountBalance] = {}
+        cap = None
         for name in self.bank.membership(user_id, machine) if project is None else [project]:
             try:
                 found = self.bank.balance(Payer(user_id, name, machine))
@@ -43,7 +44,8 @@ class Books:
                 note = str(refusal)
             else:
                 accounts.update((account.id, account) for account in found.accounts)
-        return Balance(tuple(accounts.values())), note
+                cap = found.cap if project else None
+        return Balance(tuple(accounts.values()), cap), note
 
 
 def open_books(config: Config, database: Database | None = None) -> Books:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal, NamedTuple, Protocol
 
-from accounting.bank import Balance, Denied, InvalidRequest, Payer, Resources, Run
+from accounting.bank import Balance, CapBalance, Denied, InvalidRequest, Payer, Resources, Run
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, decide, refusal_for
 from galaxy_runner.policy.decision import paying_project
@@ -22,6 +22,7 @@ _LARGEST_STORED_PRICE = 2**63 - 1
 PORTAL_IS_FULL = "Waiting: the portal has as many jobs on the cluster as it may. This one starts in its turn."
 LOW_BALANCE = "low_balance"
 OVER_SHARE = "over_share"
+OVER_CAP = "over_cap"
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,21 @@ class Assessment:
     @property
     def share_available(self) -> int | None:
         """What its user may still hold, if some of the credits are open to all."""
-        return next(
-            (max(each.balance.available, 0) for each in self.purses if each.user_id is not None), None
-        )
+        return next((max(each.balance.available, 0) for each in self.purses if each.is_share), None)
+
+    @property
+    def cap(self) -> CapBalance | None:
+        return self.balance.cap if self.balance else None
 
     @property
     def budget(self) -> int | None:
         """What the payer has, other jobs' holds aside."""
         return self.balance.available_without_holds if self.balance else None
+
+    @property
+    def cap_budget(self) -> int | None:
+        """What any cap of theirs has left, their other jobs' holds aside."""
+        return self.cap.available_without_holds if self.cap else None
 
 
 class Funds(NamedTuple):
@@ -147,7 +155,9 @@ def _priced(
     action, message, purse = fit_to_funds(
         chosen, hold.price, purses, lambda each: others.room_in(each, hold.seconds) if others else hold.price
     )
-    cause = "" if action != "refuse" else OVER_SHARE if purse and purse.user_id is not None else LOW_BALANCE
+    cause = ""
+    if action == "refuse" and purse:
+        cause = OVER_CAP if purse.cap else OVER_SHARE if purse.is_share else LOW_BALANCE
     return Assessment(
         action,
         chosen.project,

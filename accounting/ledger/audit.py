@@ -156,7 +156,7 @@ def _check_caps(connection: Connection, result: Audit) -> None:
             select(journal.c.user_id, (journal.c.at // SECONDS_PER_DAY).label("day"), journal.c.amount)
             .where(journal.c.project == project, journal.c.booking_key.is_not(None), MOVES_CREDITS)
             .union_all(
-                select(daily_use.c["user_id", "day", "credits"]).where(
+                select(*daily_use.c["user_id", "day", "credits"]).where(
                     daily_use.c.project == project, daily_use.c.user_id != ANYONE
                 )
             )

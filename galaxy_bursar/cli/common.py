@@ -278,7 +278,7 @@ def _report(error: Exception, status: ExitStatus, as_json: bool) -> None:
     kind = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).lower()
     report: dict[str, object] = {"error": kind, "message": str(error), "exit_status": int(status)}
     if isinstance(error, InsufficientFunds):
-        report.update(price=error.price, available=error.balance.available)
+        report.update(price=error.price, available=error.balance.spendable)
     print_json(report)
 
 

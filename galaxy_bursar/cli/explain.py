@@ -14,6 +14,7 @@ from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
 from galaxy_bursar.cli.named_destination import find_destination
 from galaxy_bursar.cli.output import hours, say
+from galaxy_bursar.cli.project_cap import cap_facts
 
 if TYPE_CHECKING:
     from galaxy_runner.config import Config
@@ -46,6 +47,8 @@ class Explanation:
     available: int | None = None
     # What the user may still hold of a project that is open to all.
     share_available: int | None = None
+    # Where the user stands against any cap.
+    cap: dict[str, Any] | None = None
     held_seconds: int | None = None
     most_price: int | None = None
     # The fields of its `HoldTerms`.
@@ -246,8 +249,9 @@ def _describe(request: "Request", config: "Config", answer: "Assessment", about_
         memory_mb_per_node=decision.memory_mb_per_node or None,
         seconds=answer.seconds if decision.has_time_limit else None,
         price=answer.price,
-        available=answer.balance.available if answer.balance else None,
+        available=answer.balance.spendable if answer.balance else None,
         share_available=answer.share_available,
+        cap=cap_facts(answer.cap),
         held_seconds=answer.held_seconds,
         most_price=answer.most_price if decision.has_time_limit else None,
         hold=hold_terms(request, config, decision, answer.held_seconds, answer.run_times)._asdict()
@@ -277,6 +281,7 @@ def _print(explanation: Explanation) -> None:
         "Held at first": credit(explanation.price),
         "Costs at most": credit(explanation.most_price),
         "Available": credit(explanation.available),
+        "Left of the cap": explanation.cap and credit(explanation.cap["available"]),
         "Share available": credit(explanation.share_available),
     }
     say(f"{explanation.decision}: {explanation.message}")

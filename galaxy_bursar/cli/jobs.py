@@ -172,12 +172,14 @@ def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"],
     from galaxy_runner.attempts.store import AttemptStore
     from galaxy_runner.policy.wording import counted
 
-    if short := AttemptStore(books.database).find(IS_SHORT, *conditions):
-        projects = ", ".join(sorted({each.project for each in short}))
-        warn(
-            f"Deposit hours in {projects}, or {counted(len(short), 'running job')} may soon be stopped."
-            + ("" if are_listed else " --short lists them.")
-        )
+    found = AttemptStore(books.database).find(IS_SHORT, *conditions)
+    for remedy, is_at_cap in (("Deposit hours", False), ("Raise their users' caps", True)):
+        if short := [each for each in found if each.is_at_cap == is_at_cap]:
+            projects = ", ".join(sorted({each.project for each in short}))
+            warn(
+                f"{remedy} in {projects}, or {counted(len(short), 'running job')} may soon be stopped."
+                + ("" if are_listed else " --short lists them.")
+            )
 
 
 def short_tool_id(tool_id: str) -> str:

@@ -6,6 +6,7 @@ import typer
 
 from galaxy_bursar.cli.common import Changing, CommandGroup, Invocation, Listing
 from galaxy_bursar.cli.output import print_json, print_section, say
+from galaxy_bursar.cli.project_cap import cap, caps_facts, print_caps
 from galaxy_bursar.cli.project_import import import_
 from galaxy_bursar.cli.reports import balance_facts, print_balance
 from galaxy_bursar.cli.users import confirmations_due, history_facts, invitation_facts
@@ -49,6 +50,7 @@ def add(
 
 
 app.command("import")(import_)
+app.command("cap")(cap)
 
 
 @app.command("list")
@@ -74,6 +76,7 @@ def show(call: Invocation, name: Name) -> None:
     labels = books.people.labels([member.user_id for member in joined])
     members = [{"user": labels[each.user_id], "id": each.user_id, "manager": each.manager} for each in joined]
     history = history_facts(books.people, books.admin.projects.history(name))
+    caps = caps_facts(books, books.admin.caps.of(name))
     pending = [invitation_facts(each) for each in books.people.invitations(name)]
     if call.as_json:
         facts = {
@@ -82,13 +85,14 @@ def show(call: Invocation, name: Name) -> None:
             "active": project.active,
             "open": project.open_to_all,
         }
-        lists = {"members": members, "pending": pending, "history": history}
+        lists = {"members": members, "caps": caps, "pending": pending, "history": history}
         print_json({**facts, **balance_facts(balance), **lists})
         return
     standing = " (disabled)" if not project.active else " (open to all)" if project.open_to_all else ""
     say(f"Project {name}{standing}\n{project.description}".strip() + "\n")
     print_balance(balance)
     print_section("Members", members)
+    print_caps(caps)
     print_section("Pending", pending, ["address", "state"])
     print_section("History", history)
 

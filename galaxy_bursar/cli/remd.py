@@ -215,6 +215,11 @@ def _print_plan(remd: "Run", source: "PaidRun | Allocation", quotes: Sequence["Q
         say(f"Quote: at most {describe_credits(price)} from {project}, which has {hours(available)} hours.")
         if price > available:
             say("A pilot that the project cannot cover yet waits until it can.")
+        elif last.cap_available is not None and price > last.cap_available:
+            say(
+                f"Your cap in the project has {hours(last.cap_available)} hours left. A pilot beyond that "
+                "waits while your other jobs and pilots hold them, and is refused once they are spent."
+            )
         elif share is not None and price > share:
             say(
                 f"The project is open to all, and you may hold only {hours(share)} more of its hours. "

@@ -7,6 +7,7 @@ from accounting.units import describe_credits
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, Listing
 from galaxy_bursar.cli.output import Column, hours, in_hours, print_json, print_table, say, timestamp
+from galaxy_bursar.cli.project_cap import cap_facts, describe_cap
 
 _STATEMENT = (
     Column("at", "Time"),
@@ -34,7 +35,7 @@ def _total(balance: Balance) -> AccountBalance:
 
 def balance_facts(balance: Balance) -> dict[str, object]:
     accounts = [{"id": account.id, "name": account.name, **_figures(account)} for account in balance.accounts]
-    return {**_figures(_total(balance)), "accounts": accounts}
+    return {**_figures(_total(balance)), "available": balance.spendable, "accounts": accounts}
 
 
 def print_balance(balance: Balance) -> None:
@@ -62,7 +63,7 @@ def balance(
     user: options.User = None,
     machine: options.Machine = None,
 ) -> None:
-    """Show what can be spent. With -p and -u, also how much of an open project the user may still hold."""
+    """Show what can be spent. With -p and -u, also the user's cap, and their share of an open project."""
     from accounting.reports import Scope
 
     books = call.books
@@ -75,9 +76,13 @@ def balance(
         if project is not None and books.bank.reports.is_disabled(project):
             note = f"Project {project} is disabled, so none of this can be spent in it."
     if call.as_json:
-        print_json({**balance_facts(found), "share_available": share, "message": note})
+        print_json(
+            {**balance_facts(found), "cap": cap_facts(found.cap), "share_available": share, "message": note}
+        )
         return
     print_balance(found)
+    if found.cap:
+        say(describe_cap(found.cap))
     if share is not None:
         say(
             f"The project is open to all, so this user's new jobs may hold at most {describe_credits(share)}."

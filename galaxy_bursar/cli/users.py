@@ -53,7 +53,7 @@ def show(call: Invocation, who: options.UserArgument) -> None:
     books = call.books
     user, bank = books.people.get(who), books.bank
     projects = [
-        {"name": name, "available": bank.balance(Payer(user.id, name, bank.machine)).available}
+        {"name": name, "available": bank.balance(Payer(user.id, name, bank.machine)).spendable}
         for name in bank.membership(user.id)
     ]
     former = books.people.former_holders(user.email) if user.email else []

@@ -20,6 +20,7 @@ from galaxy_runner.attempts.store import in_states
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
+from galaxy_runner.policy.purses import is_cap
 
 _BALANCE_FIGURES = {
     "amount": "Current credits, less debts.",
@@ -100,10 +101,10 @@ def open_attempts(sources: Sources) -> Iterator[Metric]:
 def waiting(sources: Sources) -> Iterator[Metric]:
     awaited = (attempts.c.awaited_accounts, attempts.c.awaits_share, attempts.c.awaited_partitions)
     query = select(*awaited, func.count()).where(in_states(*LINE_STATES)).group_by(*awaited)
-    counts = {"hours": 0, "share": 0, "partition_cap": 0, "other": 0}
+    counts = {"hours": 0, "share": 0, "member_cap": 0, "partition_cap": 0, "other": 0}
     with sources.books.database.reading() as connection:
         for accounts, is_share, partitions, count in connection.execute(query):
-            credits = "share" if is_share else "hours"
+            credits = "member_cap" if is_cap(accounts) else "share" if is_share else "hours"
             counts["partition_cap" if partitions else credits if accounts else "other"] += count
     yield gauge("bursar_waiting_attempts", "Attempts not yet held, by what they wait for.", "reason", counts)
 

@@ -24,6 +24,7 @@ CAUSES = {
     "not_a_member": "Not a member",
     "disabled_user": "User disabled",
     "low_balance": "Too few hours",
+    "over_cap": "More than is left of a member's cap",
     "over_share": "More than one user's share of an open project",
     "hold_failed": "Declined by the bank",
     "rejected": "Rejected by Slurm",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, Resources, Run
+from accounting.bank import AccountBalance, Balance, Bank, Cap, CapBalance, Denied, Payer, Resources, Run
 from galaxy_bursar.reports.run_history import RunHistory
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.settlement import costs_of
@@ -135,7 +135,10 @@ class Judge:
         is_same_payer = payer.project == attempt.project
         if is_same_payer and attempt.budget is not None:
             is_open = attempt.refusal_cause == OVER_SHARE or self._is_all_open(payer)
-            return Balance((AccountBalance(0, payer.project, attempt.budget, 0, 0, is_open=is_open),))
+            cap = None
+            if attempt.cap_budget is not None:
+                cap = CapBalance(Cap(payer.project, None, attempt.cap_budget), payer.user_id, used=0, held=0)
+            return Balance((AccountBalance(0, payer.project, attempt.budget, 0, 0, is_open=is_open),), cap)
         # The bank was never asked about this payer, so its answer of today stands in.
         if (attempt.refusal_cause or not is_same_payer) and isinstance(denial := self._today(payer), Denied):
             raise denial.with_traceback(None)

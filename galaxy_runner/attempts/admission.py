@@ -9,19 +9,27 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from accounting.bank import Denied, InsufficientFunds, Run, UnknownKey
+from accounting.bank import Denied, InsufficientFunds, OverCap, Run, UnknownKey
 from galaxy_runner.attempts.attempt import GIVEN_UP, Attempt, Billing, Outcome
 from galaxy_runner.attempts.balances import KnownBalances
 from galaxy_runner.attempts.credits_ahead import CreditsAhead, held_on
 from galaxy_runner.attempts.jobs_ahead import JobsAhead
-from galaxy_runner.attempts.opening import decided_fields, priced_fields, request_of
+from galaxy_runner.attempts.opening import budget_fields, decided_fields, priced_fields, request_of
 from galaxy_runner.attempts.settlement import end_unsent
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, State, Transition
 from galaxy_runner.attempts.store import OpenHold, PartitionIsFull, Places, ShareIsFull, Superseded
 from galaxy_runner.policy import Decision, refusal_for
-from galaxy_runner.policy.purses import Purse, funded_accounts
-from galaxy_runner.pricing import BEHIND_OTHERS, LOW_BALANCE, PORTAL_IS_FULL, Assessment, Funds, assess
+from galaxy_runner.policy.purses import Purse, funded_accounts, is_cap
+from galaxy_runner.pricing import (
+    BEHIND_OTHERS,
+    LOW_BALANCE,
+    OVER_CAP,
+    PORTAL_IS_FULL,
+    Assessment,
+    Funds,
+    assess,
+)
 
 
 class Admission:
@@ -59,7 +67,7 @@ class Admission:
     def _act_on(self, attempt: Attempt, answer: Assessment) -> Attempt:
         attempt = self._store_changes(attempt, answer)
         if answer.action == "refuse":
-            return self._refuse(attempt, answer.refusal_cause, answer.message, budget=answer.budget)
+            return self._refuse(attempt, answer.refusal_cause, answer.message, **budget_fields(answer))
         return self._admit(attempt, answer) if answer.action == "submit" else attempt
 
     def _store_changes(self, attempt: Attempt, answer: Assessment) -> Attempt:
@@ -82,10 +90,10 @@ class Admission:
                 attempt,
                 answer.decision,
                 Transition.ASK_FOR_HOLD,
-                next((purse for purse in answer.purses if purse.user_id is not None), None),
+                next((purse for purse in answer.purses if purse.is_share), None),
                 **priced_fields(answer),
                 accounts=answer.purses[-1].accounts,
-                budget=answer.budget,
+                **budget_fields(answer),
                 message=answer.message,
             )
         held = self._take_place(
@@ -101,7 +109,8 @@ class Admission:
             booking = self._bank.hold(attempt.key, attempt.payer, attempt.held_run)
         except InsufficientFunds as shortage:
             # Another handler was quicker. The next round decides between waiting and refusing.
-            awaited = _awaited_fields(attempt, Purse(shortage.balance))
+            cap = shortage.balance.cap if isinstance(shortage, OverCap) else None
+            awaited = _awaited_fields(attempt, Purse.of_cap(cap) if cap else Purse(shortage.balance))
             message = BEHIND_OTHERS.format(project=attempt.project)
             return self._store.move(attempt, Transition.MISS_HOLD, message=message, accounts=(), **awaited)
         except Denied as denial:
@@ -123,7 +132,7 @@ class Admission:
             raise
 
     def _refuse(self, attempt: Attempt, cause: str, message: str, **changes: Any) -> Attempt:
-        outcome = Outcome.UNFUNDED if cause == LOW_BALANCE else Outcome.REFUSED
+        outcome = Outcome.UNFUNDED if cause in (LOW_BALANCE, OVER_CAP) else Outcome.REFUSED
         return end_unsent(self._store, attempt, outcome, refusal_cause=cause, message=message, **changes)
 
     def _admit_observed(self, attempt: Attempt) -> Attempt:
@@ -198,8 +207,10 @@ class Admission:
 def _awaited_fields(attempt: Attempt, purse: Purse | None) -> dict[str, Any]:
     """A claim lasts while the attempt waits for the same kind of purse."""
     awaits_share = bool(purse and purse.user_id is not None)
+    is_same_kind = awaits_share == attempt.awaits_share
+    is_same_kind &= bool(purse and purse.cap) == is_cap(attempt.awaited_accounts)
     return {
         "awaited_accounts": purse.accounts if purse else (),
         "awaits_share": awaits_share,
-        "claimed_at": attempt.claimed_at if purse and awaits_share == attempt.awaits_share else None,
+        "claimed_at": attempt.claimed_at if purse and is_same_kind else None,
     }

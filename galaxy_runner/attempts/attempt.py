@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from accounting.bank import Payer, Resources, Run
+from accounting.bank import Payer, Resources, Run, cap_id
 from cluster_state.remote import login_of
 from galaxy_runner.attempts.analysis import Analysis
 from galaxy_runner.attempts.states import State, Transition
@@ -29,7 +29,7 @@ class Outcome(str, Enum):
     CANCELLED = "cancelled"
     NODE_FAIL = "node_fail"
     PREEMPTED = "preempted"
-    # Stopped by us, as its project had run out of hours.
+    # Stopped by us, as its project had run out of hours or its user had reached their cap.
     OUT_OF_FUNDS = "out_of_funds"
     LOST = "lost"
 
@@ -38,6 +38,15 @@ class Outcome(str, Enum):
 CANCELLATIONS = (Outcome.CANCELLED, Outcome.OUT_OF_FUNDS)
 GIVEN_UP = (Outcome.WITHDRAWN, Outcome.HANDED_BACK)
 NEVER_SUBMITTED = (Outcome.REFUSED, Outcome.UNFUNDED, Outcome.REJECTED, *GIVEN_UP)
+
+
+class Lack(str, Enum):
+    """Why the hold of a running job cannot grow."""
+
+    HOURS = "hours"
+    # Its project has hours, so no other member's job has to wait or to stop.
+    CAP = "cap"
+    BOTH = "both"
 
 
 class Billing(str, Enum):
@@ -117,9 +126,11 @@ class Attempt(Analysis):
     sure_seconds: int = 0
     # What the payer had, other holds aside, when the job was admitted or found too dear.
     budget: int | None = None
-    # The funded accounts whose credits it is waiting for.
+    # The same of their cap, if they had one.
+    cap_budget: int | None = None
+    # The funded accounts whose credits it is waiting for, or the id of its user's cap.
     awaited_accounts: tuple[int, ...] = ()
-    # If so, it waits only for its user's share of them.
+    # If so, it waits only for its user's share of them, or for that cap.
     awaits_share: bool = False
     # Since then, later jobs may not keep it waiting.
     claimed_at: float | None = None
@@ -143,6 +154,8 @@ class Attempt(Analysis):
 
     # Since when its hold cannot grow as far as it should.
     short_since: float | None = None
+    # What it is short of, or was stopped for.
+    lacks: Lack = Lack.HOURS
     # When it would have started, had it run without a break. Kept up only while its accounts are short.
     running_since: float | None = None
     # When it was decided to stop it for funds.
@@ -202,6 +215,21 @@ class Attempt(Analysis):
     def is_short(self) -> bool:
         """Whether its hold cannot grow, while there is still time to add hours."""
         return self.state is State.SUBMITTED and bool(self.short_since) and not self.stopped_at
+
+    @property
+    def is_at_cap(self) -> bool:
+        """Whether nothing but its user's cap makes it short, or had it stopped."""
+        return self.lacks is Lack.CAP
+
+    @property
+    def short_accounts(self) -> tuple[int, ...]:
+        """While it is short: the accounts on which it comes before new jobs."""
+        return () if self.is_at_cap else self.accounts
+
+    @property
+    def short_cap(self) -> tuple[int, ...]:
+        """Likewise the id of its user's cap, if it is short of that."""
+        return () if self.lacks is Lack.HOURS else (cap_id(self.project, self.payer.user_id),)
 
     @property
     def was_stopped_unstarted(self) -> bool:

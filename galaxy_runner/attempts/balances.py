@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import islice
 
-from accounting.bank import AccountBalance, Balance, Bank, Payer
+from accounting.bank import AccountBalance, Balance, Bank, CapBalance, Payer
 from galaxy_runner.attempts.site import Site
 
 # Gold does not tell when a payer's accounts change, so these many are asked for anew in each round.
@@ -26,6 +26,8 @@ class KnownBalances:
         # The one that was read longest ago is first.
         self._by_payer: dict[Payer, Balance] = {}
         self._accounts: dict[int, AccountBalance] = {}
+        # By project and user.
+        self.caps: dict[tuple[str, int | None], CapBalance] = {}
 
     def refresh(self, payers: Collection[Payer]) -> None:
         """Bring the figures of these payers up to date, and forget the others."""
@@ -36,10 +38,14 @@ class KnownBalances:
                 known = ((payer, balance) for payer, balance in self._by_payer.items() if payer in payers)
                 kept = dict(islice(known, _PAYERS_ASKED_AGAIN, None))
             self._access_mark = mark
-        self._by_payer, self._accounts = {}, {}
+        self._by_payer, self._accounts, self.caps = {}, {}, {}
         accounts = {each.id: each for balance in kept.values() for each in balance.accounts}
         if accounts:
             self._note(self._site.bank.refreshed(list(accounts.values())))
+        if capped := [payer for payer, balance in kept.items() if balance.cap]:
+            self.caps = {
+                (each.project, each.user_id): cap for each, cap in self._site.bank.caps(capped).items()
+            }
         self._by_payer = kept
 
     def of(self, payer: Payer) -> Balance:
@@ -49,7 +55,8 @@ class KnownBalances:
         return Balance(
             tuple(
                 replace(self._accounts.get(each.id, each), is_open=each.is_open) for each in balance.accounts
-            )
+            ),
+            cap=self.caps.get((payer.project, payer.user_id)),
         )
 
     def of_accounts(self, account_ids: Iterable[int]) -> Balance:
@@ -61,6 +68,9 @@ class KnownBalances:
         self._by_payer.pop(payer, None)
         balance = self._by_payer[payer] = self._site.bank.balance(payer)
         self._note(balance.accounts)
+        self.caps.pop((payer.project, payer.user_id), None)
+        if balance.cap:
+            self.caps[payer.project, payer.user_id] = balance.cap
         return balance
 
     def _note(self, accounts: Iterable[AccountBalance]) -> None:

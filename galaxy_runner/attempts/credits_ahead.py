@@ -63,7 +63,7 @@ class CreditsAhead:
 
     def _claim(self, claimant: Attempt, purse: Purse) -> Claim:
         if claimant.state is not State.WAITING:
-            return Claim(claimant.accounts)
+            return Claim(claimant.short_accounts + claimant.short_cap)
         accounts = claimant.awaited_accounts
         later_holds = self.held_since(claimant.claimed_at or 0, accounts, purse.user_id)
         elsewhere = self._read_accounts(frozenset(accounts) - {each.id for each in purse.balance.accounts})
@@ -79,7 +79,7 @@ class CreditsAhead:
             for each in self._open_holds
             if _admitted_at(each) < moment
             and user_id in (None, each.user_id)
-            and not wanted.isdisjoint(each.accounts)
+            and not wanted.isdisjoint(each.accounts_and_cap)
         ]
         return sorted(earlier, reverse=True)
 
@@ -119,17 +119,16 @@ class CreditsOfTheLine(CreditsAhead):
         return min((self._holds[name].since(moment)[1] for name in names), default=math.inf)
 
     def room_in(self, purse: Purse, seconds: int) -> int:
-        earmarks = (
-            [] if purse.user_id is not None else [self._earmarks[n] for n in credits_names(purse.accounts)]
-        )
+        # A share has counted them as held.
+        names = [] if purse.is_share else credits_names(purse.accounts, purse.user_id)
+        earmarks = [self._earmarks[name] for name in names]
         return max(super().room_in(purse, seconds) - max(earmarks, default=0), 0)
 
     def note_held(self, attempt: Attempt) -> None:
         self._read_accounts.cache_clear()
         if "_open_holds" in vars(self):
-            self._newly_held.update(
-                dict.fromkeys(_names_of(attempt.accounts, attempt.user_id), attempt.price)
-            )
+            names = _names_of(OpenHold.of(attempt).accounts_and_cap, attempt.user_id)
+            self._newly_held.update(dict.fromkeys(names, attempt.price))
         if attempt.claimed_at:
             vars(self).pop("_first_claimants", None)
 
@@ -154,7 +153,7 @@ class CreditsOfTheLine(CreditsAhead):
     def _holds(self) -> dict[str, "_Holds"]:
         by_name: dict[str, list[OpenHold]] = defaultdict(list)
         for hold in sorted(self._open_holds, key=_admitted_at, reverse=True):
-            for name in _names_of(hold.accounts, hold.user_id):
+            for name in _names_of(hold.accounts_and_cap, hold.user_id):
                 by_name[name].append(hold)
         return defaultdict(lambda: _Holds.of([]), {name: _Holds.of(holds) for name, holds in by_name.items()})
 
@@ -182,7 +181,7 @@ class _Holds(NamedTuple):
 
 def held_on(accounts: Iterable[int], holds: Iterable[OpenHold]) -> int:
     wanted = set(accounts)
-    return sum(hold.price for hold in holds if not wanted.isdisjoint(hold.accounts))
+    return sum(hold.price for hold in holds if not wanted.isdisjoint(hold.accounts_and_cap))
 
 
 def _names_of(accounts: tuple[int, ...], user_id: int | None) -> list[str]:

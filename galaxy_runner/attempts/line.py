@@ -12,6 +12,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 
 from accounting.bank import Balance, BankError, Denied
@@ -26,7 +27,7 @@ from galaxy_runner.attempts.store import PartitionIsFull, Superseded
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waits import Queued
 from galaxy_runner.policy.holds import Hold, Timing, first_hold
-from galaxy_runner.policy.purses import Purse, may_claim, most_held, purses_of, short_purse
+from galaxy_runner.policy.purses import Purse, is_cap, may_claim, most_held, purses_of, short_purse
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 _RIGHT_OF_WAY_ROUNDS = 12
 
 _Waiter = Attempt | Queued
-# A purse's accounts, and whose share of them it is.
+# A purse's accounts, and whose share or cap it is.
 _PurseId = tuple[tuple[int, ...], int | None]
 
 
@@ -71,6 +72,7 @@ class Line:
                 or (each.awaited_partitions and choices != self._last_choices)
             }
             yield from walk.admit(outdated, self._rounds_given_way)
+            yield from walk.set_aside_at_caps()
             yield from walk.update_first_in_line(self._last_purses)
             yield from walk.claim_turns()
             self._last_config, self._last_choices = config, choices
@@ -142,6 +144,16 @@ class _Walk:
                     yield self._consider(waiter)
             if not (to_come := to_come - 1):
                 break
+
+    def set_aside_at_caps(self) -> Iterator[Attempt]:
+        """Jobs whose user has reached their cap since they lined up must not stay in the others' way."""
+        caps = self._balances.caps
+        for attempt in list(self._own.values()) if caps else ():
+            is_in_the_way = attempt.awaited_accounts and not attempt.awaits_share
+            if is_in_the_way and (attempt.project, attempt.user_id) in caps:
+                with _isolated(attempt):
+                    if (shortage := self._shortage(attempt)) and shortage[0].cap:
+                        yield self._consider(attempt)
 
     def update_first_in_line(self, last_purses: dict[_PurseId, Purse]) -> Iterator[Attempt]:
         """Assess again the first job at each purse with new figures, and any that has changed purse."""
@@ -216,7 +228,13 @@ class _Walk:
     def _find_shortage(self, waiter: _Waiter) -> tuple[Purse, int] | None:
         if isinstance(waiter, Queued):
             self._credits.own_key = waiter.claimant_key or ""
-            purses = self._purses(waiter, self._balances.of_accounts(waiter.awaited_accounts))
+            # A cap is known if its user has jobs waiting here too. If not, no room is left for one at it.
+            cap = self._balances.caps.get((waiter.project, waiter.user_id))
+            purses = self._purses(
+                waiter, replace(self._balances.of_accounts(waiter.awaited_accounts), cap=cap)
+            )
+            if cap and is_cap(waiter.awaited_accounts):
+                purses = [Purse.of_cap(cap)]
             hold = Hold(waiter.held_seconds, waiter.price)
         else:
             self._credits.own_key = waiter.key

@@ -121,6 +121,11 @@ def priced_fields(answer: Assessment) -> dict[str, Any]:
     return {"price": answer.price, "held_seconds": answer.held_seconds, "most_price": answer.most_price}
 
 
+def budget_fields(answer: Assessment) -> dict[str, Any]:
+    """What an attempt keeps of its payer's funds."""
+    return {"budget": answer.budget, "cap_budget": answer.cap_budget}
+
+
 def _user_of(job: Job, people: People) -> User:
     if job.user_id is not None:
         return people.get(job.user_id)
@@ -183,7 +188,7 @@ def _observed(site: Site, attempt: Attempt) -> Attempt:
     answer = assess(request, site.config, site.cluster.view(), attempt.payer, funds)
     if answer.decision:
         attempt = replace(
-            attempt, **decided_fields(answer.decision), **priced_fields(answer), budget=answer.budget
+            attempt, **decided_fields(answer.decision), **priced_fields(answer), **budget_fields(answer)
         )
     clusters = clusters_named_in(request.native_spec)
     return replace(_with_message(attempt, answer), partitions=(), clusters=clusters)

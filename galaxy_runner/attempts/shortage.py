@@ -18,11 +18,12 @@ IS_SHORT = in_states(State.SUBMITTED) & attempts.c.short_since.is_not(None) & at
 def as_paused(attempt: Attempt) -> Attempt:
     """Where stopped jobs are paused. Running one again, as its message says, would pay for it twice."""
     is_stopped = attempt.stopped_at and attempt.outcome in (None, Outcome.OUT_OF_FUNDS)
-    return replace(attempt, message=stopped_to_resume(attempt.project)) if is_stopped else attempt
+    message = stopped_to_resume(attempt.project, attempt.is_at_cap)
+    return replace(attempt, message=message) if is_stopped else attempt
 
 
 def share_of(store: AttemptStore, user_id: int, balance: Balance, settings: HoldSettings) -> Balance | None:
     """None unless some of the balance is open to all."""
     is_users = attempts.c.user_id == user_id
     purses = purses_of(balance, user_id, lambda each: held_on([each], store.open_holds(is_users)), settings)
-    return next((each.balance for each in purses if each.user_id is not None), None)
+    return next((each.balance for each in purses if each.is_share), None)

@@ -48,6 +48,7 @@ _ALL = (*OPEN_STATES, *CLOSED_STATES)
 _PLACE = "native_spec resources partitions reasons"
 _DECISION = f"{_PLACE} project time_chosen_by_user seconds sure_seconds clusters"
 _HOLD = "price held_seconds most_price"
+_BUDGETS = "budget cap_budget"
 _AWAITED = "awaited_accounts awaits_share claimed_at"
 _USAGE = "usage_source runs nodes paid_nodes"
 _ENDING = f"outcome {_USAGE} restarts external_id message ended_at deadline_at"
@@ -76,14 +77,14 @@ class Transition(Enum):
     # Admission
     RECONSIDER = (State.WAITING,), None, f"{_DECISION} {_HOLD} {_AWAITED} awaited_partitions message"
     CLAIM_TURN = (State.WAITING,), None, "claimed_at"
-    ASK_FOR_HOLD = (State.WAITING,), State.HOLDING, f"{_DECISION} {_HOLD} accounts message budget"
+    ASK_FOR_HOLD = (State.WAITING,), State.HOLDING, f"{_DECISION} {_HOLD} accounts message {_BUDGETS}"
     # Another handler took the credits first.
     MISS_HOLD = (State.HOLDING,), State.WAITING, f"{_AWAITED} accounts message"
     GET_HOLD = (State.HOLDING,), State.HELD, "admitted_at message price accounts"
     ADMIT_UNPAID = (State.WAITING,), State.HELD, f"{_DECISION} admitted_at message"
     REDIRECT = (State.HELD,), None, _PLACE
     # Refused in the line, withdrawn, or handed back to the portal.
-    GIVE_UP = UNSENT_STATES, State.ENDED, f"{_ENDING} refusal_cause budget"
+    GIVE_UP = UNSENT_STATES, State.ENDED, f"{_ENDING} refusal_cause {_BUDGETS}"
 
     # In the backend
     SUBMIT = (State.HELD,), State.SUBMITTING, "submissions sent_at deadline_at"
@@ -97,9 +98,9 @@ class Transition(Enum):
     MEASURE = (State.MEASURING,), State.ENDED, f"{_USAGE} deadline_at"
 
     # The hold follows the job
-    GROW = (State.SUBMITTED,), None, "price held_seconds short_since running_since accounts message"
+    GROW = (State.SUBMITTED,), None, "price held_seconds short_since lacks running_since accounts message"
     NOTE_START = (State.SUBMITTED,), None, "running_since"
-    STOP_FOR_FUNDS = (State.SUBMITTED,), None, "stopped_at message"
+    STOP_FOR_FUNDS = (State.SUBMITTED,), None, "stopped_at lacks message"
 
     # In the bank
     SETTLE = OWING_STATES, State.SETTLED, _CLOSING

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from accounting.bank import Resources
+from accounting.bank import Resources, cap_id
 from accounting.database import Database, in_batches, in_pages
 from cluster_state.remote import login_of
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
@@ -85,6 +85,18 @@ class OpenHold(NamedTuple):
     price: int
     admitted_at: float | None
     held_seconds: int
+    project: str
+    cap_budget: int | None
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "OpenHold":
+        return cls._make(getattr(attempt, name) for name in cls._fields)
+
+    @property
+    def accounts_and_cap(self) -> tuple[int, ...]:
+        """With the id of any cap that it was admitted under."""
+        is_capped = self.cap_budget is not None
+        return (*self.accounts, cap_id(self.project, self.user_id)) if is_capped else self.accounts
 
 
 class Places(NamedTuple):

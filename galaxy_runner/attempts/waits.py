@@ -36,7 +36,7 @@ class Queued(NamedTuple):
 
 
 def credits_names(accounts: Iterable[int], user_id: int | None = None) -> list[str]:
-    """With a user, the names of their share. The starter allowance has no account until it is granted."""
+    """With a user, those of their share or cap. The starter allowance has no account until it is granted."""
     whose = "" if user_id is None else f" of user {user_id}"
     return [f"account {each}{whose}" for each in accounts if each]
 
@@ -47,7 +47,7 @@ def partition_name(clusters: tuple[str, ...], partition: str) -> str:
 
 def awaited_by(attempt: Attempt) -> list[str]:
     if attempt.is_short:
-        return credits_names(attempt.accounts)
+        return credits_names(attempt.short_accounts) + credits_names(attempt.short_cap, attempt.user_id)
     if attempt.state is not State.WAITING or not attempt.message:
         return []
     if attempt.awaited_accounts:

@@ -6,11 +6,18 @@ from typing import Literal, NamedTuple
 from accounting.bank import Resources
 from galaxy_runner.policy.decision import Decision
 from galaxy_runner.policy.purses import Purse, short_purse
-from galaxy_runner.policy.refusals import funds_summary, low_balance_message, share_message, share_summary
+from galaxy_runner.policy.refusals import (
+    cap_message,
+    cap_summary,
+    funds_summary,
+    low_balance_message,
+    share_message,
+    share_summary,
+)
 
 BEHIND_OTHERS = "Waiting: other jobs in project {project} are ahead of this one for its hours."
 _AWAITS_HOURS = "Waiting: it starts when enough other jobs have ended."
-_AWAITS_SHARE = "Waiting: it starts when enough of your other jobs have ended."
+_AWAITS_OWN_JOBS = "Waiting: it starts when enough of your other jobs have ended."
 
 
 class Funding(NamedTuple):
@@ -45,14 +52,18 @@ def fit_to_funds(
     project = decision.project
     for purse in reversed(purses):
         if price > purse.balance.available_without_holds:
+            if purse.cap:
+                return Funding("refuse", cap_message(decision, price, purse.cap), purse)
             worded = low_balance_message if purse.user_id is None else share_message
             return Funding("refuse", worded(decision, price, purse.balance), purse)
     if (short := short_purse(price, purses, room)) is None:
         return Funding("submit")
-    if price <= short.balance.available:
+    if short.cap:
+        message = f"{_AWAITS_OWN_JOBS} {cap_summary(price, short.cap)}."
+    elif price <= short.balance.available:
         message = BEHIND_OTHERS.format(project=project)
     elif short.user_id is None:
         message = f"{_AWAITS_HOURS} {funds_summary(project, price, short.balance)}."
     else:
-        message = f"{_AWAITS_SHARE} {share_summary(project, price, short.balance)}."
+        message = f"{_AWAITS_OWN_JOBS} {share_summary(project, price, short.balance)}."
     return Funding("wait", message, short)

@@ -77,8 +77,14 @@ def _how_to_make_sure(request: Request, config: Config, decision: Decision, know
     return f"{_SAFE_WITHIN_ENTERED_TIME} That time is held, and the portal's limit of {limit} stays."
 
 
-def short_jobs_warning(project: str, jobs: int) -> str:
+def short_jobs_warning(project: str, jobs: int, is_at_cap: bool = False) -> str:
     """For a user with running jobs whose holds cannot grow."""
+    if is_at_cap:
+        return (
+            f"Ask now for a higher cap in project '{project}'. Yours has no more hours for "
+            f"{counted(jobs, 'running job')}, which will soon be stopped unless it is raised or your "
+            "other jobs leave some. Deleting jobs that you do not need frees what they hold."
+        )
     return (
         f"Ask now for more hours for project '{project}'. It has none free for "
         f"{counted(jobs, 'running job')} of yours, which will soon be stopped unless hours are added or "
@@ -86,9 +92,12 @@ def short_jobs_warning(project: str, jobs: int) -> str:
     )
 
 
-def stopped_to_resume(project: str) -> str:
+def stopped_to_resume(project: str, is_at_cap: bool = False) -> str:
     """For a stopped job at a site that pauses such jobs."""
+    advice = f"Ask for more hours for project '{project}', which had run out."
+    if is_at_cap:
+        advice = f"Ask for a higher cap in project '{project}', where you had reached yours."
     return (
-        f"Ask for more hours for project '{project}', which had run out. "
+        f"{advice} "
         "This job was stopped, pays for the time that it ran, and starts from the beginning when resumed."
     )

@@ -8,20 +8,31 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from accounting.bank import AccountBalance, Balance
+from accounting.bank import AccountBalance, Balance, CapBalance
 from galaxy_runner.settings import HoldSettings
 
 
 class Purse(NamedTuple):
-    """Credits that a hold must fit into: the payer's accounts, or their share of an account open to all."""
+    """Credits that a hold must fit into: the payer's accounts, their share of an open one, or their cap."""
 
     balance: Balance
-    # Whose share it is. The balance then has one account, with the share as its amount.
+    # Whose share or cap it is. The balance then has one account, with that as its amount.
     user_id: int | None = None
+    cap: CapBalance | None = None
+
+    @classmethod
+    def of_cap(cls, cap: CapBalance) -> "Purse":
+        """Its account has the cap's id, so that jobs line up at it as at any other."""
+        account = AccountBalance(cap.id, "", max(cap.available_without_holds, 0), cap.held, credit_limit=0)
+        return cls(Balance((account,)), cap.user_id, cap)
+
+    @property
+    def is_share(self) -> bool:
+        return self.user_id is not None and self.cap is None
 
     @property
     def accounts(self) -> tuple[int, ...]:
-        return funded_accounts(self.balance)
+        return (self.cap.id,) if self.cap else funded_accounts(self.balance)
 
 
 class Claim(NamedTuple):
@@ -43,18 +54,24 @@ def funded_accounts(balance: Balance) -> tuple[int, ...]:
     return tuple(sorted(each.id for each in balance.accounts if each.amount + each.credit_limit > 0))
 
 
+def is_cap(accounts: tuple[int, ...]) -> bool:
+    """Whether they are those of a cap's purse."""
+    return bool(accounts) and accounts[0] < 0
+
+
 def purses_of(
     balance: Balance, user_id: int, held_by_user: Callable[[int], int], settings: HoldSettings
 ) -> list[Purse]:
-    """Any share comes first, so that a job which waits for its user's own is in nobody else's way."""
+    """Any cap and share come first, so that a job which waits for its user's own is in nobody else's way."""
+    capped = [Purse.of_cap(balance.cap)] if balance.cap else []
     shared = {each.id: max(each.amount + each.credit_limit, 0) for each in balance.accounts if each.is_open}
     kept_for_others = int(sum(shared.values()) * (100 - settings.open_share_percent) / 100)
     if not kept_for_others:
-        return [Purse(balance)]
+        return [*capped, Purse(balance)]
     account_id = max(shared, key=lambda each: (shared[each], each))
     most = balance.available_without_holds - kept_for_others
     share = AccountBalance(account_id, "", most, held_by_user(account_id), credit_limit=0)
-    return [Purse(Balance((share,)), user_id), Purse(balance)]
+    return [*capped, Purse(Balance((share,)), user_id), Purse(balance)]
 
 
 def most_held(purses: Iterable[Purse]) -> int:
@@ -63,7 +80,7 @@ def most_held(purses: Iterable[Purse]) -> int:
 
 
 def short_purse(price: int, purses: Iterable[Purse], room: Callable[[Purse], int]) -> Purse | None:
-    """The first that cannot pay now. A hold of nothing fits into any share."""
+    """The first that cannot pay now. A hold of nothing fits into any share or cap."""
     binding = (purse for purse in purses if price or purse.user_id is None)
     return next((purse for purse in binding if price > purse.balance.available or price > room(purse)), None)
 

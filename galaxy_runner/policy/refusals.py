@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from accounting.bank import (
     Balance,
+    CapBalance,
     Denied,
     DisabledUser,
     InactiveProject,
@@ -13,7 +14,7 @@ from accounting.bank import (
     UnknownProject,
 )
 from accounting.names import is_project_name
-from galaxy_runner.policy.wording import credit_hours, decimals_apart
+from galaxy_runner.policy.wording import cap_terms, credit_hours, day, decimals_apart
 from galaxy_runner.spec.values import shown
 
 if TYPE_CHECKING:
@@ -91,6 +92,25 @@ def share_summary(project: str, price: int, share: Balance) -> str:
     return (
         f"This job needs {credit_hours(price, decimals)} of credit. Project '{project}' is open to all, "
         f"so you may hold at most {credit_hours(share.amount, decimals)} of it at a time{held}"
+    )
+
+
+def cap_summary(price: int, cap: CapBalance) -> str:
+    left = max(cap.available, 0)
+    decimals = decimals_apart(price, left)
+    held = f" while your other jobs hold {credit_hours(cap.held, decimals)}" if cap.held else ""
+    return (
+        f"This job needs {credit_hours(price, decimals)}, and your cap of {cap_terms(cap.cap)} "
+        f"in project '{cap.cap.project}' has {credit_hours(left, decimals)} left{held}"
+    )
+
+
+def cap_message(decision: "Decision", price: int, cap: CapBalance) -> str:
+    whom = "an administrator" if cap.cap.is_fixed else "its manager"
+    until = f" until {day(cap.ends_at)}" if cap.ends_at and price <= cap.cap.credits else ""
+    return (
+        f"{_shrink_or_choose(decision, cap.available_without_holds)} another project, or ask {whom} to raise "
+        f"your cap. {cap_summary(price, replace(cap, held=0))}{until}."
     )
 
 

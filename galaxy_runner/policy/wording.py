@@ -1,5 +1,7 @@
 """Quantities and errors as users read them."""
 
+from datetime import datetime, timezone
+
 from accounting.bank import CREDITS_PER_HOUR, Cap
 from galaxy_runner.spec.values import MAX_SECONDS
 
@@ -23,6 +25,11 @@ def duration(seconds: int) -> str:
 
 def time_limit(seconds: int) -> str:
     return "no time limit" if seconds >= MAX_SECONDS else duration(seconds)
+
+
+def day(moment: float) -> str:
+    when = datetime.fromtimestamp(moment, timezone.utc)
+    return f"{when.day} {when:%b %Y}"
 
 
 def credit_hours(credits: int, decimals: int = 2) -> str:

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from galaxy_runner.policy.wording import credit_hours
+from accounting.bank import Balance
+from galaxy_runner.policy.wording import cap_terms, credit_hours
 from galaxy_runner.portal.background_cache import BackgroundCache
 from galaxy_runner.portal.context import site_of, viewer_of
 from galaxy_runner.portal.histories import choice_for
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 BANK_TIMEOUT_SECONDS = 3
 
 _GROUP = "__job_resource"
-_available_by_project = BackgroundCache[tuple[dict[str, int], str]](BANK_TIMEOUT_SECONDS)
+_left_by_project = BackgroundCache[tuple[dict[str, str], str]](BANK_TIMEOUT_SECONDS)
 
 
 def project_options(trans: Any, values: object, field: str = "project") -> list[tuple[str, Any, bool]]:
@@ -68,20 +69,20 @@ def _labels(trans: Any) -> tuple[dict[str, str], bool]:
             return {}, True
         site, viewer = site_of(trans.app), viewer_of(trans.app, trans.user)
 
-        def ask() -> tuple[dict[str, int], str]:
+        def ask() -> tuple[dict[str, str], str]:
             user_view = UserView(site, viewer)
             return {
-                each.payer.project: each.balance.available for each in user_view.balances()
+                each.payer.project: _left_in(each.balance) for each in user_view.balances()
             }, user_view.default_project
 
         choice = choice_for(trans.app, trans.user, trans.history)
-        reading, is_current = _available_by_project.read((site, viewer), ask)
+        reading, is_current = _left_by_project.read((site, viewer), ask)
     except Exception:
         log.exception("A form lacks its projects")
         return {}, False
     if reading is None:
         return {}, False
-    available, default = reading.value
+    hours_left, default = reading.value
     marks = (
         {choice.project: " (default in this history)"}
         if choice and choice.project
@@ -91,10 +92,16 @@ def _labels(trans: Any) -> tuple[dict[str, str], bool]:
         "" if is_current else f" on {datetime.fromtimestamp(reading.read_at, timezone.utc):%d %b, %H:%M} UTC"
     )
     labels = {
-        project: f"{project}{marks.get(project, '')}: {credit_hours(credits)} left{when}"
-        for project, credits in available.items()
+        project: f"{project}{marks.get(project, '')}: {left}{when}" for project, left in hours_left.items()
     }
     return labels, is_current
+
+
+def _left_in(balance: Balance) -> str:
+    left, cap = f"{credit_hours(balance.spendable)} left", balance.cap
+    return (
+        f"{left} of your cap of {cap_terms(cap.cap)}" if cap and cap.available <= balance.available else left
+    )
 
 
 def _asked_for(values: Any, field: str) -> Iterator[str | int]:

@@ -3,6 +3,7 @@
 Each person hears of each at most once in a quiet period for a project, unless hours were added meanwhile.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -25,7 +26,9 @@ class Shortage(NamedTuple):
     was_stopped: bool
     at: float
     user_id: int
+    # None of them if it is only at its user's cap.
     accounts: tuple[int, ...]
+    is_at_cap: bool = False
 
 
 def shortages_since(site: Site, moment: float) -> set[Shortage]:
@@ -35,7 +38,9 @@ def shortages_since(site: Site, moment: float) -> set[Shortage]:
         attempts.c.closed_at >= moment, attempts.c.outcome == Outcome.OUT_OF_FUNDS.value
     )
     return {
-        Shortage(each.project, bool(each.outcome), at, each.payer.user_id, each.accounts)
+        Shortage(
+            each.project, bool(each.outcome), at, each.payer.user_id, each.short_accounts, each.is_at_cap
+        )
         for each in (*short, *stopped)
         if (at := each.stopped_at or each.short_since) and not each.was_stopped_unstarted
     }
@@ -50,7 +55,7 @@ def news_in(site: Site, found: set[Shortage], told: set[Shortage]) -> set[Shorta
     known = {(each.project, each.accounts) for each in told if not each.was_stopped}
     by_purse = {(each.project, each.accounts): each for each in sorted(news) if not each.was_stopped}
     for (project, accounts), short in by_purse.items():
-        if (project, accounts) not in known:
+        if (project, accounts) not in known and not short.is_at_cap:
             holds = site.store.open_holds(attempts.c.project == project, _IS_STOPPABLE)
             news.update(
                 short._replace(user_id=each.user_id, accounts=each.accounts)
@@ -70,14 +75,18 @@ def tell(
     (project,) = {each.project for each in shortages}
     if project not in reports.managed_by(user_id):
         shortages = [each for each in shortages if each.user_id == user_id]
-    for was_stopped in sorted({each.was_stopped for each in shortages}):
-        alike = [each for each in shortages if each.was_stopped == was_stopped]
+    by_kind = defaultdict(list)
+    for each in shortages:
+        whose_cap = "" if not each.is_at_cap else "your" if each.user_id == user_id else "a member's"
+        by_kind[each.was_stopped, whose_cap].append(each)
+    for (was_stopped, whose_cap), alike in sorted(by_kind.items()):
         task = f"tell user {user_id} of {'stopped' if was_stopped else 'short'} jobs in {project}"
+        task += f" at {whose_cap} cap" if whose_cap else ""
         told_at = turns.taken_at(site.books.database, task)
         # Noted first, so that two handlers never both send; taken back if Galaxy fails, to be tried again.
         if _is_news(site, alike, user_id, told_at) and turns.swap(site.books.database, task, told_at, now):
             try:
-                send(_stopped(site, project) if was_stopped else _short(project))
+                send(_stopped(site, project, whose_cap) if was_stopped else _short(project, whose_cap))
             except Exception:
                 turns.swap(site.books.database, task, now, told_at or 0)
                 raise
@@ -95,7 +104,14 @@ def _is_news(site: Site, shortages: list[Shortage], user_id: int, told_at: float
     return reports.were_topped_up_since(accounts, int(told_at))
 
 
-def _short(project: str) -> Notice:
+def _short(project: str, whose_cap: str) -> Notice:
+    if whose_cap:
+        return Notice(
+            f"Running jobs of project {project} have reached {whose_cap} cap",
+            f"In project `{project}`, {whose_cap} cap has no hours free for some running jobs to go on with. "
+            "They run on for a while. Then the newest are stopped, unless the cap is raised. The jobs of "
+            "other members are not affected.",
+        )
     return Notice(
         f"Running jobs of project {project} need more hours",
         f"Project `{project}` has no hours free for some running jobs to go on with. Ask now for more. "
@@ -104,8 +120,14 @@ def _short(project: str) -> Notice:
     )
 
 
-def _stopped(site: Site, project: str) -> Notice:
+def _stopped(site: Site, project: str, whose_cap: str) -> Notice:
     again = "resume them" if site.settings.when_short_of_funds == "pause" else "run them again"
+    if whose_cap:
+        return Notice(
+            f"Jobs of project {project} were stopped at {whose_cap} cap",
+            f"In project `{project}`, {whose_cap} cap ran out, so one or more running jobs were stopped. "
+            f"They pay for the time that they ran. Have the cap raised, and then {again}.",
+        )
     return Notice(
         f"Jobs of project {project} were stopped",
         f"Project `{project}` ran out of hours, so one or more running jobs were stopped. They pay for the "

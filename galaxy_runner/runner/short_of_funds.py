@@ -16,6 +16,7 @@ from galaxy.jobs import MinimalJobWrapper
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.galaxy_tables import REWOUND, hand_back, job_table
 from galaxy_runner.policy.hold_terms import stopped_to_resume
+from galaxy_runner.pricing import OVER_CAP
 from galaxy_runner.runner.job_description import add_to_history, was_resubmitted
 from galaxy_runner.runner.parking import locked_job, offer_again
 
@@ -25,8 +26,10 @@ _STATES = model.Job.states
 def pause(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Galaxy pauses the jobs that depend on it, and resumes them with it."""
     if job := _rewind(wrapper, attempt, state_if_resubmitted=_STATES.QUEUED):
-        reason = stopped_to_resume(attempt.project) if attempt.stopped_at else attempt.message
-        wrapper.pause(job, message=f"Paused; resume it after a deposit. {reason}")
+        is_at_cap = attempt.is_at_cap or attempt.refusal_cause == OVER_CAP
+        when = "once your cap allows" if is_at_cap else "after a deposit"
+        reason = stopped_to_resume(attempt.project, is_at_cap) if attempt.stopped_at else attempt.message
+        wrapper.pause(job, message=f"Paused; resume it {when}. {reason}")
     wrapper.sa_session.commit()
 
 

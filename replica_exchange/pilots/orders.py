@@ -54,6 +54,8 @@ class Quote:
     message: str
     # What the user may still hold, if the project is open to all.
     share_available: int | None
+    # What any cap of theirs has left.
+    cap_available: int | None
 
 
 def digest(*parts: object) -> str:
@@ -148,4 +150,5 @@ def quote(site: Site, order: Order, user_id: int) -> Quote:
         answer.balance.available,
         answer.message,
         answer.share_available,
+        max(answer.cap.available, 0) if answer.cap else None,
     )

@@ -337,6 +337,17 @@ def test_in_an_open_project_pilots_hold_their_whole_limits_within_the_share(scen
     assert scene.pilots() == []
 
 
+def test_pilots_pay_under_their_users_cap(scene):
+    assert bursar("project", "cap", "alpha", "--credits", "3000").exit_code == 0
+    two = scene.namd_run({name: scene.here() for name in ("first", "second")})
+    assert [(each["price"], each["cap_available"]) for each in remd(two, "--quote")["quote"]] == [
+        (2400, 3000)
+    ] * 2
+    assert "Your cap in the project has 0.83 hours left" in bursar("remd", "run", two, "--quote").stdout
+    assert "raise your cap" in remd(scene.namd_run({"large": scene.here(8)}), status=1)["message"]
+    assert scene.pilots() == []
+
+
 def test_a_pilot_that_slurm_rejects_costs_nothing(scene):
     report = remd(scene.namd_run({"far": scene.there(queue="nonesuch")}), status=1)
     assert "No pilot is left" in report["message"]

@@ -184,6 +184,15 @@ def test_other_holds_are_compared_by_their_kind_and_by_how_far_they_grow(history
     assert what_if(holds={"grace_percent": 0})["changes"] == []
 
 
+def test_a_cap_is_replayed_as_it_stood(history):
+    bursar("project cap beta --hours 5")
+    assert history.ask(project="beta", time=6).refusal_cause == "over_cap"
+    history.run(1, project="beta", time=4)
+    bursar("project cap beta --remove")
+    assert what_if("--recorded")["changes"] == []
+    assert changes(what_if(rates={"cpu": 2})) == {("refused", "normal", "over_cap"): 1}
+
+
 def test_the_share_of_an_open_project_is_replayed(history):
     bursar("project add commons --open")
     bursar("deposit -p commons --hours 100")

@@ -6,7 +6,8 @@ import pytest
 
 from accounting import bank
 from accounting.bank import AccountBalance, Balance
-from galaxy_runner.attempts.growth import RUNNING_DRY, STOPPED
+from accounting.periods import Every
+from galaxy_runner.attempts.growth import AT_CAP, RUNNING_DRY, STOPPED, STOPPED_AT_CAP
 from galaxy_runner.policy import Refusal, Request, decide, refusal_for
 from tests.galaxy_runner.policy.funds import assessed
 
@@ -19,6 +20,11 @@ ADVICE = re.compile(r"(Ask|Choose|Correct|Fill in|Log in|Run it again|Tell)\b[^.
 
 def balance(credits, held=0, is_open=False):
     return Balance((AccountBalance(1, "alpha", credits, held, 0, is_open),))
+
+
+def capped(credits, used, held=0):
+    cap = bank.Cap("p" * 20, None, credits, Every.QUARTER, is_fixed=True)
+    return Balance(balance(WIDE * 9).accounts, bank.CapBalance(cap, 1, used, held, ends_at=1_800_000_000))
 
 
 @pytest.mark.parametrize(
@@ -58,6 +64,8 @@ def test_the_banks_refusals_begin_with_their_advice(denied):
         (balance(WIDE * 3, held=WIDE * 2), 0, ""),
         (balance(WIDE * 3, held=WIDE, is_open=True), WIDE, "over_share"),
         (balance(WIDE * 5, held=WIDE, is_open=True), WIDE, ""),
+        (capped(WIDE * 3, used=WIDE * 2), 0, "over_cap"),
+        (capped(WIDE * 5, used=WIDE, held=WIDE * 3), 0, ""),
     ],
 )
 def test_messages_about_funds_begin_with_what_to_do_and_fit(site, funds, own_holds, cause):
@@ -68,7 +76,7 @@ def test_messages_about_funds_begin_with_what_to_do_and_fit(site, funds, own_hol
     assert len(job.message) <= 255
 
 
-@pytest.mark.parametrize("message", [RUNNING_DRY, STOPPED])
+@pytest.mark.parametrize("message", [RUNNING_DRY, STOPPED, AT_CAP, STOPPED_AT_CAP])
 def test_messages_about_running_dry_begin_with_their_advice_and_fit(message):
     assert ADVICE.match(message.format(project=LONGEST_PROJECT))
     assert len(message.format(project="p" * 20)) <= 255
