@@ -87,6 +87,8 @@ class Actor:
     is_administrator: bool = field(default=False, compare=False)
     # For somebody who has only the authority of their roles in projects.
     user_id: int | None = field(default=None, compare=False)
+    # With one, only a single change can be made, however often it is asked for.
+    ticket: str | None = field(default=None, compare=False)
 
     @classmethod
     def administrator(cls, name: str, reason: str = "") -> "Actor":

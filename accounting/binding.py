@@ -26,8 +26,8 @@ from accounting.users import (
     create_user,
     find_user,
     find_users,
-    role_in,
-    roles_of,
+    place_in,
+    places_of,
     set_role,
 )
 
@@ -189,9 +189,10 @@ class Gifts:
 def hand_over(edit: Edit, giver_id: int, heir_id: int) -> None:
     """Memberships, roles, caps and accounts move, except a second allowance."""
     connection = edit.connection
-    for project, role in roles_of(connection, giver_id).items():
-        set_role(edit, project, giver_id, None)
-        set_role(edit, project, heir_id, role, demotes=False)
+    for project, place in places_of(connection, giver_id).items():
+        # What groups gave goes by the heir's own groups.
+        if set_role(edit, project, giver_id, None):
+            set_role(edit, project, heir_id, place.by_hand, demotes=False)
     hand_over_caps(edit, giver_id, heir_id)
 
     kept = unite(connection, int(edit.now), giver_id, heir_id)
@@ -202,7 +203,7 @@ def hand_over(edit: Edit, giver_id: int, heir_id: int) -> None:
 
 def gifts_since(connection: Connection, user_id: int, since: int) -> Gifts:
     """Those that the user still has. An allowance is no gift."""
-    joined = list(roles_of(connection, user_id))
+    joined = [project for project, place in places_of(connection, user_id).items() if place.by_hand]
     history = select(changes).filter_by(user_id=user_id).where(changes.c.project.in_(joined))
     projects, earlier, times = set[str](), set[str](), []
     for change in connection.execute(history.order_by(changes.c.id)):
@@ -227,7 +228,7 @@ def pass_on(edit: Edit, gifts: Gifts, heir_id: int) -> None:
     """For gifts that were meant for an address which their holder had left by then."""
     edit = replace(edit, actor=Actor(edit.actor.name, "given to an address that had left this account"))
     for project in sorted(gifts.projects):
-        role = role_in(edit.connection, project, gifts.user_id)
+        role = place_in(edit.connection, project, gifts.user_id).by_hand
         set_role(edit, project, gifts.user_id, "member" if project in gifts.promotions else None)
         set_role(edit, project, heir_id, role, demotes=False)
     hand_over_caps(edit, gifts.user_id, heir_id, gifts.projects - gifts.promotions)

@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from accounting.bank import Actor, Booking, InvalidRequest
 from accounting.database import Database, mark_as_change
@@ -93,4 +94,16 @@ def change_mark(database: Database) -> object:
 
 def read_changes(connection: Connection, condition: ColumnElement[bool]) -> list[Change]:
     rows = connection.execute(select(changes).where(condition).order_by(changes.c.id))
-    return [Change(*row[1:-2], *(text and json.loads(text) for text in row[-2:])) for row in rows]
+    return [_change(row) for row in rows]
+
+
+def read_latest_changes(
+    connection: Connection, condition: ColumnElement[bool], most: int
+) -> dict[int, Change]:
+    """By id, newest first."""
+    rows = connection.execute(select(changes).where(condition).order_by(changes.c.id.desc()).limit(most))
+    return {row.id: _change(row) for row in rows}
+
+
+def _change(row: Row[Any]) -> Change:
+    return Change(*row[1:-2], *(text and json.loads(text) for text in row[-2:]))

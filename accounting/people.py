@@ -1,13 +1,15 @@
 """Who is who. Every bank knows a person by the opaque id given here."""
 
+import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
+from accounting import groups
 from accounting.bank import InvalidRequest
 from accounting.binding import (
     GALAXY,
@@ -15,7 +17,6 @@ from accounting.binding import (
     holder_of,
     is_uncontested,
     is_up_to_date,
-    user_with_id_of,
 )
 from accounting.changes import Change, Edit, read_changes
 from accounting.database import Database, in_batches
@@ -25,6 +26,8 @@ from accounting.users import (
     ANONYMOUS_USER_ID,
     NEWCOMER_ID,
     GalaxyAccount,
+    GalaxyGroup,
+    Place,
     User,
     Who,
     change_user,
@@ -47,6 +50,8 @@ __all__ = [
 ]
 
 _TAKE_TURN = select(users.c.id).where(users.c.id == ANONYMOUS_USER_ID).with_for_update()
+_BY_GALAXY_ID = select(users, groups.HAS_RULES).where(users.c.galaxy_user_id == bindparam("galaxy_user_id"))
+_USER_AS_ACTOR = re.compile(r"user ([0-9]{1,9})")
 
 
 class Vouching(NamedTuple):
@@ -79,25 +84,66 @@ class People:
         self._database = database
         self._clock = clock
         self._noted_vouching: Vouching | None = None
+        self._has_group_rules: bool | None = None
 
     def identify(self, account: GalaxyAccount) -> User:
-        """The user behind a Galaxy account, brought up to date with it."""
+        """The user behind a Galaxy account, brought up to date with it and with its groups."""
         with self._database.reading() as connection:
-            user = user_with_id_of(connection, account)
-            if user and is_up_to_date(connection, user, account):
-                return user
-        with self._changing() as edit:
-            return Binding(edit.connection, edit.now, edit.actor, account).bind()
+            user = self._user_with_id_of(connection, account)
+            is_current = user is not None and is_up_to_date(connection, user, account)
+        if not (user and is_current):
+            with self._changing() as edit:
+                user = Binding(edit.connection, edit.now, edit.actor, account).bind()
+        return self._with_groups(user, account)
 
     def recognise(self, account: GalaxyAccount) -> User | None:
-        """As `identify`, but a newcomer is neither created nor bound, unless their address is in dispute."""
+        """As `identify`, but a newcomer is neither created nor bound.
+
+        They are if their address is in dispute, or a group makes them a member.
+        """
         with self._database.reading() as connection:
-            if user := user_with_id_of(connection, account):
-                if is_up_to_date(connection, user, account):
-                    return user
-            elif is_uncontested(connection, account, holder := holder_of(connection, account.address)):
-                return holder
-        return self.identify(account)
+            user = self._user_with_id_of(connection, account)
+            holder = None if user else holder_of(connection, account.address)
+            is_settled = (
+                is_up_to_date(connection, user, account)
+                if user
+                else is_uncontested(connection, account, holder)
+            )
+        if not is_settled:
+            return self.identify(account)
+        if user:
+            return self._with_groups(user, account)
+        held = account.read_groups() if self._has_group_rules and account.read_groups else ()
+        return self.identify(account) if held and self.rules_for(held).places(held) else holder
+
+    def follow_groups(self, user_id: int, held: Collection[GalaxyGroup]) -> None:
+        """Give the user the places that these groups bring, and take those that others brought."""
+        with self._database.reading() as connection:
+            if not groups.differences(connection, user_id, held):
+                return
+        with self._changing() as edit:
+            if not get_user(edit.connection, user_id).erased:
+                groups.follow(edit, user_id, held)
+
+    def has_group_rules(self) -> bool:
+        self._has_group_rules = bool(self._database.rows(select(groups.HAS_RULES))[0][0])
+        return self._has_group_rules
+
+    def had_group_rules(self) -> bool:
+        """When a user was last met, which takes no statement."""
+        return self.has_group_rules() if self._has_group_rules is None else self._has_group_rules
+
+    def group_rules(self) -> list[groups.GroupRule]:
+        with self._database.reading() as connection:
+            return groups.read_rules(connection)
+
+    def rules_for(self, held: Collection[GalaxyGroup]) -> groups.RuleBook:
+        with self._database.reading() as connection:
+            return groups.rules_for(connection, held)
+
+    def places_by_groups(self, user_ids: Collection[int] | None) -> dict[int, dict[str, Place]]:
+        with self._database.reading() as connection:
+            return groups.places_by_groups(connection, user_ids)
 
     def note_chosen_project(self, user: User, project: str | None) -> None:
         """Copies the choice from Galaxy, so that commands can show it."""
@@ -137,12 +183,34 @@ class People:
 
     def labels(self, user_ids: Collection[int]) -> dict[int, str]:
         """What to call each of these users in a report."""
-        wanted = set(user_ids)
-        labels = {user_id: f"user {user_id}" for user_id in wanted}
+        labels = {user_id: f"user {user_id}" for user_id in user_ids}
+        return labels | {user_id: user.label for user_id, user in self.by_id(labels.keys()).items()}
+
+    def actor_labels(self, names: Collection[str]) -> dict[str, str]:
+        """What to call those who made changes. The record has a user of the page by number."""
+        ids = {name: int(found[1]) for name in names if (found := _USER_AS_ACTOR.fullmatch(name))}
+        labels = self.labels(ids.values()) if ids else {}
+        return {name: labels[ids[name]] if name in ids else name for name in names}
+
+    def by_id(self, user_ids: Collection[int]) -> dict[int, User]:
         with self._database.reading() as connection:
-            for batch in in_batches(wanted):
-                labels.update((user.id, user.label) for user in find_users(connection, users.c.id.in_(batch)))
-        return labels
+            found = (find_users(connection, users.c.id.in_(batch)) for batch in in_batches(user_ids))
+            return {user.id: user for batch in found for user in batch}
+
+    def galaxy_ids(self, user_ids: Collection[int]) -> dict[int, int | None]:
+        query = select(users.c.id, users.c.galaxy_user_id)
+        with self._database.reading() as connection:
+            found = (connection.execute(query.where(users.c.id.in_(batch))) for batch in in_batches(user_ids))
+            return {user_id: galaxy_id for rows in found for user_id, galaxy_id in rows}
+
+    def latest_tied(self, most: int) -> list[User]:
+        query = select(users).where(users.c.galaxy_user_id.is_not(None)).order_by(users.c.id.desc())
+        return [User(*row) for row in self._database.rows(query.limit(most))]
+
+    def managers_of(self, project: str) -> list[User]:
+        managers = select(members.c.user_id).filter_by(project=project, manager=True)
+        with self._database.reading() as connection:
+            return find_users(connection, users.c.id.in_(managers))
 
     def everyone(self) -> list[User]:
         with self._database.reading() as connection:
@@ -179,6 +247,17 @@ class People:
                 action = "address awaits confirmation"
                 change_user(edit, user.id, action, email=None, claimed_email=user.email)
                 create_user(edit.connection, email=user.email, address_since=given_at)
+
+    def _user_with_id_of(self, connection: Connection, account: GalaxyAccount) -> User | None:
+        """The same statement says whether there are rules, so a site with none pays nothing."""
+        row = connection.execute(_BY_GALAXY_ID, {"galaxy_user_id": account.id}).first()
+        self._has_group_rules = bool(row[-1] if row else connection.scalar(select(groups.HAS_RULES)))
+        return User(*row[:-1]) if row else None
+
+    def _with_groups(self, user: User, account: GalaxyAccount) -> User:
+        if self._has_group_rules and account.read_groups and not user.erased:
+            self.follow_groups(user.id, account.read_groups())
+        return user
 
     @contextmanager
     def _changing(self) -> Iterator[Edit]:

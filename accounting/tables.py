@@ -74,7 +74,58 @@ members = Table(
     Column("project", Text, ForeignKey("bursar_projects.name"), primary_key=True),
     Column("user_id", Integer, primary_key=True),
     Column("manager", Boolean, nullable=False),
+    # JSON: those of Galaxy's groups and roles that give this place. If null, so are the next two.
+    Column("galaxy_groups", Text),
+    Column("role_by_groups", Text),
+    Column("role_by_hand", Text),
     Index("bursar_members_by_user", "user_id"),
+)
+
+# Which of Galaxy's groups and roles make members.
+group_rules = Table(
+    "bursar_group_rules",
+    metadata,
+    Column("project", Text, ForeignKey("bursar_projects.name"), primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("pattern", Text, primary_key=True),
+    Column("manager", Boolean, nullable=False),
+)
+
+# The project need not exist, since a request may be for a new one.
+requests = Table(
+    "bursar_requests",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("user_id", Integer, nullable=False),
+    Column("project", Text, nullable=False),
+    Column("credits", BigInteger),
+    Column("ends_at", BigInteger),
+    Column("reason", Text, nullable=False),
+    Column("asked_at", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("decided_at", BigInteger),
+    Column("decided_by", Text),
+    Column("answer", Text, nullable=False),
+    Column("granted_project", Text),
+    Column("granted_credits", BigInteger),
+    Column("granted_ends_at", BigInteger),
+    # Whether its state is still news, and until when one process has taken it upon itself to tell.
+    Column("is_untold", Boolean, nullable=False),
+    Column("telling_until", BigInteger, nullable=False),
+    Index("bursar_requests_by_user", "user_id"),
+    Index("bursar_requests_by_state", "state", "project"),
+    Index("bursar_requests_by_news", "is_untold"),
+)
+
+# Those that the page's latest actions came with.
+tickets = Table(
+    "bursar_tickets",
+    metadata,
+    Column("ticket", Text, primary_key=True),
+    Column("used_at", BigInteger, nullable=False),
+    Column("was_refused", Boolean, nullable=False),
+    Index("bursar_tickets_by_time", "used_at"),
 )
 
 accounts = Table(
@@ -270,4 +321,5 @@ changes = Table(
     Column("value_after", Text),
     Index("bursar_changes_by_project", "project"),
     Index("bursar_changes_by_user", "user_id"),
+    Index("bursar_changes_by_account", "account_id"),
 )

@@ -1,10 +1,12 @@
 """A user of the books, the Galaxy account behind one, and the rows that keep users and their roles."""
 
+import json
 import re
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Executable, func, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from accounting.bank import InvalidRequest, NotFound
 from accounting.changes import Edit
@@ -29,6 +31,30 @@ UNTIED = {"galaxy_user_id": None, "galaxy_created_at": None, "claimed_email": No
 _RECORDED = ("active", "default_project", "chosen_project", "galaxy_user_id", "verified", "erased")
 
 
+class GalaxyGroup(NamedTuple):
+    """A group of Galaxy's, or a role."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A user's role in a project, by where it comes from."""
+
+    by_hand: Role = None
+    by_groups: Role = None
+    # Those of theirs that the project's rules match.
+    groups: tuple[GalaxyGroup, ...] = ()
+
+    @property
+    def role(self) -> Role:
+        return "manager" if self.by_groups == "manager" else self.by_hand or self.by_groups
+
+
 @dataclass(frozen=True)
 class GalaxyAccount:
     """A Galaxy account as Galaxy has it now. Times are seconds since the epoch."""
@@ -41,6 +67,8 @@ class GalaxyAccount:
     address_since: float
     # Whether activation or an identity provider vouches for the address.
     is_verified: bool
+    # Called only where some project takes members from groups. Without it, no place changes.
+    read_groups: Callable[[], Collection[GalaxyGroup]] | None = field(default=None, compare=False, repr=False)
 
     @property
     def address(self) -> str | None:
@@ -133,8 +161,10 @@ def create_user(connection: Connection, **values: Any) -> User:
     return get_user(connection, insert_row(connection, users, **{"active": True} | values))
 
 
-def change_user(edit: Edit, user_id: int, action: str | None, **values: object) -> User:
-    """The action, if there is one, is recorded unless nothing changes."""
+def change_user(
+    edit: Edit, user_id: int, action: str | None, project: str | None = None, /, **values: object
+) -> User:
+    """The action, if there is one, is recorded unless nothing changes: also in the history of a `project`."""
     user = get_user(edit.connection, user_id)
     if all(getattr(user, name) == value for name, value in values.items()):
         return user
@@ -143,7 +173,7 @@ def change_user(edit: Edit, user_id: int, action: str | None, **values: object) 
             name: values[name] for name in _RECORDED if name in values and values[name] != getattr(user, name)
         }
         before = {name: getattr(user, name) for name in after}
-        edit.record(action, before, after, user_id=user_id)
+        edit.record(action, before, after, user_id=user_id, project=project)
     edit.connection.execute(users.update().where(users.c.id == user_id).values(values))
     return get_user(edit.connection, user_id)
 
@@ -163,30 +193,75 @@ def forget_address(connection: Connection, address: str) -> None:
         connection.execute(users.update().where(column == address).values({column: None}))
 
 
-def roles_of(connection: Connection, user_id: int) -> dict[str, Role]:
+def read_place(row: Row[Any]) -> Place:
+    """Of a row of members."""
+    if row.galaxy_groups is None:
+        return Place(by_hand="manager" if row.manager else "member")
+    groups = tuple(GalaxyGroup(*each) for each in json.loads(row.galaxy_groups))
+    return Place(row.role_by_hand, row.role_by_groups, groups)
+
+
+def places_of(connection: Connection, user_id: int) -> dict[str, Place]:
     """By project."""
     rows = connection.execute(select(members).filter_by(user_id=user_id).order_by(members.c.project))
-    return {row.project: "manager" if row.manager else "member" for row in rows}
+    return {row.project: read_place(row) for row in rows}
+
+
+def place_in(connection: Connection, project: str, user_id: int) -> Place:
+    row = connection.execute(select(members).filter_by(project=project, user_id=user_id)).first()
+    return read_place(row) if row else Place()
+
+
+def roles_of(connection: Connection, user_id: int) -> dict[str, Role]:
+    """By project."""
+    return {project: place.role for project, place in places_of(connection, user_id).items()}
 
 
 def role_in(connection: Connection, project: str, user_id: int) -> Role:
-    is_manager = connection.scalar(select(members.c.manager).filter_by(project=project, user_id=user_id))
-    return None if is_manager is None else "manager" if is_manager else "member"
+    return place_in(connection, project, user_id).role
+
+
+def roles_by_hand_in(connection: Connection, project: str) -> dict[int, Role]:
+    """By user. It leaves out those who are members only through Galaxy's groups."""
+    rows = connection.execute(select(members).filter_by(project=project).order_by(members.c.user_id))
+    return {row.user_id: role for row in rows if (role := read_place(row).by_hand)}
 
 
 def set_role(edit: Edit, project: str, user_id: int, role: Role, *, demotes: bool = True) -> bool:
-    """Whether it changed. The transaction must have the turn to change people."""
-    before, place = role_in(edit.connection, project, user_id), {"project": project, "user_id": user_id}
-    if before == role or (before == "manager" and not demotes):
+    """The one given by hand. Whether it changed. The transaction must have the turn to change people."""
+    place = place_in(edit.connection, project, user_id)
+    if place.by_hand == role or (place.by_hand == "manager" and not demotes):
         return False
-    statement: Executable
-    if role is None:
-        statement, action = members.delete().filter_by(**place), "member removed"
-    elif before is None:
-        statement, action = members.insert().values(manager=role == "manager", **place), f"{role} added"
-    else:
-        statement = members.update().filter_by(**place).values(manager=role == "manager")
-        action = "manager added" if role == "manager" else "manager removed"
-    edit.connection.execute(statement)
-    edit.record(action, {"role": before}, {"role": role}, project=project, user_id=user_id)
+    _write_place(edit.connection, project, user_id, place, replace(place, by_hand=role))
+    _record_role(edit, project, user_id, place.by_hand, role)
     return True
+
+
+def set_place_by_groups(edit: Edit, project: str, user_id: int, given: Place) -> None:
+    """What was given by hand stays."""
+    place = place_in(edit.connection, project, user_id)
+    _write_place(edit.connection, project, user_id, place, replace(given, by_hand=place.by_hand))
+    if place.by_groups != given.by_groups:
+        _record_role(edit, project, user_id, place.by_groups, given.by_groups, " by group")
+
+
+def _write_place(connection: Connection, project: str, user_id: int, before: Place, after: Place) -> None:
+    key = {"project": project, "user_id": user_id}
+    values = {
+        "manager": after.role == "manager",
+        "galaxy_groups": json.dumps(after.groups) if after.groups else None,
+        "role_by_groups": after.by_groups,
+        "role_by_hand": after.by_hand if after.groups else None,
+    }
+    if after.role is None:
+        connection.execute(members.delete().filter_by(**key))
+    elif before.role is None:
+        connection.execute(members.insert(), key | values)
+    else:
+        connection.execute(members.update().filter_by(**key).values(values))
+
+
+def _record_role(edit: Edit, project: str, user_id: int, before: Role, after: Role, how: str = "") -> None:
+    action = "manager removed" if (before, after) == ("manager", "member") else f"{after} added"
+    action = "member removed" if after is None else action
+    edit.record(action + how, {"role": before}, {"role": after}, project=project, user_id=user_id)

@@ -11,7 +11,9 @@ from accounting.administration.allowances import Allowances
 from accounting.administration.authority import Authority
 from accounting.administration.bookings import Bookings
 from accounting.administration.caps import Caps
+from accounting.administration.groups import Groups
 from accounting.administration.projects import Projects
+from accounting.administration.requests import Requests
 from accounting.administration.roster import Roster
 from accounting.administration.treasury import Treasury
 from accounting.administration.users import Users
@@ -36,3 +38,8 @@ class Administration:
         self.bookings = Bookings(authority)
         self.users = Users(authority)
         self.roster = Roster(authority)
+        self.groups = Groups(authority)
+        self.requests = Requests(authority)
+        # Whether members, hours and caps are changed here, and not with the bank's own tools.
+        self.keeps_projects = authority.has_ledger
+        self.void_ticket = authority.void_ticket

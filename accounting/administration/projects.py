@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, true
 
-from accounting.administration.authority import Subject, invited_id
+from accounting.administration.authority import Subject, invited_id, look_up_discreetly, require_oversight
 from accounting.bank import Actor, BankError
-from accounting.changes import Change, Edit, one_line, read_changes
+from accounting.changes import Change, Edit, one_line, read_changes, read_latest_changes
 from accounting.ledger.accounts import (
     allow,
     check_name,
@@ -19,11 +19,11 @@ from accounting.ledger.accounts import (
     close_own_accounts,
     create_project,
     open_shared_account,
+    reopen_personal_account,
     set_project_active,
 )
-from accounting.names import personal_account_name
-from accounting.tables import ANY_PROJECT, ANYONE, accounts, changes, grants, members, projects
-from accounting.users import Role, Who, look_up, role_in, set_role
+from accounting.tables import ANY_PROJECT, ANYONE, MEMBERS, changes, grants, members, projects
+from accounting.users import Place, Role, Who, get_user, look_up, place_in, read_place, role_in, set_role
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ class Project:
 class Member:
     user_id: int
     manager: bool
+    # Those of Galaxy's groups and roles that make them a member, as in "group training-1".
+    groups: tuple[str, ...] = ()
+    by_hand: bool = True
 
 
 _PROJECTS = select(
@@ -101,9 +104,13 @@ class Projects(Subject):
             return Project(*connection.execute(_PROJECTS.where(projects.c.name == name)).one())
 
     def members(self, name: str) -> list[Member]:
-        query = select(members.c.user_id, members.c.manager).filter_by(project=name).order_by("user_id")
+        query = select(members).filter_by(project=name).order_by("user_id")
         with self._reading(name) as connection:
-            return [Member(*row) for row in connection.execute(query)]
+            places = {row.user_id: read_place(row) for row in connection.execute(query)}
+        return [
+            Member(user_id, place.role == "manager", tuple(map(str, place.groups)), place.by_hand is not None)
+            for user_id, place in places.items()
+        ]
 
     def history(self, name: str) -> list[Change]:
         with self._reading(name) as connection:
@@ -116,51 +123,80 @@ class Projects(Subject):
             check_project(edit.connection, name)
             set_project_active(edit, name, active)
 
-    def add_members(self, name: str, whom: Sequence[Who], actor: Actor, *, manager: bool = False) -> None:
+    def add_members(
+        self, name: str, whom: Sequence[Who], actor: Actor, *, manager: bool = False
+    ) -> list[Who]:
+        """Returns those who had not been given that place by hand before."""
         what, project = ("appoint managers", None) if manager else ("add members", name)
         with self._authority.editing(actor, what, "gchproject --addUsers", as_manager_of=project) as edit:
             if not all("@" in str(who) for who in whom):
                 # A manager sees the members' addresses, and could read everybody's by counting.
                 actor.require_administrator("add members by number, and not by address")
             check_project(edit.connection, name)
-            for user_id in sorted(invited_id(edit, who) for who in whom):
-                join_project(edit, name, user_id, manager)
+            named = {invited_id(edit, who): who for who in whom}
+            joined = {user_id for user_id in sorted(named) if join_project(edit, name, user_id, manager)}
+            return [who for user_id, who in named.items() if user_id in joined]
 
     def remove_members(self, name: str, whom: Sequence[Who], actor: Actor) -> list[Who]:
-        """Also closes to them the accounts that name them in this project. The credits stay.
-
-        Returns those who were removed, and so not those who had no place there.
-        """
+        """Returns those who were removed, and so not those who had no place there."""
         with self._authority.editing(
             actor, "remove members", "gchproject --delUsers", as_manager_of=name
         ) as edit:
-            connection = edit.connection
-            check_project(connection, name)
+            check_project(edit.connection, name)
             removed = []
-            for user_id, who in _known(connection, whom):
-                if role_in(connection, name, user_id) == "manager":
+            for user_id, who in _known(edit, whom):
+                place = place_in(edit.connection, name, user_id)
+                if place.role == "manager":
                     actor.require_administrator("remove managers")
-                closed = close_own_accounts(connection, name, user_id)
-                if not set_role(edit, name, user_id, None):
-                    if not closed:
-                        continue
-                    edit.record(
-                        "member removed", {"accounts": closed}, {"accounts": 0}, project=name, user_id=user_id
-                    )
-                close_accounts_shared_with(connection, name, user_id)
-                removed.append(who)
+                if place.by_groups and not place.by_hand:
+                    raise BankError(f"{_kept_by_groups(who, name, place)} Nobody was removed.")
+                if leave_project(edit, name, user_id):
+                    removed.append(who)
             return removed
 
     def remove_managers(self, name: str, whom: Sequence[Who], actor: Actor) -> list[Who]:
         """They stay members. Returns those who were managers."""
         with self._authority.editing(actor, "remove managers", "goldsh ProjectUser Modify") as edit:
             check_project(edit.connection, name)
-            return [
-                who
-                for user_id, who in _known(edit.connection, whom)
-                if role_in(edit.connection, name, user_id) == "manager"
-                and set_role(edit, name, user_id, "member")
-            ]
+            removed = []
+            for user_id, who in _known(edit, whom):
+                place = place_in(edit.connection, name, user_id)
+                if place.by_hand == "manager":
+                    set_role(edit, name, user_id, "member")
+                    removed.append(who)
+                elif place.by_groups == "manager":
+                    raise BankError(f"{_kept_by_groups(who, name, place)} Nobody was removed.")
+            return removed
+
+    def kept_by_groups(self, name: str, whom: Sequence[Who], *, as_managers: bool = False) -> dict[Who, str]:
+        """For each who has a place through Galaxy's groups, a sentence that says how to end it."""
+        with self._reading(name) as connection:
+            places = {who: place_in(connection, name, get_user(connection, who).id) for who in whom}
+        kept = {
+            who: each
+            for who, each in places.items()
+            if each.by_groups == "manager" or (each.groups and not as_managers)
+        }
+        return {who: _kept_by_groups(who, name, place) for who, place in kept.items()}
+
+    def latest_changes(
+        self, name: str, reader: Actor, most: int, before: int | None = None
+    ) -> dict[int, Change]:
+        """To the project and its shared accounts, by id. A manager gets no reasons, which may name others."""
+        with self._authority.reading("glsproject") as connection:
+            require_oversight(connection, reader, name)
+            is_older = changes.c.id < before if before is not None else true()
+            of_accounts = changes.c.account_id.in_(
+                select(grants.c.account_id).filter_by(project=name, user_id=MEMBERS, allowed=True)
+            )
+            found = read_latest_changes(connection, (changes.c.project == name) & is_older, most)
+            found |= read_latest_changes(
+                connection, of_accounts & changes.c.project.is_(None) & is_older, most
+            )
+        latest = sorted(found, reverse=True)[:most]
+        return {
+            id_: found[id_] if reader.is_administrator else replace(found[id_], reason="") for id_ in latest
+        }
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Connection]:
@@ -169,9 +205,17 @@ class Projects(Subject):
             yield connection
 
 
-def _known(connection: Connection, whom: Sequence[Who]) -> list[tuple[int, Who]]:
+def _known(edit: Edit, whom: Sequence[Who]) -> list[tuple[int, Who]]:
     """Each user once, by id, without the addresses that nobody has."""
-    return sorted({user.id: who for who in whom if (user := look_up(connection, who))}.items())
+    return sorted({user.id: who for who in whom if (user := look_up_discreetly(edit, who))}.items())
+
+
+def _kept_by_groups(who: Who, name: str, place: Place) -> str:
+    person = who if "@" in str(who) else f"User {who}"
+    return (
+        f"{person} is a {place.by_groups} of {name} through Galaxy's {', '.join(map(str, place.groups))}. "
+        "To end that, an administrator takes them out of it in Galaxy. A cap of 0 hours stops their spending."
+    )
 
 
 def _check_as_asked(
@@ -211,9 +255,23 @@ def add_project(edit: Edit, name: str, description: str = "", open_to_all: bool 
 def join_project(edit: Edit, name: str, user_id: int, manager: bool) -> bool:
     """Whether the user is a new member or a new manager. A manager is never demoted."""
     check_person(user_id)
-    own = edit.connection.scalar(select(accounts.c.id).filter_by(name=personal_account_name(name, user_id)))
-    # Somebody who comes back gets their personal account back.
-    if own and role_in(edit.connection, name, user_id) is None:
-        allow(edit.connection, own, name, user_id)
+    if role_in(edit.connection, name, user_id) is None:
+        reopen_personal_account(edit.connection, name, user_id)
     role: Role = "manager" if manager else "member"
     return set_role(edit, name, user_id, role, demotes=False)
+
+
+def leave_project(edit: Edit, name: str, user_id: int) -> bool:
+    """Take away what was given by hand. Whether there was anything.
+
+    Unless a group keeps them in, it closes to them the accounts that name them here. The credits stay.
+    """
+    if place_in(edit.connection, name, user_id).by_groups:
+        return set_role(edit, name, user_id, None)
+    closed = close_own_accounts(edit.connection, name, user_id)
+    if not set_role(edit, name, user_id, None):
+        if not closed:
+            return False
+        edit.record("member removed", {"accounts": closed}, {"accounts": 0}, project=name, user_id=user_id)
+    close_accounts_shared_with(edit.connection, name, user_id)
+    return True

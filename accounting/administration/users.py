@@ -6,17 +6,19 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
-from accounting.administration.authority import Subject, managed_by
+from accounting.administration.authority import Subject, look_up_discreetly, managed_by
 from accounting.bank import Actor, BankError, InvalidRequest, NotAuthorized, Payer
 from accounting.binding import holder_of
 from accounting.changes import Edit
 from accounting.gold.erasure import redact_refusals, untie
 from accounting.ledger.accounts import redact_descriptions
 from accounting.people import Invitation, read_invitations
+from accounting.requests import erase_requests_of, redact_requests
 from accounting.tables import grants, users
 from accounting.users import (
     ANONYMOUS_USER_ID,
     UNTIED,
+    Place,
     User,
     Who,
     change_user,
@@ -24,8 +26,8 @@ from accounting.users import (
     find_users,
     forget_address,
     get_user,
-    look_up,
     roles_of,
+    set_place_by_groups,
     set_role,
     untie_everyone,
 )
@@ -35,16 +37,26 @@ class Users(Subject):
     def confirm(self, whom: Collection[Who] | None, actor: Actor, project: str | None = None) -> list[User]:
         """Vouch for the account that has each invitation's address now, which is tied to it when next seen.
 
-        None stands for all who await confirmation, in the `project` if one is given. A manager must give it.
+        None stands for all who await confirmation, in the `project` if one is given. A manager must give it,
+        and passes over those whom only an administrator may confirm.
         The account that was seen with the address is not simply taken, since it may have given it up since.
         Returns those who were not confirmed before.
         """
         with self._authority.editing(actor, "confirm invitations", as_manager_of=project) as edit:
             if whom is None:
-                found = read_invitations(edit.connection, project)
-                whom = [each.user.id for each in found if each.awaits_confirmation]
+                found = _awaiting(edit.connection, project)
+                whom = [
+                    each.id for each in found if actor.is_administrator or _is_the_managers_alone(edit, each)
+                ]
             invited = [user for who in whom if (user := _unconfirmed_invitation(edit, who))]
-            return [change_user(edit, user.id, "confirmed", **_vouched_for(edit)) for user in invited]
+            return [
+                change_user(edit, user.id, "confirmed", project, **_vouched_for(edit)) for user in invited
+            ]
+
+    def awaiting(self, project: str) -> list[User]:
+        """The invitations that await confirmation."""
+        with self._authority.reading() as connection:
+            return _awaiting(connection, project)
 
     def set_default_project(self, who: Who, project: str | None, actor: Actor) -> User:
         what, bank = "set a user's default project", self._authority.bank
@@ -109,6 +121,8 @@ class Users(Subject):
                 _erase_from_texts(connection, address, user.id)
             for project in roles_of(connection, user.id):
                 set_role(edit, project, user.id, None)
+                set_place_by_groups(edit, project, user.id, Place())
+            erase_requests_of(edit, user.id)
             if user.email:
                 forget_address(connection, user.email)
             forgotten = dict.fromkeys(
@@ -131,6 +145,10 @@ def _person(edit: Edit, who: Who) -> User:
     return user
 
 
+def _awaiting(connection: Connection, project: str | None) -> list[User]:
+    return [each.user for each in read_invitations(connection, project) if each.awaits_confirmation]
+
+
 def _is_confirmed(connection: Connection, invited: User) -> bool:
     """Unless an account has been seen that took the address afterwards."""
     claimant = find_user(connection, users.c.claimed_email == invited.email)
@@ -139,7 +157,7 @@ def _is_confirmed(connection: Connection, invited: User) -> bool:
 
 def _unconfirmed_invitation(edit: Edit, who: Who) -> User | None:
     """None if it is confirmed, or the address is an account's already."""
-    user = look_up(edit.connection, who)
+    user = look_up_discreetly(edit, who)
     holder = holder_of(edit.connection, user.address) if user else None
     invited = holder if holder and holder.galaxy_user_id is None else None
     if not edit.actor.is_administrator and not (invited and _is_the_managers_alone(edit, invited)):
@@ -163,5 +181,5 @@ def _is_the_managers_alone(edit: Edit, invited: User) -> bool:
 
 def _erase_from_texts(connection: Connection, address: str, user_id: int) -> None:
     pattern = re.compile(rf"(?<![\w.+-]){re.escape(address)}(?!\.?[\w-])", re.IGNORECASE)
-    for redact in (redact_descriptions, redact_refusals):
+    for redact in (redact_descriptions, redact_refusals, redact_requests):
         redact(connection, partial(pattern.sub, f"user {user_id}"))

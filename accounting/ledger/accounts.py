@@ -145,6 +145,14 @@ def write_rule(connection: Connection, allowed: bool | None, **rule: object) -> 
         connection.execute(table.update().filter_by(**rule).values(allowed=allowed))
 
 
+def reopen_personal_account(connection: Connection, project: str, user_id: int) -> None:
+    """Somebody who comes back gets it back."""
+    if own := connection.scalar(
+        select(accounts.c.id).filter_by(name=personal_account_name(project, user_id))
+    ):
+        allow(connection, own, project, user_id)
+
+
 def close_own_accounts(connection: Connection, project: str, user_id: int) -> int:
     """Those that name the user in this project. Returns how many there were."""
     return connection.execute(

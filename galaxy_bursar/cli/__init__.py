@@ -43,6 +43,7 @@ _COMMANDS = {
     "allowance": "allowances:app",
     "account": "accounts:app",
     "user": "users:app",
+    "request": "requests:app",
     "database": "database:app",
     "power": "power:app",
     "replay": "replay:app",

@@ -34,6 +34,7 @@ def check(
 ) -> None:
     """Lint the configuration, destinations and form; try the bank and Slurm."""
     from galaxy_runner.check import Severity, check_site, read_galaxy_setup
+    from galaxy_runner.check.groups import check_groups
     from galaxy_runner.check.shares import check_shares, shares_in_words
     from galaxy_runner.policy.wording import counted
 
@@ -41,6 +42,8 @@ def check(
     galaxy = read_galaxy_setup(job_conf, galaxy_config, form)
     report = check_site(settings, galaxy, offline=offline, galaxy_user=galaxy_user)
     shares = None if offline else check_shares(settings, galaxy, galaxy_database, report)
+    if not offline:
+        check_groups(settings, galaxy, galaxy_database, report)
     faults, warnings = report.count(Severity.FAULT), report.count(Severity.WARNING)
     status = ExitStatus.REFUSED if faults or (strict and warnings) else ExitStatus.DONE
     if report.count(Severity.UNREACHABLE):

@@ -1,15 +1,18 @@
 """What the portal takes from a running Galaxy: where the books are, and who is logged in."""
 
 import os
-from dataclasses import dataclass
-from functools import cache
+import threading
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy.orm import object_session
+from sqlalchemy.orm import Session, object_session
 
 from accounting.people import GalaxyAccount
+from accounting.users import GalaxyGroup
 from galaxy_runner.attempts.site import Site
+from galaxy_runner.galaxy_groups import read_groups
 from galaxy_runner.galaxy_tables import read_accounts, vouching_of
 from galaxy_runner.parameters import CONFIG_PARAM
 from galaxy_runner.portal.hooks import PREFERENCE
@@ -39,8 +42,20 @@ def viewer_of(app: Any, user: Any) -> Viewer:
 def account_of(app: Any, user: Any) -> GalaxyAccount:
     session = object_session(user) if isinstance(user, app.model.User) else None
     found = read_accounts(session.connection(), [user.id], vouching_of(app.config)) if session else {}
-    # Galaxy's bootstrap key has a user, but no row.
-    return found.get(user.id) or GalaxyAccount(0, 0, None, 0, is_verified=False)
+    if not (session and found):
+        # Galaxy's bootstrap key has a user, but no row.
+        return GalaxyAccount(0, 0, None, 0, is_verified=False)
+    return replace(
+        found[user.id], read_groups=partial(_groups_of, app, user.id, session, threading.get_ident())
+    )
+
+
+def _groups_of(app: Any, galaxy_user_id: int, session: Session, thread_id: int) -> set[GalaxyGroup]:
+    """By the session's connection while that is ours to use, since taking a second could exhaust the pool."""
+    if threading.get_ident() == thread_id and session.in_transaction():
+        return read_groups(session.connection(), galaxy_user_id)
+    with app.model.engine.connect() as connection:
+        return read_groups(connection, galaxy_user_id)
 
 
 def chosen_project(user: Any) -> str | None:

@@ -1,10 +1,11 @@
-"""A handler's threads that deliver warnings as Galaxy's notifications."""
+"""A handler's threads that deliver warnings, and news of requests, as Galaxy's notifications."""
 
 import logging
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,11 @@ from sqlalchemy import func, select
 
 from accounting.bank import Unreachable
 from accounting.database import in_batches
+from accounting.requests import Request, tell_of_requests
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.portal.context import Viewer, viewer_of
+from galaxy_runner.portal.request_notices import News, news_of
 from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, news_in, shortages_since, tell
 from galaxy_runner.portal.warnings import Notice, recent_spenders, running_costs, take_turn, warn
 
@@ -26,10 +29,12 @@ log = logging.getLogger(__name__)
 _CONFIG_CHECK_SECONDS = 1.0
 # A row is stored a little after the time that it bears, and handlers' clocks differ.
 _OVERLAP_SECONDS = 60
+_REQUEST_CHECK_SECONDS = 5
+_SOURCE = "Compute hours"
 
 
 class Notifier:
-    """One thread checks everyone's balances, in its turn. That takes long, so another tells of shortages."""
+    """One thread checks everyone's balances, in its turn. That takes long, so others tell the news."""
 
     def __init__(self, app: Any, site: Site) -> None:
         self._app = app
@@ -40,6 +45,7 @@ class Notifier:
         if self._app.config.enable_notification_system:
             threading.Thread(target=self._watch_balances, name="BursarRunner.warnings", daemon=True).start()
             threading.Thread(target=self._watch_jobs, name="BursarRunner.shortages", daemon=True).start()
+            threading.Thread(target=self._watch_requests, name="BursarRunner.requests", daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -75,6 +81,36 @@ class Notifier:
                 was_put_off = True
             else:
                 since, told, was_put_off = began_at - _OVERLAP_SECONDS, found, False
+
+    def _watch_requests(self) -> None:
+        was_put_off = False
+        while not self._stopping.wait(_REQUEST_CHECK_SECONDS):
+            try:
+                tell_of_requests(self._site.books.database, self._tell_of_request, time.time)
+            except Exception as error:
+                if not was_put_off:
+                    log.warning(
+                        "News of requests is put off: %s", error, exc_info=not isinstance(error, Unreachable)
+                    )
+                was_put_off = True
+            else:
+                was_put_off = False
+
+    def _tell_of_request(self, request: Request) -> None:
+        admins = [address.lower() for address in self._app.config.admin_users_list]
+        news = news_of(request, self._site.books, self._viewers, admins, time.time())
+        if news and not self._was_sent(news):
+            notice = Notice(news.subject, news.message)
+            self._notify(news.galaxy_user_ids, notice, variant="info", publication_time=_galaxy_time(news.at))
+
+    def _was_sent(self, news: News) -> bool:
+        """By a handler that died before it could note that. Galaxy stores the recipients in a second step."""
+        sent = select(model.Notification.content).filter_by(
+            source=_SOURCE, publication_time=_galaxy_time(news.at)
+        )
+        with self._app.model.new_session() as session:
+            contents = session.scalars(sent.where(model.Notification.user_notification_associations.any()))
+            return any(content["subject"] == news.subject for content in contents)
 
     def _tell_of(self, shortages: Iterable[Shortage]) -> None:
         """One person's failure does not keep the news from the others. It is raised at the end."""
@@ -134,19 +170,21 @@ class Notifier:
         return list(found.values())
 
     def _send(self, viewer: Viewer, notice: Notice) -> None:
+        self._notify([viewer.galaxy_user_id], notice, variant="warning")
+
+    def _notify(self, galaxy_user_ids: list[int], notice: Notice, **settings: object) -> None:
         content = {"category": "message", "subject": notice.subject, "message": notice.message}
         request = NotificationCreateRequest.model_validate(
             {
-                "recipients": {"user_ids": [viewer.galaxy_user_id]},
-                "notification": {
-                    "source": "Compute hours",
-                    "category": "message",
-                    "variant": "warning",
-                    "content": content,
-                },
+                "recipients": {"user_ids": galaxy_user_ids},
+                "notification": {"source": _SOURCE, "category": "message", "content": content, **settings},
             }
         )
         try:
             self._app[NotificationManager].send_notification_to_recipients(request)
         finally:
             self._app.model.context.remove()
+
+
+def _galaxy_time(moment: int) -> datetime:
+    return datetime.fromtimestamp(moment, timezone.utc).replace(tzinfo=None)

@@ -7,8 +7,10 @@ from typing import Any
 
 from galaxy import exceptions
 
-from accounting.bank import BankError, Unreachable
+from accounting.bank import BankError, NotAuthorized, Unreachable
 from galaxy_runner.config import ConfigError
+from galaxy_runner.portal import guard
+from galaxy_runner.portal.actions import act, offers
 from galaxy_runner.portal.analyses import Analyses
 from galaxy_runner.portal.calculator import quote
 from galaxy_runner.portal.context import site_of, viewer_of
@@ -16,6 +18,7 @@ from galaxy_runner.portal.destinations import blank_job_of
 from galaxy_runner.portal.histories import HistoryChoice, choice_for, with_choice
 from galaxy_runner.portal.hooks import HISTORY_PREFERENCE, PREFERENCE, offers_preference
 from galaxy_runner.portal.page import BANK_IS_DOWN, BadRequest, answer
+from galaxy_runner.portal.records import actor_of, changes_view, requests_view
 from galaxy_runner.portal.user_view import NotYours, UserView
 from galaxy_runner.portal.wording import Facts
 
@@ -36,17 +39,24 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
         raise exceptions.RequestParameterInvalidException("Compute hours are not served as JSONP.")
     app = trans.app
     try:
+        if guard.ACTION_HEADER in trans.request.headers:
+            ticket = guard.checked_ticket(trans)
+            return act(site_of(app).books, viewer_of(app, trans.user), ticket, guard.read_action(trans))
+        if params.get("view") == "ticket":
+            return {"ticket": guard.issue_ticket(trans)}
         user_view = UserView(site_of(app), viewer_of(app, trans.user))
         texts = {name: str(value) for name, value in params.items()}
         if texts.get("view") == "choice":
             facts = _choice(trans, user_view, texts)
+        elif texts.get("view") in ("requests", "changes"):
+            facts = _records(user_view, texts)
         elif texts.get("view") == "price":
             facts = quote(user_view, texts, blank_job_of(app, texts.get("tool")))
         elif texts.get("view") in ("runs", "steps", "histories", "workflow"):
             facts = _analyses(trans, user_view, texts)
         else:
             facts = answer(user_view, texts)
-    except NotYours as refusal:
+    except (NotYours, NotAuthorized, guard.Forged) as refusal:
         raise exceptions.ItemAccessibilityException(str(refusal)) from None
     except (BadRequest, BankError) as error:
         raise exceptions.RequestParameterInvalidException(str(error)) from None
@@ -66,6 +76,14 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
         facts["preference"] = PREFERENCE if offers_preference(offered, PREFERENCE) else None
         facts["history"] = _current_history(trans) if offers_preference(offered, HISTORY_PREFERENCE) else None
     return facts
+
+
+def _records(user_view: UserView, params: Mapping[str, str]) -> Facts:
+    books, viewer = user_view.site.books, user_view.viewer
+    reader = actor_of(viewer, user_view.user_id)
+    if params["view"] == "changes":
+        return changes_view(books, reader, params)
+    return requests_view(books, reader, params) | {"offers": offers(books.admin, viewer)}
 
 
 def _analyses(trans: Any, user_view: UserView, params: Mapping[str, str]) -> Facts:

@@ -22,11 +22,13 @@ from galaxy_runner.attempts.opening import Job
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, State
 from galaxy_runner.attempts.store import Superseded
+from galaxy_runner.galaxy_groups import follow_users
 from galaxy_runner.galaxy_tables import handler_name, read_jobs, vouching_of
 from galaxy_runner.parameters import CONFIG_PARAM
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier
 from galaxy_runner.runner.endings import end_job, refuse
+from galaxy_runner.runner.group_watcher import GroupWatcher
 from galaxy_runner.runner.job_description import describe, generation_of, read_workflow_form
 from galaxy_runner.runner.outages import (
     GalaxyDatabaseDown,
@@ -69,6 +71,7 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         ).absolute()
         self._site = Site(self._config_path)
         self._notifier = Notifier(self.app, self._site)
+        self._group_watcher = GroupWatcher(self.app, self._site)
         self._next_round_at = 0.0
         # Spares the workers from each waiting for the same dead server, and keeps the jobs in order.
         self._books_are_down = False
@@ -97,12 +100,14 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         self._hand_back_parked_jobs()
         if on_our_books[0] is self:
             self._notifier.start()
+            self._group_watcher.start()
         # The workers first, since the monitor hands them jobs from its first round on.
         self._init_worker_threads()
         self._init_monitor_thread()
 
     def shutdown(self) -> None:
         self._notifier.stop()
+        self._group_watcher.stop()
         super().shutdown()
         try:
             self._wind_up()
@@ -280,6 +285,7 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         for _ in range(self._unread.qsize()):
             self.mark_as_queued(self._unread.get())
         self._open_deferred()
+        self._follow_groups_of_waiting_users()
         news = self._life_cycle.run_round(watch.attempt for watch in self._watches if watch.attempt)
         for watch in self._watches:
             if watch.attempt:
@@ -314,6 +320,14 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
                 self._fail_unexpectedly(watch, error)
                 self.watched.remove(watch)
         self._books_are_down = False
+
+    def _follow_groups_of_waiting_users(self) -> None:
+        """Whoever leaves a group must not get its hours for the jobs that they have waiting."""
+        people, attempts = self._site.books.people, (watch.attempt for watch in self._watches)
+        user_ids = {each.payer.user_id for each in attempts if each and each.state in LINE_STATES}
+        with contextlib.suppress(Unreachable, GalaxyDatabaseDown), noticing_outage(self.sa_session):
+            if user_ids and people.had_group_rules():
+                follow_users(people, self.sa_session.connection(), user_ids)
 
     def _follow(self, watch: WatchedJob, news: Round) -> bool:
         """Make the Galaxy job follow its attempt. False once a worker or Galaxy has it."""

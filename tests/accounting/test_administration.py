@@ -17,6 +17,7 @@ from accounting.allocations import ALWAYS, Period
 from accounting.bank import RECONCILING, Actor, NotAuthorized
 from accounting.changes import read_changes
 from accounting.database import Database, metadata
+from accounting.groups import GroupRule
 from accounting.ledger.accounts import resolve
 from accounting.ledger.posting import lock_accounts
 from accounting.people import People
@@ -103,6 +104,16 @@ CASES = [
         "projects.remove_managers",
         {"name": "alpha", "whom": [MANAGER]},
         [role("manager removed", "manager", "member")],
+    ),
+    Case(
+        "groups.add",
+        {"rules": [GroupRule("alpha", "group", "lab-*", manager=True)]},
+        [role("takes managers from group lab-*", None, "manager")],
+    ),
+    Case(
+        "groups.remove",
+        {"rules": [GroupRule("beta", "role", "staff")]},
+        [role("takes nobody from role staff", "member", None)],
     ),
     Case("accounts.add", {"name": "spare"}, [("account added", None, {"name": "spare"})]),
     Case(
@@ -223,6 +234,7 @@ def site(site):
     site.people.identify(account(20, "member@example.org"))
     site.admin.projects.add("alpha", ADMIN, members=[MEMBER, INVITED], managers=[MANAGER, DISABLED_MANAGER])
     site.admin.projects.add("beta", ADMIN, managers=[OTHER_MANAGER])
+    site.admin.groups.add([GroupRule("beta", "role", "staff")], ADMIN)
     site.admin.users.set_active(DISABLED_MANAGER, False, ADMIN)
     site.admin.allowances.add(BETA, 3600, ADMIN, each_member=True)
     site.deposit("alpha", 1000)
@@ -249,7 +261,8 @@ def test_the_table_has_every_change(site):
         for name, method in inspect.getmembers(service, inspect.ismethod)
         if not name.startswith("_") and "actor" in inspect.signature(method).parameters
     }
-    assert changes == {case.method for case in CASES}
+    # Requests, which others than managers make too, have their own tests.
+    assert {each for each in changes if not each.startswith("requests.")} == {case.method for case in CASES}
 
 
 @each_of(CASES)

@@ -96,7 +96,9 @@ def runner_patches(world):
 
     return [
         patch.object(billing, "witnessed_class", lambda kind: (kind, RUNNERS[kind])),
-        patch.multiple(paying, describe=describe, Notifier=nothing, read_workflow_form=nothing),
+        patch.multiple(
+            paying, describe=describe, Notifier=nothing, GroupWatcher=nothing, read_workflow_form=nothing
+        ),
         patch.object(unwanted_jobs, "delete_jobs_without_outputs", nothing),
         patch.object(short_of_funds, "_discard_files", nothing),
         _host_patch(world),

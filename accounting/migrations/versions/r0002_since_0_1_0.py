@@ -21,6 +21,8 @@ def upgrade() -> None:
     _record_analyses()
     _account_for_resources()
     _add_caps()
+    _take_members_from_groups()
+    _add_requests()
     _add_allowances()
 
 
@@ -66,6 +68,52 @@ def _add_caps() -> None:
         op.create_index(f"{table}_{name}", table, columns, sqlite_where=where, postgresql_where=where)
     op.add_column("bursar_attempts", sa.Column("cap_budget", sa.BigInteger))
     op.add_column("bursar_attempts", sa.Column("lacks", sa.Text, nullable=False, server_default="hours"))
+
+
+def _take_members_from_groups() -> None:
+    for name in ("galaxy_groups", "role_by_groups", "role_by_hand"):
+        op.add_column("bursar_members", sa.Column(name, sa.Text))
+    op.create_table(
+        "bursar_group_rules",
+        sa.Column("project", sa.Text, sa.ForeignKey("bursar_projects.name"), primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("pattern", sa.Text, primary_key=True),
+        sa.Column("manager", sa.Boolean, nullable=False),
+    )
+
+
+def _add_requests() -> None:
+    op.create_table(
+        "bursar_requests",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("user_id", sa.Integer, nullable=False),
+        sa.Column("project", sa.Text, nullable=False),
+        sa.Column("credits", sa.BigInteger),
+        sa.Column("ends_at", sa.BigInteger),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("asked_at", sa.BigInteger, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("decided_at", sa.BigInteger),
+        sa.Column("decided_by", sa.Text),
+        sa.Column("answer", sa.Text, nullable=False),
+        sa.Column("granted_project", sa.Text),
+        sa.Column("granted_credits", sa.BigInteger),
+        sa.Column("granted_ends_at", sa.BigInteger),
+        sa.Column("is_untold", sa.Boolean, nullable=False),
+        sa.Column("telling_until", sa.BigInteger, nullable=False),
+    )
+    op.create_index("bursar_requests_by_user", "bursar_requests", ["user_id"])
+    op.create_index("bursar_requests_by_state", "bursar_requests", ["state", "project"])
+    op.create_index("bursar_requests_by_news", "bursar_requests", ["is_untold"])
+    op.create_table(
+        "bursar_tickets",
+        sa.Column("ticket", sa.Text, primary_key=True),
+        sa.Column("used_at", sa.BigInteger, nullable=False),
+        sa.Column("was_refused", sa.Boolean, nullable=False),
+    )
+    op.create_index("bursar_tickets_by_time", "bursar_tickets", ["used_at"])
+    op.create_index("bursar_changes_by_account", "bursar_changes", ["account_id"])
 
 
 def _record_analyses() -> None:

@@ -9,9 +9,13 @@ import pytest
 from sqlalchemy import select
 from typer.main import get_group
 
+from accounting.bank import Actor
 from accounting.database import Database, metadata
 from accounting.people import People
+from accounting.requests import RequestKind, Terms
 from galaxy_bursar.cli import app
+from galaxy_runner.books import open_books
+from galaxy_runner.config import load_config
 from tests.accounting.conftest import empty_url, reused_postgresql_url, sqlite_template  # noqa: F401
 from tests.accounting.harness import account
 from tests.galaxy_bursar.cli.test_bank_commands import CONFIG, MEMBER, bursar, facts
@@ -25,6 +29,8 @@ PLAYBOOK = [
     "project import term.csv",
     "project disable course",
     "project enable course",
+    "request approve 1 --hours 2",
+    "request decline 2",
     f"project member add alpha {NEW}",
     f"project manager add alpha {NEW}",
     "project cap alpha --hours 50 --every month",
@@ -106,6 +112,9 @@ def test_the_playbook_has_every_command_that_takes_a_reason():
 
 
 def test_a_repeated_command_succeeds_writes_nothing_and_says_so(books):
+    desk = open_books(load_config(Path("bursar.yml")), books).admin.requests
+    for name in ("granted", "declined"):
+        desk.ask(RequestKind.PROJECT, Terms(name), Actor.user(People(books).get(LEAD).id, "Soil"))
     for line in PLAYBOOK:
         before = everything(books)
         first = facts(line)

@@ -2,9 +2,11 @@
 
 import time
 
+from accounting.groups import GroupRule
 from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
 from galaxy_runner.wrapped.records import STOPPING_FOR_FUNDS
-from tests.galaxy_runner.attempts.harness import HOUR
+from tests.galaxy_runner.attempts.harness import HOUR, TESTER
+from tests.galaxy_runner.runner.groups import Group
 from tests.galaxy_runner.wrapped_runners.acts import Act
 from tests.galaxy_runner.wrapped_runners.portal import CPUS, LIMIT_SECONDS, WITHIN_SECONDS, Job
 
@@ -72,6 +74,21 @@ def ok_with_a_growing_hold(portal, runner):
     assert (job.output, attempt.usage_source) == (ONE_RUN, UsageSource.RUNNER)
     assert job.entries(attempt, "growth")
     assert (member.balance().amount, member.balance().reserved) == (HOUR - attempt.cost, 0)
+
+
+@steady.scenario(only=["local"])
+def paid_through_a_group(portal, runner):
+    owner, guest = portal.member(), portal.member(hours=0)
+    with portal.web_lock:
+        group = Group(portal, owner.project, guest.client)
+    portal.site.books.admin.groups.add([GroupRule(owner.project, "group", owner.project)], TESTER)
+    assert (
+        Job(guest, runner, project=owner.project, seconds=1).reaches("ok").attempts[0].project
+        == owner.project
+    )
+    with portal.web_lock:
+        group.set(guest.client, "DELETE")
+    assert "not a member" in Job(guest, runner, project=owner.project).reaches("error").message
 
 
 @steady.scenario
