@@ -38,6 +38,16 @@ class Period:
         first, last = (_EPOCH + timedelta(at // SECONDS_PER_DAY) for at in (self.starts_at, self.ends_at - 1))
         return first if self.starts_at else None, last if self.ends_at < FOREVER else None
 
+    @property
+    def in_words(self) -> str:
+        """Empty without bounds."""
+        return " ".join(
+            f"{word} {day}" for word, day in zip(("from", "until"), self.days, strict=True) if day
+        )
+
+    def overlaps(self, other: "Period") -> bool:
+        return self.starts_at < other.ends_at and other.starts_at < self.ends_at
+
 
 ALWAYS = Period()
 

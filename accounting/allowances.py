@@ -47,9 +47,7 @@ class Allowance:
     def terms(self) -> str:
         whom = " for each member" if self.is_for_each_member else ""
         every = f" every {self.every.value}" if self.every else ""
-        first, last = self.dates.days
-        dates = "".join(f" {word} {day}" for word, day in (("from", first), ("until", last)) if day)
-        return f"{self.credits / CREDITS_PER_HOUR:,.2f} hours{whom}{every}{dates}"
+        return f"{self.credits / CREDITS_PER_HOUR:,.2f} hours{whom}{every} {self.dates.in_words}".strip()
 
     def period_at(self, moment: int) -> Period | None:
         """The dates of the hours that it gives for this moment."""

@@ -177,7 +177,7 @@ def _twin(connection: Connection, wanted: Allowance) -> Allowance | None:
     alike = [
         each
         for each in read_allowances(connection, wanted.created_at, **whose)
-        if each.every is wanted.every and each.first_at < wanted.ends_at and wanted.first_at < each.ends_at
+        if each.every is wanted.every and each.dates.overlaps(wanted.dates)
     ]
     same = next(
         (each for each in alike if (each.credits, each.dates) == (wanted.credits, wanted.dates)), None

@@ -1,27 +1,25 @@
-"""The import of a spreadsheet, in one transaction. It adds, and never removes a project or a member."""
+"""The import of a spreadsheet, in one transaction. It removes members only if asked, and never a project.
 
-import json
+It has the turn to change people throughout, so it reads in bulk and takes steps only for what differs.
+"""
+
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
-from accounting import operations
 from accounting.administration.authority import Subject, invited_id
-from accounting.administration.projects import add_project, join_project
-from accounting.administration.spreadsheet import InvalidSheet, ListedHours, ListedProject, Sheet
-from accounting.administration.treasury import Movement, post
-from accounting.allocations import Period
-from accounting.bank import Actor, BankError, InsufficientFunds
+from accounting.administration.caps import set_cap
+from accounting.administration.projects import add_project, join_project, leave_project
+from accounting.administration.sheet_hours import HoursLoader, LoadedHours
+from accounting.administration.spreadsheet import EACH_MEMBER, InvalidSheet, ListedProject, Sheet
+from accounting.bank import Actor, BankError
 from accounting.changes import Edit
-from accounting.ledger import AccountRef
-from accounting.ledger.accounts import open_shared_account
-from accounting.ledger.posting import EntryKind, lock_accounts
-from accounting.tables import projects
-from accounting.units import describe_credits
-
-# Nobody can choose a key with a space. Its request holds the credits that imports have given so far.
-_KEY_PREFIX = "sheet "
+from accounting.database import in_batches
+from accounting.ledger.caps import read_caps
+from accounting.tables import projects, users
+from accounting.users import User, find_users, roles_by_hand_in
 
 
 @dataclass(frozen=True)
@@ -31,14 +29,8 @@ class RosterOptions:
     adjust: bool = False
     # Hours that look like an earlier import with its dates changed are meant as more.
     additional: bool = False
-
-
-@dataclass(frozen=True)
-class LoadedHours:
-    period: Period
-    credits: int
-    # By this run: 0 if it was there already, and below 0 where it was adjusted down.
-    deposited: int
+    # From the sheet's projects: the members who were added by hand, and are not in it.
+    remove_missing: bool = False
 
 
 @dataclass
@@ -49,7 +41,11 @@ class LoadedProject:
     members: int = 0
     # Those who were not members before, or have been made managers.
     joined: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
     hours: list[LoadedHours] = field(default_factory=list)
+    # Whose caps were set or changed: addresses, or EACH_MEMBER.
+    capped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 class Roster(Subject):
@@ -57,35 +53,52 @@ class Roster(Subject):
         """Raises InvalidSheet. A dry run takes every step of a real one, so it meets the same problems."""
         tools = "gmkproject, gchproject --addUsers and gdeposit"
         with self._authority.editing(actor, "import projects", tools, dry_run=options.dry_run) as edit:
-            return _Loader(edit, options).load(sheet)
+            return _Loader(edit, options, sheet).load()
 
 
 class _Loader:
-    def __init__(self, edit: Edit, options: RosterOptions) -> None:
+    def __init__(self, edit: Edit, options: RosterOptions, sheet: Sheet) -> None:
         self._edit = edit
         self._connection = edit.connection
         self._options = options
+        self._sheet = sheet
         self._problems: dict[int, str] = {}
-
-    def load(self, sheet: Sheet) -> list[LoadedProject]:
         addresses = dict.fromkeys(address for each in sheet.projects for address in each.members)
-        user_ids = {address: invited_id(self._edit, address) for address in addresses}
+        known = {
+            user.email: user.id
+            for batch in in_batches(addresses)
+            for user in find_users(edit.connection, users.c.email.in_(batch))
+        }
+        self._named = addresses.keys() - known.keys()
+        self._user_ids = {address: known.get(address) or invited_id(edit, address) for address in addresses}
+
+    def load(self) -> list[LoadedProject]:
+        listed = self._sheet.projects
         is_active = dict(self._connection.execute(select(projects.c.name, projects.c.active)).tuples().all())
-        self._check_spellings(sheet, set(is_active))
-        loaded = [self._enrol(project, is_active.get(project.name), user_ids) for project in sheet.projects]
+        self._check_spellings(set(is_active))
+        loaded = [self._enrol(project, is_active.get(project.name)) for project in listed]
         self._stop_at_problems()
-        imported = self._imported_before()
-        account_ids = [open_shared_account(self._connection, project.name) for project in sheet.projects]
-        lock_accounts(self._connection, account_ids)
-        for project, result in zip(sheet.projects, loaded, strict=True):
-            result.hours = self._fund(project, imported.get(project.name, {}))
+        options = self._options
+        hours = HoursLoader(self._edit, listed, self._user_ids, options.adjust, options.additional)
+        for project, result in zip(listed, loaded, strict=True):
+            result.hours = hours.load(project, self._problems, result.notes)
+            result.capped = self._cap(project)
+            given = [*result.capped, *(each.recipient for each in result.hours if each.deposited > 0)]
+            for address in self._user_ids.keys() & given:
+                self._name(address)
         self._stop_at_problems()
         return loaded
 
-    def _check_spellings(self, sheet: Sheet, known: set[str]) -> None:
+    def _name(self, address: str) -> None:
+        """Notes that something is given to the address, which may turn out to have changed hands."""
+        if address not in self._named:
+            self._named.add(address)
+            invited_id(self._edit, address)
+
+    def _check_spellings(self, known: set[str]) -> None:
         """A stray full stop would make a second project, with the hours a second time."""
         spellings = {_unpunctuated(name): name for name in known}
-        for project in sheet.projects:
+        for project in self._sheet.projects:
             other = spellings.setdefault(_unpunctuated(project.name), project.name)
             if other != project.name and project.name not in known:
                 self._problems[project.row] = (
@@ -97,9 +110,7 @@ class _Loader:
         if self._problems:
             raise InvalidSheet(*(f"Row {row}: {why}" for row, why in sorted(self._problems.items())))
 
-    def _enrol(
-        self, project: ListedProject, is_active: bool | None, user_ids: dict[str, int]
-    ) -> LoadedProject:
+    def _enrol(self, project: ListedProject, is_active: bool | None) -> LoadedProject:
         name = project.name
         loaded = LoadedProject(name, is_active is None, is_active is False, len(project.members))
         if loaded.is_new:
@@ -108,72 +119,54 @@ class _Loader:
             except BankError as clash:
                 self._problems[project.row] = f"project {name} cannot be added. {clash}"
                 return loaded
+        roles = roles_by_hand_in(self._connection, name)
         for address, is_manager in sorted(project.members.items()):
-            if join_project(self._edit, name, user_ids[address], is_manager):
+            role = roles.pop(self._user_ids[address], None)
+            if role is None or (is_manager and role != "manager"):
+                self._name(address)
+                join_project(self._edit, name, self._user_ids[address], is_manager)
                 loaded.joined.append(address)
+        if roles and self._options.remove_missing:
+            managers = {user_id for user_id, role in roles.items() if role == "manager"}
+            self._remove(project, _users(self._connection, roles), managers, loaded)
         return loaded
 
-    def _imported_before(self) -> dict[str, dict[Period, int]]:
-        imported: dict[str, dict[Period, int]] = {}
-        for key, request in operations.requests_under(self._connection, _KEY_PREFIX).items():
-            _, name, starts_at, ends_at = key.split()
-            imported.setdefault(name, {})[Period(int(starts_at), int(ends_at))] = json.loads(request)
-        return imported
-
-    def _fund(self, project: ListedProject, imported: dict[Period, int]) -> list[LoadedHours]:
-        loaded = []
-        for period, listed in sorted(project.hours.items()):
-            more = listed.credits - imported.get(period, 0)
-            if doubt := self._doubt(project, period, listed, imported):
-                self._problems[listed.row] = doubt
-            elif more:
-                try:
-                    post(self._edit, _movement(AccountRef(project.name), more, period))
-                except InsufficientFunds as shortage:
-                    self._problems[listed.row] = f"the hours cannot be lowered that far. {shortage}"
-                self._remember(project.name, period, listed.credits)
-            loaded.append(LoadedHours(period, listed.credits, more))
-        return loaded
-
-    def _doubt(
-        self, project: ListedProject, period: Period, listed: ListedHours, imported: dict[Period, int]
-    ) -> str:
-        """An edited row could be a correction or a further grant, and only the operator knows."""
-        if period in imported:
-            if imported[period] == listed.credits or self._options.adjust:
-                return ""
-            return (
-                f"project {project.name} got {describe_credits(imported[period])} for these dates from an "
-                f"earlier import, and this row says {describe_credits(listed.credits)}. "
-                "Give --adjust to book the difference, or use `bursar deposit` for further hours."
+    def _remove(
+        self, project: ListedProject, missing: list[User], managers: set[int], loaded: LoadedProject
+    ) -> None:
+        name = project.name
+        if not project.members:
+            self._problems[project.row] = (
+                f"the file lists no member of project {name}, so --remove-missing would empty it. "
+                "List its members, leave the project out, or use `bursar project member remove`."
             )
-        for earlier, credits in imported.items():
-            overlaps = earlier.starts_at < period.ends_at and period.starts_at < earlier.ends_at
-            is_alike = overlaps and 0 < credits == listed.credits
-            if is_alike and earlier not in project.hours and not self._options.additional:
-                return (
-                    f"project {project.name} got the same hours {_in_words(earlier)} from an earlier import. "
-                    "If they are further hours, give --additional. To move them, add a row with the old "
-                    "dates and 0 hours, and give --adjust."
-                )
-        return ""
+            return
+        # A list of students must not put their teacher out.
+        names_managers = any(project.members.values())
+        for user in missing:
+            if listed := next(filter(project.members.__contains__, (user.address, user.former_email)), None):
+                loaded.notes.append(f"{user.label} stays in {name}: the file has their address {listed}.")
+            elif user.id in managers and not names_managers:
+                loaded.notes.append(f"{user.label} stays a manager of {name}: the file names none for it.")
+            else:
+                leave_project(self._edit, name, user.id)
+                loaded.removed.append(user.label)
 
-    def _remember(self, name: str, period: Period, credits: int) -> None:
-        key = f"{_KEY_PREFIX}{name} {period.starts_at} {period.ends_at}"
-        operations.free(self._connection, key)
-        operations.note(self._connection, key, json.dumps(credits))
+    def _cap(self, project: ListedProject) -> list[str]:
+        found = read_caps(self._connection, project=project.name) if project.caps else []
+        present = {cap.user_id: (cap.credits, cap.every) for cap in found}
+        changed = []
+        for whose, (_, credits, every) in sorted(project.caps.items()):
+            user_id = None if whose == EACH_MEMBER else self._user_ids[whose]
+            if present.get(user_id) != (credits, every):
+                set_cap(self._edit, project.name, user_id, credits, every)
+                changed.append(whose)
+        return changed
 
 
-def _movement(account: AccountRef, credits: int, period: Period) -> Movement:
-    if credits > 0:
-        return Movement(EntryKind.DEPOSIT, None, account, credits, period)
-    return Movement(EntryKind.WITHDRAWAL, account, None, -credits, period)
+def _users(connection: Connection, ids: Collection[int]) -> list[User]:
+    return [user for batch in in_batches(ids) for user in find_users(connection, users.c.id.in_(batch))]
 
 
 def _unpunctuated(name: str) -> str:
     return re.sub(r"[._-]+", " ", name).strip().lower()
-
-
-def _in_words(period: Period) -> str:
-    bounds = (f"{word} {day}" for word, day in zip(("from", "until"), period.days, strict=True) if day)
-    return " ".join(bounds) or "without dates"

@@ -20,6 +20,7 @@ from typing import NamedTuple, TypeVar
 from accounting.allocations import Period
 from accounting.bank import CREDITS_PER_HOUR, InvalidRequest
 from accounting.names import PROJECT_NAME_RULE, is_email, is_project_name
+from accounting.periods import Every
 from accounting.units import MAX_CREDITS, describe_credits
 
 _YES, _NO = ("yes", "y", "true", "x", "1"), ("no", "n", "false", "0", "")
@@ -39,7 +40,17 @@ _HEADINGS = {
     "end": ("end", "end date"),
     "manager": ("manager",),
     "description": ("description",),
+    "member hours": ("member hours", "hours per member", "hours each", "personal hours"),
+    "every": ("every", "renews", "renews every"),
+    "cap": ("cap", "cap hours", "member cap"),
+    "cap every": ("cap every",),
 }
+_AMOUNTS = ("hours", "member hours", "cap")
+_PERIODS = {
+    spelling: every
+    for every in Every
+    for spelling in (every.value, f"{every.value}ly", f"every {every.value}", f"per {every.value}")
+} | {"annual": Every.YEAR, "annually": Every.YEAR, "once": None, "never": None, "no": None}
 _COLUMN_BY_HEADING = {heading: column for column, headings in _HEADINGS.items() for heading in headings}
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
@@ -57,6 +68,25 @@ _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{4})")
 _WITH_MONTH_NAME = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
+# Recipients beside the members' addresses.
+SHARED = ""
+EACH_MEMBER = "each member"
+
+
+class Purpose(NamedTuple):
+    """What tells one grant of a project from another."""
+
+    recipient: str
+    period: Period
+    every: Every | None = None
+
+
+class ListedCap(NamedTuple):
+    row: int
+    credits: int
+    every: Every | None
+
+
 class ListedHours(NamedTuple):
     row: int
     credits: int
@@ -69,7 +99,9 @@ class ListedProject:
     description: str = ""
     # Whether each address is a manager's.
     members: dict[str, bool] = field(default_factory=dict)
-    hours: dict[Period, ListedHours] = field(default_factory=dict)
+    hours: dict[Purpose, ListedHours] = field(default_factory=dict)
+    # By address, or for EACH_MEMBER.
+    caps: dict[str, ListedCap] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,7 +119,9 @@ def read_sheet(
 ) -> Sheet:
     """Raises InvalidSheet, with every row that has a problem."""
     table = read_table(_text(path, encoding))
-    decimal_mark = decimal_mark or decimal_mark_of(row["hours"] for row in table.rows.values())
+    decimal_mark = decimal_mark or decimal_mark_of(
+        row[each] for row in table.rows.values() for each in _AMOUNTS
+    )
     projects: dict[str, ListedProject] = {}
     for number, row in table.rows.items():
         try:
@@ -143,22 +177,48 @@ def _add_row(
         raise _BadRow(f"project {name} is written {project.name} in row {project.row}. Use one spelling.")
     addresses = read("member", read_addresses) or []
     is_manager = bool(read("manager", read_yes_or_no))
-    credits = read("hours", lambda text: read_credits(text, decimal_mark))
+    shared, personal, cap = (read(each, lambda text: read_credits(text, decimal_mark)) for each in _AMOUNTS)
+    every, cap_every = read("every", read_every), read("cap every", read_every)
     start, end = (read(column, lambda text: read_day(text, day_first)) for column in ("start", "end"))
     if start and end and end < start:
         raise _BadRow(f"the end, {end}, is before the start, {start}.")
-    if not addresses and credits is None and not row["description"]:
+    if not addresses and (shared, personal, cap) == (None, None, None) and not row["description"]:
         raise _BadRow(f"it gives project {name} neither a member nor hours.")
+    if every and cap is not None and not row["cap every"]:
+        raise _BadRow("`every` is for hours. Say under `cap every` whether the cap is for a period, or once.")
     project.description = project.description or row["description"]
     for address in addresses:
         project.members[address] = is_manager or project.members.get(address, False)
-    if credits is not None:
-        first = project.hours.setdefault(Period.of_days(start, end), ListedHours(number, credits))
-        if first.credits != credits:
+    dates = Period.of_days(start, end)
+    if shared is not None:
+        _add_hours(project, Purpose(SHARED, dates, every), ListedHours(number, shared))
+    for whose in addresses or [EACH_MEMBER]:
+        if personal is not None:
+            _add_hours(project, Purpose(whose, dates, every), ListedHours(number, personal))
+        if cap is not None:
+            first = project.caps.setdefault(whose, ListedCap(number, cap, cap_every))
+            if (first.credits, first.every) != (cap, cap_every):
+                raise _BadRow(f"it gives {whose} of project {name} another cap than row {first.row} does.")
+
+
+def _add_hours(project: ListedProject, purpose: Purpose, listed: ListedHours) -> None:
+    first = project.hours.setdefault(purpose, listed)
+    is_shared = purpose.recipient == SHARED
+    whom = f"project {project.name}" if is_shared else f"{purpose.recipient} of project {project.name}"
+    why = "The hours are the whole project's: write" if is_shared else "Write"
+    if first.credits != listed.credits:
+        raise _BadRow(
+            f"it gives {whom} {describe_credits(listed.credits)}, and row {first.row} gives "
+            f"{'it' if is_shared else 'them'} {describe_credits(first.credits)} for the same dates. "
+            f"{why} the same figure, or write it once."
+        )
+    # The project's hours may be repeated on each member's row, so one blank cell would give them twice.
+    for every in (None, *Every):
+        other = project.hours.get(purpose._replace(every=every))
+        if every is not purpose.every and other and other.credits == listed.credits > 0:
             raise _BadRow(
-                f"it gives project {name} {describe_credits(credits)}, and row {first.row} gives it "
-                f"{describe_credits(first.credits)} for the same dates. The hours are the whole project's: "
-                "write the same figure, or write it once."
+                f"it gives {whom} the same hours as row {other.row}, but its `every` differs. "
+                "Make them agree, or use `bursar deposit` for further hours."
             )
 
 
@@ -245,7 +305,7 @@ def _find_header(text: str) -> tuple[str, int, list[str]]:
     for separator in _SEPARATORS:
         for number, cells in islice(_rows(text, separator, strict=False), _MOST_TITLE_ROWS):
             names = _named(cells)
-            if "project" in names and ("member" in names or "hours" in names):
+            if "project" in names and (not {"member", *_AMOUNTS}.isdisjoint(names)):
                 return separator, number, cells
     raise InvalidSheet(
         f"None of the first {_MOST_TITLE_ROWS} rows is a header such as {','.join(COLUMNS)}. "
@@ -350,6 +410,12 @@ def read_addresses(text: str) -> list[str]:
     if not all(map(is_email, addresses)):
         raise BadCell("is not an e-mail address, or a list of them.")
     return addresses
+
+
+def read_every(text: str) -> Every | None:
+    if text.lower() not in _PERIODS:
+        raise BadCell("is none of month, quarter, year and once.")
+    return _PERIODS[text.lower()]
 
 
 def read_yes_or_no(text: str) -> bool:

@@ -135,6 +135,12 @@ def read_allowances(connection: Connection, now: int, **which: object) -> list[A
     return [_allowance(row) for row in rows]
 
 
+def read_ended_allowances(connection: Connection, project: str) -> list[Allowance]:
+    """Those that were ended by hand."""
+    query = select(*_TERMS).where(allowances.c.project == project, allowances.c.ended_at.is_not(None))
+    return [_allowance(row) for row in connection.execute(query)]
+
+
 def allowances_of_accounts(connection: Connection, now: int, account_ids: Collection[int]) -> list[Allowance]:
     rows = connection.execute(_LIVE_OF_ACCOUNTS, {"now": now, "ids": list(account_ids)})
     return [_allowance(row) for row in rows]
@@ -149,6 +155,12 @@ def find_allowance(connection: Connection, allowance_id: int) -> tuple[Allowance
 def is_open(connection: Connection, project: str) -> bool:
     """Whether hours for each member go to every user."""
     return bool(connection.scalar(select(_shared_rule(literal(project), ANYONE, True))))
+
+
+def has_free_tier(connection: Connection, project: str) -> bool:
+    """Whether it is open to all, and has or has had hours for each member."""
+    for_each = exists().where(allowances.c.project == project, allowances.c.account_id.is_(None))
+    return bool(connection.scalar(select(for_each & _shared_rule(literal(project), ANYONE, True))))
 
 
 def offers_to(connection: Connection, now: int, project: str, user_id: int) -> list[Offer]:

@@ -12,7 +12,7 @@ from sqlalchemy import Engine, event, select, text, true
 
 from accounting.administration import AccountRef
 from accounting.administration.roster import RosterOptions
-from accounting.administration.spreadsheet import ListedHours, ListedProject, Sheet
+from accounting.administration.spreadsheet import SHARED, ListedHours, ListedProject, Purpose, Sheet
 from accounting.allocations import ALWAYS, Period
 from accounting.bank import RECONCILING, Actor, NotAuthorized
 from accounting.changes import read_changes
@@ -27,7 +27,10 @@ from tests.accounting.harness import ADMIN, START, account, run
 ALPHA, BETA = AccountRef("alpha"), AccountRef("beta")
 # In the order in which the fixture makes them.
 MANAGER, MEMBER, INVITED, OTHER_MANAGER, DISABLED_MANAGER, OUTSIDER = range(2, 8)
-SHEET = Sheet([ListedProject("gamma", 2, "", {"new@example.org": True}, {ALWAYS: ListedHours(2, 70)})], [])
+SHEET = Sheet(
+    [ListedProject("gamma", 2, "", {"new@example.org": True}, {Purpose(SHARED, ALWAYS): ListedHours(2, 70)})],
+    [],
+)
 NEW_PROJECT = ("project added", None, {"active": True, "open": False})
 
 

@@ -1,18 +1,23 @@
 """Projects, members and hours from a spreadsheet."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import pytest
 
-from accounting.administration import roster, spreadsheet
+from accounting.administration import sheet_hours, spreadsheet
 from accounting.administration.roster import RosterOptions
 from accounting.administration.spreadsheet import InvalidSheet, read_sheet
+from accounting.bank import NotAMember
+from accounting.groups import GroupRule
 from accounting.ledger import Scope
+from accounting.periods import Every
+from accounting.users import GalaxyGroup
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.conftest import _own_directory, sqlite  # noqa: F401
-from tests.accounting.harness import ADMIN
+from tests.accounting.harness import ADMIN, DAY, account, statements
 
 HOUR = 3600
 HEADER = "project,member,hours,start,end\n"
@@ -146,7 +151,7 @@ def test_a_dry_run_a_bad_row_and_a_crash_all_leave_nothing(site, mocker):
         load(site, CLEAN + "gamma,,1,,\n")
     with pytest.raises(InvalidSheet, match=r"Row 5: project beta\. is nearly the same as beta"):
         load(site, CLEAN + "beta.,,20,,\n")
-    mocker.patch.object(roster._Loader, "_remember", side_effect=[None, KeyboardInterrupt])
+    mocker.patch.object(sheet_hours.HoursLoader, "_remember", side_effect=[None, KeyboardInterrupt])
     with pytest.raises(KeyboardInterrupt):
         load(site, CLEAN)
     assert (site.admin.projects.all(), site.people.find("lead@example.org")) == ([], None)
@@ -169,6 +174,139 @@ def test_an_edited_row_is_never_taken_for_more_hours(site):
     load(site, HEADER + "alpha,,100,,2999-01-31\n", additional=True)
     load(site, HEADER + "alpha,,0,,2999-01-31\nalpha,,100,,2999-02-28\n", adjust=True, additional=True)
     assert amounts(site) == [70, 0, 100]
+
+
+WIDE = "project,member,manager,hours,member hours,every,cap,cap every,start,end\n"
+COURSE = WIDE + (
+    "course,,,100,5,monthly,20,quarter,,\n"
+    "course,lead@example.org,yes,,,,,,,\n"
+    "course,member@example.org,,,2.5,,8,,,2999-01-01\n"
+    "course,tutor@example.org,,,3,year,,,,\n"
+)
+
+
+def hours_of(site, name):
+    return site.bank.balance(site.payer("course", name)).available / HOUR
+
+
+def members_of(site, project="course"):
+    ids = [each.user_id for each in site.admin.projects.members(project)]
+    return sorted(label.partition("@")[0] for label in site.people.labels(ids).values())
+
+
+def test_hours_per_member_renewals_and_caps_are_given_once(site):
+    load(site, COURSE)
+    with statements() as sent:
+        [again] = load(site, COURSE)
+    assert [each for each in sent if not each.startswith("SELECT")] == []
+    assert (again.capped, {each.deposited for each in again.hours}) == ([], {0})
+    assert [hours_of(site, name) for name in ("lead", "member", "tutor")] == [105, 107.5, 108]
+    caps = [(cap.user_id, cap.credits / HOUR, cap.every) for cap in site.admin.caps.of("course")]
+    assert caps == [(None, 20, Every.QUARTER), (site.payer().user_id, 8, None)]
+    site.spend("job", site.payer("course", "lead"), 15 * HOUR)
+    site.clock.now += 31 * DAY
+    assert hours_of(site, "lead") == 105
+
+
+def test_an_unchanged_list_takes_no_statement_for_each_member(site):
+    def count(size):
+        text = WIDE + "".join(f"c{size},m{number}@example.org,,,5,,8,,,\n" for number in range(size))
+        load(site, text)
+        with statements() as sent:
+            load(site, text, remove_missing=True)
+        return len(sent)
+
+    assert count(2) == count(20)
+
+
+@pytest.mark.parametrize("empty_url", ["sqlite"], indirect=True)
+def test_an_edited_allowance_is_changed_only_if_asked_and_an_ended_one_stays_ended(site):
+    load(site, COURSE)
+    for old, new, words in [
+        (",100,5,", ",100,6,", "each member of project course has allowance 2, .* --adjust"),
+        (",2.5,", ",4,", "member@example.org of project course got 2.50 hours .* --adjust"),
+        ("quarter,,", "quarter,,2999-01-01", "allowance change"),
+    ]:
+        with pytest.raises(InvalidSheet, match=words):
+            load(site, COURSE.replace(old, new))
+    edited = COURSE.replace(",100,5,", ",100,6,").replace(",2.5,", ",2,")
+    load(site, edited, adjust=True)
+    assert hours_of(site, "member") == 108
+    site.admin.allowances.end(2, ADMIN)
+    assert "was ended" in load(site, edited)[0].notes[0]
+    load(site, edited.replace(",100,6,", ",0,,"), adjust=True)
+    site.clock.now += 31 * DAY
+    assert hours_of(site, "member") == 2
+
+
+@pytest.mark.parametrize("has_own_account", [False, True])
+def test_a_members_hours_are_not_given_again_once_their_invitation_is_merged(site, has_own_account):
+    site.people.identify(account(7, "first@example.org"))
+    text = WIDE + "course,member@example.org,,,5,,,,,\ncourse,member@example.org,,,1,month,,,,\n"
+    load(site, text + "course,first@example.org,,,2,,,,,2999-01-01\n" * has_own_account)
+    site.clock.now += 60
+    site.people.identify(account(7, "member@example.org", since=site.clock.now, verified=True))
+    load(site, text)
+    assert hours_of(site, "member") == 6 + 2 * has_own_account
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("a,,,1,,weekly,,,,", "every 'weekly' is none of month"),
+        ("a,,,1,,month,5,,,", "Say under `cap every`"),
+        ("a,,,,,,lots,,,", "cap 'lots' is not a number"),
+        ("first,,,,,,6,,,", "another cap than row 2"),
+        ("first,,,,3,,,,,", "row 2 gives them 2.00 hours"),
+        ("first,,,1,,month,,,,", "same hours as row 2, but its `every` differs"),
+    ],
+)
+def test_a_doubtful_allowance_or_cap_is_named_with_its_cause(row, words):
+    with pytest.raises(InvalidSheet, match=r"^Row 3") as refusal:
+        meaning(f"{WIDE}first,,,1,2,,5,,,\n{row}\n")
+    assert words in str(refusal.value)
+
+
+def test_members_who_are_not_in_the_file_are_removed_only_if_asked(site):
+    load(site, COURSE + "other,member@example.org,,,,,,,,\n")
+    students = HEADER + "course,tutor@example.org,,,\n"
+    assert load(site, students)[0].removed == []
+    assert load(site, students, remove_missing=True, dry_run=True)[0].removed == ["member@example.org"]
+    assert members_of(site) == ["lead", "member", "tutor"]
+    assert "lead@example.org stays a manager" in load(site, students, remove_missing=True)[0].notes[0]
+    assert (members_of(site), members_of(site, "other")) == (["lead", "tutor"], ["member"])
+    with pytest.raises(NotAMember):
+        hours_of(site, "member")
+    with pytest.raises(InvalidSheet, match="would empty it"):
+        load(site, HEADER + "course,,7,,\n", remove_missing=True)
+    load(site, WIDE + "course,tutor@example.org,yes,,,,,,,\n", remove_missing=True)
+    assert members_of(site) == ["tutor"]
+    load(site, COURSE, remove_missing=True)
+    assert hours_of(site, "member") == 107.5
+
+
+def test_removal_spares_members_from_groups_and_those_listed_by_a_former_address(site):
+    load(site, COURSE)
+    site.admin.groups.add([GroupRule("course", "group", "training")], ADMIN)
+    site.people.identify(
+        replace(account(7, "trainee@example.org"), read_groups=lambda: [GalaxyGroup("group", "training")])
+    )
+    site.people.identify(account(8, "member@example.org"))
+    site.people.identify(account(8, "renamed@example.org", since=site.clock.now))
+    [course] = load(site, HEADER + "course,member@example.org,,,\n", remove_missing=True)
+    assert course.removed == ["tutor@example.org"]
+    assert members_of(site) == ["lead", "member", "renamed", "trainee"]
+
+
+@pytest.mark.usefixtures("sqlite")
+def test_the_command_names_whom_it_removes():
+    configure()
+    saved(COURSE)
+    assert "and set 3 allowances, and set 2 caps." in bursar("project import term.csv")
+    saved(HEADER + "course,tutor@example.org,,,\n")
+    command = "project import term.csv --remove-missing"
+    assert "To be removed from course: member@example.org." in bursar(f"{command} --dry-run")
+    assert [facts(command)["members_removed"] for _ in range(2)] == [1, 0]
 
 
 @pytest.mark.usefixtures("sqlite")
