@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from accounting.allowances import Allowance
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, UnknownProject
 from accounting.banks import ledger_has_been_used, open_bank
 from accounting.database import Database, SchemaMismatch
@@ -33,7 +34,9 @@ class Books:
         known, machine = self.people.look_up(who), machine or self.bank.machine
         user_id = known.id if known else self.bank.newcomer_id(who)
         note = None if known else f"Nobody with the address {who} has been seen yet."
-        accounts: dict[int, AccountBalance] = {}
+        # By name too, since each project may have one that is not opened yet.
+        accounts: dict[tuple[int, str], AccountBalance] = {}
+        allowances: dict[Allowance, None] = {}
         cap = None
         for name in self.bank.membership(user_id, machine) if project is None else [project]:
             try:
@@ -43,9 +46,10 @@ class Books:
             except Denied as refusal:
                 note = str(refusal)
             else:
-                accounts.update((account.id, account) for account in found.accounts)
+                accounts.update(((account.id, account.name), account) for account in found.accounts)
+                allowances.update(dict.fromkeys(found.allowances))
                 cap = found.cap if project else None
-        return Balance(tuple(accounts.values()), cap), note
+        return Balance(tuple(accounts.values()), cap, tuple(allowances)), note
 
 
 def open_books(config: Config, database: Database | None = None) -> Books:

@@ -9,9 +9,10 @@ from sqlalchemy import Connection, Row, func, select
 from accounting.bank import BankError, InvalidRequest, NotFound, UnknownProject
 from accounting.changes import Edit
 from accounting.database import insert_if_absent, insert_row
+from accounting.ledger.allowances import has_free_tier
 from accounting.names import PROJECT_NAME_RULE, is_project_name, personal_account_name
 from accounting.tables import ANY_PROJECT, MEMBERS, accounts, grants, machines, projects
-from accounting.users import ANONYMOUS_USER_ID, Who, roles_of
+from accounting.users import ANONYMOUS_USER_ID, Who, role_in, roles_of
 
 
 @dataclass(frozen=True)
@@ -154,10 +155,13 @@ def reopen_personal_account(connection: Connection, project: str, user_id: int) 
 
 
 def close_own_accounts(connection: Connection, project: str, user_id: int) -> int:
-    """Those that name the user in this project. Returns how many there were."""
-    return connection.execute(
-        grants.delete().filter_by(project=project, user_id=user_id, allowed=True)
-    ).rowcount
+    """Those that name the user in this project, who has not left it yet. Returns how many there were."""
+    closing = grants.delete().filter_by(project=project, user_id=user_id, allowed=True)
+    if has_free_tier(connection, project) and role_in(connection, project, user_id):
+        # They become a user like any other, and so go on drawing.
+        own = select(accounts.c.id).filter_by(name=personal_account_name(project, user_id))
+        closing = closing.where(grants.c.account_id.not_in(own))
+    return connection.execute(closing).rowcount
 
 
 def close_accounts_shared_with(connection: Connection, name: str, user_id: int) -> None:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from accounting.allocations import FOREVER
+from accounting.bank import Balance
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import Changing, CommandError, CommandGroup, Listing
-from galaxy_bursar.cli.output import Column, in_hours
+from galaxy_bursar.cli.output import Column, in_hours, say
 
 if TYPE_CHECKING:
     from accounting.administration.allowances import Added, Described
@@ -18,7 +19,7 @@ app = CommandGroup("List, change and end the deposits that renew, or go to each 
 
 Number = Annotated[int, typer.Argument(metavar="NUMBER", help="As `bursar allowance list` shows it.")]
 
-TABLE = (
+ALLOWANCE_TABLE = (
     Column("id", "Number"),
     "project",
     Column("recipient", "For"),
@@ -53,17 +54,31 @@ def allowance_facts(described: "Described") -> dict[str, Any]:
     }
 
 
+def _gives(allowance: "Allowance", account: str | None) -> str:
+    return f"Allowance {allowance.id} of {account or allowance.project} gives {allowance.terms}"
+
+
 def in_words(described: "Described") -> str:
     """What it gives from now on."""
     allowance = described.allowance
-    where = f"to {described.account}" if described.account else f"in {allowance.project}"
-    sentence = f"Allowance {allowance.id} gives {allowance.terms} {where}."
+    sentence = f"{_gives(allowance, described.account)}."
     if described.is_for_everyone:
         sentence += " The project is open to all, so that is every user who logs in."
     period = allowance.period_at(int(time.time()))
     if allowance.every and period:
         sentence += f" What is unused after {period.days[1]} lapses."
     return sentence
+
+
+def print_terms(allowances: "list[Allowance]", balance: Balance, counts_undrawn: bool) -> None:
+    """Below a balance."""
+    names = {account.id: account.name for account in balance.accounts}
+    for each in allowances:
+        sentence, renews_on = _gives(each, names.get(each.account_id or -1)), terms_facts(each)["renews_on"]
+        sentence += f", next on {renews_on}." if renews_on else "."
+        if each.is_for_each_member and not counts_undrawn:
+            sentence += " A member's hours count here once they have used any; -u shows them before."
+        say(sentence)
 
 
 def report_added(call: Changing, added: "Added", user: str | None) -> None:
@@ -85,7 +100,7 @@ def report_added(call: Changing, added: "Added", user: str | None) -> None:
 def list_(call: Listing, project: options.Project = None) -> None:
     """List those that have not ended, and how many accounts have drawn on each in this period."""
     found = map(allowance_facts, call.books.admin.allowances.all(project))
-    call.show_rows("allowances", _KEYS, [[each[key] for key in _KEYS] for each in found], TABLE)
+    call.show_rows("allowances", _KEYS, [[each[key] for key in _KEYS] for each in found], ALLOWANCE_TABLE)
 
 
 @app.command()

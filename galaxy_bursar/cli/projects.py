@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from galaxy_bursar.cli.allowances import ALLOWANCE_TABLE, allowance_facts
 from galaxy_bursar.cli.common import Changing, CommandGroup, Invocation, Listing
 from galaxy_bursar.cli.output import print_json, print_section, say
 from galaxy_bursar.cli.project_cap import cap, caps_facts, print_caps
@@ -77,6 +78,7 @@ def show(call: Invocation, name: Name) -> None:
     members = [{"user": labels[each.user_id], "id": each.user_id, "manager": each.manager} for each in joined]
     history = history_facts(books.people, books.admin.projects.history(name))
     caps = caps_facts(books, books.admin.caps.of(name))
+    allowances = [allowance_facts(each) for each in books.admin.allowances.all(name)]
     pending = [invitation_facts(each) for each in books.people.invitations(name)]
     if call.as_json:
         facts = {
@@ -86,12 +88,13 @@ def show(call: Invocation, name: Name) -> None:
             "open": project.open_to_all,
         }
         lists = {"members": members, "caps": caps, "pending": pending, "history": history}
-        print_json({**facts, **balance_facts(balance), **lists})
+        print_json({**facts, **balance_facts(balance), "allowances": allowances, **lists})
         return
     standing = " (disabled)" if not project.active else " (open to all)" if project.open_to_all else ""
     say(f"Project {name}{standing}\n{project.description}".strip() + "\n")
     print_balance(balance)
     print_section("Members", members)
+    print_section("Allowances", allowances, ALLOWANCE_TABLE)
     print_caps(caps)
     print_section("Pending", pending, ["address", "state"])
     print_section("History", history)

@@ -5,6 +5,7 @@ import typer
 from accounting.bank import AccountBalance, Balance
 from accounting.units import describe_credits
 from galaxy_bursar.cli import options
+from galaxy_bursar.cli.allowances import print_terms, terms_facts
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, Listing
 from galaxy_bursar.cli.output import Column, hours, in_hours, print_json, print_table, say, timestamp
 from galaxy_bursar.cli.project_cap import cap_facts, describe_cap
@@ -71,16 +72,19 @@ def balance(
     if user is not None:
         found, note = books.spendable(project, user, machine)
         share = None if project is None else _share_available(call, user, found)
+        allowances = list(found.allowances)
     else:
         found = books.bank.reports.balance(Scope(project, machine=machine))
+        allowances = [] if project is None else books.bank.reports.allowances(project)
         if project is not None and books.bank.reports.is_disabled(project):
             note = f"Project {project} is disabled, so none of this can be spent in it."
     if call.as_json:
-        print_json(
-            {**balance_facts(found), "cap": cap_facts(found.cap), "share_available": share, "message": note}
-        )
+        limits = {"cap": cap_facts(found.cap), "share_available": share}
+        coming = [terms_facts(each) for each in allowances]
+        print_json({**balance_facts(found), **limits, "allowances": coming, "message": note})
         return
     print_balance(found)
+    print_terms(allowances, found, counts_undrawn=user is not None)
     if found.cap:
         say(describe_cap(found.cap))
     if share is not None:

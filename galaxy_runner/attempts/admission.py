@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from accounting.bank import Denied, InsufficientFunds, OverCap, Run, UnknownKey
+from accounting.bank import UNOPENED, Denied, InsufficientFunds, OverCap, Run, UnknownKey
 from galaxy_runner.attempts.attempt import GIVEN_UP, Attempt, Billing, Outcome
 from galaxy_runner.attempts.balances import KnownBalances
 from galaxy_runner.attempts.credits_ahead import CreditsAhead, held_on
@@ -118,8 +118,8 @@ class Admission:
             return self._refuse(attempt, refusal.cause, refusal.message)
         self.ahead.take_place_for(attempt)
         held = {"admitted_at": time.time(), "price": booking.held_credits, "accounts": attempt.accounts}
-        if 0 in attempt.accounts:
-            # The hold has opened the account of a starter allowance.
+        if UNOPENED in attempt.accounts:
+            # The hold has opened the account of an allowance.
             with suppress(Denied):
                 held["accounts"] = funded_accounts(self._balance_of(attempt.payer))
         try:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import islice
 
-from accounting.bank import AccountBalance, Balance, Bank, CapBalance, Payer
+from accounting.bank import UNOPENED, AccountBalance, Balance, Bank, CapBalance, Payer
 from galaxy_runner.attempts.site import Site
 
 # Gold does not tell when a payer's accounts change, so these many are asked for anew in each round.
@@ -74,5 +74,5 @@ class KnownBalances:
         return balance
 
     def _note(self, accounts: Iterable[AccountBalance]) -> None:
-        # Id 0 is each newcomer's own starter allowance, which has no account yet.
-        self._accounts.update((each.id, each) for each in accounts if each.id)
+        # An account that is not opened yet is another one for each payer.
+        self._accounts.update((each.id, each) for each in accounts if each.id != UNOPENED)

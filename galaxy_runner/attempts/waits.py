@@ -36,7 +36,7 @@ class Queued(NamedTuple):
 
 
 def credits_names(accounts: Iterable[int], user_id: int | None = None) -> list[str]:
-    """With a user, those of their share or cap. The starter allowance has no account until it is granted."""
+    """With a user, those of their share or cap. Nobody waits for an account that is not opened yet."""
     whose = "" if user_id is None else f" of user {user_id}"
     return [f"account {each}{whose}" for each in accounts if each]
 

@@ -359,6 +359,15 @@ def test_leaving_and_rejoining_brings_no_period_twice(site):
     assert available(site, payer) == 100
 
 
+def test_whoever_leaves_the_list_of_an_open_project_keeps_its_free_tier(site):
+    free_tier(site)
+    payer = site.payer("free")
+    site.admin.projects.add_members("free", [payer.user_id], ADMIN)
+    site.spend("job", payer, 30)
+    site.remove_member(payer)
+    assert available(site, payer) == 70
+
+
 def test_an_address_that_passes_through_accounts_has_each_period_once(site):
     free_tier(site)
 

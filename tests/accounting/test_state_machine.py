@@ -1,5 +1,8 @@
 """Random histories, checked after every step against what must hold whatever the order of spending."""
 
+from collections import Counter
+from dataclasses import dataclass
+
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -9,11 +12,23 @@ from sqlalchemy import select
 from accounting.allocations import ALWAYS
 from accounting.bank import InsufficientFunds
 from accounting.ledger import AccountRef, Period, Scope
-from accounting.tables import allocations, bookings, journal, operations
+from accounting.periods import Every
+from accounting.tables import allocations, allowances, bookings, changes, draws, journal, operations
 from tests.accounting.harness import ADMIN, DAY, LedgerSite, run
 
 CREDITS = st.integers(1, 100)
 WHICH = st.integers(0, 100)
+
+
+@dataclass
+class Monthly:
+    """The model of an allowance."""
+
+    # None for each member.
+    account: AccountRef | None
+    credits: int
+    # The most that it has been set to in this month.
+    highest: int
 
 
 class Books(RuleBasedStateMachine):
@@ -22,13 +37,14 @@ class Books(RuleBasedStateMachine):
     def __init__(self, site, payers):
         super().__init__()
         with site.database.transaction() as connection:
-            for table in (journal, bookings, allocations, operations):
+            for table in (journal, bookings, allocations, operations, draws, allowances, changes):
                 connection.execute(table.delete())
         self.site, self.bank, self.payers = site, site.bank, payers
         self.accounts = [AccountRef("alpha"), AccountRef("alpha", payers[0].user_id)]
         self.paid_in = self.keys = 0
         self.held, self.charged, self.refunded = {}, {}, {}
         self.closed_statements = []
+        self.monthly, self.renewed = {}, Counter()
 
     def new_key(self):
         self.keys += 1
@@ -38,6 +54,28 @@ class Books(RuleBasedStateMachine):
     def open_accounts(self, credits):
         self.deposit(0, credits, (0, 1), None)
         self.deposit(1, credits, None, None)
+        self.site.admin.treasury.set_credit_limit(AccountRef("alpha", self.payers[1].user_id), 0, ADMIN)
+
+    @precondition(lambda self: len(self.monthly) < 3)
+    @rule(which=WHICH, credits=CREDITS)
+    def renew(self, which, credits):
+        account = [*self.accounts, None][which % 3]
+        terms = {"every": Every.MONTH, "each_member": not account, "key": self.new_key()}
+        added = self.site.admin.allowances.add(account or AccountRef("alpha"), credits, ADMIN, **terms)
+        self.monthly[added.described.allowance.id] = Monthly(account, credits, credits)
+        self.renewed[account] += credits
+
+    @precondition(lambda self: self.monthly)
+    @rule(which=WHICH, credits=st.integers(0, 100))
+    def change_or_end_a_renewal(self, which, credits):
+        number, monthly = list(self.monthly.items())[which % len(self.monthly)]
+        if credits < 10:
+            self.site.admin.allowances.end(number, ADMIN)
+            del self.monthly[number]
+        else:
+            self.site.admin.allowances.change(number, ADMIN, credits=credits)
+            self.renewed[monthly.account] += max(credits - monthly.highest, 0)
+            monthly.credits, monthly.highest = credits, max(credits, monthly.highest)
 
     @rule(
         which=WHICH,
@@ -82,6 +120,7 @@ class Books(RuleBasedStateMachine):
         assert refused_on == (before if price > max(before.available, 0) else None)
         after = self.bank.balance(payer)
         assert after.available == before.available - self.held.get(key, 0)
+        assert after.undrawn == (before.undrawn if refused_on else ())
         for was, now in zip(before.accounts, after.accounts, strict=True):
             assert now.available >= min(was.available, 0)
 
@@ -127,18 +166,24 @@ class Books(RuleBasedStateMachine):
             self.bank.refund(key, self.new_key(), credits, ADMIN)
             self.refunded[key] += credits
 
-    @rule()
-    def next_day(self):
+    @rule(days=st.sampled_from([1, 1, 1, 31, 70]))
+    def let_time_pass(self, days):
         so_far = Period(0, self.site.clock.now + 1)
         self.closed_statements.append((so_far, self.bank.reports.statement(Scope("alpha"), so_far)))
-        self.site.clock.now += DAY
+        for _ in range(days):
+            month = Every.MONTH.period_at(self.site.clock.now)
+            self.site.clock.now += DAY
+            for monthly in self.monthly.values() if self.site.clock.now >= month.ends_at else ():
+                self.renewed[monthly.account] += monthly.credits
+                monthly.highest = monthly.credits
 
     @invariant()
     def no_credit_is_made_or_lost(self):
         with self.site.database.reading() as connection:
             rows = connection.execute(select(allocations.c.amount, allocations.c.reserved)).all()
+            renewed = sum(connection.scalars(select(draws.c.credits)))
         spent = sum(self.charged.values()) - sum(self.refunded.values())
-        assert sum(row.amount for row in rows) == self.paid_in - spent
+        assert sum(row.amount for row in rows) == self.paid_in + renewed - spent
         assert sum(row.reserved for row in rows) == sum(self.held.values())
 
     def teardown(self):
@@ -149,6 +194,14 @@ class Books(RuleBasedStateMachine):
             self.refunded.values()
         )
         assert reports.statement(scope).closing == reports.balance(scope).amount
+        renewals = [line for line in reports.statement(scope).lines if line.kind == "renewal"]
+        for account in self.accounts:
+            own = [line for line in renewals if (line.account, line.user_id) == (account.account_name, None)]
+            assert sum(line.credits for line in own) == self.renewed[account]
+        for payer in self.payers:
+            assert (
+                sum(line.credits for line in renewals if line.user_id == payer.user_id) <= self.renewed[None]
+            )
         for period, statement in self.closed_statements:
             assert reports.statement(scope, period) == statement
             assert reports.statement(scope, Period(period.ends_at)).opening == statement.closing

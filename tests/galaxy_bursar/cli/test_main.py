@@ -60,7 +60,7 @@ def test_a_command_leaves_the_books_in_one_file(config):
 
 
 def test_a_misspelt_command_gets_a_suggestion():
-    assert "Did you mean 'balance'?" in python("-m", "galaxy_bursar", "balanse").stderr
+    assert "Did you mean 'balance'" in python("-m", "galaxy_bursar", "balanse").stderr
 
 
 def test_the_version():
