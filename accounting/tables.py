@@ -252,6 +252,7 @@ bookings = Table(
 MOVES_CREDITS = text("amount <> 0")
 AMENDS_CHARGE = text("kind IN ('refund', 'correction')")
 COSTS_NOTHING = text("amount = 0 AND kind IN ('charge', 'correction')")
+IS_REPAYMENT = text("kind = 'repayment'")
 journal = Table(
     "bursar_journal",
     metadata,
@@ -274,6 +275,8 @@ journal = Table(
     Column("allowance_id", Integer),
     Index("bursar_journal_by_booking", "booking_key"),
     Index("bursar_journal_of_no_cost", "project", "at", sqlite_where=COSTS_NOTHING),
+    # A refund looks for these while it has the account locked.
+    Index("bursar_journal_of_repayments", "allocation_id", sqlite_where=IS_REPAYMENT),
     Index("bursar_journal_amendments", "project", "user_id", "at", sqlite_where=AMENDS_CHARGE),
     *(
         Index(

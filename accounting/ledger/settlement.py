@@ -19,7 +19,7 @@ from accounting.ledger.access import Access, Reach
 from accounting.ledger.accounts import open_shared_account
 from accounting.ledger.entitlement import Entitlement
 from accounting.ledger.posting import Clock, EntryKind, Posting, lock_accounts
-from accounting.tables import MOVES_CREDITS, allocations, journal
+from accounting.tables import IS_REPAYMENT, allocations, journal
 
 _ENTRIES = (
     select(journal.c.allocation_id, journal.c.amount, journal.c.reserved, allocations.c.account_id)
@@ -29,9 +29,7 @@ _ENTRIES = (
 )
 _REPAID_BY = (
     select(journal.c.counterpart_id, func.sum(journal.c.amount))
-    .where(
-        journal.c.allocation_id == bindparam("id"), journal.c.kind == EntryKind.REPAYMENT.value, MOVES_CREDITS
-    )
+    .where(journal.c.allocation_id == bindparam("id"), IS_REPAYMENT)
     .group_by(journal.c.counterpart_id)
     .order_by(func.max(journal.c.id).desc())
 )

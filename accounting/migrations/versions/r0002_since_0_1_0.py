@@ -143,14 +143,13 @@ def _account_for_resources() -> None:
     for name in ("nodes", "paid_nodes"):
         op.add_column("bursar_attempts", sa.Column(name, sa.Text, nullable=False, server_default=""))
     op.add_column("bursar_bookings", sa.Column("earlier_corrections", sa.Text))
-    costs_nothing = sa.text("amount = 0 AND kind IN ('charge', 'correction')")
-    op.create_index(
-        "bursar_journal_of_no_cost",
-        "bursar_journal",
-        ["project", "at"],
-        sqlite_where=costs_nothing,
-        postgresql_where=costs_nothing,
-    )
+    for name, columns, where in [
+        ("no_cost", ["project", "at"], sa.text("amount = 0 AND kind IN ('charge', 'correction')")),
+        ("repayments", ["allocation_id"], sa.text("kind = 'repayment'")),
+    ]:
+        op.create_index(
+            f"bursar_journal_of_{name}", "bursar_journal", columns, sqlite_where=where, postgresql_where=where
+        )
 
 
 def _wrap_runners() -> None:
