@@ -23,6 +23,8 @@ class Scope:
     user: Who | None = None
     machine: str | None = None
     account: str | None = None
+    # Also the project's personal accounts that have been closed to their owners.
+    with_former_members: bool = False
 
 
 @dataclass(slots=True, kw_only=True)

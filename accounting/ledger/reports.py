@@ -208,6 +208,9 @@ class LedgerReports:
                     payer = Payer(user_id, project, scope.machine or self._machine)
                     ids.update(self._access.reach(connection, payer, member).names)
             return accounts.c.id.in_(ids)
+        if scope.project and scope.with_former_members:
+            own = f"{scope.project}/"
+            return _open_to_project(scope.project) | (func.substr(accounts.c.name, 1, len(own)) == own)
         return and_(
             _open_to_project(scope.project) if scope.project else true(),
             _open_on_machine(scope.machine) if scope.machine else true(),

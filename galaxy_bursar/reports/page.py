@@ -28,7 +28,7 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "hours": lambda credits: f"{credits / CREDITS_PER_HOUR:,.2f}",
+        "hours": lambda credits: f"{round(credits / CREDITS_PER_HOUR, 2) + 0.0:,.2f}",
         "number": "{:,}".format,
         "decimal": "{:,.2f}".format,
         "exact": "{:,f}".format,
