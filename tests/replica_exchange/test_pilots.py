@@ -76,6 +76,8 @@ class Scene:
         job_ids = [slurm_id(pilot) for pilot in self.pilots() if pilot.external_id]
         used = sum(accounted_cpu_seconds(self.slurm, job_id) for job_id in job_ids)
         assert (self.balance().amount, self.balance().reserved) == (HOURS * HOUR - used, 0)
+        cpu_hours = json.loads(bursar("usage", "--json").stdout)["cpu_hours"]
+        assert cpu_hours == pytest.approx(used / HOUR, abs=1e-6)
         assert bursar("reconcile").exit_code == bursar("audit").exit_code == 0
         return used
 
@@ -133,6 +135,7 @@ def test_eight_replicas_on_two_sites_outlive_the_manager_and_a_pilot(scene, open
         (near, "settled"),
     ]
     assert report["cost"] == scene.assert_charged_exactly() > 0
+    assert all(pilot.nodes for pilot in scene.pilots())
     assert not staged.exists()
     with openmm_in_process():
         assert remd(path)["cost"] == report["cost"]

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select
 
+from accounting.allocations import ALWAYS
 from accounting.bank import Denied, KeyConflict, Payer, dump_runs
 from accounting.daily_use import use_by_user
 from accounting.database import metadata
@@ -13,6 +14,7 @@ from accounting.gold.store import CORRECTION_MARKER, Action, BookingRecord, Book
 from accounting.ledger import Ledger, Scope
 from accounting.ledger.gold_import import ImportOptions, ImportRefused, import_gold, open_source
 from accounting.people import GalaxyAccount, People
+from accounting.spending import read_spending
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.gold.network import closed_port
 from tests.accounting.gold.recorded_site import SITE, editing, golds_answer, load_site
@@ -143,6 +145,25 @@ def test_the_daily_totals_have_the_imported_jobs(url, sqlite):
         assert use_by_user(connection, "genomics", 0) == by_journal != {}
 
 
+def test_imported_jobs_have_golds_processors_times_its_wall_time(url, sqlite):
+    with editing(url) as cursor:
+        cursor.execute(
+            "SELECT g_project, sum(g_processors * g_wall_duration) FROM g_job "
+            "WHERE g_stage = 'Charge' AND g_deleted <> 'True' GROUP BY g_project"
+        )
+        theirs = dict(cursor.fetchall())
+    # Gold has deleted this project, and an account has its name.
+    theirs["pilot-2"] = theirs.pop("pilot")
+    change(url, f"UPDATE g_transaction SET g_description = '{CORRECTION_MARKER} 1' WHERE g_action = 'Refund'")
+    copy(url, sqlite)
+    usage = ledger_of(sqlite, NOW).reports.usage()
+    assert (
+        {name: sum(each.cpu_seconds for each in usage if each.project == name) for name in theirs}
+        == theirs
+        != {}
+    )
+
+
 def test_live_holds_keep_their_expiry(url, sqlite):
     copy(url, sqlite)
     theirs = {row["Name"]: int(row["Amount"]) for row in golds_answer("glsres-active-raw")}
@@ -179,6 +200,14 @@ def test_a_correction_of_ours_is_not_taken_for_a_refund(url, sqlite):
     assert ledger.audit().faults == []
 
 
+def spending_of(database, ledger, key):
+    with database.reading() as connection:
+        found = read_spending(
+            ledger.reports, connection, ALWAYS, None, lambda view: select(view.c.at).where(view.c.key == key)
+        )
+        return list(found)
+
+
 @pytest.mark.parametrize("is_pruned", [False, True])
 def test_a_charge_of_ours_is_not_made_again_in_the_ledger(url, sqlite, is_pruned):
     with editing(url) as cursor:
@@ -190,6 +219,8 @@ def test_a_charge_of_ours_is_not_made_again_in_the_ledger(url, sqlite, is_pruned
     report = copy(url, sqlite)
     assert ("missing_charges" in [note.kind for note in report.notes]) == is_pruned
     ledger = ledger_of(sqlite)
+    [(_, spent)] = spending_of(sqlite, ledger, "job")
+    assert spent.cpu_seconds == credits
     with pytest.raises(KeyConflict, match="already charged"):
         ledger.charge("job", used)
     assert ledger.correct("job", used, ADMIN).charged_credits == credits

@@ -113,6 +113,8 @@ def test_a_run_lost_with_its_node_is_free(slurm, make_portal):
     assert (lost.attempt.outcome, lost.attempt.cost) == (Outcome.NODE_FAIL, 0)
     last_run_only = accounted_cpu_seconds(slurm, rerun.attempt.external_id, ["NODE_FAIL", "COMPLETED"])
     assert rerun.attempt.cost == last_run_only == controller_cpu_seconds(slurm, rerun)
+    where = [(job.attempt.nodes, job.attempt.paid_nodes) for job in (lost, rerun)]
+    assert where == [("huge1", ""), ("huge1", "huge1")]
 
 
 def test_rates_price_what_was_allocated_as_they_stood_at_the_hold(slurm, make_portal):

@@ -59,6 +59,8 @@ def test_jobs_that_ended_without_their_handler_are_settled_from_galaxys_records(
         (None, None),
     ]
     assert (spent(portal), portal.balance().reserved) == (260, running.attempt.price)
+    [row] = bursar_json(portal, "usage", "--by", "destination")[1]["usage"]
+    assert (row["destination"], row["cpu_hours"]) == ("far", round(260 / HOUR, 6))
 
 
 def test_a_live_handler_is_left_to_settle_its_job(portal, galaxy, scene):

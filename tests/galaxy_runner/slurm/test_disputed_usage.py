@@ -72,6 +72,8 @@ def test_a_job_that_shrinks_pays_for_each_size_as_long_as_it_had_it(
 
     before, after = times["ResizeTime"] - times["StartTime"], times["EndTime"] - times["ResizeTime"]
     assert (job.attempt.cost, job.attempt.restarts) == (16 * before + 8 * after, 0)
+    # Only `sacct` remembers the node that it gave up.
+    assert job.attempt.nodes == ("node[1-2],node1" if cluster.has_accounting else "node1")
     assert_clean(portal)
 
 
