@@ -3,11 +3,14 @@
 Either bank adds to these totals in the transaction that books a charge, a correction or a refund.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
-from sqlalchemy import Connection, func, literal, select, text
+from sqlalchemy import Connection, Select, func, literal, select, text
 
-from accounting.tables import ANYONE, MOVES_CREDITS, daily_use, journal, users
+from accounting.database.sql import among
+from accounting.tables import ANYONE, MOVES_CREDITS, daily_use, journal
 from accounting.units import SECONDS_PER_DAY
 
 # The last locks of their transaction, and always in this order.
@@ -62,14 +65,33 @@ def use_by_user(connection: Connection, project: str, first_day: int) -> dict[in
     return {user_id: int(credits) for user_id, credits in connection.execute(query)}
 
 
-def projects_used(connection: Connection, user_id: int, among: Collection[str], first_day: int) -> set[str]:
-    query = select(daily_use.c.project).where(
-        daily_use.c.project.in_(among), daily_use.c.user_id == user_id, daily_use.c.day >= first_day
+def uses_by_day(
+    connection: Connection, whose: Collection[tuple[str, int | None]], first_day: int
+) -> dict[tuple[str, int | None], dict[int, int]]:
+    """As `use_by_day` for many, in two statements at most."""
+    user_ids = {user_id for _, user_id in whose if user_id is not None}
+    projects = {project for project, user_id in whose if user_id is None}
+    conditions = [among(daily_use.c.user_id, user_ids)] if user_ids else []
+    if projects:
+        conditions.append(among(daily_use.c.project, projects) & (daily_use.c.user_id == ANYONE))
+    found: dict[tuple[str, int | None], dict[int, int]] = defaultdict(dict)
+    for condition in conditions:
+        for row in connection.execute(select(daily_use).where(condition, daily_use.c.day >= first_day)):
+            found[row.project, None if row.user_id == ANYONE else row.user_id][row.day] = row.credits
+    return found
+
+
+def projects_used(
+    connection: Connection, user_id: int, these: Collection[str] | None, first_day: int
+) -> set[str]:
+    """Of these, which is quicker, or of all."""
+    query = select(daily_use.c.project).where(daily_use.c.user_id == user_id, daily_use.c.day >= first_day)
+    return set(connection.scalars(query if these is None else query.where(daily_use.c.project.in_(these))))
+
+
+def spenders_since(first_day: int) -> Select[Any]:
+    """Each is a project and a user."""
+    query = select(*daily_use.c["project", "user_id"]).where(
+        daily_use.c.day >= first_day, daily_use.c.user_id > 0
     )
-    return set(connection.scalars(query))
-
-
-def galaxy_ids_of_spenders(connection: Connection, first_day: int) -> set[int]:
-    recent = select(daily_use.c.user_id).where(daily_use.c.day >= first_day)
-    query = select(users.c.galaxy_user_id).where(users.c.id.in_(recent), users.c.galaxy_user_id.is_not(None))
-    return set(connection.scalars(query))
+    return query.distinct()

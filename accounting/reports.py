@@ -1,18 +1,21 @@
 """What can be read from any bank, for the page, the commands and `reconcile`. Nothing here writes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sqlalchemy import Connection, Subquery
 
 from accounting.allocations import ALWAYS, Allocation, Period
 from accounting.allowances import Allowance
-from accounting.bank import Balance
+from accounting.bank import Balance, Cap, Payer
 from accounting.money import MoneySettings
 from accounting.spending import Share, Spent
 from accounting.users import Who
+
+if TYPE_CHECKING:
+    from accounting.member_list import ListedMember, MemberOrder, MemberQuery
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,39 @@ class Scope:
     account: str | None = None
     # Also the project's personal accounts that have been closed to their owners.
     with_former_members: bool = False
+    # Of a project: only the accounts that are open to all its members.
+    without_personal: bool = False
+
+
+class ProjectTerms(NamedTuple):
+    """What those who oversee a project are told of it, beside its figures."""
+
+    # None where the bank cannot name them.
+    member_count: int | None = None
+    # Personal ones, so many that adding them up is slow.
+    has_many_accounts: bool = False
+    # With other projects.
+    shares_accounts: bool = False
+    cap_for_each: Cap | None = None
+    # Those of Galaxy's groups and roles that it takes, each with the role that it gives.
+    groups: Sequence[tuple[str, str]] = ()
+
+
+class AccountUse(NamedTuple):
+    """What jobs take from some accounts, in whichever project."""
+
+    by_day: dict[int, int]
+    # By the jobs of other projects. None if no other may use the accounts.
+    held_elsewhere: int | None
+
+
+class Holding(NamedTuple):
+    """A payer's balance, without their cap, and the live allocations behind it, undrawn ones too."""
+
+    balance: Balance
+    allocations: list[Allocation]
+    # Whether nobody else draws on these hours.
+    is_personal: bool
 
 
 @dataclass(slots=True, kw_only=True)
@@ -86,6 +122,30 @@ class Reports(Protocol):
         """By project and user. Each entry counts on the day it was made, so a past period never changes."""
 
     def project_names(self) -> list[str]: ...
+
+    def has_project(self, project: str) -> bool: ...
+
+    def find_projects(self, search: str, most: int, user_id: int | None = None) -> dict[str, bool]:
+        """By a part of the name, with whether each is enabled. For a user, those that they may try."""
+
+    def own_projects_if_many(self, user_id: int, most: int) -> set[str] | None:
+        """Those that name the user, if more than `most` are open to them without that. Otherwise None."""
+
+    def disabled_projects(self, user_id: int) -> set[str]:
+        """Of which the user is a member."""
+
+    def terms_of(self, project: str) -> ProjectTerms: ...
+
+    def list_members(self, query: "MemberQuery") -> "tuple[list[ListedMember], MemberOrder]": ...
+
+    def personal_credits(self, project: str, user_ids: Collection[int]) -> dict[int, int]:
+        """What is left of their own hours, held ones included, for those who have or had any."""
+
+    def account_use(self, project: str, account_ids: Collection[int], since: int) -> AccountUse | None:
+        """None where the project's own use must stand for it, as when they pay for its jobs and no others."""
+
+    def holdings(self, first_day: int, machine: str) -> dict[Payer, Holding] | None:
+        """Of all members, and of all who have spent since that day. None if the bank cannot tell at once."""
 
     def check_project(self, project: str) -> None:
         """Raises UnknownProject if our own database shows that there is no such project."""
@@ -159,6 +219,12 @@ class Review(Protocol):
         """`is_jobless` judges a key of ours that has no booking, as after a restore of our database."""
 
     def charges(self, since: float) -> Iterator[Finding]: ...
+
+
+def funded_accounts(balance: Balance, stored: Iterable[Allocation]) -> set[int]:
+    """Those whose hours the balance is, or was. An allowance that is yet to be drawn has no account."""
+    funded = {allocation.account_id for allocation in stored}
+    return funded if funded or balance.available > 0 else {account.id for account in balance.accounts}
 
 
 def open_to_several(rules: Iterable[tuple[int, object]], groups: Collection[object]) -> set[int]:

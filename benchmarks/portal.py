@@ -24,7 +24,8 @@ from benchmarks.history import History
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.page import JOBS_PER_PAGE, answer
+from galaxy_runner.portal.job_list import JOBS_PER_PAGE
+from galaxy_runner.portal.page import answer
 from galaxy_runner.portal.user_view import UserView
 from tests.services.postgres import PostgresServer
 

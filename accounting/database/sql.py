@@ -15,6 +15,7 @@ from sqlalchemy import (
     Select,
     Table,
     TextClause,
+    bindparam,
     text,
 )
 
@@ -34,6 +35,11 @@ def in_batches(values: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]
     remaining = iter(values)
     while batch := list(islice(remaining, size)):
         yield batch
+
+
+def among(column: ColumnElement[T], values: Iterable[T]) -> ColumnElement[bool]:
+    """For any number of values. They are written into the statement, which SQLite's limit does not count."""
+    return column.in_(bindparam(None, list(values), column.type, expanding=True, literal_execute=True))
 
 
 def in_pages(

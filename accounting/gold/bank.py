@@ -81,7 +81,7 @@ class GoldBank:
         self.requests = IdempotentRequests(self.client, self.store)
         self.users = GoldUsers(self.client, database)
         self.funds = GoldFunds(self.client)
-        self.reports = GoldReports(self.client, self.funds, self.users)
+        self.reports = GoldReports(self.client, self.funds, self.users, database)
 
     def quote(self, run: Run, payer: Payer | None = None) -> int:
         check_runs([run])

@@ -7,14 +7,15 @@ from sqlalchemy import BigInteger, Connection, Subquery, cast, func, null, selec
 from accounting.allocations import ALWAYS, FOREVER, Allocation, Period
 from accounting.allowances import Allowance
 from accounting.bank import Balance, BookingState, KeptByGold
-from accounting.database import in_batches
+from accounting.database import Database, in_batches
 from accounting.gold.client import GoldClient
 from accounting.gold.funds import MOST_IDS_PER_QUERY, SPECIAL_NAMES, GoldFunds
 from accounting.gold.tables import bookings
 from accounting.gold.users import GoldUsers
 from accounting.gold.wire import END_OF_TIME, Row, Where, any_of
+from accounting.member_list import ListedMember, MemberOrder, MemberQuery, list_members
 from accounting.money import MoneySettings
-from accounting.reports import Scope, Statement, Usage, open_to_several
+from accounting.reports import ProjectTerms, Scope, Statement, Usage, open_to_several
 from accounting.spending import Share
 from accounting.users import Who
 
@@ -23,7 +24,8 @@ _COST = bookings.c.charged_credits - bookings.c.refunded_credits
 
 
 class GoldReports:
-    def __init__(self, client: GoldClient, funds: GoldFunds, users: GoldUsers) -> None:
+    def __init__(self, client: GoldClient, funds: GoldFunds, users: GoldUsers, database: Database) -> None:
+        self._database = database
         self._query = client.query
         self._machine = client.settings.machine
         self._funds = funds
@@ -57,6 +59,36 @@ class GoldReports:
 
     def project_names(self) -> list[str]:
         return sorted({row["Name"] for row in self._query("Project", ["Name"])} - SPECIAL_NAMES)
+
+    def has_project(self, project: str) -> bool:
+        return project in self.project_names()
+
+    def find_projects(self, search: str, most: int, user_id: int | None = None) -> dict[str, bool]:
+        found = {row["Name"]: row["Active"] == "True" for row in self._query("Project", ["Name", "Active"])}
+        names = sorted(name for name in found.keys() - SPECIAL_NAMES if search.lower() in name.lower())
+        return {name: found[name] for name in names[:most]}
+
+    def own_projects_if_many(self, user_id: int, most: int) -> None:
+        return None
+
+    def disabled_projects(self, user_id: int) -> set[str]:
+        return set()
+
+    def terms_of(self, project: str) -> ProjectTerms:
+        return ProjectTerms()
+
+    def list_members(self, query: MemberQuery) -> tuple[list[ListedMember], MemberOrder]:
+        with self._database.reading() as connection:
+            return list_members(connection, query, has_members=False)
+
+    def personal_credits(self, project: str, user_ids: Collection[int]) -> dict[int, int]:
+        return {}
+
+    def account_use(self, project: str, account_ids: Collection[int], since: int) -> None:
+        return None
+
+    def holdings(self, first_day: int, machine: str) -> None:
+        return None
 
     def check_project(self, project: str) -> None:
         """Only Gold could tell, and our own records are to be read while it is down."""

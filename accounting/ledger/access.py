@@ -1,11 +1,13 @@
 """Who may spend in a project and from which accounts."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, Subquery, bindparam, literal_column, null, select
 
 from accounting import refusals
+from accounting.allowances import Allowance
 from accounting.bank import Booking, NotAMember, Payer
 from accounting.ledger.allowances import HAS_ALLOWANCES
 from accounting.ledger.caps import has_cap
@@ -139,10 +141,11 @@ class Access:
 
     def entitlement(self, connection: Connection, now: int, payer: Payer, standing: Standing) -> Entitlement:
         """With the starter allowance, which only a new hold brings."""
-        starter = (
-            starter_allowance(payer.project, self.starter_credits) if self._offers_starter(payer) else None
-        )
-        return Entitlement.of(connection, now, payer, standing.has_allowances, starter)
+        return Entitlement.of(connection, now, payer, standing.has_allowances, self.starter_for(payer))
+
+    def starter_for(self, payer: Payer) -> Allowance | None:
+        """Whether or not they have had it."""
+        return starter_allowance(payer.project, self.starter_credits) if self._offers_starter(payer) else None
 
     def projects_of(self, connection: Connection, user_id: int) -> dict[str, bool]:
         """Every project in which the user might spend, and whether as a member."""
@@ -169,11 +172,14 @@ def _reach(connection: Connection, rules: Select[Any], payer: Payer, member: boo
         "group_id": MEMBERS if member else ANYONE,
         "key": key,
     }
+    return reach_of(connection.execute(rules, values).all(), payer, member)
+
+
+def reach_of(rules: Iterable[Sequence[Any]], payer: Payer, member: bool) -> Reach:
+    """From the grants that apply to the payer, by account, each with one of that account's machines."""
     names, held_on, open_to_all = {}, {}, set[int]()
     personal, excluded, restricted, admitted = set[int](), set[int](), set[int](), set[int]()
-    for account_id, name, user_id, allowed, machine, machine_allowed in connection.execute(
-        rules, values
-    ).all():
+    for account_id, name, user_id, allowed, machine, machine_allowed in rules:
         if user_id is None:
             held_on[account_id] = name
             continue

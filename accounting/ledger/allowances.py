@@ -15,6 +15,7 @@ from sqlalchemy import (
     Connection,
     Row,
     Select,
+    Subquery,
     Text,
     bindparam,
     cast,
@@ -174,6 +175,15 @@ def offers_by_user(
     found = defaultdict(list)
     for row in connection.execute(_OFFERS_TO_USERS, {"now": now, "project": project, "ids": list(user_ids)}):
         found[row[-1]].append(_offer(row))
+    return found
+
+
+def offers_by_payer(connection: Connection, now: int, payers: Subquery) -> dict[tuple[str, int], list[Offer]]:
+    """For each `project` and `user_id` that the query gives."""
+    query = _offers(payers.c.project, payers.c.user_id).add_columns(payers.c.project, payers.c.user_id)
+    found = defaultdict(list)
+    for row in connection.execute(query, {"now": now}):
+        found[row[-2], row[-1]].append(_offer(row))
     return found
 
 

@@ -20,6 +20,7 @@ from accounting.allocations import ALWAYS, Allocation, Period, balance_of
 from accounting.allowances import Allowance
 from accounting.bank import Balance, Payer
 from accounting.database import Database
+from accounting.ledger import overview
 from accounting.ledger.access import Access
 from accounting.ledger.accounts import AccountRef, check_name, check_project, resolve
 from accounting.ledger.allowances import (
@@ -30,11 +31,14 @@ from accounting.ledger.allowances import (
     with_renewals,
 )
 from accounting.ledger.bookings import Expiry
+from accounting.ledger.holdings import read_holdings
 from accounting.ledger.posting import Clock, EntryKind, read_allocations
 from accounting.ledger.spending import read_shares, spending_views
 from accounting.ledger.statement import build_statement
+from accounting.member_list import ListedMember, MemberOrder, MemberQuery, list_members
 from accounting.money import MoneySettings
-from accounting.reports import Scope, Statement, Usage, open_to_several
+from accounting.names import is_project_name
+from accounting.reports import AccountUse, Holding, ProjectTerms, Scope, Statement, Usage, open_to_several
 from accounting.spending import Share, read_spending
 from accounting.tables import (
     ANY_PROJECT,
@@ -122,6 +126,44 @@ class LedgerReports:
 
     def project_names(self) -> list[str]:
         return [name for (name,) in self._database.rows(select(projects.c.name).order_by(projects.c.name))]
+
+    def has_project(self, project: str) -> bool:
+        return is_project_name(project) and bool(
+            self._database.rows(select(projects).filter_by(name=project))
+        )
+
+    def find_projects(self, search: str, most: int, user_id: int | None = None) -> dict[str, bool]:
+        with self._database.reading() as connection:
+            return overview.find_projects(connection, search, most, user_id)
+
+    def own_projects_if_many(self, user_id: int, most: int) -> set[str] | None:
+        with self._database.reading() as connection:
+            return overview.own_projects_if_many(connection, user_id, most)
+
+    def disabled_projects(self, user_id: int) -> set[str]:
+        query = select(members.c.project).filter_by(user_id=user_id).join(projects).where(~projects.c.active)
+        return {project for (project,) in self._database.rows(query)}
+
+    def terms_of(self, project: str) -> ProjectTerms:
+        with self._database.reading() as connection:
+            return overview.terms_of(connection, project)
+
+    def list_members(self, query: MemberQuery) -> tuple[list[ListedMember], MemberOrder]:
+        with self._database.reading() as connection:
+            return list_members(connection, query)
+
+    def personal_credits(self, project: str, user_ids: Collection[int]) -> dict[int, int]:
+        with self._database.reading() as connection:
+            return overview.personal_credits(connection, project, user_ids, int(self._clock()))
+
+    def account_use(self, project: str, account_ids: Collection[int], since: int) -> AccountUse | None:
+        with self._database.reading() as connection:
+            return overview.account_use(connection, project, account_ids, since)
+
+    def holdings(self, first_day: int, machine: str) -> dict[Payer, Holding]:
+        self._expiry.release_due()
+        with self._database.reading() as connection:
+            return read_holdings(connection, self._access, first_day, machine, int(self._clock()))
 
     def check_project(self, project: str) -> None:
         with self._database.reading() as connection:
@@ -212,7 +254,7 @@ class LedgerReports:
             own = f"{scope.project}/"
             return _open_to_project(scope.project) | (func.substr(accounts.c.name, 1, len(own)) == own)
         return and_(
-            _open_to_project(scope.project) if scope.project else true(),
+            _open_to_project(scope.project, scope.without_personal) if scope.project else true(),
             _open_on_machine(scope.machine) if scope.machine else true(),
         )
 
@@ -225,8 +267,10 @@ def _allowances_in(connection: Connection, scope: Scope) -> ColumnElement[bool]:
     )
 
 
-def _open_to_project(project: str) -> ColumnElement[bool]:
+def _open_to_project(project: str, without_personal: bool) -> ColumnElement[bool]:
     rules = select(grants.c.account_id).where(grants.c.project.in_([project, ANY_PROJECT]))
+    if without_personal:
+        rules = rules.where(grants.c.user_id.in_([MEMBERS, ANYONE]))
     return and_(
         accounts.c.id.in_(rules.where(grants.c.allowed)),
         accounts.c.id.not_in(rules.where(~grants.c.allowed, grants.c.user_id == ANYONE)),

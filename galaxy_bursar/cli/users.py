@@ -18,7 +18,6 @@ from galaxy_bursar.cli.output import (
     print_section,
     say,
     timestamp,
-    warn,
 )
 
 if TYPE_CHECKING:
@@ -173,7 +172,7 @@ def default_project(
         message += f" Their own choice in Galaxy, {user.chosen_project}, outranks it."
     bank = call.books.bank
     if project and bank.balance(Payer(user.id, project, bank.machine)).available_without_holds <= 0:
-        warn(f"{project} has no hours for {user.label}, so their jobs there are refused until it gets some.")
+        message += f" Warning: {project} has no hours for {user.label}, so their jobs there are refused."
     call.conclude(message, unchanged=f"{message} It was so before; nothing changed.", **vars(user))
 
 

@@ -18,7 +18,7 @@ from accounting.users import Who
 from galaxy_runner.books import Books
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.page import BadRequest
+from galaxy_runner.portal.page_parameters import BadRequest
 from galaxy_runner.portal.records import actor_of, request_facts
 from galaxy_runner.portal.request_wording import summary
 from galaxy_runner.portal.wording import Facts
@@ -126,6 +126,9 @@ def _named(whom: list[Who]) -> str:
 
 
 def _add_members(admin: Administration, fields: Fields, actor: Actor) -> Done:
+    for who in fields.users:
+        if isinstance(who, str) and "@" not in who and not who.isdecimal():
+            raise BadRequest(f"{who!r} is not an e-mail address. Nobody was added.")
     added = admin.projects.add_members(fields.project, fields.users, actor)
     if not added:
         return Done(f"Already members of {fields.project}: {_named(fields.users)}.", changed=False)

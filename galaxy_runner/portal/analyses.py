@@ -10,7 +10,7 @@ from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.galaxy_names import Known, read_histories, read_invocations, read_step_labels
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.estimate import Estimate, from_others_runs, from_own_runs
-from galaxy_runner.portal.page import BadRequest, Params, moment_of
+from galaxy_runner.portal.page_parameters import BadRequest, Params, moment_of
 from galaxy_runner.portal.past_workflow_runs import PastWorkflowRuns
 from galaxy_runner.portal.run_progress import read_progress
 from galaxy_runner.portal.user_view import UserView

@@ -1,5 +1,6 @@
 """The calculator: what `assess` says of the job that a user describes on the page."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,7 +14,7 @@ from galaxy_runner.policy import ClusterView, Request
 from galaxy_runner.policy.hold_terms import hold_terms
 from galaxy_runner.policy.request import Offered
 from galaxy_runner.policy.wording import counted, duration
-from galaxy_runner.portal.user_view import NotYours, UserView
+from galaxy_runner.portal.user_view import UserView
 from galaxy_runner.portal.wording import Facts, amount
 from galaxy_runner.pricing import Assessment
 from galaxy_runner.settings import FormField
@@ -33,6 +34,10 @@ _STANDS_FOR = {
     "gpus": "gpus",
     "time": "hours",
 }
+# Before three digits a comma may part thousands, so that is left to be refused.
+_DECIMAL_COMMA = re.compile(r"^\s*(\d*),(\d\d?)\s*$")
+# The refusals are the runner's, but here no job has been run.
+_RUN_AGAIN = re.compile(r",? and run (?:it|the job|this job) again")
 # Without Slurm's answer, its last one or else the configured limits decide.
 _SLURM_TIMEOUT_SECONDS = 5
 _SIZE_IS_UNKNOWN = (
@@ -56,9 +61,8 @@ class BlankJob(NamedTuple):
 
 
 def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | None = None) -> Facts:
-    payer = user_view.payers.get(entered.get("project", ""))
-    if payer is None:
-        raise NotYours
+    payer = user_view.balance_in(entered.get("project", "")).payer
+    entered = {name: _DECIMAL_COMMA.sub(r"\1.\2", text) for name, text in entered.items()}
     site, blank = user_view.config, blank or BlankJob()
     # The site's own field says which type of GPU a job gets.
     gpus = site.form.get(site.field_for("gpus") or "", FormField(means="gpus"))
@@ -70,7 +74,7 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
     is_for_slurm = blank.has_slurm and not request.runner
     view = user_view.site.cluster.view_on_demand(_SLURM_TIMEOUT_SECONDS) if is_for_slurm else ClusterView()
     answer = assess_newcomer(request, config, view, user_view.books, payer.user_id)
-    action, message = answer.action, answer.message
+    action, message = answer.action, _RUN_AGAIN.sub("", answer.message)
     if action == "submit" and request.free_because:
         message = "This job is free."
     elif site.dispatch.observe if blank.is_observed is None else blank.is_observed:

@@ -1,9 +1,13 @@
 """The forecast of when hours run out, at the recent pace."""
 
+import heapq
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from accounting.allocations import FOREVER, Allocation
+from accounting.allowances import Allowance
 from accounting.daily_use import day_of
 from accounting.units import SECONDS_PER_DAY
 
@@ -34,11 +38,12 @@ class RunOut:
 
 def lots_of(allocations: Iterable[Allocation], left: int, now: int) -> list[Lot]:
     """Soonest end first. The current ones add up to `left`, which knows of debts and starter allowances."""
-    lots = [
-        Lot(each.starts_at, each.ends_at, each.amount + each.credit_limit)
-        for each in sorted(allocations, key=lambda each: each.ends_at)
-        if each.ends_at > now and each.amount + each.credit_limit > 0
-    ]
+    by_dates: Counter[tuple[int, int]] = Counter()
+    for each in allocations:
+        if each.ends_at > now and each.amount + each.credit_limit > 0:
+            # Those that have started differ only in their end.
+            by_dates[each.ends_at, each.starts_at * (each.starts_at > now)] += each.amount + each.credit_limit
+    lots = [Lot(starts_at, ends_at, credits) for (ends_at, starts_at), credits in sorted(by_dates.items())]
     owed = sum(lot.credits for lot in lots if lot.starts_at <= now) - left
     if owed < 0:
         return [*lots, Lot(0, FOREVER, -owed)]
@@ -51,6 +56,37 @@ def lots_of(allocations: Iterable[Allocation], left: int, now: int) -> list[Lot]
     return kept
 
 
+def coming_lots(allowances: Iterable[Allowance], now: int) -> list[Lot]:
+    """What renewals will bring, as far as the forecast looks."""
+    return [
+        Lot(period.starts_at, period.ends_at, each.credits)
+        for each in allowances
+        for period in takewhile(lambda p: p.starts_at <= now + _HORIZON_SECONDS, each.periods_after(now))
+    ]
+
+
+def lost_at_their_end(
+    lots: list[Lot], allocations: Iterable[Allocation], allowances: Iterable[Allowance], now: int
+) -> list[Lot]:
+    """The current lots that have an end, less the hours that a renewal will replace."""
+    renewed = {each.period_at(now) for each in allowances if next(each.periods_after(now), None)}
+    replaced: Counter[int] = Counter()
+    for each in allocations if renewed else ():
+        replaced[each.ends_at] += max(each.amount, 0) * (each.period in renewed)
+    ending = (lot for lot in lots if lot.starts_at <= now and lot.ends_at < FOREVER)
+    lost = (replace(lot, credits=lot.credits - replaced[lot.ends_at]) for lot in ending)
+    return [lot for lot in lost if lot.credits > 0]
+
+
+def end_of(lots: list[Lot], now: int) -> int | None:
+    """When the present hours, and all that follow them without a gap, have ended. None past ten years."""
+    end = now
+    for lot in sorted(lots, key=lambda lot: lot.starts_at):
+        if lot.starts_at <= end:
+            end = max(end, lot.ends_at)
+    return end if now < end <= now + _HORIZON_SECONDS else None
+
+
 def pace_per_day(use_by_day: Mapping[int, int], now: int) -> float:
     """Over the last PACE_DAYS, or since the first use if that is later."""
     today = day_of(now)
@@ -60,21 +96,25 @@ def pace_per_day(use_by_day: Mapping[int, int], now: int) -> float:
 
 def run_out(lots: list[Lot], credits_per_day: float, now: int) -> RunOut | None:
     """The first moment with nothing to spend, or None if that is more than ten years off."""
-    left = [lot.credits for lot in lots]
+    to_start = sorted(lots, key=lambda lot: lot.starts_at, reverse=True)
+    # Each is an end and what is left. The soonest end pays first.
+    current: list[tuple[int, float]] = []
     at, expired, is_by_expiry = float(now), 0.0, False
     while at < now + _HORIZON_SECONDS:
-        current = [n for n, lot in enumerate(lots) if lot.starts_at <= at < lot.ends_at and left[n] > 0]
+        while to_start and to_start[-1].starts_at <= at:
+            lot = to_start.pop()
+            heapq.heappush(current, (lot.ends_at, lot.credits))
+        while current and current[0][0] <= at:
+            expired += heapq.heappop(current)[1]
         if not current:
             return RunOut(at, round(expired), is_by_expiry)
-        paying = current[0]
-        until = min([lots[paying].ends_at, *(lot.starts_at for lot in lots if lot.starts_at > at)])
+        ends_at, left = heapq.heappop(current)
+        until = min(ends_at, to_start[-1].starts_at) if to_start else ends_at
         wanted = (until - at) / SECONDS_PER_DAY * credits_per_day
-        is_by_expiry = wanted < left[paying]
+        is_by_expiry = wanted < left
         if is_by_expiry:
-            left[paying] -= wanted
+            heapq.heappush(current, (ends_at, left - wanted))
             at = until
-            expired += sum(left[n] for n in current if lots[n].ends_at == until)
         else:
-            at += left[paying] / credits_per_day * SECONDS_PER_DAY
-            left[paying] = 0
+            at += left / credits_per_day * SECONDS_PER_DAY
     return None

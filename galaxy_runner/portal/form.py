@@ -22,16 +22,18 @@ log = logging.getLogger(__name__)
 BANK_TIMEOUT_SECONDS = 3
 
 _GROUP = "__job_resource"
-_left_by_project = BackgroundCache[tuple[dict[str, str], str]](BANK_TIMEOUT_SECONDS)
+_left_by_project = BackgroundCache[tuple[dict[str, str], str, bool]](BANK_TIMEOUT_SECONDS)
 
 
 def project_options(trans: Any, values: object, field: str = "project") -> list[tuple[str, Any, bool]]:
     """For `dynamic_options`. Nothing is preselected, or workflow steps would keep their author's project."""
-    labels, is_current = _labels(trans)
+    labels, is_current, has_more = _labels(trans)
     options: dict[Any, str] = dict(labels)
     why = "not one of your projects" if is_current else "hours unknown just now"
     for asked in _asked_for(values, field):
-        options.setdefault(asked, f"{asked}: {why}" if asked != "" else "Your default project")
+        # A list that leaves some projects out says nothing of them.
+        label = str(asked) if has_more else f"{asked}: {why}"
+        options.setdefault(asked, label if asked != "" else "Your default project")
     # Given no option at all, Galaxy drops an old tool's value without a word.
     if not options:
         options[""] = "You have no project" if is_current else "Your projects cannot be listed just now"
@@ -61,28 +63,30 @@ def workflow_fields(
     ]
 
 
-def _labels(trans: Any) -> tuple[dict[str, str], bool]:
-    """By project, and whether they are current. Never raises: Galaxy would take that for an empty list."""
+def _labels(trans: Any) -> tuple[dict[str, str], bool, bool]:
+    """By project; whether they are current; and whether the user has more projects than are listed.
+
+    Never raises: Galaxy would take that for an empty list.
+    """
     try:
         # A handler asks too, as it prepares each job, and shows the list to nobody.
         if trans is None or trans.user is None or not getattr(trans.app, "is_webapp", True):
-            return {}, True
+            return {}, True, False
         site, viewer = site_of(trans.app), viewer_of(trans.app, trans.user)
 
-        def ask() -> tuple[dict[str, str], str]:
+        def ask() -> tuple[dict[str, str], str, bool]:
             user_view = UserView(site, viewer)
-            return {
-                each.payer.project: _left_in(each.balance) for each in user_view.balances()
-            }, user_view.default_project
+            left = {each.payer.project: _left_in(each.balance) for each in user_view.balances()}
+            return left, user_view.default_project, user_view.has_more_projects
 
         choice = choice_for(trans.app, trans.user, trans.history)
         reading, is_current = _left_by_project.read((site, viewer), ask)
     except Exception:
         log.exception("A form lacks its projects")
-        return {}, False
+        return {}, False, False
     if reading is None:
-        return {}, False
-    hours_left, default = reading.value
+        return {}, False, False
+    hours_left, default, has_more = reading.value
     marks = (
         {choice.project: " (default in this history)"}
         if choice and choice.project
@@ -94,7 +98,9 @@ def _labels(trans: Any) -> tuple[dict[str, str], bool]:
     labels = {
         project: f"{project}{marks.get(project, '')}: {left}{when}" for project, left in hours_left.items()
     }
-    return labels, is_current
+    if has_more and choice and choice.project:
+        labels.setdefault(choice.project, choice.project + marks[choice.project])
+    return labels, is_current, has_more
 
 
 def _left_in(balance: Balance) -> str:

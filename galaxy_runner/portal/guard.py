@@ -14,7 +14,7 @@ import time
 from typing import Any
 
 from accounting.tickets import VALID_SECONDS
-from galaxy_runner.portal.page import BadRequest
+from galaxy_runner.portal.page_parameters import BadRequest
 
 ACTION_HEADER = "X-Bursar-Action"
 TICKET_HEADER = "X-Bursar-Ticket"

@@ -22,7 +22,8 @@ from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.portal.context import Viewer, viewer_of
 from galaxy_runner.portal.request_notices import News, news_of
 from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, news_in, shortages_since, tell
-from galaxy_runner.portal.warnings import Notice, recent_spenders, running_costs, take_turn, warn
+from galaxy_runner.portal.thresholds import Notice
+from galaxy_runner.portal.warnings import running_costs, take_turn, warn, whom_to_warn
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +134,7 @@ class Notifier:
 
     def _warn_everyone(self) -> None:
         running = running_costs(self._site, self._running_seconds())
-        for viewer in self._viewers(recent_spenders(self._site), self._site.bank.reports.addresses_to_warn()):
+        for viewer in self._viewers(*whom_to_warn(self._site, int(time.time()), running)):
             if self._stopping.is_set():
                 return
             try:

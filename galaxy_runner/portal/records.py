@@ -9,7 +9,7 @@ from accounting.requests import Request, RequestState
 from galaxy_runner.books import Books
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.page import BadRequest
+from galaxy_runner.portal.page_parameters import BadRequest
 from galaxy_runner.portal.request_wording import summary
 from galaxy_runner.portal.wording import Facts, amount, last_day, time_of
 

@@ -13,7 +13,7 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waits import is_claimant
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.warnings import Notice
+from galaxy_runner.portal.thresholds import Notice
 
 QUIET_SECONDS = 6 * 3600
 _IS_STOPPABLE = (attempts.c.most_price > 0) & (attempts.c.sure_seconds < attempts.c.seconds)

@@ -4,11 +4,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from sqlalchemy import select
+
 from accounting.allocations import Allocation
 from accounting.bank import Balance, Denied, Payer
+from accounting.reports import funded_accounts
 from galaxy_runner.attempts.shortage import share_of
 from galaxy_runner.attempts.site import Site
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.portal.context import Viewer
+
+# Whoever may spend in more projects than these without being a member is shown only those that concern them.
+MOST_OPEN_PROJECTS = 50
+_RECENT_JOBS = 200
 
 
 class NotYours(Exception):
@@ -48,6 +56,10 @@ class UserView:
         return self._user is not None and self.books.people.get(self._user.id).claimed_email is not None
 
     @property
+    def is_disabled(self) -> bool:
+        return self._user is not None and not self._user.active
+
+    @property
     def default_project(self) -> str:
         given = self._user.default_project if self._user else None
         return self.viewer.chosen_project or given or self.config.defaults.project
@@ -55,21 +67,42 @@ class UserView:
     @cached_property
     def payers(self) -> dict[str, Payer]:
         """By project, in the order of their names."""
-        found: dict[str, Payer] = {}
-        for user_id in self._user_ids:
-            for project in self.books.bank.membership(user_id):
-                found.setdefault(project, Payer(user_id, project, self.config.bank.machine))
-        return dict(sorted(found.items()))
+        if self._spender_id is None:
+            return {}
+        if self._own_among_many is None:
+            names = set(self.books.bank.membership(self._spender_id))
+        else:
+            newest = select(attempts.c.project).filter_by(user_id=self._spender_id)
+            recent = self.books.database.rows(
+                newest.order_by(attempts.c.created_at.desc()).limit(_RECENT_JOBS)
+            )
+            defaults = {self.default_project, self.config.defaults.project}
+            names = self._own_among_many | defaults | {name for (name,) in recent if name}
+        return {name: Payer(self._spender_id, name, self.config.bank.machine) for name in sorted(names)}
 
-    def balances(self) -> list[ProjectBalance]:
+    @property
+    def has_more_projects(self) -> bool:
+        """Whether `payers` leaves out some that are open to the viewer. It may then have closed ones."""
+        return self._own_among_many is not None
+
+    def find_projects(self, search: str, most: int) -> list[str]:
+        if self.has_more_projects:
+            return list(self.reports.find_projects(search, most, self._spender_id))
+        return [name for name in self.payers if search.lower() in name.lower()][:most]
+
+    def disabled_projects(self) -> set[str]:
+        return set() if self._spender_id is None else self.reports.disabled_projects(self._spender_id)
+
+    def balances(self, also: str = "") -> list[ProjectBalance]:
         found = []
-        for project in self.payers:
+        for project in sorted({*self.payers, also}):
             with suppress(NotYours):
                 found.append(self.balance_in(project))
         return found
 
     def balance_in(self, project: str) -> ProjectBalance:
-        if payer := self.payers.get(project):
+        if self._spender_id is not None and (project in self.payers or self.has_more_projects):
+            payer = Payer(self._spender_id, project, self.config.bank.machine)
             with suppress(Denied):
                 return ProjectBalance(payer, self.books.bank.balance(payer))
         raise NotYours
@@ -78,28 +111,30 @@ class UserView:
         return share_of(self.site.store, own.payer.user_id, own.balance, self.config.holds)
 
     def is_personal(self, balance: Balance, allocations: list[Allocation]) -> bool:
-        """Whether nobody else draws on these hours. A starter allowance yet to come has no account."""
-        funded = {allocation.account_id for allocation in allocations}
-        if not funded and balance.available <= 0:
-            funded = {account.id for account in balance.accounts}
-        return not self.reports.shared(funded)
+        """Whether nobody else draws on these hours."""
+        return not self.reports.shared(funded_accounts(balance, allocations))
 
     def oversees(self, project: str) -> bool:
         """Whether the viewer may see the whole project, and what each member used."""
-        if self.viewer.is_admin:
-            return project in self.reports.project_names()
-        return project in self.payers and project in self._managed
+        return self.reports.has_project(project) if self.viewer.is_admin else project in self.managed
 
     @cached_property
-    def _managed(self) -> set[str]:
-        return {project for user_id in self._user_ids for project in self.reports.managed_by(user_id)}
+    def managed(self) -> set[str]:
+        """Enabled or not."""
+        return set() if self._spender_id is None else self.reports.managed_by(self._spender_id)
 
     @cached_property
-    def _user_ids(self) -> list[int]:
+    def _own_among_many(self) -> set[str] | None:
+        user_id = self._spender_id
+        return None if user_id is None else self.reports.own_projects_if_many(user_id, MOST_OPEN_PROJECTS)
+
+    @cached_property
+    def _spender_id(self) -> int | None:
+        """By which to ask the bank. None for somebody who can be given nothing."""
         bank, account = self.books.bank, self.viewer.account
         # A bank judges an address once it has an account, so a newcomer who may fail is given one.
         if not (self._user and self._user.galaxy_user_id is not None) and bank.doubts(account):
             self._user = self.books.people.identify(account)
         if self._user:
-            return [self._user.id] if self._user.active else []
-        return [bank.newcomer_id(account.email or "")] if bank.welcomes(account.email) else []
+            return self._user.id if self._user.active else None
+        return bank.newcomer_id(account.email or "") if bank.welcomes(account.email) else None

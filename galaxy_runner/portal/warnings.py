@@ -1,123 +1,37 @@
-"""Warnings of low or ending hours: which a person is due, and how just one handler comes to send each."""
+"""Warnings of low or ending hours: who is due one, and how just one handler comes to send each."""
 
-import time
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cache, partial
 
 from pydantic import TypeAdapter
-from sqlalchemy import select
+from sqlalchemy import select, tuple_
+from sqlalchemy.dialects import postgresql, sqlite
 
-from accounting.allocations import Allocation
-from accounting.bank import Balance
-from accounting.daily_use import day_of, galaxy_ids_of_spenders, projects_used, use_by_day
-from accounting.database import insert_if_absent
-from accounting.units import SECONDS_PER_DAY
+from accounting.bank import Balance, Payer
+from accounting.daily_use import day_of, projects_used, spenders_since, use_by_day, uses_by_day
+from accounting.database import in_batches, insert_if_absent
+from accounting.reports import Holding
 from galaxy_runner.attempts import turns
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import in_states
 from galaxy_runner.attempts.tables import attempts, warnings
-from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.forecast import Lot, lots_of
+from galaxy_runner.portal.thresholds import FIRST_SIGHT_DAYS, Notice, WarningState, at_first_sight, due
 from galaxy_runner.portal.user_view import NotYours, ProjectBalance, UserView
-from galaxy_runner.portal.wording import last_day
-from galaxy_runner.settings import WarningSettings
 
 _TASK = "warnings"
 _RECENT_DAYS = 90
+# Three values each and a fourth to find them by, within SQLite's limit.
+_STATES_PER_STATEMENT = 240
+_STATE = TypeAdapter(WarningState)
 
 # The credits that running jobs have used and not yet paid, by the accounts that they draw on.
 RunningCosts = Mapping[tuple[int, ...], int]
-
-
-@dataclass(frozen=True)
-class WarningState:
-    """What one person has been warned of in one project."""
-
-    # What the percentages are of: the credits after the last top-up.
-    full: int
-    left: int
-    # The lowest threshold passed since then.
-    percent: int | None = None
-    # For each end date that is near, the lowest threshold passed.
-    days_by_end: tuple[tuple[int, int], ...] = ()
-    # When `left` last changed.
-    left_at: int = 0
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A warning, as Galaxy's notifications show it."""
-
-    subject: str
-    message: str
-
-
-def due(
-    project: str,
-    balance: Balance,
-    unused: int,
-    lots: list[Lot],
-    before: WarningState,
-    refunded: int,
-    settings: WarningSettings,
-    now: int,
-) -> tuple[WarningState, list[Notice]]:
-    """The thresholds go by `unused`, and two at once give one notice.
-
-    Top-ups go by the bank's own figure, since `unused` is an estimate that can rise without one.
-    `refunded` is what has come back since `before.left_at`, which is no top-up.
-    """
-    left, full, percent = balance.available_without_holds, before.full, before.percent
-    if left > full or (left - refunded > before.left and percent is not None):
-        full, percent = left, None
-    notices = []
-    passed = min((each for each in settings.percent_left if 100 * unused <= each * full), default=None)
-    if full > 0 and passed is not None and (percent is None or passed < percent):
-        percent = passed
-        notices.append(_running_low(project, balance, unused, full))
-    elif left > before.left and percent is not None:
-        percent = passed  # A threshold that a refund has lifted it above warns again.
-
-    days_by_end = {}
-    for ends_at in sorted({lot.ends_at for lot in lots if lot.starts_at <= now}):
-        near = [days for days in settings.days_left if ends_at - now <= days * SECONDS_PER_DAY]
-        if near:
-            days_by_end[ends_at] = min(near)
-            if min(near) < dict(before.days_by_end).get(ends_at, float("inf")):
-                ending = sum(lot.credits for lot in lots if lot.ends_at == ends_at and lot.starts_at <= now)
-                notices.append(_ending(project, round(ending), ends_at))
-    still_ahead = {ends_at: days for ends_at, days in before.days_by_end if ends_at > now}
-    left_at = before.left_at if before.left_at and left == before.left else now
-    return WarningState(
-        full, left, percent, tuple(sorted((still_ahead | days_by_end).items())), left_at
-    ), notices
-
-
-def _running_low(project: str, balance: Balance, unused: int, full: int) -> Notice:
-    held = min(unused, unused - balance.available)
-    of_which = f", of which jobs hold {credit_hours(held)}" if held > 0 else ""
-    return Notice(
-        f"Project {project} is {'running low on' if unused > 0 else 'out of'} hours",
-        f"Of {credit_hours(full)}, project `{project}` has {credit_hours(max(unused, 0))} left for "
-        f"you{of_which}. Without hours, new jobs are refused and running ones may be stopped, so ask for "
-        "more in time.",
-    )
-
-
-def _ending(project: str, credits: int, ends_at: int) -> Notice:
-    return Notice(
-        f"Hours of project {project} end on {last_day(ends_at)}",
-        f"An allocation of project `{project}` with {credit_hours(credits)} left ends on {last_day(ends_at)} "
-        "(UTC). What is unused by then is lost.",
-    )
-
-
-_STATE = TypeAdapter(WarningState)
 
 
 def take_turn(site: Site, now: float) -> bool:
@@ -134,17 +48,87 @@ def running_costs(site: Site, seconds_by_job: Mapping[int, float]) -> RunningCos
     return costs
 
 
-def _unused(balance: Balance, running: RunningCosts) -> int:
+def _unused_given(running: RunningCosts) -> Callable[[Balance], int]:
     """Of a hold, only what its job has yet to use counts as left."""
-    own = {account.id for account in balance.accounts}
-    used = sum(credits for accounts, credits in running.items() if accounts and own.issuperset(accounts))
-    return balance.available_without_holds - min(used, balance.reserved)
+    by_account = defaultdict(list)
+    for accounts in filter(None, running):
+        # The newest is the likeliest to be personal, which keeps these lists short.
+        by_account[max(accounts)].append(accounts)
+
+    def unused(balance: Balance) -> int:
+        own = {account.id for account in balance.accounts}
+        used = sum(running[each] for id_ in own for each in by_account.get(id_, ()) if own.issuperset(each))
+        return balance.available_without_holds - min(used, balance.reserved)
+
+    return unused
 
 
-def recent_spenders(site: Site) -> set[int]:
-    """By Galaxy's ids. A project that is open to all has no members to warn but these."""
+def whom_to_warn(site: Site, now: int, running: RunningCosts) -> tuple[set[int], set[str]]:
+    """Galaxy's ids of those for whom `warn` may have something, and the addresses of those who have none yet.
+
+    A project that is open to all has no members to warn but those who have spent in it.
+    """
+    books, reports, machine = site.books, site.bank.reports, site.config.bank.machine
+    first_day = day_of(now) - _RECENT_DAYS
+    holdings = reports.holdings(first_day, machine)
+    if holdings is None:
+        spenders = books.database.rows(spenders_since(first_day))
+        user_ids, addresses = {user_id for _, user_id in spenders}, reports.addresses_to_warn()
+    else:
+        user_ids, addresses = _with_news(site, holdings, now, running), set()
+    users = books.people.by_id(user_ids).values()
+    addresses |= {each.email for each in users if each.email and each.galaxy_user_id is None}
+    return {each.galaxy_user_id for each in users if each.galaxy_user_id is not None}, addresses
+
+
+def _with_news(site: Site, holdings: Mapping[Payer, Holding], now: int, running: RunningCosts) -> set[int]:
+    """Everybody is judged in memory. The states of those who are due nothing are brought up to date here."""
+    settings, unused, refunded = (
+        site.config.warnings,
+        _unused_given(running),
+        cache(site.bank.reports.refunded_since),
+    )
     with site.books.database.reading() as connection:
-        return galaxy_ids_of_spenders(connection, day_of(time.time()) - _RECENT_DAYS)
+        stored = {(row.project, row.user_id): row.state for row in connection.execute(select(warnings))}
+        unseen = {
+            payer: _whose(payer, each)
+            for payer, each in holdings.items()
+            if (payer.project, payer.user_id) not in stored
+        }
+        uses = uses_by_day(connection, set(unseen.values()), day_of(now) - FIRST_SIGHT_DAYS)
+    with_news, changes = set(), []
+    for payer, holding in holdings.items():
+        text = stored.get((payer.project, payer.user_id))
+        before = (
+            _STATE.validate_json(text) if text else at_first_sight(holding, uses.get(unseen[payer], {}), now)
+        )
+        came_back = partial(refunded, tuple(each.id for each in holding.balance.accounts), before.left_at)
+        new, notices = due(payer.project, holding, unused(holding.balance), before, came_back, settings, now)
+        # Until somebody has been warned, it does not matter what they had left at the last check.
+        compared = new if new.percent is not None else replace(new, left=before.left, left_at=before.left_at)
+        if notices:
+            with_news.add(payer.user_id)
+        elif not text or compared != before:
+            changes.append((payer, text, _STATE.dump_json(new).decode()))
+    for batch in in_batches(changes, _STATES_PER_STATEMENT):
+        _swap_states(site, batch)
+    return with_news
+
+
+def _whose(payer: Payer, holding: Holding) -> tuple[str, int | None]:
+    return payer.project, payer.user_id if holding.is_personal else None
+
+
+def _swap_states(site: Site, changes: Sequence[tuple[Payer, str | None, str]]) -> None:
+    """Each is a payer's old state and the new. One that another handler has changed meanwhile stays."""
+    old = [(payer.user_id, payer.project, text) for payer, text, _ in changes if text]
+    new = [{"user_id": payer.user_id, "project": payer.project, "state": text} for payer, _, text in changes]
+    is_old = warnings.c.user_id.in_([each[0] for each in old]) & tuple_(*warnings.c).in_(old)
+    insert = sqlite.insert if site.books.database.is_sqlite else postgresql.insert
+    with site.books.database.transaction() as connection:
+        if old:
+            connection.execute(warnings.delete().where(is_old))
+        connection.execute(insert(warnings).values(new).on_conflict_do_nothing())
 
 
 def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int, running: RunningCosts) -> None:
@@ -160,9 +144,10 @@ def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int, r
 
 def _projects_of_concern(user_view: UserView, user_id: int, now: int) -> list[str]:
     """Being free to use an open project is no reason to hear of it."""
+    among = None if user_view.has_more_projects else list(user_view.payers)
     with user_view.books.database.reading() as connection:
-        used = projects_used(connection, user_id, list(user_view.payers), day_of(now) - _RECENT_DAYS)
-    return sorted(user_view.payers.keys() & (used | user_view.reports.projects_to_warn_of(user_id)))
+        used = projects_used(connection, user_id, among, day_of(now) - _RECENT_DAYS)
+    return sorted(used | user_view.reports.projects_to_warn_of(user_id))
 
 
 def _warn_of(
@@ -175,16 +160,16 @@ def _warn_of(
 ) -> None:
     project, balance, database = own.payer.project, own.balance, user_view.books.database
     row = {"user_id": user_id, "project": project}
-    with database.reading() as connection:
-        stored: str | None = connection.scalar(select(warnings.c.state).filter_by(**row))
     account_ids = [account.id for account in balance.accounts]
     allocations = user_view.reports.allocations(account_ids, now)
-    before = _STATE.validate_json(stored) if stored else _at_first_sight(user_view, own, allocations, now)
-    unused = _unused(balance, running)
-    lots = lots_of(allocations, unused, now)
-    has_risen = balance.available_without_holds > before.left
-    refunded = user_view.reports.refunded_since(account_ids, before.left_at) if has_risen else 0
-    new, notices = due(project, balance, unused, lots, before, refunded, user_view.config.warnings, now)
+    holding = Holding(balance, [*allocations, *balance.undrawn], user_view.is_personal(balance, allocations))
+    with database.reading() as connection:
+        stored: str | None = connection.scalar(select(warnings.c.state).filter_by(**row))
+        use = {} if stored else use_by_day(connection, *_whose(own.payer, holding))
+    before = _STATE.validate_json(stored) if stored else at_first_sight(holding, use, now)
+    came_back = partial(user_view.reports.refunded_since, account_ids, before.left_at)
+    unused = _unused_given(running)(balance)
+    new, notices = due(project, holding, unused, before, came_back, user_view.config.warnings, now)
     state = _STATE.dump_json(new).decode()
 
     def swap(old: str | None, text: str) -> bool:
@@ -203,16 +188,3 @@ def _warn_of(
         except Exception:
             swap(state, _STATE.dump_json(before).decode())
             raise
-
-
-def _at_first_sight(
-    user_view: UserView, own: ProjectBalance, allocations: list[Allocation], now: int
-) -> WarningState:
-    """With no top-up seen yet, the percentages are of what is left and what was used in the last year."""
-    starts = [each.starts_at for each in allocations if each.is_current(now)]
-    since = day_of(max(min(starts, default=now), now - 365 * SECONDS_PER_DAY))
-    whose = own.payer.user_id if user_view.is_personal(own.balance, allocations) else None
-    with user_view.books.database.reading() as connection:
-        use = use_by_day(connection, own.payer.project, whose)
-    left = own.balance.available_without_holds
-    return WarningState(left + max(sum(credits for day, credits in use.items() if day >= since), 0), left)

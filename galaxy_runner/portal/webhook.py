@@ -17,7 +17,8 @@ from galaxy_runner.portal.context import site_of, viewer_of
 from galaxy_runner.portal.destinations import blank_job_of
 from galaxy_runner.portal.histories import HistoryChoice, choice_for, with_choice
 from galaxy_runner.portal.hooks import HISTORY_PREFERENCE, PREFERENCE, offers_preference
-from galaxy_runner.portal.page import BANK_IS_DOWN, BadRequest, answer
+from galaxy_runner.portal.page import BANK_IS_DOWN, answer
+from galaxy_runner.portal.page_parameters import BadRequest
 from galaxy_runner.portal.records import actor_of, changes_view, requests_view
 from galaxy_runner.portal.user_view import NotYours, UserView
 from galaxy_runner.portal.wording import Facts

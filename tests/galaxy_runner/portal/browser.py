@@ -1,5 +1,6 @@
 """Galaxy's own web client in Chromium, as a user drives it."""
 
+import re
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
@@ -40,6 +41,12 @@ class Tab:
         self.page = browser.new_context(base_url=url, **device).new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.hours = self.page.locator("#compute-hours-page")
+        self.dialog = self.hours.locator("dialog")
+        # The page's script is evaluated, so unlike Galaxy's own it has no address.
+        self.errors = []
+        self.page.on(
+            "pageerror", lambda error: "eval at" in (error.stack or "") and self.errors.append(error)
+        )
 
     def __enter__(self):
         return self
@@ -54,6 +61,12 @@ class Tab:
         page.locator("input[name=password]").fill(password)
         page.locator("button[name=login]").click()
         page.wait_for_url(lambda url: "/login" not in url)
+
+    def log_in_unseen(self, email, password):
+        """Without the time that Galaxy's client takes to load."""
+        token = self.page.request.get("/context").json()["session_csrf_token"]
+        form = {"login": email, "password": password, "session_csrf_token": token}
+        assert "err_msg" not in self.page.request.post("/user/login", data=form).json()
 
     def switch_history(self, history_id):
         """Takes effect with the next page that is loaded."""
@@ -103,3 +116,33 @@ class Tab:
 
     def card(self, project):
         return self.hours.locator(f'.hours-card[data-project="{project}"]')
+
+    def member(self, address):
+        return self.hours.locator(f'[data-member="{address}"]')
+
+    def offered(self, *labels):
+        """Those with which a button of the page begins."""
+        shown = self.hours.get_by_role("button").all_inner_texts()
+        return [label for label in labels if any(text.startswith(label) for text in shown)]
+
+    def refresh(self):
+        self.hours.get_by_role("button", name="Refresh").click()
+
+    def act(self, opener, button, fields=None, refusal=None):
+        """Opens a dialog, and submits it."""
+        self.hours.get_by_role("button", name=opener).first.click()
+        self.submit(button, fields, refusal)
+
+    def submit(self, button, fields=None, refusal=None):
+        for label, text in (fields or {}).items():
+            field = self.dialog.locator("label", has_text=re.compile(f"^{label}")).locator(
+                "input, textarea, select"
+            )
+            if field.evaluate("field => field.tagName") == "SELECT":
+                field.select_option(label=text)
+            else:
+                field.fill(text)
+        self.dialog.get_by_role("button", name=button, exact=True).click()
+        expect(self.hours.locator("dialog:not(:has([role=alert]))")).to_have_count(0)
+        assert bool(faults := self.dialog.get_by_role("alert").all_inner_texts()) == bool(refusal), faults
+        assert not refusal or refusal in faults[0]

@@ -35,3 +35,8 @@ def test_debts_and_a_starter_allowance_count():
 @pytest.mark.parametrize(("use", "pace"), [({}, 0), ({100: 70}, 10), ({91: 70}, 7), ({0: 999, 71: 60}, 2)])
 def test_the_pace_is_of_the_last_thirty_days_or_since_the_first_use(use, pace):
     assert pace_per_day(use, 100 * DAY) == pace
+
+
+def test_allocations_with_the_same_dates_are_one_lot():
+    personal = [Allocation(n, n, n, 9 * DAY, 2, 0, 0) for n in range(1000)]
+    assert lots_of(personal, 2000, DAY) == [Lot(0, 9 * DAY, 2000)]

@@ -16,7 +16,8 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
 from galaxy_runner.policy.decision import NO_TIME_LIMIT
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.page import JOBS_PER_PAGE, BadRequest
+from galaxy_runner.portal.job_list import JOBS_PER_PAGE
+from galaxy_runner.portal.page_parameters import BadRequest
 from galaxy_runner.portal.user_view import NotYours
 from galaxy_runner.portal.wording import date_of
 from tests.accounting.harness import account
@@ -26,7 +27,7 @@ from tests.galaxy_runner.attempts.planting import plant
 from tests.galaxy_runner.portal.people import ADMIN, ANN, BOB, ask, payer, projects, spend
 
 DAY = 24 * HOUR
-PER_PROJECT = ("project", "members.csv", "price")
+PER_PROJECT = ("project", "members", "members.csv", "price")
 
 
 def add_job(site, name, state=State.SETTLED, billing=Billing.CHARGED, **fields):
@@ -218,7 +219,7 @@ def test_names_stay_text_in_both_files(site):
     assert (job["tool"], job["note"], job["cost_credits"]) == ("'=cmd()", '\'@sum(1), "å"\nmore', "0")
     site.books.admin.projects.add_members("beta", [site.books.people.invite("=1+1@example.org").id], TESTER)
     rows = ask(site, ADMIN, "members.csv", project="beta")["csv"].splitlines()
-    assert rows[1] == "beta,'=1+1@example.org,0.0000,0"
+    assert rows[1].startswith("beta,'=1+1@example.org,0.0000,0,")
 
 
 def test_the_calculator_routes_prices_and_refuses_as_the_runner_does(site, tmp_path):
@@ -271,3 +272,20 @@ def test_a_wrapped_runners_job_is_on_no_cluster_and_may_have_no_highest_cost(sit
         ("in progress", None),
         ("in progress", "1 hour"),
     ]
+
+
+def test_the_calculator_takes_a_decimal_comma_and_tells_nobody_to_run_a_job_again(site):
+    def price(**entered):
+        return ask(site, ANN, "price", project="alpha", **entered)
+
+    assert price(cpus="2", hours="1,5")["most"]["text"] == "3 hours"
+    for entered in ({"hours": "1,500"}, {"hours": "soon"}, {"memory": "1024"}):
+        refused = price(**entered)
+        assert refused["decision"] == "refuse"
+        assert "again" not in refused["message"]
+
+
+def test_a_job_that_waited_across_a_restart_is_listed_once(site):
+    add_job(site, "before", State.RELEASED, outcome=Outcome.HANDED_BACK)
+    add_job(site, "after", outcome=Outcome.COMPLETED)
+    assert [job["status"] for job in ask(site, ANN)["jobs"]] == ["completed"]

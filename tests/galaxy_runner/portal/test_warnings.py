@@ -2,10 +2,12 @@ import time
 
 import pytest
 
+from accounting.administration import Administration
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Period
+from accounting.periods import Every
 from galaxy_runner.portal.context import Viewer
-from galaxy_runner.portal.warnings import recent_spenders, take_turn, warn
+from galaxy_runner.portal.warnings import take_turn, warn
 from galaxy_runner.portal.wording import last_day
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
@@ -32,7 +34,6 @@ def test_each_threshold_warns_once_until_a_top_up(site):
     assert news(site) == []
     spend(site, "past-both-thresholds", ANN, "alpha", 10 * HOUR)
     assert news(site) == ["Project alpha is out of hours"]
-    assert recent_spenders(site) == {ANN.galaxy_user_id}
 
 
 def messages(site, viewer=ANN, running=None):
@@ -119,3 +120,30 @@ def test_what_running_jobs_have_used_counts_as_spent_and_is_no_top_up_when_it_is
         "Of 100 hours, project `alpha` has 15 hours left for you, of which jobs hold 10 hours."
     )
     assert messages(site) == messages(site, running={(own,): 86 * HOUR}) == []
+
+
+@pytest.mark.parametrize("each_member", [True, False])
+def test_hours_that_renew_are_warned_of_only_if_they_will_not_last(site, mocker, each_member):
+    january = Every.MONTH.period_at(1_800_000_000)
+    clock = mocker.patch.object(site.bank, "_clock", return_value=january.starts_at)
+    admin = Administration(site.books.database, site.bank, clock)
+    admin.projects.add("tier", TESTER, members=[ANN.email])
+    admin.allowances.add(AccountRef("tier"), 100 * HOUR, TESTER, every=Every.MONTH, each_member=each_member)
+
+    def on_day(day, hours):
+        clock.return_value, notices = january.starts_at + day * DAY, []
+        spend(site, f"day{day}", ANN, "tier", hours * HOUR)
+        warn(site, ANN, notices.append, clock(), {})
+        return [each.message for each in notices]
+
+    assert on_day(1, 1) == on_day(25, 50) == on_day(29, 35) == on_day(32, 10) == []
+    [message] = on_day(35, 75)
+    assert "has 15 hours left" in message
+    assert message.endswith("More come on 2027-03-01 (UTC).")
+    # The next check finds less than the last did, and a month has turned between them.
+    assert len(on_day(62, 90)) == 1
+    admin.treasury.deposit(
+        AccountRef("tier"), 500 * HOUR, TESTER, Period(0, Every.MONTH.period_at(clock()).ends_at)
+    )
+    [message] = on_day(63, 0)
+    assert "with 500 hours left ends on 2027-03-31" in message

@@ -79,7 +79,7 @@ def test_two_users_in_chromium(portal):
         assert "proteins" not in tab.hours.inner_text()
 
         tab.card("reads").click()
-        expect(tab.hours.locator(".hours-members tbody td:first-child")).to_have_text([first, markup])
+        expect(tab.hours.locator(".hours-members .hours-who")).to_have_text([first, markup])
         expect(tab.hours.get_by_role("img", name="Hours used in reads")).to_be_visible()
         tab.hours.get_by_label("Time (hours)").fill("2.5")
         expect(tab.hours.locator(".hours-price b")).to_have_text("10 hours")

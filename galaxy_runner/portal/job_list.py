@@ -1,0 +1,138 @@
+"""The viewer's own jobs, as the page lists them."""
+
+import time
+from collections import Counter
+
+from sqlalchemy import ColumnElement
+
+from accounting.bank import Booking, BookingState
+from accounting.units import SECONDS_PER_DAY
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.shortage import IS_SHORT, as_paused
+from galaxy_runner.attempts.states import SENT_STATES, State
+from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.policy.decision import NO_TIME_LIMIT
+from galaxy_runner.policy.hold_terms import short_jobs_warning
+from galaxy_runner.portal.page_parameters import Params, days_of, moment_of
+from galaxy_runner.portal.user_view import UserView
+from galaxy_runner.portal.wording import Facts, amount, csv_cells, csv_file, time_of
+
+JOBS_PER_PAGE = 25
+MOST_JOBS_IN_CSV = 10_000
+_ENDINGS = {
+    Outcome.REFUSED: "refused",
+    Outcome.UNFUNDED: "refused",
+    Outcome.REJECTED: "refused",
+    Outcome.WITHDRAWN: "cancelled",
+    Outcome.TIMEOUT: "out of time",
+    Outcome.OUT_OF_MEMORY: "out of memory",
+    Outcome.NODE_FAIL: "node failed",
+    Outcome.OUT_OF_FUNDS: "out of hours",
+}
+
+
+def short_of_hours(user_view: UserView) -> list[Facts]:
+    """By project. Such a job has run for long, so it may be far down the list."""
+    if user_view.user_id is None:
+        return []
+    found = user_view.site.store.find(attempts.c.user_id == user_view.user_id, IS_SHORT)
+    return [
+        {"project": project, "jobs": jobs, "message": short_jobs_warning(project, jobs, is_at_cap)}
+        for (project, is_at_cap), jobs in sorted(
+            Counter((each.project, each.is_at_cap) for each in found).items()
+        )
+    ]
+
+
+def jobs_view(user_view: UserView, params: Params) -> Facts:
+    older = [attempts.c.created_at < moment_of(params["before"])] if "before" in params else []
+    jobs = _newest_jobs(user_view, JOBS_PER_PAGE + 1, *older)
+    return {"jobs": jobs[:JOBS_PER_PAGE], "has_older_jobs": len(jobs) > JOBS_PER_PAGE}
+
+
+def jobs_csv(user_view: UserView, params: Params) -> Facts:
+    since = days_of(params, time.time()).start * SECONDS_PER_DAY
+    jobs = _newest_jobs(user_view, MOST_JOBS_IN_CSV + 1, attempts.c.created_at >= since)
+    texts, amounts = ("time", "tool", "project", "status"), ("held", "cost")
+    rows = (
+        [
+            *(job[name] for name in texts),
+            *(cell for name in amounts for cell in csv_cells(job[name] and job[name]["credits"])),
+            job["note"],
+        ]
+        for job in jobs[:MOST_JOBS_IN_CSV]
+    )
+    columns = [*texts, *(f"{name}_{unit}" for name in amounts for unit in ("hours", "credits")), "note"]
+    cut = f"The file has the newest {MOST_JOBS_IN_CSV:,} jobs only." if len(jobs) > MOST_JOBS_IN_CSV else None
+    return csv_file("compute-hours-jobs.csv", columns, rows) | {"message": cut}
+
+
+def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool]) -> list[Facts]:
+    if user_view.user_id is None:
+        return []
+    # An attempt that was handed back, or stopped before it started, is no job of its own.
+    own = (attempts.c.user_id == user_view.user_id) & attempts.c.outcome.is_distinct_from(
+        Outcome.HANDED_BACK.value
+    )
+    own &= attempts.c.outcome.is_distinct_from(Outcome.OUT_OF_FUNDS.value) | attempts.c.runs.is_distinct_from(
+        ()
+    )
+    found = user_view.site.store.find(own, *conditions, order=attempts.c.created_at.desc(), limit=most)
+    bookings = user_view.books.bank.bookings([attempt.key for attempt in found])
+    if user_view.config.dispatch.when_short_of_funds == "pause":
+        found = [as_paused(attempt) for attempt in found]
+    return [_job(attempt, bookings.get(attempt.key)) for attempt in found]
+
+
+def _job(attempt: Attempt, booking: Booking | None) -> Facts:
+    is_held = booking is not None and booking.state is BookingState.HELD
+    is_live = attempt.billing is Billing.CHARGED and attempt.price > 0 and not attempt.outcome
+    cost = None
+    if not is_held and (booking or attempt.outcome or attempt.billing is not Billing.CHARGED):
+        cost = amount(((booking or attempt).cost or 0) if attempt.billing is Billing.CHARGED else 0)
+    return {
+        "galaxy_job_id": attempt.galaxy_job_id,
+        "created_at": attempt.created_at,
+        "time": time_of(attempt.created_at),
+        "tool": attempt.tool,
+        "project": attempt.project,
+        "status": _status(attempt),
+        "held": amount(booking.held_credits) if booking else None,
+        "is_held": is_held,
+        "most": amount(attempt.most_price) if is_live and attempt.seconds != NO_TIME_LIMIT else None,
+        "may_be_stopped": is_live and attempt.is_stoppable,
+        "cost": cost,
+        "note": _note(attempt, booking),
+    }
+
+
+def _status(attempt: Attempt) -> str:
+    if attempt.outcome:
+        return _ENDINGS.get(attempt.outcome, attempt.outcome.value)
+    if attempt.stopped_at:
+        return _ENDINGS[Outcome.OUT_OF_FUNDS]
+    if attempt.is_short:
+        return "short of hours"
+    if attempt.state not in SENT_STATES:
+        return "waiting"
+    return "in progress" if attempt.runner else "on the cluster"
+
+
+def _note(attempt: Attempt, booking: Booking | None) -> str:
+    if attempt.billing in (Billing.OBSERVED, Billing.INHERITED):
+        # Its message says what would have happened, and did not.
+        return "This job is not charged."
+    notes = [attempt.message]
+    if attempt.outcome is Outcome.WITHDRAWN:
+        notes = []  # Its message says why it was waiting.
+    elif _status(attempt) == "waiting" and not attempt.message:
+        notes = ["This job starts in its turn."]
+    if attempt.billing is Billing.FREE:
+        notes.append("This job is free.")
+    elif attempt.state is State.UNRESOLVED:
+        notes.append("What it used is not known, so its hold stays until an administrator acts.")
+    elif booking and attempt.outcome and booking.state is BookingState.HELD:
+        notes.append("It is about to be charged.")
+    elif booking and booking.refunded_credits:
+        notes.append(f"Refunded: {amount(booking.refunded_credits)['text']}.")
+    return " ".join(filter(None, notes))
