@@ -1,5 +1,7 @@
 """Random histories, checked after every step against what must hold whatever the order of spending."""
 
+import math
+import time
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,10 +12,20 @@ from hypothesis.stateful import run_state_machine_as_test as run_machine
 from sqlalchemy import select
 
 from accounting.allocations import ALWAYS
-from accounting.bank import InsufficientFunds
+from accounting.bank import InsufficientFunds, OverCap
 from accounting.ledger import AccountRef, Period, Scope
 from accounting.periods import Every
-from accounting.tables import allocations, allowances, bookings, changes, draws, journal, operations
+from accounting.tables import (
+    allocations,
+    allowances,
+    bookings,
+    caps,
+    changes,
+    daily_use,
+    draws,
+    journal,
+    operations,
+)
 from tests.accounting.harness import ADMIN, DAY, LedgerSite, run
 
 CREDITS = st.integers(1, 100)
@@ -32,12 +44,22 @@ class Monthly:
 
 
 class Books(RuleBasedStateMachine):
-    """The model knows only totals: what came in, and what each booking holds or has cost."""
+    """The model knows only totals: what came in, what each booking holds or has cost, and the caps."""
 
     def __init__(self, site, payers):
         super().__init__()
         with site.database.transaction() as connection:
-            for table in (journal, bookings, allocations, operations, draws, allowances, changes):
+            for table in (
+                journal,
+                bookings,
+                allocations,
+                operations,
+                draws,
+                allowances,
+                changes,
+                caps,
+                daily_use,
+            ):
                 connection.execute(table.delete())
         self.site, self.bank, self.payers = site, site.bank, payers
         self.accounts = [AccountRef("alpha"), AccountRef("alpha", payers[0].user_id)]
@@ -45,6 +67,24 @@ class Books(RuleBasedStateMachine):
         self.held, self.charged, self.refunded = {}, {}, {}
         self.closed_statements = []
         self.monthly, self.renewed = {}, Counter()
+        # By key.
+        self.payer_of, self.settled_at = {}, {}
+        # Credits and period, by user. None is for each member.
+        self.caps = {}
+
+    def left_of_cap(self, payer):
+        credits, every = self.caps.get(payer.user_id) or self.caps.get(None) or (math.inf, None)
+
+        def period_of(moment):
+            year, month = time.gmtime(moment)[:2]
+            return {"month": (year, month), "quarter": (year, (month - 1) // 3), "year": year}.get(every)
+
+        for key in (key for key, each in self.payer_of.items() if each == payer):
+            if key in self.held:
+                credits -= self.held[key]
+            elif period_of(self.settled_at[key]) == period_of(self.site.clock.now):
+                credits -= self.charged[key] - self.refunded[key]
+        return credits
 
     def new_key(self):
         self.keys += 1
@@ -105,19 +145,30 @@ class Books(RuleBasedStateMachine):
         left = self.bank.reports.balance(Scope(account=source.account_name))
         assert left.amount >= left.reserved
 
+    @rule(which=WHICH, credits=st.none() | st.integers(0, 150), every=st.none() | st.sampled_from(Every))
+    def cap(self, which, credits, every):
+        who = (None, *(each.user_id for each in self.payers))[which % 3]
+        if credits is None:
+            assert self.site.admin.caps.remove("alpha", who, ADMIN) == bool(self.caps.pop(who, None))
+        else:
+            self.site.admin.caps.set("alpha", who, credits, every, ADMIN)
+            self.caps[who] = credits, every
+
     @rule(which=WHICH, below_available=st.sampled_from([-1, 0]) | st.integers(1, 100))
     def hold(self, which, below_available):
         payer, key = self.payers[which % 2], self.new_key()
         before = self.bank.balance(payer)
-        price = max(before.available - below_available, 0)
+        under_cap = max(self.left_of_cap(payer), 0)
+        price = max(min(before.available, under_cap) - below_available, 0)
         try:
             self.bank.hold(key, payer, run(price))
         except InsufficientFunds as denial:
             refused_on = denial.balance
+            assert isinstance(denial, OverCap) == (price > under_cap)
         else:
             refused_on = None
-            self.held[key] = price
-        assert refused_on == (before if price > max(before.available, 0) else None)
+            self.held[key], self.payer_of[key] = price, payer
+        assert refused_on == (before if price > min(max(before.available, 0), under_cap) else None)
         after = self.bank.balance(payer)
         assert after.available == before.available - self.held.get(key, 0)
         assert after.undrawn == (before.undrawn if refused_on else ())
@@ -135,7 +186,7 @@ class Books(RuleBasedStateMachine):
             allocations.c.id.in_(held_on), allocations.c.ends_at <= self.site.clock.now
         )
         left_over = sum(max(free, 0) for (free,) in self.site.database.rows(expired))
-        taken = min(max(more, 0), left_over + max(before.available, 0))
+        taken = min(max(more, 0), left_over + max(before.available, 0), max(self.left_of_cap(payer), 0))
         self.held[key] += taken
         for _ in range(2):
             grown = self.bank.grow(key, target)
@@ -154,6 +205,7 @@ class Books(RuleBasedStateMachine):
         for _ in range(2):
             self.bank.release(key) if credits is None else self.bank.charge(key, [run(credits)])
         self.charged[key], self.refunded[key] = credits or 0, 0
+        self.settled_at[key] = self.site.clock.now
 
     @precondition(lambda self: self.charged)
     @rule(which=WHICH, credits=CREDITS, correct=st.booleans())
@@ -176,6 +228,12 @@ class Books(RuleBasedStateMachine):
             for monthly in self.monthly.values() if self.site.clock.now >= month.ends_at else ():
                 self.renewed[monthly.account] += monthly.credits
                 monthly.highest = monthly.credits
+
+    @invariant()
+    def each_cap_has_what_the_model_leaves_of_it(self):
+        found = self.bank.caps(self.payers)
+        for payer in self.payers:
+            assert (found[payer].available if payer in found else math.inf) == self.left_of_cap(payer)
 
     @invariant()
     def no_credit_is_made_or_lost(self):

@@ -1,5 +1,7 @@
 """The projects' accounts: what is put into them and when, and what the journal had in them at each moment."""
 
+import math
+import random
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -12,21 +14,36 @@ USERS = (1, 2, 3)
 AMPLE, SCARCE, SCANT, OPEN = PROJECTS = ("ample", "scarce", "scant", "open")
 # The owner of a project's shared account.
 SHARED = None
+EACH_MEMBER = None
 _MOST_TOP_UPS = 3
+_SHARE_OF_WORLDS_WITH_CAPS = 1 / 3
 
 
 class Figures(NamedTuple):
-    """Of one project's accounts, by owner."""
+    """Of one project's accounts, by owner, and of its members."""
 
     since: float
     amounts: Counter
     held: Counter
+    # By user, whichever account paid.
+    caps: dict
+    spent_by: Counter
+    held_by: Counter
 
     def amount_of(self, user):
         return self.amounts[SHARED] + self.amounts[user]
 
     def available_to(self, user):
         return self.amount_of(user) - self.held[SHARED] - self.held[user]
+
+    def cap_budget_of(self, user):
+        return self.caps.get(user, math.inf) - self.spent_by[user]
+
+    def left_of_cap(self, user):
+        return self.cap_budget_of(user) - self.held_by[user]
+
+    def copy(self, since):
+        return Figures(since, *(each.copy() for each in self[1:]))
 
 
 class Funds:
@@ -44,7 +61,16 @@ class Funds:
                 self.deposits[project][user] = chance.randint(50, 600)
         self._top_ups_left = {project: chance.randint(0, _MOST_TOP_UPS) for project in PROJECTS}
         self.top_ups_on_their_way = 0
-        self._history = {project: [Figures(0, Counter(), Counter())] for project in PROJECTS}
+        # Its own, so that caps change nothing in the worlds that have none.
+        self._cap_chance = random.Random(f"caps {world.seed}")
+        # By project, then by user or EACH_MEMBER.
+        self._caps = {project: self._choose_caps() for project in PROJECTS}
+        if self._cap_chance.random() > _SHARE_OF_WORLDS_WITH_CAPS:
+            self._caps = {project: {} for project in PROJECTS}
+        self._history = {
+            project: [Figures(0, Counter(), Counter(), self.caps_in(project), Counter(), Counter())]
+            for project in PROJECTS
+        }
         self._owners = {}
         # By key, as the journal has it at this moment: what is on hold, what was at first, and the most.
         self.held_credits, self.first_holds, self.most_held = defaultdict(int), {}, {}
@@ -56,7 +82,13 @@ class Funds:
             fund(books, project, 0, map(email_of, USERS))
             for owner, credits in deposits.items():
                 self._deposit(project, owner, credits)
+            self._store_caps(project)
         books.admin.accounts.set_access(AccountRef(OPEN), OPEN, ANYONE, True, TESTER)
+
+    def caps_in(self, project):
+        """By user, for those who have one."""
+        caps = self._caps[project]
+        return {user: cap for user in USERS if (cap := caps.get(user, caps.get(EACH_MEMBER)))}
 
     def ask_for_more(self, project):
         """As a user does who hears that hours have run out. They come within the grace, later or never."""
@@ -84,11 +116,15 @@ class Funds:
             if entry["allocation_id"]:
                 project, owner = self._owner_of(entry["allocation_id"])
                 last = self._history[project][-1]
-                figures = changed.setdefault(
-                    project, Figures(world.timeline.now, last.amounts.copy(), last.held.copy())
-                )
+                figures = changed.setdefault(project, last.copy(world.timeline.now))
                 figures.amounts[owner] += entry["amount"]
                 figures.held[owner] += entry["reserved"]
+                if key:
+                    user = self._users[entry["user_id"]]
+                    figures.spent_by[user] -= entry["amount"]
+                    figures.held_by[user] += entry["reserved"]
+                    if entry["reserved"] > 0 and (left := figures.left_of_cap(user)) < 0:
+                        world.problems.append(f"exceeded member cap: {key} holds {-left} credits too many")
         for project, figures in changed.items():
             self._history[project].append(figures)
 
@@ -101,7 +137,27 @@ class Funds:
         world.trace.note(None, f"{project} gets {credits} credits{f' for user {owner}' if owner else ''}")
         world.witness.see_deposit(project)
         self._deposit(project, owner, credits)
+        if self._caps[project]:
+            self._raise_a_cap(project)
         world.galaxy.resume_jobs_of(project)
+
+    def _choose_caps(self):
+        chance = self._cap_chance
+        capped = chance.sample((EACH_MEMBER, *USERS), chance.randint(0, 2))
+        return {who: chance.randint(100, 700) for who in capped}
+
+    def _raise_a_cap(self, project):
+        world, caps = self._world, self._caps[project]
+        who = self._cap_chance.choice(list(caps))
+        caps[who] += self._cap_chance.randint(50, 500)
+        world.trace.note(None, f"the cap of {f'user {who}' if who else 'each'} in {project} is {caps[who]}")
+        figures = self._history[project][-1].copy(world.timeline.now)
+        self._history[project].append(figures._replace(caps=self.caps_in(project)))
+        self._store_caps(project)
+
+    def _store_caps(self, project):
+        for who, credits in self._caps[project].items():
+            self._world.books.admin.caps.set(project, who and email_of(who), credits, None, TESTER)
 
     def _deposit(self, project, owner, credits):
         account = AccountRef(project, owner and email_of(owner))

@@ -4,6 +4,7 @@ import itertools
 import json
 from collections import Counter, defaultdict
 
+from accounting.bank import cap_id
 from tests.simulator.funds import PROJECTS, SHARED, USERS
 from tests.simulator.trace import job_id_in
 
@@ -13,7 +14,7 @@ _ROUNDS_TO_STOP = 4
 _MOST_IDLE_ROUNDS = 16
 _GROUPS = [users for size in range(len(USERS)) for users in itertools.combinations(USERS, size + 1)]
 _OPEN_ATTEMPTS = """
-    SELECT key, state, handler, user_id, project, message, price, claimed_at, short_since, stopped_at,
+    SELECT key, state, handler, user_id, project, message, price, claimed_at, short_since, stopped_at, lacks,
         accounts, awaited_accounts, awaits_share, awaited_partitions
     FROM bursar_attempts WHERE closed_at IS NULL"""
 
@@ -37,7 +38,7 @@ class Inspection:
         self._looked_at = world.timeline.now
 
     def _debts(self, is_calm):
-        """No users together run up more than their accounts were given, the grace, and what a stop takes."""
+        """No users run up more than their accounts or their cap give, the grace, and what a stop takes."""
         world, funds = self._world, self._world.funds
         used, promised, in_stopping = defaultdict(Counter), defaultdict(Counter), Counter()
         may_owe, running_cpus, overruns = set(), Counter(), defaultdict(dict)
@@ -55,24 +56,36 @@ class Inspection:
             if not job.holds_whole_limit:
                 may_owe.add(job.project)
         self._most_cpus |= running_cpus
-        for project, users in itertools.product(used, _GROUPS):
-            deposits = funds.deposits[project]
-            given = deposits[SHARED] + sum(deposits[user] for user in users)
+        for project, users, given, most, is_cap in self._limits(used):
             debt = sum(used[project][user] for user in users) - given
             if project not in may_owe:
                 if debt > 0:
                     yield f"overdraft: whole holds alone have left {project} {debt:.0f} credits in debt"
             elif not is_calm:
                 bound_to_owe = sum(promised[project][user] for user in users) - given
-                self._excused[project, users] = max(self._excused[project, users], bound_to_owe)
+                self._excused[project, users, is_cap] = max(
+                    self._excused[project, users, is_cap], bound_to_owe
+                )
             elif debt > 0:
                 world.trace.counts["Funds"]["debt checked against its bound"] += users == USERS
-                grace = deposits.total() * world.config.holds.grace_percent / 100
-                bound = max(grace, self._excused[project, users])
+                grace = most * world.config.holds.grace_percent / 100
+                bound = max(grace, self._excused[project, users, is_cap])
                 bound += min(in_stopping[project], self._most_cpus[project] * self._seconds_to_stop)
                 if debt > bound:
                     worst = max(overruns[project], key=overruns[project].get)
-                    yield f"excess debt: users {users} of {project} owe over {bound:.0f}, most for {worst}"
+                    kind = "excess over a cap" if is_cap else "excess debt"
+                    yield f"{kind}: users {users} of {project} owe over {bound:.0f}, most for {worst}"
+
+    def _limits(self, projects):
+        """Each project and users, what they may spend, what their grace is a share of, and if it is a cap."""
+        funds = self._world.funds
+        for project in projects:
+            deposits = funds.deposits[project]
+            for users in _GROUPS:
+                given = deposits[SHARED] + sum(deposits[user] for user in users)
+                yield project, users, given, deposits.total(), False
+            for user, cap in funds.caps_in(project).items():
+                yield project, (user,), cap, cap, True
 
     @property
     def _seconds_to_stop(self):
@@ -112,7 +125,11 @@ def _waits_of(attempt):
             or ["portal"]
         )
     elif attempt["state"] == "submitted" and attempt["short_since"] and not attempt["stopped_at"]:
-        names, price, claimed_at = [f"account {each}" for each in json.loads(attempt["accounts"])], 0, 0
+        price, claimed_at, user_id = 0, 0, attempt["user_id"]
+        if attempt["lacks"] != "cap":
+            names += [f"account {each}" for each in json.loads(attempt["accounts"])]
+        if attempt["lacks"] != "hours":
+            names.append(f"account {cap_id(attempt['project'], user_id)} of user {user_id}")
     return [
         (attempt["key"], name, attempt["handler"], attempt["user_id"], price, claimed_at) for name in names
     ]

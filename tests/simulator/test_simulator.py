@@ -15,6 +15,7 @@ from accounting.bank import BookingState
 from accounting.ledger import bank
 from galaxy_runner import pricing
 from galaxy_runner.attempts import growth, settlement, store
+from galaxy_runner.attempts.attempt import Lack
 from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.credits_ahead import CreditsAhead
 from galaxy_runner.attempts.jobs_ahead import JobsAhead
@@ -23,7 +24,8 @@ from galaxy_runner.attempts.monitor import Monitor
 from galaxy_runner.attempts.spool import Spool
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.tables import attempts
-from galaxy_runner.policy.purses import Purse
+from galaxy_runner.policy.purses import purses_of
+from tests.simulator import funds
 from tests.simulator.summary import FUNDS_EVENTS, LONG_RUN_ATTEMPTS, WITNESSES, Summary, describe_failure
 from tests.simulator.trace import WRAPPED_RUNS
 from tests.simulator.world import simulate
@@ -185,7 +187,28 @@ def without_running_jobs_coming_first(monkeypatch):
 
 
 def without_the_share(monkeypatch):
-    monkeypatch.setattr(pricing, "purses_of", lambda balance, *_: [Purse(balance)])
+    monkeypatch.setattr(
+        pricing, "purses_of", lambda *given: [each for each in purses_of(*given) if not each.is_share]
+    )
+
+
+def with_caps_in_every_world(monkeypatch):
+    monkeypatch.setattr(funds, "_SHARE_OF_WORLDS_WITH_CAPS", 1)
+
+
+def without_the_banks_check_of_a_cap(monkeypatch):
+    with_caps_in_every_world(monkeypatch)
+    monkeypatch.setattr(bank, "lock_cap", lambda *_: None)
+
+
+def without_stopping_at_a_cap(monkeypatch):
+    with_caps_in_every_world(monkeypatch)
+    monkeypatch.setattr(growth, "_past_caps", lambda *_: [])
+
+
+def without_telling_a_cap_from_the_projects_hours(monkeypatch):
+    with_caps_in_every_world(monkeypatch)
+    monkeypatch.setattr(growth, "_lack", lambda means, *_: Lack.BOTH if means.cap else Lack.HOURS)
 
 
 def without_clearing_the_index(monkeypatch):
@@ -218,6 +241,9 @@ def without_sparing_wrapped_jobs_the_cap(monkeypatch):
         (without_the_margin_before_growth, "needless write"),
         (without_running_jobs_coming_first, "unfair line"),
         (without_the_share, "exceeded share"),
+        (without_the_banks_check_of_a_cap, "exceeded member cap"),
+        (without_stopping_at_a_cap, "excess over a cap"),
+        (without_telling_a_cap_from_the_projects_hours, "another's cap"),
         (without_clearing_the_index, "wrong index"),
         (without_sparing_wrapped_jobs_the_cap, "wrong cap"),
     ],

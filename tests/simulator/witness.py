@@ -14,7 +14,7 @@ from greenlet import getcurrent
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.pricing import PORTAL_IS_FULL
-from tests.simulator.funds import OPEN, SHARED
+from tests.simulator.funds import AMPLE, OPEN, SHARED
 from tests.simulator.trace import job_id_in
 
 # No first hold is cut below this.
@@ -92,6 +92,7 @@ class Witness:
             self._handed_back.add(attempt.galaxy_job_id)
         self._follow_warning(before, attempt)
         self._world.problems += self._place_in_slurm(before, attempt)
+        self._world.problems += self._wrong_cause(attempt)
         check = {
             Transition.ASK_FOR_HOLD: self._admission,
             Transition.GIVE_UP: self._giving_up,
@@ -169,6 +170,18 @@ class Witness:
         elif max(count for _, count in since) <= self._world.config.dispatch.most_jobs_sent:
             yield f"wrong cap: {attempt.key} waits for a place in Slurm, which has room for all"
 
+    def _wrong_cause(self, attempt):
+        """Only a cap can be in the way in the ample project, and anywhere only the user's own."""
+        is_waiting = attempt.state is State.WAITING and attempt.awaited_accounts
+        if not (is_waiting or _is_short(attempt)):
+            return
+        job = self._world.galaxy.rows[attempt.galaxy_job_id]
+        is_at_cap = attempt.awaited_accounts[0] < 0 if is_waiting else attempt.is_at_cap
+        if is_at_cap:
+            self._count(f"{'wait' if is_waiting else 'shortage'} at a member's cap")
+        if job.user not in self._funds.caps_in(job.project) if is_at_cap else job.project == AMPLE:
+            yield f"another's cap: {attempt.key} is kept back, though nothing of its user's has run out"
+
     def _admission(self, before, attempt, job):
         self.cpus[attempt.key] = attempt.resources.cpus
         yield from self._first_hold(attempt, job)
@@ -179,13 +192,13 @@ class Witness:
             for then, alive_until in self._outset.owed_first
             if (now := self._open_attempts.get(then.key))
             and now.project == job.project
-            and (now.short_since, now.claimed_at, now.handler)
-            == (then.short_since, then.claimed_at, then.handler)
+            and (now.short_since, now.lacks, now.claimed_at, now.handler)
+            == (then.short_since, then.lacks, then.claimed_at, then.handler)
             and alive_until > self._world.timeline.now
         ]
         own_credits = max(each.amounts[job.user] - each.held[job.user] for each in self._figures(job))
         for short in filter(_is_short, still_owed):
-            if short.user_id == attempt.user_id or attempt.price > own_credits:
+            if short.user_id == attempt.user_id or (attempt.price > own_credits and not short.is_at_cap):
                 yield f"unfair line: {attempt.key} was admitted while {short.key} ran short"
         has_turn = before.claimed_at or job.id in self._handed_back
         if not has_turn and len(self._funds.deposits[job.project]) == 1:
@@ -249,7 +262,7 @@ class Witness:
             yield f"unfair line: {attempt.key} and others that came later leave no room for {claimant.key}"
 
     def _giving_up(self, before, attempt, job):
-        if attempt.refusal_cause in ("low_balance", "over_share"):
+        if attempt.refusal_cause in ("low_balance", "over_share", "over_cap"):
             self._count(f"refusal for {attempt.refusal_cause}")
             self._funds.ask_for_more(job.project)
             is_share = attempt.outcome is Outcome.REFUSED and job.project == OPEN
@@ -257,6 +270,8 @@ class Witness:
                 self._share_of(job.user, each) if is_share else each.amount_of(job.user)
                 for each in self._figures(job)
             )
+            if attempt.refusal_cause == "over_cap":
+                had = min(each.cap_budget_of(job.user) for each in self._figures(job))
             usual_seconds = max(
                 each.longest_run_of(job.tool) for each in (self._world.scheduler, self._world.remote)
             )
@@ -288,7 +303,7 @@ class Witness:
 
     def _stop(self, before, attempt, job):
         world, key = self._world, attempt.key
-        self._count("stop")
+        self._count("stop at a member's cap" if attempt.is_at_cap else "stop")
         self.stopped_keys.add(key)
         self._funds.ask_for_more(job.project)
         if job.holds_whole_limit or world.runs_of(key).seconds_run(key) + 1 < job.sure_seconds:
@@ -301,13 +316,17 @@ class Witness:
         unheld = 0
         taken_since = {each: price for each, (_, _, price) in self._asked.items()}
         for other, credits in (taken_since | self._outset.held_credits).items():
-            if world.galaxy.rows[job_id_in(other)].project == job.project:
+            rival = world.galaxy.rows[job_id_in(other)]
+            if rival.project == job.project and (rival.user == job.user or not attempt.is_at_cap):
                 seconds = world.runs_of(other).seconds_run(other) + 2 * world.round_seconds + 2
                 unheld += max(self.cpus[other] * seconds - credits, 0)
         figures = self._figures(job)
         available = min(each.available_to(job.user) for each in figures)
         held = min(each.held[SHARED] + each.held[job.user] for each in figures)
         grace = held * world.config.holds.grace_percent / 100 if len(figures[-1].amounts) == 1 else 0
+        if attempt.is_at_cap:
+            available = min(each.left_of_cap(job.user) for each in figures)
+            grace = min(each.held_by[job.user] for each in figures) * world.config.holds.grace_percent / 100
         if unheld <= available + grace:
             yield f"wrong stop: {key} was stopped with {available} credits free and {unheld:.0f} more needed"
 
