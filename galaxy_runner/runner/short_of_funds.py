@@ -27,9 +27,11 @@ def pause(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Galaxy pauses the jobs that depend on it, and resumes them with it."""
     if job := _rewind(wrapper, attempt, state_if_resubmitted=_STATES.QUEUED):
         is_at_cap = attempt.is_at_cap or attempt.refusal_cause == OVER_CAP
-        when = "once your cap allows" if is_at_cap else "after a deposit"
+        advice = (
+            "Paused; resume it once your cap allows." if is_at_cap else "Paused; resume it after a deposit."
+        )
         reason = stopped_to_resume(attempt.project, is_at_cap) if attempt.stopped_at else attempt.message
-        wrapper.pause(job, message=f"Paused; resume it {when}. {reason}")
+        wrapper.pause(job, message=f"{advice} {reason}")
     wrapper.sa_session.commit()
 
 

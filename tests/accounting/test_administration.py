@@ -150,6 +150,18 @@ CASES = [
         {"allowance_id": 1},
         [("allowance 1 ended: 1.00 hours for each member", terms(1, 3600), None)],
     ),
+    Case(
+        "caps.set",
+        {"project": "alpha", "who": MEMBER, "credits": 5, "every": None, "delegated": True},
+        [("cap set", None, {"credits": 5, "every": None, "fixed": False})],
+        True,
+    ),
+    Case(
+        "caps.remove",
+        {"project": "alpha", "who": None},
+        [("cap removed", {"credits": 500, "every": None, "fixed": False}, None)],
+        True,
+    ),
     Case("treasury.withdraw", {"account": ALPHA, "credits": 5}, [funds("withdrawal", 900, 895)]),
     Case(
         "treasury.transfer",
@@ -240,6 +252,7 @@ def site(site):
     site.admin.groups.add([GroupRule("beta", "role", "staff")], ADMIN)
     site.admin.users.set_active(DISABLED_MANAGER, False, ADMIN)
     site.admin.allowances.add(BETA, 3600, ADMIN, each_member=True)
+    site.admin.caps.set("alpha", None, 500, None, ADMIN, delegated=True)
     site.deposit("alpha", 1000)
     site.spend("spent", site.payer(), 100)
     site.bank.hold("held", site.payer(), run(50))

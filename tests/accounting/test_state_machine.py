@@ -163,11 +163,11 @@ class Books(RuleBasedStateMachine):
         try:
             self.bank.hold(key, payer, run(price))
         except InsufficientFunds as denial:
-            refused_on = denial.balance
-            assert isinstance(denial, OverCap) == (price > under_cap)
+            refused_on, is_over_cap = denial.balance, isinstance(denial, OverCap)
         else:
-            refused_on = None
+            refused_on, is_over_cap = None, False
             self.held[key], self.payer_of[key] = price, payer
+        assert is_over_cap == (price > under_cap)
         assert refused_on == (before if price > min(max(before.available, 0), under_cap) else None)
         after = self.bank.balance(payer)
         assert after.available == before.available - self.held.get(key, 0)
