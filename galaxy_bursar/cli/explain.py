@@ -12,6 +12,7 @@ from cluster_state.model import BatchSystem
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
+from galaxy_bursar.cli.groups import follow_groups
 from galaxy_bursar.cli.named_destination import find_destination
 from galaxy_bursar.cli.output import hours, say
 from galaxy_bursar.cli.project_cap import cap_facts
@@ -114,6 +115,7 @@ def explain(
     nodes_file: options.NodesFile = None,
     jobs_file: options.JobsFile = None,
     queues_file: options.QueuesFile = None,
+    galaxy_database: options.GalaxyDatabase = None,
 ) -> None:
     """Decide and price one job, changing nothing."""
     from galaxy_runner.policy import ClusterView
@@ -149,6 +151,8 @@ def explain(
     )
     view, notes = (ClusterView(), []) if request.runner else cluster_view(source, live)
     notes += place.notes
+    if user is not None:
+        follow_groups(call, galaxy_database, project)
     explanation = _without_user(call, request, view) if user is None else _for_user(call, request, view, user)
     notes += [
         f"the field {shown(name)} maps to nothing" for name in form | invocation if name not in settings.form

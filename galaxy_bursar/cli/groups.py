@@ -7,7 +7,7 @@ import typer
 
 from accounting.bank import Unreachable
 from galaxy_bursar.cli import options
-from galaxy_bursar.cli.common import Changing, CommandError, CommandGroup, Invocation, Listing
+from galaxy_bursar.cli.common import Changing, CommandGroup, Invocation, Listing
 from galaxy_bursar.cli.output import warn
 
 if TYPE_CHECKING:
@@ -21,10 +21,7 @@ Names = Annotated[
 ]
 IsRole = Annotated[bool, typer.Option("--role", help="The names are those of roles, and not of groups.")]
 
-_NOT_NAMED = (
-    "Members from Galaxy's groups are shown as a job handler last saw them. "
-    "Set BURSAR_GALAXY_DATABASE to read them from Galaxy now."
-)
+_AS_LAST_SEEN = "Members from Galaxy's groups are shown as a job handler last saw them."
 
 
 def follow_groups(call: Invocation, url: str | None, project: str | None = None) -> list["GroupRule"]:
@@ -34,23 +31,23 @@ def follow_groups(call: Invocation, url: str | None, project: str | None = None)
     if not any(project in (None, rule.project) for rule in rules):
         return []
     if not url:
-        warn(_NOT_NAMED)
+        warn(f"{_AS_LAST_SEEN} Set BURSAR_GALAXY_DATABASE to read them from Galaxy now.")
         return []
+    from accounting.database import InvalidDatabaseUrl
     from galaxy_runner.galaxy_groups import follow_everyone, is_galaxy_of, unmatched
     from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 
-    galaxy = GalaxyDatabase(url)
     try:
+        galaxy = GalaxyDatabase(url)
         with galaxy.reading() as connection:
-            if not is_galaxy_of(people, connection):
-                raise CommandError(
-                    f"{galaxy} is not the database of the Galaxy whose users these books have."
-                )
-            follow_everyone(people, connection, people.vouching())
-            return unmatched(connection, rules)
-    except Unreachable as outage:
-        warn(f"{outage} Members from its groups are shown as last seen.")
-        return []
+            if is_galaxy_of(people, connection):
+                follow_everyone(people, connection, people.vouching())
+                return unmatched(connection, rules)
+        why = f"{galaxy} has other users than the Galaxy of these books."
+    except (Unreachable, InvalidDatabaseUrl) as error:
+        why = str(error)
+    warn(f"{_AS_LAST_SEEN} {why}")
+    return []
 
 
 def rule_facts(rule: "GroupRule") -> dict[str, object]:

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from galaxy_bursar.cli import groups, options
 from galaxy_bursar.cli.allowances import ALLOWANCE_TABLE, allowance_facts
 from galaxy_bursar.cli.common import Changing, CommandGroup, Invocation, Listing
-from galaxy_bursar.cli.output import print_json, print_section, say
+from galaxy_bursar.cli.output import Column, print_json, print_section, say
 from galaxy_bursar.cli.project_cap import cap, caps_facts, print_caps
 from galaxy_bursar.cli.project_import import import_
 from galaxy_bursar.cli.reports import balance_facts, print_balance
@@ -17,6 +18,7 @@ member_app = CommandGroup("Who may spend a project's hours.")
 manager_app = CommandGroup("The members who answer for a project.")
 app.add_typer(member_app, name="member")
 app.add_typer(manager_app, name="manager")
+app.add_typer(groups.app, name="group")
 
 Name = Annotated[str, typer.Argument(metavar="PROJECT")]
 Users = Annotated[list[str], typer.Argument(metavar="USER...", help="E-mail addresses or users' numbers.")]
@@ -55,8 +57,9 @@ app.command("cap")(cap)
 
 
 @app.command("list")
-def list_(call: Listing) -> None:
+def list_(call: Listing, galaxy_database: options.GalaxyDatabase = None) -> None:
     """List the projects."""
+    groups.follow_groups(call, galaxy_database)
     projects = call.books.admin.projects.all()
     columns = ["name", "active", "open", "members", "description"]
     rows = [
@@ -66,16 +69,27 @@ def list_(call: Listing) -> None:
 
 
 @app.command()
-def show(call: Invocation, name: Name) -> None:
+def show(call: Invocation, name: Name, galaxy_database: options.GalaxyDatabase = None) -> None:
     """Show a project's accounts, members and history."""
     from accounting.reports import Scope
 
     books = call.books
+    groups.follow_groups(call, galaxy_database, name)
     project = books.admin.projects.get(name)
     balance = books.bank.reports.balance(Scope(name))
     joined = books.admin.projects.members(name)
     labels = books.people.labels([member.user_id for member in joined])
-    members = [{"user": labels[each.user_id], "id": each.user_id, "manager": each.manager} for each in joined]
+    members = [
+        {
+            "user": labels[each.user_id],
+            "id": each.user_id,
+            "manager": each.manager,
+            "groups": each.groups,
+            "by_hand": each.by_hand,
+        }
+        for each in joined
+    ]
+    rules = [groups.rule_facts(each) for each in books.admin.groups.rules(name)]
     history = history_facts(books.people, books.admin.projects.history(name))
     caps = caps_facts(books, books.admin.caps.of(name))
     allowances = [allowance_facts(each) for each in books.admin.allowances.all(name)]
@@ -87,13 +101,21 @@ def show(call: Invocation, name: Name) -> None:
             "active": project.active,
             "open": project.open_to_all,
         }
-        lists = {"members": members, "caps": caps, "pending": pending, "history": history}
+        lists = {
+            "members": members,
+            "group_rules": rules,
+            "caps": caps,
+            "pending": pending,
+            "history": history,
+        }
         print_json({**facts, **balance_facts(balance), "allowances": allowances, **lists})
         return
     standing = " (disabled)" if not project.active else " (open to all)" if project.open_to_all else ""
     say(f"Project {name}{standing}\n{project.description}".strip() + "\n")
     print_balance(balance)
-    print_section("Members", members)
+    print_section("From Galaxy", rules, ["kind", "name", "as"])
+    sources = [Column("groups", "Through", ", ".join), "by_hand"] if rules else []
+    print_section("Members", members, ["user", "id", "manager", *sources])
     print_section("Allowances", allowances, ALLOWANCE_TABLE)
     print_caps(caps)
     print_section("Pending", pending, ["address", "state"])
@@ -146,7 +168,9 @@ def _report_removal(call: Changing, name: str, users: list[str], removed: list[i
     """Names those who were not there, since a mistyped address looks just the same."""
     others = ", ".join(who for who in users if who not in removed)
     absent = f"Not among the {role} of {name}: {others}"
-    message = f"No longer {role} of {name}: {', '.join(map(str, removed))}."
+    kept = call.books.admin.projects.kept_by_groups(name, removed, as_managers=role == "managers")
+    gone = ", ".join(str(who) for who in removed if who not in kept)
+    message = " ".join([*([f"No longer {role} of {name}: {gone}."] if gone else []), *kept.values()])
     message += f" {absent}." if others else ""
     call.conclude(
         message, unchanged=f"{absent}; nothing changed.", project=name, users=users, removed=removed

@@ -7,6 +7,7 @@ from accounting.units import describe_credits
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.allowances import print_terms, terms_facts
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, Listing
+from galaxy_bursar.cli.groups import follow_groups
 from galaxy_bursar.cli.output import Column, hours, in_hours, print_json, print_table, say, timestamp
 from galaxy_bursar.cli.project_cap import cap_facts, describe_cap
 
@@ -63,6 +64,7 @@ def balance(
     project: options.Project = None,
     user: options.User = None,
     machine: options.Machine = None,
+    galaxy_database: options.GalaxyDatabase = None,
 ) -> None:
     """Show what can be spent. With -p and -u, also the user's cap, and their share of an open project."""
     from accounting.reports import Scope
@@ -70,6 +72,7 @@ def balance(
     books = call.books
     note = share = None
     if user is not None:
+        follow_groups(call, galaxy_database, project)
         found, note = books.spendable(project, user, machine)
         share = None if project is None else _share_available(call, user, found)
         allowances = list(found.allowances)

@@ -9,6 +9,7 @@ import typer
 from accounting.bank import Payer
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import Changing, CommandError, CommandGroup, Invocation, Listing
+from galaxy_bursar.cli.groups import follow_groups
 from galaxy_bursar.cli.output import (
     Column,
     in_hours,
@@ -35,8 +36,9 @@ def _print_users(users: "list[User]") -> None:
 
 
 @app.command("list")
-def list_(call: Listing) -> None:
+def list_(call: Listing, galaxy_database: options.GalaxyDatabase = None) -> None:
     """List everyone who has run a job or been added to a project."""
+    follow_groups(call, galaxy_database)
     users = call.books.people.everyone()
     if call.as_json:
         print_json({"users": [vars(user) for user in users]})
@@ -47,8 +49,9 @@ def list_(call: Listing) -> None:
 
 
 @app.command()
-def show(call: Invocation, who: options.UserArgument) -> None:
+def show(call: Invocation, who: options.UserArgument, galaxy_database: options.GalaxyDatabase = None) -> None:
     """Show a user's projects and history."""
+    follow_groups(call, galaxy_database)
     books = call.books
     user, bank = books.people.get(who), books.bank
     projects = [
@@ -73,13 +76,14 @@ def show(call: Invocation, who: options.UserArgument) -> None:
 
 def history_facts(people: "People", changes: Sequence["Change"]) -> list[dict[str, object]]:
     labels = people.labels([change.user_id for change in changes if change.user_id])
+    actors = people.actor_labels({change.actor for change in changes})
     return [
         {
             "at": timestamp(change.at),
             "action": change.action,
             "project": change.project,
             "user": labels.get(change.user_id or 0),
-            "actor": change.actor,
+            "actor": actors[change.actor],
             "reason": change.reason,
             "before": change.before,
             "after": change.after,

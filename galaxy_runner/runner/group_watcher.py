@@ -58,7 +58,7 @@ class GroupWatcher:
         if books.people.has_group_rules() and turns.take_if_due(
             books.database, _TASK, time.time(), _LEAST_PAUSE_SECONDS
         ):
+            # Commands read the groups too, and must judge addresses alike.
+            books.people.note_vouching(vouching := vouching_of(self._app.config))
             with self._app.model.engine.connect() as connection:
-                follow_everyone(
-                    books.people, connection, vouching_of(self._app.config), self._stopping.is_set
-                )
+                follow_everyone(books.people, connection, vouching, self._stopping.is_set)
