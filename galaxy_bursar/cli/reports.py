@@ -1,5 +1,8 @@
 """`bursar balance`, `statement`, `holds` and `audit`. Tables show hours; JSON and CSV, credits."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from accounting.bank import AccountBalance, Balance
@@ -105,6 +108,13 @@ def statement(
     account: options.Account = None,
     start: options.Start = None,
     end: options.End = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write a project's as an HTML page, for a funder."
+        ),
+    ] = None,
+    no_names: Annotated[bool, typer.Option("--no-names", help="On that page, number the members.")] = False,
 ) -> None:
     """List every movement in the accounts of a project or a user, expiry included."""
     from accounting.reports import Scope
@@ -112,6 +122,15 @@ def statement(
     if account is not None and (project is not None or user is not None):
         raise CommandError("--account cannot be combined with --project or --user.")
     dates = options.period(start, end)
+    if output or no_names:
+        from galaxy_bursar.cli.funder_statement import write_statement
+
+        if output is None or project is None or user is not None or call.as_csv:
+            raise CommandError(
+                "For a funder's page, give --project and --output, and neither --user nor --csv."
+            )
+        write_statement(call, project, dates, output, with_names=not no_names)
+        return
     found = call.books.bank.reports.statement(Scope(project, user, account=account), dates)
     labels = call.books.people.labels({line.user_id for line in found.lines if line.user_id})
     columns = ["at", "kind", "account", "credits", "balance", "key", "project", "user", "actor", "reason"]
