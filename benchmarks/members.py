@@ -14,7 +14,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import Connection, Table, event, text
+from sqlalchemy import Connection, NullPool, Table, create_engine, event, text
 
 from accounting import tables
 from accounting.bank import CREDITS_PER_HOUR, Actor, Payer
@@ -135,6 +135,7 @@ def quiet_check(site: Site) -> tuple[int, float]:
     def count(*_: object) -> None:
         statements.append(None)
 
+    # It reads once in a while, which would disturb the count.
     site.bank.expiry.release_due()
     started = time.process_time()
     event.listen(site.books.database._engine, "before_cursor_execute", count)
@@ -163,8 +164,10 @@ def large_site(directory: Path, url: str, members: int) -> Site:
         _copy_members(connection, first, members)
         allow(connection, create_account(connection, "pool"), tables.ANY_PROJECT, rover)
         rebuild_use(connection)
-        if not database.is_sqlite:
-            connection.exec_driver_sql("ANALYZE")
+    if not books.database.is_sqlite:
+        # As autovacuum would have, had the rows come over time.
+        with create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")
     return site
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from sqlalchemy import Connection, Select, func, literal_column, select
 
 from accounting.allocations import balance_of
-from accounting.groups import read_rules
 from accounting.ledger.allowances import offers_by_user
 from accounting.ledger.caps import find_cap
 from accounting.ledger.entitlement import read_with_undrawn
@@ -21,6 +20,7 @@ from accounting.tables import (
     allocations,
     bookings,
     grants,
+    group_rules,
     journal,
     members,
     projects,
@@ -38,12 +38,13 @@ def _has_more_than(connection: Connection, count: int, query: Select[Any]) -> bo
 def terms_of(connection: Connection, project: str) -> ProjectTerms:
     here = select(grants.c.account_id).where(grants.c.project.in_([project, ANY_PROJECT]))
     shared = list(connection.scalars(here.where(grants.c.user_id.in_([MEMBERS, ANYONE]), grants.c.allowed)))
+    rules = sorted(connection.execute(select(group_rules).filter_by(project=project)))
     return ProjectTerms(
         connection.execute(select(func.count()).where(members.c.project == project)).scalar_one(),
         _has_more_than(connection, MOST_ACCOUNTS_TO_ADD_UP, here.where(grants.c.user_id > 0)),
         _are_open_elsewhere(connection, project, shared),
         find_cap(connection, project, None),
-        [(str(rule), "manager" if rule.manager else "member") for rule in read_rules(connection, project)],
+        [(f"{rule.kind} {rule.pattern}", "manager" if rule.manager else "member") for rule in rules],
     )
 
 

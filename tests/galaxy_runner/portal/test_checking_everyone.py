@@ -102,7 +102,8 @@ def test_a_check_with_nothing_to_say_takes_no_statement_per_user(site_on_each_da
                 spend(site, f"{hours}-{each.galaxy_user_id}", each, "tier", hours * HOUR)
             statements.clear()
             ids, addresses = whom_to_warn(site, now, {})
-            counts.append(len(statements))
+            # SQLite begins a second time when it empties its log.
+            counts.append(sum(not text.startswith("BEGIN") for _, _, text, *_ in statements))
             assert len(ids) + len(addresses) == len(viewers) * (hours == 75)
             for each in viewers if hours == 75 else ():
                 warn(site, each, lambda _: None, now, {})

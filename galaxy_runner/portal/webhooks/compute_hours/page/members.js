@@ -26,6 +26,8 @@ function removeMember(project, member) {
     });
 }
 
+const mayChange = (cap) => !cap?.is_fixed || state.overview.is_admin;
+
 // Without a member, the cap that each of them has.
 function setCap(project, cap, member) {
     const action = { action: "set_cap", project, ...(member && { user: member.address ?? member.user_id }) };
@@ -60,7 +62,7 @@ function memberRow({ project, member, most, may }) {
         cell("Used", used.text, bar),
         cell("Own hours", own ? `${own.text} left` : "–"),
         cell("Cap", cap ? [capInWords(cap), " ", cap.is_reached && tag("bad", "reached"), html("small", {}, `${cap.left.text} left`)] : "–"),
-        cell("Actions", part("buttons", may.set_cap && role && act("Cap", () => setCap(project, cap?.is_own && cap, member)), mayRemove && act("Remove", () => removeMember(project, member)))),
+        cell("Actions", part("buttons", may.set_cap && role && mayChange(cap?.is_own && cap) && act("Cap", () => setCap(project, cap?.is_own && cap, member)), mayRemove && act("Remove", () => removeMember(project, member)))),
     );
 }
 
@@ -73,11 +75,11 @@ function projectSummary({ whole, may }, addUp) {
     const waiting = (address) => html("li", { "data-key": address }, part("line", html("span", {}, address), may.confirm && button("Confirm", () => confirmInvitation(name, address), { "aria-label": `Confirm ${address}` })));
     return part(
         "summary",
-        note(sentences(figures, ...remarks(whole), cap && `Each member's cap is ${capInWords(cap)}.`, groups)),
+        note(sentences(figures, ...remarks(whole), cap && `Each member's cap is ${capInWords(cap)}${mayChange(cap) ? "" : ", as set by the portal's administrators"}.`, groups)),
         part(
             "buttons",
             may.add_members && button("Add members", () => addMembers(name), { class: "btn btn-primary btn-sm" }),
-            may.set_cap && button("Cap for each member", () => setCap(name, cap)),
+            may.set_cap && mayChange(cap) && button("Cap for each member", () => setCap(name, cap)),
             may.ask && button("Ask for more hours", () => askForHours(name)),
             may.ask && whole.last_end_on && button("Ask for a later end", () => askForLaterEnd(name, whole.last_end_on)),
             whole.is_partial && button("Add up members' own hours", addUp),
