@@ -252,7 +252,8 @@ class LedgerReports:
             return accounts.c.id.in_(ids)
         if scope.project and scope.with_former_members:
             own = f"{scope.project}/"
-            return _open_to_project(scope.project) | (func.substr(accounts.c.name, 1, len(own)) == own)
+            is_personal = func.substr(accounts.c.name, 1, len(own)) == own
+            return _open_to_project(scope.project, without_personal=False) | is_personal
         return and_(
             _open_to_project(scope.project, scope.without_personal) if scope.project else true(),
             _open_on_machine(scope.machine) if scope.machine else true(),
