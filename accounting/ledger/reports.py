@@ -119,7 +119,7 @@ class LedgerReports:
                 check_project(connection, project)
                 wanted["project"] = project
             for row, spent in read_spending(self, connection, period, money, narrow):
-                if (payer := row[:2]) not in found:
+                if (payer := (row[0], row[1])) not in found:
                     found[payer] = Usage(project=row.project, user_id=row.user_id)
                 found[payer].add(spent)
         return [found[payer] for payer in sorted(found)]

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Subquery, and_, case, func, null, select
 
-from accounting.allocations import ALWAYS, Period
+from accounting.allocations import ALWAYS, FOREVER, Period
 from accounting.gold.tables import bookings as in_gold
 from accounting.ledger.posting import EntryKind
 from accounting.spending import Footprint, Share
@@ -89,8 +89,9 @@ def _replay(entries: list[Row[Any]]) -> Iterator[tuple[int, Share]]:
 
 
 def _runs_of_correction(entry: Row[Any]) -> str | None:
-    earlier = json.loads(entry.earlier_corrections or "[]")
-    return next((runs for replaced_at, runs in earlier if replaced_at > entry.at), entry.corrected_runs)
+    versions: list[tuple[int, str]] = json.loads(entry.earlier_corrections or "[]")
+    versions.append((FOREVER, entry.corrected_runs))
+    return next(runs for replaced_at, runs in versions if replaced_at > entry.at)
 
 
 def with_earlier_correction(booking: Row[Any], now: int) -> str | None:

@@ -133,14 +133,16 @@ class JobFilter(Invocation):
 
     def _on_hosts(self) -> list["ColumnElement[bool]"]:
         """Most jobs have one node. The database cannot read a list of several, and lets them all through."""
-        from sqlalchemy import bindparam
+        from sqlalchemy import BindParameter, bindparam
 
         from galaxy_runner.attempts.tables import attempts
 
         if not self.hosts:
             return []
         # Written into the statement, they do not count towards SQLite's limit on values.
-        names = bindparam("hosts", sorted(self.hosts), expanding=True, literal_execute=True)
+        names: BindParameter[str] = bindparam(
+            "hosts", sorted(self.hosts), expanding=True, literal_execute=True
+        )
         nodes = attempts.c.nodes
         return [nodes.in_(names) | nodes.contains("[") | nodes.contains(",")]
 

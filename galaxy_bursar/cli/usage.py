@@ -170,7 +170,7 @@ def _show_by_project_and_user(call: Listing, found: list["Usage"]) -> None:
         (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net, *more.values())
         for each, more in zip(found, beside, strict=True)
     ]
-    table = [*_BY_PROJECT_AND_USER, *_beside_credits(totals, beside)]
+    table: list[Column | str] = [*_BY_PROJECT_AND_USER, *_beside_credits(totals, beside)]
     call.show_rows("usage", columns, rows, table, below=_in_all(totals), **totals)
 
 

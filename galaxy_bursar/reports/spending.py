@@ -81,11 +81,11 @@ def use_by(
     )
     with books.database.reading() as connection:
         for row, spent in spending(books, connection, columns, selection, money):
-            found[row[: len(columns)]].spent.add(spent)
+            found[tuple(row[: len(columns)])].spent.add(spent)
         for group, cost in unpaid_costs_by(books, connection, columns, selection).items():
             found[group].unpaid = cost
         for row in streamed(connection, uncharged):
-            found[row[:-1]].uncharged.add(free_of_charge(row[-1]))
+            found[tuple(row[:-1])].uncharged.add(free_of_charge(row[-1]))
     return found
 
 

@@ -78,7 +78,9 @@ def _read(connection: Connection, columns: Columns, query: Select[Any]) -> dict[
     count = len(columns)
     names = query.selected_columns.keys()[count:]
     return {
-        row[:count]: Cost(**{name: int(each or 0) for name, each in zip(names, row[count:], strict=True)})
+        tuple(row[:count]): Cost(
+            **{name: int(each or 0) for name, each in zip(names, row[count:], strict=True)}
+        )
         for row in connection.execute(query)
     }
 
