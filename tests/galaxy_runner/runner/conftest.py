@@ -147,6 +147,21 @@ def tpv_with_a_long_limit():
     return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
 
 
+def tpv_that_sets_the_clock(directory):
+    module = str(Path(__file__).with_name("books_clock.py"))
+    rule = {"if": True, "execute": f"import runpy\nrunpy.run_path({module!r})['follow']({str(directory)!r})"}
+    params = {
+        "native_specification": "--mem=100",
+        "use_metadata_binary": "true",
+        "bursar_resources_final": False,
+    }
+    rules = {
+        "tools": {"work_by_a_set_clock": {"rules": [rule]}},
+        "destinations": {"by_a_set_clock": {"runner": "slurm", "params": params}},
+    }
+    return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
+
+
 def tools_and_destinations(directory):
     """By tool id: the sandbox tool that it copies, its destination, and changes to the copy."""
     return {
@@ -196,6 +211,7 @@ def tools_and_destinations(directory):
         "work_with_a_huge_output": ("work", destination(), OUTGROWS_THE_LIMIT),
         "work_until_told": ("work", destination(), *WAITS_FOR_A_FILE),
         "work_two_at_a_time": ("work", tpv_for_jobs_that_wait(), *WAITS_FOR_A_FILE),
+        "work_by_a_set_clock": ("work", tpv_that_sets_the_clock(directory), *WAITS_FOR_A_FILE),
         "resources_mapped_anew": ("resources", tpv_for_jobs_that_wait()),
         # A tool's first hold follows from its past jobs, so tests that depend on it have tools of their own.
         **{
