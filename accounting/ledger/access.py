@@ -139,9 +139,13 @@ class Access:
         member = hold.payer.project == self.anonymous_project if is_anonymous else is_listed_member
         return _reach(connection, _RULES_OF_HOLD, hold.payer, member, hold.key)
 
-    def entitlement(self, connection: Connection, now: int, payer: Payer, standing: Standing) -> Entitlement:
+    def entitlement(
+        self, connection: Connection, now: int, payer: Payer, standing: Standing, *, to_draw: bool = False
+    ) -> Entitlement:
         """With the starter allowance, which only a new hold brings."""
-        return Entitlement.of(connection, now, payer, standing.has_allowances, self.starter_for(payer))
+        return Entitlement.of(
+            connection, now, payer, standing.has_allowances, self.starter_for(payer), to_draw=to_draw
+        )
 
     def starter_for(self, payer: Payer) -> Allowance | None:
         """Whether or not they have had it."""

@@ -91,6 +91,10 @@ def _counts_as_member(user_id: ColumnElement[int]) -> ColumnElement[bool]:
 
 
 def _offers(project: ColumnElement[str], user_id: ColumnElement[int]) -> Select[Any]:
+    return _offers_if_member(project, user_id).where(_counts_as_member(user_id))
+
+
+def _offers_if_member(project: ColumnElement[str], user_id: ColumnElement[int]) -> Select[Any]:
     own = draws.alias()
     last = select(own).where(own.c.allowance_id == allowances.c.id, own.c.user_id == user_id)
     last = last.where(own.c.starts_at <= _NOW).order_by(own.c.starts_at.desc()).limit(1).correlate_except(own)
@@ -100,12 +104,12 @@ def _offers(project: ColumnElement[str], user_id: ColumnElement[int]) -> Select[
             last.with_only_columns(own.c.credits + own.c.forfeited_credits).scalar_subquery(),
         )
         .where(allowances.c.project == project, allowances.c.account_id.is_(None))
-        .where(_counts_as_member(user_id))
         .order_by(allowances.c.id)
     )
 
 
 _OFFERS_TO_PAYER = _offers(bindparam("project"), bindparam("user_id"))
+_OFFERS_IF_MEMBER = _offers_if_member(bindparam("project"), bindparam("user_id"))
 _OFFERS_TO_USERS = (
     _offers(bindparam("project"), users.c.id).add_columns(users.c.id).join(users, users.c.id.in_(_IDS))
 )
@@ -167,6 +171,14 @@ def has_free_tier(connection: Connection, project: str) -> bool:
 def offers_to(connection: Connection, now: int, project: str, user_id: int) -> list[Offer]:
     rows = connection.execute(_OFFERS_TO_PAYER, {"now": now, "project": project, "user_id": user_id})
     return [_offer(row) for row in rows]
+
+
+def offers_to_draw_on(connection: Connection, now: int, project: str, user_id: int) -> list[Offer]:
+    """As `offers_to`, unless none is due. Most jobs find that, and are spared the question of membership."""
+    rows = connection.execute(_OFFERS_IF_MEMBER, {"now": now, "project": project, "user_id": user_id})
+    offers = [_offer(row) for row in rows]
+    is_due = any(offer.credits_due(now) for offer in offers)
+    return offers_to(connection, now, project, user_id) if is_due else offers
 
 
 def offers_by_user(

@@ -184,8 +184,9 @@ class Ledger:
             price_of(seconds)
             if hold.state is not BookingState.HELD or seconds <= hold.held_seconds:
                 return hold
-            entitlement = Entitlement.of(connection, int(self._clock()), hold.payer, row.has_allowances)
-            entitlement.open_account(int(self._clock()))
+            entitlement = Entitlement.of(
+                connection, int(self._clock()), hold.payer, row.has_allowances, to_draw=True
+            )
             reach = self._access.lock_reach_of_hold(connection, hold, row.is_member)
             now = int(self._clock())
             headroom = Headroom(connection, now, hold, reach, entitlement)
@@ -356,9 +357,7 @@ class Ledger:
         self, connection: Connection, payer: Payer, standing: Standing, actor: Actor | None
     ) -> tuple[Reach, Posting]:
         """Lock the payer's accounts, and draw what their allowances owe them."""
-        now = int(self._clock())
-        entitlement = self._access.entitlement(connection, now, payer, standing)
-        entitlement.open_account(now)
+        entitlement = self._access.entitlement(connection, int(self._clock()), payer, standing, to_draw=True)
         reach = self._access.reach(connection, payer, standing.member, lock=True)
         if not standing.member and not reach.names:
             raise not_a_member(payer, standing)

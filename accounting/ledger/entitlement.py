@@ -17,6 +17,7 @@ from accounting.ledger.allowances import (
     note_draws,
     offers_by_account,
     offers_to,
+    offers_to_draw_on,
     total_drawn,
 )
 from accounting.ledger.entries import Draft, EntryKind
@@ -37,7 +38,7 @@ def starter_allowance(project: str, credits: int) -> Allowance:
 class Entitlement:
     """What is on offer to one user in one project. A personal account that was closed to them gets nothing.
 
-    A reader calls `shown_in`. A writer calls `open_account`, locks the accounts, and calls `draw`.
+    A reader calls `shown_in`. A writer asks for one `to_draw`, locks the accounts, and calls `draw`.
     """
 
     connection: Connection
@@ -53,13 +54,22 @@ class Entitlement:
         payer: Payer,
         has_allowances: bool,
         starter: Allowance | None = None,
+        *,
+        to_draw: bool = False,
     ) -> "Entitlement":
+        """`to_draw` opens the user's account if anything is due. It must come before any account's lock."""
         offers = []
         if starter and not operations.request_of(connection, starter_key(payer.user_id)):
             offers.append(Offer(starter))
         if has_allowances and payer.user_id != ANONYMOUS_USER_ID:
-            offers += offers_to(connection, now, payer.project, payer.user_id)
-        return cls(connection, payer.project, payer.user_id, offers)
+            read = offers_to_draw_on if to_draw else offers_to
+            offers += read(connection, now, payer.project, payer.user_id)
+        found = cls(connection, payer.project, payer.user_id, offers)
+        if to_draw and found._is_due(now) and not found._account_exists():
+            # The first starter allowance also creates its project.
+            create_project(connection, payer.project)
+            open_personal_account(connection, payer.project, payer.user_id)
+        return found
 
     @property
     def allowances(self) -> list[Allowance]:
@@ -91,12 +101,6 @@ class Entitlement:
                     Allocation(0, own_id, period.starts_at, period.ends_at, drawn[-1].credits, 0, 0)
                 )
         return replace(balance_of(names, draft.allocations.values(), now, open_ids), undrawn=tuple(undrawn))
-
-    def open_account(self, now: int) -> None:
-        """If anything is due and there is none. The first starter allowance also creates its project."""
-        if self._is_due(now) and not self._account_exists():
-            create_project(self.connection, self.project)
-            open_personal_account(self.connection, self.project, self.user_id)
 
     def draw(self, posting: Posting, names: Mapping[int, str]) -> None:
         """Write what is due, if the user's account is among these, which the posting has locked."""

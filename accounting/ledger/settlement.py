@@ -57,8 +57,9 @@ class Settlement:
         entitlement = None
         if access:
             standing = access.standing(connection, booking.payer)
-            entitlement = Entitlement.of(connection, int(clock()), booking.payer, standing.has_allowances)
-            entitlement.open_account(int(clock()))
+            entitlement = Entitlement.of(
+                connection, int(clock()), booking.payer, standing.has_allowances, to_draw=True
+            )
             self._reach = access.reach(connection, booking.payer, standing.member)
         self._account_ids = {entry.account_id for entry in self._entries} | set(self._reach.names)
         if access and not self._account_ids:

@@ -117,9 +117,11 @@ def cap_message(decision: "Decision", price: int, cap: CapBalance) -> str:
 def low_balance_message(decision: "Decision", price: int, balance: Balance) -> str:
     budget = balance.available_without_holds
     decimals = decimals_apart(price, budget)
-    waiting = f"wait for the hours that come on {day(balance.renews_at)}, " if balance.renews_at else ""
+    advice = "another project, or ask for more hours"
+    if balance.renews_at:
+        advice = f"another project, wait for the hours that come on {day(balance.renews_at)}, or ask for more"
     return (
-        f"{_shrink_or_choose(decision, budget)} another project, {waiting}or ask for more hours. "
+        f"{_shrink_or_choose(decision, budget)} {advice}. "
         f"{funds_summary(decision.project, price, _without_holds(balance), decimals)}"
         f"{', holds aside' if balance.reserved else ''}: "
         f"it is {credit_hours(price - budget, decimals)} short."
