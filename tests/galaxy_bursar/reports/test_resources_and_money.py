@@ -3,6 +3,8 @@
 import csv
 import io
 import random
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -201,3 +203,14 @@ def test_damaged_runs_spoil_no_credits(site, payer):  # noqa: F811
 def test_a_bad_price_is_named(money, words):
     configure(money=money)
     assert words in bursar("usage", status=2)
+
+
+def test_the_charges_of_release_0_1_0_have_their_resources():
+    with closing(sqlite3.connect("old.sqlite")) as old:
+        old.executescript((Path(__file__).parents[2] / "released/0.1.0/books.sql").read_text())
+    configure(database="old.sqlite")
+    bursar("database claim")
+    bursar("init")
+    # 2 CPUs and 100 MB for 2 seconds, and one CPU for 500, of which a fifth was refunded.
+    expected = (404 / HOUR, 0, 200 / 1024 / HOUR)
+    assert resources(facts("usage")) == pytest.approx(expected, abs=1e-6)
