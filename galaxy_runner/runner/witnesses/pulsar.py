@@ -4,6 +4,7 @@ Pulsar keeps a job under Galaxy's id, and ignores a second submission while it h
 """
 
 import logging
+import math
 import os
 import threading
 import time
@@ -21,7 +22,7 @@ from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.runner.job_description import add_to_history, generation_of
 from galaxy_runner.runner.witnesses.base import Witness
 from galaxy_runner.wrapped.records import FINISHING, STOPPING_NOTES, entries_of, read_histories
-from galaxy_runner.wrapped.sightings import Sighting
+from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS, Sighting
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +164,7 @@ class QueuePulsarWitness(_PulsarWitness):
     """
 
     def start(self) -> None:
-        self.bursar_heard_at = time.time()
+        self.bursar_started_at = self.bursar_heard_at = time.time()
         super().start()
 
     def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
@@ -175,10 +176,17 @@ class QueuePulsarWitness(_PulsarWitness):
         return None
 
     def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
+        """Messages that waited for the handler come first, as they tell whether the job ran on meanwhile."""
+        sighting, deadline_at = self.bursar_sighting(wrapper), self.bursar_started_at + CATCH_UP_SECONDS
+        while sighting.recovered_at and self.bursar_is_catching_up() and time.time() < deadline_at:
+            time.sleep(0.1)
         super().bursar_kill(wrapper)
         # The broker is there, and had no word of the job's end.
-        if time.time() > self.bursar_heard_at + _PAUSE_SECONDS:
-            self.bursar_sighting(wrapper).note_running()
+        if not self.bursar_is_catching_up():
+            sighting.note_running()
+
+    def bursar_is_catching_up(self) -> bool:
+        return bool(time.time() < self.bursar_heard_at + _PAUSE_SECONDS)
 
     def recover(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> None:
         """A message is gone once it is read, so a job that a crash left unfinished would run for ever."""
@@ -232,7 +240,8 @@ class QueuePulsarWitness(_PulsarWitness):
     def _update_job_state_for_status(
         self, job_state: Any, status: str | None, full_status: Any = None
     ) -> Any:
-        is_catching_up = time.time() < self.bursar_heard_at + _PAUSE_SECONDS
+        if is_catching_up := self.bursar_is_catching_up():
+            self.bursar_heard_at = math.inf  # while this message holds up the others
         self.bursar_await_recovery()
         if is_catching_up:
             self.bursar_heard_at = time.time()

@@ -12,7 +12,7 @@ import requests
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.wrapped.records import FINISHING
 from tests.galaxy_runner.wrapped_runners.acts import Act
-from tests.galaxy_runner.wrapped_runners.portal import Job
+from tests.galaxy_runner.wrapped_runners.portal import WITHIN_SECONDS, Job
 from tests.galaxy_runner.wrapped_runners.scenarios import ONE_RUN, OUTAGE_SECONDS, SECONDS, crash, steady
 
 
@@ -39,6 +39,17 @@ def cancelled_in_pulsar(portal, runner):
         session.put(f"{server.url}jobs/{job.number}/cancel", params={"private_token": server.token})
     assert "cancelled on the remote job server" in job.reaches("error").message
     assert job.paid_outcomes() == [Outcome.CANCELLED]
+
+
+@steady.scenario(only=["rest"])
+def waits_in_a_remote_queue_for_free(portal, runner):
+    job, slurm = Job(portal.member(), runner, "on_slurm"), portal.servers["slurm"]
+    listing = ("squeue", "--noheader", "--format=%A", f"--name=pulsar_{job.number}")
+    slurm_id = job.wait_until(lambda: slurm.run(*listing).stdout.strip(), "to be in Slurm")
+    time.sleep(2 * WITHIN_SECONDS)
+    assert job.logged_seconds == []
+    slurm.run("scontrol", "release", slurm_id)
+    assert job.has_run(SECONDS).end().reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
 
 
 @steady.scenario(only=["local"])

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.own_galaxy
 
 RUNNERS = ["local", "embedded", "rest", "mq"]
 MODULE = "galaxy.jobs.runners.pulsar"
+# Its jobs stay in the queue until a test lets them go.
+ON_SLURM = {"slurm": {"type": "queued_cli", "job_plugin": "Slurm", "job_--hold": ""}}
 IMPORTS = {"PYTHONPATH": str(Path(__file__).with_name("site_code"))}
 
 
@@ -30,6 +32,7 @@ def runners(directory, rest, behind_queue, broker):
             "rest",
             f"{MODULE}:PulsarRESTJobRunner",
             params={"url": rest.url, "private_token": rest.token},
+            variants={"on_slurm": {"manager": "slurm"}},
         ),
         Runner(
             "mq",
@@ -42,11 +45,14 @@ def runners(directory, rest, behind_queue, broker):
 
 
 @pytest.fixture(scope="module")
-def portal(postgres):
+def portal(postgres, slurm_without_accounting):
+    slurm = slurm_without_accounting
     with (
         scratch("wrapped") as directory,
         RabbitMq(directory / "broker") as broker,
-        PulsarServer(directory / "rest") as rest,
+        PulsarServer(
+            directory / "rest", slurm.environment, managers=app_settings(directory)["managers"] | ON_SLURM
+        ) as rest,
         PulsarServer(directory / "mq", message_queue_url=broker.url) as behind_queue,
         running_portal(
             directory, postgres, runners(directory, rest, behind_queue, broker), IMPORTS
@@ -54,7 +60,7 @@ def portal(postgres):
     ):
         for server in (broker, rest, behind_queue):
             server.wait_until_ready()
-        portal.servers = {"rest": rest, "mq": behind_queue}
+        portal.servers = {"rest": rest, "mq": behind_queue, "slurm": slurm}
         yield portal
 
 
