@@ -1,12 +1,14 @@
 """Caps: what counts against one, where it is checked, and who may change it."""
 
 import calendar
+import time
 
 import pytest
 from sqlalchemy import text
 
 from accounting.bank import Actor, Cap, InsufficientFunds, InvalidRequest, NotAMember, NotAuthorized, OverCap
 from accounting.ledger import AccountRef
+from accounting.ledger.caps import read_cap_balances
 from accounting.periods import Every
 from tests.accounting.harness import ADMIN, HOUR, account, run, statements
 from tests.accounting.test_races import race_processes
@@ -165,7 +167,7 @@ def test_32_processes_racing_for_a_cap_that_covers_5_jobs_get_exactly_5(site, pa
     assert site.figures(payer) == (10_000, 500, 9500)
 
 
-def test_holds_and_growths_that_share_no_account_take_turns_at_the_cap(site, payer):
+def test_holds_and_growths_that_share_no_account_take_turns_at_the_cap(site, payer, monkeypatch):
     machines = [f"machine-{number}" for number in range(12)]
     for name in ["alpha", *machines]:
         if name != "alpha":
@@ -182,6 +184,12 @@ def test_holds_and_growths_that_share_no_account_take_turns_at_the_cap(site, pay
         key = f"job-{number}"
         return (site.bank.hold(key, payers[number], run(100)) if number % 2 else site.bank.grow(key, 100)).key
 
+    def read_and_stall(*arguments):
+        found = read_cap_balances(*arguments)
+        time.sleep(0.1)
+        return found
+
+    monkeypatch.setattr("accounting.ledger.caps.read_cap_balances", read_and_stall)
     race_processes(12, work)
     assert sum(hold.held_credits for hold in site.bank.open_holds()) == 200
 
