@@ -44,7 +44,7 @@ def has_cap(project: ColumnElement[str], user_id: ColumnElement[int]) -> Exists:
 
 
 def lock_cap(connection: Connection, payer: Payer, now: int) -> CapBalance | None:
-    """Call it with the accounts locked. They are not enough, as each machine may have its own."""
+    """Call it with the accounts locked. They are not enough, as a member's holds may have none in common."""
     if connection.dialect.name != "sqlite":
         connection.execute(select(func.pg_advisory_xact_lock(cap_id(payer.project, payer.user_id))))
     return read_cap_balances(connection, [payer], now).get(payer)

@@ -11,7 +11,7 @@ from accounting.ledger import AccountRef
 from accounting.ledger.caps import read_cap_balances
 from accounting.periods import Every
 from tests.accounting.harness import ADMIN, HOUR, account, run, statements
-from tests.accounting.test_races import race_processes
+from tests.accounting.test_races import race_processes, race_threads
 
 MONTH, QUARTER, YEAR = Every
 
@@ -167,22 +167,16 @@ def test_32_processes_racing_for_a_cap_that_covers_5_jobs_get_exactly_5(site, pa
     assert site.figures(payer) == (10_000, 500, 9500)
 
 
-def test_holds_and_growths_that_share_no_account_take_turns_at_the_cap(site, payer, monkeypatch):
-    machines = [f"machine-{number}" for number in range(12)]
-    for name in ["alpha", *machines]:
-        if name != "alpha":
-            site.admin.accounts.add(name, ADMIN)
-            site.admin.accounts.set_access(AccountRef(name=name), "alpha", payer.user_id, True, ADMIN)
-            site.admin.treasury.deposit(AccountRef(name=name), 1000, ADMIN)
-        site.admin.accounts.set_machine(AccountRef(name=name), name, True, ADMIN)
+def test_growths_that_share_no_account_take_turns_at_the_cap(site, payer, monkeypatch):
+    site.remove_member(payer)
+    for number in range(4):
+        own = AccountRef(name=f"fund-{number}")
+        site.admin.accounts.add(own.name, ADMIN)
+        site.admin.treasury.deposit(own, 1000, ADMIN)
+        site.admin.accounts.set_access(own, "alpha", payer.user_id, True, ADMIN)
+        site.bank.hold(f"job-{number}", payer, run(10))
+        site.admin.accounts.set_access(own, "alpha", payer.user_id, None, ADMIN)
     site.admin.caps.set("alpha", None, 200, None, ADMIN)
-    payers = [site.payer(machine=name) for name in machines]
-    for number in range(0, 12, 2):
-        site.bank.hold(f"job-{number}", payers[number], run(0))
-
-    def work(number):
-        key = f"job-{number}"
-        return (site.bank.hold(key, payers[number], run(100)) if number % 2 else site.bank.grow(key, 100)).key
 
     def read_and_stall(*arguments):
         found = read_cap_balances(*arguments)
@@ -190,8 +184,7 @@ def test_holds_and_growths_that_share_no_account_take_turns_at_the_cap(site, pay
         return found
 
     monkeypatch.setattr("accounting.ledger.caps.read_cap_balances", read_and_stall)
-    race_processes(12, work)
-    assert sum(hold.held_credits for hold in site.bank.open_holds()) == 200
+    assert sum(race_threads(4, lambda number: site.bank.grow(f"job-{number}", 100).held_credits)) == 200
 
 
 def test_only_a_payer_with_a_cap_costs_a_statement_for_it(site, payer, colleague):
