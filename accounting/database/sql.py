@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     TextClause,
     bindparam,
+    select,
     text,
 )
 
@@ -40,6 +41,15 @@ def in_batches(values: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]
 def among(column: ColumnElement[T], values: Iterable[T]) -> ColumnElement[bool]:
     """For any number of values. They are written into the statement, which SQLite's limit does not count."""
     return column.in_(bindparam(None, list(values), column.type, expanding=True, literal_execute=True))
+
+
+def unforeseen(value: ColumnElement[str]) -> ColumnElement[str]:
+    """The same value, which PostgreSQL's planner takes for an average one.
+
+    It judges conditions apart, so it would expect thousands of shared accounts in a project that has
+    thousands of personal ones, and read whole tables.
+    """
+    return select(value).scalar_subquery()
 
 
 def in_pages(

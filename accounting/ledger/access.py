@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Select, Subquery, bindparam, literal_column, 
 from accounting import refusals
 from accounting.allowances import Allowance
 from accounting.bank import Booking, NotAMember, Payer
+from accounting.database.sql import unforeseen
 from accounting.ledger.allowances import HAS_ALLOWANCES
 from accounting.ledger.caps import has_cap
 from accounting.ledger.entitlement import Entitlement, starter_allowance
@@ -40,7 +41,7 @@ _STANDING = select(
 )
 
 _GRANTS = select(grants.c.account_id, grants.c.user_id, grants.c.allowed).where(
-    grants.c.project.in_([bindparam("project"), literal_column(f"'{ANY_PROJECT}'")]),
+    grants.c.project.in_([unforeseen(bindparam("project")), literal_column(f"'{ANY_PROJECT}'")]),
     grants.c.user_id.in_([bindparam("user_id"), bindparam("group_id"), literal_column(str(ANYONE))]),
 )
 # In the shape of grants that name nobody.

@@ -114,7 +114,8 @@ _OFFERS_TO_USERS = (
     _offers(bindparam("project"), users.c.id).add_columns(users.c.id).join(users, users.c.id.in_(_IDS))
 )
 _OFFERS_TO_OWNERS = (
-    _offers(grants.c.project, grants.c.user_id)
+    # As an expression, or PostgreSQL would look for the accounts among all those of the project.
+    _offers(grants.c.project + "", grants.c.user_id)
     .add_columns(grants.c.account_id, grants.c.user_id)
     .where(
         grants.c.account_id.in_(_IDS),

@@ -13,7 +13,7 @@ from accounting.daily_use import spenders_since
 from accounting.ledger.access import Access, reach_of
 from accounting.ledger.allowances import offers_by_payer, read_allowances
 from accounting.ledger.entitlement import Entitlement
-from accounting.ledger.posting import read_allocations
+from accounting.ledger.posting import read_all_allocations
 from accounting.names import personal_account_name, starter_key
 from accounting.reports import Holding, funded_accounts, open_to_several
 from accounting.tables import (
@@ -58,7 +58,7 @@ def read_holdings(
     shared = open_to_several(((row[1], row[3]) for row in rows if row[4]), {ANYONE, MEMBERS})
     account_ids = dict(connection.execute(select(accounts.c.name, accounts.c.id)).tuples().all())
     stored: dict[int, list[Allocation]] = defaultdict(list)
-    for allocation in read_allocations(connection, account_ids.values(), now):
+    for allocation in read_all_allocations(connection, now):
         stored[allocation.account_id].append(allocation)
     renewing: dict[int | None, list[Allowance]] = defaultdict(list)
     for allowance in read_allowances(connection, now):

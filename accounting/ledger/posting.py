@@ -8,7 +8,7 @@ account's lock.
 from collections.abc import Callable, Collection
 from typing import Any
 
-from sqlalchemy import BindParameter, CompoundSelect, Connection, bindparam, null, or_, select
+from sqlalchemy import BindParameter, CompoundSelect, Connection, bindparam, null, or_, select, true
 
 from accounting.allocations import Allocation
 from accounting.bank import Actor, InvalidRequest
@@ -24,16 +24,17 @@ from accounting.units import MAX_CREDITS
 
 Clock = Callable[[], float]
 
+_IS_LIVE = or_(
+    allocations.c.ends_at > bindparam("live_at"), allocations.c.reserved != 0, allocations.c.amount < 0
+)
+
 
 def _allocations_of(account_ids: BindParameter[Any]) -> CompoundSelect[Any]:
     """A row of nulls says that a renewal is due, which spares every other step the question."""
-    is_live = or_(
-        allocations.c.ends_at > bindparam("live_at"), allocations.c.reserved != 0, allocations.c.amount < 0
-    )
     due = select(*(null() for _ in allocations.c)).where(
         allowances.c.account_id.in_(account_ids), allowances.c.due_at <= bindparam("now")
     )
-    return select(allocations).where(allocations.c.account_id.in_(account_ids), is_live).union_all(due)
+    return select(allocations).where(allocations.c.account_id.in_(account_ids), _IS_LIVE).union_all(due)
 
 
 _ACCOUNT_IDS: BindParameter[Any] = bindparam("account_ids", expanding=True)
@@ -62,6 +63,14 @@ def read_allocations(
 ) -> list[Allocation]:
     """With the renewals that are due. It may leave out those that have ended with no hold and no debt."""
     return list(with_renewals(*_stored(connection, account_ids, now, 0 if with_ended else now), now))
+
+
+def read_all_allocations(connection: Connection, now: int) -> list[Allocation]:
+    """As `read_allocations`, for every account."""
+    due = due_renewals(connection, now, true())
+    live_at = min((due_at for _, due_at in due), default=now)
+    rows = connection.execute(select(allocations).where(_IS_LIVE), {"live_at": live_at})
+    return list(with_renewals([Allocation(*row) for row in rows], due, now))
 
 
 def _stored(

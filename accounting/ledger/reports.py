@@ -11,6 +11,7 @@ from sqlalchemy import (
     and_,
     false,
     func,
+    literal,
     or_,
     select,
     true,
@@ -20,6 +21,7 @@ from accounting.allocations import ALWAYS, Allocation, Period, balance_of
 from accounting.allowances import Allowance
 from accounting.bank import Balance, Payer
 from accounting.database import Database
+from accounting.database.sql import unforeseen
 from accounting.ledger import overview
 from accounting.ledger.access import Access
 from accounting.ledger.accounts import AccountRef, check_name, check_project, resolve
@@ -269,7 +271,8 @@ def _allowances_in(connection: Connection, scope: Scope) -> ColumnElement[bool]:
 
 
 def _open_to_project(project: str, without_personal: bool) -> ColumnElement[bool]:
-    rules = select(grants.c.account_id).where(grants.c.project.in_([project, ANY_PROJECT]))
+    name = unforeseen(literal(project)) if without_personal else project
+    rules = select(grants.c.account_id).where(grants.c.project.in_([name, ANY_PROJECT]))
     if without_personal:
         rules = rules.where(grants.c.user_id.in_([MEMBERS, ANYONE]))
     return and_(
