@@ -1,6 +1,7 @@
 """All members' and recent spenders' balances, from a few statements and the arithmetic of one balance."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -51,7 +52,7 @@ def read_holdings(
         .join(projects, projects.c.name == pairs.c.project)
         .where(users.c.active, projects.c.active, users.c.id != ANONYMOUS_USER_ID)
     )
-    rules: dict[tuple[str, int], list[tuple[Any, ...]]] = defaultdict(list)
+    rules: dict[tuple[str, int], list[Sequence[Any]]] = defaultdict(list)
     rows: list[Row[Any]] = list(connection.execute(_RULES))
     for row in rows:
         rules[row[0], row[3]].append(row[1:])
