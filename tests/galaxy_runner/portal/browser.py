@@ -64,9 +64,12 @@ class Tab:
 
     def log_in_unseen(self, email, password):
         """Without the time that Galaxy's client takes to load."""
+        # This gives it a session.
+        self.page.request.get("/")
         token = self.page.request.get("/context").json()["session_csrf_token"]
         form = {"login": email, "password": password, "session_csrf_token": token}
-        assert "err_msg" not in self.page.request.post("/user/login", data=form).json()
+        answer = self.page.request.post("/user/login", data=form).json()
+        assert "err_msg" not in answer, answer
 
     def switch_history(self, history_id):
         """Takes effect with the next page that is loaded."""

@@ -197,7 +197,7 @@ def test_a_free_tier_is_whole_again_after_a_months_end(portal, visit):
     last_month.projects.add(tier, TESTER, open_to_all=True)
     try:
         last_month.allowances.add(AccountRef(tier), 100 * HOUR, TESTER, each_member=True, every=Every.MONTH)
-        spend(portal, user, tier, 60, bank)
+        spend(portal, user, tier, 20, bank)
         tab = visit(user.email, tier)
         expect(tab.card(tier)).to_contain_text("100 hours available")
         expect(tab.card(tier)).to_contain_text(
