@@ -127,7 +127,9 @@ def planned(
     if each_member:
         check_project(edit.connection, account.account_name)
     account_id = None if each_member else resolve(edit.connection, account, create=True)
-    return Allowance(None, account.project, account_id, credits, every, *astuple(dates), int(edit.now))
+    return Allowance(
+        None, account.project, account_id, credits, every, dates.starts_at, dates.ends_at, int(edit.now)
+    )
 
 
 def add(edit: Edit, allowance: Allowance) -> Allowance:
@@ -238,8 +240,8 @@ def _record(edit: Edit, verb: str, before: Allowance | None, after: Allowance | 
     assert about
     edit.record(
         f"allowance {about.id} {verb}: {about.terms}",
-        before and recorded_terms(before),
-        after and recorded_terms(after),
+        recorded_terms(before) if before else None,
+        recorded_terms(after) if after else None,
         project=about.project,
         account_id=about.account_id,
     )
