@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from accounting.bank import Actor
 from accounting.changes import Edit
@@ -78,7 +78,9 @@ def read_rules(connection: Connection, project: str | None = None) -> list[Group
 
 def rules_for(connection: Connection, groups: Collection[GalaxyGroup]) -> RuleBook:
     """Those that may match. A large site has a rule for each of thousands of projects."""
-    may_match = [group_rules.c.pattern.in_(batch) for batch in in_batches({each.name for each in groups})]
+    may_match: list[ColumnElement[bool]] = [
+        group_rules.c.pattern.in_(batch) for batch in in_batches({each.name for each in groups})
+    ]
     if may_match:
         may_match[0] |= group_rules.c.pattern.contains("*")
     rows = (row for each in may_match for row in connection.execute(select(group_rules).where(each)))

@@ -6,7 +6,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Boolean, Connection, Select, bindparam, column, literal_column, select, table, union
+from sqlalchemy import (
+    Boolean,
+    Connection,
+    Select,
+    Text,
+    bindparam,
+    column,
+    literal_column,
+    select,
+    table,
+    union,
+)
 
 from accounting.database import in_batches
 from accounting.groups import GroupRule, RuleBook
@@ -25,7 +36,8 @@ _IS_GROUP = _groups.c.deleted.is_not(True) & _groups.c.name.is_not(None)
 # Only administrators make these. Private and sharing roles are named after addresses, which users choose.
 _ROLE_TYPES = ("admin", "system", "user_tool_create", "user_tool_execute")
 _IS_ROLE = _roles.c.deleted.is_not(True) & _roles.c.type.in_(_ROLE_TYPES) & _roles.c.name.is_not(None)
-_GROUP, _ROLE = (literal_column("'group'"), _groups.c.name), (literal_column("'role'"), _roles.c.name)
+_GROUP = literal_column("'group'", Text), _groups.c.name
+_ROLE = literal_column("'role'", Text), _roles.c.name
 _ALL = union(select(*_GROUP).where(_IS_GROUP), select(*_ROLE).where(_IS_ROLE))
 
 _IN_GROUP = (_in_group.c.user_id == _users.c.id, _in_group.c.group_id == _groups.c.id, _IS_GROUP)
@@ -94,10 +106,9 @@ def follow_everyone(
         connection.rollback()
     # Galaxy no longer has these, or they are no longer tied to it.
     doubtful = {None, *(each for each in differing if not held[each])}
-    for user_id, galaxy_id in people.galaxy_ids(
-        [id_ for id_, each in galaxy_ids.items() if each in doubtful]
-    ).items():
-        people.follow_groups(user_id, read_groups(connection, galaxy_id) if galaxy_id else ())
+    user_ids = [user_id for user_id, each in galaxy_ids.items() if each in doubtful]
+    for user_id, tied_to in people.galaxy_ids(user_ids).items():
+        people.follow_groups(user_id, read_groups(connection, tied_to) if tied_to else ())
 
 
 def is_galaxy_of(people: People, connection: Connection) -> bool:

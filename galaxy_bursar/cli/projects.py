@@ -114,7 +114,7 @@ def show(call: Invocation, name: Name, galaxy_database: options.GalaxyDatabase =
     say(f"Project {name}{standing}\n{project.description}".strip() + "\n")
     print_balance(balance)
     print_section("From Galaxy", rules, ["kind", "name", "as"])
-    sources = [Column("groups", "Through", ", ".join), "by_hand"] if rules else []
+    sources: list[Column | str] = [Column("groups", "Through", ", ".join), "by_hand"] if rules else []
     print_section("Members", members, ["user", "id", "manager", *sources])
     print_section("Allowances", allowances, ALLOWANCE_TABLE)
     print_caps(caps)
