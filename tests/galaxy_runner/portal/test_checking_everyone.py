@@ -135,3 +135,11 @@ def test_a_top_up_after_quiet_checks_starts_the_percentages_afresh(site):
 def test_a_member_who_never_ran_a_job_is_found_by_address(site):
     site.books.admin.treasury.deposit(AccountRef("beta"), HOUR, TESTER, Period(0, int(time.time()) + DAY))
     assert whom_to_warn(site, int(time.time()), {}) == (set(), {BOB.email})
+
+
+def test_with_a_bank_that_cannot_tell_all_balances_at_once_everybody_is_checked(site, mocker):
+    mocker.patch.object(site.bank.reports, "holdings", return_value=None)
+    site.books.people.identify(ANN.account)
+    spend(site, "little", ANN, "alpha", HOUR)
+    ids, addresses = whom_to_warn(site, int(time.time()), {})
+    assert (ids, BOB.email in addresses) == ({ANN.galaxy_user_id}, True)
