@@ -265,7 +265,9 @@ def _past_caps(caps: Iterable[CapBalance], held: _Held, choose: _Choose) -> Iter
     """The grace is a share of what the member could spend, so that those of all stay within the project's."""
     by_member = defaultdict(list)
     for each, holder in held:
-        by_member[_member(each)].append(holder._replace(budget=min(holder.budget, each.cap_budget or 0)))
+        # One that was admitted before the cap was set has its grace too.
+        budget = holder.budget if each.cap_budget is None else min(holder.budget, each.cap_budget)
+        by_member[_member(each)].append(holder._replace(budget=budget))
     for cap in caps:
         own = by_member[cap.cap.project, cap.user_id]
         yield from choose(

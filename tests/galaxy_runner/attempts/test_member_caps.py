@@ -7,6 +7,7 @@ import pytest
 from accounting.periods import Every
 from galaxy_runner.attempts.attempt import Lack, Outcome
 from galaxy_runner.attempts.states import State
+from galaxy_runner.policy.holds import lookahead_seconds
 from galaxy_runner.portal.shortages import news_in, shortages_since
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, Portal, accounted_cpu_seconds, email_of, race
 from tests.galaxy_runner.attempts.test_growth import DAYS, deposit, finish, run_all_until, short_portal, start
@@ -173,6 +174,17 @@ def test_a_cap_that_is_set_and_then_raised_under_a_running_job_goes_to_that_job_
     set_cap(portal, HOUR)
     portal.watch()
     assert (job.attempt.short_since, job.attempt.notice, newcomer.attempt.state) == (None, "", HELD)
+    finish(portal, job)
+    assert job.attempt.outcome is Outcome.COMPLETED
+
+
+def test_a_job_that_was_running_when_the_cap_was_set_has_its_grace(make_portal, slurm):
+    portal = short_portal(make_portal, slurm, HOUR, grace_percent=1000)
+    job = start(portal)
+    set_cap(portal, 3)
+    portal.run_until(lambda: job.attempt.short_since, "the warning")
+    late = job.attempt.short_since + lookahead_seconds(portal.site.settings.poll_seconds) + 2
+    portal.run_until(lambda: time.time() > late, "the time at which it would stop without a grace")
     finish(portal, job)
     assert job.attempt.outcome is Outcome.COMPLETED
 
