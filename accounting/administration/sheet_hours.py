@@ -21,7 +21,7 @@ from accounting.bank import InsufficientFunds
 from accounting.changes import Edit
 from accounting.database import in_batches
 from accounting.ledger.accounts import AccountRef, open_personal_account, open_shared_account
-from accounting.ledger.allowances import read_allowances, read_ended_allowances
+from accounting.ledger.allowances import read_allowances, read_former_allowances
 from accounting.ledger.posting import EntryKind, lock_accounts
 from accounting.names import personal_account_name
 from accounting.periods import Every
@@ -69,7 +69,7 @@ class HoursLoader:
         self._additional = additional
         # The allowances of the project that is being loaded.
         self._live: dict[int | None, list[Allowance]] = defaultdict(list)
-        self._ended: list[Allowance] = []
+        self._former: list[Allowance] = []
         # By a project's name for its shared account, and by id for a personal one, which may change hands.
         self._imported: dict[str, Counter[Period]] = defaultdict(Counter)
         for key, request in operations.requests_under(self._connection, _KEY_PREFIX).items():
@@ -105,9 +105,10 @@ class HoursLoader:
         self._live.clear()
         loaded = [LoadedHours(*purpose, listed.credits, 0) for purpose, listed in project.hours.items()]
         if any(each.is_allowance for each in loaded):
-            for allowance in read_allowances(self._connection, int(self._edit.now), project=project.name):
+            now = int(self._edit.now)
+            for allowance in read_allowances(self._connection, now, project=project.name):
                 self._live[allowance.account_id].append(allowance)
-            self._ended = read_ended_allowances(self._connection, project.name)
+            self._former = read_former_allowances(self._connection, now, project.name)
         loaded.sort(key=lambda each: (each.recipient, each.period, each.every or ""))
         for at, hours in enumerate(loaded):
             try:
@@ -166,10 +167,13 @@ class HoursLoader:
         if hours.period.ends_at <= self._edit.now:
             notes.append(f"The hours for {whom} that ended on {hours.period.days[1]} were left out.")
             return 0
-        for each in () if self._additional else self._ended:
-            if each.account_id in ids and (each.every, each.dates) == (hours.every, hours.period):
+        former = [each for each in self._former if each.account_id in ids and each.every is hours.every]
+        for each in () if self._additional else former:
+            if each.dates == hours.period:
                 notes.append(f"Allowance {each.id} for {whom} was ended. To make it anew, give --additional.")
                 return 0
+        # As with a deposit, the same hours again may be an edited end date.
+        alike += [each for each in former if each.credits == hours.credits]
         for each in () if self._additional else alike:
             is_listed = Purpose(hours.recipient, each.dates, each.every) in project.hours
             if each.dates.overlaps(hours.period) and not is_listed:

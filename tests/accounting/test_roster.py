@@ -239,6 +239,21 @@ def test_an_edited_allowance_is_changed_only_if_asked_and_an_ended_one_stays_end
     assert hours_of(site, "member") == 2
 
 
+def test_an_allowance_that_has_run_out_is_not_given_again(site):
+    course, free_tier = WIDE + "course,,,,50,,,,,2027-01-31\n", WIDE + "course,,,,5,month,,,,\n"
+    for text in (course, free_tier, WIDE + "course,member@example.org,,,,,,,,\n"):
+        load(site, text)
+    site.admin.allowances.change(2, ADMIN, ends_at=site.clock.now + DAY)
+    site.clock.now += 31 * DAY
+    assert "was ended" in load(site, free_tier)[0].notes[0]
+    prolonged = course.replace("01-31", "06-30")
+    with pytest.raises(InvalidSheet, match="allowance change 1"):
+        load(site, prolonged)
+    assert hours_of(site, "member") == 0
+    load(site, prolonged, additional=True)
+    assert hours_of(site, "member") == 50
+
+
 @pytest.mark.parametrize("has_own_account", [False, True])
 def test_a_members_hours_are_not_given_again_once_their_invitation_is_merged(site, has_own_account):
     site.people.identify(account(7, "first@example.org"))
