@@ -17,7 +17,7 @@ from accounting.periods import Every
 class Allowance:
     # None for the starter allowance, which is a setting.
     id: int | None
-    # None for an account that was named as such.
+    # None for an account that is no project's own.
     project: str | None
     # None: the personal account of each member.
     account_id: int | None

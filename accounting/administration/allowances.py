@@ -14,7 +14,6 @@ from accounting.changes import Edit, without_addresses
 from accounting.ledger.accounts import AccountRef, check_project, resolve
 from accounting.ledger.allowances import (
     add_allowance,
-    entered_for,
     find_allowance,
     is_open,
     read_allowances,
@@ -24,9 +23,10 @@ from accounting.ledger.allowances import (
     total_drawn,
 )
 from accounting.ledger.entitlement import write_draws
+from accounting.ledger.extension import move_to_new_end
 from accounting.ledger.posting import Posting, check_credits, lock_accounts
 from accounting.periods import Every
-from accounting.tables import ANYONE, accounts
+from accounting.tables import ANYONE, accounts, projects
 from accounting.users import look_up
 
 _MOST_ID = 2**31 - 1
@@ -127,9 +127,10 @@ def planned(
     if each_member:
         check_project(edit.connection, account.account_name)
     account_id = None if each_member else resolve(edit.connection, account, create=True)
-    return Allowance(
-        None, account.project, account_id, credits, every, dates.starts_at, dates.ends_at, int(edit.now)
-    )
+    # A project's own accounts start with its name.
+    owner = select(projects.c.name).filter_by(name=account.account_name.partition("/")[0])
+    project = account.project or edit.connection.scalar(owner)
+    return Allowance(None, project, account_id, credits, every, dates.starts_at, dates.ends_at, int(edit.now))
 
 
 def add(edit: Edit, allowance: Allowance) -> Allowance:
@@ -155,7 +156,7 @@ def change(
     _catch_up(edit, allowance)
     terms = {name: getattr(new, name) for name in ("credits", "ends_at", "actor", "reason")}
     set_terms(edit.connection, new.id, **terms)
-    _move_to_new_end(edit, allowance, new)
+    move_to_new_end(edit, allowance, new)
     _give_current(edit, new)
     _record(edit, "changed", allowance, new)
     return new
@@ -223,16 +224,6 @@ def _give_current(edit: Edit, allowance: Allowance) -> None:
             _, had = total_drawn(edit.connection, allowance, period)
             write_draws(posting, allowance.account_id, ANYONE, [Offer(allowance, period.starts_at, had)])
         schedule(edit.connection, allowance, posting.now)
-
-
-def _move_to_new_end(edit: Edit, old: Allowance, new: Allowance) -> None:
-    target = new.period_at(int(edit.now))
-    source = target and old.period_at(target.starts_at)
-    if target and source and source != target:
-        for account_id, allocation_id, credits in entered_for(edit.connection, old, source):
-            posting = _posting(edit, account_id)
-            posting.redate(new, posting.allocations[allocation_id], target, credits)
-            posting.write()
 
 
 def _record(edit: Edit, verb: str, before: Allowance | None, after: Allowance | None) -> None:

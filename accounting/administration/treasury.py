@@ -175,7 +175,7 @@ def _open_for_allowances(edit: Edit, project: str, user_id: int) -> None:
     """A member's hours can be taken before they have drawn any."""
     check_project(edit.connection, project)
     payer = Payer(user_id, project, machine="")
-    Entitlement.of(edit.connection, int(edit.now), payer, has_allowances=True, to_draw=True)
+    Entitlement.of(edit.connection, int(edit.now), payer, gives_to_members=True, to_draw=True)
 
 
 def _figures(posting: Posting, account_id: int) -> dict[str, int]:

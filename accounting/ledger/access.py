@@ -10,7 +10,7 @@ from accounting import refusals
 from accounting.allowances import Allowance
 from accounting.bank import Booking, NotAMember, Payer
 from accounting.database.sql import unforeseen
-from accounting.ledger.allowances import HAS_ALLOWANCES
+from accounting.ledger.allowances import HAS_ALLOWANCES, gives_to_members
 from accounting.ledger.caps import has_cap
 from accounting.ledger.entitlement import Entitlement, starter_allowance
 from accounting.names import is_project_name
@@ -37,6 +37,7 @@ _STANDING = select(
     select(bookings.c.key).where(bookings.c.key == bindparam("key")).exists(),
     select(users.c.id).where(users.c.id == bindparam("user_id"), users.c.claimed_email.is_not(None)).exists(),
     has_cap(bindparam("project"), bindparam("user_id")),
+    gives_to_members(bindparam("project")),
     HAS_ALLOWANCES,
 )
 
@@ -84,6 +85,7 @@ class Standing(NamedTuple):
     key_used: bool
     is_unconfirmed: bool
     is_capped: bool
+    gives_to_members: bool
     # Anywhere on the site.
     has_allowances: bool
 
@@ -145,7 +147,7 @@ class Access:
     ) -> Entitlement:
         """With the starter allowance, which only a new hold brings."""
         return Entitlement.of(
-            connection, now, payer, standing.has_allowances, self.starter_for(payer), to_draw=to_draw
+            connection, now, payer, standing.gives_to_members, self.starter_for(payer), to_draw=to_draw
         )
 
     def starter_for(self, payer: Payer) -> Allowance | None:

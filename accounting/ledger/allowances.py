@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import fields, replace
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BindParameter,
@@ -18,6 +18,7 @@ from sqlalchemy import (
     Subquery,
     Text,
     bindparam,
+    case,
     cast,
     exists,
     func,
@@ -65,6 +66,11 @@ _ADD_DRAW = text(
         credits = {draws.name}.credits + excluded.credits,
         forfeited_credits = {draws.name}.forfeited_credits + excluded.forfeited_credits"""
 )
+
+
+def gives_to_members(project: ColumnElement[str]) -> ColumnElement[bool]:
+    """As HAS_ALLOWANCES, for hours for each member. Only then does a job need a statement for them."""
+    return exists().where(allowances.c.project == project, allowances.c.account_id.is_(None))
 
 
 def _shared_rule(
@@ -141,10 +147,10 @@ def read_allowances(connection: Connection, now: int, **which: object) -> list[A
     return [_allowance(row) for row in rows]
 
 
-def read_ended_allowances(connection: Connection, project: str) -> list[Allowance]:
-    """Those that were ended by hand."""
-    query = select(*_TERMS).where(allowances.c.project == project, allowances.c.ended_at.is_not(None))
-    return [_allowance(row) for row in connection.execute(query)]
+def read_former_allowances(connection: Connection, now: int, project: str) -> list[Allowance]:
+    """Those that give nothing any more, each with every set of terms that it has had."""
+    is_over = allowances.c.ended_at.is_not(None) | (allowances.c.ends_at <= now)
+    return [terms for terms, _, _ in past_terms(connection, (allowances.c.project == project) & is_over)]
 
 
 def allowances_of_accounts(connection: Connection, now: int, account_ids: Collection[int]) -> list[Allowance]:
@@ -165,8 +171,8 @@ def is_open(connection: Connection, project: str) -> bool:
 
 def has_free_tier(connection: Connection, project: str) -> bool:
     """Whether it is open to all, and has or has had hours for each member."""
-    for_each = exists().where(allowances.c.project == project, allowances.c.account_id.is_(None))
-    return bool(connection.scalar(select(for_each & _shared_rule(literal(project), ANYONE, True))))
+    name = literal(project)
+    return bool(connection.scalar(select(gives_to_members(name) & _shared_rule(name, ANYONE, True))))
 
 
 def offers_to(connection: Connection, now: int, project: str, user_id: int) -> list[Offer]:
@@ -293,22 +299,37 @@ def total_drawn(
     return count, int(credits or 0)
 
 
+class Entered(NamedTuple):
+    """An allocation into which an allowance has put credits."""
+
+    account_id: int
+    allocation_id: int
+    credits: int
+    # From deposits and other allowances with the same dates.
+    other_credits: int
+
+
 def entered_for(
     connection: Connection, allowance: Allowance, period: Period, account_id: int | None = None
-) -> list[tuple[int, int, int]]:
-    """The account, the allocation and the credits, wherever it has put any with these dates."""
+) -> list[Entered]:
+    """Wherever it has put any with these dates."""
+    own = func.sum(case((journal.c.allowance_id == allowance.id, journal.c.amount), else_=0))
+    kinds = [kind.value for kind in (EntryKind.DEPOSIT, EntryKind.RENEWAL, EntryKind.TRANSFER)]
     query = (
-        select(allocations.c.account_id, allocations.c.id, func.sum(journal.c.amount))
+        select(allocations.c.account_id, allocations.c.id, own, func.sum(journal.c.amount))
         .join_from(allocations, journal)
         .where(allocations.c.starts_at == period.starts_at, allocations.c.ends_at == period.ends_at)
-        .where(journal.c.amount != literal_column("0"), journal.c.allowance_id == allowance.id)
-        .where(journal.c.kind != EntryKind.REPAYMENT.value)
+        .where(journal.c.amount != literal_column("0"), journal.c.kind.in_(kinds))
         .group_by(allocations.c.account_id, allocations.c.id)
+        .having(own > 0)
         .order_by(allocations.c.account_id)
     )
     if account_id := account_id or allowance.account_id:
         query = query.where(allocations.c.account_id == account_id)
-    return [(account, allocation, int(credits)) for account, allocation, credits in connection.execute(query)]
+    return [
+        Entered(account, allocation, int(credits), max(int(total - credits), 0))
+        for account, allocation, credits, total in connection.execute(query)
+    ]
 
 
 def recorded_terms(allowance: Allowance) -> Values:

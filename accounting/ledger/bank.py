@@ -185,7 +185,7 @@ class Ledger:
             if hold.state is not BookingState.HELD or seconds <= hold.held_seconds:
                 return hold
             entitlement = Entitlement.of(
-                connection, int(self._clock()), hold.payer, row.has_allowances, to_draw=True
+                connection, int(self._clock()), hold.payer, row.gives_to_members, to_draw=True
             )
             reach = self._access.lock_reach_of_hold(connection, hold, row.is_member)
             now = int(self._clock())

@@ -21,7 +21,7 @@ from accounting.bank import (
     load_runs,
 )
 from accounting.database import Database
-from accounting.ledger.allowances import HAS_ALLOWANCES
+from accounting.ledger.allowances import gives_to_members
 from accounting.ledger.caps import has_cap
 from accounting.ledger.posting import Clock
 from accounting.names import is_key
@@ -35,7 +35,7 @@ _IS_MEMBER = exists().where(members.c.project == bookings.c.project, members.c.u
 _WITH_MEMBERSHIP = _BY_KEY_LOCKING.add_columns(
     _IS_MEMBER.label("is_member"),
     has_cap(bookings.c.project, bookings.c.user_id).label("is_capped"),
-    HAS_ALLOWANCES.label("has_allowances"),
+    gives_to_members(bookings.c.project).label("gives_to_members"),
 )
 
 
@@ -60,7 +60,7 @@ def get_row(connection: Connection, key: str, *, lock: bool = False) -> Row[Any]
 
 
 def lock_with_membership(connection: Connection, key: str) -> Row[Any]:
-    """The row with `is_member`, `is_capped` and `has_allowances`, which spare a growth three statements."""
+    """The row with `is_member`, `is_capped` and `gives_to_members`, which save three statements."""
     row = connection.execute(_WITH_MEMBERSHIP, {"key": key}).first() if is_key(key) else None
     if row is None:
         raise refusals.unknown_key(key)

@@ -52,7 +52,7 @@ class Entitlement:
         connection: Connection,
         now: int,
         payer: Payer,
-        has_allowances: bool,
+        gives_to_members: bool,
         starter: Allowance | None = None,
         *,
         to_draw: bool = False,
@@ -61,7 +61,7 @@ class Entitlement:
         offers = []
         if starter and not operations.request_of(connection, starter_key(payer.user_id)):
             offers.append(Offer(starter))
-        if has_allowances and payer.user_id != ANONYMOUS_USER_ID:
+        if gives_to_members and payer.user_id != ANONYMOUS_USER_ID:
             read = offers_to_draw_on if to_draw else offers_to
             offers += read(connection, now, payer.project, payer.user_id)
         found = cls(connection, payer.project, payer.user_id, offers)
@@ -180,9 +180,10 @@ def unite(connection: Connection, now: int, giver_id: int, heir_id: int) -> str 
         posting = Posting(
             connection, now, [account_id], Actor("bursar", f"user {heir_id} has had these hours")
         )
-        for _, allocation_id, credits in entered_for(connection, allowance, period, account_id):
-            allocation = posting.allocations[allocation_id]
-            if (left := min(allocation.free, credits, own[id_].last_credits)) > 0:
+        for entered in entered_for(connection, allowance, period, account_id):
+            allocation = posting.allocations[entered.allocation_id]
+            left = min(allocation.free - entered.other_credits, entered.credits, own[id_].last_credits)
+            if left > 0:
                 posting.add(EntryKind.WITHDRAWAL, allocation, amount=-left)
         posting.write()
     has_own_starter = _starter_of(connection, heir_id) not in (None, _FORFEITED)

@@ -145,9 +145,9 @@ class Draft:
         self._credit_to(allowance, first, self.now)
         return [*draws, Draw(allowance, period.starts_at, credits)]
 
-    def redate(self, allowance: Allowance, source: Allocation, period: Period, most_credits: int) -> None:
-        """Give new dates to what is left of the allowance's credits in an allocation."""
-        if (credits := min(source.free, most_credits)) > 0:
+    def redate(self, allowance: Allowance, source: Allocation, period: Period, credits: int) -> None:
+        """Give new dates to some of the allowance's credits in an allocation."""
+        if credits > 0:
             first = len(self.entries)
             self.move(EntryKind.TRANSFER, source, self.allocation_for(source.account_id, period), credits)
             self._credit_to(allowance, first, self.now)

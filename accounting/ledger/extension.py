@@ -1,13 +1,16 @@
-"""A later end date for the hours of a project's own accounts: the shared one, and its members' personal ones.
+"""Another end date for the hours of a project's own accounts, or for those that an allowance has given.
 
-What an allowance has given is left to that allowance.
+An allocation that has not ended gets the new date itself, so that its holds and refunds last as long.
+What has expired is moved to a new one, since past statements must not change.
 """
 
-from sqlalchemy import ColumnElement, Connection, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
 
 from accounting.allocations import FOREVER, Allocation, Period
+from accounting.allowances import Allowance
 from accounting.changes import Edit
 from accounting.database import in_batches
+from accounting.ledger.allowances import entered_for
 from accounting.ledger.posting import EntryKind, Posting, lock_accounts
 from accounting.tables import MOVES_CREDITS, accounts, allocations, journal
 
@@ -29,19 +32,13 @@ def extendable(connection: Connection, project: str, ends_at: int, now: int) -> 
 
 
 def extend(edit: Edit, project: str, ends_at: int) -> None:
-    """An allocation that has not ended gets the new date, so that its holds and refunds last as long.
-
-    What has expired is moved to a new one, since past statements must not change.
-    """
+    """What only an allowance has given is left to that allowance."""
     connection, now = edit.connection, int(edit.now)
-    account_ids = sorted({each.account_id for each in extendable(connection, project, ends_at, now)})
-    for batch in in_batches(account_ids):
-        lock_accounts(connection, batch)
-    locked = set(account_ids)
-    found = [each for each in extendable(connection, project, ends_at, now) if each.account_id in locked]
-    for each in found:
+    _lock_project(connection, project)
+    for each in extendable(connection, project, ends_at, now):
+        lock_accounts(connection, [each.account_id])
         if each.ends_at > now:
-            connection.execute(allocations.update().filter_by(id=each.id).values(ends_at=ends_at))
+            _set_end(connection, each, ends_at)
         else:
             posting = Posting(connection, now, [each.account_id], edit.actor, with_ended=True)
             source = posting.allocations[each.id]
@@ -53,11 +50,48 @@ def extend(edit: Edit, project: str, ends_at: int) -> None:
         )
 
 
-def _is_own(project: str) -> ColumnElement[bool]:
+def move_to_new_end(edit: Edit, old: Allowance, new: Allowance) -> None:
+    """For what the allowance has given for the present period."""
+    connection, now = edit.connection, int(edit.now)
+    target = new.period_at(now)
+    source = target and old.period_at(target.starts_at)
+    if not (target and source) or source == target:
+        return
+    if old.is_for_each_member:
+        # Or a member could draw on the old terms meanwhile, and be passed over.
+        _lock_project(connection, old.project or "")
+    for entered in entered_for(connection, old, source):
+        lock_accounts(connection, [entered.account_id])
+        posting = Posting(connection, now, [entered.account_id], edit.actor, with_ended=True)
+        allocation = posting.allocations[entered.allocation_id]
+        if allocation.ends_at > now and not (entered.other_credits or allocation.credit_limit):
+            _set_end(connection, allocation, target.ends_at)
+            continue
+        # What was spent counts as the hours that now end sooner, so that no others lapse early.
+        kept = entered.other_credits if target.ends_at < source.ends_at else 0
+        posting.redate(new, allocation, target, min(allocation.free - kept, entered.credits))
+        posting.write()
+
+
+def _set_end(connection: Connection, allocation: Allocation, ends_at: int) -> None:
+    connection.execute(allocations.update().filter_by(id=allocation.id).values(ends_at=ends_at))
+
+
+def _lock_project(connection: Connection, project: str) -> None:
+    """All its accounts at once, which keeps the order of locks. Every member's hold needs the shared one."""
+    for batch in in_batches(connection.scalars(_accounts_of(project).order_by(accounts.c.id)).all()):
+        lock_accounts(connection, batch)
+
+
+def _accounts_of(project: str) -> Select[tuple[int]]:
     # Not LIKE, which ignores case on SQLite.
     is_personal = func.substr(accounts.c.name, 1, len(project) + 1) == f"{project}/"
-    own = select(accounts.c.id).where((accounts.c.name == project) | is_personal)
-    given = exists().where(
-        journal.c.allocation_id == allocations.c.id, MOVES_CREDITS, journal.c.allowance_id.is_not(None)
-    )
-    return allocations.c.account_id.in_(own) & ~given
+    return select(accounts.c.id).where((accounts.c.name == project) | is_personal)
+
+
+def _is_own(project: str) -> ColumnElement[bool]:
+    has_entry = exists().where(journal.c.allocation_id == allocations.c.id, MOVES_CREDITS)
+    is_given = has_entry.where(journal.c.allowance_id.is_not(None))
+    is_renewed = has_entry.where(journal.c.kind == EntryKind.RENEWAL.value)
+    has_deposit = has_entry.where(journal.c.kind == EntryKind.DEPOSIT.value, journal.c.allowance_id.is_(None))
+    return allocations.c.account_id.in_(_accounts_of(project)) & (~is_given | (has_deposit & ~is_renewed))

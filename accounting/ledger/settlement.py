@@ -58,7 +58,7 @@ class Settlement:
         if access:
             standing = access.standing(connection, booking.payer)
             entitlement = Entitlement.of(
-                connection, int(clock()), booking.payer, standing.has_allowances, to_draw=True
+                connection, int(clock()), booking.payer, standing.gives_to_members, to_draw=True
             )
             self._reach = access.reach(connection, booking.payer, standing.member)
         self._account_ids = {entry.account_id for entry in self._entries} | set(self._reach.names)

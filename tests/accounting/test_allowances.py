@@ -1,5 +1,6 @@
 """Hours that renew, or go to each member."""
 
+import threading
 from dataclasses import replace
 from datetime import date
 
@@ -18,7 +19,8 @@ from accounting.bank import (
     Payer,
 )
 from accounting.database import metadata
-from accounting.ledger import AccountRef, Period, Scope
+from accounting.ledger import AccountRef, Period, Scope, extension
+from accounting.ledger.allowances import entered_for
 from accounting.people import NEWCOMER_ID
 from accounting.periods import Every
 from accounting.tables import ANYONE, allowances, draws
@@ -215,6 +217,57 @@ def test_a_new_end_takes_what_is_left_of_the_period_with_it(site, renewing):
     assert available(site, payer) == 100
 
 
+def test_what_jobs_hold_or_get_back_follows_a_later_end(site):
+    payer = site.add_project()
+    number = give_each(site, 100, every=None, dates=Period(0, FEBRUARY))
+    site.spend("faulty", payer, 20)
+    site.bank.hold("running", payer, run(80))
+    site.clock.now += DAY
+    past = Period(0, site.clock.now)
+    before = statement(site, past)
+    site.admin.allowances.change(number, ADMIN, ends_at=MARCH)
+    site.bank.charge("running", [run(5)])
+    site.bank.refund("faulty", "refund", None, ADMIN)
+    for site.clock.now, left in [(FEBRUARY, 95), (MARCH, 0)]:
+        assert available(site, payer) == left
+        assert statement(site, past) == before
+
+
+@pytest.mark.parametrize(("spent", "left"), [(10, 30), (100, 30), (110, 20)])
+def test_an_earlier_end_takes_no_deposit_with_it(site, spent, left):
+    payer = site.add_project()
+    number = give_each(site, 100, every=None)
+    site.admin.treasury.deposit(AccountRef("alpha", payer.user_id), 30, ADMIN)
+    site.spend("job", payer, spent)
+    site.admin.allowances.change(number, ADMIN, ends_at=FEBRUARY)
+    site.clock.now = FEBRUARY
+    assert available(site, payer) == left
+
+
+def test_a_first_job_during_a_change_of_the_end_gets_the_new_one(site, monkeypatch):
+    payer = site.add_project()
+    number = give_each(site, 100, every=None, dates=Period(0, FEBRUARY))
+    first_job = threading.Thread(target=site.spend, args=("job", payer, 30))
+
+    def read_and_stall(*arguments):
+        found = entered_for(*arguments)
+        first_job.start()
+        first_job.join(0.5)
+        return found
+
+    monkeypatch.setattr(extension, "entered_for", read_and_stall)
+    site.admin.allowances.change(number, ADMIN, ends_at=MARCH)
+    first_job.join()
+    site.clock.now = FEBRUARY
+    assert available(site, payer) == 70
+
+
+def test_a_renewal_belongs_to_the_project_however_its_account_was_named(site):
+    site.add_project()
+    number = renew(site, 100, AccountRef(name="alpha"))
+    assert [each.allowance.id for each in site.admin.allowances.all("alpha")] == [number]
+
+
 def test_withdrawals_and_transfers_take_this_periods_hours_and_leave_the_next(site, renewing):
     payer, _ = renewing
     site.add_project("beta")
@@ -383,6 +436,18 @@ def test_an_address_that_passes_through_accounts_has_each_period_once(site):
     assert (available(site, first), available(site, arrives(4))) == (100, 100)
 
 
+def test_uniting_two_users_takes_no_deposit_in_place_of_hours_that_were_spent(site):
+    site.add_open_project("free")
+    give_each(site, 100, "free", every=None)
+    invited = site.payer("free", "pi")
+    site.spend("by-hand", invited, 100)
+    site.admin.treasury.deposit(AccountRef("free", invited.user_id), 7, ADMIN)
+    payer = Payer(site.people.identify(account(7, "first@example.org")).id, "free", "cluster")
+    site.spend("job", payer, 30)
+    site.people.identify(account(7, "pi@example.org", since=site.clock.now, verified=True))
+    assert available(site, payer) == 70 + 7
+
+
 def test_two_users_who_prove_to_be_one_keep_one_allowance_and_every_deposit(site):
     free_tier(site)
     invited = site.payer("free", "pi")
@@ -418,7 +483,7 @@ def test_a_repeated_renewal_is_not_doubled_and_a_second_one_needs_a_key(site):
     assert available(site, payer) == 300
 
 
-def test_a_job_asks_about_allowances_only_on_a_site_that_has_some(site):
+def test_a_job_asks_about_allowances_only_in_a_project_with_hours_for_each_member(site):
     payer = site.add_project("alpha", 1000)
 
     def count(key):
@@ -431,6 +496,9 @@ def test_a_job_asks_about_allowances_only_on_a_site_that_has_some(site):
     count("first")
     without, asked = count("plain")
     assert asked == 0
+    free_tier(site)
+    renew(site, 100)
+    assert count("elsewhere") == (without, 0)
     give_each(site, 100)
     count("drawing")
     assert count("later") == (without + 2, 2)

@@ -129,6 +129,14 @@ def test_a_later_end_date_prolongs_allowances_and_lets_a_months_hours_lapse(site
     assert [available(site, day) for day in (99, 100)] == [11_099, 10_000]
 
 
+def test_a_later_end_date_moves_a_deposit_that_has_an_allowances_dates(site):
+    site.admin.allowances.add(AccountRef("alpha"), 1000, ADMIN, days(0, 5), each_member=True)
+    site.admin.treasury.deposit(AccountRef("alpha", MEMBER.user_id), 30, ADMIN, days(0, 5))
+    site.spend("first", PAYER, 1)
+    site.admin.requests.approve(ask(site, EXTENSION, MANAGER, ends_at=IN_A_MONTH), ADMIN)
+    assert available(site, 29) == 100 + 1000 + 30 - 1
+
+
 def test_whoever_is_granted_a_project_manages_it(site):
     number = ask(site, PROJECT, STRANGER, "gamma", credits=5)
     site.admin.projects.add("gamma", ADMIN, managers=[OTHER_MANAGER.user_id])
