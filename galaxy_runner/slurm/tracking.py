@@ -317,7 +317,10 @@ class _Tracker:
             elif last.elapsed_seconds > run.seconds + PROLOG_SECONDS:
                 source, runs = UsageSource.DIRECTORY, (*runs[:-1], replace(runs[-1], seconds=run.seconds))
         where = {"external_id": slurm_id_of(last, attempt), **places(attempt, rows)}
-        return Step.ended(attempt, outcome, source, runs, restarts=restarts, **where)
+        # That may be long ago, if no handler ran. Slurm's clock is trusted only within what ours allows.
+        ended_at = float(last.ended_at) if last.ended_at.isdecimal() else self._now
+        ended_at = min(max(ended_at, attempt.sent_at or attempt.created_at), self._now)
+        return Step.ended(attempt, outcome, source, runs, restarts=restarts, ended_at=ended_at, **where)
 
     def _ended_by_directory(self, attempt: Attempt, rows: Sequence[JobRecord] = ()) -> Step:
         """The ending by the job's own log, for a job of which `sacct` has only these rows."""

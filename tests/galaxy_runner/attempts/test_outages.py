@@ -61,6 +61,7 @@ def test_a_forgotten_job_waits_for_slurmdbd_and_is_settled_from_it(slurm, make_p
     job = portal.start(UNTIL_TOLD)
     portal.run_until_started(job)
     finish(slurm, job)
+    over_by = time.time()
     accounted = accounted_cpu_seconds(slurm, job.attempt.external_id)
     intercept("squeue", "true")  # as after MinJobAge
     slurm.stop_dbd()
@@ -72,6 +73,7 @@ def test_a_forgotten_job_waits_for_slurmdbd_and_is_settled_from_it(slurm, make_p
         slurm.start_dbd()
     portal.run_until_closed()
     assert (job.attempt.usage_source, job.attempt.cost) == (UsageSource.ACCOUNTING, accounted)
+    assert job.attempt.sent_at < job.attempt.ended_at <= over_by
 
 
 def test_a_job_that_the_controller_forgot_is_no_success(slurm_without_accounting, make_portal):
