@@ -89,10 +89,9 @@ class Statement:
 
     opening: int
     lines: list[Line]
-
-    @property
-    def closing(self) -> int:
-        return self.lines[-1].balance if self.lines else self.opening
+    closing: int
+    # The credits of the jobs that have no lines, by kind of entry and project.
+    job_sums: dict[tuple[str, str], int]
 
 
 class Reports(Protocol):
@@ -104,7 +103,8 @@ class Reports(Protocol):
     def site_balance(self) -> Balance:
         """Every account that is this site's to watch."""
 
-    def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement: ...
+    def statement(self, scope: Scope, period: Period = ALWAYS, *, sums_jobs: bool = False) -> Statement:
+        """With `sums_jobs` no job has a line, so that a million of them take no memory."""
 
     def allowances(self, project: str) -> list[Allowance]:
         """Those that have not ended. `balance` counts a member's hours only once they are drawn."""

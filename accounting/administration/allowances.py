@@ -177,9 +177,11 @@ def _get(connection: Connection, allowance_id: int) -> tuple[Allowance, bool]:
 def _twin(connection: Connection, wanted: Allowance) -> Allowance | None:
     """A script that runs twice must not double every month's hours for good."""
     whose = {"account_id": wanted.account_id} | ({} if wanted.account_id else {"project": wanted.project})
+    # Nor may it start to fail on the day after the last.
+    live_at = min(wanted.created_at, wanted.ends_at - 1)
     alike = [
         each
-        for each in read_allowances(connection, wanted.created_at, **whose)
+        for each in read_allowances(connection, live_at, **whose)
         if each.every is wanted.every and each.dates.overlaps(wanted.dates)
     ]
     same = next(

@@ -39,7 +39,7 @@ class GoldReports:
     def site_balance(self) -> Balance:
         return self.balance(Scope(machine=self._machine))
 
-    def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement:
+    def statement(self, scope: Scope, period: Period = ALWAYS, *, sums_jobs: bool = False) -> Statement:
         raise KeptByGold("gstatement")
 
     def allowances(self, project: str) -> list[Allowance]:

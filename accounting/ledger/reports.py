@@ -86,10 +86,10 @@ class LedgerReports:
     def site_balance(self) -> Balance:
         return self.balance(Scope())
 
-    def statement(self, scope: Scope, period: Period = ALWAYS) -> Statement:
+    def statement(self, scope: Scope, period: Period = ALWAYS, *, sums_jobs: bool = False) -> Statement:
         with self._database.reading() as connection:
             chosen = self._condition(connection, scope), _allowances_in(connection, scope)
-            return build_statement(connection, *chosen, period, int(self._clock()))
+            return build_statement(connection, *chosen, period, int(self._clock()), sums_jobs)
 
     def allowances(self, project: str) -> list[Allowance]:
         with self._database.reading() as connection:

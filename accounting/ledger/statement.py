@@ -4,6 +4,7 @@ Those are derived, so nothing has to run at midnight.
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
@@ -13,6 +14,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from accounting.allocations import Allocation, Period
+from accounting.database import streamed
 from accounting.ledger.allowances import drafted_renewals, due_renewals, past_terms
 from accounting.ledger.entries import EntryKind
 from accounting.reports import Line, Statement
@@ -23,6 +25,7 @@ DEFERRAL = "deferral"
 EXPIRY = "expiry"
 # It moves no credits: a member's hours enter their account when they first use them.
 ALLOWANCE = "allowance"
+_OF_JOBS = (EntryKind.CHARGE, EntryKind.CORRECTION, EntryKind.REFUND)
 
 # A row of the journal, written or still to be.
 _Entry = Any
@@ -34,6 +37,7 @@ def build_statement(
     projects: ColumnElement[bool],
     period: Period,
     now: int,
+    sums_jobs: bool,
 ) -> Statement:
     """`scope` chooses the accounts, and `projects` the allowances for each member."""
     start, end = min(period.starts_at, now + 1), min(period.ends_at, now + 1)
@@ -56,10 +60,11 @@ def build_statement(
         replayed[allocation_id].amount += int(amount)
     balance = opening = sum(allocation.counted_amount(start - 1) for allocation in replayed.values())
 
-    written = connection.execute(
+    written = streamed(
+        connection,
         select(journal)
         .where(in_scope, MOVES_CREDITS, journal.c.at >= start, journal.c.at < end)
-        .order_by(journal.c.at, journal.c.id)
+        .order_by(journal.c.at, journal.c.id),
     )
     unwritten = sorted((entry for entry in unwritten if start <= entry.at < end), key=_time_of)
     entries = _in_lasting_order(heapq.merge(written, unwritten, key=_time_of), replayed)
@@ -70,6 +75,7 @@ def build_statement(
         if start <= at < end
     )
     lines: list[Line] = []
+    job_sums: dict[tuple[str, str], int] = defaultdict(int)
     # Within one second the calendar comes first, as it did when the entries were made.
     events = heapq.merge(
         ((at, allocation_id, None) for at, *_, allocation_id in dates),
@@ -83,10 +89,12 @@ def build_statement(
             continue
         allocation = replayed[allocation_id]
         for kind, credits, details in _replay(allocation, at, entry):
-            if credits:
-                balance += credits
+            balance += credits
+            if sums_jobs and kind in _OF_JOBS:
+                job_sums[kind, details["project"]] += credits
+            elif credits:
                 _append(lines, Line(at, kind, names[allocation.account_id], credits, balance, **details))
-    return Statement(opening, lines)
+    return Statement(opening, lines, balance, job_sums)
 
 
 def _time_of(entry: _Entry) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from accounting.allocations import Period
 from accounting.bank import CREDITS_PER_HOUR
 from accounting.money import MoneySettings
-from accounting.reports import Line, Scope
+from accounting.reports import Line, Scope, Statement
 from accounting.spending import Spent, total_of
 from accounting.units import SECONDS_PER_DAY, apportion
 from galaxy_bursar.reports.page import template
@@ -53,7 +53,7 @@ def read_statement(
     books: Books, project: str, period: Period, money: MoneySettings | None, with_names: bool
 ) -> Record:
     """The period must be over, since the balances and the use are read one after the other."""
-    found = books.bank.reports.statement(Scope(project, with_former_members=True), period)
+    found = books.bank.reports.statement(Scope(project, with_former_members=True), period, sums_jobs=True)
     by_user: dict[int, Spent] = defaultdict(Spent)
     by_day: dict[int, Spent] = defaultdict(Spent)
     with books.database.reading() as connection:
@@ -67,7 +67,7 @@ def read_statement(
 
     labels = books.people.labels(by_user) if with_names else {id_: f"user {id_}" for id_ in by_user}
     ranked = sorted(by_user, key=lambda id_: (-by_user[id_].net, id_))
-    total, moved = total_of(by_user.values()), _movements(found.lines, project)
+    total, moved = total_of(by_user.values()), _movements(found, project)
     # With no start given, it starts with the first thing that happened.
     first = period.starts_at or min(
         [
@@ -109,16 +109,12 @@ def render_statement(statement: Record, machine: str, is_open_ended: bool) -> st
     )
 
 
-def _kind_of(line: Line, project: str) -> str:
-    if line.kind in _OF_JOBS:
-        return _OF_JOBS[line.kind] if line.project == project else "others"
-    return line.kind
-
-
-def _movements(lines: list[Line], project: str) -> Counter[str]:
+def _movements(found: Statement, project: str) -> Counter[str]:
     moved: Counter[str] = Counter()
-    for line in lines:
-        moved[_kind_of(line, project)] += line.credits
+    for line in found.lines:
+        moved[line.kind] += line.credits
+    for (kind, payer), credits in found.job_sums.items():
+        moved[_OF_JOBS[kind] if payer == project else "others"] += credits
     return moved
 
 

@@ -13,6 +13,7 @@ from accounting.bank import Actor
 from accounting.database import Database, metadata
 from accounting.people import People
 from accounting.requests import RequestKind, Terms
+from accounting.tables import allowances
 from galaxy_bursar.cli import app
 from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
@@ -186,3 +187,16 @@ def test_setting_up_says_whether_there_was_anything_to_do(tmp_path, monkeypatch)
     assert "nothing changed" in bursar("init")
     assert facts("database claim")["changed"] is False
     assert facts("database backup copy.sqlite")["changed"] is True
+
+
+@pytest.mark.parametrize("whom", ["", "--each-member"])
+def test_a_renewal_can_still_be_repeated_once_its_last_day_has_passed(books, whom):
+    bursar(f"project add alpha --member {MEMBER}")
+    line = f"deposit -p alpha --hours 10 --every month {whom} --end 2999-12-31"
+    bursar(line)
+    with books.writing() as connection:
+        connection.execute(allowances.update().values(ends_at=1_609_459_200))  # 2021-01-01
+    before = everything(books)
+    assert facts(line.replace("2999", "2020"))["changed"] is False
+    assert "has passed" in bursar(line.replace("2999", "2021"), status=2)
+    assert everything(books) == before

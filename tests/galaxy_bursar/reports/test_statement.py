@@ -119,6 +119,12 @@ def test_a_shared_account_shows_what_others_took_and_what_it_paid_once_closed(si
     assert "no longer open to the project" in Path("alpha.html").read_text()
 
 
+def test_no_line_is_kept_for_each_job(spring, mocker):
+    read = mocker.spy(type(spring.bank.reports), "statement")
+    assert facts(f"{SPRING} -o alpha.html")["jobs"] == 3
+    assert {line.kind for line in read.spy_return.lines} == {"deposit", "expiry"}
+
+
 def test_many_entries_are_listed_by_month(site):  # noqa: F811
     configure(database=site.database.url)
     site.add_project("alpha")
