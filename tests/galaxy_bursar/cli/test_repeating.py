@@ -194,7 +194,7 @@ def test_a_renewal_can_still_be_repeated_once_its_last_day_has_passed(books, who
     bursar(f"project add alpha --member {MEMBER}")
     line = f"deposit -p alpha --hours 10 --every month {whom} --end 2999-12-31"
     bursar(line)
-    with books.writing() as connection:
+    with books.transaction() as connection:
         connection.execute(allowances.update().values(ends_at=1_609_459_200))  # 2021-01-01
     before = everything(books)
     assert facts(line.replace("2999", "2020"))["changed"] is False
