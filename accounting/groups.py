@@ -4,7 +4,6 @@ The places are kept with those given by hand, so that a hold reads one table. Th
 whenever the user is met.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +17,9 @@ from accounting.ledger.accounts import close_accounts_shared_with, close_own_acc
 from accounting.tables import group_rules, members
 from accounting.users import GalaxyGroup, Place, place_in, read_place, set_place_by_groups
 
-HAS_RULES = select(group_rules.c.project).exists()
+_BY_GROUPS = select(members).where(members.c.galaxy_groups.is_not(None))
+# A dropped rule counts until the last of its members has left.
+HAS_RULES = select(group_rules.c.project).exists() | _BY_GROUPS.with_only_columns(members.c.project).exists()
 
 
 @dataclass(frozen=True, order=True)
@@ -34,40 +35,41 @@ class GroupRule:
         return f"{self.kind} {self.pattern}"
 
     def matches(self, group: GalaxyGroup) -> bool:
-        as_regex = ".*".join(map(re.escape, self.pattern.split("*")))
-        return group.kind == self.kind and re.fullmatch(as_regex, group.name, re.DOTALL) is not None
+        """With no regular expression, since compiling one for each of thousands of rules is slow."""
+        if "*" not in self.pattern:
+            return group == (self.kind, self.pattern)
+        first, *middle, last = self.pattern.split("*")
+        is_match, rest = group.name.startswith(first), group.name[len(first) :]
+        for part in filter(None, middle):
+            _, found, rest = rest.partition(part)
+            is_match &= bool(found)
+        return is_match and rest.endswith(last) and group.kind == self.kind
 
 
 class RuleBook:
     """Some rules, ready to be asked about many people."""
 
     def __init__(self, rules: Iterable[GroupRule]) -> None:
-        self._patterns: list[GroupRule] = []
-        self._by_name: dict[GalaxyGroup, list[GroupRule]] = defaultdict(list)
+        self._by_start: dict[str, list[GroupRule]] = defaultdict(list)
         self._matching: dict[GalaxyGroup, list[GroupRule]] = {}
         for rule in rules:
-            named = (
-                self._patterns if "*" in rule.pattern else self._by_name[GalaxyGroup(rule.kind, rule.pattern)]
-            )
-            named.append(rule)
+            self._by_start[rule.pattern.partition("*")[0]].append(rule)
 
     def matching(self, group: GalaxyGroup) -> list[GroupRule]:
         if group not in self._matching:
-            self._matching[group] = self._by_name[group] + [
-                each for each in self._patterns if each.matches(group)
+            starts = (group.name[:length] for length in range(len(group.name) + 1))
+            self._matching[group] = [
+                rule for start in starts for rule in self._by_start.get(start, ()) if rule.matches(group)
             ]
         return self._matching[group]
 
     def places(self, groups: Iterable[GalaxyGroup]) -> dict[str, Place]:
-        """By project: what being in these groups gives."""
+        """By project: what being in these groups gives. The first of a place's groups gives its role."""
         found: dict[str, Place] = {}
-        for group in sorted(groups):
-            for rule in self.matching(group):
-                before = found.get(rule.project, Place())
-                found[rule.project] = Place(
-                    by_groups="manager" if rule.manager else before.by_groups or "member",
-                    groups=tuple(dict.fromkeys([*before.groups, group])),
-                )
+        pairs = [(rule, group) for group in groups for rule in self.matching(group)]
+        for rule, group in sorted(pairs, key=lambda pair: (not pair[0].manager, pair[1])):
+            before = found.get(rule.project, Place(by_groups="manager" if rule.manager else "member"))
+            found[rule.project] = replace(before, groups=tuple(dict.fromkeys([*before.groups, group])))
         return found
 
 
@@ -88,7 +90,7 @@ def rules_for(connection: Connection, groups: Collection[GalaxyGroup]) -> RuleBo
 
 
 def write_rule(edit: Edit, rule: GroupRule, is_wanted: bool) -> bool:
-    """Whether it changed. Those whom the project has from groups are judged anew by the groups on record."""
+    """Whether it changed. The project may then have `outdated_members`."""
     connection, key = edit.connection, {"project": rule.project, "kind": rule.kind, "pattern": rule.pattern}
     was_manager = connection.scalar(select(group_rules.c.manager).filter_by(**key))
     manager = rule.manager if is_wanted else None
@@ -100,24 +102,36 @@ def write_rule(edit: Edit, rule: GroupRule, is_wanted: bool) -> bool:
     roles = {None: None, False: "member", True: "manager"}
     action = f"takes {roles[manager]}s from {rule}" if is_wanted else f"takes nobody from {rule}"
     edit.record(action, {"role": roles[was_manager]}, {"role": roles[manager]}, project=rule.project)
-
-    rules = RuleBook(read_rules(connection, rule.project))
-    taken = select(members).filter_by(project=rule.project).where(members.c.galaxy_groups.is_not(None))
-    for row in connection.execute(taken.order_by(members.c.user_id)).all():
-        before = read_place(row)
-        after = rules.places(before.groups).get(rule.project, Place())
-        if (after.by_groups, after.groups) != (before.by_groups, before.groups):
-            _move(edit, rule.project, row.user_id, after)
     return True
+
+
+def outdated_members(
+    connection: Connection, project: str, user_ids: Collection[int] | None = None
+) -> dict[int, Place]:
+    """By user: the place that their groups on record give now, where they have another."""
+    rules, query = RuleBook(read_rules(connection, project)), _BY_GROUPS.filter_by(project=project)
+    if user_ids is not None:
+        query = query.where(members.c.user_id.in_(user_ids))
+    found = {}
+    for row in connection.execute(query.order_by(members.c.user_id)):
+        before = replace(read_place(row), by_hand=None)
+        if (after := rules.places(before.groups).get(project, Place())) != before:
+            found[row.user_id] = after
+    return found
+
+
+def judge_anew(edit: Edit, project: str, user_ids: Collection[int]) -> None:
+    """By their groups on record. The transaction must have `take_turn`."""
+    for user_id, place in outdated_members(edit.connection, project, user_ids).items():
+        _move(edit, project, user_id, place)
 
 
 def places_by_groups(connection: Connection, user_ids: Collection[int] | None) -> dict[int, dict[str, Place]]:
     """By user and project, as on record, less what was given by hand. None stands for everyone."""
-    taken = select(members).where(members.c.galaxy_groups.is_not(None))
     queries = (
-        [taken]
+        [_BY_GROUPS]
         if user_ids is None
-        else [taken.where(members.c.user_id.in_(each)) for each in in_batches(user_ids)]
+        else [_BY_GROUPS.where(members.c.user_id.in_(each)) for each in in_batches(user_ids)]
     )
     found: dict[int, dict[str, Place]] = defaultdict(dict)
     for query in queries:

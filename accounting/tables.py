@@ -79,6 +79,7 @@ members = Table(
     Column("role_by_groups", Text),
     Column("role_by_hand", Text),
     Index("bursar_members_by_user", "user_id"),
+    Index("bursar_members_by_groups", "project", sqlite_where=text("galaxy_groups IS NOT NULL")),
 )
 
 # Which of Galaxy's groups and roles make members.

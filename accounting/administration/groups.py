@@ -1,15 +1,20 @@
 """Changes to the rules by which projects take members and managers from Galaxy's groups and roles."""
 
+import time
 from collections.abc import Sequence
+from functools import partial
 
 from accounting.administration.authority import Subject
 from accounting.bank import Actor, InvalidRequest
-from accounting.groups import GroupRule, read_rules, write_rule
+from accounting.database import in_batches
+from accounting.groups import GroupRule, judge_anew, outdated_members, read_rules, write_rule
 from accounting.ledger.accounts import check_project
 
 # That of Galaxy's own columns.
 _LONGEST_NAME = 255
-_MOST_STARS = 4
+_MEMBERS_AT_ONCE = 200
+# A writer that waits for SQLite tries again this often, and must find the books free.
+_PAUSE_SECONDS = 0.1
 
 
 class Groups(Subject):
@@ -28,23 +33,29 @@ class Groups(Subject):
             return read_rules(connection, project)
 
     def _write(self, rules: Sequence[GroupRule], actor: Actor, is_wanted: bool) -> list[GroupRule]:
+        """If this is cut short, each member is put right when next met, or by a repeat."""
         what = "change which groups a project takes"
-        with self._authority.editing(actor, what, "gchproject --addUsers or --delUsers") as edit:
+        editing = partial(self._authority.editing, actor, what, "gchproject --addUsers or --delUsers")
+        with editing() as edit:
             for rule in rules:
                 check_project(edit.connection, rule.project)
                 _check_pattern(rule)
-            return [rule for rule in rules if write_rule(edit, rule, is_wanted)]
+            changed = [rule for rule in rules if write_rule(edit, rule, is_wanted)]
+        for project in sorted({rule.project for rule in rules}):
+            with self._authority.reading() as connection:
+                outdated = outdated_members(connection, project)
+            for user_ids in in_batches(outdated, _MEMBERS_AT_ONCE):
+                with editing() as edit:
+                    judge_anew(edit, project, user_ids)
+                time.sleep(_PAUSE_SECONDS)
+        return changed
 
 
 def _check_pattern(rule: GroupRule) -> None:
     name = rule.pattern
-    if (
-        not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME)
-        or name.count("*") > _MOST_STARS
-    ):
+    if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
         raise InvalidRequest(
-            f"{name!r} cannot name a {rule.kind}: use up to {_LONGEST_NAME} characters on one line, "
-            f"with at most {_MOST_STARS} of `*`."
+            f"{name!r} cannot name a {rule.kind}: use up to {_LONGEST_NAME} characters on one line."
         )
     if "@" in name:
         # The record of changes cannot be erased.

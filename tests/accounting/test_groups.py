@@ -1,12 +1,15 @@
 """Members that Galaxy's groups and roles give, beside those given by hand."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
-from accounting.administration import AccountRef
+from accounting.administration import AccountRef, groups
 from accounting.bank import Actor, BankError, InvalidRequest, NotAMember, Payer
-from accounting.groups import GroupRule
+from accounting.groups import GroupRule, RuleBook
 from accounting.users import GalaxyGroup
 from tests.accounting.harness import ADMIN, account, run, statements
 
@@ -50,6 +53,25 @@ def test_only_a_star_is_special_in_a_pattern(pattern, name, matches):
     assert not GroupRule("course", "role", pattern).matches(GalaxyGroup("group", name))
 
 
+def test_short_patterns_match_as_a_shells_do():
+    def words(letters):
+        return ["".join(each) for length in range(6) for each in product(letters, repeat=length)]
+
+    patterns = words("ab*")
+    book = RuleBook(GroupRule("course", "group", each) for each in patterns)
+    for name in words("ab"):
+        found = {rule.pattern for rule in book.matching(GalaxyGroup("group", name))}
+        assert found == {each for each in patterns if fnmatchcase(name, each)}
+
+
+def test_a_group_is_not_tried_against_the_patterns_of_all_other_projects(monkeypatch):
+    tried, matches = [], GroupRule.matches
+    monkeypatch.setattr(GroupRule, "matches", lambda rule, group: tried.append(rule) or matches(rule, group))
+    book = RuleBook(GroupRule(f"lab{number}", "group", f"lab-{number}-*") for number in range(100))
+    assert list(book.places([GalaxyGroup("group", "lab-7-staff")])) == ["lab7"]
+    assert len(tried) == 1
+
+
 def test_joining_and_leaving_count_when_the_user_is_next_met_and_are_recorded(site):
     user = site.people.identify(in_groups("training-1", "other"))
     payer = Payer(user.id, "course", "cluster")
@@ -67,7 +89,7 @@ def test_joining_and_leaving_count_when_the_user_is_next_met_and_are_recorded(si
         :3
     ] == [
         ("member added by group", "galaxy", "in group training-1"),
-        ("manager added by group", "galaxy", "in group training-1"),
+        ("manager added by group", "galaxy", "in role staff"),
         ("member removed by group", "galaxy", "in none of its groups"),
     ]
 
@@ -95,6 +117,29 @@ def test_a_changed_or_dropped_rule_counts_at_once(site):
     assert [each.groups for each in site.admin.projects.members("course")] == [("role staff",)]
     assert site.admin.groups.remove([STUDENTS, STAFF], ADMIN) == [STAFF]
     assert roles(site) == {}
+
+
+def test_jobs_go_on_while_a_large_rule_is_dropped_and_an_interruption_leaves_nobody_in(site, monkeypatch):
+    def hold_and_interrupt(_seconds):
+        site.bank.hold("meanwhile", payer, run(1))
+        raise KeyboardInterrupt
+
+    site.admin.groups.remove([STAFF], ADMIN)
+    site.admin.projects.add_members("course", [ANN], ADMIN)
+    payer = Payer(site.people.get(ANN).id, "course", "cluster")
+    accounts = [account(number, f"student{number}@example.org") for number in range(10, 15)]
+    students = [in_groups("training-1", galaxy_account=each) for each in accounts]
+    ids = [site.people.identify(each).id for each in students]
+    monkeypatch.setattr(groups, "_MEMBERS_AT_ONCE", 2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(groups, "time", SimpleNamespace(sleep=hold_and_interrupt))
+        site.admin.groups.remove([STUDENTS], ADMIN)
+    assert (site.admin.groups.rules(), set(roles(site))) == ([], {payer.user_id, *ids[2:]})
+
+    site.people.identify(students[2])
+    assert set(roles(site)) == {payer.user_id, *ids[3:]}
+    site.admin.groups.remove([STUDENTS], ADMIN)
+    assert (set(roles(site)), site.people.has_group_rules()) == ({payer.user_id}, False)
 
 
 def test_looking_creates_only_a_newcomer_whom_a_rule_takes(site):
@@ -133,7 +178,7 @@ def test_without_rules_galaxy_is_not_asked_and_meeting_a_user_is_one_statement(s
     assert len(sent) == 1
 
 
-@pytest.mark.parametrize("pattern", ["", " ", "a\nb", "x" * 256, "*a*a*a*a*", ANN])
+@pytest.mark.parametrize("pattern", ["", " ", "a\nb", "x" * 256, ANN])
 def test_a_name_that_cannot_be_a_groups_is_refused_with_the_rest(site, pattern):
     with pytest.raises(InvalidRequest):
         site.admin.groups.add([GroupRule("course", "group", name) for name in ("good", pattern)], ADMIN)

@@ -73,6 +73,10 @@ def _add_caps() -> None:
 def _take_members_from_groups() -> None:
     for name in ("galaxy_groups", "role_by_groups", "role_by_hand"):
         op.add_column("bursar_members", sa.Column(name, sa.Text))
+    where = sa.text("galaxy_groups IS NOT NULL")
+    op.create_index(
+        "bursar_members_by_groups", "bursar_members", ["project"], sqlite_where=where, postgresql_where=where
+    )
     op.create_table(
         "bursar_group_rules",
         sa.Column("project", sa.Text, sa.ForeignKey("bursar_projects.name"), primary_key=True),
