@@ -76,6 +76,11 @@ class Invitation:
     def awaits_confirmation(self) -> bool:
         return self.claimant is not None and self.claimant.address_since > self.user.address_since
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Until an account is seen that took the address afterwards."""
+        return (self.user.verified or self.claimant is not None) and not self.awaits_confirmation
+
 
 class People:
     """The users, kept in step with Galaxy. Changes by hand are the administration's."""

@@ -112,7 +112,8 @@ def close_request(edit: Edit, request: Request, state: RequestState, granted: Te
 def erase_requests_of(edit: Edit, user_id: int) -> None:
     for request in find_requests(edit.connection, requests.c.user_id == user_id, IS_OPEN):
         close_request(edit, request, RequestState.WITHDRAWN)
-    erased = requests.update().filter_by(user_id=user_id).values(reason="", answer="", is_untold=False)
+    # As news, so that a handler takes the words out of Galaxy's notifications too.
+    erased = requests.update().filter_by(user_id=user_id).values(reason="", answer="", is_untold=True)
     edit.connection.execute(erased)
 
 
@@ -122,7 +123,8 @@ def redact_requests(connection: Connection, redact: Callable[[str], str]) -> Non
             select(requests.c.id, column).where(column.contains("@"))
         ).all():
             if (redacted := redact(text)) != text:
-                connection.execute(requests.update().filter_by(id=number).values({column: redacted}))
+                this = requests.update().filter_by(id=number)
+                connection.execute(this.values({column.name: redacted, "is_untold": True}))
 
 
 def tell_of_requests(database: Database, tell: Callable[[Request], None], clock: Callable[[], float]) -> None:
@@ -136,12 +138,9 @@ def tell_of_requests(database: Database, tell: Callable[[Request], None], clock:
         select(requests).where(is_due).order_by(requests.c.id).limit(_MOST_TOLD_AT_ONCE)
     ):
         this = requests.update().filter_by(id=row.id)
+        unchanged = this.filter_by(state=row.state, reason=row.reason, answer=row.answer)
         with database.transaction() as connection:
-            taking = (
-                this.filter_by(state=row.state)
-                .where(is_due)
-                .values(telling_until=int(clock()) + _TELLING_SECONDS)
-            )
+            taking = unchanged.where(is_due).values(telling_until=int(clock()) + _TELLING_SECONDS)
             if not connection.execute(taking).rowcount:
                 continue
         try:
@@ -150,8 +149,8 @@ def tell_of_requests(database: Database, tell: Callable[[Request], None], clock:
             failure = error
             continue
         with database.transaction() as connection:
-            # A decision that came meanwhile is news again.
-            connection.execute(this.filter_by(state=row.state).values(is_untold=False))
+            # A decision or an erasure that came meanwhile is news again.
+            connection.execute(unchanged.values(is_untold=False))
             connection.execute(this.values(telling_until=0))
     if failure:
         raise failure

@@ -12,6 +12,7 @@ from accounting.binding import holder_of
 from accounting.changes import Edit
 from accounting.gold.erasure import redact_refusals, untie
 from accounting.ledger.accounts import redact_descriptions
+from accounting.ledger.caps import read_caps
 from accounting.people import Invitation, read_invitations
 from accounting.requests import erase_requests_of, redact_requests
 from accounting.tables import grants, users
@@ -134,8 +135,8 @@ class Users(Subject):
 
 
 def _vouched_for(edit: Edit) -> dict[str, object]:
-    """Whoever has the address at this moment is the right person."""
-    return {"address_since": edit.now, "verified": True}
+    """Whoever has the address at this moment is the right person. A manager cannot say so for the site."""
+    return {"address_since": edit.now, "verified": edit.actor.is_administrator}
 
 
 def _person(edit: Edit, who: Who) -> User:
@@ -150,9 +151,7 @@ def _awaiting(connection: Connection, project: str | None) -> list[User]:
 
 
 def _is_confirmed(connection: Connection, invited: User) -> bool:
-    """Unless an account has been seen that took the address afterwards."""
-    claimant = find_user(connection, users.c.claimed_email == invited.email)
-    return invited.verified and not Invitation(invited, [], claimant).awaits_confirmation
+    return Invitation(invited, [], find_user(connection, users.c.claimed_email == invited.email)).is_confirmed
 
 
 def _unconfirmed_invitation(edit: Edit, who: Who) -> User | None:
@@ -176,7 +175,8 @@ def _is_the_managers_alone(edit: Edit, invited: User) -> bool:
     """Confirming hands over all that the address was given, in whichever project."""
     roles = roles_of(edit.connection, invited.id)
     opened = edit.connection.scalars(select(grants.c.project).filter_by(user_id=invited.id, allowed=True))
-    return set(roles.values()) == {"member"} and {*roles, *opened} <= managed_by(edit.connection, edit.actor)
+    concerned = {*roles, *opened, *(cap.project for cap in read_caps(edit.connection, user_id=invited.id))}
+    return set(roles.values()) == {"member"} and concerned <= managed_by(edit.connection, edit.actor)
 
 
 def _erase_from_texts(connection: Connection, address: str, user_id: int) -> None:

@@ -18,13 +18,14 @@ Number = Annotated[int, typer.Argument(metavar="NUMBER", help="As `bursar reques
 
 _KEYS = (
     *("id", "state", "kind", "project", "user", "summary", "credits", "end", "reason", "asked_at"),
-    *("decided_at", "decided_by", "answer", "granted", "granted_credits"),
+    *("decided_at", "decided_by", "answer", "granted", "granted_credits", "address"),
 )
 _TABLE = (
     Column("id", "Number"),
     Column("asked_at", "Asked"),
     "state",
     "user",
+    "address",
     Column("summary", "For"),
     "reason",
 )
@@ -33,7 +34,7 @@ _TABLE = (
 def _facts(call: Invocation, found: "Sequence[Request]") -> list[dict[str, object]]:
     from galaxy_runner.portal.request_wording import summary
 
-    users = call.books.people.labels({each.user_id for each in found})
+    users = call.books.people.by_id({each.user_id for each in found})
     deciders = call.books.people.actor_labels({each.decided_by for each in found if each.decided_by})
     return [
         {
@@ -41,7 +42,8 @@ def _facts(call: Invocation, found: "Sequence[Request]") -> list[dict[str, objec
             "state": each.state.value,
             "kind": each.kind.value,
             "project": each.asked.project,
-            "user": users[each.user_id],
+            "user": users[each.user_id].label,
+            "address": "verified" if users[each.user_id].verified else "not verified",
             "summary": summary(each.kind, each.asked),
             "credits": each.asked.credits,
             "end": each.asked.last_day,

@@ -104,7 +104,7 @@ def confirmations_due(people: "People", projects: Iterable[str]) -> list[str]:
 
 def invitation_facts(invitation: "Invitation") -> dict[str, object]:
     user, claimant = invitation.user, invitation.claimant
-    state = "confirmed" if user.verified else "not seen in Galaxy yet"
+    state = "confirmed" if invitation.is_confirmed else "not seen in Galaxy yet"
     return {
         "address": user.email,
         "id": user.id,

@@ -20,7 +20,7 @@ from accounting.requests import Request, tell_of_requests
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.portal.context import Viewer, viewer_of
-from galaxy_runner.portal.request_notices import News, news_of
+from galaxy_runner.portal.request_notices import News, news_of, whom_to_tell
 from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, news_in, shortages_since, tell
 from galaxy_runner.portal.thresholds import Notice
 from galaxy_runner.portal.warnings import running_costs, take_turn, warn, whom_to_warn
@@ -98,20 +98,29 @@ class Notifier:
                 was_put_off = False
 
     def _tell_of_request(self, request: Request) -> None:
-        admins = [address.lower() for address in self._app.config.admin_users_list]
-        news = news_of(request, self._site.books, self._viewers, admins, time.time())
-        if news and not self._was_sent(news):
-            notice = Notice(news.subject, news.message)
-            self._notify(news.galaxy_user_ids, notice, variant="info", publication_time=_galaxy_time(news.at))
+        books, admins = self._site.books, [address.lower() for address in self._app.config.admin_users_list]
+        *earlier, latest = news_of(request, books)
+        for news in earlier:
+            self._reword(news)
+        if not self._reword(latest) and (
+            ids := whom_to_tell(request, books, self._viewers, admins, time.time())
+        ):
+            notice = Notice(latest.subject, latest.message)
+            self._notify(ids, notice, variant="info", publication_time=_galaxy_time(latest.at))
 
-    def _was_sent(self, news: News) -> bool:
-        """By a handler that died before it could note that. Galaxy stores the recipients in a second step."""
-        sent = select(model.Notification.content).filter_by(
-            source=_SOURCE, publication_time=_galaxy_time(news.at)
-        )
+    def _reword(self, news: News) -> bool:
+        """Make Galaxy's copy say no more than the books do after an erasure. Whether anybody has one.
+
+        They may, from a handler that died before it could note that. Galaxy adds recipients in a second step.
+        """
+        stored = select(model.Notification).filter_by(source=_SOURCE, publication_time=_galaxy_time(news.at))
         with self._app.model.new_session() as session:
-            contents = session.scalars(sent.where(model.Notification.user_notification_associations.any()))
-            return any(content["subject"] == news.subject for content in contents)
+            copies = [each for each in session.scalars(stored) if each.content["subject"] == news.subject]
+            was_sent = any(each.user_notification_associations for each in copies)
+            for each in copies:
+                each.content = each.content | {"message": news.message}
+            session.commit()
+        return was_sent
 
     def _tell_of(self, shortages: Iterable[Shortage]) -> None:
         """One person's failure does not keep the news from the others. It is raised at the end."""

@@ -19,26 +19,32 @@ FindViewers = Callable[[Collection[int], Collection[str]], list[Viewer]]
 class News(NamedTuple):
     """One notification to several people. Its subject and time tell it from any other."""
 
-    galaxy_user_ids: list[int]
     subject: str
     message: str
     at: int
 
 
-def news_of(
+def news_of(request: Request, books: Books) -> list[News]:
+    """All that there has been to tell, the latest last, in the words that the books have now."""
+    news = [News(*_asked(request, books.people.get(request.user_id).label), request.asked_at)]
+    if request.state in (RequestState.APPROVED, RequestState.DECLINED):
+        news.append(News(*_decided(request), request.decided_at or 0))
+    return news
+
+
+def whom_to_tell(
     request: Request, books: Books, find: FindViewers, admin_addresses: Collection[str], now: float
-) -> News | None:
+) -> list[int]:
+    """Galaxy's ids of those whom the latest news is for."""
     asker, at = books.people.get(request.user_id), request.decided_at or request.asked_at
-    if at < now - _NEWS_SECONDS:
-        return None
+    if asker.erased or request.state is RequestState.WITHDRAWN or at < now - _NEWS_SECONDS:
+        return []
     if request.state is RequestState.OPEN:
         viewers = _managers(books, request, find) if request.kind is RequestKind.JOIN else []
         viewers = viewers or [each for each in find((), admin_addresses) if each.is_admin]
-        subject, message = _asked(request, asker.label)
     else:
         viewers = [each for each in find([asker.galaxy_user_id or 0], ()) if asker.is_tied_to(each.account)]
-        subject, message = _decided(request)
-    return News([each.galaxy_user_id for each in viewers], subject, message, at) if viewers else None
+    return [each.galaxy_user_id for each in viewers]
 
 
 def _managers(books: Books, request: Request, find: FindViewers) -> list[Viewer]:
@@ -56,7 +62,7 @@ def _asked(request: Request, asker: str) -> tuple[str, str]:
     return (
         f"Request {request.id}: {summary(request.kind, request.asked)}",
         f"{_literal(asker)} asks for {summary(request.kind, request.asked, '`')}.\n\n"
-        f"Their reason: {_literal(request.reason)}\n\n"
+        f"Their reason: {_literal(request.reason or 'erased')}\n\n"
         "Approve or decline it under Compute hours, the hourglass at the top of Galaxy.",
     )
 

@@ -323,7 +323,10 @@ def test_a_manager_acts_under_their_own_number_and_only_while_the_project_is_ena
     site.admin.projects.set_active("alpha", True, ADMIN)
     case.make(site, Actor.user(MANAGER))
     by_them = [each for each in new_records(site) if each.actor == f"user {MANAGER}"]
-    assert [(each.action, each.before, each.after) for each in by_them] == case.records
+    assert [(each.action, each.before, each.after) for each in by_them] == (
+        # Their word verifies no address.
+        [("confirmed", {}, {})] if case.method == "users.confirm" else case.records
+    )
 
 
 def test_a_refusal_does_not_tell_whether_a_project_exists(site):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from accounting.bank import DisabledUser, Payer, UnconfirmedAddress
+from accounting.bank import Actor, DisabledUser, NotAuthorized, Payer, UnconfirmedAddress
 from accounting.ledger import AccountRef
 from tests.accounting.harness import ADMIN, HOUR, START, account
 
@@ -189,3 +189,22 @@ def test_whoever_only_typed_an_invited_address_costs_its_owner_nothing(site, is_
     owner = site.people.identify(registered)
     assert site.bank.balance(Payer(owner.id, "default", "cluster")).available == HOUR
     assert site.people.former_holders(PI) == []
+
+
+def test_a_managers_confirmation_lets_an_account_in_and_verifies_nothing_for_others(site):
+    manager = Actor.user(invite(site, "alpha", "lead@example.org", manager=True).id)
+    site.admin.projects.add_members("alpha", [PI], manager)
+    shown = account(7, PI, since=later(site))
+    site.people.identify(shown)
+    assert [len(site.admin.users.confirm([PI], manager, "alpha")) for _ in range(2)] == [1, 0]
+    assert projects_of(site, shown) == ["alpha"]
+    assert not site.people.identify(shown).verified
+
+
+def test_a_manager_cannot_hand_over_a_higher_cap_in_another_project(site):
+    manager = Actor.user(invite(site, "alpha", "lead@example.org", manager=True).id)
+    site.admin.projects.add("open", ADMIN, open_to_all=True)
+    site.admin.caps.set("open", PI, 1000 * HOUR, None, ADMIN)
+    site.admin.projects.add_members("alpha", [PI], manager)
+    with pytest.raises(NotAuthorized):
+        site.admin.users.confirm([PI], manager, "alpha")

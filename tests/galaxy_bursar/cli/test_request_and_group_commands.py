@@ -19,6 +19,7 @@ def test_a_request_is_listed_granted_otherwise_and_shown(books):  # noqa: F811
     asker = Actor.user(opened.people.get(LEAD).id, "=Soil\x1b[31m\nand rocks")
     opened.admin.requests.ask(RequestKind.PROJECT, Terms("soil", 36_000), asker)
     assert "a new project soil of 10 hours, with no end date  =Soil [31m and rocks" in bursar("request list")
+    assert f"User: {LEAD}\nAddress: not verified\n" in bursar("request show 1")
     assert ",'=Soil" in bursar("request list --csv")
     assert "past" in bursar("request approve 1 --end 2001-01-01", status=2)
     assert "no request 7" in bursar("request decline 7", status=1)

@@ -122,6 +122,23 @@ def test_a_user_asks_to_join_and_for_a_project_and_is_told_once(portal, lab):
     assert [each["state"] for each in asker.view("requests")["own"]] == ["declined", "approved"]
 
 
+def test_erasing_a_user_takes_them_out_of_the_notifications_too(portal, lab):
+    stan, admin = portal.member(hours=0), portal.galaxy.admin()
+    asked = Visitor.of(stan.client).act("ask", kind="join", project=lab.name, reason="I am Stan")
+    mentioning = lab.manager.act("ask", kind="hours", project=lab.name, hours=1, reason=f"For {stan.email}")
+    joining, hours = (each["request"]["id"] for each in (asked, mentioning))
+    news(lab.lead.client, joining)
+    lab.manager.act("decline", request=joining, reason="Sorry, Stan")
+
+    def telling_of_stan():
+        told = [news(lab.lead.client, joining), news(stan.client, joining), news(admin, hours)]
+        return ["Stan" in each["message"] or stan.email in each["message"] for [each] in told]
+
+    assert telling_of_stan() == [True] * 3
+    bursar(portal, "user", "erase", stan.email)
+    wait_for(lambda: not any(telling_of_stan()), "the handler to reword them")
+
+
 def test_each_action_is_refused_to_a_member_a_stranger_and_an_anonymous_visitor(portal, lab):
     member, stranger, other, project = lab.lead.colleague(), portal.member(), portal.member(), lab.name
     lab.books.admin.projects.add_members(stranger.project, [stranger.email], TESTER, manager=True)
