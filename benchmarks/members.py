@@ -3,7 +3,8 @@
 Everybody is a member of a free tier that renews each month, and has run a job in it, so each has a personal
 account with entries. They are also dealt out over the projects, which have shared hours. One member and one
 project are made through the bank, the rest are copies of their rows, and the small books must pass the audit.
-One user may spend a pool in every project. The manager is that of the free tier.
+One user may spend a pool in every project. The manager is that of the free tier, and of a second one in which
+nobody has run a job.
 """
 
 import shutil
@@ -64,6 +65,7 @@ def _compare(database: str, directory: Path, url_for: Callable[[int], str]) -> I
         ("the form's list under a rule for every project", _list_on_form_of_rover),
         ("a member's page", _members_page),
         ("a manager's first screen", _managers_page),
+        ("a manager's first screen where nobody has run a job", partial(_managers_page, project="idle")),
     ]:
         pieces = {"few": partial(work, sites[0]), "many": partial(work, sites[1])}
         seconds = median_seconds(pieces, rounds=30, warm_up=3)
@@ -91,7 +93,7 @@ def _hold(site: Site, number: int) -> None:
 
 
 def _list_on_form(site: Site, number: int) -> None:
-    assert len(UserView(site, _viewer(_member_number(number))).balances()) == 2
+    assert len(UserView(site, _viewer(_member_number(number))).balances()) == 3
 
 
 def _list_on_form_of_rover(site: Site, _: int) -> None:
@@ -112,15 +114,16 @@ def _members_page(site: Site, number: int) -> None:
     assert _first_requests(site, viewer)["tier"] == site.bank.quote(USED)
 
 
-def _managers_page(site: Site, _: int) -> None:
-    viewer, of_tier = _viewer(1), {"project": "tier"}
+def _managers_page(site: Site, _: int, project: str = "tier") -> None:
+    viewer, of_tier = _viewer(1), {"project": project}
+    used_by_each = site.bank.quote(USED) if project == "tier" else 0
     _first_requests(site, viewer)
     for view in (requests_view, changes_view):
         user_view = UserView(site, viewer)
         view(user_view.books, actor_of(viewer, user_view.user_id), of_tier)
     whole = answer(UserView(site, viewer), {"view": "project"} | of_tier)
-    assert whole["used"]["credits"] == (whole["member_count"] - 1) * site.bank.quote(USED)
-    left = TIER_CREDITS - site.bank.quote(USED)
+    assert whole["used"]["credits"] == (whole["member_count"] - 1) * used_by_each
+    left = TIER_CREDITS - used_by_each
     assert [each["own_hours"]["credits"] for each in whole["members"]] == [left] * MEMBERS_PER_PAGE
 
 
@@ -150,8 +153,11 @@ def large_site(directory: Path, url: str, members: int) -> Site:
     books = site.books
     books.database.upgrade()
     first, rover = (books.people.identify(_viewer(number).account).id for number in (1, 2))
-    books.admin.projects.add("tier", _ACTOR, members=[rover], managers=[first])
-    books.admin.allowances.add(AccountRef("tier"), TIER_CREDITS, _ACTOR, each_member=True, every=Every.MONTH)
+    for name in ("tier", "idle"):
+        books.admin.projects.add(name, _ACTOR, members=[rover], managers=[first])
+        books.admin.allowances.add(
+            AccountRef(name), TIER_CREDITS, _ACTOR, each_member=True, every=Every.MONTH
+        )
     books.admin.projects.add("p0", _ACTOR)
     books.admin.treasury.deposit(AccountRef("p0"), 100 * TIER_CREDITS, _ACTOR)
     site.bank.hold("job", Payer(first, "tier", site.bank.machine), ASKED)
@@ -206,8 +212,10 @@ def _copy_members(connection: Connection, user_id: int, count: int) -> None:
     copy(
         tables.users, f"id = {user_id}", id=id_, galaxy_user_id=id_, email=f"'m' || ({id_}) || '@example.org'"
     )
-    for project in ("project", f"'p' || (1 + (n - 1) / {MEMBERS_PER_PROJECT})"):
-        copy(tables.members, is_users, user_id=id_, manager="false", project=project)
+    for project in ("'tier'", "'idle'", f"'p' || (1 + (n - 1) / {MEMBERS_PER_PROJECT})"):
+        copy(
+            tables.members, f"{is_users} AND project = 'tier'", user_id=id_, manager="false", project=project
+        )
     entries = _copy_account(copy, f"tier/user-{user_id}", id_, f"'tier/user-' || ({id_})", user_id=id_)
     copy(tables.journal, entries, allocation_id=id_, user_id=id_, booking_key="booking_key || '-' || n")
     copy(tables.bookings, is_users, user_id=id_, key="\"key\" || '-' || n")

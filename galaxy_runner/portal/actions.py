@@ -127,7 +127,8 @@ def _named(whom: list[Who]) -> str:
 
 def _add_members(admin: Administration, fields: Fields, actor: Actor) -> Done:
     for who in fields.users:
-        if isinstance(who, str) and "@" not in who and not who.isdecimal():
+        # A number among pasted addresses, such as a student's, would name whichever user has it here.
+        if isinstance(who, str) and "@" not in who:
             raise BadRequest(f"{who!r} is not an e-mail address. Nobody was added.")
     added = admin.projects.add_members(fields.project, fields.users, actor)
     if not added:

@@ -19,26 +19,31 @@ from galaxy_runner.portal.user_view import NotYours, UserView
 from galaxy_runner.portal.wording import Facts, amount, csv_cells, csv_file, date_of, last_day
 
 MEMBERS_PER_PAGE = 25
+MOST_MEMBERS_TO_ADD_UP = 500
 _MOST_OFFSET = 10_000_000
 
 
 def whole_project(user_view: UserView, params: Params) -> Facts:
     project, now, reports = _overseen(user_view, params), int(time.time()), user_view.reports
     days, terms = days_of(params, now), reports.terms_of(project)
-    is_partial = terms.has_many_accounts and not number_of(params, "everything", 0, 0, 1)
+    allowances = reports.allowances(project)
+    gives_each = any(each.is_for_each_member for each in allowances)
+    # Members who have run nothing have no account, yet have hours to add up.
+    is_large = terms.has_many_accounts or (gives_each and terms.member_count > MOST_MEMBERS_TO_ADD_UP)
+    is_partial = is_large and not number_of(params, "everything", 0, 0, 1)
     balance = reports.balance(Scope(project, without_personal=is_partial))
     allocations = reports.allocations([account.id for account in balance.accounts], now)
     with user_view.books.database.reading() as connection:
         use = use_by_day(connection, project)
         unconfirmed = unconfirmed_addresses(connection, project)
-    allowances = reports.allowances(project)
     # Nobody can spend another's hours, so their sum runs out at no one time.
-    is_for_each = is_partial or any(each.is_for_each_member for each in allowances)
+    is_for_each = is_partial or gives_each
     drawn = account_use(user_view, project, balance, now) if terms.shares_accounts else None
     facts = figures(project, balance, allocations, allowances, use, drawn, days, now)
     if is_for_each and not is_partial:
-        undrawn = reports.undrawn_credits(project, reports.member_ids(project))
-        facts["available"] = amount(balance.available + sum(undrawn.values()))
+        undrawn = sum(reports.undrawn_credits(project, reports.member_ids(project)).values())
+        facts["available"] = amount(balance.available + undrawn)
+        facts["is_spent"] &= not undrawn
     is_disabled = reports.is_disabled(project)
     if is_disabled or is_for_each:
         facts |= {"run_out": None, "has_forecast": is_disabled, "expiring": None}

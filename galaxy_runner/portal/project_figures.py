@@ -62,6 +62,7 @@ def cap_figures(standing: CapBalance) -> Facts:
     return cap_terms(standing.cap) | {
         "left": amount(max(standing.available, 0)),
         "is_reached": standing.available <= 0,
+        "is_spent": standing.available_without_holds <= 0,
         "back_on": standing.ends_at and date_of(standing.ends_at),
     }
 
@@ -92,6 +93,7 @@ def figures(
     return {
         "name": name,
         "available": amount(balance.available),
+        "is_spent": balance.available_without_holds <= 0,
         "share": None,
         "cap": None,
         "held": amount(max(balance.reserved - (elsewhere or 0), 0)),

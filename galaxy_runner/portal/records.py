@@ -105,7 +105,8 @@ def _action(change: Change) -> str:
     )
     if isinstance(old_amount, int) and isinstance(new_amount, int) and old_amount != new_amount:
         return f"{change.action}: {'+' * (new_amount > old_amount)}{credit_hours(new_amount - old_amount)}"
-    if isinstance(credits, int):
+    # An allowance's action has its terms already.
+    if isinstance(credits, int) and "allowance" not in after:
         return f"{change.action}: {credit_hours(credits)}" + (
             f" a {after['every']}" if after.get("every") else ""
         )

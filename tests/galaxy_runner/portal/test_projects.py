@@ -11,9 +11,11 @@ from accounting.ledger import AccountRef, Ledger, Period
 from accounting.periods import Every
 from accounting.tables import ANYONE
 from galaxy_runner.attempts.site import Site
+from galaxy_runner.portal.actions import act
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.oversight import MEMBERS_PER_PAGE
 from galaxy_runner.portal.page_parameters import BadRequest
+from galaxy_runner.portal.records import changes_view
 from galaxy_runner.portal.user_view import NotYours
 from galaxy_runner.portal.wording import date_of, last_day
 from tests.accounting.harness import account
@@ -138,6 +140,24 @@ def test_a_cap_bounds_what_is_available_and_its_manager_sees_who_has_reached_it(
     ]
 
 
+def test_a_spent_cap_is_told_apart_from_a_spent_project_and_from_hours_that_are_held(site):
+    site.books.admin.projects.add_members("alpha", [BOB.email], TESTER)
+    site.books.admin.caps.set("alpha", BOB.email, 10 * HOUR, None, TESTER)
+    run = Run(Resources(1), 10 * HOUR)
+
+    def spent():
+        found = projects(site, BOB)["alpha"]
+        assert found["available"]["credits"] == 0
+        return found["cap"]["is_spent"], found["is_spent"]
+
+    site.bank.hold("bob's", payer(site, BOB, "alpha"), run)
+    assert spent() == (False, False)
+    site.bank.charge("bob's", [run])
+    assert spent() == (True, False)
+    spend(site, "ann's", ANN, "alpha", 90 * HOUR)
+    assert spent() == (True, True)
+
+
 @pytest.mark.parametrize("is_large", [False, True])
 def test_members_come_page_by_page_in_any_order_and_can_be_searched(site, mocker, is_large):
     if is_large:
@@ -186,6 +206,29 @@ def test_many_personal_accounts_are_added_up_only_when_asked_for(site, mocker):
         ("100 hours", True, "7 hours"),
         ("114 hours", False, "7 hours"),
     ]
+
+
+def test_the_hours_of_many_members_who_have_run_nothing_are_added_up_only_when_asked_for(site, mocker):
+    fund(site.books, "tier", 0, [ANN.email, BOB.email])
+    site.books.admin.allowances.add(AccountRef("tier"), 7 * HOUR, TESTER, each_member=True)
+    mocker.patch("galaxy_runner.portal.oversight.MOST_MEMBERS_TO_ADD_UP", 1)
+    first, whole = (ask(site, ADMIN, "project", project="tier", everything=each) for each in "01")
+    assert (first["is_partial"], first["members"][0]["own_hours"]["text"]) == (True, "7 hours")
+    assert (whole["is_partial"], whole["available"]["text"], whole["is_spent"]) == (False, "14 hours", False)
+
+
+def test_a_change_to_an_allowance_names_its_hours_once(site):
+    site.books.admin.allowances.add(AccountRef("alpha"), 7 * HOUR, TESTER, each_member=True)
+    latest = changes_view(site.books, TESTER, {"project": "alpha"})["changes"][0]
+    assert latest["action"].count("hours") == 1
+
+
+def test_a_number_among_pasted_addresses_adds_nobody(site):
+    bob = site.books.people.find(BOB.email).id
+    action = {"action": "add_members", "project": "alpha", "users": [str(bob), "student@example.org"]}
+    with pytest.raises(BadRequest, match="not an e-mail address"):
+        act(site.books, ADMIN, f"{int(time.time())}.ticket", action)
+    assert "alpha" not in projects(site, BOB)
 
 
 def test_among_very_many_open_projects_ones_own_are_listed_and_the_rest_are_found(site, mocker):

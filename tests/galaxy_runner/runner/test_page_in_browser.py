@@ -216,6 +216,24 @@ def test_a_free_tier_is_whole_again_after_a_months_end(portal, visit):
         portal.site.books.admin.projects.set_active(tier, False, TESTER)
 
 
+def test_a_member_at_their_cap_is_not_told_that_the_project_is_empty(portal, visit):
+    member = portal.member(100, PASSWORD)
+    project, bank, colleague = member.project, portal.site.bank, member.colleague()
+    portal.site.books.admin.caps.set(project, member.email, HOUR, None, TESTER)
+    spend(portal, member, project, 1)
+    tab = visit(member.email, project)
+    expect(tab.card(project)).to_contain_text("At your cap")
+    assert tab.hours.locator(".hours-forecast").inner_text().startswith("At the recent pace")
+
+    payer = Payer(portal.site.books.people.find(colleague.email).id, project, bank.machine)
+    bank.hold(key := secrets.token_hex(8), payer, run := Run(Resources(1), HOUR))
+    tab.refresh()
+    expect(tab.card(project)).to_contain_text("Held1 hour")
+    bank.charge(key, [run])
+    tab.hours.get_by_role("button", name="Make this my default").click()
+    expect(tab.dialog).to_contain_text("has no hours for you now")
+
+
 @contextmanager
 def another_origin():
     """On Galaxy's host, so that the browser sends the login's cookie with its requests."""
@@ -341,6 +359,16 @@ def test_the_page_follows_a_job_and_outlasts_outages(portal, visit, gate):
     expect(tab.card(member.project)).to_contain_text("Used in 90 days")
     tab.page.unroute(f"**{DATA}*")
 
+    def as_with_gold_away(route):
+        route.fulfill(json=route.fetch().json() | {"projects": [], "outage": "Gold is away."})
+
+    tab.page.route(f"**{DATA}?view=overview*", as_with_gold_away)
+    tab.refresh()
+    expect(notices).to_contain_text("Gold is away.")
+    assert "The figures below are from" in notices.inner_text()
+    assert tab.card(member.project).count() == 1
+    tab.page.unroute_all(behavior="wait")
+
     portal.sql("ALTER TABLE bursar_schema_version RENAME TO bursar_away")
     try:
         tab.refresh()
@@ -384,11 +412,36 @@ def test_back_reload_and_the_keyboard(portal, visit):
     expect(tab.dialog.get_by_label("E-mail addresses")).to_be_focused()
     page.keyboard.press("Escape")
     expect(add).to_be_focused()
+    # The button is replaced while its dialog is open.
+    add.press("Enter")
+    spend(portal, manager, manager.project, 3)
+    page.evaluate("computeHours()")
+    expect(tab.hours.locator(".hours-summary")).to_contain_text("used 3 hours")
+    page.keyboard.press("Escape")
+    expect(add).to_be_focused()
     page.keyboard.press("Escape")
     expect(tab.hours).to_have_count(0)
     wait_for(
         lambda: page.evaluate("location.search + location.hash") == "?tool_id=work", "the form's address"
     )
+
+
+def test_of_quick_choices_for_a_history_the_last_one_pays(portal, visit):
+    member, held_up = portal.member(100, PASSWORD), []
+    fund(portal.site.books, last := f"{member.project}b", 1, [member.email])
+    tab = visit(member.email)
+    choice = tab.hours.get_by_label("Project of this history")
+    tab.page.route("**/information/inputs", lambda route: held_up.append(route), times=1)
+    with tab.page.expect_request("**/information/inputs"):
+        choice.select_option(member.project)
+    choice.select_option(last)
+    # Time for the second choice to overtake the first, if it could.
+    tab.page.wait_for_timeout(3000)
+    with tab.page.expect_response(lambda response: response.request.method == "PUT"):
+        held_up[0].continue_()
+    expect(tab.hours.locator(".hours-messages")).to_contain_text(f"{last} pays")
+    assert tab.page.request.get(DATA).json()["history"]["project"] == last
+    expect(choice).to_have_value(last)
 
 
 def test_on_a_phone_a_card_among_ten_brings_its_figures_into_sight(portal, visit):

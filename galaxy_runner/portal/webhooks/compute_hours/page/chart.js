@@ -4,8 +4,8 @@ const DAY_MS = 86400000;
 function drawChart(project, width) {
     const box = { left: 52, right: width - 12, top: 26, bottom: 216 };
     const days = project.daily_credits.length;
-    const end = !isSpent(project) && project.run_out?.in_days <= 4 * days ? project.run_out : null;
-    const ahead = end ? end.in_days : isSpent(project) || project.is_disabled ? 0 : days / 3;
+    const end = !project.is_spent && project.run_out?.in_days <= 4 * days ? project.run_out : null;
+    const ahead = end ? end.in_days : project.is_spent || project.is_disabled ? 0 : days / 3;
     let total = 0;
     const totals = [0, ...project.daily_credits.map((credits) => (total += credits / 3600))];
     const projected = total + (ahead * project.pace_per_day.credits) / 3600;
@@ -16,7 +16,8 @@ function drawChart(project, width) {
     const [low, high] = [Math.floor(least / step), Math.ceil(most / step)];
     const x = (day) => box.left + (day / (days + ahead)) * (box.right - box.left);
     const y = (hours) => box.bottom - ((hours / step - low) / (high - low)) * (box.bottom - box.top);
-    const date = (day) => Date.parse(project.first_day) + Math.floor(day) * DAY_MS;
+    // A day's total is drawn at its end.
+    const date = (day) => Date.parse(project.first_day) + Math.max(Math.ceil(day) - 1, 0) * DAY_MS;
     const line = (kind, x1, y1, x2, y2) => svg("line", { class: kind, x1, y1, x2, y2 });
     const label = (text, left, top, anchor, kind = "") =>
         svg("text", { class: kind, x: left, y: top, "text-anchor": anchor }, text);

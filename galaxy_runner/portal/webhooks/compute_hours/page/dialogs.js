@@ -14,6 +14,8 @@ function formField({ label, hint, kind = "input", options, ...attributes }) {
 // `buttons` gives, for each label, what to do with the fields that are filled in. The first is the default.
 function openDialog(title, { about, fields = [], buttons }) {
     const fault = part("fault");
+    // A refresh may replace the button that opened it.
+    const refocus = noteFocus(document.activeElement.closest("section") ?? page);
     let isBusy = false;
     const onsubmit = async (event) => {
         event.preventDefault();
@@ -38,7 +40,7 @@ function openDialog(title, { about, fields = [], buttons }) {
     const heading = html("h2", { id: "hours-dialog-title" }, title);
     const form = html("form", { onsubmit }, heading, about && html("p", {}, about), fields.filter(Boolean).map(formField), fault);
     form.append(part("buttons", submits, button("Cancel", () => dialog.close())));
-    const dialog = html("dialog", { "aria-labelledby": heading.id, onclose: () => dialog.remove() }, form);
+    const dialog = html("dialog", { "aria-labelledby": heading.id, onclose: () => (dialog.remove(), refocus()) }, form);
     page.append(dialog);
     dialog.showModal();
 }

@@ -61,16 +61,16 @@ function latestOnly() {
 
 const FOCUSABLE = "a[href], button, input, select, summary, h2";
 
-// The keyboard stays on the same control if that comes back, and otherwise near it.
-function replaceKeepingFocus(place, nodes) {
+// Notes where the keyboard is. The function that it gives puts it back on the same control, or else near it.
+function noteFocus(place) {
     const focused = place.contains(document.activeElement) && document.activeElement;
     const nameOf = (node) => [node.tagName, node.closest("[data-key]")?.dataset.key, node.matches("summary, .hours-card") || node.ariaLabel || node.textContent].join();
     const name = focused && nameOf(focused);
-    for (const old of [...place.children]) if (!nodes.includes(old)) old.remove();
-    nodes.forEach((node, n) => place.children[n] === node || place.insertBefore(node, place.children[n] ?? null));
-    if (!focused || document.activeElement === focused) return;
-    const same = [...place.querySelectorAll(FOCUSABLE)].find((node) => nameOf(node) === name);
-    (same ?? (place.closest("section") ?? place).querySelector("h2") ?? page)?.focus({ preventScroll: true });
+    return () => {
+        if (!focused || document.activeElement === focused) return;
+        const same = [...place.querySelectorAll(FOCUSABLE)].find((node) => nameOf(node) === name);
+        for (const node of [page, same ?? (place.closest("section") ?? place).querySelector("h2")]) node?.focus({ preventScroll: true });
+    };
 }
 
 // One node for each item. What has not changed is left alone, with its focus, selection and open parts.
@@ -78,7 +78,10 @@ function showEach(place, items, render) {
     const before = place.shown ?? new Map();
     const texts = items.map((item) => JSON.stringify(item));
     place.shown = new Map(texts.map((text, n) => [text, before.get(text) ?? render(items[n])]));
-    replaceKeepingFocus(place, [...place.shown.values()]);
+    const [nodes, refocus] = [[...place.shown.values()], noteFocus(place)];
+    for (const old of [...place.children]) if (!nodes.includes(old)) old.remove();
+    nodes.forEach((node, n) => place.children[n] === node || place.insertBefore(node, place.children[n] ?? null));
+    refocus();
 }
 
 const show = (place, item, render) => showEach(place, item ? [item] : [], render);

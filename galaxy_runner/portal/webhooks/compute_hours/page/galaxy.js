@@ -34,7 +34,7 @@ function actionSender() {
 }
 
 // Galaxy's PUT replaces all preferences and addresses, so the others are sent back as they are.
-async function savePreferences(changed) {
+async function putPreferences(changed) {
     const path = `users/${state.overview.user_id}/information/inputs`;
     const values = {};
     const keep = (prefix, inputs) =>
@@ -47,7 +47,13 @@ async function savePreferences(changed) {
     }
     const body = JSON.stringify({ ...values, ...changed });
     await api(path, { method: "PUT", headers: { "Content-Type": "application/json" }, body });
-    await refreshPage();
+}
+
+// One at a time, since an arrow key changes a list at each press, and the last choice must win.
+let lastSave = Promise.resolve();
+async function savePreferences(readChanged) {
+    const save = (lastSave = lastSave.catch(() => null).then(readChanged).then(putPreferences));
+    await save.finally(() => save === lastSave && refreshPage());
 }
 
 function downloadButton(view, more) {

@@ -61,7 +61,7 @@ function memberRow({ project, member, most, may }) {
         cell("Member", html("span", { class: "hours-who" }, user), " ", role === "manager" && tag("busy", "manager"), html("small", {}, member.groups.length > 0 && `From ${member.groups.join(", ")}`, role === null && "Not a member")),
         cell("Used", used.text, bar),
         cell("Own hours", own ? `${own.text} left` : "–"),
-        cell("Cap", cap ? [capInWords(cap), " ", cap.is_reached && tag("bad", "reached"), html("small", {}, `${cap.left.text} left`)] : "–"),
+        cell("Cap", cap ? [capInWords(cap), " ", cap.is_reached && tag("bad", "reached"), html("small", {}, `${cap.left.text} left${mayChange(cap) ? "" : ", set by the administrators"}`)] : "–"),
         cell("Actions", part("buttons", may.set_cap && role && mayChange(cap?.is_own && cap) && act("Cap", () => setCap(project, cap?.is_own && cap, member)), mayRemove && act("Remove", () => removeMember(project, member)))),
     );
 }

@@ -1,13 +1,14 @@
 // A project's figures: its card, its forecast, and whether it pays by default or in the open history.
 const SOON_DAYS = 14;
 
-const isSpent = (project) => project.available.credits + project.held.credits <= 0;
+// For the viewer, whose cap may be spent while the project has hours. What is only held may come back.
+const isSpent = (project) => project.is_spent || Boolean(project.cap?.is_spent);
 // The card has one date that is called its end.
 const endVerb = ({ run_out: end, ends_on }) => (end.is_by_expiry && end.on === ends_on ? "Ends" : "Runs out");
 
 function trouble(project) {
     if (project.cap?.is_reached) return "At your cap";
-    if (isSpent(project)) return "No hours left";
+    if (project.is_spent) return "No hours left";
     return project.run_out?.in_days < SOON_DAYS && `${endVerb(project)} ${dayName(project.run_out.on, null)}`;
 }
 
@@ -39,7 +40,7 @@ function card({ project, isDefault }) {
     const renews = project.renewals.find((each) => each.next_on);
     const facts = { Held: project.held.text, [`Used in ${project.daily_credits.length} days`]: project.used.text };
     if (renews && !project.ends_on) facts.Renews = dayName(renews.next_on);
-    else facts.Ends = project.ends_on ? dayName(project.ends_on) : isSpent(project) ? "–" : "No end date";
+    else facts.Ends = project.ends_on ? dayName(project.ends_on) : project.is_spent ? "–" : "No end date";
     return cardOf(
         project.name,
         [isDefault && tag("busy", "default"), project.is_overseen && !state.overview.is_admin && tag("plain", "manager"), trouble(project) && tag("bad", trouble(project))],
@@ -58,7 +59,7 @@ function forecast(project) {
     const { run_out: end, pace_per_day: pace } = project;
     if (project.is_disabled) return ["This project is disabled, so it takes no new jobs. Its hours are kept."];
     const back = end?.back_on;
-    if (isSpent(project)) return [back ? `No hours are left until ${dayName(back)}.` : "No hours are left."];
+    if (project.is_spent) return [back ? `No hours are left until ${dayName(back)}.` : "No hours are left."];
     const whose = project.held_elsewhere ? ", other projects included" : "";
     const atPace = pace.credits ? `At the recent pace of ${pace.text} a day${whose}, ` : "With no recent use, ";
     if (!end && project.renewals.some((each) => each.next_on)) return [atPace, "the hours last until they renew."];
@@ -71,7 +72,7 @@ const noHoursWarning = (name) => `${name} has no hours for you now. Jobs that it
 
 function defaultButton(project, { default_project, chosen_project, preference }) {
     if (!preference || !project.is_own) return null;
-    const save = (name) => savePreferences({ [preference]: name });
+    const save = (name) => savePreferences(() => ({ [preference]: name }));
     if (project.name === default_project) return project.name === chosen_project && button("Stop using as default", () => save(""));
     const anyway = async () => (await save(project.name), `${project.name} is your default project.`);
     const askFirst = () => openDialog(`Make ${project.name} your default?`, { about: noHoursWarning(project.name), buttons: { "Make it my default": anyway } });
@@ -99,10 +100,10 @@ function historyPanel({ history, names, spent, default_project }) {
     if (isClosed) options.push([history.project, `${history.project} (not open to you)`]);
     const save = async (project) => {
         try {
-            await savePreferences(await ask("choice", { history_id: history.id, project }));
+            await savePreferences(() => ask("choice", { history_id: history.id, project }));
         } finally {
             // If that failed, the list must not show a project that does not pay.
-            choice.control.value = history.project ?? "";
+            if (choice.control.value === project) choice.control.value = history.project ?? "";
         }
         tell("success", `From now on, ${project || "your default project"} pays in the history “${history.name}”.`);
     };

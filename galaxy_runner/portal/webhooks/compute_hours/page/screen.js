@@ -133,6 +133,8 @@ async function refreshPage() {
     try {
         const found = await opened.latest(Promise.all([ask("overview", { project }), ask("requests")]));
         if (!found || screen !== opened) return;
+        // With Gold away, the answer has jobs but no projects.
+        if (found[0].outage && opened.cards.children.length > 0) throw new Error(found[0].outage);
         // A card may have been pressed meanwhile.
         if (project !== (state.selected ?? "")) found[0].project = state.selected;
         state.shownDays = days;
@@ -159,7 +161,7 @@ function showAge() {
 
 // A tab that nobody looks at asks nothing.
 function refreshIfDue() {
-    const isLive = screen.isStale || state.overview?.jobs.some((job) => !job.cost);
+    const isLive = screen.isStale || state.overview?.outage || state.overview?.jobs.some((job) => !job.cost);
     showAge();
     if (!document.hidden && Date.now() - screen.triedAt >= (isLive ? REFRESH_WITH_LIVE_JOBS_MS : REFRESH_MS)) refreshPage();
 }
