@@ -150,11 +150,11 @@ def test_a_spent_cap_is_told_apart_from_a_spent_project_and_from_hours_that_are_
         assert found["available"]["credits"] == 0
         return found["cap"]["is_spent"], found["is_spent"]
 
-    site.bank.hold("bob's", payer(site, BOB, "alpha"), run)
+    site.bank.hold("bob", payer(site, BOB, "alpha"), run)
     assert spent() == (False, False)
-    site.bank.charge("bob's", [run])
+    site.bank.charge("bob", [run])
     assert spent() == (True, False)
-    spend(site, "ann's", ANN, "alpha", 90 * HOUR)
+    spend(site, "ann", ANN, "alpha", 90 * HOUR)
     assert spent() == (True, True)
 
 
