@@ -17,6 +17,7 @@ from accounting.ledger.allowances import (
     find_allowance,
     is_open,
     read_allowances,
+    read_ended_early,
     recorded_terms,
     schedule,
     set_terms,
@@ -88,6 +89,8 @@ class Allowances(Subject):
                 return Added(_described(connection, earlier, now), True, False)
             wanted = planned(edit, account, credits, dates, every, each_member)
             twin = None if key else _twin(connection, wanted)
+            if not (key or twin):
+                _refuse_a_period_again(connection, wanted)
             allowance = twin or add(edit, wanted)
             if key:
                 operations.note(connection, id_key, str(allowance.id))
@@ -176,12 +179,11 @@ def _get(connection: Connection, allowance_id: int) -> tuple[Allowance, bool]:
 
 def _twin(connection: Connection, wanted: Allowance) -> Allowance | None:
     """A script that runs twice must not double every month's hours for good."""
-    whose = {"account_id": wanted.account_id} | ({} if wanted.account_id else {"project": wanted.project})
     # Nor may it start to fail on the day after the last.
     live_at = min(wanted.created_at, wanted.ends_at - 1)
     alike = [
         each
-        for each in read_allowances(connection, live_at, **whose)
+        for each in read_allowances(connection, live_at, **_whose(wanted))
         if each.every is wanted.every and each.dates.overlaps(wanted.dates)
     ]
     same = next(
@@ -193,6 +195,24 @@ def _twin(connection: Connection, wanted: Allowance) -> Allowance | None:
             f"`bursar allowance change {alike[0].id}`. To add a second one beside it, give a new --key."
         )
     return same
+
+
+def _refuse_a_period_again(connection: Connection, wanted: Allowance) -> None:
+    """What an ended renewal has given stays, so one in its place would double this period's hours."""
+    for ended in read_ended_early(connection, wanted.created_at, **_whose(wanted)):
+        period = ended.period_at(wanted.created_at)
+        is_alike = period and ended.every is wanted.every and period.overlaps(wanted.dates)
+        if period and is_alike and total_drawn(connection, ended, period)[0]:
+            raise BankError(
+                f"Allowance {ended.id} was ended, but the hours that it gave last until {period.days[1]}. "
+                "Give a --start after that day. To give this period's hours again, give a new --key."
+            )
+
+
+def _whose(allowance: Allowance) -> dict[str, object]:
+    if allowance.account_id:
+        return {"account_id": allowance.account_id}
+    return {"account_id": None, "project": allowance.project}
 
 
 def _check_end(edit: Edit, allowance: Allowance) -> None:

@@ -153,6 +153,12 @@ def read_former_allowances(connection: Connection, now: int, project: str) -> li
     return [terms for terms, _, _ in past_terms(connection, (allowances.c.project == project) & is_over)]
 
 
+def read_ended_early(connection: Connection, now: int, **which: object) -> list[Allowance]:
+    """Those that were ended by hand, and would otherwise still give."""
+    query = select(*_TERMS).where(allowances.c.ended_at.is_not(None), allowances.c.ends_at > now)
+    return [_allowance(row) for row in connection.execute(query.filter_by(**which))]
+
+
 def allowances_of_accounts(connection: Connection, now: int, account_ids: Collection[int]) -> list[Allowance]:
     rows = connection.execute(_LIVE_OF_ACCOUNTS, {"now": now, "ids": list(account_ids)})
     return [_allowance(row) for row in rows]

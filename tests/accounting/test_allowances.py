@@ -23,7 +23,7 @@ from accounting.ledger import AccountRef, Period, Scope, extension
 from accounting.ledger.allowances import entered_for
 from accounting.people import NEWCOMER_ID
 from accounting.periods import Every
-from accounting.tables import ANYONE, allowances, draws
+from accounting.tables import ANYONE, allowances, draws, operations
 from tests.accounting.harness import ADMIN, DAY, account, run, statements
 from tests.accounting.test_races import race_processes, race_threads
 
@@ -481,6 +481,44 @@ def test_a_repeated_renewal_is_not_doubled_and_a_second_one_needs_a_key(site):
     with pytest.raises(KeyConflict):
         renew(site, 201, key="more")
     assert available(site, payer) == 300
+
+
+def test_a_renewal_in_place_of_an_ended_one_gives_no_period_again(site, renewing):
+    payer, number = renewing
+    site.spend("job", payer, 30)
+    ended = site.admin.allowances.end(number, ADMIN)
+    same = {"target": AccountRef(name=ended.account)} if ended.account else {"each_member": True}
+    for dates in (ALWAYS, Period(FEBRUARY - DAY, MAY)):
+        with pytest.raises(BankError, match="gave last until 2027-01-31"):
+            renew(site, 120, dates=dates, **same)
+    renew(site, 120, dates=Period(FEBRUARY, MAY), **same)
+    assert available(site, payer) == 70
+    renew(site, 5, key="meant", **same)
+    assert available(site, payer) == 75
+    site.clock.now = FEBRUARY
+    assert available(site, payer) == 125
+
+
+def test_an_ended_renewal_that_has_given_nothing_for_this_period_is_in_nobodys_way(site):
+    payer = site.add_project()
+    site.admin.allowances.end(renew(site, 1000), ADMIN)
+    site.admin.allowances.end(give_each(site, 1000), ADMIN)
+    give_each(site, 7)
+    site.clock.now = FEBRUARY
+    renew(site, 100)
+    assert available(site, payer) == 107
+
+
+def test_whoever_had_a_starter_allowance_from_release_0_1_0_gets_no_second(site):
+    site.configure(starter_hours=1)
+    site.add_open_project("default")
+    old, new = site.payer("default", "old"), site.payer("default", "new")
+    with site.database.transaction() as connection:
+        noted = {"key": f"starter {old.user_id}", "request": f"default/user-{old.user_id}"}
+        connection.execute(operations.insert().values(noted))
+    with pytest.raises(InsufficientFunds):
+        site.bank.hold("job", old, run(1))
+    assert (available(site, old), available(site, new)) == (0, 3600)
 
 
 def test_a_job_asks_about_allowances_only_in_a_project_with_hours_for_each_member(site):
