@@ -223,12 +223,14 @@ def _checked(edit: Edit, kind: RequestKind, terms: Terms) -> Terms:
 
 
 def _project_end(edit: Edit, project: str) -> int:
-    ends = [each.ends_at for each in read_allowances(edit.connection, int(edit.now), project=project)]
+    ends = [each.ends_at for each in read_allowances(edit.connection, 0, project=project)]
     return max([*ends, last_end(edit.connection, project) or 0]) or FOREVER
 
 
 def _ending_sooner(edit: Edit, terms: Terms) -> list[Allowance]:
-    live = read_allowances(edit.connection, int(edit.now), project=terms.project)
+    """If all the project's hours have ended, those that ended last."""
+    live_at = min(int(edit.now), _project_end(edit, terms.project) - 1)
+    live = read_allowances(edit.connection, live_at, project=terms.project)
     return [each for each in live if each.ends_at < (terms.ends_at or 0)]
 
 
@@ -276,6 +278,8 @@ def _grant(edit: Edit, request: Request, terms: Terms) -> None:
         period = Period(0, terms.ends_at or FOREVER)
         post(edit, Movement(EntryKind.DEPOSIT, None, AccountRef(terms.project), terms.credits, period))
     if request.kind is RequestKind.EXTENSION:
+        # Read first, since which of them ended last depends on the deposits.
+        sooner = _ending_sooner(edit, terms)
         extend(edit, terms.project, terms.ends_at or FOREVER)
-        for allowance in _ending_sooner(edit, terms):
+        for allowance in sooner:
             allowances.change(edit, allowance, ends_at=terms.ends_at)

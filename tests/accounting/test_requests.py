@@ -137,6 +137,31 @@ def test_a_later_end_date_moves_a_deposit_that_has_an_allowances_dates(site):
     assert available(site, 29) == 100 + 1000 + 30 - 1
 
 
+@pytest.mark.parametrize(("last_day", "shared_left"), [(10, 100), (12, 99)])
+def test_a_later_end_date_revives_the_allowances_that_ran_out_last(site, last_day, shared_left):
+    def give_each(credits, day):
+        added = site.admin.allowances.add(AccountRef("alpha"), credits, ADMIN, days(0, day), each_member=True)
+        return added.described.allowance.id
+
+    give_each(1000, last_day)
+    give_each(20_000, 2)
+    site.admin.allowances.end(give_each(40_000, 13), ADMIN)
+    available(site, 3)
+    site.spend("job", PAYER, 1)
+    assert available(site, 14) == 0
+    site.admin.projects.add_members("alpha", [STRANGER.user_id], ADMIN)
+    site.admin.requests.approve(ask(site, EXTENSION, MANAGER, ends_at=IN_A_MONTH), ADMIN)
+    newcomer = site.bank.balance(replace(PAYER, user_id=STRANGER.user_id))
+    assert (available(site), newcomer.available, available(site, 30)) == (1099, 1000 + shared_left, 0)
+
+
+def test_more_hours_for_a_course_that_has_ended_need_a_date(site):
+    site.admin.allowances.add(AccountRef("beta"), 1000, ADMIN, days(0, 5), each_member=True)
+    site.clock.now += 6 * DAY
+    with pytest.raises(InvalidRequest, match="Give a later end date"):
+        ask(site, HOURS, OTHER_MANAGER, "beta", credits=50)
+
+
 def test_whoever_is_granted_a_project_manages_it(site):
     number = ask(site, PROJECT, STRANGER, "gamma", credits=5)
     site.admin.projects.add("gamma", ADMIN, managers=[OTHER_MANAGER.user_id])
