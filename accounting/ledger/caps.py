@@ -36,6 +36,7 @@ from accounting.units import SECONDS_PER_DAY
 # Two values each, within SQLite's limit.
 _PAYERS_PER_STATEMENT = 400
 _EACH_MEMBER = literal_column(str(ANYONE), Integer)
+_LOCK = select(func.pg_advisory_xact_lock(bindparam("cap_id")))
 
 
 def has_cap(project: ColumnElement[str], user_id: ColumnElement[int]) -> Exists:
@@ -46,7 +47,7 @@ def has_cap(project: ColumnElement[str], user_id: ColumnElement[int]) -> Exists:
 def lock_cap(connection: Connection, payer: Payer, now: int) -> CapBalance | None:
     """Call it with the accounts locked. They are not enough, as a member's holds may have none in common."""
     if connection.dialect.name != "sqlite":
-        connection.execute(select(func.pg_advisory_xact_lock(cap_id(payer.project, payer.user_id))))
+        connection.execute(_LOCK, {"cap_id": cap_id(payer.project, payer.user_id)})
     return read_cap_balances(connection, [payer], now).get(payer)
 
 
