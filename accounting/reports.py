@@ -55,7 +55,7 @@ class AccountUse(NamedTuple):
 
 
 class Holding(NamedTuple):
-    """A payer's balance, without their cap, and the live allocations behind it, undrawn ones too."""
+    """A payer's balance, and the live allocations behind it, undrawn ones too."""
 
     balance: Balance
     allocations: list[Allocation]

@@ -13,6 +13,7 @@ from accounting.bank import Payer
 from accounting.daily_use import spenders_since
 from accounting.ledger.access import Access, reach_of
 from accounting.ledger.allowances import offers_by_payer, read_allowances
+from accounting.ledger.caps import has_cap, read_cap_balances
 from accounting.ledger.entitlement import Entitlement
 from accounting.ledger.posting import read_all_allocations
 from accounting.names import personal_account_name, starter_key
@@ -47,7 +48,7 @@ def read_holdings(
     pairs = select(*members.c["project", "user_id"]).union(spenders_since(first_day)).subquery()
     is_member = select(members).filter_by(project=pairs.c.project, user_id=pairs.c.user_id).exists()
     in_good_standing = (
-        select(pairs, is_member)
+        select(pairs, is_member, has_cap(pairs.c.project, pairs.c.user_id))
         .join_from(pairs, users, users.c.id == pairs.c.user_id)
         .join(projects, projects.c.name == pairs.c.project)
         .where(users.c.active, projects.c.active, users.c.id != ANONYMOUS_USER_ID)
@@ -68,8 +69,12 @@ def read_holdings(
     starters = select(operations.c.key).where(operations.c.key.startswith(_STARTER_PREFIX))
     had_starter = set(connection.scalars(starters)) if access.starter_credits else set()
 
+    standings = connection.execute(in_good_standing).all()
+    capped = [Payer(user_id, project, machine) for project, user_id, _, is_capped in standings if is_capped]
+    caps = read_cap_balances(connection, capped, now)
+
     found = {}
-    for project, user_id, member in connection.execute(in_good_standing):
+    for project, user_id, member, _ in standings:
         payer, whom = Payer(user_id, project, machine), (user_id, ANYONE, *[MEMBERS] * member)
         own_rules = (
             rule for name in (project, ANY_PROJECT) for who in whom for rule in rules.get((name, who), ())
@@ -91,6 +96,8 @@ def read_holdings(
             *entitlement.allowances,
         ):
             balance = replace(balance, allowances=feeding, renews_at=next_renewal(feeding, now))
+        if payer in caps:
+            balance = replace(balance, cap=caps[payer])
         is_personal = shared.isdisjoint(funded_accounts(balance, allocations))
         found[payer] = Holding(balance, [*allocations, *balance.undrawn], is_personal)
     return found

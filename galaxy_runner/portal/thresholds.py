@@ -1,12 +1,14 @@
 """Which warnings of low or ending hours a person is due in a project. No database here."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from accounting.bank import Balance
+from accounting.allocations import Period
+from accounting.bank import Balance, CapBalance
 from accounting.daily_use import day_of
 from accounting.reports import Holding
 from accounting.units import SECONDS_PER_DAY
+from galaxy_runner.policy.purses import Purse
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.forecast import lost_at_their_end, lots_of
 from galaxy_runner.portal.wording import date_of, last_day
@@ -30,6 +32,8 @@ class WarningState:
     left_at: int = 0
     # When the hours renew, which starts the percentages afresh even if less is left than before.
     renews_at: int | None = None
+    # The credits of their cap, the end of its period, and the lowest threshold passed under those.
+    cap: tuple[int, int | None, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,18 +47,18 @@ class Notice:
 def due(
     project: str,
     holding: Holding,
-    unused: int,
+    unused_of: Callable[[Balance], int],
     before: WarningState,
     refunded: Callable[[], int],
     settings: WarningSettings,
     now: int,
 ) -> tuple[WarningState, list[Notice]]:
-    """The thresholds go by `unused`, and two at once give one notice.
+    """The thresholds go by what is unused, and two at once give one notice.
 
-    Top-ups go by the bank's own figure, since `unused` is an estimate that can rise without one.
+    Top-ups go by the bank's own figure, since `unused_of` is an estimate that can rise without one.
     `refunded` reads what has come back since `before.left_at`, which is no top-up.
     """
-    balance = holding.balance
+    balance, unused = holding.balance, unused_of(holding.balance)
     left, full, percent = balance.available_without_holds, before.full, before.percent
     has_renewed = before.renews_at is not None and before.renews_at <= now
     has_risen = percent is not None and left > before.left
@@ -63,9 +67,9 @@ def due(
         renewed = sum(each.credits for each in balance.allowances if each.every and each.period_at(now))
         full, percent = max(left, renewed * has_renewed), None
     notices = []
-    passed = min((each for each in settings.percent_left if 100 * unused <= each * full), default=None)
+    passed = _lowest_passed(unused, full, settings)
     if full > 0 and passed is not None and (percent is None or passed < percent):
-        if not _lasts_until_renewal(balance, unused, full, now):
+        if not _lasts_through(_renewing_period(balance, now), unused, full, now):
             percent = passed
             notices.append(_running_low(project, balance, unused, full))
     elif left > before.left and percent is not None:
@@ -83,13 +87,31 @@ def due(
     still_ahead = {ends_at: days for ends_at, days in before.days_by_end if ends_at > now}
     left_at = before.left_at if before.left_at and left == before.left else now
     ends = tuple(sorted((still_ahead | days_by_end).items()))
-    return WarningState(full, left, percent, ends, left_at, balance.renews_at), notices
+    state = WarningState(full, left, percent, ends, left_at, balance.renews_at)
+    if cap := balance.cap:
+        cap_unused, terms = unused_of(Purse.of_cap(cap).balance), (cap.cap.credits, cap.ends_at)
+        warned = before.cap if before.cap and before.cap[:2] == terms else None
+        passed = _lowest_passed(cap_unused, cap.cap.credits, settings)
+        if cap.cap.credits and passed is not None and (warned is None or passed < warned[2]):
+            period = cap.cap.every.period_at(now) if cap.cap.every else None
+            if not _lasts_through(period, cap_unused, cap.cap.credits, now):
+                warned = (*terms, passed)
+                notices.append(_near_cap(project, cap, cap_unused))
+        state = replace(state, cap=warned)
+    return state, notices
 
 
-def _lasts_until_renewal(balance: Balance, unused: int, full: int, now: int) -> bool:
-    """At the pace at which they have gone in this period."""
+def _lowest_passed(unused: int, full: int, settings: WarningSettings) -> int | None:
+    return min((each for each in settings.percent_left if 100 * unused <= each * full), default=None)
+
+
+def _renewing_period(balance: Balance, now: int) -> Period | None:
     periods = (each.period_at(now) for each in balance.allowances if each.every)
-    period = next((each for each in periods if each and each.ends_at == balance.renews_at), None)
+    return next((each for each in periods if each and each.ends_at == balance.renews_at), None)
+
+
+def _lasts_through(period: Period | None, unused: int, full: int, now: int) -> bool:
+    """At the pace at which they have gone in it so far."""
     if period is None or unused <= 0:
         return False
     return unused * (now - period.starts_at) >= (full - unused) * (period.ends_at - now)
@@ -103,10 +125,23 @@ def _running_low(project: str, balance: Balance, unused: int, full: int) -> Noti
         if balance.renews_at
         else ", so ask for more in time"
     )
+    whose = "" if balance.cap and balance.cap.available_without_holds < unused else " for you"
     return Notice(
         f"Project {project} is {'running low on' if unused > 0 else 'out of'} hours",
-        f"Of {credit_hours(full)}, project `{project}` has {credit_hours(max(unused, 0))} left for "
-        f"you{of_which}. Without hours, new jobs are refused and running ones may be stopped{advice}.",
+        f"Of {credit_hours(full)}, project `{project}` has {credit_hours(max(unused, 0))} left"
+        f"{whose}{of_which}. Without hours, new jobs are refused and running ones may be stopped{advice}.",
+    )
+
+
+def _near_cap(project: str, cap: CapBalance, unused: int) -> Notice:
+    advice = (
+        f". It starts afresh on {date_of(cap.ends_at)} (UTC)" if cap.ends_at else ", so ask for a higher cap"
+    )
+    return Notice(
+        f"You {'are near' if unused > 0 else 'have reached'} your cap in project {project}",
+        f"Your cap in project `{project}`, of {credit_hours(cap.cap.credits)} {cap.cap.how_often}, has "
+        f"{credit_hours(max(unused, 0))} left. At the cap, your new jobs are refused and running ones may be "
+        f"stopped{advice}.",
     )
 
 

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import select, tuple_
 from sqlalchemy.dialects import postgresql, sqlite
 
-from accounting.bank import Balance, Payer
+from accounting.bank import Balance, Payer, cap_id
 from accounting.daily_use import day_of, projects_used, spenders_since, use_by_day, uses_by_day
 from accounting.database import in_batches, insert_if_absent
 from accounting.reports import Holding
@@ -30,7 +30,7 @@ _RECENT_DAYS = 90
 _STATES_PER_STATEMENT = 240
 _STATE = TypeAdapter(WarningState)
 
-# The credits that running jobs have used and not yet paid, by the accounts that they draw on.
+# The credits that running jobs have used and not yet paid, by the accounts and the cap that they draw on.
 RunningCosts = Mapping[tuple[int, ...], int]
 
 
@@ -44,7 +44,9 @@ def running_costs(site: Site, seconds_by_job: Mapping[int, float]) -> RunningCos
     costs: Counter[tuple[int, ...]] = Counter()
     for each in site.store.find(in_states(State.SUBMITTED), attempts.c.billing == Billing.CHARGED.value):
         seconds = seconds_by_job.get(each.galaxy_job_id or 0, 0)
-        costs[each.accounts] += round(each.price * min(seconds / max(each.held_run.seconds, 1), 1))
+        used = round(each.price * min(seconds / max(each.held_run.seconds, 1), 1))
+        costs[each.accounts] += used
+        costs[(cap_id(each.project, each.payer.user_id),)] += used
     return costs
 
 
@@ -103,7 +105,7 @@ def _with_news(site: Site, holdings: Mapping[Payer, Holding], now: int, running:
             _STATE.validate_json(text) if text else at_first_sight(holding, uses.get(unseen[payer], {}), now)
         )
         came_back = partial(refunded, tuple(each.id for each in holding.balance.accounts), before.left_at)
-        new, notices = due(payer.project, holding, unused(holding.balance), before, came_back, settings, now)
+        new, notices = due(payer.project, holding, unused, before, came_back, settings, now)
         # Until somebody has been warned, it does not matter what they had left at the last check.
         compared = new if new.percent is not None else replace(new, left=before.left, left_at=before.left_at)
         if notices:
@@ -168,7 +170,7 @@ def _warn_of(
         use = {} if stored else use_by_day(connection, *_whose(own.payer, holding))
     before = _STATE.validate_json(stored) if stored else at_first_sight(holding, use, now)
     came_back = partial(user_view.reports.refunded_since, account_ids, before.left_at)
-    unused = _unused_given(running)(balance)
+    unused = _unused_given(running)
     new, notices = due(project, holding, unused, before, came_back, user_view.config.warnings, now)
     state = _STATE.dump_json(new).decode()
 

@@ -30,6 +30,8 @@ def test_all_balances_at_once_are_those_that_the_bank_gives_one_by_one(site, see
     admin = Administration(site.books.database, bank, lambda: now[0])
     admin.projects.add("open", TESTER, open_to_all=True)
     user_ids = [site.books.people.invite(f"u{n}@example.org").id for n in range(4)]
+    admin.caps.set("open", None, 500 * HOUR, Every.MONTH, TESTER)
+    admin.caps.set("beta", user_ids[0], 400 * HOUR, None, TESTER)
     compared = 0
 
     def job(project, user_id, key):
@@ -90,6 +92,7 @@ def test_a_check_with_nothing_to_say_takes_no_statement_per_user(site_on_each_da
     mocker.patch.object(site.bank.expiry, "release_due")
     fund(site.books, "tier", 0, [])
     site.books.admin.allowances.add(AccountRef("tier"), 100 * HOUR, TESTER, each_member=True)
+    site.books.admin.caps.set("tier", None, 100 * HOUR, None, TESTER)
     event.listen(site.books.database._engine, "before_cursor_execute", lambda *call: statements.append(call))
 
     def counts_with(numbers):
@@ -130,6 +133,15 @@ def test_a_top_up_after_quiet_checks_starts_the_percentages_afresh(site):
     assert check() == []
     spend(site, "last", ANN, "alpha", 13 * HOUR)
     assert check() == ["Of 15 hours"]
+
+
+def test_a_member_near_their_cap_is_found_although_the_project_has_plenty(site):
+    site.books.people.identify(ANN.account)
+    site.books.admin.caps.set("alpha", None, 10 * HOUR, None, TESTER)
+    spend(site, "job", ANN, "alpha", 9 * HOUR)
+    assert whom_to_warn(site, int(time.time()), {}) == ({ANN.galaxy_user_id}, set())
+    warn(site, ANN, lambda _: None, int(time.time()), {})
+    assert whom_to_warn(site, int(time.time()), {}) == (set(), set())
 
 
 def test_a_member_who_never_ran_a_job_is_found_by_address(site):

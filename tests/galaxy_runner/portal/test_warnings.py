@@ -3,7 +3,7 @@ import time
 import pytest
 
 from accounting.administration import Administration
-from accounting.bank import Resources, Run
+from accounting.bank import Resources, Run, cap_id
 from accounting.ledger import AccountRef, Period
 from accounting.periods import Every
 from galaxy_runner.portal.context import Viewer
@@ -147,3 +147,32 @@ def test_hours_that_renew_are_warned_of_only_if_they_will_not_last(site, mocker,
     )
     [message] = on_day(63, 0)
     assert "with 500 hours left ends on 2027-03-31" in message
+
+
+def test_each_threshold_of_a_cap_warns_once_until_it_is_raised(site):
+    near, reached = (f"You {each} your cap in project alpha" for each in ("are near", "have reached"))
+    site.books.admin.caps.set("alpha", None, 10 * HOUR, None, TESTER)
+    for number, (hours, expected) in enumerate([(7, []), (1, [near]), (1, []), (1, [reached]), (0, [])]):
+        spend(site, f"job{number}", ANN, "alpha", hours * HOUR)
+        assert news(site) == expected, number
+    site.books.admin.caps.set("alpha", None, 20 * HOUR, None, TESTER)
+    own = payer(site, ANN, "alpha")
+    site.bank.hold("running", own, Run(Resources(1), 10 * HOUR))
+    assert news(site) == []
+    [message] = messages(site, running={(cap_id("alpha", own.user_id),): 7 * HOUR})
+    assert message.startswith("Your cap in project `alpha`, of 20 hours in all, has 3 hours left.")
+
+
+def test_a_cap_with_periods_warns_in_each_in_which_it_will_not_last(site, mocker):
+    january = Every.MONTH.period_at(1_800_000_000)
+    clock = mocker.patch.object(site.bank, "_clock")
+    site.books.admin.caps.set("alpha", None, 10 * HOUR, Every.MONTH, TESTER)
+
+    def on_day(day, hours):
+        clock.return_value, notices = january.starts_at + day * DAY, []
+        spend(site, f"day{day}", ANN, "alpha", hours * HOUR)
+        warn(site, ANN, notices.append, clock(), {})
+        return [each.message.partition("afresh on ")[2] for each in notices]
+
+    assert on_day(29, 9) == []
+    assert (on_day(35, 9), on_day(36, 0), on_day(62, 9)) == (["2027-03-01 (UTC)."], [], ["2027-04-01 (UTC)."])
