@@ -17,6 +17,7 @@ SHARED = None
 EACH_MEMBER = None
 _MOST_TOP_UPS = 3
 _SHARE_OF_WORLDS_WITH_CAPS = 1 / 3
+_SHARE_OF_WORLDS_WITH_ALLOWANCES = 1 / 3
 
 
 class Figures(NamedTuple):
@@ -67,9 +68,11 @@ class Funds:
         self._caps = {project: self._choose_caps() for project in PROJECTS}
         if self._cap_chance.random() > _SHARE_OF_WORLDS_WITH_CAPS:
             self._caps = {project: {} for project in PROJECTS}
+        # By project, then by user: the hours for each member that the journal does not have yet.
+        self.undrawn = self._choose_allowances()
         self._history = {
-            project: [Figures(0, Counter(), Counter(), self.caps_in(project), Counter(), Counter())]
-            for project in PROJECTS
+            project: [Figures(0, undrawn.copy(), Counter(), self.caps_in(project), Counter(), Counter())]
+            for project, undrawn in self.undrawn.items()
         }
         self._owners = {}
         # By key, as the journal has it at this moment: what is on hold, what was at first, and the most.
@@ -82,6 +85,9 @@ class Funds:
             fund(books, project, 0, map(email_of, USERS))
             for owner, credits in deposits.items():
                 self._deposit(project, owner, credits)
+            if undrawn := self.undrawn[project]:
+                books.admin.allowances.add(AccountRef(project), undrawn[USERS[0]], TESTER, each_member=True)
+                deposits.update(undrawn)
             self._store_caps(project)
         books.admin.accounts.set_access(AccountRef(OPEN), OPEN, ANYONE, True, TESTER)
 
@@ -115,6 +121,12 @@ class Funds:
                     self.most_held[key] = self.held_credits[key]
             if entry["allocation_id"]:
                 project, owner = self._owner_of(entry["allocation_id"])
+                if entry["allowance_id"]:
+                    # The figures have had it from the start.
+                    if self.undrawn[project].pop(owner, 0) != entry["amount"]:
+                        world.problems.append(f"difference: user {owner} drew {project}'s allowance wrongly")
+                    world.trace.counts["Funds"]["allowance drawn"] += 1
+                    continue
                 last = self._history[project][-1]
                 figures = changed.setdefault(project, last.copy(world.timeline.now))
                 figures.amounts[owner] += entry["amount"]
@@ -140,6 +152,14 @@ class Funds:
         if self._caps[project]:
             self._raise_a_cap(project)
         world.galaxy.resume_jobs_of(project)
+
+    def _choose_allowances(self):
+        chance, undrawn = random.Random(f"allowances {self._world.seed}"), {}
+        has_any = chance.random() < _SHARE_OF_WORLDS_WITH_ALLOWANCES
+        for project in PROJECTS:
+            is_given = has_any and project in (SCARCE, OPEN)
+            undrawn[project] = Counter(dict.fromkeys(USERS * is_given, chance.randint(50, 400)))
+        return undrawn
 
     def _choose_caps(self):
         chance = self._cap_chance

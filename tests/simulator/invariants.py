@@ -176,6 +176,7 @@ def _differences(world, books):
         if (paid := charged[job.id, job.project]) != used[job.id]:
             yield f"difference: job {job.id} was charged {paid}, and used {used[job.id]}"
     expected = sum(each.total() for each in world.funds.deposits.values()) - used.total() - wrapped_credits
+    expected -= sum(each.total() for each in world.funds.undrawn.values())
     if (left := sum(each["amount"] for each in books.allocations)) != expected:
         yield f"difference: the accounts have {left} credits, and should have {expected}"
 
