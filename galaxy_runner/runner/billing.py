@@ -17,9 +17,9 @@ from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Attempt, Billing, Outcome, make_job_key
 from galaxy_runner.attempts.monitor import Round
 from galaxy_runner.attempts.opening import Job
-from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds, galaxy_now
+from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
-from galaxy_runner.runner.job_description import add_to_history, generation_of, is_observed
+from galaxy_runner.runner.job_description import generation_of, is_observed
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
 from galaxy_runner.runner.parking import locked_job, unpark
 from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
@@ -28,11 +28,15 @@ from galaxy_runner.runner.witnesses import witnessed_class
 from galaxy_runner.wrapped.backend import WrappedBackend
 from galaxy_runner.wrapped.hand_overs import note_of
 from galaxy_runner.wrapped.records import (
+    FINISHING,
     STOPPING_AT_LIMIT,
     STOPPING_FOR_FUNDS,
     STOPPING_NOTES,
-    entries_of,
+    Entry,
+    entries_since_sent,
+    first_note,
     read_histories,
+    write_note,
 )
 from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS, Sighting
 
@@ -230,21 +234,24 @@ class BillingJobRunner(PayingJobRunner):
                 job.state not in _ACTIVE_STATES
                 or generation_of(job) != attempt.generation
                 or sighting.ended_at
+                # Another handler may have been given the message of its end.
+                or first_note(self._entries_of(attempt), FINISHING)
             ):
                 return False
             sighting.is_doomed = True
-            add_to_history(job, STOPPING_FOR_FUNDS if attempt.stopped_at else STOPPING_AT_LIMIT)
-            job.update_time = galaxy_now()  # or its history would not be read again
+            note = STOPPING_FOR_FUNDS if attempt.stopped_at else STOPPING_AT_LIMIT
+            write_note(self.sa_session.connection(), wrapper.job_id, note)
             self.sa_session.commit()
         sighting.is_doomed = True
         return True
 
     def _is_being_stopped(self, attempt: Attempt) -> bool:
+        entries = self._entries_of(attempt)
+        return bool(first_note(entries, *STOPPING_NOTES)) and not any(map(ends_generation, entries))
+
+    def _entries_of(self, attempt: Attempt) -> list[Entry]:
         job_id = attempt.galaxy_job_id or 0
-        own = entries_of(read_histories(self.sa_session.connection(), [job_id])[job_id], attempt.generation)
-        # An older note is of an attempt that Galaxy took back after a crash.
-        is_noted = any(each.info in STOPPING_NOTES and each.at >= (attempt.sent_at or 0) for each in own)
-        return is_noted and not any(map(ends_generation, own))
+        return entries_since_sent(read_histories(self.sa_session.connection(), [job_id])[job_id], attempt)
 
     def _end(self, watch: WatchedJob) -> None:
         """The wrapped runner has ended the job, unless it never had it or we had it killed."""

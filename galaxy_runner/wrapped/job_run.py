@@ -11,7 +11,8 @@ from galaxy_runner.wrapped.records import (
     STOPPING_NOTES,
     Entry,
     Record,
-    entries_of,
+    entries_since_sent,
+    first_note,
 )
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import Evidence
@@ -65,16 +66,14 @@ class JobRun:
         self._attempt, self._sighting, self._now = attempt, sighting, now
         self._entries: list[Entry] = []
         self._last: Entry | None = None
-        for entry in entries_of(record.entries, attempt.generation):
-            # What Galaxy noted before the hand-over belongs to the wait, or to an earlier attempt.
-            if ends_generation(entry) or entry.at >= (attempt.sent_at or 0):
-                self._entries.append(entry)
-                is_taken_back = _is_taken_back(entry) and attempt.sent_at is not None
-                if is_taken_back or entry.state in _OUTCOMES or ends_generation(entry):
-                    self._last = entry
-                    break
+        for entry in entries_since_sent(record.entries, attempt):
+            self._entries.append(entry)
+            is_taken_back = _is_taken_back(entry) and attempt.sent_at is not None
+            if is_taken_back or entry.state in _OUTCOMES or ends_generation(entry):
+                self._last = entry
+                break
         self.started_at = next((each.at for each in self._entries if each.state == "running"), None)
-        self._stopping = next((each for each in self._entries if each.info in STOPPING_NOTES), None)
+        self._stopping = first_note(self._entries, *STOPPING_NOTES)
         noted_end = next((each.at for each in self._entries if each.info == FINISHING), None)
         seen_end = sighting.ended_at if sighting else None
         self._ended_at = min(filter(None, (noted_end, seen_end)), default=None)

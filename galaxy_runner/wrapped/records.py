@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from accounting.database import in_batches
+from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.galaxy_tables import (
     GalaxyJob,
     ends_generation,
@@ -61,6 +62,26 @@ class Record(NamedTuple):
     entries: Sequence[Entry]
 
 
+_HISTORY, _METRIC = state_history_table.c, metric_table.c
+_ROWS = select(*(job_table.c[name] for name in JobRow._fields)).where(job_table.c.id.in_(bindparam("ids")))
+_HISTORIES = (
+    select(_HISTORY.job_id, _HISTORY.state, _HISTORY.info, _HISTORY.create_time)
+    .where(_HISTORY.job_id.in_(bindparam("ids")))
+    .order_by(_HISTORY.id)
+)
+_LOGGED_SECONDS = (
+    select(_METRIC.job_id, _METRIC.metric_value)
+    .where(_METRIC.plugin == "core", _METRIC.metric_name == "runtime_seconds")
+    .where(_METRIC.job_id.in_(bindparam("ids")))
+    .order_by(_METRIC.id)
+)
+_ADD_ENTRY = insert(state_history_table)
+# Galaxy keeps a deleted job's row locked for as long as its runner takes to kill it.
+_UPDATE_ACTIVE_ROW = update(job_table).where(
+    job_table.c.id == bindparam("job_id"), job_table.c.state.in_(("queued", "running"))
+)
+
+
 class Records:
     """Reads a job's history again only when its row has changed."""
 
@@ -69,11 +90,8 @@ class Records:
 
     def read(self, connection: Connection, job_ids: Collection[int]) -> dict[int, Record]:
         """The rows come first, so that a history is never older than its row."""
-        columns = select(*(job_table.c[name] for name in JobRow._fields))
         rows = [
-            JobRow(*row)
-            for batch in in_batches(job_ids)
-            for row in connection.execute(columns.where(job_table.c.id.in_(batch)))
+            JobRow(*row) for batch in in_batches(job_ids) for row in connection.execute(_ROWS, {"ids": batch})
         ]
         known = self._known
         changed = {row.id for row in rows if row.id not in known or known[row.id].row != row}
@@ -85,29 +103,28 @@ class Records:
 
 
 def read_histories(connection: Connection, job_ids: Collection[int]) -> dict[int, list[Entry]]:
-    history = state_history_table.c
-    query = select(history.job_id, history.state, history.info, history.create_time).order_by(history.id)
     entries = defaultdict(list)
     for batch in in_batches(job_ids):
-        for job_id, state, info, made in connection.execute(query.where(history.job_id.in_(batch))):
+        for job_id, state, info, made in connection.execute(_HISTORIES, {"ids": batch}):
             entries[job_id].append(Entry(state, info, epoch_seconds(made)))
     return entries
 
 
 def write_note(connection: Connection, job_id: int, note: str) -> None:
     """Under a state that no resubmission rule counts."""
-    entry = {"job_id": job_id, "state": "waiting", "info": note, "create_time": galaxy_now()}
-    connection.execute(insert(state_history_table), entry)
+    now = galaxy_now()
+    if note in (FINISHING, *STOPPING_NOTES):
+        # Or the job's handler would not read its history again.
+        connection.execute(_UPDATE_ACTIVE_ROW, {"job_id": job_id, "update_time": now})
+    connection.execute(_ADD_ENTRY, {"job_id": job_id, "state": "waiting", "info": note, "create_time": now})
 
 
 def read_logged_seconds(connection: Connection, job_ids: Collection[int]) -> dict[int, int]:
     """What the jobs themselves wrote, through Galaxy's `core` metrics. A killed job has written nothing."""
-    query = select(metric_table.c.job_id, metric_table.c.metric_value).order_by(metric_table.c.id)
-    query = query.where(metric_table.c.plugin == "core", metric_table.c.metric_name == "runtime_seconds")
     return {
         job_id: int(seconds)
         for batch in in_batches(job_ids)
-        for job_id, seconds in connection.execute(query.where(metric_table.c.job_id.in_(batch)))
+        for job_id, seconds in connection.execute(_LOGGED_SECONDS, {"ids": batch})
         if seconds is not None
     }
 
@@ -131,3 +148,13 @@ def entries_of(entries: Iterable[Entry], generation: int) -> list[Entry]:
             own.append(entry)
         endings += ends_generation(entry)
     return own
+
+
+def entries_since_sent(entries: Iterable[Entry], attempt: Attempt) -> list[Entry]:
+    """What Galaxy noted before the hand-over belongs to the wait, or to an earlier attempt."""
+    own = entries_of(entries, attempt.generation)
+    return [each for each in own if ends_generation(each) or each.at >= (attempt.sent_at or 0)]
+
+
+def first_note(entries: Iterable[Entry], *notes: str) -> Entry | None:
+    return next((each for each in entries if each.info in notes), None)

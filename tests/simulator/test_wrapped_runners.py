@@ -7,7 +7,7 @@ import pytest
 from galaxy.jobs.runners import JobState
 
 from accounting.bank import Unreachable
-from galaxy_runner.attempts.attempt import UsageSource
+from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.store import AttemptStore
@@ -20,7 +20,7 @@ from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import run_seconds
 from tests.simulator.funds import AMPLE
 from tests.simulator.galaxy_objects import Wrapper
-from tests.simulator.runners import PollingRunner
+from tests.simulator.runners import MessagedRunner, PollingRunner
 from tests.simulator.summary import describe_failure
 from tests.simulator.timeline import Process
 from tests.simulator.world import World
@@ -152,6 +152,36 @@ def test_a_job_whose_results_were_being_fetched_at_a_crash_is_not_taken_to_run_o
 
     monkeypatch.setattr(base.Witness, "finish_job", finish_job)
     assert scene.run() == [{"outcome": "completed", "cost": pytest.approx(40, abs=1)}]
+
+
+@pytest.mark.parametrize("is_heard_during_the_stop", [False, True])
+def test_a_job_is_not_stopped_while_another_handler_fetches_its_results(
+    monkeypatch, is_heard_during_the_stop
+):
+    scene = Scene("messaged", seconds=500 if is_heard_during_the_stop else 40, has_remote_limit=False)
+    finish, take_end = base.Witness.finish_job, MessagedRunner._take_end
+
+    def finish_job(self, job_state):
+        time.sleep(400)
+        finish(self, job_state)
+
+    def in_another_handler(self, wrapper, run):
+        self.bursar_sightings = {}
+        take_end(self, wrapper, run)
+
+    def end_just_now(self, wrapper):
+        scene.remote.end(scene.remote.runs["1"], Outcome.COMPLETED)
+        time.sleep(3)
+
+    monkeypatch.setattr(base.Witness, "finish_job", finish_job)
+    monkeypatch.setattr(MessagedRunner, "_take_end", in_another_handler)
+    if is_heard_during_the_stop:
+        monkeypatch.setattr(base.Witness, "bursar_look", end_just_now)
+    scene.play()
+    (attempt,) = scene.database.query("SELECT outcome, cost, held_seconds FROM bursar_attempts")
+    assert (attempt["outcome"], scene.galaxy.rows[1].state) == ("completed", "ok")
+    assert attempt["cost"] == pytest.approx(scene.remote.runs["1"].seconds, abs=2)
+    assert is_heard_during_the_stop or attempt["held_seconds"] < scene.galaxy.rows[1].limit_seconds
 
 
 @pytest.mark.parametrize("later_faults", [[], [("crash", "ADOPT")]])
