@@ -242,9 +242,14 @@ class QueuePulsarWitness(_PulsarWitness):
     ) -> Any:
         if is_catching_up := self.bursar_is_catching_up():
             self.bursar_heard_at = math.inf  # while this message holds up the others
-        self.bursar_await_recovery()
-        if is_catching_up:
-            self.bursar_heard_at = time.time()
+        try:
+            self.bursar_await_recovery()
+            return self.bursar_take_message(job_state, status, full_status)
+        finally:
+            if is_catching_up:
+                self.bursar_heard_at = time.time()
+
+    def bursar_take_message(self, job_state: Any, status: str | None, full_status: Any) -> Any:
         wrapper, remote_id = job_state.job_wrapper, str(full_status["job_id"])
         if len(remote_id) != _UUID_LENGTH:
             if remote_id != self.bursar_remote_id(wrapper):

@@ -7,8 +7,9 @@ import pytest
 from galaxy.jobs.runners import JobState
 from galaxy.jobs.runners.local import LocalJobRunner
 
+from galaxy_runner.runner.witnesses import pulsar
 from galaxy_runner.runner.witnesses.local import LocalWitness
-from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness
+from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness, QueuePulsarWitness
 from galaxy_runner.wrapped.sightings import Sighting
 
 
@@ -46,6 +47,27 @@ def test_a_job_is_removed_from_pulsar_only_once_its_end_is_stored(ways, steps):
     runner = Witnessed(**ways)
     runner.finish_job(SimpleNamespace(job_wrapper=SimpleNamespace(job_id=1)))
     assert runner.steps == steps
+
+
+def test_a_slow_message_is_not_taken_for_the_last_of_those_that_waited(monkeypatch):
+    clock, was_catching_up = SimpleNamespace(time=lambda: 0), []
+    monkeypatch.setattr(pulsar, "time", clock)
+
+    class Slow:
+        app = Mock()
+
+        def _update_job_state_for_status(self, *_):
+            clock.time = lambda: 10
+            was_catching_up.append(runner.bursar_is_catching_up())
+
+    runner = type("Queue", (QueuePulsarWitness, Slow), {})()
+    runner.bursar_heard_at = 0
+    wrapper = Mock(job_id=1, get_job=lambda: Mock(job_runner_external_id="1"))
+    runner._update_job_state_for_status(Mock(job_wrapper=wrapper), "failed", {"job_id": "1"})
+    for now in (11, 20):
+        clock.time = lambda now=now: now
+        was_catching_up.append(runner.bursar_is_catching_up())
+    assert was_catching_up == [True, True, False]
 
 
 def test_a_job_keeps_its_exit_code_until_its_end_is_stored_and_other_files_still_go(tmp_path):
