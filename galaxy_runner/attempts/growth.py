@@ -21,7 +21,6 @@ from galaxy_runner.attempts.settlement import end_unsent
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.attempts.store import OpenHold
-from galaxy_runner.attempts.waits import is_claimant
 from galaxy_runner.policy.holds import Holder, grown_seconds, jobs_to_stop, lookahead_seconds, needs_to_grow
 from galaxy_runner.spec.values import divide_up
 
@@ -163,7 +162,7 @@ def stop_past_grace(
     if not mine:
         return
     now, lookahead = time.time(), lookahead_seconds(site.settings.poll_seconds)
-    short = site.store.find(is_claimant(only_running=True))
+    short = site.store.short_of_funds()
     dry_accounts = {account for each in short for account in each.short_accounts}
     at_caps = {_member(each) for each in short if each.short_cap}
     mine = {

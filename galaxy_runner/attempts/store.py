@@ -35,7 +35,7 @@ from galaxy_runner.attempts.tables import (
     handlers,
     installation,
 )
-from galaxy_runner.attempts.waits import Waits, index_waits, live_handlers
+from galaxy_runner.attempts.waits import IS_SHORT, Waits, index_waits, live_handlers
 from galaxy_runner.sizing.run_times import tool_family
 
 log = logging.getLogger(__name__)
@@ -54,6 +54,13 @@ _MOVE = update(attempts).filter_by(
 _LAST_OF_JOB = (
     select(*_COLUMNS).filter_by(job_key=bindparam("job_key")).order_by(attempts.c.number.desc()).limit(1)
 )
+# And every round these.
+_BY_KEYS = select(*_COLUMNS).where(attempts.c.key.in_(bindparam("keys")))
+_SHORT = select(*_COLUMNS).where(IS_SHORT)
+_OPEN_VERSIONS = select(attempts.c.key, attempts.c.version).where(
+    attempts.c.state.in_([state.value for state in OPEN_STATES]), attempts.c.handler == bindparam("handler")
+)
+_UPDATE_HANDLER = update(handlers).filter_by(name=bindparam("handler"))
 
 
 class Superseded(Exception):
@@ -257,6 +264,11 @@ class AttemptStore:
     ) -> list[Attempt]:
         return self._readable(self._rows(*conditions, order=order, limit=limit))
 
+    def short_of_funds(self) -> list[Attempt]:
+        """The running attempts of live handlers whose holds cannot grow."""
+        with self._database.reading() as connection:
+            return self._readable(connection.execute(_SHORT, {"now": time.time()}))
+
     def pages(
         self, *conditions: ColumnElement[bool], by: ColumnElement[Any], descending: bool = False
     ) -> Iterator[list[Attempt]]:
@@ -271,26 +283,22 @@ class AttemptStore:
             return _count(connection, *conditions)
 
     def open_versions(self, handler: str) -> dict[str, int]:
-        query = select(attempts.c.key, attempts.c.version).where(
-            in_states(*OPEN_STATES), attempts.c.handler == handler
-        )
         with self._database.reading() as connection:
             # Row by row: thousands of them kept at once would set off the garbage collector.
-            return dict(iter(connection.execute(query).tuples()))
+            return dict(iter(connection.execute(_OPEN_VERSIONS, {"handler": handler}).tuples()))
 
     def report_alive(self, handler: str, until: float) -> None:
         with self._database.transaction() as connection:
-            renewal = update(handlers).where(handlers.c.name == handler).values(alive_until=until)
-            if not connection.execute(renewal).rowcount:
+            if not connection.execute(_UPDATE_HANDLER, {"handler": handler, "alive_until": until}).rowcount:
                 connection.execute(insert(handlers).values(name=handler, alive_until=until))
 
     def report_polled(self, handler: str, at: float) -> None:
         with self._database.transaction() as connection:
-            connection.execute(update(handlers).filter_by(name=handler).values(polled_at=at))
+            connection.execute(_UPDATE_HANDLER, {"handler": handler, "polled_at": at})
 
     def report_watched(self, handler: str, until: float) -> None:
         with self._database.transaction() as connection:
-            connection.execute(update(handlers).filter_by(name=handler).values(watched_until=until))
+            connection.execute(_UPDATE_HANDLER, {"handler": handler, "watched_until": until})
 
     def last_watched(self) -> dict[str, float]:
         """By handler of a wrapped runner: until when it knew each job of its open attempts to be running."""
@@ -378,7 +386,9 @@ class AttemptStore:
 
     def _rows_of(self, keys: Collection[str]) -> Iterator[Row[Any]]:
         for batch in in_batches(keys):
-            yield from self._rows(attempts.c.key.in_(batch))
+            with self._database.reading() as connection:
+                rows = connection.execute(_BY_KEYS, {"keys": batch}).all()
+            yield from rows
 
     def _readable(
         self, rows: Iterable[Row[Any]], on_damage: Callable[[str, str], None] | None = None

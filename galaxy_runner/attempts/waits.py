@@ -13,6 +13,7 @@ from galaxy_runner.attempts.tables import are_numbers, attempts, handlers, waits
 
 PORTAL = "portal"
 _ANY_WAIT = select(waits.c.awaited).where(waits.c.awaited.in_(bindparam("names"))).limit(1)
+_CLAIMS = select(waits.c.key).where(waits.c.claimed_at.is_not(None))
 
 
 class Queued(NamedTuple):
@@ -73,15 +74,21 @@ def _rows(attempt: Attempt) -> list[dict[str, Any]]:
     return [row | {"awaited": name} for name in dict.fromkeys(awaited_by(attempt))]
 
 
-def live_handlers(now: float) -> Select[Any]:
+def live_handlers(now: float | ColumnElement[float]) -> Select[Any]:
     return select(handlers.c.name).where(handlers.c.alive_until > now)
 
 
-def is_claimant(names: Collection[str] | None = None, only_running: bool = False) -> ColumnElement[bool]:
+# For the running attempts whose holds cannot grow, of the handlers that are alive `now`.
+IS_SHORT = attempts.c.key.in_(
+    _CLAIMS.where(waits.c.claimed_at == 0, waits.c.handler.in_(live_handlers(bindparam("now"))))
+)
+
+
+def is_claimant(names: Collection[str] | None = None) -> ColumnElement[bool]:
     """For the attempts that are owed credits first: of those with these names, the first for each."""
-    claims = select(waits.c.key).where(waits.c.claimed_at.is_not(None), _is_ahead_of(""))
+    claims = _CLAIMS.where(_is_ahead_of(""))
     if names is None:
-        return attempts.c.key.in_(claims.where(waits.c.claimed_at == 0) if only_running else claims)
+        return attempts.c.key.in_(claims)
     first = claims.order_by(waits.c.claimed_at).limit(1)
     return attempts.c.key.in_([first.where(waits.c.awaited == name).scalar_subquery() for name in names])
 

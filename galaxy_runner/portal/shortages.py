@@ -11,7 +11,6 @@ from galaxy_runner.attempts import turns
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.tables import attempts
-from galaxy_runner.attempts.waits import is_claimant
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.thresholds import Notice
 
@@ -33,7 +32,7 @@ class Shortage(NamedTuple):
 
 def shortages_since(site: Site, moment: float) -> set[Shortage]:
     """Two reads by index. A shortage that is over is left out, as is a job that had not started."""
-    short = site.store.find(is_claimant(only_running=True), attempts.c.short_since >= moment)
+    short = [each for each in site.store.short_of_funds() if (each.short_since or 0) >= moment]
     stopped = site.store.find(
         attempts.c.closed_at >= moment, attempts.c.outcome == Outcome.OUT_OF_FUNDS.value
     )

@@ -38,6 +38,11 @@ class UnwantedJobs:
         self._app = app
         self._session = app.model.context
         self._runner_ids = runner_ids
+        self._in_our_care = JOBS.where(
+            job_table.c.state.in_(("waiting", "queued", "running")),
+            job_table.c.handler == app.config.server_name,
+            job_table.c.job_runner_name.in_(runner_ids),
+        )
         self.over_limit_keys: set[str] = set()
         self._taken_back: _TakenBack = {}
 
@@ -86,12 +91,7 @@ class UnwantedJobs:
 
     def _jobs_in_our_care(self) -> dict[int, GalaxyJob]:
         """Nearly all that a round asks about, in one query."""
-        query = JOBS.where(
-            job_table.c.state.in_(("waiting", "queued", "running")),
-            job_table.c.handler == self._app.config.server_name,
-            job_table.c.job_runner_name.in_(self._runner_ids),
-        )
-        return {row.id: GalaxyJob(*row) for row in self._session.execute(query)}
+        return {row.id: GalaxyJob(*row) for row in self._session.execute(self._in_our_care)}
 
 
 def delete_jobs_without_outputs(app: MinimalManagerApp, attempts: Collection[Attempt]) -> None:
