@@ -1,10 +1,14 @@
 """The names of the runner's parameters in a job configuration, which `check` must know without Galaxy."""
 
+import os
+from pathlib import Path
+
 SLURM_RUNNER = "galaxy_runner.runner:BursarJobRunner"
 BILLING_RUNNER = "galaxy_runner.runner:BillingJobRunner"
 
 # Of the runner's entry.
 CONFIG_PARAM = "config"
+DEFAULT_CONFIG = Path("bursar.yml")
 # The class of the runner that the billing runner wraps, written as for `load`.
 WRAPS_PARAM = "wraps"
 # Accepted so that a site's entry can stay as it is. Only the library has an effect.
@@ -31,3 +35,8 @@ SIZE_PARAMS = (CPUS_PARAM, MEMORY_PARAM, GPUS_PARAM, TIME_PARAM)
 DESTINATION_PARAMS = (FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, WHOLE_HOLDS_PARAM, *SIZE_PARAMS)
 # In the order in which Galaxy's own runner prefers them.
 SPEC_PARAMS = ("nativeSpecification", "native_specification")
+
+
+def config_path(named: str | Path | None) -> Path:
+    """Of a runner, the page or a command, by what its `config` names."""
+    return Path(named or os.environ.get("BURSAR_CONFIG") or DEFAULT_CONFIG)

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import typer
 from typer.main import get_group
 
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandGroup, ConfigOption, ReportingGroup
+from galaxy_bursar.cli.common import CommandGroup, ConfigOption, ReportingGroup
 from galaxy_bursar.cli.output import say
+from galaxy_runner.parameters import DEFAULT_CONFIG
 
 # In the help's order: the module in this package, and its function or group of commands.
 _COMMANDS = {

@@ -13,7 +13,8 @@ from cluster_state.files import UnreadableFile
 from cluster_state.model import BatchSystem
 from cluster_state.outputs import Outputs, UnreadableOutput
 from cluster_state.snapshot import Snapshot
-from galaxy_bursar.cli.common import DEFAULT_CONFIG, CommandError, Invocation, expecting
+from galaxy_bursar.cli.common import CommandError, Invocation, expecting
+from galaxy_runner.parameters import DEFAULT_CONFIG
 
 if TYPE_CHECKING:
     from cluster_state.settings import ClusterSettings

@@ -26,13 +26,13 @@ from typer.core import TyperGroup
 from accounting.bank import Actor, BankError, InsufficientFunds, InvalidRequest, Unreachable
 from cluster_state.files import replacing
 from galaxy_bursar.cli.output import Column, Record, print_csv, print_json, print_records, say, warn
+from galaxy_runner.parameters import DEFAULT_CONFIG, config_path
 
 if TYPE_CHECKING:
     from cluster_state.settings import ClusterSettings
     from galaxy_runner.books import Books
     from galaxy_runner.config import Config
 
-DEFAULT_CONFIG = Path("bursar.yml")
 AS_ASKED = "This was so already; nothing changed."
 
 _CONFIG = "bursar.config"
@@ -67,7 +67,7 @@ def _choose_config(context: typer.Context, path: Path) -> Path:
     source = context.get_parameter_source("config")
     if source and source.name == "COMMANDLINE":
         context.meta[_CONFIG] = path
-    return Path(context.meta.get(_CONFIG) or os.environ.get("BURSAR_CONFIG") or DEFAULT_CONFIG)
+    return config_path(context.meta.get(_CONFIG))
 
 
 def _note_json(context: typer.Context, wanted: bool) -> bool:

@@ -1,6 +1,5 @@
 """What the portal takes from a running Galaxy: where the books are, and who is logged in."""
 
-import os
 import threading
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,7 +13,7 @@ from accounting.users import GalaxyGroup
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.galaxy_groups import read_groups
 from galaxy_runner.galaxy_tables import read_accounts, vouching_of
-from galaxy_runner.parameters import CONFIG_PARAM
+from galaxy_runner.parameters import CONFIG_PARAM, config_path
 from galaxy_runner.portal.hooks import PREFERENCE
 
 
@@ -69,9 +68,9 @@ def our_runners(app: Any) -> list[dict[str, Any]]:
 def site_of(app: Any) -> Site:
     """That of the runner in the job configuration, which a web process reads but does not load."""
     named = next((runner.get("kwds", {}).get(CONFIG_PARAM) for runner in our_runners(app)), None)
-    return _open(named or os.environ.get("BURSAR_CONFIG", "bursar.yml"))
+    return _open(config_path(named))
 
 
 @cache
-def _open(config_path: str) -> Site:
-    return Site(Path(config_path).absolute())
+def _open(path: Path) -> Site:
+    return Site(path.absolute())

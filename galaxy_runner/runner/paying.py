@@ -2,9 +2,7 @@
 
 import contextlib
 import logging
-import os
 import time
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, cast
 from weakref import WeakValueDictionary
@@ -24,7 +22,7 @@ from galaxy_runner.attempts.states import LINE_STATES, State
 from galaxy_runner.attempts.store import Superseded
 from galaxy_runner.galaxy_groups import follow_users
 from galaxy_runner.galaxy_tables import handler_name, read_jobs, vouching_of
-from galaxy_runner.parameters import CONFIG_PARAM
+from galaxy_runner.parameters import CONFIG_PARAM, config_path
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier
 from galaxy_runner.runner.endings import end_job, refuse
@@ -66,9 +64,7 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
     _wrapped_kind = ""
 
     def _open_site(self) -> None:
-        self._config_path = Path(
-            self.runner_params.config or os.environ.get("BURSAR_CONFIG", "bursar.yml")
-        ).absolute()
+        self._config_path = config_path(self.runner_params.config).absolute()
         self._site = Site(self._config_path)
         self._notifier = Notifier(self.app, self._site)
         self._group_watcher = GroupWatcher(self.app, self._site)
