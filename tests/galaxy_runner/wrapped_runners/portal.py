@@ -228,8 +228,10 @@ class WrappedPortal(RealPortal):
 
     def reconcile(self, *options):
         wait_for(lambda: not self.site.store.live_handlers(time.time()), "the handler to be given up")
-        command = [str(host.PYTHON_PROGRAMS / "bursar"), "reconcile", *options]
-        command += ["--galaxy-database", self.galaxy.database_url]
+        return self.bursar("reconcile", *options, "--galaxy-database", self.galaxy.database_url)
+
+    def bursar(self, *arguments):
+        command = [str(host.PYTHON_PROGRAMS / "bursar"), *arguments]
         environment = self.galaxy.environment | {"BURSAR_CONFIG": str(self.galaxy.bursar_config)}
         return run(command, environment, check=False)
 

@@ -1,8 +1,10 @@
 """What must hold on every wrapped runner. Runs last longer than a charge may be off, or any would pass."""
 
+import json
 import time
 
 from accounting.groups import GroupRule
+from accounting.ledger import AccountRef
 from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
 from galaxy_runner.wrapped.records import STOPPING_FOR_FUNDS
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
@@ -110,6 +112,25 @@ def stopped_for_funds(portal, runner):
     assert OUT_OF_HOURS in job.message
     assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
     assert (job.state, member.balance().reserved) == ("error", 0)
+
+
+@steady.scenario(only=["local", "mq"])
+def stopped_at_its_cap_on_an_allowance(portal, runner):
+    member, admin = portal.member(hours=0), portal.site.books.admin
+    admin.allowances.add(AccountRef(member.project), HOUR, TESTER, each_member=True)
+    admin.caps.set(member.project, None, (SECONDS + 3) * CPUS, None, TESTER)
+    job = Job(member, runner, "stopped").reaches("error")
+    assert "run out of hours under your cap" in job.message
+    assert job.paid_outcomes() == [Outcome.OUT_OF_FUNDS]
+    (attempt,) = job.attempts
+    assert (member.balance().amount, member.balance().reserved) == (HOUR - attempt.cost, 0)
+
+    def answer(*arguments):
+        return json.loads(portal.bursar(*arguments, "-p", member.project, "--json").stdout)
+
+    chosen = answer("jobs", "--outcome", "out_of_funds", "--tool", attempt.tool, "--since", "2020-01-01")
+    assert [each["key"] for each in chosen["jobs"]] == [attempt.key]
+    assert round(answer("usage")["cpu_hours"] * HOUR) == attempt.cost
 
 
 @steady.scenario
