@@ -23,7 +23,7 @@ from galaxy_runner.wrapped.records import (
 )
 from galaxy_runner.wrapped.schedd_records import ScheddRecords
 from galaxy_runner.wrapped.sightings import Sighting
-from galaxy_runner.wrapped.timing import run_seconds, seen_seconds
+from galaxy_runner.wrapped.timing import end_of_run, run_seconds, seen_seconds
 
 # How long a silent schedd is waited for, if it may still have the job.
 _UNCONFIRMED_SECONDS = 24 * 3600
@@ -147,13 +147,12 @@ class WrappedBackend:
         seconds, source = scheduled.usage if scheduled else run_seconds(evidence)
         if outcome is Outcome.LOST and seconds == 0:
             outcome = Outcome.HANDED_BACK
+        changes = {"external_id": external_id, "ended_at": end_of_run(evidence, seconds, source)}
         source, runs = _priced(attempt, outcome, seconds, source)
         if not self._schedds.is_silent_about(attempt):
-            return Step.ended(attempt, outcome, source, runs, external_id=external_id)
+            return Step.ended(attempt, outcome, source, runs, **changes)
         deadline_at = time.time() + (lag_seconds if end.is_confirmed else _UNCONFIRMED_SECONDS)
-        return Step.ended_unmeasured(
-            attempt, outcome, runs, deadline_at, external_id=external_id, usage_source=source
-        )
+        return Step.ended_unmeasured(attempt, outcome, runs, deadline_at, usage_source=source, **changes)
 
     def _measure(self, attempt: Attempt, poll: Poll) -> None:
         """Of one that ended while its schedd was silent."""

@@ -55,3 +55,10 @@ def run_seconds(evidence: Evidence) -> tuple[int | None, UsageSource]:
     if evidence.was_watched or possible <= _SEEN_WITHIN_SECONDS:
         return 1, UsageSource.RUNNER
     return None, UsageSource.UNKNOWN
+
+
+def end_of_run(evidence: Evidence, seconds: int | None, source: UsageSource) -> float:
+    """Galaxy finishes a job only after any outage, and once its results are fetched."""
+    if evidence.started_at and seconds and source in (UsageSource.METRICS, UsageSource.LAST_SEEN):
+        return min(evidence.started_at + seconds, evidence.over_by)
+    return max(evidence.over_by, evidence.sent_at)

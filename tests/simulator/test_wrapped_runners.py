@@ -154,6 +154,21 @@ def test_a_job_whose_results_were_being_fetched_at_a_crash_is_not_taken_to_run_o
     assert scene.run() == [{"outcome": "completed", "cost": pytest.approx(40, abs=1)}]
 
 
+@pytest.mark.parametrize("faults", [[], [("crash", "Galaxy: running")]])
+def test_a_job_is_dated_by_its_run_and_not_by_when_galaxy_finished_it(monkeypatch, faults):
+    finish = base.Witness.finish_job
+
+    def finish_job(self, job_state):
+        time.sleep(200)
+        finish(self, job_state)
+
+    monkeypatch.setattr(base.Witness, "finish_job", finish_job)
+    scene = Scene("showing", faults, seconds=40)
+    assert scene.run() == [{"outcome": "completed", "cost": pytest.approx(40, abs=1)}]
+    (attempt,) = scene.database.query("SELECT ended_at FROM bursar_attempts")
+    assert attempt["ended_at"] == pytest.approx(scene.remote.runs["1"].ended_at, abs=5)
+
+
 @pytest.mark.parametrize("is_heard_during_the_stop", [False, True])
 def test_a_job_is_not_stopped_while_another_handler_fetches_its_results(
     monkeypatch, is_heard_during_the_stop
