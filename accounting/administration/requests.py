@@ -47,6 +47,7 @@ MOST_IN_A_DAY = 10
 
 _GOLD_TOOLS = "gdeposit, gchalloc, gchproject or gmkproject"
 _BY_MANAGERS = (RequestKind.HOURS, RequestKind.EXTENSION)
+_IS_TO_JOIN = requests.c.kind == RequestKind.JOIN.value
 
 
 class Requests(Subject):
@@ -131,10 +132,12 @@ class Requests(Subject):
             return find_requests(connection, requests.c.user_id == reader.user_id, most=most)
 
     def to_decide(self, reader: Actor, most: int) -> tuple[list[Request], int]:
-        """The oldest, and how many there are in all."""
+        """The oldest, and how many there are in all. Those to join come last, as managers can decide them."""
         with self._authority.reading(_GOLD_TOOLS) as connection:
             theirs = (IS_OPEN, _may_decide(connection, reader))
-            return find_requests(connection, *theirs, most=most), _count(connection, *theirs)
+            found = find_requests(connection, *theirs, ~_IS_TO_JOIN, most=most)
+            found += find_requests(connection, *theirs, _IS_TO_JOIN, most=most - len(found))
+            return found, _count(connection, *theirs)
 
     def decidable(self, reader: Actor, numbers: list[int]) -> set[int]:
         with self._authority.reading(_GOLD_TOOLS) as connection:
@@ -163,8 +166,8 @@ class Requests(Subject):
 def _may_decide(connection: Connection, actor: Actor) -> ColumnElement[bool]:
     if actor.is_administrator:
         return true()
-    is_to_join = (requests.c.kind == RequestKind.JOIN.value) & (requests.c.user_id != actor.user_id)
-    return is_to_join & requests.c.project.in_(managed_by(connection, actor))
+    is_of_another = requests.c.user_id != actor.user_id
+    return _IS_TO_JOIN & is_of_another & requests.c.project.in_(managed_by(connection, actor))
 
 
 def _existing(connection: Connection, number: int) -> Request:

@@ -208,6 +208,14 @@ def test_only_those_with_authority_ask_decide_withdraw_and_read(site):
     assert STRANGER.user_id in site.bank.reports.member_ids("alpha")
 
 
+def test_requests_to_join_hide_none_that_only_an_administrator_can_decide(site):
+    oldest, _ = ask(site, JOIN, STRANGER), ask(site, JOIN, STRANGER, "beta")
+    hours = ask(site, HOURS, MANAGER, credits=5)
+    for most, expected in [(1, [hours]), (2, [hours, oldest])]:
+        found, count = site.admin.requests.to_decide(ADMIN, most)
+        assert ([each.id for each in found], count) == (expected, 3)
+
+
 def test_a_disabled_user_can_neither_ask_nor_be_granted_anything(site):
     number = ask(site, JOIN, STRANGER)
     site.admin.users.set_active(STRANGER.user_id, False, ADMIN)
