@@ -89,8 +89,12 @@ class Allowances(Subject):
                 return Added(_described(connection, earlier, now), True, False)
             wanted = planned(edit, account, credits, dates, every, each_member)
             twin = None if key else _twin(connection, wanted)
-            if not (key or twin):
-                _refuse_a_period_again(connection, wanted)
+            if not (key or twin) and (ended := ended_twin(connection, wanted)):
+                number, period = ended
+                raise BankError(
+                    f"Allowance {number} was ended, but the hours that it gave last until {period.days[1]}. "
+                    "Give a --start after that day. To give this period's hours again, give a new --key."
+                )
             allowance = twin or add(edit, wanted)
             if key:
                 operations.note(connection, id_key, str(allowance.id))
@@ -197,16 +201,13 @@ def _twin(connection: Connection, wanted: Allowance) -> Allowance | None:
     return same
 
 
-def _refuse_a_period_again(connection: Connection, wanted: Allowance) -> None:
-    """What an ended renewal has given stays, so one in its place would double this period's hours."""
-    for ended in read_ended_early(connection, wanted.created_at, **_whose(wanted)):
-        period = ended.period_at(wanted.created_at)
-        is_alike = period and ended.every is wanted.every and period.overlaps(wanted.dates)
-        if period and is_alike and total_drawn(connection, ended, period)[0]:
-            raise BankError(
-                f"Allowance {ended.id} was ended, but the hours that it gave last until {period.days[1]}. "
-                "Give a --start after that day. To give this period's hours again, give a new --key."
-            )
+def ended_twin(connection: Connection, wanted: Allowance) -> tuple[int | None, Period] | None:
+    """An ended renewal's number, and the period that it has given and `wanted` would give again."""
+    for ended in read_ended_early(connection, wanted.created_at, **_whose(wanted)) if wanted.every else ():
+        period = ended.period_at(wanted.created_at) if ended.every is wanted.every else None
+        if period and period.overlaps(wanted.dates) and total_drawn(connection, ended, period)[0]:
+            return ended.id, period
+    return None
 
 
 def _whose(allowance: Allowance) -> dict[str, object]:

@@ -154,7 +154,7 @@ class _Loader:
 
     def _cap(self, project: ListedProject) -> list[str]:
         found = read_caps(self._connection, project=project.name) if project.caps else []
-        present = {cap.user_id: (cap.credits, cap.every) for cap in found}
+        present = {cap.user_id: (cap.credits, cap.every) for cap in found if cap.is_fixed}
         changed = []
         for whose, (_, credits, every) in sorted(project.caps.items()):
             user_id = None if whose == EACH_MEMBER else self._user_ids[whose]

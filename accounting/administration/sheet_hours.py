@@ -175,14 +175,22 @@ class HoursLoader:
         # As with a deposit, the same hours again may be an edited end date.
         alike += [each for each in former if each.credits == hours.credits]
         for each in () if self._additional else alike:
-            is_listed = Purpose(hours.recipient, each.dates, each.every) in project.hours
-            if each.dates.overlaps(hours.period) and not is_listed:
+            listed = project.hours.get(Purpose(hours.recipient, each.dates, each.every))
+            # A row of 0 hours moves a deposit. It only ends an allowance, and what was drawn stays.
+            if each.dates.overlaps(hours.period) and not (listed and listed.credits):
                 raise _Doubt(
                     f"{whom} has allowance {each.id} with other dates: {each.terms}. If these are further "
                     f"hours, give --additional. To move its end, use `bursar allowance change {each.id}`."
                 )
         terms = self._account(project, hours), hours.credits, hours.period, hours.every, is_for_each
-        allowances.add(self._edit, allowances.planned(self._edit, *terms))
+        wanted = allowances.planned(self._edit, *terms)
+        if not self._additional and (ended := allowances.ended_twin(self._connection, wanted)):
+            number, period = ended
+            raise _Doubt(
+                f"{whom} still has this period's hours from allowance {number}, which was ended. "
+                f"Start the row after {period.days[1]}, or give --additional."
+            )
+        allowances.add(self._edit, wanted)
         return hours.credits
 
     def _adjusted(self, allowance: Allowance, hours: LoadedHours, whom: str) -> int:

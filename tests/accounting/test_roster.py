@@ -254,6 +254,28 @@ def test_an_allowance_that_has_run_out_is_not_given_again(site):
     assert hours_of(site, "member") == 50
 
 
+def test_a_row_in_place_of_an_ended_allowance_gives_its_hours_again_only_if_asked(site):
+    course, monthly = "course,,,,50,,,,,2027-01-31\n", "course,,,100,,month,,,,\n"
+    load(site, WIDE + course + monthly + "course,member@example.org,,,,,,,,\n")
+    site.spend("job", site.payer("course"), HOUR)
+    with pytest.raises(InvalidSheet, match="allowance change 2"):
+        load(site, WIDE + course.replace("50", "0") + course.replace("01-31", "06-30"), adjust=True)
+    site.admin.allowances.end(1, ADMIN)
+    other = WIDE + "course,,,120,,month,,,,2027-06-30\n"
+    with pytest.raises(InvalidSheet, match=r"Row 2: .* this period's hours from allowance 1"):
+        load(site, other)
+    assert hours_of(site, "member") == 149
+    load(site, other, additional=True)
+    assert hours_of(site, "member") == 269
+
+
+def test_an_imported_cap_is_fixed_even_if_a_manager_had_set_the_same(site):
+    site.add_project("course")
+    site.admin.caps.set("course", None, 8 * HOUR, None, ADMIN, delegated=True)
+    load(site, WIDE + "course,,,,,,8,,,\n")
+    assert [cap.is_fixed for cap in site.admin.caps.of("course")] == [True]
+
+
 @pytest.mark.parametrize("has_own_account", [False, True])
 def test_a_members_hours_are_not_given_again_once_their_invitation_is_merged(site, has_own_account):
     site.people.identify(account(7, "first@example.org"))
