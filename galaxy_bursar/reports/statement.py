@@ -1,7 +1,7 @@
 """A project's statement for a funder: the plain values of its JSON, from which its page is made."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -122,19 +122,30 @@ def _entries(lines: list[Line]) -> list[Record]:
     """All but the jobs. Those of one day that are alike but for their personal account make one row."""
     wanted = [line for line in lines if line.kind in _ENTRIES]
 
-    def grouped(by_month: bool) -> list[Record]:
+    def grouped(is_by_month: Callable[[Line], bool]) -> list[Record]:
         sums: dict[tuple[str, str, str, str], int] = defaultdict(int)
         for line in wanted:
-            account = "personal accounts" if "/" in line.account else line.account
+            account = "personal accounts" if _is_personal(line) else line.account
             day, reason = date_of(line.at), line.reason or ""
-            if by_month and line.credits:
+            if line.credits and is_by_month(line):
                 day, reason = day[:7], ""
             sums[day, line.kind, account, reason] += line.credits
-        keys = ("date", "kind", "account", "reason")
-        return [dict(zip(keys, key, strict=True), credits=credits) for key, credits in sums.items()]
+        return [
+            {"date": day, "kind": kind, "account": account, "reason": reason, "credits": credits}
+            for (day, kind, account, reason), credits in sums.items()
+            # A job that ends after its allocation can undo the whole lapse.
+            if credits or kind == "allowance"
+        ]
 
-    entries = grouped(by_month=False)
-    return entries if len(entries) <= _MOST_ENTRIES else grouped(by_month=True)
+    # The members' small entries go first, so that the grant keeps its day and its reason.
+    for is_by_month in (lambda line: False, _is_personal, lambda line: True):
+        if len(entries := grouped(is_by_month)) <= _MOST_ENTRIES:
+            break
+    return entries
+
+
+def _is_personal(line: Line) -> bool:
+    return "/" in line.account
 
 
 def _rows(label: str, spent: Mapping[str, Spent], money: MoneySettings | None) -> list[Record]:

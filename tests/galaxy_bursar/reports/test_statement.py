@@ -139,6 +139,32 @@ def test_many_entries_are_listed_by_month(site):  # noqa: F811
     ]
 
 
+def test_a_grant_keeps_its_day_and_reason_beside_many_personal_entries(site):  # noqa: F811
+    configure(database=site.database.url)
+    site.clock.now = NEW_YEAR
+    member = site.add_project("alpha")
+    site.admin.treasury.deposit(AccountRef("alpha"), 500, replace(ADMIN, reason="Grant 7"))
+    for day in range(61):
+        site.clock.now = NEW_YEAR + day * DAY
+        site.admin.treasury.deposit(AccountRef("alpha", member.user_id), 1, ADMIN)
+    entries = facts("statement -p alpha --end 2025-12-31 -o alpha.html")["entries"]
+    assert [(each["date"], each["reason"], each["credits"]) for each in entries] == [
+        ("2025-01-01", "Grant 7", 500),
+        ("2025-01", "", 31),
+        ("2025-02", "", 28),
+        ("2025-03", "", 2),
+    ]
+
+
+def test_a_lapse_that_a_late_charge_undoes_is_not_listed(site):  # noqa: F811
+    configure(database=site.database.url)
+    site.clock.now = NEW_YEAR
+    site.bank.hold("late", site.add_project("alpha", 100, Period(0, NEW_YEAR + DAY)), run(100))
+    site.clock.now += DAY + HOUR
+    site.bank.charge("late", [run(100)])
+    assert [each["kind"] for each in facts("statement -p alpha -o alpha.html")["entries"]] == ["deposit"]
+
+
 def test_a_period_that_is_not_over_has_the_latest_charge_and_says_so(history):
     history.run(2)
     assert facts("statement -p alpha -o alpha.html")["closing"] == 998 * HOUR
