@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 LARGEST_ID = 2**63 - 1
 
+_ROWS_PER_PAGE = 500
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?P<clock>[T ]\d\d:\d\d(:\d\d)? ?(Z|[+-]\d\d:?\d\d)?)?", re.ASCII)
 
 T = TypeVar("T")
@@ -87,17 +88,21 @@ class JobFilter(Invocation):
 
     def pages(self, *more: "ColumnElement[bool]") -> Iterator[list["Attempt"]]:
         """The attempts that match, newest first. A page may be empty."""
+        from sqlalchemy import select
+
+        from accounting.database import in_pages
         from galaxy_runner.attempts.store import AttemptStore
         from galaxy_runner.attempts.tables import attempts
 
-        conditions = [*self._on_hosts(), *self.conditions, *more]
-        store = AttemptStore(self.books.database)
-        for page in store.pages(*conditions, by=attempts.c.created_at, descending=True):
-            yield [
-                each
-                for each in page
-                if _began_at(each) < self.window.ends_at and (not self.hosts or self.has_host_in(each.nodes))
-            ]
+        # Whole attempts are slow to read, so those on other nodes are passed over first.
+        query = select(*attempts.c["key", "nodes", "created_at"])
+        query = query.where(*self._on_hosts(), *self.conditions, *more)
+        database = self.books.database
+        store = AttemptStore(database)
+        for page in in_pages(database.rows, query, attempts.c.created_at, _ROWS_PER_PAGE, descending=True):
+            keys = [row.key for row in page if not self.hosts or self.has_host_in(row.nodes)]
+            found = store.get_readable(keys)
+            yield [found[key] for key in keys if key in found and _began_at(found[key]) < self.window.ends_at]
 
     @cached_property
     def conditions(self) -> list["ColumnElement[bool]"]:

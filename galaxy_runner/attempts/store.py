@@ -269,14 +269,10 @@ class AttemptStore:
         with self._database.reading() as connection:
             return self._readable(connection.execute(_SHORT, {"now": time.time()}))
 
-    def pages(
-        self, *conditions: ColumnElement[bool], by: ColumnElement[Any], descending: bool = False
-    ) -> Iterator[list[Attempt]]:
+    def pages(self, *conditions: ColumnElement[bool], by: ColumnElement[Any]) -> Iterator[list[Attempt]]:
         """All matches in order of an indexed column, a page at a time, with no transaction left open."""
         query = select(*_COLUMNS).where(*conditions)
-        return map(
-            self._readable, in_pages(self._database.rows, query, by, _ROWS_PER_PAGE, descending=descending)
-        )
+        return map(self._readable, in_pages(self._database.rows, query, by, _ROWS_PER_PAGE))
 
     def count(self, *conditions: ColumnElement[bool]) -> int:
         with self._database.reading() as connection:

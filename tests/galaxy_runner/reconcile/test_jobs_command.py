@@ -39,7 +39,7 @@ def test_filters(portal):
 
 
 def test_the_list_is_bounded_and_says_so(portal, monkeypatch):
-    monkeypatch.setattr("galaxy_runner.attempts.store._ROWS_PER_PAGE", 1)
+    monkeypatch.setattr("galaxy_bursar.cli.job_filter._ROWS_PER_PAGE", 1)
     alter(portal, portal.jobs[2], created_at=portal.jobs[1].attempt.created_at)
     assert bursar_json(portal, "jobs", "-n", 2)[1]["more"]
     assert "newest 2" in bursar(portal, "jobs", "-n", 2).stderr
