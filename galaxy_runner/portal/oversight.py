@@ -29,7 +29,7 @@ def whole_project(user_view: UserView, params: Params) -> Facts:
     allowances = reports.allowances(project)
     gives_each = any(each.is_for_each_member for each in allowances)
     # Members who have run nothing have no account, yet have hours to add up.
-    is_large = terms.has_many_accounts or (gives_each and terms.member_count > MOST_MEMBERS_TO_ADD_UP)
+    is_large = terms.has_many_accounts or (gives_each and (terms.member_count or 0) > MOST_MEMBERS_TO_ADD_UP)
     is_partial = is_large and not number_of(params, "everything", 0, 0, 1)
     balance = reports.balance(Scope(project, without_personal=is_partial))
     allocations = reports.allocations([account.id for account in balance.accounts], now)
