@@ -192,6 +192,11 @@ CASES = [
         [("refund spent", booking("charged", 100, 100), booking("charged", 100, 100, 5))],
     ),
     Case(
+        "bookings.waive",
+        {"key": "spent"},
+        [("refund spent", booking("charged", 100, 100), booking("charged", 100, 100, 100))],
+    ),
+    Case(
         "users.confirm",
         {"whom": [INVITED], "project": "alpha"},
         [flag("confirmed", "verified", False, True)],

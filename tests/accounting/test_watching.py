@@ -6,14 +6,15 @@ from accounting.tables import changes
 from tests.accounting.harness import ADMIN, account, statements
 
 
-def test_10000_accounts_are_refreshed_in_one_statement(site):
+def test_10000_accounts_are_refreshed_in_two_statements(site):
     payer = site.add_project("alpha", 100)
     [alpha] = site.bank.balance(payer).accounts
     others = [AccountBalance(alpha.id + number, "other", 1, 1, 1) for number in range(1, 10_000)]
     site.deposit("alpha", 50)
     with statements() as sent:
         found = site.bank.refreshed([*others, alpha])
-    assert (len(sent), [each.available for each in found]) == (1, [0] * 9999 + [150])
+    # One for what they have, and one for what their owners have yet to draw.
+    assert (len(sent), [each.available for each in found]) == (2, [0] * 9999 + [150])
 
 
 def test_the_mark_moves_with_every_change_of_access_and_not_with_jobs(site):

@@ -141,7 +141,9 @@ def test_explain_the_calculator_and_pilots_foretell_what_the_life_cycle_does(mak
         attempt = portal.open(job).attempt
 
         assert explained["decision"] == calculated["decision"] == ACTIONS[attempt.state]
-        assert calculated["message"] == pilots_message == attempt.message
+        assert pilots_message == attempt.message
+        # The calculator's user has run nothing.
+        assert calculated["message"] == attempt.message.replace(" and run it again", "")
         assert explained["message"] == attempt.message or not attempt.message
         assert (explained["cause"] or "") == attempt.refusal_cause
         assert explained["hold"] == calculated["hold"]

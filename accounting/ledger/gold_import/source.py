@@ -57,7 +57,7 @@ class Source:
         """Named tuples, from a cursor on the server. Read one query to its end before the next."""
         with self._connection.cursor("rows", cursor_factory=NamedTupleCursor) as cursor:
             cursor.itersize = _ROWS_PER_FETCH
-            cursor.execute(query, values or None)  # type: ignore[no-untyped-call]
+            cursor.execute(query, values or None)  # type: ignore[no-untyped-call, unused-ignore]
             yield from cursor
 
     def table(self, name: str, columns: str, condition: str = LIVE) -> list[Any]:

@@ -40,7 +40,8 @@ def test_a_pending_invitation_is_listed_and_confirmed_with_one_command(people, w
     assert states()[PI] == "confirmed"
     people.identify(registered)
     assert list(states()) == ["absent@example.org"]
-    assert {"user": PI, "id": user.id, "manager": True} in facts("project show alpha")["members"]
+    [member] = [each for each in facts("project show alpha")["members"] if each["user"] == PI]
+    assert (member["id"], member["manager"]) == (user.id, True)
 
 
 def test_an_import_invites_an_account_that_exists_and_none_that_comes_later(people):
