@@ -266,11 +266,11 @@ SEND_EVERY_WAY = """async ({ url, ticket, action }) => {
 }"""
 
 
-def test_no_action_comes_from_a_page_of_another_origin_or_a_visitor(portal, browser, visit):
+def test_no_action_comes_from_another_origin_a_visitor_a_stranger_or_a_member(portal, browser, visit):
     manager, asker = new_manager(portal), portal.member(0, PASSWORD)
     project, books = manager.project, portal.site.books
-    colleague = manager.colleague()
-    books.admin.projects.add_members(project, [f"late-{manager.email}"], TESTER)
+    colleague = portal.member(0, PASSWORD)
+    books.admin.projects.add_members(project, [colleague.email, f"late-{manager.email}"], TESTER)
     # Galaxy and the books date addresses by the same clock.
     time.sleep(0.1)
     page_data(portal.galaxy.user(f"late-{manager.email}"))
@@ -318,6 +318,17 @@ def test_no_action_comes_from_a_page_of_another_origin_or_a_visitor(portal, brow
                 visitor.page.evaluate(SEND_EVERY_WAY, {"url": url, "ticket": ticket, "action": action})
                 == [403] * 3
             )
+    for other in (asker, colleague):
+        theirs = visit(other.email).page
+        for action in actions:
+            # Anyone may ask for a new project, but not for this one's hours.
+            action = (
+                action | {"kind": "hours", "project": project, "hours": "5"} if "kind" in action else action
+            )
+            valid = theirs.request.get(DATA, params={"view": "ticket"}).json()["ticket"]
+            sent = theirs.evaluate(SEND_EVERY_WAY, {"url": url, "ticket": valid, "action": action})
+            assert sent[:2] == [200, 403]
+        theirs.close()
     assert recorded() == before
 
     # The same script and ticket do work from Galaxy's own page.
