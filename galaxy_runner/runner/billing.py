@@ -79,7 +79,7 @@ class BillingJobRunner(PayingJobRunner):
             self.put(job_wrapper)
             return
         self._offered[job_wrapper.get_id_tag()] = job_wrapper
-        watch = WatchedJob(job_wrapper, job.get_job_runner_external_id())
+        watch = WatchedJob(job_wrapper, self._offered, job.get_job_runner_external_id())
         watch.recovered_generation = generation_of(job)
         self._take_up(job.id)
         self._wrapped.recover(job, job_wrapper)

@@ -28,11 +28,12 @@ def park(watch: WatchedJob, reason: str) -> None:
     job = locked_job(wrapper)
     # Before the commit, which may work and still raise.
     watch.is_parked = True
-    # A task waits as it is, since its job is running. A resubmitted job keeps the place that Galaxy gave
-    # it: as a new one it would go to its first destination again.
-    if job.state == _STATES.QUEUED and not wrapper.is_task and not was_resubmitted(job):
-        job.set_state(_STATES.WAITING)
-    if job.state in (_STATES.WAITING, _STATES.QUEUED) and not wrapper.is_task:
+    # A task waits as it is, since its job is running.
+    if job.state in (_STATES.WAITING, _STATES.QUEUED) and not (wrapper.is_task or watch.has_lost(job)):
+        # A resubmitted job keeps the place that Galaxy gave it: as a new one it would go to its first
+        # destination again.
+        if job.state == _STATES.QUEUED and not was_resubmitted(job):
+            job.set_state(_STATES.WAITING)
         _write_message(job, reason)
     wrapper.sa_session.commit()
     watch.shown_message = reason
@@ -43,6 +44,9 @@ def hand_back_if_parked(watch: WatchedJob) -> bool:
     wrapper = watch.job_wrapper
     if watch.is_parked and not wrapper.is_task:
         job = locked_job(wrapper)
+        if watch.has_lost(job):
+            wrapper.sa_session.commit()
+            return True
         state, tool_id = job.state, job.tool_id
         hand_back(wrapper.sa_session.connection(), job_table.c.id == job.id)
         wrapper.sa_session.commit()
@@ -63,9 +67,9 @@ def unpark(watch: WatchedJob, notice: str = "") -> None:
     if not watch.is_parked and watch.shown_message == notice:
         return
     job = locked_job(watch.job_wrapper)
-    if job.state == _STATES.WAITING:
-        job.set_state(_STATES.QUEUED)
-    if job.state in (_STATES.QUEUED, _STATES.RUNNING):
+    if job.state in (_STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING) and not watch.has_lost(job):
+        if job.state == _STATES.WAITING:
+            job.set_state(_STATES.QUEUED)
         _write_message(job, notice)
     watch.job_wrapper.sa_session.commit()
     watch.is_parked, watch.shown_message = False, notice
@@ -79,7 +83,7 @@ def hand_back_parked_jobs(session: Session, handler: str, runner_id: str) -> Non
 
 def locked_job(wrapper: MinimalJobWrapper) -> model.Job:
     job = wrapper.get_job()
-    wrapper.sa_session.refresh(job, ["state"], with_for_update=True)
+    wrapper.sa_session.refresh(job, ["state", "job_runner_name"], with_for_update=True)
     return job
 
 

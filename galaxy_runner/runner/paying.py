@@ -38,6 +38,7 @@ from galaxy_runner.runner.outages import (
 from galaxy_runner.runner.parking import (
     hand_back_if_parked,
     hand_back_parked_jobs,
+    locked_job,
     park,
     unpark,
 )
@@ -127,7 +128,7 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
             with noticing_outage(self.sa_session):
                 # While it is referred to, the session does not load it again for each of Galaxy's questions.
                 _job = job_wrapper.get_job()
-                watch = WatchedJob(job_wrapper)
+                watch = WatchedJob(job_wrapper, self._offered)
         except GalaxyDatabaseDown:
             self._unread.put(job_wrapper)
         else:
@@ -304,10 +305,11 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
 
     def _open_deferred(self) -> None:
         """Open the attempts of jobs that were recovered, or that came while the books were down."""
-        for watch in [each for each in self._watches if each.attempt is None]:
+        for watch in [each for each in self._watches if each.attempt is None and not each.is_outdated]:
             try:
                 with noticing_outage(self.sa_session), self._site.frozen_config():
                     self._open(watch)
+                    self._drop_if_lost(watch)
             except (Unreachable, GalaxyDatabaseDown):
                 return
             except Superseded:
@@ -316,6 +318,15 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
                 self._fail_unexpectedly(watch, error)
                 self.watched.remove(watch)
         self._books_are_down = False
+
+    def _drop_if_lost(self, watch: WatchedJob) -> None:
+        """A parked job can be handed back, and sent elsewhere, while its attempt is being opened."""
+        if watch.is_parked and watch.attempt:
+            has_lost = watch.has_lost(locked_job(watch.job_wrapper))
+            self.sa_session.commit()
+            if has_lost:
+                watch.is_over = True
+                self._life_cycle.withdraw(watch.attempt, Outcome.HANDED_BACK)
 
     def _follow_groups_of_waiting_users(self) -> None:
         """Whoever leaves a group must not get its hours for the jobs that they have waiting."""
@@ -328,7 +339,7 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
     def _follow(self, watch: WatchedJob, news: Round) -> bool:
         """Make the Galaxy job follow its attempt. False once a worker or Galaxy has it."""
         attempt, wrapper, throttle = watch.attempt, watch.job_wrapper, self._life_cycle.throttle
-        if watch.is_over or self._is_outdated(watch):
+        if watch.is_over or watch.is_outdated:
             return False
         if attempt and attempt.outcome in GIVEN_UP:
             job = read_jobs(self.sa_session.connection(), [wrapper.job_id]).get(wrapper.job_id)
@@ -343,14 +354,11 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
             return False
         if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
             throttle.permit(attempt)
-            if not hand_back_if_parked(watch) and not self._is_outdated(watch):
+            if not hand_back_if_parked(watch):
                 self.work_queue.put((self._dispatch, watch))
             return False
         self._show_progress(watch, is_running=attempt is not None and attempt.key in news.running)
         return True
-
-    def _is_outdated(self, watch: WatchedJob) -> bool:
-        return self._offered.get(watch.id_tag) is not watch.job_wrapper
 
     # In either
 

@@ -68,7 +68,7 @@ class BursarJobRunner(PayingJobRunner, SlurmJobRunner):
             self.put(job_wrapper)
             return
         self._offered[job_wrapper.get_id_tag()] = job_wrapper
-        watch = WatchedJob(job_wrapper, slurm_job_id)
+        watch = WatchedJob(job_wrapper, self._offered, slurm_job_id)
         if job.state != _STATES.QUEUED:
             watch.running = True
         self.monitor_job(watch)

@@ -1,5 +1,8 @@
 """WatchedJob, the runner's state for one Galaxy job."""
 
+from collections.abc import Mapping
+
+from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners.drmaa import DRMAAJobState
 
@@ -9,10 +12,16 @@ from galaxy_runner.attempts.attempt import Attempt
 class WatchedJob(DRMAAJobState):
     """A Galaxy job in the runner's care, with its attempt. Either a worker or the monitor has it."""
 
-    def __init__(self, wrapper: MinimalJobWrapper, external_id: str | None = None) -> None:
+    def __init__(
+        self,
+        wrapper: MinimalJobWrapper,
+        offered: Mapping[str, MinimalJobWrapper],
+        external_id: str | None = None,
+    ) -> None:
         super().__init__(
             wrapper, wrapper.job_destination, files_dir=wrapper.working_directory, job_id=external_id
         )
+        self._offered = offered
         # None while the books cannot be reached.
         self.attempt: Attempt | None = None
         self.has_script = False
@@ -31,3 +40,13 @@ class WatchedJob(DRMAAJobState):
         self.cleanup_file_attributes = []
         self.id_tag: str = wrapper.get_id_tag()
         self.log_prefix = f"({self.id_tag})"
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether Galaxy has offered the job to this runner again."""
+        return self._offered.get(self.id_tag) is not self.job_wrapper
+
+    def has_lost(self, job: model.Job) -> bool:
+        """Whether the job has gone on without it, as when `reconcile` took a slow handler for dead."""
+        is_elsewhere = job.job_runner_name not in (None, self.job_destination.runner)
+        return self.is_outdated or (is_elsewhere and not self.job_wrapper.is_task)

@@ -212,7 +212,7 @@ class SlurmRunner:
             return False
         if attempt and attempt.state is State.HELD and news.database_is_up and throttle.has_room(attempt):
             throttle.permit(attempt)
-            if not self._hand_back_if_parked(watch) and self._offered[job.id] is watch:
+            if not self._hand_back_if_parked(watch):
                 self._in_thread(self._dispatch, watch)
             return False
         self._show(watch)
@@ -228,24 +228,29 @@ class SlurmRunner:
         if must_wait and not watch.is_parked:
             self._step()
             watch.is_parked = True
-            if job.state == "queued" and not job.generation:
+            if job.state == "queued" and not job.generation and not self._has_lost(watch):
                 job.set_state("waiting")
         elif attempt and not must_wait and not attempt.outcome:
             if watch.is_parked:
                 self._step()
                 watch.is_parked = False
-                if job.state == "waiting":
+                if job.state == "waiting" and not self._has_lost(watch):
                     job.set_state("queued")
             self._record_external_id(watch)
 
     def _hand_back_if_parked(self, watch):
         if watch.is_parked:
             self._step()
+            if self._has_lost(watch):
+                return True
             if watch.job.state in ("waiting", "new"):
                 self._galaxy.hand_back(watch.job)
                 return True
         watch.is_parked = False
         return False
+
+    def _has_lost(self, watch):
+        return self._offered[watch.job.id] is not watch or watch.job.job_runner_name not in (None, SLURM)
 
     def _record_external_id(self, watch):
         if watch.attempt.external_id not in (None, watch.external_id):

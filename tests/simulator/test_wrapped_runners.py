@@ -326,6 +326,59 @@ def test_billing_runners_share_their_connections_and_one_notifier(monkeypatch):
     assert (len(sites), len(set(sites)), len(started)) == (3, 1, 1)
 
 
+def books_are_away(*_):
+    raise Unreachable("The books are away.")
+
+
+def stalling(monkeypatch, owner, name, next_runner, change=lambda arguments: arguments):
+    """A job is parked for an outage. Its runner then stalls in one call, until it has been sent anew."""
+    scene = Scene("polling", seconds=60, destination="polling")
+    scene.runner_names = ["polling", "messaged"]
+    real_open, accept, has_stalled = LifeCycle.open, scene.remote.accept, []
+    scene.remote.accept = lambda job, launcher, _: accept(job, launcher, 100)
+
+    def open_once_back(self, job):
+        is_back = has_stalled or (owner is LifeCycle and scene.galaxy.rows[1].state == "waiting")
+        return (real_open if is_back else books_are_away)(self, job)
+
+    monkeypatch.setattr(LifeCycle, "open", open_once_back)
+    step = getattr(owner, name)
+
+    def stall_once_parked(*arguments):
+        if not has_stalled and scene.galaxy.rows[1].state == "waiting":
+            has_stalled.append(True)
+            scene.live_handler("handler0").runners["polling"]._books_are_down = False
+            scene.galaxy.rows[1].destination = next_runner
+            scene.timeline.after(100, scene.timeline.start_thread, Process("reconcile"), scene._reconcile)
+            time.sleep(120)
+            arguments = change(arguments)
+        return step(*arguments)
+
+    monkeypatch.setattr(owner, name, stall_once_parked)
+    return scene
+
+
+@pytest.mark.parametrize("next_runner", ["polling", "messaged"])
+def test_a_runner_that_wakes_from_a_stall_parks_no_job_that_was_sent_meanwhile(monkeypatch, next_runner):
+    scene = stalling(monkeypatch, paying, "park", next_runner, lambda given: (given[0], "Another reason."))
+    assert scene.run()[0] == {"outcome": "completed", "cost": pytest.approx(60, abs=1)}
+
+
+@pytest.mark.parametrize("next_runner", ["polling", "messaged"])
+def test_nor_does_it_keep_hours_for_that_job(monkeypatch, next_runner):
+    scene = stalling(monkeypatch, LifeCycle, "open", next_runner)
+    assert outcomes(scene.run()) == ["completed", "handed_back"]
+    [late] = scene.database.query("SELECT closed_at FROM bursar_attempts WHERE number = 2")
+    assert late["closed_at"] < scene.remote.runs["1"].started_at
+
+
+def test_nor_does_it_send_that_job_if_it_has_failed_to_let_go(monkeypatch):
+    monkeypatch.setattr(paying.PayingJobRunner, "_drop_if_lost", lambda *_: None)
+    monkeypatch.setattr(LifeCycle, "withdraw", books_are_away)
+    attempts = stalling(monkeypatch, LifeCycle, "open", "messaged").run()
+    assert [each["cost"] for each in attempts] == [pytest.approx(60, abs=1), 0]
+
+
 def believing_the_job(evidence):
     return evidence.logged_seconds or 1, UsageSource.METRICS
 
