@@ -48,9 +48,10 @@ class Sighting:
             return self
         return self.earlier.of_attempt(key) if self.earlier else None
 
-    def note_running(self) -> None:
+    def note_running(self, asked_at: float | None = None) -> None:
+        """An answer that took long may be as old as its question."""
         if self.ended_at is None:
-            self.running_at = time.time()
+            self.running_at = max(self.running_at or 0, asked_at or time.time())
 
     def note_end(self, outcome: Outcome | None = None) -> None:
         self.ended_at = self.ended_at or time.time()

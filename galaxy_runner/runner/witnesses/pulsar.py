@@ -102,7 +102,8 @@ class PolledPulsarWitness(_PulsarWitness):
         client.assign_job_id(wrapper.get_job().job_runner_external_id)
         if sighting.recovered_at:
             _reap_orphan(client, sighting)
-        _note(sighting, client.get_status())
+        asked_at = time.time()
+        _note(sighting, client.get_status(), asked_at)
 
     def bursar_discard(self, wrapper: MinimalJobWrapper) -> None:
         with _removing(wrapper):
@@ -125,6 +126,7 @@ class PolledPulsarWitness(_PulsarWitness):
     def bursar_bound(self, job_state: Any) -> Any:
         """To this run's sighting, since the job may run again before the monitor comes round to it."""
         job_state.bursar_sighting = self.bursar_sighting(job_state.job_wrapper)
+        job_state.bursar_asked_at = time.time()
         return job_state
 
     def finish_job(self, job_state: Any, *args: Any, **kwargs: Any) -> None:
@@ -144,6 +146,7 @@ class PolledPulsarWitness(_PulsarWitness):
     def check_watched_item(self, job_state: Any) -> Any:
         if job_state.bursar_sighting.recovered_at and self.pulsar_app:
             _reap_orphan(self.get_client_from_state(job_state), job_state.bursar_sighting)
+        job_state.bursar_asked_at = time.time()
         return None if job_state.bursar_sighting.is_doomed else super().check_watched_item(job_state)
 
     def _update_job_state_for_status(
@@ -152,7 +155,7 @@ class PolledPulsarWitness(_PulsarWitness):
         if job_state.bursar_sighting.is_doomed:
             return None
         kept = self.bursar_follow(job_state, status, full_status)
-        _note(job_state.bursar_sighting, status)
+        _note(job_state.bursar_sighting, status, job_state.bursar_asked_at)
         return kept
 
 
@@ -265,9 +268,9 @@ class QueuePulsarWitness(_PulsarWitness):
         return self.bursar_follow(job_state, status, full_status)
 
 
-def _note(sighting: Sighting, status: str | None) -> None:
+def _note(sighting: Sighting, status: str | None, asked_at: float) -> None:
     if status == _RUNNING:
-        sighting.note_running()
+        sighting.note_running(asked_at)
     elif status in _OVER:
         sighting.note_end()
 

@@ -70,6 +70,23 @@ def test_a_slow_message_is_not_taken_for_the_last_of_those_that_waited(monkeypat
     assert was_catching_up == [True, True, False]
 
 
+def test_an_answer_that_was_held_up_does_not_show_that_a_job_ran_meanwhile(monkeypatch):
+    clock = SimpleNamespace(time=lambda: 100)
+    monkeypatch.setattr(pulsar, "time", clock)
+
+    class HeldUp:
+        def check_watched_item(self, job_state):
+            clock.time = lambda: 500
+            return self._update_job_state_for_status(job_state, "running")
+
+        def _update_job_state_for_status(self, job_state, *_):
+            return job_state
+
+    job_state = Mock(bursar_sighting=Sighting())
+    type("Polled", (PolledPulsarWitness, HeldUp), {})().check_watched_item(job_state)
+    assert job_state.bursar_sighting.running_at == 100
+
+
 def test_a_job_keeps_its_exit_code_until_its_end_is_stored_and_other_files_still_go(tmp_path):
     directory, elsewhere = tmp_path / "1", tmp_path / "1.sh"
     directory.mkdir()
