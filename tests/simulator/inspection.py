@@ -4,7 +4,7 @@ import itertools
 import json
 from collections import Counter, defaultdict
 
-from accounting.bank import cap_id
+from accounting.bank import UNOPENED, cap_id
 from tests.simulator.funds import PROJECTS, SHARED, USERS
 from tests.simulator.trace import job_id_in
 
@@ -119,8 +119,9 @@ def _waits_of(attempt):
     names, price, claimed_at = [], attempt["price"], attempt["claimed_at"]
     if attempt["state"] == "waiting" and attempt["message"]:
         whose = f" of user {attempt['user_id']}" * attempt["awaits_share"]
+        opened = [each for each in json.loads(attempt["awaited_accounts"]) if each != UNOPENED]
         names = (
-            [f"account {each}{whose}" for each in json.loads(attempt["awaited_accounts"])]
+            [f"account {each}{whose}" for each in opened]
             or [f"partition {each} of " for each in json.loads(attempt["awaited_partitions"])]
             or ["portal"]
         )
