@@ -81,6 +81,9 @@ class JobRun:
         watched_until = last_watched.get(attempt.handler, 0)
         if sighting and sighting.watched_until is not None:
             watched_until = sighting.watched_until
+        if seen_until and self._stopping and sighting and sighting.recovered_at and not sighting.running_at:
+            # Silence proves nothing of a job that an earlier process may have killed.
+            seen_until = min(seen_until, max(self._stopping.at, watched_until))
         self.running_until = max(seen_until or watched_until, self.started_at or 0)
         self.is_over_for_its_runner = bool(self._ended_at and not self._stopping)
         self.is_being_stopped = bool(self._stopping and not self._last)
