@@ -13,19 +13,16 @@ from sqlalchemy import Connection
 
 from accounting.bank import Run, Unreachable
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
-from galaxy_runner.attempts.backend import Poll, Step, UsageReport
+from galaxy_runner.attempts.backend import NO_HANDLER, Poll, Step, UsageReport
 from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.wrapped.job_run import RELEASE_SECONDS, End, JobRun, is_own
-from galaxy_runner.wrapped.records import (
-    Records,
-    read_logged_seconds,
-)
+from galaxy_runner.wrapped.records import JobRow, Records, read_logged_seconds
 from galaxy_runner.wrapped.schedd_records import ScheddRecords
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import end_of_run, run_seconds, seen_seconds
 
-# How long a silent schedd is waited for, if it may still have the job.
+# How long a silent schedd or an absent handler is waited for, if the job may still be running.
 _UNCONFIRMED_SECONDS = 24 * 3600
 _IN_BACKEND = (*SENT_STATES, State.MEASURING)
 # Gives the job to the runner.
@@ -41,7 +38,7 @@ class WrappedBackend:
         last_watched: Callable[[], Mapping[str, float]],
         sightings: Mapping[int, Sighting] | None = None,
         kill: Callable[[Attempt], None] = lambda attempt: None,
-        stop_leftover: Callable[[int], None] = lambda job_id: None,
+        stop_leftover: Callable[[int], None] | None = None,
     ) -> None:
         self._connect = connect
         self._last_watched = last_watched
@@ -131,7 +128,11 @@ class WrappedBackend:
                 poll.problems[attempt.key] = "Galaxy's database does not have its job, so it keeps any hold."
                 continue
             if record.row.is_given_up and record.row.id not in self._sightings:
-                self._stop_leftover(record.row.id)
+                if self._stop_leftover:
+                    self._stop_leftover(record.row.id)
+                elif _awaits_search(attempt, record.row, poll.asked_at):
+                    poll.live_jobs[attempt.key] = ("",)
+                    continue
             job = JobRun(attempt, record, self._sighting_of(attempt), last_watched, poll.asked_at)
             jobs.append((attempt, job, job.end(is_launching=record.row.id in launching)))
         return jobs
@@ -192,6 +193,12 @@ class WrappedBackend:
             poll.running.add(attempt.key)
         if used > attempt.seconds and attempt.has_our_time_limit:
             self.overdue_keys.add(attempt.key)
+
+
+def _awaits_search(attempt: Attempt, row: JobRow, now: float) -> bool:
+    """Whether it may run unknown to Galaxy. Its handler looks for it only while its attempt is open."""
+    is_recent = now < epoch_seconds(row.update_time) + _UNCONFIRMED_SECONDS
+    return is_recent and row.job_runner_external_id is None and attempt.handler != NO_HANDLER
 
 
 def _priced(

@@ -262,5 +262,18 @@ class _Campaign:
         for difference in json.loads(run.stdout).get("differences", ()):
             if difference["fixed"]:
                 self.mended.append(difference["kind"])
+            if difference["kind"] == "unresolved":
+                self._decide_by_hand(difference["key"], self._plan.jobs[difference["galaxy_job_id"] - 1])
             if difference["kind"] in MISTAKES_OF_HANDLERS:
                 self.problems.append(f"reconcile found: {difference['key']}: {difference['message']}")
+
+    def _decide_by_hand(self, key, job):
+        """Nobody can time a wrapped job that was deleted before a killed handler had seen it start."""
+        times = self._stage.logged_times(job) if job.runner else []
+        if not times or self._portal.endings().get(job.number) != "deleted" or self._portal.saw_running(job):
+            return
+        if any(times[0] < at < times[-1] for at in self.restarts[self._portal.handler_of(job)]):
+            seconds = max(round(times[-1] - times[0]), 1)
+            size = (f"--cpus={job.cpus}", f"--seconds={seconds}")
+            if not _bursar(self._stage, self._slurm, "charge", key, *size).returncode:
+                self.mended.append("unresolved, by hand")

@@ -59,7 +59,7 @@ class Evidence:
         own = (attempt for attempt in self.attempts if attempt["galaxy_job_id"] == job.number)
         last_logged = self.logged_times[job.number][-1:]
         return any(
-            attempt["sent_at"] < at < attempt["ended_at"]
+            attempt["sent_at"] < at < attempt["closed_at"]
             and all(abs(at - each) < _SILENCE_SECONDS for each in last_logged)
             for attempt in own
             if attempt["outcome"] == "node_fail"

@@ -23,6 +23,7 @@ _TOOL = """<tool id="{tool}" name="Run a script" version="1.0" profile="24.0">
 """
 _ENDED_JOBS = text("SELECT id, state FROM job WHERE state IN ('ok', 'error', 'deleted')")
 _HANDLER = text("SELECT handler FROM job WHERE id = :id")
+_SAW_RUNNING = text("SELECT count(*) FROM job_state_history WHERE job_id = :id AND state = 'running'")
 # Each with its class, and the parameter for its CPUs.
 _WRAPPED = {
     LOCAL: ("galaxy.jobs.runners.local:LocalJobRunner", "local_slots"),
@@ -85,6 +86,10 @@ class GalaxyPortal:
             name = connection.scalar(_HANDLER, {"id": job.number})
         # A job may be deleted before any handler has taken it.
         return int(name.removeprefix("handler")) if name.startswith("handler") else None
+
+    def saw_running(self, job):
+        with self._engine.connect() as connection:
+            return bool(connection.scalar(_SAW_RUNNING, {"id": job.number}))
 
     def submit(self, job):
         inputs = {"script": str(self._stage.file(job, "job.sh"))}

@@ -122,6 +122,8 @@ def _host_patch(world):
             return id(self._run.launcher.process)
 
         def is_running(self):
+            if not isinstance(self._run.launcher, BlockingRunner):
+                return self._run.is_running  # Its own runner learns nothing from a look at the host.
             if self._run.is_running:
                 self._run.heard_running_at = time.time()
             else:

@@ -326,6 +326,25 @@ def test_billing_runners_share_their_connections_and_one_notifier(monkeypatch):
     assert (len(sites), len(set(sites)), len(started)) == (3, 1, 1)
 
 
+def test_a_job_that_was_killed_just_before_a_crash_does_not_pay_for_the_silence_after_it():
+    scene = Scene(
+        "polling", [("crash", "ends as cancelled")], away_seconds=10, seconds=500, has_remote_limit=False
+    )
+    end, services = scene.remote.end, (scene.remote.service, scene.database.service)
+
+    def end_as_outages_begin(run, outcome):
+        if not run.outcome:
+            end(run, outcome)
+            for service in services:
+                service.is_up = False
+                scene.timeline.after(200, setattr, service, "is_up", True)
+
+    scene.remote.end = end_as_outages_begin
+    assert scene.run() == [
+        {"outcome": "timeout", "cost": pytest.approx(scene.remote.runs["1"].seconds, abs=2)}
+    ]
+
+
 def books_are_away(*_):
     raise Unreachable("The books are away.")
 

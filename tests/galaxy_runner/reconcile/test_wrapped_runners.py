@@ -28,6 +28,7 @@ from tests.galaxy_runner.reconcile.scene import (
     run,
     stored,
 )
+from tests.galaxy_runner.reconcile.wrapped_scene import galaxy_time
 
 
 @pytest.fixture
@@ -140,6 +141,18 @@ def test_a_handler_whose_runner_is_now_wrapped_leaves_slurms_attempts_to_reconci
     portal.watch()
     assert (in_slurm.attempt.handler, own.attempt.handler) == (NO_HANDLER, portal.handler)
     assert (in_slurm.attempt.version, in_slurm.attempt.outcome) == (version, None)
+
+
+def test_a_deleted_job_that_may_have_been_launched_is_left_to_its_handler_for_a_day(portal, galaxy, scene):
+    job = scene.sent()
+    scene.update(job, job_runner_external_id=None)
+    scene.enter(job, "deleted", 5)
+    scene.dies(at=4)
+    scene.update(job, update_time=galaxy_time(time.time() - 23 * HOUR))
+    assert [each.kind.value for each in run(portal, galaxy, fix=True).remaining] == ["unwanted_job"]
+    assert portal.balance().reserved == job.attempt.price
+    scene.update(job, update_time=galaxy_time(time.time() - 25 * HOUR))
+    assert_mends(portal, [("uncharged", job)], galaxy=galaxy)
 
 
 def test_no_finding_speaks_of_slurm(portal, galaxy, scene):
