@@ -19,7 +19,9 @@ from galaxy_runner.attempts.attempt import (
 from galaxy_runner.attempts.backend import ending
 from galaxy_runner.attempts.settlement import end_unsent
 from galaxy_runner.attempts.site import Site
-from galaxy_runner.attempts.states import UNSENT_STATES, State, Transition
+from galaxy_runner.attempts.states import SENT_STATES, UNSENT_STATES, State, Transition
+from galaxy_runner.attempts.store import AttemptStore, in_states
+from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.policy import Decision, Request
 from galaxy_runner.pricing import Assessment, Funds, assess
 from galaxy_runner.spec import clusters_named_in
@@ -58,8 +60,8 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         job = replace(job, billing=Billing.FREE)
     job_key = make_job_key(store.installation, job.id_tag, job.created_at)
     last = store.last_of(job_key)
-    if last and _continues(last, job):
-        return last if last.handler == handler else store.move(last, Transition.ADOPT, handler=handler)
+    if own := last and _continued(store, last, job):
+        return own if own.handler == handler else store.move(own, Transition.ADOPT, handler=handler)
     if last and last.state in UNSENT_STATES:
         last = end_unsent(store, last, Outcome.HANDED_BACK)
     user = _user_of(job, site.books.people)
@@ -134,6 +136,16 @@ def _user_of(job: Job, people: People) -> User:
     user = people.identify(job.user)
     people.note_chosen_project(user, job.chosen_project)
     return user
+
+
+def _continued(store: AttemptStore, last: Attempt, job: Job) -> Attempt | None:
+    if _continues(last, job):
+        return last
+    if last.submissions or not job.external_id:
+        return None
+    # A runner that woke from a stall may have opened the last one, after the job had been sent by another.
+    sent = store.find(attempts.c.job_key == last.job_key, in_states(*SENT_STATES))
+    return next((each for each in sent if _continues(each, job)), None)
 
 
 def _continues(last: Attempt, job: Job) -> bool:

@@ -247,7 +247,7 @@ class Inspection:
         elif not is_unwanted(attempt, job):
             return
         elif attempt.key in self._records.live_jobs:
-            if job.state in ("deleting", "deleted", "stop") and not self._has_live_handler(attempt):
+            if attempt.key not in self._records.stray_jobs and not self._has_live_handler(attempt):
                 message = f"Galaxy's job is in the state {job.state}, and no handler has stopped it yet."
                 remedy = "Start its handler, which stops it. It then pays for what it ran."
                 yield self._diagnosis(attempt, DifferenceKind.UNWANTED_JOB, message, remedy)

@@ -345,6 +345,25 @@ def test_a_job_that_was_killed_just_before_a_crash_does_not_pay_for_the_silence_
     ]
 
 
+def test_nor_does_one_whose_end_was_heard_of_although_a_queue_has_no_more_word_of_it(monkeypatch):
+    scene = Scene("polling", [("crash", "heard")], away_seconds=200, seconds=500, has_remote_limit=False)
+    kill = base.Witness.bursar_kill
+
+    def hear_once(self, wrapper, run):
+        if scene._faults_left:
+            self.work_queue.put((self.fail_job, JobState(wrapper, wrapper.job_destination)))
+            scene.trace.note(1, "heard")
+
+    def as_behind_a_queue(self, wrapper):
+        kill(self, wrapper)
+        self.bursar_sighting(wrapper).note_running()
+
+    monkeypatch.setattr(PollingRunner, "_take_end", hear_once)
+    monkeypatch.setattr(base.Witness, "bursar_kill", as_behind_a_queue)
+    [attempt] = scene.run()
+    assert attempt["cost"] == pytest.approx(scene.remote.runs["1"].seconds, abs=2)
+
+
 def books_are_away(*_):
     raise Unreachable("The books are away.")
 
@@ -389,6 +408,12 @@ def test_nor_does_it_keep_hours_for_that_job(monkeypatch, next_runner):
     assert outcomes(scene.run()) == ["completed", "handed_back"]
     [late] = scene.database.query("SELECT closed_at FROM bursar_attempts WHERE number = 2")
     assert late["closed_at"] < scene.remote.runs["1"].started_at
+
+
+def test_after_a_restart_that_job_goes_on_with_the_attempt_that_was_sent(monkeypatch):
+    scene = stalling(monkeypatch, LifeCycle, "open", "messaged")
+    scene._faults_left, scene.away_seconds = [("crash", "-2: released")], 10
+    assert outcomes(scene.run()) == ["completed", "handed_back"]
 
 
 def test_nor_does_it_send_that_job_if_it_has_failed_to_let_go(monkeypatch):

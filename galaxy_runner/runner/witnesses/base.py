@@ -108,8 +108,9 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
             if self.bursar_tells_of_end(work, state):
                 sighting = self.bursar_sighting(state.job_wrapper)
                 sighting.note_end()
-                if work == self.finish_job:
-                    sighting.is_being_finished = True
+                sighting.is_being_finished |= work == self.finish_job
+                # A message is read once, so after a crash nothing else would show that our kill had worked.
+                if work == self.finish_job or sighting.is_doomed:
                     self.bursar_try_to_note(state.job_wrapper, FINISHING)
             put(item, *args, **kwargs)
 

@@ -143,10 +143,11 @@ def test_a_handler_whose_runner_is_now_wrapped_leaves_slurms_attempts_to_reconci
     assert (in_slurm.attempt.version, in_slurm.attempt.outcome) == (version, None)
 
 
-def test_a_deleted_job_that_may_have_been_launched_is_left_to_its_handler_for_a_day(portal, galaxy, scene):
+@pytest.mark.parametrize("state", ["deleted", "error"])
+def test_a_job_that_may_have_been_launched_is_left_to_its_handler_for_a_day(portal, galaxy, scene, state):
     job = scene.sent()
     scene.update(job, job_runner_external_id=None)
-    scene.enter(job, "deleted", 5)
+    scene.enter(job, state, 5)
     scene.dies(at=4)
     scene.update(job, update_time=galaxy_time(time.time() - 23 * HOUR))
     assert [each.kind.value for each in run(portal, galaxy, fix=True).remaining] == ["unwanted_job"]
