@@ -182,6 +182,9 @@ class WrappedBackend:
         if scheduled := self._schedds.presumed_job_of(attempt, job.running_until):
             used, has_started, is_running = scheduled.seconds, scheduled.has_started, scheduled.is_running
             is_over |= scheduled.is_over and not job.is_being_stopped
+        if job.is_being_stopped:
+            # After a restart it may not be known to have run as long as it had.
+            self.overdue_keys.add(attempt.key)
         if not has_started:
             return
         poll.used_seconds[attempt.key] = used

@@ -18,6 +18,7 @@ from galaxy_runner.wrapped import backend
 from galaxy_runner.wrapped.records import STOPPING_FOR_FUNDS, write_note
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import run_seconds
+from tests.simulator import witness
 from tests.simulator.funds import AMPLE
 from tests.simulator.galaxy_objects import Wrapper
 from tests.simulator.runners import MessagedRunner, PollingRunner
@@ -345,7 +346,11 @@ def test_a_job_that_was_killed_just_before_a_crash_does_not_pay_for_the_silence_
     ]
 
 
-def test_nor_does_one_whose_end_was_heard_of_although_a_queue_has_no_more_word_of_it(monkeypatch):
+@pytest.mark.parametrize("was_watch_stored", [True, False])
+def test_nor_does_one_whose_end_was_heard_of_and_whose_queue_is_silent(monkeypatch, was_watch_stored):
+    if not was_watch_stored:
+        monkeypatch.setattr(AttemptStore, "report_watched", nothing)
+        monkeypatch.setattr(witness.Witness, "see_watch", nothing)
     scene = Scene("polling", [("crash", "heard")], away_seconds=200, seconds=500, has_remote_limit=False)
     kill = base.Witness.bursar_kill
 
