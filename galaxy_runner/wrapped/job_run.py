@@ -74,7 +74,8 @@ class JobRun:
                 break
         self.started_at = next((each.at for each in self._entries if each.state == "running"), None)
         self._stopping = first_note(self._entries, *STOPPING_NOTES)
-        noted_end = next((each.at for each in self._entries if each.info == FINISHING), None)
+        finishing = first_note(self._entries, FINISHING)
+        noted_end = finishing.at if finishing else None
         seen_end = sighting.ended_at if sighting else None
         self._ended_at = min(filter(None, (noted_end, seen_end)), default=None)
         seen_until = sighting and sighting.known_running_until(self.started_at or 0, self._ended_at or now)
