@@ -99,6 +99,8 @@ class Attempt(Analysis):
     # How often Galaxy had finished, resubmitted or rewound the job before this attempt.
     generation: int = 0
     tool: str = ""
+    tool_version: str = ""
+    input_bytes: int | None = None
     destination: str = ""
     # The kind of wrapped runner that has the job. Empty for a backend of our own.
     runner: str = ""
@@ -112,6 +114,9 @@ class Attempt(Analysis):
     reasons: tuple[str, ...] = ()
     resources: Resources | None = None
     time_chosen_by_user: bool = False
+    # What the site would have given. Each is None unless the job got less, as learnt from its tool's past.
+    site_memory_mb: int | None = None
+    site_seconds: int | None = None
     refusal_cause: str = ""
     # For the job's user: why it waits, may be stopped, was stopped or was refused.
     message: str = ""
@@ -173,6 +178,13 @@ class Attempt(Analysis):
     # Charged, or for an observed job what would have been.
     cost: int | None = None
     closed_at: float | None = None
+
+    # What it really used, and who says so. No charge depends on these.
+    peak_mb: int | None = None
+    cpu_seconds: int | None = None
+    measured_by: str = ""
+    # "memory" or "time", if its failure is put down to the size that we chose.
+    too_small: str = ""
 
     @cached_property
     def key(self) -> str:

@@ -124,6 +124,14 @@ attempts = Table(
     Column("paid_nodes", Text, nullable=False, server_default=""),
     Column("cap_budget", BigInteger),
     Column("lacks", Text, nullable=False, server_default="hours"),
+    Column("tool_version", Text, nullable=False, server_default=""),
+    Column("measured_by", Text, nullable=False, server_default=""),
+    Column("too_small", Text, nullable=False, server_default=""),
+    Column("input_bytes", BigInteger),
+    Column("peak_mb", BigInteger),
+    Column("cpu_seconds", BigInteger),
+    Column("site_memory_mb", BigInteger),
+    Column("site_seconds", BigInteger),
     *(
         Index(f"bursar_attempts_by_{name}", *columns, sqlite_where=text(f"{known} IS NOT NULL"))
         for name, known, columns in [
@@ -144,6 +152,31 @@ attempts = Table(
     Index("bursar_attempts_by_stop", "stopped_at", sqlite_where=text("stopped_at IS NOT NULL")),
 )
 IS_WRAPPED = attempts.c.runner != ""
+
+# Galaxy's past jobs that have no attempt. They cost nothing, and tell what tools and users need.
+imported_jobs = Table(
+    "bursar_imported_jobs",
+    metadata,
+    Column("galaxy_job_id", BigInteger, primary_key=True),
+    # Tells it from a job that reuses its id.
+    Column("created_at", Double, primary_key=True),
+    Column("ended_at", Double, nullable=False),
+    Column("has_succeeded", Boolean, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("tool_family", Text, nullable=False),
+    Column("tool_version", Text, nullable=False),
+    Column("destination", Text, nullable=False),
+    Column("measured_by", Text, nullable=False),
+    Column("user_id", BigInteger),
+    Column("input_bytes", BigInteger),
+    Column("cpus", BigInteger),
+    Column("asked_mb", BigInteger),
+    Column("asked_seconds", BigInteger),
+    Column("peak_mb", BigInteger),
+    Column("elapsed_seconds", BigInteger),
+    Column("cpu_seconds", BigInteger),
+    Index("bursar_imported_jobs_by_tool", "tool_family", "ended_at"),
+)
 
 # An index of the attempts by what they wait for, which may be several things.
 waits = Table(

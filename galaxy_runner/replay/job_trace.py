@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from accounting.administration.spreadsheet import decimal_mark_of
 from cluster_state.files import UnreadableFile, read_with_status
+from galaxy_runner.sizing.past_job import PastJob
 from galaxy_runner.spec.values import MAX_COUNT, MAX_MEMORY_MB, MAX_SECONDS, shown
 
 HISTORY_PERCENT = 30
@@ -46,21 +46,6 @@ _NUMBERS = {
 
 class BadTrace(ValueError):
     """One sentence that names the cause, and the line if there is one."""
-
-
-class PastJob(NamedTuple):
-    """A row of a trace. None is unknown."""
-
-    # Among the jobs, from 1.
-    row: int
-    tool: str
-    input_bytes: float | None = None
-    cpus: float | None = None
-    asked_mb: float | None = None
-    asked_seconds: float | None = None
-    peak_mb: float | None = None
-    elapsed_seconds: float | None = None
-    cpu_seconds: float | None = None
 
 
 def read_job_trace(path: Path, needed: Collection[str], optional: Collection[str]) -> list[PastJob]:

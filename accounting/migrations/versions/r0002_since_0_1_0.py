@@ -24,6 +24,31 @@ def upgrade() -> None:
     _take_members_from_groups()
     _add_requests()
     _add_allowances()
+    _measure_jobs()
+    _keep_imported_jobs()
+
+
+def _measure_jobs() -> None:
+    for name in ("tool_version", "measured_by", "too_small"):
+        op.add_column("bursar_attempts", sa.Column(name, sa.Text, nullable=False, server_default=""))
+    for name in ("input_bytes", "peak_mb", "cpu_seconds", "site_memory_mb", "site_seconds"):
+        op.add_column("bursar_attempts", sa.Column(name, sa.BigInteger))
+
+
+def _keep_imported_jobs() -> None:
+    texts = ("tool", "tool_family", "tool_version", "destination", "measured_by")
+    asked = ("input_bytes", "cpus", "asked_mb", "asked_seconds")
+    used = ("peak_mb", "elapsed_seconds", "cpu_seconds")
+    op.create_table(
+        "bursar_imported_jobs",
+        sa.Column("galaxy_job_id", sa.BigInteger, primary_key=True),
+        sa.Column("created_at", sa.Double, primary_key=True),
+        sa.Column("ended_at", sa.Double, nullable=False),
+        sa.Column("has_succeeded", sa.Boolean, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in texts),
+        *(sa.Column(name, sa.BigInteger) for name in ("user_id", *asked, *used)),
+    )
+    op.create_index("bursar_imported_jobs_by_tool", "bursar_imported_jobs", ["tool_family", "ended_at"])
 
 
 def _add_allowances() -> None:

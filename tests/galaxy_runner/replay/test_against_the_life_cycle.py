@@ -18,8 +18,9 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import CLOSED_STATES, State
 from galaxy_runner.policy import Request
 from galaxy_runner.replay.holds import HoldsReplay, endless_site
-from galaxy_runner.replay.job_trace import PastJob, split_history
+from galaxy_runner.replay.job_trace import split_history
 from galaxy_runner.replay.project import Project
+from galaxy_runner.sizing.past_job import PastJob
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import HOUR, email_of, fund, set_up_books
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from galaxy_runner.replay.job_trace import BadTrace, PastJob, read_job_trace, split_history
+from galaxy_runner.replay.job_trace import BadTrace, read_job_trace, split_history
+from galaxy_runner.sizing.past_job import PastJob
 
 PLAIN = "tool,cpus,elapsed_seconds\nbwa,8,8298.5\nfastqc,,30\n"
 

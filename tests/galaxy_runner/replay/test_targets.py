@@ -7,7 +7,8 @@ from statistics import fmean
 import pytest
 
 from galaxy_runner.replay.holds import HoldsReplay, endless_site, read_trace
-from galaxy_runner.replay.job_trace import BadTrace, PastJob
+from galaxy_runner.replay.job_trace import BadTrace
+from galaxy_runner.sizing.past_job import PastJob
 
 DIRECTORY = Path(__file__).parents[4] / "shared" / "data" / "job-traces"
 SITE = endless_site()
