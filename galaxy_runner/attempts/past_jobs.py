@@ -17,14 +17,14 @@ def latest_past_jobs(database: Database, family: str, count: int) -> list[PastJo
     """Those that succeeded, oldest first."""
     own, imported = (
         database.rows(
-            select(table.c.ended_at, *table.c[names])
-            .where(table.c.tool_family == family, succeeded)
-            .order_by(table.c.ended_at.desc())
+            select(*columns[("ended_at", *names)])
+            .where(columns.tool_family == family, succeeded)
+            .order_by(columns.ended_at.desc())
             .limit(count)
         )
-        for table, names, succeeded in [
-            (attempts, _OF_ATTEMPTS, COMPLETED),
-            (imported_jobs, _OF_IMPORTED, imported_jobs.c.has_succeeded),
+        for columns, names, succeeded in [
+            (attempts.c, _OF_ATTEMPTS, COMPLETED),
+            (imported_jobs.c, _OF_IMPORTED, imported_jobs.c.has_succeeded),
         ]
     )
     jobs = [(row.ended_at, _of_attempt(row)) for row in own if row.runs]
