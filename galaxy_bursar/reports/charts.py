@@ -1,4 +1,4 @@
-"""Bar charts as addresses for an image element, which runs nothing that a label may hold."""
+"""Charts as addresses for an image element, which runs nothing that a label may hold."""
 
 import base64
 import io
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 # One for each series. They differ in lightness too, for print and for the colour-blind.
 _COLOURS = ("#25537b", "#f0b45a")
@@ -29,6 +29,7 @@ _STYLE = {
 }
 
 Series = Mapping[str, Sequence[float]]
+Points = Sequence[tuple[float, float]]
 
 
 def ranking(labels: Sequence[str], series: Series, unit: str, *, stacked: bool = True) -> str:
@@ -61,6 +62,30 @@ def timeline(labels: Sequence[str], series: Series, unit: str) -> str:
         return _finish(axes, "y", series)
 
 
+def use_by_input(used: Points, asked: Points, learnt: Points, unit: str) -> str:
+    """Each point is an input size in GB and an amount. Both span powers of ten, so nothing may be zero."""
+    with _chart(5.4, 3, left=0.14) as axes:
+        for points, name, style in (
+            (asked, "Asked for", {"linestyle": "", "marker": "_", "color": "#8a929b"}),
+            (used, "Used", {"linestyle": "", "marker": ".", "color": _COLOURS[0], "alpha": 0.5, "mew": 0}),
+            (learnt, "Learnt size", {"color": "#d9820f", "marker": "_" if len(learnt) == 1 else ""}),
+        ):
+            if points:
+                axes.plot(*zip(*points, strict=True), label=name, **style)  # type: ignore[arg-type]
+        axes.set(xscale="log", yscale="log", xlabel="Input, GB", ylabel=unit)
+        for axis, limit in ((axes.xaxis, axes.set_xlim), (axes.yaxis, axes.set_ylim)):
+            low, high = axis.get_view_interval()
+            # A narrow range would have no tick.
+            room = max(6 * low / high, 1) ** 0.5
+            limit(low / room, high * room)
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=6))
+            axis.set_minor_locator(NullLocator())
+            axis.set_major_formatter("{x:,g}")
+        axes.grid()
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+        return _address(axes)
+
+
 @contextmanager
 def _chart(width_inches: float, height_inches: float, left: float) -> Iterator[Axes]:
     """Fixed margins line the charts up, and take a third of the time of an automatic layout."""
@@ -79,6 +104,10 @@ def _finish(axes: Axes, measured: str, series: Series) -> str:
     axis.grid()
     if len(series) > 1:
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+    return _address(axes)
+
+
+def _address(axes: Axes) -> str:
     drawing = io.BytesIO()
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(drawing, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
