@@ -6,8 +6,11 @@ import time
 from cachetools import LRUCache
 
 from galaxy_runner.attempts.attempt import Attempt, Outcome
+from galaxy_runner.attempts.past_jobs import latest_past_jobs
 from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.sizing.evidence import JOBS_REMEMBERED
 from galaxy_runner.sizing.run_times import RUNS_REMEMBERED, RunTimes, run_times_of, tool_family
+from galaxy_runner.sizing.sizes import ToolHistory
 
 # How soon the jobs of other handlers count.
 _FRESH_SECONDS = 60
@@ -30,6 +33,9 @@ class PastRuns:
             with self._lock:
                 self._known[family] = known
         return known[1]
+
+    def history(self, tool: str) -> ToolHistory:
+        return ToolHistory(latest_past_jobs(self._store._database, tool_family(tool), JOBS_REMEMBERED))
 
     def learn_from(self, ended: Attempt) -> None:
         if ended.outcome is Outcome.COMPLETED:
