@@ -76,6 +76,7 @@ class Payer:
 RECONCILING = "reconcile: "
 HOLD_EXPIRED = "the hold expired"
 RAN_WITHOUT_HOLD = "the job ran although its hold had been released"
+RUNS_AGAIN = "the job runs again, as it was given less than the site's size"
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Actor:
 
     @property
     def is_by_hand(self) -> bool:
-        return not self.reason.startswith((RECONCILING, HOLD_EXPIRED, RAN_WITHOUT_HOLD))
+        return not self.reason.startswith((RECONCILING, HOLD_EXPIRED, RAN_WITHOUT_HOLD, RUNS_AGAIN))
 
     def require_administrator(self, what: str) -> None:
         if not self.is_administrator:

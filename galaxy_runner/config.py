@@ -30,6 +30,7 @@ from galaxy_runner.settings import (
     Meaning,
     Partition,
     ProjectName,
+    SizingSettings,
     SlurmName,
     WarningSettings,
 )
@@ -63,7 +64,7 @@ _NO_MORE_CUTS = (
 )
 
 # None of these can hold a secret.
-_LOGGED_SECTIONS = {"rates", "bank", "defaults", "limits", "partitions", "dispatch", "holds"}
+_LOGGED_SECTIONS = {"rates", "bank", "defaults", "limits", "partitions", "dispatch", "holds", "sizing"}
 
 
 class _Settings(Section):
@@ -81,6 +82,7 @@ class _Settings(Section):
     gold: GoldSettings | None = None
     dispatch: DispatchSettings = DispatchSettings()
     holds: HoldSettings = HoldSettings()
+    sizing: SizingSettings = SizingSettings()
     warnings: WarningSettings = WarningSettings()
     cluster: ClusterSettings = ClusterSettings()
 

@@ -1,6 +1,6 @@
 """Galaxy's tables of jobs and accounts, for the runner, the page and `reconcile`, without Galaxy's code."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from accounting.database import in_batches
 from accounting.people import GalaxyAccount, Vouching
 from galaxy_runner.attempts.attempt import Attempt, creation_stamp
 from galaxy_runner.attempts.states import UNSENT_STATES
+from galaxy_runner.attempts.waivers import FreeRun
 
 job_table = table(
     "job",
@@ -52,6 +53,8 @@ state_history_table = table(
 ENDING_STATES = ("ok", "error", "resubmitted")
 # So does an entry with this text in the job's history of states. It is stored, so it must never change.
 REWOUND = "bursar: stopped for funds"
+# And one that starts with this. A FreeRun's fields follow.
+RUNS_AGAIN = "bursar: runs again at the site's size: "
 _GIVEN_UP_STATES = ("deleted", "deleting", "error", "failed", "ok", "skipped", "stop", "stopped")
 
 
@@ -76,7 +79,22 @@ def read_jobs(connection: Connection, job_ids: Collection[int]) -> dict[int, Gal
 
 def ends_generation(entry: Any) -> bool:
     """Of an entry in a job's history of states."""
-    return bool(entry.state in ENDING_STATES or entry.info == REWOUND)
+    return bool(entry.state in ENDING_STATES or entry.info == REWOUND or _is_of_free_run(entry))
+
+
+def note_of(free_run: FreeRun) -> str:
+    return RUNS_AGAIN + " ".join(each or "-" for each in free_run)
+
+
+def free_run_in(history: Iterable[Any]) -> FreeRun | None:
+    for entry in filter(_is_of_free_run, history):
+        return FreeRun(*("" if each == "-" else each for each in entry.info.removeprefix(RUNS_AGAIN).split()))
+    return None
+
+
+def _is_of_free_run(entry: Any) -> bool:
+    """Galaxy copies a job's message, which a tool may word, into entries of other states."""
+    return bool(entry.state == "waiting" and entry.info and entry.info.startswith(RUNS_AGAIN))
 
 
 def hand_back(connection: Connection, *which: ColumnElement[bool]) -> None:

@@ -130,6 +130,11 @@ def assess(
     payer = payer and replace(payer, project=decision.project)
     try:
         priced = _priced(decision, request.tool, config, payer, funds, others)
+        if decision.at_sites_size and priced.purses:
+            # A job that could not pay for its rerun is refused now, as it would be with no learned size.
+            as_site = _priced(decision.at_sites_size, request.tool, config, payer, funds, None)
+            if "refuse" in (as_site.action, priced.action):
+                return assess(replace(request, learned=None), config, view, payer, funds, others)
     except Denied as denial:
         return _refused(refusal_for(denial, decision.project), decision.project, decision)
     return priced if priced.action == "refuse" else _in_its_turn(priced, request.runner, others)

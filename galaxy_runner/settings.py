@@ -2,6 +2,7 @@
 
 import math
 import re
+from fnmatch import fnmatchcase
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal
@@ -195,6 +196,32 @@ class HoldSettings(Section):
     first_seconds: int = Field(default=900, strict=True, gt=0, le=values.MAX_SECONDS)
     grace_percent: float = Field(default=10, ge=0, le=1000)
     open_share_percent: float = Field(default=50, gt=0, le=100)
+
+
+def _tool_patterns(value: object) -> object:
+    if isinstance(value, bool) or value == "all":
+        return ["*"] if value else []
+    return _listed(value)
+
+
+ToolPatterns = Annotated[tuple[Annotated[str, BeforeValidator(_text)], ...], BeforeValidator(_tool_patterns)]
+
+
+class SizingSettings(Section):
+    """The tools whose jobs get the memory and time that their past jobs needed."""
+
+    apply: ToolPatterns = ()
+    exceptions: ToolPatterns = Field(default=(), alias="except")
+
+    def applies_to(self, tool_id: str) -> bool:
+        return bool(tool_id) and _is_among(tool_id, self.apply) and not _is_among(tool_id, self.exceptions)
+
+
+def _is_among(tool_id: str, patterns: tuple[str, ...]) -> bool:
+    """A Tool Shed tool also goes by its id without the version, and by its short one."""
+    unversioned = tool_id.rpartition("/")[0] if "/repos/" in tool_id else tool_id
+    names = tool_id, unversioned, unversioned.rpartition("/")[2]
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
 class WarningSettings(Section):

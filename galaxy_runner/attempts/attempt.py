@@ -185,6 +185,8 @@ class Attempt(Analysis):
     measured_by: str = ""
     # "memory" or "time", if its failure is put down to the size that we chose.
     too_small: str = ""
+    # How long it ran, if that is free as the job runs again at the site's size. It closes with no `runs`.
+    waived_seconds: int | None = None
 
     @cached_property
     def key(self) -> str:
@@ -209,6 +211,19 @@ class Attempt(Analysis):
     def is_free(self) -> bool:
         """Whether it runs free of charge, or, if it is only observed, would."""
         return self.billing is Billing.FREE or bool(self.request.get("free_because"))
+
+    @property
+    def has_learned_size(self) -> bool:
+        return bool(self.site_memory_mb or self.site_seconds)
+
+    @property
+    def is_waived(self) -> bool:
+        return self.waived_seconds is not None
+
+    @property
+    def is_rerun(self) -> bool:
+        """Whether its job has had a free run at a learned size."""
+        return self.request.get("rerun_project") is not None
 
     @property
     def is_stoppable(self) -> bool:

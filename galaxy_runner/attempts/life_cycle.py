@@ -75,6 +75,10 @@ class LifeCycle(Generic[Script]):
         except Superseded:
             return self.withdraw(attempt, outcome)
 
+    def note_judged(self, ended: Attempt) -> None:
+        """The portal is done with it and has not waived it, so its charge need wait no longer."""
+        self._monitor.note_judged(ended)
+
     def run_round(self, watched: Iterable[Attempt]) -> Round:
         """Poll, end, settle and admit the handler's attempts. The watched are reported even once closed."""
         with self.site.frozen_config():

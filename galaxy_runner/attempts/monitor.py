@@ -19,6 +19,7 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, OWING_STATES, UNSENT_STATES, State, Transition
 from galaxy_runner.attempts.store import Superseded
 from galaxy_runner.attempts.throttle import Throttle
+from galaxy_runner.attempts.waivers import is_our_fault
 from galaxy_runner.policy.holds import POLLS_BEFORE_A_STOP
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 # How long a silent handler's waiting jobs keep their places, beyond its polling interval.
 _PRESUMED_ALIVE_SECONDS = 60
 _SETTLEMENT_RETRY_SECONDS = 60
+# How long a charge waits for the portal to judge a run that may be free. A later waiver takes it back.
+_VERDICT_SECONDS = 60
 
 
 class JobOwner(Protocol):
@@ -67,8 +70,14 @@ class Monitor:
         self._earlier_polls = deque([Poll()], maxlen=POLLS_BEFORE_A_STOP - 1)
         self._alive_until = 0.0
         self._settle_not_before: dict[str, float] = {}
+        self._verdict_due_at: dict[str, float] = {}
         self._reported: set[str] = set()
         self._troubles: set[str] = set()
+
+    def note_judged(self, attempt: Attempt) -> None:
+        """From any thread."""
+        if _may_be_waived(attempt):
+            self._verdict_due_at[attempt.key] = 0
 
     def take_news(self, watched: Iterable[Attempt]) -> Poll:
         self._troubles = set()
@@ -89,6 +98,8 @@ class Monitor:
         self._advance_each([each for each in foreign if each.handler != NO_HANDLER], self._leave_to_reconcile)
         self._stop_unwanted(poll)
         self._advance_each(self._in_states(*OWING_STATES), self._settle)
+        for key in set(self._verdict_due_at).difference(self._attempts):
+            del self._verdict_due_at[key]
         self._follow_with_holds(poll)
         self._earlier_polls.append(poll if self._database_is_up else Poll())
         unsent_keys = [attempt.key for attempt in self._in_states(*UNSENT_STATES)]
@@ -181,7 +192,7 @@ class Monitor:
             )
 
     def _settle(self, attempt: Attempt) -> Attempt:
-        if self._settle_not_before.get(attempt.key, 0) > time.monotonic():
+        if self._settle_not_before.get(attempt.key, 0) > time.monotonic() or self._awaits_verdict(attempt):
             return attempt
         try:
             settled = settle(self._site.store, self._site.bank, attempt)
@@ -194,6 +205,12 @@ class Monitor:
             self._settle_not_before.pop(attempt.key, None)
             self._site.past_runs.learn_from(settled)
         return settled
+
+    def _awaits_verdict(self, attempt: Attempt) -> bool:
+        if not _may_be_waived(attempt):
+            return False
+        now = time.monotonic()
+        return now < self._verdict_due_at.setdefault(attempt.key, now + _VERDICT_SECONDS)
 
     def _follow_with_holds(self, poll: Poll) -> None:
         """After the charges, which free credits, and before admission, since running jobs come first."""
@@ -249,6 +266,12 @@ class Monitor:
             self._troubles.add(trouble)
             if trouble not in self._reported:
                 log.exception("(%s) Failed, and will be tried again", subject)
+
+
+def _may_be_waived(attempt: Attempt) -> bool:
+    """Or, being a rerun, say by its verdict whether our size was to blame."""
+    is_in_doubt = attempt.has_learned_size and not (attempt.is_waived or is_our_fault(attempt))
+    return (is_in_doubt or attempt.is_rerun) and bool(attempt.runs)
 
 
 def _keys_of_earlier_attempts(unended: list[Attempt], known: Iterable[Attempt]) -> set[str]:

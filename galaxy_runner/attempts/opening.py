@@ -22,6 +22,7 @@ from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import SENT_STATES, UNSENT_STATES, State, Transition
 from galaxy_runner.attempts.store import AttemptStore, in_states
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.attempts.waivers import FreeRun, waive
 from galaxy_runner.policy import Decision, Request
 from galaxy_runner.pricing import Assessment, Funds, assess
 from galaxy_runner.spec import clusters_named_in
@@ -50,6 +51,8 @@ class Job:
     chosen_project: str | None = None
     # For a pilot, in place of `user`: the id under which the books know the person.
     user_id: int | None = None
+    # Set if it is to run again, at the site's size, after that run.
+    free_run: FreeRun | None = None
 
 
 def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
@@ -64,16 +67,20 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         return own if own.handler == handler else store.move(own, Transition.ADOPT, handler=handler)
     if last and last.state in UNSENT_STATES:
         last = end_unsent(store, last, Outcome.HANDED_BACK)
+    free_run = job.free_run
+    if last and free_run and free_run.is_owed_to(last):
+        last = waive(store, last)  # The books are from a backup, or the waiver is in another host's spool.
     user = _user_of(job, site.books.people)
     request = replace(
         job.request,
         user_default_project=job.chosen_project or user.default_project,
         tool=job.tool,
         destination=job.destination,
+        rerun_project=free_run.project if free_run else None,
     )
     attempt = Attempt(
         job_key=job_key,
-        number=last.number + 1 if last else 1,
+        number=max(last.number if last else 0, free_run.number if free_run else 0) + 1,
         state=State.WAITING,
         billing=job.billing,
         handler=handler,
@@ -113,6 +120,8 @@ def decided_fields(decision: Decision) -> dict[str, Any]:
         "time_chosen_by_user": decision.time_chosen_by_user,
         "seconds": decision.seconds,
         "sure_seconds": decision.sure_seconds,
+        "site_memory_mb": decision.site_memory_mb,
+        "site_seconds": decision.site_seconds,
         "clusters": decision.spec.clusters,
         "reasons": decision.reasons,
     }
@@ -167,7 +176,7 @@ def _continues(last: Attempt, job: Job) -> bool:
 
 def _leaves_its_place(last: Attempt) -> bool:
     """Whether the job's next attempt takes this one's place in the line."""
-    return last.outcome is Outcome.HANDED_BACK or last.was_stopped_unstarted
+    return last.outcome is Outcome.HANDED_BACK or last.was_stopped_unstarted or last.is_waived
 
 
 def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Attempt:

@@ -6,15 +6,27 @@ The outcome is always stored first and the money moved second, so a crash betwee
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
-from accounting.bank import RAN_WITHOUT_HOLD, Actor, Bank, Booking, BookingState, KeyConflict, UnknownKey
+from accounting.bank import (
+    RAN_WITHOUT_HOLD,
+    RUNS_AGAIN,
+    Actor,
+    Bank,
+    Booking,
+    BookingState,
+    KeyConflict,
+    UnknownKey,
+)
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.backend import ending
 from galaxy_runner.attempts.states import OWING_STATES, State, Transition
-from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.attempts.store import AttemptStore, Superseded
+from galaxy_runner.attempts.waivers import is_our_fault, review_blame, run_seconds, waive
 
 _LATE_USAGE = Actor("bursar", RAN_WITHOUT_HOLD)
+_WAIVER = Actor("bursar", RUNS_AGAIN)
 
 
 def end_unsent(store: AttemptStore, attempt: Attempt, outcome: Outcome, **changes: Any) -> Attempt:
@@ -26,6 +38,10 @@ def settle(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt:
     """Charge or release an ended attempt, or close an unresolved one that was dealt with by hand."""
     if attempt.state not in OWING_STATES:
         return attempt
+    if attempt.is_rerun:
+        review_blame(store, attempt)
+    if attempt.is_waived or is_our_fault(attempt):
+        return _settle_waived(store, bank, waive(store, attempt))
     if attempt.billing is not Billing.CHARGED:
         return _close(store, attempt, ran=attempt.runs != (), cost=_observed_cost(bank, attempt))
     try:
@@ -38,6 +54,27 @@ def settle(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt:
         )
     ran = booking is not None and booking.state is BookingState.CHARGED
     return _close(store, attempt, ran=ran, cost=booking.charged_credits if booking else 0)
+
+
+def _settle_waived(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt:
+    """It may have been charged before the portal had judged it. An entry by hand stands."""
+    if attempt.state not in OWING_STATES:
+        return attempt
+    try:
+        booking = _book(bank, replace(attempt, runs=())) if attempt.billing is Billing.CHARGED else None
+    except KeyConflict:
+        booking = bank.bookings([attempt.key])[attempt.key]
+        if not bank.settled_by_hand(booking):
+            booking = bank.correct(attempt.key, (), _WAIVER)
+    return _close(
+        store,
+        attempt,
+        ran=booking is not None and booking.state is BookingState.CHARGED,
+        cost=booking.charged_credits if booking else 0,
+        runs=(),
+        waived_seconds=run_seconds(attempt) or attempt.waived_seconds,
+        outcome=Outcome.FAILED if attempt.outcome is Outcome.COMPLETED else attempt.outcome,
+    )
 
 
 def _book(bank: Bank, attempt: Attempt) -> Booking | None:
@@ -55,6 +92,8 @@ def _book(bank: Bank, attempt: Attempt) -> Booking | None:
 def _settle_after_another(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt:
     """What someone charged or released by hand stands, and `reconcile` lists how it differs from the job."""
     booking = bank.bookings([attempt.key])[attempt.key]
+    if store.get(attempt.key).is_waived:
+        raise Superseded(attempt.key)
     if booking.state is BookingState.RELEASED and attempt.runs and not bank.settled_by_hand(booking):
         corrected = bank.correct(attempt.key, attempt.runs, _LATE_USAGE)
         return _close(store, attempt, ran=True, cost=corrected.charged_credits)

@@ -9,6 +9,7 @@ from accounting.bank import Bank
 from galaxy_runner.attempts.past_runs import PastRuns
 from galaxy_runner.attempts.spool import Spool
 from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.attempts.waivers import UnrepeatedRuns
 from galaxy_runner.books import Books, open_books
 from galaxy_runner.config import Config, LiveConfig
 from galaxy_runner.settings import DispatchSettings
@@ -25,6 +26,7 @@ class Site:
         self._opened = (config, open_books(config))
         self.store = AttemptStore(self.books.database)
         self.past_runs = PastRuns(self.store)
+        self.unrepeated_runs = UnrepeatedRuns(self.books.database)
         self.spool = spool_of(config)
         self.cluster = SnapshotCache(lambda: self.config)
 

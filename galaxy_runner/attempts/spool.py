@@ -14,6 +14,7 @@ from cluster_state.files import replacing
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.states import SENT_STATES, State, Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded, UnreadableAttempt
+from galaxy_runner.attempts.waivers import run_seconds, waive
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,15 @@ class Spool:
         judged = replace(ended, outcome=Outcome.COMPLETED if has_succeeded else Outcome.FAILED)
         if ended.outcome not in _VERDICTS or ended.outcome is judged.outcome:
             return
+        self._store_or_keep(store, judged)
+
+    def note_waiver(self, store: AttemptStore, ended: Attempt, outcome: Outcome) -> None:
+        """Likewise make it free, as its job is to run again."""
+        self._store_or_keep(store, replace(ended, outcome=outcome, waived_seconds=run_seconds(ended)))
+
+    def _store_or_keep(self, store: AttemptStore, judged: Attempt) -> None:
         # An entry that is still here would bring the backend's verdict back.
-        if not (self.directory / f"{ended.key}.json").exists():
+        if not (self.directory / f"{judged.key}.json").exists():
             with suppress(Unreachable, UnreadableAttempt):
                 while True:
                     with suppress(Superseded):
@@ -81,6 +89,8 @@ def _store_ending(store: AttemptStore, ended: Attempt) -> None:
     if stored.state in SENT_STATES or (stored.runs is None and stored.closed_at is None):
         is_measured = ended.state is not State.MEASURING
         replay = Transition.REPLAY_END if is_measured else Transition.REPLAY_UNMEASURED_END
-        store.move(stored, replay, **{name: getattr(ended, name) for name in replay.fields})
+        stored = store.move(stored, replay, **{name: getattr(ended, name) for name in replay.fields})
+    if ended.is_waived or stored.is_waived:
+        waive(store, stored, ended.outcome)
     elif stored.outcome is not ended.outcome and stored.outcome in _VERDICTS and ended.outcome in _VERDICTS:
         store.move(stored, Transition.JUDGE, outcome=ended.outcome)

@@ -46,13 +46,14 @@ HOLDING_STATES = OPEN_STATES[1:]
 _ALL = (*OPEN_STATES, *CLOSED_STATES)
 
 _PLACE = "native_spec resources partitions reasons"
-_DECISION = f"{_PLACE} project time_chosen_by_user seconds sure_seconds clusters"
+_DECISION = f"{_PLACE} project time_chosen_by_user seconds sure_seconds clusters site_memory_mb site_seconds"
 _HOLD = "price held_seconds most_price"
 _BUDGETS = "budget cap_budget"
 _AWAITED = "awaited_accounts awaits_share claimed_at"
 _USAGE = "usage_source runs nodes paid_nodes"
 _ENDING = f"outcome {_USAGE} restarts external_id message ended_at deadline_at"
 _CLOSING = "cost closed_at usage_source"
+_WAIVER = "outcome waived_seconds"
 _PAYER = "billing user_id project machine seconds price"
 _SENDING = "handler submissions native_spec resources runner destination generation sent_at"
 
@@ -103,9 +104,14 @@ class Transition(Enum):
     STOP_FOR_FUNDS = (State.SUBMITTED,), None, "stopped_at lacks message"
 
     # In the bank
-    SETTLE = OWING_STATES, State.SETTLED, _CLOSING
-    RELEASE = OWING_STATES, State.RELEASED, _CLOSING
+    SETTLE = OWING_STATES, State.SETTLED, f"{_CLOSING} {_WAIVER} runs"
+    RELEASE = OWING_STATES, State.RELEASED, f"{_CLOSING} {_WAIVER} runs"
     LEAVE_UNRESOLVED = (State.ENDED,), State.UNRESOLVED, ""
+
+    # A run that our size may have failed is free
+    WAIVE = (*SENT_STATES, State.MEASURING, *OWING_STATES), None, f"{_WAIVER} too_small closed_at"
+    WAIVE_CHARGE = CLOSED_STATES, State.ENDED, f"{_WAIVER} too_small closed_at"
+    BLAME = _ALL, None, "too_small"
 
     # Repairs. The spool's endings apply to any open state, since the books may come from a backup.
     REPLAY_END = OPEN_STATES, State.ENDED, _ENDING

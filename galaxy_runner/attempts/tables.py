@@ -54,6 +54,7 @@ class _Json(TypeDecorator[Any]):
 
 # Spelled out, or the index of past runs would not be seen to apply.
 COMPLETED = text("outcome = 'completed'")
+WAS_WAIVED = text("waived_seconds IS NOT NULL")
 attempts = Table(
     "bursar_attempts",
     metadata,
@@ -132,6 +133,7 @@ attempts = Table(
     Column("cpu_seconds", BigInteger),
     Column("site_memory_mb", BigInteger),
     Column("site_seconds", BigInteger),
+    Column("waived_seconds", BigInteger),
     *(
         Index(f"bursar_attempts_by_{name}", *columns, sqlite_where=text(f"{known} IS NOT NULL"))
         for name, known, columns in [
@@ -150,6 +152,7 @@ attempts = Table(
     Index("bursar_attempts_by_holder", "user_id", "state"),
     Index("bursar_attempts_by_tool", "tool_family", "ended_at", sqlite_where=COMPLETED),
     Index("bursar_attempts_by_stop", "stopped_at", sqlite_where=text("stopped_at IS NOT NULL")),
+    Index("bursar_attempts_by_waiver", "ended_at", sqlite_where=WAS_WAIVED),
 )
 IS_WRAPPED = attempts.c.runner != ""
 

@@ -1,18 +1,21 @@
 """The decision on a request: the job that Slurm gets and the project that pays."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from accounting.bank import Resources
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 from galaxy_runner.config import Config
 from galaxy_runner.policy.choice import Choice, choose
+from galaxy_runner.policy.learned import is_sized, lowered, what_is_kept
 from galaxy_runner.policy.limits import enforce_site_limits, spread_within
 from galaxy_runner.policy.pool import off_the_pool, with_lent_nodes, with_pool, without_dearer_pool
 from galaxy_runner.policy.refusals import Refusal
 from galaxy_runner.policy.request import (
     Answers,
     Given,
+    Learned,
     Request,
     Size,
     apply_answers,
@@ -60,6 +63,20 @@ class Decision:
     is_overflow: bool = False
     # If so, `spec` has only the time limit, and goes to no scheduler.
     is_wrapped: bool = False
+    # If it has a learned size: what it would get if it had to run again.
+    at_sites_size: "Decision | None" = None
+
+    @property
+    def site_memory_mb(self) -> int | None:
+        """None unless it gets less."""
+        site = self.at_sites_size
+        return site.memory_mb_per_node if site and site.spec.memory != self.spec.memory else None
+
+    @property
+    def site_seconds(self) -> int | None:
+        """Likewise."""
+        site = self.at_sites_size
+        return site.seconds if site and site.seconds > self.seconds else None
 
     @property
     def seconds(self) -> int:
@@ -77,7 +94,33 @@ class Decision:
 
 
 def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) -> Decision:
-    """Size the job, route it and name its project. Raises Refusal."""
+    """Size the job, route it and name its project. Raises Refusal.
+
+    The site's size is decided first, so that no job is let in whose rerun would be refused.
+    """
+    site = _decide(request, config, view)
+    if not (request.learned and is_sized(request, config)):
+        return site
+    kept = what_is_kept(request, config, site.spec, site.resources.nodes, site.memory_mb_per_node)
+    learned = Learned(
+        None if kept.memory else request.learned.memory_mb,
+        None if kept.time else request.learned.seconds,
+        (*kept.in_words(), *request.learned.reasons),
+    )
+    reasons = list(learned.reasons)
+    if lowered(site.spec, learned, site.memory_mb_per_node, []) != site.spec:
+        with suppress(Refusal):
+            smaller = _decide(request, config, view, (site, learned))
+            price_of = config.rates.per_second
+            if config.bank_sets_prices or price_of(smaller.resources) <= price_of(site.resources):
+                return smaller
+        reasons.append("the site's size stands, as the learned one would be refused or cost more")
+    return replace(site, reasons=(*site.reasons, *reasons))
+
+
+def _decide(
+    request: Request, config: Config, view: ClusterView, smaller: tuple[Decision, Learned] | None = None
+) -> Decision:
     try:
         spec = parse_spec(request.native_spec)
     except SpecError as error:
@@ -108,6 +151,10 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         sure_seconds = _time_passed_over(answers)
         # Final resources may well hold the form's time.
         time_chosen_by_user = sure_seconds >= (spec.seconds or 0)
+    if smaller:
+        site, learned = smaller
+        reasons += learned.reasons
+        spec = lowered(spec, learned, site.memory_mb_per_node, reasons)
     if time_chosen_by_user or _holds_whole_limit(request, config):
         sure_seconds = spec.seconds or 0
     # Before routing, so that a refusal names the limit that no partition could lift.
@@ -154,6 +201,7 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
             depends_on_traffic=choice.depends_on_traffic,
             fallback=fallback,
             is_overflow=choice.is_overflow,
+            at_sites_size=smaller[0] if smaller else None,
         )
 
     return placed(too_dear=())
@@ -298,6 +346,8 @@ def paying_project(request: Request, config: Config) -> str:
 
 
 def _project(request: Request, answers: Answers, spec: Spec, defaults: Defaults) -> Given[str]:
+    if request.rerun_project:
+        return Given(request.rerun_project, "its first run")
     chosen = answers.name("project")
     if request.anonymous:
         return _anonymous_project(chosen, defaults)

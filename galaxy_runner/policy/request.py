@@ -74,6 +74,15 @@ class Size:
 
 
 @dataclass(frozen=True)
+class Learned:
+    """What a tool's past jobs said of a job when it came. Each figure is None where the site's stands."""
+
+    memory_mb: int | None = None
+    seconds: int | None = None
+    reasons: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Request:
     """All that a job asks for: its destination's specification, and what its user entered."""
 
@@ -107,8 +116,17 @@ class Request:
     size: Size | None = None
     # Only for one that goes to HTCondor: how its schedd is reached.
     schedd: Mapping[str, object] | None = None
+    # Why it must have the site's memory and time, or the site's memory, whatever its tool's past says.
+    keeps_size: str = ""
+    keeps_memory: str = ""
+    # Set once, so that its size stays the same while it waits.
+    learned: Learned | None = None
+    # Only if it runs again after a failure at a learned size: the project of that run, which is to pay.
+    rerun_project: str | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(said := self.learned, Mapping):
+            object.__setattr__(self, "learned", Learned(**{**said, "reasons": tuple(said["reasons"])}))
         if isinstance(stored := self.size, Mapping):
             object.__setattr__(self, "size", Size(**{**stored, "sources": tuple(stored["sources"])}))
 

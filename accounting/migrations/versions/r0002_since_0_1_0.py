@@ -26,6 +26,19 @@ def upgrade() -> None:
     _add_allowances()
     _measure_jobs()
     _keep_imported_jobs()
+    _waive_runs()
+
+
+def _waive_runs() -> None:
+    op.add_column("bursar_attempts", sa.Column("waived_seconds", sa.BigInteger))
+    is_waived = sa.text("waived_seconds IS NOT NULL")
+    op.create_index(
+        "bursar_attempts_by_waiver",
+        "bursar_attempts",
+        ["ended_at"],
+        sqlite_where=is_waived,
+        postgresql_where=is_waived,
+    )
 
 
 def _measure_jobs() -> None:

@@ -1,0 +1,122 @@
+"""Waivers: a run that our size may have failed is free, since its job runs again at the site's size."""
+
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from accounting.database import Database
+from galaxy_runner.attempts.attempt import Attempt, Outcome
+from galaxy_runner.attempts.states import CLOSED_STATES, Transition
+from galaxy_runner.attempts.store import AttemptStore, Superseded
+from galaxy_runner.attempts.tables import WAS_WAIVED, are_numbers, attempts
+
+FAILURES = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMEOUT, Outcome.REJECTED)
+# A user gets no learned sizes while so much of their free runs, in such a period, was never run again.
+MOST_UNREPEATED_SECONDS = 3600
+_PERIOD_SECONDS = 7 * 86_400
+_FRESH_SECONDS = 60
+
+
+class FreeRun(NamedTuple):
+    """A waived run, as the portal notes it for the job's next attempt and for books from a backup."""
+
+    key: str
+    # Restored books may give the key to another run.
+    external_id: str
+    # Empty for a free job.
+    project: str
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "FreeRun":
+        return cls(attempt.key, attempt.external_id or "", attempt.project)
+
+    @property
+    def number(self) -> int:
+        return int(self.key.rpartition("-")[2])
+
+    def is_owed_to(self, attempt: Attempt) -> bool:
+        is_same = (attempt.key, attempt.external_id) == (self.key, self.external_id)
+        return is_same and not attempt.is_waived
+
+
+def could_be_our_fault(attempt: Attempt, outcome: Outcome | None) -> bool:
+    """Too little memory fails or slows a tool in many ways. Too little time only has it stopped."""
+    if attempt.site_memory_mb:
+        return outcome in FAILURES
+    return bool(attempt.site_seconds) and outcome in (Outcome.TIMEOUT, Outcome.REJECTED)
+
+
+def is_our_fault(attempt: Attempt) -> bool:
+    """By the scheduler's word alone, so that it takes no portal to tell."""
+    limits = {Outcome.OUT_OF_MEMORY: attempt.site_memory_mb, Outcome.TIMEOUT: attempt.site_seconds}
+    return bool(attempt.outcome and limits.get(attempt.outcome))
+
+
+def waive(store: AttemptStore, attempt: Attempt, outcome: Outcome | None = None) -> Attempt:
+    """Settling it then releases its hold, or takes back its charge. Safe to repeat."""
+    while not attempt.is_waived:
+        transition = Transition.WAIVE_CHARGE if attempt.state in CLOSED_STATES else Transition.WAIVE
+        ended_as = attempt.outcome and (outcome or attempt.outcome)
+        with suppress(Superseded):
+            return store.move(
+                attempt, transition, outcome=ended_as, **_waived_fields(attempt, ended_as), closed_at=None
+            )
+        attempt = store.get(attempt.key)
+    return attempt
+
+
+def _waived_fields(attempt: Attempt, outcome: Outcome | None) -> dict[str, object]:
+    return {"waived_seconds": run_seconds(attempt), "too_small": _suspect(attempt, outcome)}
+
+
+def run_seconds(attempt: Attempt) -> int:
+    return sum(run.seconds for run in attempt.runs or ())
+
+
+def _suspect(attempt: Attempt, outcome: Outcome | None) -> str:
+    if attempt.site_seconds and (outcome is Outcome.TIMEOUT or not attempt.site_memory_mb):
+        return "time"
+    return "memory" if attempt.site_memory_mb else ""
+
+
+def review_blame(store: AttemptStore, rerun: Attempt) -> None:
+    """A job that fails at the site's size too has not failed for ours."""
+    for free in store.find(attempts.c.job_key == rerun.job_key, WAS_WAIVED):
+        too_small = "" if rerun.outcome in FAILURES else _suspect(free, free.outcome)
+        if too_small != free.too_small:
+            store.move(free, Transition.BLAME, too_small=too_small)
+
+
+class UnrepeatedRuns:
+    """Free runs whose jobs were then deleted or ended early. Nobody may live on them."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._seconds_by_user = Counter[int | None]()
+        self._stale_at = 0.0
+
+    def are_too_many(self, user_id: int | None) -> bool:
+        if time.monotonic() >= self._stale_at:
+            self._seconds_by_user = self._read()
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+        return self._seconds_by_user[user_id] >= MOST_UNREPEATED_SECONDS
+
+    def _read(self) -> Counter[int | None]:
+        column = attempts.c
+        jobs = select(column.job_key).where(WAS_WAIVED, column.ended_at >= time.time() - _PERIOD_SECONDS)
+        query = select(column.job_key, column.user_id, column.waived_seconds, column.runs, column.outcome)
+        rows_by_job = defaultdict(list)
+        for row in self._database.rows(query.where(column.job_key.in_(jobs))):
+            if are_numbers(row.waived_seconds):
+                rows_by_job[row.job_key].append(row)
+        seconds_by_user = Counter[int | None]()
+        for rows in rows_by_job.values():
+            free = sum(row.waived_seconds or 0 for row in rows)
+            paid = sum(run.seconds for row in rows if row.waived_seconds is None for run in row.runs or ())
+            # A faster node and more memory may well halve a run.
+            if 2 * paid < free and all(row.outcome for row in rows):
+                seconds_by_user[rows[0].user_id] += free
+        return seconds_by_user
