@@ -1,6 +1,7 @@
 """What the portal takes from a running Galaxy: where the books are, and who is logged in."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -35,17 +36,17 @@ class Viewer:
 
 
 def viewer_of(app: Any, user: Any) -> Viewer:
-    return Viewer(account_of(app, user), app.config.is_admin_user(user), chosen_project(user))
+    account = account_of(app, object_session(user) if isinstance(user, app.model.User) else None, user.id)
+    return Viewer(account, app.config.is_admin_user(user), chosen_project(user.extra_preferences))
 
 
-def account_of(app: Any, user: Any) -> GalaxyAccount:
-    session = object_session(user) if isinstance(user, app.model.User) else None
-    found = read_accounts(session.connection(), [user.id], vouching_of(app.config)) if session else {}
+def account_of(app: Any, session: Session | None, user_id: int) -> GalaxyAccount:
+    found = read_accounts(session.connection(), [user_id], vouching_of(app.config)) if session else {}
     if not (session and found):
         # Galaxy's bootstrap key has a user, but no row.
         return GalaxyAccount(0, 0, None, 0, is_verified=False)
     return replace(
-        found[user.id], read_groups=partial(_groups_of, app, user.id, session, threading.get_ident())
+        found[user_id], read_groups=partial(_groups_of, app, user_id, session, threading.get_ident())
     )
 
 
@@ -57,8 +58,8 @@ def _groups_of(app: Any, galaxy_user_id: int, session: Session, thread_id: int) 
         return read_groups(connection, galaxy_user_id)
 
 
-def chosen_project(user: Any) -> str | None:
-    return str(user.extra_preferences[PREFERENCE] or "").strip() or None
+def chosen_project(preferences: Mapping[str, Any]) -> str | None:
+    return str(preferences.get(PREFERENCE) or "").strip() or None
 
 
 def our_runners(app: Any) -> list[dict[str, Any]]:

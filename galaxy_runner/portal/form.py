@@ -79,7 +79,7 @@ def _labels(trans: Any) -> tuple[dict[str, str], bool, bool]:
             left = {each.payer.project: _left_in(each.balance) for each in user_view.balances()}
             return left, user_view.default_project, user_view.has_more_projects
 
-        choice = choice_for(trans.app, trans.user, trans.history)
+        choice = choice_for(trans.app, trans.user.extra_preferences, trans.history)
         reading, is_current = _left_by_project.read((site, viewer), ask)
     except Exception:
         log.exception("A form lacks its projects")

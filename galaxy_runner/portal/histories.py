@@ -5,6 +5,7 @@ whom the history is shared, and hand it on to each copy, whose owner would then 
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -17,7 +18,7 @@ from sqlalchemy.orm import object_session
 from galaxy_runner.portal.hooks import HISTORY_PREFERENCE
 
 # Galaxy does not record that it made a history for a workflow's results, but does both in one request.
-_ONE_REQUEST = timedelta(minutes=1)
+ONE_REQUEST = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class HistoryChoice:
     made_at: float
 
 
-def choice_for(app: Any, user: Any, history: Any) -> HistoryChoice | None:
+def choice_for(app: Any, preferences: Mapping[str, Any], history: Any) -> HistoryChoice | None:
     """A history that was made for a workflow's results follows the one that had the inputs."""
-    choices = _stored(user) if user else {}
+    choices = _stored(preferences)
     while choices and history is not None:
         match choices.get(app.security.encode_id(history.id)):
             case [str(project), int(made_at)]:
@@ -42,7 +43,7 @@ def choice_for(app: Any, user: Any, history: Any) -> HistoryChoice | None:
 
 def with_choice(user: Any, encoded_history_id: str, choice: HistoryChoice) -> str:
     """The text of the preference, for the page to save."""
-    choices = _stored(user) | {encoded_history_id: [choice.project, int(choice.made_at)]}
+    choices = _stored(user.extra_preferences) | {encoded_history_id: [choice.project, int(choice.made_at)]}
     return json.dumps(choices, separators=(",", ":"))
 
 
@@ -51,7 +52,7 @@ def source_of(history: Any) -> Any:
     session = object_session(history)
     if session is None:
         return None
-    run = session.scalar(_first_run(), {"history": history.id, "before": history.create_time + _ONE_REQUEST})
+    run = session.scalar(first_run(), {"history": history.id, "before": history.create_time + ONE_REQUEST})
     for item in inputs_of(run) if run else ():
         source = getattr(copied_from(item), "history", None)
         if source is not None and source.user_id == history.user_id and source.id < history.id:
@@ -60,7 +61,7 @@ def source_of(history: Any) -> Any:
 
 
 @cache
-def _first_run() -> Select[tuple[Any]]:
+def first_run() -> Select[tuple[Any]]:
     runs = model.WorkflowInvocation
     made_with_it = (runs.history_id == bindparam("history")) & (runs.create_time < bindparam("before"))
     return select(runs).where(made_with_it).order_by(runs.id).limit(1)
@@ -79,10 +80,10 @@ def copied_from(item: Any) -> Any:
     return item.copied_from_history_dataset_association
 
 
-def _stored(user: Any) -> dict[str, object]:
+def _stored(preferences: Mapping[str, Any]) -> dict[str, object]:
     """The user can write anything there."""
     try:
-        stored = json.loads(user.extra_preferences[HISTORY_PREFERENCE] or "{}")
+        stored = json.loads(preferences.get(HISTORY_PREFERENCE) or "{}")
     except (TypeError, ValueError, RecursionError):
         return {}
     return stored if isinstance(stored, dict) else {}

@@ -103,7 +103,7 @@ def _current_history(trans: Any) -> Facts | None:
     history = trans.get_history()
     if history is None or history.user_id != trans.user.id:
         return None
-    choice = choice_for(trans.app, trans.user, history)
+    choice = choice_for(trans.app, trans.user.extra_preferences, history)
     project = choice.project if choice else ""
     return {"id": trans.security.encode_id(history.id), "name": history.name, "project": project or None}
 

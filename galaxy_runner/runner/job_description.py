@@ -3,12 +3,15 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.util import asbool, parse_resource_parameters
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import object_session
 
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.opening import Job
@@ -18,12 +21,23 @@ from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS, HOUSEKEEPING_TOO
 from galaxy_runner.portal.context import account_of, chosen_project
 from galaxy_runner.portal.destinations import blank_request, offered_by
 from galaxy_runner.portal.histories import choice_for
+from galaxy_runner.portal.hooks import HISTORY_PREFERENCE
 from galaxy_runner.portal.workflow_field import bounds_of, labels_of
 from galaxy_runner.runner.real_user import unix_uid_of
 from galaxy_runner.runner.reruns import repeated_run
 from galaxy_runner.runner.workflow_runs import analysis_of
+from galaxy_runner.wrapped.records import read_histories
 
 _STATES = model.Job.states
+# Loading a user or a history as an object costs a handler several times as much.
+_PREFERENCES_AND_HISTORY = select(
+    select(model.UserPreference.value)
+    .filter_by(user_id=bindparam("user"), name="extra_user_preferences")
+    .order_by(model.UserPreference.id.desc())
+    .limit(1)
+    .scalar_subquery(),
+    select(model.History.create_time).filter_by(id=bindparam("history")).scalar_subquery(),
+)
 
 
 def describe(
@@ -33,12 +47,17 @@ def describe(
     external_id: str | None,
     runner: str = "",
 ) -> Job:
-    job = wrapper.get_job()
-    params = _own_params(wrapper)
+    app, job, connection = wrapper.app, wrapper.get_job(), wrapper.sa_session.connection()
+    entries = read_histories(connection, [job.id])[job.id]
+    whose = {"user": job.user_id, "history": job.history_id}
+    stored_preferences, history_made_at = connection.execute(_PREFERENCES_AND_HISTORY, whose).one()
+    preferences = _preferences_in(stored_preferences)
+    is_resubmission = any(entry.state == _STATES.RESUBMITTED for entry in entries)
+    params = _own_params(wrapper, is_resubmission)
     invocation = _stored_mapping(job, "__workflow_resource_params__")
     form = _form_values(job)
-    choice = choice_for(wrapper.app, job.user, job.history)
-    run = None if invocation else repeated_run(job)
+    choice = choice_for(app, preferences, job.history) if preferences.get(HISTORY_PREFERENCE) else None
+    run = None if invocation else repeated_run(job, history_made_at)
     if run and choice and choice.made_at > epoch_seconds(run.create_time):
         run = None  # Or nothing in the browser could move a workflow off a project that has run dry.
     return Job(
@@ -49,10 +68,9 @@ def describe(
             form=form,
             invocation=invocation,
             invocation_bounds=bounds_of(workflow_form, invocation) if invocation else {},
-            labels=labels_of(workflow_form, invocation)
-            | labels_of(wrapper.app.job_config.resource_parameters, form),
-            anonymous=job.user is None,
-            resubmission=was_resubmitted(job),
+            labels=labels_of(workflow_form, invocation) | labels_of(app.job_config.resource_parameters, form),
+            anonymous=job.user_id is None,
+            resubmission=is_resubmission,
             housekeeping=_is_housekeeping(wrapper),
             offered=offered_by(wrapper.tool),
             repeated_run=run.resource_parameters if run else {},
@@ -60,21 +78,32 @@ def describe(
         ),
         directory=os.path.abspath(wrapper.working_directory),
         unix_uid=os.getuid() if runner else unix_uid_of(wrapper),
-        user=account_of(wrapper.app, job.user) if job.user else None,
+        user=account_of(app, object_session(job), job.user_id) if job.user_id else None,
         # Opening the attempt makes it free, where the request is.
-        billing=Billing.OBSERVED if is_observed(wrapper, observe_everywhere) else Billing.CHARGED,
+        billing=Billing.OBSERVED if _observes(params, observe_everywhere) else Billing.CHARGED,
         galaxy_job_id=job.id,
-        generation=generation_of(job),
+        generation=sum(map(ends_generation, entries)),
         tool=job.tool_id or "",
         destination=wrapper.job_destination.id or "",
-        analysis=analysis_of(wrapper.app, job),
+        analysis=analysis_of(app, job, history_made_at),
         external_id=external_id,
-        chosen_project=chosen_project(job.user) if job.user else None,
+        chosen_project=chosen_project(preferences),
     )
 
 
 def is_observed(wrapper: MinimalJobWrapper, observe_everywhere: bool) -> bool:
-    return bool(asbool(_own_params(wrapper).get(OBSERVE_PARAM, observe_everywhere)))
+    return _observes(_own_params(wrapper, was_resubmitted(wrapper.get_job())), observe_everywhere)
+
+
+def _observes(params: Mapping[str, Any], observe_everywhere: bool) -> bool:
+    return bool(asbool(params.get(OBSERVE_PARAM, observe_everywhere)))
+
+
+def _preferences_in(text: str | None) -> dict[str, Any]:
+    """Like Galaxy, it takes what it cannot read for none."""
+    with suppress(TypeError, ValueError, RecursionError):
+        return dict(json.loads(text or "{}"))
+    return {}
 
 
 def was_resubmitted(job: model.Job) -> bool:
@@ -92,12 +121,12 @@ def add_to_history(job: model.Job, note: str) -> None:
     job.state_history.append(entry)
 
 
-def _own_params(wrapper: MinimalJobWrapper) -> Mapping[str, Any]:
+def _own_params(wrapper: MinimalJobWrapper, is_resubmission: bool) -> Mapping[str, Any]:
     """Galaxy lets a resubmission inherit the last destination's parameters, `bursar_free` among them."""
     destination = wrapper.job_destination
     job_config = wrapper.app.job_config
     # One that is not configured was made afresh by a rule.
-    if destination.id not in job_config.destinations or not was_resubmitted(wrapper.get_job()):
+    if destination.id not in job_config.destinations or not is_resubmission:
         return destination.params
     configured = job_config.get_destination(destination.id).params
     names_a_spec = any(name in configured for name in SPEC_PARAMS)

@@ -5,15 +5,16 @@ repeat. So a rerun is known by what it is: the same user running the same workfl
 """
 
 from collections.abc import Collection, Iterable
+from datetime import datetime
 from functools import cache
 from typing import Any
 
 from galaxy import model
 from galaxy.util.tool_version import remove_version_from_guid
-from sqlalchemy import Select, bindparam, select
+from sqlalchemy import ColumnElement, Select, bindparam, select
 from sqlalchemy.orm import Session, object_session
 
-from galaxy_runner.portal.histories import copied_from, inputs_of, source_of
+from galaxy_runner.portal.histories import ONE_REQUEST, copied_from, first_run, inputs_of, source_of
 from galaxy_runner.runner.workflow_runs import RUN_UUID, invocation_of, links_above
 
 _Run = model.WorkflowInvocation
@@ -23,14 +24,16 @@ _NOT_ENTERED = ("__", "chromInfo", "dbkey")
 _MOST_CANDIDATES = 200
 
 
-def repeated_run(job: Any) -> Any:
+def repeated_run(job: Any, history_made_at: datetime | None) -> Any:
     """The newest run with `resource_params` that the job, or the run of which it is a step, repeats."""
     session = object_session(job)
-    if session is None or job.user is None or job.history is None:
+    if session is None or job.user_id is None or history_made_at is None:
+        return None
+    where = {"job": job.id, "history": job.history_id, "before": history_made_at + ONE_REQUEST}
+    if not session.connection().scalar(_may_repeat(), where):
         return None
     histories = [job.history, source_of(job.history), *(each.history for each in _datasets(job))]
     own = {each.id for each in histories if each is not None and each.user_id == job.user_id}
-    # For nearly every job there are none, and this is the last query.
     candidates = session.scalars(_runs_with_resources(), {"ids": list(own), "until": job.create_time}).all()
     if not candidates:
         return None
@@ -43,11 +46,25 @@ def repeated_run(job: Any) -> Any:
 
 
 @cache
+def _may_repeat() -> Select[tuple[bool]]:
+    """False for most jobs, which then load none of Galaxy's objects."""
+    inputs, dataset = model.JobToInputDatasetAssociation, model.HistoryDatasetAssociation
+    of_inputs = select(dataset.history_id).join_from(inputs, inputs.dataset)
+    histories = of_inputs.where(inputs.job_id == bindparam("job")).union(select(bindparam("history")))
+    runs = select(_Run.id).where(_Run.history_id.in_(histories), _has_resources())
+    return select(first_run().exists() | runs.exists())
+
+
+def _has_resources() -> ColumnElement[bool]:
+    return _Run.input_parameters.any(type=model.WorkflowRequestInputParameter.types.RESOURCE_PARAMETERS)
+
+
+@cache
 def _runs_with_resources() -> Select[tuple[Any]]:
     return (
         select(_Run)
         .where(_Run.history_id.in_(bindparam("ids")), _Run.create_time <= bindparam("until"))
-        .where(_Run.input_parameters.any(type=model.WorkflowRequestInputParameter.types.RESOURCE_PARAMETERS))
+        .where(_has_resources())
         .order_by(_Run.id.desc())
         .limit(_MOST_CANDIDATES)
     )

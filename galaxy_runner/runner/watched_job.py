@@ -41,6 +41,11 @@ class WatchedJob(DRMAAJobState):
         self.id_tag: str = wrapper.get_id_tag()
         self.log_prefix = f"({self.id_tag})"
 
+    def set_defaults(self, files_dir: str | None) -> None:
+        """Galaxy's method, which would load the user for a `job_name` that nothing reads."""
+        self.redact_email_in_job_name = True
+        super().set_defaults(files_dir)
+
     @property
     def is_outdated(self) -> bool:
         """Whether Galaxy has offered the job to this runner again."""

@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
@@ -35,14 +36,12 @@ class _Run(NamedTuple):
     steps: dict[int, tuple[int, str]]
 
 
-def analysis_of(app: Any, job: Any) -> Analysis:
-    if job.history is None:
+def analysis_of(app: Any, job: Any, history_made_at: datetime | None) -> Analysis:
+    if history_made_at is None:
         return Analysis()
-    if RUN_UUID not in job.raw_param_dict():
-        return _of_history(app, job.history)
-    run = _run_of(app, job)
+    run = _run_of(app, job) if RUN_UUID in job.raw_param_dict() else None
     if run is None:
-        return _of_history(app, job.history)
+        return _of_history(app, job.history_id, history_made_at)
     return replace(run.analysis, step=f"{run.analysis.step}{_step_number(app.model.context, run, job)}")
 
 
@@ -61,11 +60,11 @@ def links_above(session: Session, run: Any) -> Iterator[Any]:
         run = link.parent_workflow_invocation
 
 
-def _of_history(app: Any, history: Any) -> Analysis:
+def _of_history(app: Any, history_id: int, made_at: datetime) -> Analysis:
     return Analysis(
-        history_id=history.id,
-        history_encoded_id=app.security.encode_id(history.id),
-        history_created_at=epoch_seconds(history.create_time),
+        history_id=history_id,
+        history_encoded_id=app.security.encode_id(history_id),
+        history_created_at=epoch_seconds(made_at),
     )
 
 
@@ -84,7 +83,7 @@ def _run_of(app: Any, job: Any) -> _Run | None:
         outermost, path = link.parent_workflow_invocation, f"{link.workflow_step.order_index + 1}.{path}"
     stored_id = outermost.workflow.stored_workflow_id
     analysis = replace(
-        _of_history(app, job.history),
+        _of_history(app, job.history_id, job.history.create_time),
         invocation_id=outermost.id,
         invocation_encoded_id=encode(outermost.id),
         invocation_created_at=epoch_seconds(outermost.create_time),

@@ -182,8 +182,8 @@ def test_the_project_list(portal, mocker):
     mocker.patch("galaxy_runner.portal.form.viewer_of", return_value=Viewer(account(1, email_of(1))))
     galaxy = galaxy_with({}, "billing", wraps=PULSAR)
     galaxy.job_config.runner_plugins[0]["kwds"]["config"] = str(portal.config_path)
-    mocker.patch("galaxy_runner.portal.form.choice_for", return_value=None)
-    options = project_options(SimpleNamespace(app=galaxy, user=object(), history=None), None)
+    user = SimpleNamespace(extra_preferences={})
+    options = project_options(SimpleNamespace(app=galaxy, user=user, history=None), None)
     assert ("alpha: 100 hours left", "alpha", False) in options
 
 

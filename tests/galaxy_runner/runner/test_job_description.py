@@ -10,4 +10,4 @@ def test_a_rules_destination_without_an_id_is_not_taken_for_the_default():
     default = Mock(params={"native_specification": "--mem=100"})
     job_config = Mock(destinations={"slurm": [default]}, get_destination=lambda _: default)
     wrapper = Mock(job_destination=Mock(id=None, params=params), app=Mock(job_config=job_config))
-    assert _own_params(wrapper) == params
+    assert _own_params(wrapper, is_resubmission=True) == params
