@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 
 from accounting.allocations import FOREVER, Period
 from accounting.changes import Edit, without_addresses
@@ -15,6 +15,8 @@ from accounting.tables import requests
 # A process that dies while it tells of a request keeps the others from it for so long.
 _TELLING_SECONDS = 120
 _MOST_TOLD_AT_ONCE = 20
+_IS_DUE = requests.c.is_untold & (requests.c.telling_until <= bindparam("now"))
+_DUE = select(requests).where(_IS_DUE).order_by(requests.c.id).limit(_MOST_TOLD_AT_ONCE)
 
 
 class RequestKind(str, Enum):
@@ -132,16 +134,15 @@ def tell_of_requests(database: Database, tell: Callable[[Request], None], clock:
 
     After a crash or an error it is called again later, so it must itself know what it has done.
     """
-    is_due = requests.c.is_untold & (requests.c.telling_until <= int(clock()))
+    with database.reading() as connection:
+        due = connection.execute(_DUE, now := {"now": int(clock())}).all()
     failure = None
-    for row in database.rows(
-        select(requests).where(is_due).order_by(requests.c.id).limit(_MOST_TOLD_AT_ONCE)
-    ):
+    for row in due:
         this = requests.update().filter_by(id=row.id)
         unchanged = this.filter_by(state=row.state, reason=row.reason, answer=row.answer)
         with database.transaction() as connection:
-            taking = unchanged.where(is_due).values(telling_until=int(clock()) + _TELLING_SECONDS)
-            if not connection.execute(taking).rowcount:
+            taking = unchanged.where(_IS_DUE).values(telling_until=int(clock()) + _TELLING_SECONDS)
+            if not connection.execute(taking, now).rowcount:
                 continue
         try:
             tell(_request(row))

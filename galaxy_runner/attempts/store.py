@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import fields, replace
+from copy import copy
+from dataclasses import fields
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ from galaxy_runner.sizing.run_times import tool_family
 log = logging.getLogger(__name__)
 
 _FIELD_NAMES = tuple(field.name for field in fields(Attempt))
-_COLUMNS = tuple(attempts.c[name] for name in _FIELD_NAMES)
+_ALL = select(*(attempts.c[name] for name in _FIELD_NAMES))
 _ATTEMPT = TypeAdapter(Attempt)
 _ROWS_PER_PAGE = 1000
 _KEYS_PER_PAGE = 2000
@@ -51,12 +52,10 @@ _ADD = insert(attempts)
 _MOVE = update(attempts).filter_by(
     **{name: bindparam(f"read_{name}") for name in ("key", "version", "state")}
 )
-_LAST_OF_JOB = (
-    select(*_COLUMNS).filter_by(job_key=bindparam("job_key")).order_by(attempts.c.number.desc()).limit(1)
-)
+_LAST_OF_JOB = _ALL.filter_by(job_key=bindparam("job_key")).order_by(attempts.c.number.desc()).limit(1)
 # And every round these.
-_BY_KEYS = select(*_COLUMNS).where(attempts.c.key.in_(bindparam("keys")))
-_SHORT = select(*_COLUMNS).where(IS_SHORT)
+_BY_KEYS = _ALL.where(attempts.c.key.in_(bindparam("keys")))
+_SHORT = _ALL.where(IS_SHORT)
 _OPEN_VERSIONS = select(attempts.c.key, attempts.c.version).where(
     attempts.c.state.in_([state.value for state in OPEN_STATES]), attempts.c.handler == bindparam("handler")
 )
@@ -271,7 +270,7 @@ class AttemptStore:
 
     def pages(self, *conditions: ColumnElement[bool], by: ColumnElement[Any]) -> Iterator[list[Attempt]]:
         """All matches in order of an indexed column, a page at a time, with no transaction left open."""
-        query = select(*_COLUMNS).where(*conditions)
+        query = _ALL.where(*conditions)
         return map(self._readable, in_pages(self._database.rows, query, by, _ROWS_PER_PAGE))
 
     def count(self, *conditions: ColumnElement[bool]) -> int:
@@ -378,7 +377,7 @@ class AttemptStore:
         order: ColumnElement[Any] | None = None,
         limit: int | None = None,
     ) -> Sequence[Row[Any]]:
-        return self._database.rows(select(*_COLUMNS).where(*conditions).order_by(order).limit(limit))
+        return self._database.rows(_ALL.where(*conditions).order_by(order).limit(limit))
 
     def _rows_of(self, keys: Collection[str]) -> Iterator[Row[Any]]:
         for batch in in_batches(keys):
@@ -437,7 +436,9 @@ def _compare_and_set(
     as_read = {"read_key": attempt.key, "read_version": attempt.version, "read_state": attempt.state.value}
     if not connection.execute(_MOVE, _to_columns(changes) | as_read).rowcount:
         raise Superseded(attempt.key)
-    moved = replace(attempt, **changes)
+    # `replace` would pass all of its many fields through the constructor again.
+    moved = copy(attempt)
+    vars(moved).update(changes)
     index_waits(connection, attempt, moved)
     return moved
 
