@@ -25,6 +25,7 @@ from cluster_state.slurm.records import (
     parse_listing,
     queued_record,
 )
+from cluster_state.slurm.steps import STEP_FIELDS, JobStep, parse_steps, sampling_seconds_in
 
 # Both in the order of JobRecord's fields, but for `sacct`'s times.
 _SQUEUE_FIELDS = (
@@ -160,6 +161,19 @@ def list_unlaunched(
     # While its nodes boot or PrologSlurmctld runs, a job has no step yet.
     stepless = {job_id for job_id in ends.keys() - exit_codes.keys() if ends[job_id].isdisjoint(NO_END)}
     return unlaunched | stepless if stepless and _stores_steps(cluster) else unlaunched
+
+
+def list_steps(
+    uids: Collection[int], job_ids: Collection[str], cluster: str | None = None
+) -> dict[JobRecord, list[JobStep] | None]:
+    """Every run of every job that has had one of these ids, oldest first within a job, with its steps."""
+    fields = (*_SACCT_FIELDS, *STEP_FIELDS)
+    outputs = (_sacct(fields, uids, _EARLIEST, None, cluster, each, True) for each in _batches(job_ids))
+    return parse_steps("".join(outputs), len(fields))
+
+
+def sampling_seconds(cluster: str | None = None) -> int | None:
+    return sampling_seconds_in(parse_settings(_scontrol(cluster, "show", "config")))
 
 
 def _stores_steps(cluster: str | None) -> bool:

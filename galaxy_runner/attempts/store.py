@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import fields
 from enum import Enum
@@ -59,6 +59,8 @@ _SHORT = _ALL.where(IS_SHORT)
 _OPEN_VERSIONS = select(attempts.c.key, attempts.c.version).where(
     attempts.c.state.in_([state.value for state in OPEN_STATES]), attempts.c.handler == bindparam("handler")
 )
+_IS_UNMEASURED = attempts.c.measured_by == ""
+_NOTE_USE = update(attempts).where(attempts.c.key == bindparam("read_key"), _IS_UNMEASURED)
 _UPDATE_HANDLER = update(handlers).filter_by(name=bindparam("handler"))
 
 
@@ -204,6 +206,23 @@ class AttemptStore:
         query = select(attempts.c.runs).where(attempts.c.tool_family == family, COMPLETED)
         rows = self._database.rows(query.order_by(attempts.c.ended_at.desc()).limit(most))
         return [runs[-1].seconds for (runs,) in rows if runs]
+
+    def unmeasured(self, since: float, *conditions: ColumnElement[bool]) -> dict[str, float]:
+        """By key, newest first, when each attempt of a Galaxy job closed whose use has not been noted."""
+        key, closed_at = attempts.c.key, attempts.c.closed_at
+        query = select(key, closed_at).where(closed_at >= since, _IS_UNMEASURED, *conditions)
+        rows = self._database.rows(
+            query.where(attempts.c.galaxy_job_id.is_not(None)).order_by(closed_at.desc())
+        )
+        return {key: at for key, at in rows if are_numbers(at)}
+
+    def note_use(self, findings: Mapping[str, Mapping[str, object]]) -> None:
+        """By key, once. It is no transition and raises no version, so that it makes no step of a job fail."""
+        if findings:
+            with self._database.transaction() as connection:
+                connection.execute(
+                    _NOTE_USE, [{**findings[key], "read_key": key} for key in sorted(findings)]
+                )
 
     def places_taken(self, *conditions: ColumnElement[bool]) -> list[Places]:
         with self._database.reading() as connection:

@@ -18,6 +18,7 @@ from cluster_state.commands import NoAnswer
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.monitor import Round
 from galaxy_runner.parameters import STOCK_PARAMS
+from galaxy_runner.runner.measuring import MeasuringThread
 from galaxy_runner.runner.parking import (
     record_slurm_ids,
 )
@@ -26,6 +27,7 @@ from galaxy_runner.runner.real_user import chown, kill_script, real_user_script
 from galaxy_runner.runner.unwanted_jobs import delete_jobs_without_outputs
 from galaxy_runner.runner.watched_job import WatchedJob
 from galaxy_runner.slurm.backend import JobScript, SlurmBackend
+from galaxy_runner.slurm.measuring import SacctUse
 from galaxy_runner.slurm.queries import stuck_reasons
 from galaxy_runner.slurm.submitters import Drmaa, RealUserScript, Sbatch, Submitter
 
@@ -56,9 +58,11 @@ class BursarJobRunner(PayingJobRunner, SlurmJobRunner):
         )
         self._stuck_checked_at = 0.0
         self._open_site()
+        self._measuring = MeasuringThread(app, self._site, SacctUse())
 
     def shutdown(self) -> None:
         self._site.cluster.stop()
+        self._measuring.stop()
         super().shutdown()
 
     def recover(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> None:
@@ -86,6 +90,7 @@ class BursarJobRunner(PayingJobRunner, SlurmJobRunner):
 
     def _start_backend(self) -> SlurmBackend:
         self._site.cluster.start()
+        self._measuring.start()
         return SlurmBackend(partial(kill_script, self.app), partial(chown, self.app))
 
     def _wind_up(self) -> None:

@@ -1,0 +1,51 @@
+"""What Galaxy's database says that the jobs of closed attempts read and used, on any runner."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Engine, bindparam, column, select, table
+
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.measuring import JobFacts, Use
+from galaxy_runner.galaxy_tables import ends_generation, read_jobs
+from galaxy_runner.galaxy_usage import Metrics, read_input_bytes, read_metrics
+from galaxy_runner.wrapped.records import read_histories
+from galaxy_runner.wrapped.sizes import KUBERNETES, LOCAL
+
+_JOB = table("job", column("id"), column("tool_version")).c
+_VERSIONS = select(_JOB.id, _JOB.tool_version).where(_JOB.id.in_(bindparam("ids")))
+_UNFINISHED_STATES = ("queued", "running", "finishing")
+
+
+def read_job_facts(engine: Engine, attempts: Sequence[Attempt]) -> dict[str, JobFacts]:
+    """By key, for one batch. It leaves out those whose job this Galaxy does not have."""
+    job_ids = sorted({each.galaxy_job_id for each in attempts if each.galaxy_job_id is not None})
+    in_pods = {each.galaxy_job_id or 0 for each in attempts if each.runner == KUBERNETES}
+    with engine.connect() as connection:
+        # The metrics come last. Galaxy stores them with the job's end, so an ended job's are all there.
+        jobs, histories = read_jobs(connection, job_ids), read_histories(connection, job_ids)
+        versions = dict(connection.execute(_VERSIONS, {"ids": job_ids}).tuples().all())
+        sizes, metrics = read_input_bytes(connection, job_ids), read_metrics(connection, job_ids, in_pods)
+    facts = {}
+    for attempt in attempts:
+        job = jobs.get(attempt.galaxy_job_id or 0)
+        if job is None or not job.is_job_of(attempt):
+            continue
+        endings = [entry.state for entry in histories[job.id] if ends_generation(entry)][attempt.generation :]
+        use: Use | None = Use()
+        if attempt.runs != () and endings[:1] in (["ok"], ["error"]):
+            use = _own_use(attempt, metrics[job.id])
+        elif attempt.runs != () and not endings and job.state in _UNFINISHED_STATES:
+            use = None
+        facts[attempt.key] = JobFacts(
+            versions[job.id] or "", sizes[job.id], use, metrics[job.id].is_in_docker
+        )
+    return facts
+
+
+def _own_use(attempt: Attempt, metrics: Metrics) -> Use:
+    if attempt.runner == LOCAL:
+        return Use()  # Its cgroup is Galaxy's.
+    if attempt.runs:
+        run = attempt.runs[-1]
+        metrics = metrics.of_its_own(run.resources.cpus, run.resources.memory_mb, run.seconds)
+    return Use(metrics.peak_mb, metrics.cpu_seconds, metrics.measured_by) if metrics.measured_by else Use()
