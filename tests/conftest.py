@@ -13,6 +13,8 @@ import typer.testing
 from galaxy_bursar.sandbox.errors import MissingProgram
 from galaxy_bursar.sandbox.host import scratch_directory
 from galaxy_runner import config_file
+from tests.services.galaxy import GalaxyServer
+from tests.services.galaxy_forks import ForkedDaemon
 from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
@@ -86,6 +88,11 @@ def edits_count_at_once(session_mocker):
     session_mocker.patch.multiple(
         config_file, SETTLE_SECONDS=0, UNFINISHED_LINE_SECONDS=0, SETTLE_AT_START_SECONDS=0
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def galaxy_imported_once(session_mocker):
+    session_mocker.patch.object(GalaxyServer, "daemon_class", ForkedDaemon)
 
 
 @pytest.fixture

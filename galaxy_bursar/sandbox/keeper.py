@@ -15,6 +15,8 @@ import pwd
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,16 +70,15 @@ def _reap() -> bool:
     return True
 
 
-def main(record: str, owner_pid: str, user: str, *command: str) -> None:
+def keep(record: Path, owner_pid: int, start_daemon: Callable[[], int]) -> None:
+    """`start_daemon` returns the pid of a child that has called `unblock_signals`."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    daemon = subprocess.Popen(
-        command, preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []), **as_user(user)
-    )
+    daemon_pid = start_daemon()
     ending = detached = False
     try:
-        _write_record(Path(record), daemon.pid)
+        _write_record(record, daemon_pid)
     except OSError as error:
         print(f"Cannot record the daemon, so ending it: {error}", file=sys.stderr)
         ending = True
@@ -85,12 +86,21 @@ def main(record: str, owner_pid: str, user: str, *command: str) -> None:
         received = signal.sigtimedwait(_SIGNALS, 0.05 if ending else 1)
         number = received.si_signo if received else None
         detached |= number == DETACH
-        orphaned = not detached and os.getppid() != int(owner_pid) and DETACH not in signal.sigpending()
+        orphaned = not detached and os.getppid() != owner_pid and DETACH not in signal.sigpending()
         ending |= orphaned or number == END_EVERYTHING
         if ending:
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+def unblock_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def main(record: str, owner_pid: str, user: str, *command: str) -> None:
+    start = partial(subprocess.Popen, command, preexec_fn=unblock_signals, **as_user(user))
+    keep(Path(record), int(owner_pid), lambda: start().pid)
 
 
 if __name__ == "__main__":

@@ -108,21 +108,22 @@ class Daemon:
         if self.is_running():
             raise SandboxError(f"{self.name} is already running in {self.directory}.")
         self.stop()  # whatever a killed predecessor left
+        self.log_path.touch(0o600)
+        self._log_bytes_before_start = self.log_path.stat().st_size
+        self._start_keeper(command, {**os.environ, **(environment or {})}, user)
+
+    def _start_keeper(self, command: Sequence[str], environment: Mapping[str, str], user: str | None) -> None:
         arguments = [str(self._record), str(os.getpid()), user or "", *command]
-        log = os.open(self.log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._log_bytes_before_start = os.fstat(log).st_size
-        try:
+        with self.log_path.open("ab") as log:
             started = self._keeper = subprocess.Popen(
                 [sys.executable, "-m", keeper.__name__, *arguments],
-                env={**os.environ, **(environment or {})},
+                env=environment,
                 cwd=self.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # Ctrl-C reaches only us, and we stop things in order
             )
-        finally:
-            os.close(log)
         wait_until(lambda: self._record.exists() or started.poll() is not None, self.name, 60, 0.02)
 
     def wait_until_ready(self, is_ready: Callable[[], bool], timeout_seconds: float = 90) -> None:

@@ -90,6 +90,8 @@ class GalaxyServer(galaxy.GalaxyServer):
     """
 
     client_class = GalaxyClient
+    # Under pytest it is ForkedDaemon. The benchmarks and the fault campaign start the programs as sites do.
+    daemon_class = Daemon
 
     def __init__(
         self,
@@ -112,7 +114,8 @@ class GalaxyServer(galaxy.GalaxyServer):
         if job_conf_format == "yaml":
             self.job_conf_path = self.directory / "job_conf.yml"
             self._wrapped_tools = {}
-        self.handlers = [Daemon(self.directory, f"handler{number}") for number in range(handlers)]
+        self.web = self.daemon_class(self.directory, self.web.name)
+        self.handlers = [self.daemon_class(self.directory, f"handler{each}") for each in range(handlers)]
         self.job_conf = dict(job_conf or {})
         self.settings = dict(settings or {})
         self._tools += extra_tools

@@ -5,6 +5,7 @@ import pytest
 import requests
 import yaml
 
+from galaxy_bursar.sandbox.processes import Daemon
 from galaxy_runner.attempts.attempt import Billing, Outcome
 from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, set_up_books, wait_for
@@ -40,11 +41,15 @@ TABLE = "a,b\n1,2\n"
 SLOW_SECONDS = 600
 
 
+class PlainGalaxy(GalaxyServer):
+    daemon_class = Daemon
+
+
 @pytest.fixture(scope="module")
 def portal(slurm, postgres):
     with scratch("galaxy") as directory:
         (expression_tool := directory / "pass_on.xml").write_text(EXPRESSION_TOOL)
-        galaxy = GalaxyServer(
+        galaxy = PlainGalaxy(
             directory / "galaxy",
             set_up_books(directory),
             slurm.environment,

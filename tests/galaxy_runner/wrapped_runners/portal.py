@@ -18,7 +18,7 @@ from sqlalchemy import select, text
 from accounting.tables import journal
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.client import END_STATES
-from galaxy_bursar.sandbox.processes import Daemon, run
+from galaxy_bursar.sandbox.processes import run
 from galaxy_runner.attempts.states import CLOSED_STATES
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.config_file import mark_as_saved
@@ -205,7 +205,7 @@ class WrappedPortal(RealPortal):
         last = self.galaxy.handlers[0]
         self.past_handlers.append(last)
         directory = host.make_directory(self.galaxy.directory / f"restart{len(self.past_handlers)}")
-        self.galaxy.handlers[0] = Daemon(directory, last.name)
+        self.galaxy.handlers[0] = self.galaxy.daemon_class(directory, last.name)
         self.galaxy.start_handler()
 
     @contextmanager
