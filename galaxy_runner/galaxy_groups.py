@@ -63,6 +63,10 @@ def read_groups(connection: Connection, galaxy_user_id: int) -> set[GalaxyGroup]
     return _read(connection, _OF_USERS, [galaxy_user_id])[galaxy_user_id]
 
 
+def read_groups_of(connection: Connection, galaxy_user_ids: Collection[int]) -> dict[int, set[GalaxyGroup]]:
+    return _read(connection, _OF_USERS, galaxy_user_ids)
+
+
 def unmatched(connection: Connection, rules: Collection[GroupRule]) -> list[GroupRule]:
     """Those for which Galaxy has no group or role."""
     book = RuleBook(rules)

@@ -28,6 +28,7 @@ job_table = table(
     "job",
     *map(column, ("id", "state", "job_runner_name", "handler", "user_id", "tool_id", "destination_id")),
     *map(column, ("destination_params", "info", "job_runner_external_id", "exit_code", "copied_from_job_id")),
+    *map(column, ("tool_version", "dynamic_tool_id")),
     column("create_time", DateTime),
     column("update_time", DateTime),
     column("imported", Boolean),

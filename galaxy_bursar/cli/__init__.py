@@ -37,6 +37,7 @@ _COMMANDS = {
     "metrics": "metrics:metrics",
     "reconcile": "reconcile:reconcile",
     "import-gold": "import_gold:import_gold",
+    "import-history": "import_history:import_history",
     "status": "status:status",
     "glue": "glue:glue",
     "pool": "pool:pool",

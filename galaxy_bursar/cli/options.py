@@ -107,6 +107,11 @@ def period_if_given(start: str | None, end: str | None) -> Period | None:
     return None if start is None and end is None else period(start, end)
 
 
+def start_of_day(text: str | None, option: str) -> int:
+    """0 for no day."""
+    return Period.of_days(_day(text, option), None).starts_at
+
+
 def _day(text: str | None, option: str) -> date | None:
     if text is None:
         return None

@@ -219,10 +219,11 @@ def erase(
 ) -> None:
     """Forget a person for good. Their entries stay in the books, under a number."""
     from galaxy_runner.attempts.erasure import erase_from_files, erase_person
+    from galaxy_runner.attempts.imported_jobs import ImportedJobs
 
     books = call.books
     user = books.people.look_up(who)
-    if user is None:
+    if user is None and not ImportedJobs(books.database).accounts_with(who):
         holders = "".join(
             f" User {each.id} had it before, and has not been erased."
             for each in books.people.former_holders(who)
@@ -230,7 +231,9 @@ def erase(
         call.conclude("", unchanged=f"Nobody has the address {who}; nothing changed.{holders}")
         return
     if not yes and sys.stdin.isatty():
-        typer.confirm(f"Erase {user.label}? This cannot be undone.", abort=True, err=True)
+        typer.confirm(f"Erase {user.label if user else who}? This cannot be undone.", abort=True, err=True)
+    # Somebody who has only imported jobs gets a number, under which the erasure is recorded.
+    user = user or books.people.invite(who)
     former = books.people.former_holders(user.email) if user.email else []
     claimant, invited = books.people.claimant_of(user), user.claimed_email
     user = erase_person(books, user, call.actor)

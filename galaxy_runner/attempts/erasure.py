@@ -1,4 +1,4 @@
-"""Erases a person: from the bank, and from their attempts, where a specification may have put an address."""
+"""Erases a person: from the bank, from the imported jobs, and from their attempts, which may hold an address."""
 
 import re
 from contextlib import suppress
@@ -8,6 +8,7 @@ from accounting.bank import Actor, Unreachable
 from accounting.database import Database
 from accounting.people import User
 from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.imported_jobs import ImportedJobs
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded
 from galaxy_runner.attempts.tables import attempts
@@ -23,14 +24,16 @@ def erase_person(books: Books, user: User, actor: Actor) -> User:
     actor.require_administrator("erase users")
     # First, so that an interrupted command can be repeated with the address.
     _erase_from_attempts(AttemptStore(books.database), user)
+    ImportedJobs(books.database).erase_user(user)
     return books.admin.users.erase(user.id, actor)
 
 
-def erase_from_files(database: Database, erased: User) -> None:
+def erase_from_files(database: Database, erased: User | None) -> None:
     try:
         database.scrub()
     except Unreachable as error:
-        error.args = (f"{error} Its files may still hold the address: run `bursar user erase {erased.id}`.",)
+        remedy = f"run `bursar user erase {erased.id}`" if erased else "run VACUUM on it"
+        error.args = (f"{error} Its files may still hold the address: {remedy}.",)
         raise
 
 

@@ -20,6 +20,7 @@ from sqlalchemy import (
 
 from accounting.bank import Resources, Run
 from accounting.database import metadata
+from accounting.users import GalaxyGroup
 
 
 class Garbled(tuple[()]):
@@ -170,7 +171,8 @@ imported_jobs = Table(
     Column("tool_version", Text, nullable=False),
     Column("destination", Text, nullable=False),
     Column("measured_by", Text, nullable=False),
-    Column("user_id", BigInteger),
+    # Null for an anonymous user.
+    Column("account_id", Integer),
     Column("input_bytes", BigInteger),
     Column("cpus", BigInteger),
     Column("asked_mb", BigInteger),
@@ -178,7 +180,29 @@ imported_jobs = Table(
     Column("peak_mb", BigInteger),
     Column("elapsed_seconds", BigInteger),
     Column("cpu_seconds", BigInteger),
+    # Only the options that size or place it. Empty unless it went to Slurm with any.
+    Column("native_spec", Text, nullable=False, server_default=""),
+    Column("free_because", Text, nullable=False, server_default=""),
+    # "metrics" or "states", if its run time is known.
+    Column("timed_by", Text, nullable=False, server_default=""),
+    Column("nodes", BigInteger, nullable=False, server_default="1"),
+    Column("gpus", BigInteger, nullable=False, server_default="0"),
+    Column("imported_at", Double, nullable=False, server_default="0"),
     Index("bursar_imported_jobs_by_tool", "tool_family", "ended_at"),
+    Index("bursar_imported_jobs_by_account", "account_id"),
+)
+
+# The Galaxy accounts that ran them, in the order of ImportedAccount's fields.
+imported_accounts = Table(
+    "bursar_imported_accounts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("galaxy_user_id", BigInteger, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("address", Text),
+    Column("galaxy_groups", _Json(tuple[GalaxyGroup, ...]), nullable=False),
+    Column("is_erased", Boolean, nullable=False),
+    Index("bursar_imported_accounts_by_identity", "galaxy_user_id", "created_at", unique=True),
 )
 
 # An index of the attempts by what they wait for, which may be several things.

@@ -136,7 +136,7 @@ def _sqlite_engine(url: URL, mode: str = "ro") -> Engine:
 
 
 def _postgresql_engine(url: URL) -> Engine:
-    defaults = {"application_name": "bursar reconcile", "connect_timeout": 10}
+    defaults = {"application_name": "bursar", "connect_timeout": 10}
     return create_engine(
         url,
         connect_args={name: value for name, value in defaults.items() if name not in url.query},

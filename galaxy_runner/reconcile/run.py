@@ -8,6 +8,7 @@ from accounting.bank import Unreachable
 from accounting.people import GalaxyAccount, User
 from galaxy_runner.attempts.backend import CLOCK_MARGIN_SECONDS, Backend, JobSearch
 from galaxy_runner.attempts.erasure import erase_from_files, erase_person
+from galaxy_runner.attempts.imported_jobs import Identity, ImportedJobs
 from galaxy_runner.books import Books
 from galaxy_runner.config import Config
 from galaxy_runner.reconcile.bookings import (
@@ -113,8 +114,21 @@ def _erase_purged_users(context: Context) -> None:
         else:
             remedy, fix = f"If this is the right Galaxy, run `bursar user erase {user.id}`.", None
         context.record(Difference(DifferenceKind.PURGED_USER, None, message, remedy), fix)
-    if erased:
-        erase_from_files(context.books.database, erased[-1])
+    has_erased_imports = _erase_purged_imports(context, purged, {account.id for _, account in found})
+    if erased or has_erased_imports:
+        erase_from_files(context.books.database, erased[-1] if erased else None)
+
+
+def _erase_purged_imports(context: Context, purged: list[GalaxyAccount], users: set[int]) -> bool:
+    """Of accounts that are not those of these `users` of the books. Whether any was erased."""
+    imported = ImportedJobs(context.books.database)
+    gone = {Identity(account.id, account.created_at) for account in purged if account.id not in users}
+    found = sorted(gone.intersection(account.identity for account in imported.accounts()))
+    for account in found:
+        message = f"Account {account.galaxy_id} is purged in Galaxy, and its imported jobs are still here."
+        difference = Difference(DifferenceKind.PURGED_USER, None, message, "--fix erases them.")
+        context.record(difference, partial(imported.erase, account))
+    return bool(found) and context.options.fix
 
 
 def _is_ours(context: Context, bound: dict[int, User]) -> bool:

@@ -32,7 +32,7 @@ OWNERS = {
     "galaxy_runner.attempts.store": "attempts handlers installation",
     "galaxy_runner.attempts.waits": "waits",
     "galaxy_runner.attempts.turns": "turns",
-    "galaxy_runner.attempts.imported_jobs": "imported_jobs",
+    "galaxy_runner.attempts.imported_jobs": "imported_jobs imported_accounts",
     "galaxy_runner.portal.warnings": "warnings",
 }
 OWNER_OF = {f"bursar_{table}": owner for owner, tables in OWNERS.items() for table in tables.split()}

@@ -59,9 +59,29 @@ def _keep_imported_jobs() -> None:
         sa.Column("ended_at", sa.Double, nullable=False),
         sa.Column("has_succeeded", sa.Boolean, nullable=False),
         *(sa.Column(name, sa.Text, nullable=False) for name in texts),
-        *(sa.Column(name, sa.BigInteger) for name in ("user_id", *asked, *used)),
+        *(sa.Column(name, sa.BigInteger) for name in (*asked, *used)),
+        sa.Column("account_id", sa.Integer),
+        *(
+            sa.Column(name, sa.Text, nullable=False, server_default="")
+            for name in ("native_spec", "free_because", "timed_by")
+        ),
+        sa.Column("nodes", sa.BigInteger, nullable=False, server_default="1"),
+        sa.Column("gpus", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("imported_at", sa.Double, nullable=False, server_default="0"),
     )
     op.create_index("bursar_imported_jobs_by_tool", "bursar_imported_jobs", ["tool_family", "ended_at"])
+    op.create_index("bursar_imported_jobs_by_account", "bursar_imported_jobs", ["account_id"])
+    op.create_table(
+        "bursar_imported_accounts",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("galaxy_user_id", sa.BigInteger, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("address", sa.Text),
+        sa.Column("galaxy_groups", sa.Text, nullable=False),
+        sa.Column("is_erased", sa.Boolean, nullable=False),
+    )
+    identity = ["galaxy_user_id", "created_at"]
+    op.create_index("bursar_imported_accounts_by_identity", "bursar_imported_accounts", identity, unique=True)
 
 
 def _add_allowances() -> None:
