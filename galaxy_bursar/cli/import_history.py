@@ -74,7 +74,8 @@ def import_history(
         with progress_bar() as show_progress:
             work.run(starts_at, lambda share: show_progress(f"{work.counts.total():,} jobs read", share, 1))
     except BaseException:
-        warn(f"Stopped after importing {counted(work.counts[Fate.IMPORTED], 'job')}. Run it again to go on.")
+        if count := work.counts[Fate.IMPORTED]:
+            warn(f"Stopped after importing {counted(count, 'job')}. Run it again to go on.")
         raise
     counts = {fate.value: work.counts[fate] for fate in Fate}
     coverage, first_at = read_coverage(books.database)

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,7 +10,7 @@ from accounting.allocations import Period
 from accounting.units import SECONDS_PER_DAY
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import CommandError, Invocation
-from galaxy_bursar.cli.output import hours, warn
+from galaxy_bursar.cli.output import hours, progress_bar, warn
 
 if TYPE_CHECKING:
     from galaxy_runner.reconcile.shares import Shares
@@ -43,6 +43,7 @@ def report(
     # Jobs outside the books have no project.
     shares = _shares(call, galaxy_database, dates) if galaxy_database and project is None else None
     summary = summarise(books, dates, project, call.settings.money, shares)
+    summary["imported"] = _imported(call, dates) if project is None else None
     output = output or (None if call.as_json else _DEFAULT_FILE)
     if output:
         from galaxy_bursar.reports.page import render_page
@@ -56,7 +57,21 @@ def report(
     message = f"Wrote {output}, for {summary['start']} to {summary['end']}: {used}."
     if shares:
         message += f" In Galaxy, {shares.total.in_words()}."
+    if imported := summary["imported"]:
+        message += (
+            f" Apart from that, {counted(imported['all_jobs'], 'imported job')} would have needed "
+            f"{hours(imported['needed'])} hours."
+        )
     call.show({"file": output, **summary}, message)
+
+
+def _imported(call: Invocation, dates: Period) -> dict[str, Any] | None:
+    from galaxy_bursar.reports.needs import Needs, read_needs
+    from galaxy_runner.policy import ClusterView
+
+    needs = Needs(call.settings, call.books.bank, ClusterView())
+    with progress_bar() as show_progress:
+        return read_needs(call.books.database, dates, {"": needs}, progress=show_progress)
 
 
 def _shares(call: Invocation, url: str, dates: Period) -> "Shares | None":

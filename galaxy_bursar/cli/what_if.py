@@ -52,8 +52,9 @@ def what_if(
     nodes_file: options.NodesFile = None,
     queues_file: options.QueuesFile = None,
 ) -> None:
-    """Replay the recorded requests under other limits, rates or holds."""
+    """Replay the recorded requests and the imported jobs under other limits, rates or holds."""
     from galaxy_bursar.reports.comparison import Comparison
+    from galaxy_bursar.reports.needs import Needs, read_needs
     from galaxy_bursar.reports.run_history import RunHistory
     from galaxy_bursar.reports.verdicts import Judge, as_booked, as_recorded, can_be_replayed
     from galaxy_runner.attempts.store import AttemptStore
@@ -68,8 +69,10 @@ def what_if(
     conditions = [attempts.c.created_at >= dates.starts_at, attempts.c.created_at < dates.ends_at]
     if project is not None:
         conditions.append(attempts.c.project == project)
+    account_ids = None
     if user is not None:
-        conditions.append(attempts.c.user_id == books.people.get(user).id)
+        user_id, account_ids = _whose_jobs(books, user)
+        conditions.append(attempts.c.user_id == user_id)
     source = ClusterSource(current.cluster, BatchSystem.SLURM, None, nodes_file, None, queues_file or ())
     store = AttemptStore(books.database)
     total = store.count(*conditions)
@@ -94,7 +97,10 @@ def what_if(
             for verdicts in replayed([page]):
                 comparison.add(*verdicts)
             show_progress("Replaying", comparison.overall.requests, total)
-    facts = _facts(comparison, books)
+        sides = {"_before": Needs(current, books.bank, view), "_after": Needs(proposed, proposed_bank, view)}
+        # Imported jobs have no project.
+        imported = None if project else read_needs(books.database, dates, sides, account_ids, show_progress)
+    facts = _facts(comparison, books) | {"imported": imported}
     facts["notes"] = [
         *_notes_on_requests(comparison, total, facts["by_project"], current.path.name),
         *_notes_on_settings(current, proposed),
@@ -102,6 +108,20 @@ def what_if(
     ]
     compared = f"under {new} than {'at the time' if recorded else f'under {call.config}'}"
     call.show(facts, lambda: _print(facts, compared, top))
+
+
+def _whose_jobs(books: "Books", who: str) -> tuple[int, list[int | None]]:
+    """The user's number, and those of their imported accounts. Somebody may have only those."""
+    from accounting.users import ANONYMOUS_USER_ID, NEWCOMER_ID
+    from galaxy_runner.attempts.imported_jobs import ImportedJobs
+
+    imported = ImportedJobs(books.database)
+    if not books.people.look_up(who) and (accounts := imported.accounts_with(who)):
+        return NEWCOMER_ID, [each.id for each in accounts]
+    user = books.people.get(who)
+    if user.id == ANONYMOUS_USER_ID:
+        return user.id, [None]
+    return user.id, [each.id for each in imported.accounts_of(user)]
 
 
 def _read_proposal(path: Path, current: "Config") -> "Config":
@@ -240,8 +260,41 @@ def _print(facts: dict[str, Any], compared: str, top: int) -> None:
         ]
         say("")
         _print_top([*headings, "Hours before", "Hours after"], rows, top)
+    if facts["imported"]:
+        _print_imported(facts["imported"], top)
     if facts["notes"]:
         say("\n" + "\n".join(facts["notes"]))
+
+
+def _print_imported(found: dict[str, Any], top: int) -> None:
+    from galaxy_bursar.reports.refusals import cause_in_words
+    from galaxy_runner.policy.wording import counted
+
+    def both(name: str) -> str:
+        return f"{found[f'{name}_before']:,} -> {found[f'{name}_after']:,}"
+
+    jobs = counted(found["all_jobs"], "imported job")
+    say(f"\nNever charged: {jobs}, from {found['first_day']} to {found['last_day']}.")
+    say(f"Hours needed: {hours(found['needed_before'])} -> {hours(found['needed_after'])}")
+    say(f"Would be refused: {both('refused')}. Would time out: {both('timed_out')}. Their hours still count.")
+    for cause, count in found["refusals_after"].items():
+        say(f"  {cause_in_words(cause)}: {count:,}")
+    if found["untimed_jobs"]:
+        say(f"No hours are counted for {counted(found['untimed_jobs'], 'job')} with no known run time.")
+    headings = ["Jobs", "Hours before", "Hours after", "Busiest month", "Refused", "Timed out"]
+    for label in ("group", "user"):
+        rows = [
+            [
+                row[label] + (" (role)" if row.get("kind") == "role" else ""),
+                f"{row['jobs_after']:,}",
+                *(hours(row[name]) for name in ("needed_before", "needed_after", "busiest_month_after")),
+                *(f"{row[name]:,}" for name in ("refused_after", "timed_out_after")),
+            ]
+            for row in found[f"by_{label}"]
+        ]
+        if rows:
+            say("")
+            _print_top([heading(label), *headings], rows, top)
 
 
 def _side(change: dict[str, Any], side: str) -> str:

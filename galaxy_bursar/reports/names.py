@@ -1,5 +1,6 @@
 """What reports call things."""
 
+NO_GROUP = "(no group)"
 NO_PROJECT = "(no project)"
 NO_TOOL = "(no tool)"
 

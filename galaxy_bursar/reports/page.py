@@ -77,6 +77,10 @@ def _charts(summary: Record) -> dict[str, str]:
     if top := summary["holds"][:_BARS]:
         amounts = {"Used": _hours(top, "used"), "Held": _hours(top, "held")}
         charts["holds"] = ranking([row["tool"] for row in top], amounts, "Hours", stacked=False)
+    for label in ("group", "user") if summary["imported"] else ():
+        if top := summary["imported"][f"by_{label}"][:_BARS]:
+            needed = {"Needed": _hours(top, "needed")}
+            charts[f"imported_{label}"] = ranking([row[label] for row in top], needed, "Hours")
     return charts
 
 

@@ -1,4 +1,4 @@
-"""Erases a person: from the bank, from the imported jobs, and from their attempts, which may hold an address."""
+"""Erases a person: from the bank, from the imported jobs, and from attempts that hold their address."""
 
 import re
 from contextlib import suppress
