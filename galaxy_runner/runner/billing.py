@@ -23,10 +23,10 @@ from galaxy_runner.runner.job_description import generation_of, is_observed
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
 from galaxy_runner.runner.parking import locked_job, unpark
 from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
-from galaxy_runner.runner.watched_job import WatchedJob
+from galaxy_runner.runner.watched_job import WatchedJob, is_outdated
 from galaxy_runner.runner.witnesses import witnessed_class
 from galaxy_runner.wrapped.backend import WrappedBackend
-from galaxy_runner.wrapped.hand_overs import note_of
+from galaxy_runner.wrapped.hand_overs import may_have_been_launched, note_of
 from galaxy_runner.wrapped.records import (
     FINISHING,
     STOPPING_AT_LIMIT,
@@ -35,6 +35,7 @@ from galaxy_runner.wrapped.records import (
     Entry,
     entries_since_sent,
     first_note,
+    is_taken_from_runner,
     read_histories,
     write_note,
 )
@@ -65,7 +66,7 @@ class BillingJobRunner(PayingJobRunner):
         self._last_round_at = 0.0
         self._wrapped = wrapped_class(app, nworkers, **params)
         self._wrapped.bursar_sightings = self._sightings
-        self._wrapped.bursar_is_current = lambda each: self._offered.get(str(each.job_id)) is each
+        self._wrapped.bursar_is_outdated = partial(is_outdated, self._offered)
         if app.config.use_tasked_jobs:
             # Galaxy keeps no history of a task's states, and splits no job for a runner of this name.
             self.runner_name = "PulsarJobRunner"
@@ -81,7 +82,7 @@ class BillingJobRunner(PayingJobRunner):
         self._offered[job_wrapper.get_id_tag()] = job_wrapper
         watch = WatchedJob(job_wrapper, self._offered, job.get_job_runner_external_id())
         watch.recovered_generation = generation_of(job)
-        self._take_up(job.id)
+        self._take_up(job.id, may_be_killed=is_taken_from_runner(job.state, self._history_of(job.id)))
         self._wrapped.recover(job, job_wrapper)
         self.monitor_job(watch)
 
@@ -90,11 +91,12 @@ class BillingJobRunner(PayingJobRunner):
         self._take_up(job_wrapper.job_id)
         self._wrapped.stop_job(job_wrapper)
 
-    def _take_up(self, job_id: int) -> None:
-        sighting = Sighting(recovered_at=time.time(), awaits_answer=self._wrapped.bursar_notes_answers)
-        self._sightings.setdefault(job_id, sighting)
+    def _take_up(self, job_id: int, may_be_killed: bool = False) -> None:
+        awaits_answer = may_be_killed or self._wrapped.bursar_notes_answers
+        self._sightings.setdefault(job_id, Sighting(recovered_at=time.time(), awaits_answer=awaits_answer))
 
     def _start_backend(self) -> WrappedBackend:
+        self._wrapped.bursar_runner_id = self._runner_id
         self._record_ids_of_found_jobs()
         self._wrapped.start()
         self._last_watched = cache(self._site.store.last_watched)
@@ -117,14 +119,22 @@ class BillingJobRunner(PayingJobRunner):
             job_runner_name=self._runner_id,
             job_runner_external_id=None,
         )
-        without_id = without_id.where(model.Job.state.in_((_STATES.QUEUED, _STATES.DELETING)))
+        # A message can say that a job runs before its id is stored.
+        without_id = without_id.where(model.Job.state.in_((*_ACTIVE_STATES, _STATES.DELETING)))
         with self.app.model.session() as session:
             for job in session.scalars(without_id).all():
                 try:
-                    job.job_runner_external_id = self._wrapped.bursar_find(self._wrapper_of(job))
+                    job.job_runner_external_id = self._find(self._wrapper_of(job))
                 except Exception:
                     log.exception("(%s) Could not be looked for, and counts as not started", job.id)
                 session.commit()
+
+    def _find(self, wrapper: MinimalJobWrapper) -> str | None:
+        may_run = may_have_been_launched(self._history_of(wrapper.job_id))
+        return cast(str | None, self._wrapped.bursar_find(wrapper)) if may_run else None
+
+    def _history_of(self, job_id: int) -> list[Entry]:
+        return read_histories(self.sa_session.connection(), [job_id])[job_id]
 
     def _wrapper_of(self, job: model.Job) -> MinimalJobWrapper:
         queue: Any = self.app.job_manager.job_handler.job_queue
@@ -199,7 +209,7 @@ class BillingJobRunner(PayingJobRunner):
         return sighting
 
     def _hand_over(self, wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
-        self._wrapped.bursar_try_to_note(wrapper, note_of(attempt))
+        self._wrapped.bursar_sighting(wrapper).launch_note = note_of(attempt)
         self._wrapped.mark_as_queued(wrapper)
 
     def _kill(self, watch: WatchedJob) -> None:
@@ -250,8 +260,7 @@ class BillingJobRunner(PayingJobRunner):
         return bool(first_note(entries, *STOPPING_NOTES)) and not any(map(ends_generation, entries))
 
     def _entries_of(self, attempt: Attempt) -> list[Entry]:
-        job_id = attempt.galaxy_job_id or 0
-        return entries_since_sent(read_histories(self.sa_session.connection(), [job_id])[job_id], attempt)
+        return entries_since_sent(self._history_of(attempt.galaxy_job_id or 0), attempt)
 
     def _end(self, watch: WatchedJob) -> None:
         """The wrapped runner has ended the job, unless it never had it or we had it killed."""
@@ -278,7 +287,7 @@ class BillingJobRunner(PayingJobRunner):
                 job = self.sa_session.get_one(model.Job, job_id, populate_existing=True)
                 wrapper = self._wrapper_of(job)
                 may_run = job.job_runner_name == self._runner_id and wrapper.working_directory_exists()
-                if may_run and (external_id := self._wrapped.bursar_find(wrapper)):
+                if may_run and (external_id := self._find(wrapper)):
                     wrapper.set_external_id(external_id)
                     self.stop_job(wrapper)
         except GalaxyDatabaseDown as outage:

@@ -81,6 +81,18 @@ def hand_back_parked_jobs(session: Session, handler: str, runner_id: str) -> Non
     session.commit()
 
 
+def renew_jobs_without_ids(session: Session, handler: str, runner_id: str) -> None:
+    """A Galaxy that does not track jobs in its database leaves them `queued`, and then queues none."""
+    without_id = select(model.Job).filter_by(
+        handler=handler, job_runner_name=runner_id, job_runner_external_id=None
+    )
+    for job in session.scalars(
+        without_id.where(model.Job.state.in_((_STATES.QUEUED, _STATES.RUNNING)))
+    ).all():
+        job.set_state(_STATES.NEW)
+    session.commit()
+
+
 def locked_job(wrapper: MinimalJobWrapper) -> model.Job:
     job = wrapper.get_job()
     wrapper.sa_session.refresh(job, ["state", "job_runner_name"], with_for_update=True)

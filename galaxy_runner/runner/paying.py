@@ -39,7 +39,9 @@ from galaxy_runner.runner.parking import (
     hand_back_if_parked,
     hand_back_parked_jobs,
     locked_job,
+    offer_again,
     park,
+    renew_jobs_without_ids,
     unpark,
 )
 from galaxy_runner.runner.real_user import NoRealUser
@@ -95,6 +97,9 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         self._unwanted = UnwantedJobs(self.app, alike)
         self._life_cycle = LifeCycle(self._site, self._handler, self._unwanted, self._start_backend())
         self._hand_back_parked_jobs()
+        if not self.app.config.track_jobs_in_database:
+            with self.app.model.session() as session:
+                renew_jobs_without_ids(session, self.app.config.server_name, self._runner_id)
         if on_our_books[0] is self:
             self._notifier.start()
             self._group_watcher.start()
@@ -343,7 +348,11 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
             return False
         if attempt and attempt.outcome in GIVEN_UP:
             job = read_jobs(self.sa_session.connection(), [wrapper.job_id]).get(wrapper.job_id)
-            if job is None or not job.is_job_of(attempt) or job.runner_id != self._runner_id:
+            if job is None or not job.is_job_of(attempt):
+                return False
+            if job.runner_id != self._runner_id:
+                if job.state == _STATES.NEW:  # `reconcile` has handed it back, and cannot tell Galaxy.
+                    offer_again(wrapper, wrapper.get_job().tool_id)
                 return False
             if job.state in (_STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING):
                 watch.attempt = attempt = None  # Given up while this handler was silent or slow: begin anew.

@@ -9,6 +9,16 @@ from galaxy.jobs.runners.drmaa import DRMAAJobState
 from galaxy_runner.attempts.attempt import Attempt
 
 
+def is_outdated(
+    offered: Mapping[str, MinimalJobWrapper], wrapper: MinimalJobWrapper, id_tag: str = ""
+) -> bool:
+    """Whether Galaxy has offered the job to this runner again, which it does in a new wrapper.
+
+    A task needs its `id_tag`. The wrapper is not asked for that, since it would ask Galaxy's database.
+    """
+    return offered.get(id_tag or str(wrapper.job_id)) is not wrapper
+
+
 class WatchedJob(DRMAAJobState):
     """A Galaxy job in the runner's care, with its attempt. Either a worker or the monitor has it."""
 
@@ -48,8 +58,7 @@ class WatchedJob(DRMAAJobState):
 
     @property
     def is_outdated(self) -> bool:
-        """Whether Galaxy has offered the job to this runner again."""
-        return self._offered.get(self.id_tag) is not self.job_wrapper
+        return is_outdated(self._offered, self.job_wrapper, self.id_tag)
 
     def has_lost(self, job: model.Job) -> bool:
         """Whether the job has gone on without it, as when `reconcile` took a slow handler for dead."""

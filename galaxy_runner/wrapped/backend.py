@@ -116,7 +116,7 @@ class WrappedBackend:
 
     def _read_jobs(self, sent: list[Attempt], poll: Poll) -> list[tuple[Attempt, JobRun, End | None]]:
         # Before the records: a job that is no longer being launched has left its id there.
-        launching = {job_id for job_id, each in list(self._sightings.items()) if each.is_launching}
+        launching = {each.key for each in sent if (seen := self._sighting_of(each)) and seen.is_launching}
         with self._connect() as connection:
             records = self._records.read(connection, {each.galaxy_job_id or 0 for each in sent})
         is_all_seen = all(is_own(self._sighting_of(each)) for each in sent)
@@ -133,8 +133,11 @@ class WrappedBackend:
                 elif _awaits_search(attempt, record.row, poll.asked_at):
                     poll.live_jobs[attempt.key] = ("",)
                     continue
-            job = JobRun(attempt, record, self._sighting_of(attempt), last_watched, poll.asked_at)
-            jobs.append((attempt, job, job.end(is_launching=record.row.id in launching)))
+            sighting, watched_until = self._sighting_of(attempt), last_watched.get(attempt.handler, 0)
+            if sighting and sighting.watched_until is not None:
+                watched_until = sighting.watched_until
+            job = JobRun(attempt, record, sighting, watched_until, poll.asked_at)
+            jobs.append((attempt, job, job.end(is_launching=attempt.key in launching)))
         return jobs
 
     def _end(

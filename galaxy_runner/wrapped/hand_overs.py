@@ -1,9 +1,9 @@
-"""The note that a job gets in Galaxy's history of states as it goes to a wrapped runner.
+"""The note that a job gets in Galaxy's history of states as a wrapped runner begins to launch it.
 
 Like a job's name in Slurm, it says who pays, since books restored from a backup have nothing else to go by.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -12,6 +12,7 @@ from accounting.bank import Resources
 from accounting.database import in_batches
 from galaxy_runner.attempts.attempt import Attempt, Billing
 from galaxy_runner.galaxy_tables import state_history_table
+from galaxy_runner.wrapped.records import Entry
 
 # It is stored, as is the order of the words after it, so neither may change.
 SENT = "bursar: sent "
@@ -42,6 +43,13 @@ def parse_note(text: str) -> HandOverNote:
     resources = Resources(int(cpus), int(nodes), int(memory_mb), int(gpus)) if int(cpus) else None
     project = "" if project == _NO_PROJECT else project
     return HandOverNote(key, runner, Billing(billing), project, resources, destination)
+
+
+def may_have_been_launched(entries: Sequence[Entry]) -> bool:
+    """Since Galaxy last queued it. If not, whatever its runner has under its id is of an earlier run."""
+    queued = [index for index, each in enumerate(entries) if each.state == "queued"]
+    # With no earlier run to mistake it for, a note that could not be stored does no harm.
+    return len(queued) < 2 or any((each.info or "").startswith(SENT) for each in entries[queued[-1] :])
 
 
 def read_noted_keys(connection: Connection, job_ids: Collection[int]) -> Iterator[tuple[int, str]]:

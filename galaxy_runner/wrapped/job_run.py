@@ -1,6 +1,5 @@
 """One run of a wrapped runner's job: whether and how it has ended, by Galaxy's records and our sightings."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from galaxy_runner.attempts.attempt import Attempt, Outcome
@@ -59,11 +58,12 @@ class JobRun:
         attempt: Attempt,
         record: Record,
         sighting: Sighting | None,
-        last_watched: Mapping[str, float],
+        watched_until: float,
         now: float,
     ) -> None:
+        """`watched_until` is until when an earlier process knew the job to be running."""
         self.row = record.row
-        self._attempt, self._sighting, self._now = attempt, sighting, now
+        self._attempt, self._now = attempt, now
         self._entries: list[Entry] = []
         self._last: Entry | None = None
         for entry in entries_since_sent(record.entries, attempt):
@@ -72,20 +72,20 @@ class JobRun:
             if is_taken_back or entry.state in _OUTCOMES or ends_generation(entry):
                 self._last = entry
                 break
+        self._runs_again = self._last is not None and self._last.state in ("resubmitted", "new", "waiting")
+        if sighting and self._last and self._runs_again and (sighting.recovered_at or 0) > self._last.at:
+            sighting = None  # What was recovered is a later run.
+        self._sighting = sighting
         self.started_at = next((each.at for each in self._entries if each.state == "running"), None)
         self._stopping = first_note(self._entries, *STOPPING_NOTES)
         finishing = first_note(self._entries, FINISHING)
         noted_end = finishing.at if finishing else None
         seen_end = sighting.ended_at if sighting else None
         self._ended_at = min(filter(None, (noted_end, seen_end)), default=None)
-        seen_until = sighting and sighting.known_running_until(self.started_at or 0, self._ended_at or now)
-        watched_until = last_watched.get(attempt.handler, 0)
-        if sighting and sighting.watched_until is not None:
-            watched_until = sighting.watched_until
-        if seen_until and self._stopping and sighting and sighting.recovered_at and not sighting.running_at:
-            # Silence proves nothing of a job that an earlier process may have killed.
-            seen_until = min(seen_until, max(self._stopping.at, watched_until))
-        self.running_until = max(seen_until or watched_until, self.started_at or 0)
+        started_at = self.started_at or 0
+        seen_until = sighting.known_running_until(started_at, self._ended_at or now) if sighting else 0
+        # The last moment at which any process knew it to be running.
+        self.running_until = max(started_at, watched_until, seen_until)
         self.is_over_for_its_runner = bool(self._ended_at and not self._stopping)
         self.is_being_stopped = bool(self._stopping and not self._last)
 
@@ -125,10 +125,9 @@ class JobRun:
         return (self._sighting.outcome if self._sighting else None) or outcome
 
     def _ended(self, outcome: Outcome, recorded_at: float) -> End:
-        sighting, last = self._sighting, self._last
+        sighting = self._sighting
         over_by = self._ended_at or recorded_at
-        runs_again = last is not None and last.state in ("resubmitted", "new", "waiting")
-        is_last_run = not (runs_again or self.row.copied_from_job_id)
+        is_last_run = not (self._runs_again or self.row.copied_from_job_id)
         evidence = Evidence(
             sent_at=self._attempt.sent_at or self._attempt.created_at,
             started_at=self.started_at,

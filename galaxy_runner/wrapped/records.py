@@ -25,6 +25,8 @@ STOPPING_AT_LIMIT = "bursar: stopping at the time limit"
 STOPPING_NOTES = (STOPPING_FOR_FUNDS, STOPPING_AT_LIMIT)
 # Fetching results takes time, and after a crash in it the runner may be slow to learn of the end again.
 FINISHING = "bursar: its runner is finishing it"
+# With the name of the handler, if that is not the job's own. A queue gives its messages to any.
+FINISHING_IN = f"{FINISHING} in "
 
 
 class JobRow(NamedTuple):
@@ -113,7 +115,7 @@ def read_histories(connection: Connection, job_ids: Collection[int]) -> dict[int
 def write_note(connection: Connection, job_id: int, note: str) -> None:
     """Under a state that no resubmission rule counts."""
     now = galaxy_now()
-    if note in (FINISHING, *STOPPING_NOTES):
+    if note.startswith((FINISHING, *STOPPING_NOTES)):
         # Or the job's handler would not read its history again.
         connection.execute(_UPDATE_ACTIVE_ROW, {"job_id": job_id, "update_time": now})
     connection.execute(_ADD_ENTRY, {"job_id": job_id, "state": "waiting", "info": note, "create_time": now})
@@ -157,4 +159,4 @@ def entries_since_sent(entries: Iterable[Entry], attempt: Attempt) -> list[Entry
 
 
 def first_note(entries: Iterable[Entry], *notes: str) -> Entry | None:
-    return next((each for each in entries if each.info in notes), None)
+    return next((each for each in entries if (each.info or "").startswith(notes)), None)

@@ -13,16 +13,18 @@ CATCH_UP_SECONDS = 60
 class Sighting:
     """Of one job, from when its runner is given it or recovers it. Any thread may add to it."""
 
-    # Of its attempt. A recovered job's is known only once the books have answered.
+    # Of its attempt. None for a recovered job, which goes on whether or not the books answer.
     key: str | None = None
     # When it was recovered, if an earlier process sent it.
     recovered_at: float | None = None
-    # Its runner asks about it and shows us each answer, so silence does not mean that it runs.
+    # Silence does not mean that it runs: its runner shows us each answer, or it may have been killed.
     awaits_answer: bool = False
     # Until when an earlier process knew it to be running, if that was another handler.
     watched_until: float | None = None
     # Of the job's run before this one, whose attempt may not have ended yet.
     earlier: "Sighting | None" = None
+    # For the job's history in Galaxy, as its runner begins to launch it.
+    launch_note: str = ""
     # The books did not confirm that its attempt was sent, so its runner was not given it.
     was_kept_back: bool = False
     # The runner is preparing it, or for a runner that waits for its jobs, running it.
@@ -57,11 +59,11 @@ class Sighting:
         self.ended_at = self.ended_at or time.time()
         self.outcome = self.outcome or outcome
 
-    def known_running_until(self, started_at: float, until: float) -> float | None:
-        """`until` is when its end was first heard of, or else now. None if it may have ended unwatched."""
+    def known_running_until(self, started_at: float, until: float) -> float:
+        """`until` is when its end was first heard of, or else now. 0 if it may have ended unwatched."""
         if self.running_at:
             return self.running_at
         if self.recovered_at is None or started_at > self.recovered_at:
             return until
         has_caught_up = until > self.recovered_at + CATCH_UP_SECONDS and not self.awaits_answer
-        return until if has_caught_up else None
+        return until if has_caught_up else 0

@@ -61,11 +61,20 @@ class Billing(billing.BillingJobRunner, GalaxysRunner):
 
 
 class _Finding(Witness):
-    """Of a runner that can be asked for the job in a directory."""
+    """Of a runner whose remote side keeps a run under Galaxy's id until the next begins, as Pulsar does."""
 
     def bursar_find(self, wrapper):
-        run = self.world.remote.run_in_directory_of(wrapper.get_job())
-        return run and run.id
+        return next((run.id for run in self._kept_runs(wrapper)), None)
+
+    def bursar_is_wanted(self, wrapper):
+        if is_wanted := super().bursar_is_wanted(wrapper):
+            for run in self._kept_runs(wrapper):
+                run.is_discarded = True
+        return is_wanted
+
+    def _kept_runs(self, wrapper):
+        runs = self.world.remote.runs_by_job[wrapper.job_id]
+        return [run for run in runs if type(run.launcher) is type(self) and not run.is_discarded]
 
 
 class _Showing(_Finding):

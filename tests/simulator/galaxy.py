@@ -126,6 +126,8 @@ class Galaxy:
         self._world = world
         self.records = Records(world, self._follow_state)
         self.rows = {}
+        # Without it, Galaxy looks for new jobs only as a handler starts.
+        self.tracks_jobs_in_database = True
         # By key: the submission whose ending it has acted on, and whose directory is gone.
         self.ended_submissions = {}
         self._timing_weights = world.chance.choice(_TIMING_WEIGHTS)
@@ -162,6 +164,10 @@ class Galaxy:
 
     def jobs_of(self, handler_name):
         return [job for job in self.rows.values() if job.handler == handler_name]
+
+    def put(self, job_id, tool_id):
+        if not self.tracks_jobs_in_database:
+            self.offer(self.rows[job_id])
 
     def offer(self, job):
         """Have its handler look at it, a moment from now."""
@@ -218,7 +224,7 @@ class Galaxy:
         """Whoever has written it."""
         world, job = self._world, self.rows[job_id]
         world.trace.note(job_id, f"Galaxy: {state}{f' at {job.destination}' * (state == 'queued')}")
-        if state in ("new", "resubmitted", "deleting"):
+        if state in ("resubmitted", "deleting") or (state == "new" and self.tracks_jobs_in_database):
             world.timeline.after(0, self.offer, job)
         elif state == "paused":
             world.trace.counts["Funds"]["pause"] += 1

@@ -69,13 +69,15 @@ class Session:
 
 
 def app_of(process, session):
-    queue = SimpleNamespace(put=lambda *_: None, job_wrapper=lambda job, _: Wrapper(process, job))
+    galaxy = process.world.galaxy
+    queue = SimpleNamespace(put=galaxy.put, job_wrapper=lambda job, _: Wrapper(process, job))
     handler = SimpleNamespace(job_queue=queue, dispatcher=SimpleNamespace(job_runners=process.runners))
     return SimpleNamespace(
         process=process,
         job_config=SimpleNamespace(destinations={}),
         config=SimpleNamespace(
             server_name=process.name,
+            track_jobs_in_database=galaxy.tracks_jobs_in_database,
             use_tasked_jobs=False,
             redact_email_in_job_name=True,
             use_remote_user=False,

@@ -38,7 +38,10 @@ class Handler(Process):
             self.runners[SLURM].recover(job)
         elif job.job_runner_external_id is None:
             job.job_runner_name = None
-            job.set_state("new")
+            if self.world.galaxy.tracks_jobs_in_database:
+                job.set_state("new")
+            else:
+                self.world.galaxy.offer(job)
         else:
             self.runners[job.job_runner_name].recover(job, Wrapper(self, job))
 

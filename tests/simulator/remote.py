@@ -41,6 +41,8 @@ class Run:
     unheard_seconds: float = 0
     # It was known to run until then by a round that met no fault.
     witnessed_until: float = 0
+    # Whether its runner has removed it from the remote side.
+    is_discarded: bool = False
     # Called at each change.
     listener: object = None
 

@@ -1,5 +1,6 @@
 """Single jobs of wrapped runners, each with the few faults that it takes to go wrong."""
 
+import itertools
 import time
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ from galaxy.jobs.runners import JobState
 
 from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
+from galaxy_runner.attempts.backend import Poll
 from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.store import AttemptStore
@@ -212,6 +214,9 @@ def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(
             store.report_alive("handler1/polling", self.timeline.now)
             store.report_watched("handler1/polling", self.timeline.now)
             self.away_seconds = 10
+            # So that its attempt is adopted before the job is finished.
+            self.remote.service.is_up = False
+            self.timeline.after(20, setattr, self.remote.service, "is_up", True)
             self.galaxy.move(self.galaxy.rows[1], "handler1")
             self.timeline.start_thread(Process(""), self._keep_running, "handler1")
 
@@ -426,6 +431,96 @@ def test_nor_does_it_send_that_job_if_it_has_failed_to_let_go(monkeypatch):
     monkeypatch.setattr(LifeCycle, "withdraw", books_are_away)
     attempts = stalling(monkeypatch, LifeCycle, "open", "messaged").run()
     assert [each["cost"] for each in attempts] == [pytest.approx(60, abs=1), 0]
+
+
+def crashing_before_the_launch(monkeypatch, scene, launch=1):
+    """The job has been handed over, and waits for a worker of its runner's."""
+    queue_job, launches = base.Witness.queue_job, itertools.count(1)
+
+    def wait_for_a_worker(self, wrapper):
+        if next(launches) == launch:
+            scene.trace.note(1, "handed over")
+            time.sleep(30)
+        queue_job(self, wrapper)
+
+    monkeypatch.setattr(base.Witness, "queue_job", wait_for_a_worker)
+    return scene
+
+
+@pytest.mark.parametrize("runner", ["showing", "blocking"])
+def test_an_attempt_that_was_never_launched_does_not_pay_for_the_recovered_run_of_the_next(
+    monkeypatch, runner
+):
+    faults = [("crash", "handed over"), ("crash", "Galaxy: running")]
+    scene = crashing_before_the_launch(monkeypatch, Scene(runner, faults, away_seconds=2, seconds=100))
+    poll = backend.WrappedBackend.poll
+
+    def poll_once_it_is_seen(self, attempts, *more):
+        time.sleep(3)
+        return Poll() if scene._faults_left else poll(self, attempts, *more)
+
+    monkeypatch.setattr(backend.WrappedBackend, "poll", poll_once_it_is_seen)
+    assert outcomes(scene.run()) == ["handed_back", "completed"]
+
+
+def test_nor_does_it_keep_its_hold_while_the_next_runs_in_a_worker(monkeypatch):
+    scene = Scene("blocking", [("crash", "handed over")], away_seconds=2, seconds=100)
+    poll = backend.WrappedBackend.poll
+    monkeypatch.setattr(backend.WrappedBackend, "poll", lambda *given: time.sleep(25) or poll(*given))
+    assert outcomes(crashing_before_the_launch(monkeypatch, scene).run()) == ["handed_back", "completed"]
+    [first] = scene.database.query("SELECT closed_at FROM bursar_attempts WHERE number = 1")
+    assert first["closed_at"] < scene.remote.runs["1"].ended_at
+
+
+@pytest.mark.parametrize("moment", ["-2: waiting", "handed over"])
+def test_a_restart_does_not_take_a_resubmitted_jobs_last_run_for_its_next(monkeypatch, moment):
+    scene = Scene("polling", [("job_resubmitted", "ends as"), ("crash", moment)], seconds=20, fails=True)
+    crashing_before_the_launch(monkeypatch, scene, launch=2).run()
+    assert len(scene.remote.runs) == 2
+
+
+def test_nor_a_run_that_died_at_another_runner():
+    faults = [("crash", "#1 starts"), ("local_job_dies", "crash"), ("crash", "-2: waiting")]
+    scene = Scene("blocking", faults, seconds=100, destination="blocking")
+    scene.runner_names = ["blocking", "messaged"]
+    scene.timeline.after(50, lambda: setattr(scene.galaxy.rows[1], "destination", "messaged"))
+    assert outcomes(scene.run()) == ["handed_back", "completed"]
+
+
+def test_a_job_whose_start_was_heard_of_before_its_id_was_stored_is_not_run_again():
+    scene = Scene("messaged", [("crash", "#1 queued")], away_seconds=10, seconds=40)
+    accept = scene.remote.accept
+
+    def as_another_handler_does(job, launcher, _):
+        run = accept(job, launcher, 0)
+        job.set_state("running")
+        return run
+
+    scene.remote.accept = as_another_handler_does
+    assert outcomes(scene.run()) == ["completed"]
+
+
+def test_a_galaxy_that_keeps_its_queue_in_memory_gets_a_job_that_a_crash_left_unlaunched(monkeypatch):
+    scene = Scene("polling", [("crash", "handed over")], seconds=20)
+    scene.galaxy.tracks_jobs_in_database = False
+    assert outcomes(crashing_before_the_launch(monkeypatch, scene).run()) == ["handed_back", "completed"]
+
+
+def test_and_one_that_reconcile_has_handed_back_while_its_handler_was_slow(monkeypatch):
+    scene = Scene("polling", seconds=20)
+    scene.galaxy.tracks_jobs_in_database = False
+    send, run_round = LifeCycle.send, LifeCycle.run_round
+
+    def stall_once_parked(self, watched):
+        if scene.galaxy.rows[1].state == "waiting" and LifeCycle.send is not send:
+            monkeypatch.setattr(LifeCycle, "send", send)
+            scene.timeline.after(100, scene.timeline.start_thread, Process("reconcile"), scene._reconcile)
+            time.sleep(200)
+        return run_round(self, watched)
+
+    monkeypatch.setattr(LifeCycle, "send", books_are_away)
+    monkeypatch.setattr(LifeCycle, "run_round", stall_once_parked)
+    assert outcomes(scene.run()) == ["handed_back", "completed"]
 
 
 def believing_the_job(evidence):

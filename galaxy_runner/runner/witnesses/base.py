@@ -40,8 +40,9 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
 
     # By Galaxy's id. The billing runner adds and removes them.
     bursar_sightings: dict[int, Sighting]
-    # False for a wrapper that Galaxy has replaced by offering its job again.
-    bursar_is_current: Callable[[MinimalJobWrapper], bool]
+    # The billing runner's, in Galaxy's job configuration.
+    bursar_runner_id: str
+    bursar_is_outdated: Callable[[MinimalJobWrapper], bool]
 
     # For the witness of a kind of runner
 
@@ -66,6 +67,9 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
 
     def bursar_discard(self, wrapper: MinimalJobWrapper) -> None:
         """Remove what the runner keeps of a job that we have killed, so that it could be run again."""
+
+    def bursar_finishing_note(self, wrapper: MinimalJobWrapper) -> str:
+        return FINISHING
 
     def bursar_sighting(self, wrapper: MinimalJobWrapper) -> Sighting:
         return self.bursar_sightings.get(wrapper.job_id) or Sighting()
@@ -111,20 +115,23 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
                 sighting.is_being_finished |= work == self.finish_job
                 # A message is read once, so after a crash nothing else would show that our kill had worked.
                 if work == self.finish_job or sighting.is_doomed:
-                    self.bursar_try_to_note(state.job_wrapper, FINISHING)
+                    note = self.bursar_finishing_note(state.job_wrapper)
+                    self.bursar_try_to_note(state.job_wrapper, note)
             put(item, *args, **kwargs)
 
         self.work_queue.put = note_and_put
 
     def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
         sighting = self.bursar_sighting(job_wrapper)
-        if not self.bursar_is_current(job_wrapper):
+        if self.bursar_is_outdated(job_wrapper):
             return
         sighting.is_launching = True
         try:
             if sighting.is_doomed:
                 sighting.is_released = True
             elif self.bursar_is_wanted(job_wrapper):
+                if sighting.launch_note:
+                    self.bursar_try_to_note(job_wrapper, sighting.launch_note)
                 super().queue_job(job_wrapper)
                 # A runner cannot stop a job that it has no id for yet, and does not look again.
                 if sighting.ended_at is None and (sighting.is_doomed or sighting.was_stopped_unsent):
@@ -138,7 +145,7 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
         if job.state == _STATES.DELETED and wrapper.cleanup_job in ("always", "onsuccess"):
             wrapper.cleanup()
         is_ours = job.runner_id == wrapper.job_destination.runner
-        return job.state == _STATES.QUEUED and is_ours and self.bursar_is_current(wrapper)
+        return job.state == _STATES.QUEUED and is_ours and not self.bursar_is_outdated(wrapper)
 
     def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
         sighting = self.bursar_sighting(job_wrapper)

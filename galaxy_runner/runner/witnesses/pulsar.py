@@ -17,11 +17,21 @@ import psutil
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import AsynchronousJobState
+from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.runner.job_description import add_to_history, generation_of
 from galaxy_runner.runner.witnesses.base import Witness
-from galaxy_runner.wrapped.records import FINISHING, STOPPING_NOTES, entries_of, read_histories
+from galaxy_runner.wrapped.records import (
+    FINISHING,
+    FINISHING_IN,
+    STOPPING_NOTES,
+    Entry,
+    entries_of,
+    first_note,
+    read_histories,
+    write_note,
+)
 from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS, Sighting
 
 log = logging.getLogger(__name__)
@@ -43,6 +53,8 @@ _UUID_LENGTH = 32
 _PAUSE_SECONDS = 3
 # Pulsar misses a job that it is asked to kill while it starts the process, which then runs on.
 _SPAWNING_SECONDS = 3
+# After this long, a handler that was fetching the results of another's job may be gone for good.
+_FETCHING_SECONDS = 600
 
 
 class _PulsarWitness(Witness):
@@ -167,8 +179,12 @@ class QueuePulsarWitness(_PulsarWitness):
     """
 
     def start(self) -> None:
+        dropped_ids = self.bursar_claim_dropped_results()
         self.bursar_started_at = self.bursar_heard_at = time.time()
         super().start()
+        for remote_id in dropped_ids:
+            # The broker may be away, which must not hold up Galaxy's start.
+            threading.Thread(target=self.bursar_ask_again, args=(remote_id,), daemon=True).start()
 
     def bursar_find(self, wrapper: MinimalJobWrapper) -> str | None:
         """Nothing tells whether it was submitted, so it is killed in case it was."""
@@ -191,17 +207,29 @@ class QueuePulsarWitness(_PulsarWitness):
     def bursar_is_catching_up(self) -> bool:
         return bool(time.time() < self.bursar_heard_at + _PAUSE_SECONDS)
 
-    def recover(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> None:
-        """A message is gone once it is read, so a job that a crash left unfinished would run for ever."""
-        super().recover(job, job_wrapper)
-        entries = entries_of(
-            read_histories(self.sa_session.connection(), [job.id])[job.id], generation_of(job)
+    def bursar_finishing_note(self, wrapper: MinimalJobWrapper) -> str:
+        return _finishing_note(wrapper.get_job(), self.app.config.server_name)
+
+    def bursar_claim_dropped_results(self) -> list[str]:
+        """A message is gone once it is read, so a job that a crash left unfinished would run for ever.
+
+        Two answers would have it finished twice. So only the handler that its last note names asks again.
+        """
+        unfinished = select(model.Job).where(
+            model.Job.job_runner_name == self.bursar_runner_id,
+            model.Job.job_runner_external_id.is_not(None),
+            model.Job.state.in_((*_ACTIVE_STATES, _STATES.STOPPED)),
+            model.Job.state_history.any(model.JobStateHistory.info.startswith(FINISHING)),
         )
-        if any(each.info == FINISHING for each in entries):
-            # The broker may be away, which must not hold up Galaxy's start.
-            threading.Thread(
-                target=self.bursar_ask_again, args=(job.job_runner_external_id,), daemon=True
-            ).start()
+        handler, remote_ids = self.app.config.server_name, []
+        with self.app.model.session() as session:
+            for job in session.scalars(unfinished).all():
+                session.refresh(job, ["state"], with_for_update=True)
+                if _is_left_to(handler, job, read_histories(session.connection(), [job.id])[job.id]):
+                    write_note(session.connection(), job.id, _finishing_note(job, handler))
+                    remote_ids.append(job.job_runner_external_id)
+                session.commit()
+        return remote_ids
 
     def bursar_ask_again(self, remote_id: str) -> None:
         """Pulsar's own client sends this question to the wrong queue."""
@@ -266,6 +294,19 @@ class QueuePulsarWitness(_PulsarWitness):
         if status == _COMPLETE and self.bursar_has_heard_complete(wrapper):
             return None
         return self.bursar_follow(job_state, status, full_status)
+
+
+def _finishing_note(job: model.Job, handler: str) -> str:
+    return FINISHING if job.handler == handler else f"{FINISHING_IN}{handler}"
+
+
+def _is_left_to(handler: str, job: model.Job, history: list[Entry]) -> bool:
+    """Whether it is for this handler, which is starting, to get the job's results fetched."""
+    last = first_note(reversed(entries_of(history, generation_of(job))), FINISHING)
+    if last is None:
+        return False
+    is_stale = time.time() > last.at + _FETCHING_SECONDS
+    return last.info == _finishing_note(job, handler) or (is_stale and job.handler == handler)
 
 
 def _note(sighting: Sighting, status: str | None, asked_at: float) -> None:

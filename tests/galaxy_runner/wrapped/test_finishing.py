@@ -1,5 +1,6 @@
 """What it takes to finish a job is kept until its end is stored, since its handler may die meanwhile."""
 
+import time
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -10,6 +11,7 @@ from galaxy.jobs.runners.local import LocalJobRunner
 from galaxy_runner.runner.witnesses import pulsar
 from galaxy_runner.runner.witnesses.local import LocalWitness
 from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness, QueuePulsarWitness
+from galaxy_runner.wrapped.records import FINISHING, Entry
 from galaxy_runner.wrapped.sightings import Sighting
 
 
@@ -68,6 +70,25 @@ def test_a_slow_message_is_not_taken_for_the_last_of_those_that_waited(monkeypat
         clock.time = lambda now=now: now
         was_catching_up.append(runner.bursar_is_catching_up())
     assert was_catching_up == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("finishers", "age_seconds", "askers"),
+    [
+        ([], 0, []),
+        (["own"], 0, ["own"]),
+        (["other"], 0, ["other"]),
+        (["other", "own"], 0, ["own"]),
+        # Whichever starts first writes a new note.
+        (["other"], 700, ["own", "other"]),
+    ],
+)
+def test_one_handler_asks_again_for_results_that_a_crash_left_unfetched(finishers, age_seconds, askers):
+    job = SimpleNamespace(handler="own", state_history=[])
+    notes = [pulsar._finishing_note(job, each) for each in finishers]
+    history = [Entry("waiting", each, time.time() - age_seconds) for each in notes]
+    assert all(each.startswith(FINISHING) for each in notes)
+    assert [each for each in ("own", "other", "third") if pulsar._is_left_to(each, job, history)] == askers
 
 
 def test_an_answer_that_was_held_up_does_not_show_that_a_job_ran_meanwhile(monkeypatch):

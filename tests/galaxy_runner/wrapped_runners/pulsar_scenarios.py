@@ -10,7 +10,7 @@ import psutil
 import requests
 
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
-from galaxy_runner.wrapped.records import FINISHING
+from galaxy_runner.wrapped.records import FINISHING, FINISHING_IN
 from tests.galaxy_runner.wrapped_runners.acts import Act
 from tests.galaxy_runner.wrapped_runners.portal import WITHIN_SECONDS, Job
 from tests.galaxy_runner.wrapped_runners.scenarios import ONE_RUN, OUTAGE_SECONDS, SECONDS, crash, steady
@@ -119,15 +119,33 @@ def is_being_finished_at_the_crash(portal, runner):
     notes = "SELECT count(*) FROM job_state_history WHERE job_id = :id AND info = :note"
     assert portal.rows(notes, id=earlier.reaches("ok").number, note=FINISHING) == [(1,)]
     yield
-    # As a handler leaves it that has read the message, and dies before a worker has finished the job.
-    job.end().wait_until(lambda: _take_message(runner, job.number, "complete"), "to be reported complete")
-    note = (
-        "INSERT INTO job_state_history (job_id, state, info, create_time) VALUES (:id, 'waiting', :note, {})"
-    )
-    portal.sql(note.format("timezone('UTC', now())"), id=job.number, note=FINISHING)
+    _drop_its_end(job, runner, FINISHING)
     yield
     yield
     assert (job.reaches("ok").paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+@crash.scenario(only=["mq"])
+def is_being_finished_for_another_handler_at_the_crash(portal, runner):
+    job = Job(portal.member(), runner).reaches("running").has_run(SECONDS)
+    yield
+    [(handler,)] = portal.rows("SELECT handler FROM job WHERE id = :id", id=job.number)
+    portal.sql("UPDATE job SET handler = 'another' WHERE id = :id", id=job.number)
+    _drop_its_end(job, runner, f"{FINISHING_IN}{handler}")
+    yield
+    yield
+    assert (job.reaches("ok").paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
+
+
+def _drop_its_end(job, runner, note):
+    """As a handler leaves it that has read the message, and dies before a worker has finished the job."""
+    job.end().wait_until(lambda: _take_message(runner, job.number, "complete"), "to be reported complete")
+    job.portal.sql(
+        "INSERT INTO job_state_history (job_id, state, info, create_time)"
+        " VALUES (:id, 'waiting', :note, timezone('UTC', now()))",
+        id=job.number,
+        note=note,
+    )
 
 
 def _take_message(runner, job_number, status):
