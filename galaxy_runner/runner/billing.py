@@ -131,7 +131,7 @@ class BillingJobRunner(PayingJobRunner):
 
     def _find(self, wrapper: MinimalJobWrapper) -> str | None:
         may_run = may_have_been_launched(self._history_of(wrapper.job_id))
-        return cast(str | None, self._wrapped.bursar_find(wrapper)) if may_run else None
+        return self._wrapped.bursar_find(wrapper) if may_run else None
 
     def _history_of(self, job_id: int) -> list[Entry]:
         return read_histories(self.sa_session.connection(), [job_id])[job_id]
