@@ -75,7 +75,7 @@ class History:
 
     def _write_attempts(self, books: Books, jobs: int) -> None:
         """Copies of one row that the product wrote."""
-        AttemptStore(books.database).add(_model_attempt(books))
+        AttemptStore(books.database).add(model_attempt(books))
         closed_at = f"{self._created_at} + {USED.seconds}"
         own = {
             "key": f"'{KEY_START}' || n || '{KEY_END}'",
@@ -99,7 +99,7 @@ class History:
         )
 
 
-def _model_attempt(books: Books) -> Attempt:
+def model_attempt(books: Books) -> Attempt:
     return Attempt(
         job_key="model",
         number=1,

@@ -1,4 +1,4 @@
-"""`bursar replay`: the controllers and the holds beside their baselines, over a trace of past jobs."""
+"""`bursar replay`: controllers, holds and sizes beside their baselines, over a trace of past jobs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +9,17 @@ import typer
 
 from cluster_state.replay.trace import BadReplay
 from galaxy_bursar.cli.cluster_source import cluster_settings
-from galaxy_bursar.cli.common import CommandError, CommandGroup, Invocation, expecting
-from galaxy_bursar.cli.output import Column, Record, hours, print_json, print_records, print_table, say
+from galaxy_bursar.cli.common import CommandError, CommandGroup, Invocation, Listing, expecting
+from galaxy_bursar.cli.output import (
+    Column,
+    Record,
+    hours,
+    print_csv,
+    print_json,
+    print_records,
+    print_table,
+    say,
+)
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -21,11 +30,12 @@ if TYPE_CHECKING:
 
 Settings = TypeVar("Settings", bound="BaseModel")
 
-app = CommandGroup("Compare the pool, power saving or holds with simpler policies, on a trace of past jobs.")
+app = CommandGroup("Compare the pool, power saving, holds or sizes with simpler policies, on past jobs.")
 
 TraceArgument = Annotated[
     Path, typer.Argument(metavar="TRACE", help="Standard Workload Format, plain or gzip.")
 ]
+JobTraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="A job trace in CSV, plain or gzip.")]
 NodesOption = Annotated[
     str, typer.Option("--nodes", metavar="20x80,48x12", help="The cluster: how many nodes of how many cores.")
 ]
@@ -71,6 +81,16 @@ _HOLDS_ROWS = {
     "debt_credits": "Deepest debt, hours",
     "debt_bound_credits": "Bound on the debt, hours",
 }
+_MEMORY_ROWS = [
+    ("wasted_gb_hours", "Memory wasted, GB-hours", ",.1f"),
+    ("waste_ratio", "Against as asked", ".3f"),
+    ("rerun_share", "Run again for memory", ".1%"),
+]
+_TIME_ROWS = [
+    ("limit_hours", "Time limits, hours", ",.1f"),
+    ("limit_ratio", "Against as asked", ".3f"),
+    ("time_rerun_share", "Run again for time", ".1%"),
+]
 _MOST_FUNDS_FACTOR = 1_000_000
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _BAR_WIDTH = 40
@@ -163,7 +183,7 @@ def power(
 @app.command()
 def holds(
     call: Invocation,
-    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="A job trace in CSV, plain or gzip.")],
+    trace: JobTraceArgument,
     funds_factor: Annotated[
         float, typer.Option(metavar="FACTOR", help="The project has so many times what its jobs cost.")
     ] = 2,
@@ -204,6 +224,50 @@ def holds(
         [title, *(_holds_cell(key, each[key]) for each in policies)] for key, title in _HOLDS_ROWS.items()
     )
     print_table(["", *POLICIES], rows)
+
+
+@app.command()
+def sizes(call: Listing, trace: JobTraceArgument) -> None:
+    """Compare bursar's sizes with what jobs asked for, a percentile and a regression.
+
+    --csv lists the size that bursar first gives each job.
+    """
+    from galaxy_runner.replay.job_trace import BadTrace
+    from galaxy_runner.replay.sizes import POLICIES, SizesReplay, read_trace
+
+    with expecting(BadTrace):
+        replay = SizesReplay(read_trace(trace))
+        if call.as_csv and not call.as_json:
+            tries = ((job.row, _whole(mb), _whole(seconds)) for job, mb, seconds in replay.first_tries)
+            print_csv(["row", "memory_mb", "seconds"], tries)
+            return
+        scores = {policy: replay.run(policy) for policy in POLICIES}
+    asked = scores["as-asked"]
+    policies = [
+        {
+            "name": name,
+            **each._asdict(),
+            "waste_ratio": each.wasted_gb_hours / asked.wasted_gb_hours if asked.wasted_gb_hours else None,
+            "limit_ratio": each.limit_hours / asked.limit_hours if asked.limit_hours else None,
+        }
+        for name, each in scores.items()
+    ]
+    jobs, history_jobs = len(replay.scored), len(replay.history)
+    notes = [f"{jobs:,} jobs are scored, and {history_jobs:,} earlier ones are history.", *replay.notes()]
+    if call.as_json:
+        print_json({"policies": policies, "jobs": jobs, "history_jobs": history_jobs, "notes": notes})
+        return
+    say("\n".join([*notes, ""]))
+    shown = _MEMORY_ROWS + (_TIME_ROWS if asked.time_jobs else [])
+    rows = (
+        [title, *("" if each[key] is None else format(each[key], form) for each in policies)]
+        for key, title, form in shown
+    )
+    print_table(["", *POLICIES], rows)
+
+
+def _whole(number: float | None) -> float | None:
+    return int(number) if number is not None and number == int(number) else number
 
 
 def _site(call: Invocation) -> "Config | None":

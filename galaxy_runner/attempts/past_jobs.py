@@ -1,50 +1,112 @@
 """Reads a tool's past jobs, from its attempts and from the imported jobs alike."""
 
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
-from sqlalchemy import Row, select, union
+from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, select, text, union
 
 from accounting.database import Database
-from galaxy_runner.attempts.tables import COMPLETED, attempts, imported_jobs
+from galaxy_runner.attempts.attempt import Attempt, Outcome
+from galaxy_runner.attempts.tables import COMPLETED, are_numbers, attempts, imported_jobs
 from galaxy_runner.sizing.past_job import PastJob
 
-_SHARED = ("tool", "tool_version", "input_bytes", "peak_mb", "cpu_seconds")
-_OF_ATTEMPTS = (*_SHARED, "resources", "seconds", "runs", "site_memory_mb", "site_seconds", "too_small")
-_OF_IMPORTED = (*_SHARED, "cpus", "asked_mb", "asked_seconds", "elapsed_seconds")
+TELLS_OF_SIZE = text("(outcome = 'completed' OR too_small <> '')")
+_SHARED = ("ended_at", "tool", "tool_version", "input_bytes", "peak_mb", "cpu_seconds")
+_OF_ATTEMPTS = ("resources", "seconds", "runs", "site_memory_mb", "site_seconds", "too_small", "measured_by")
+
+
+class EndedJob(NamedTuple):
+    """A past job, whose `row` is 0, with what tells it from others."""
+
+    ended_at: float
+    key: str
+    job: PastJob
+    is_measured: bool = True
+
+
+def _latest(table: Table, condition: ColumnElement[bool] | Any, *names: str) -> Select[Any]:
+    columns = table.c
+    return (
+        select(*columns[(*_SHARED, *names)])
+        .where(columns.tool_family == bindparam("family"), columns.ended_at >= bindparam("since"), condition)
+        .order_by(columns.ended_at.desc())
+        .limit(bindparam("count"))
+    )
+
+
+_LATEST_ATTEMPTS = _latest(attempts, TELLS_OF_SIZE, "key", *_OF_ATTEMPTS)
+_LATEST_IMPORTED = _latest(
+    imported_jobs,
+    imported_jobs.c.has_succeeded,
+    *("galaxy_job_id", "cpus", "asked_mb", "asked_seconds", "elapsed_seconds"),
+)
 
 
 def latest_past_jobs(database: Database, family: str, count: int) -> list[PastJob]:
-    """Those that succeeded, oldest first."""
-    own, imported = (
-        database.rows(
-            select(*columns[("ended_at", *names)])
-            .where(columns.tool_family == family, succeeded)
-            .order_by(columns.ended_at.desc())
-            .limit(count)
-        )
-        for columns, names, succeeded in [
-            (attempts.c, _OF_ATTEMPTS, COMPLETED),
-            (imported_jobs.c, _OF_IMPORTED, imported_jobs.c.has_succeeded),
-        ]
-    )
-    jobs = [(row.ended_at, _of_attempt(row)) for row in own if row.runs]
-    jobs += [(row.ended_at, {name: getattr(row, name) for name in _OF_IMPORTED}) for row in imported]
-    jobs.sort(key=lambda each: each[0])
-    return [PastJob(number, **fields) for number, (_, fields) in enumerate(jobs[-count:], start=1)]
+    """Those that succeeded, and the runs that our size failed, oldest first."""
+    ended = latest_ended_jobs(database, family, count)
+    return [each.job._replace(row=row) for row, each in enumerate(ended, start=1)]
+
+
+def latest_ended_jobs(database: Database, family: str, count: int, since: float = 0) -> list[EndedJob]:
+    """With `since`, only those that ended from then on."""
+    values = {"family": family, "count": count, "since": since}
+    with database.reading() as connection:
+        own = connection.execute(_LATEST_ATTEMPTS, values).all()
+        # With enough of those, no earlier job counts.
+        if len(own) == count and are_numbers(own[-1].ended_at):
+            values["since"] = own[-1].ended_at
+        imported = connection.execute(_LATEST_IMPORTED, values).all()
+    jobs = filter(None, [*map(_of_imported, imported), *map(_of_attempt, own)])
+    return sorted(jobs, key=lambda each: each[:2])[-count:]
+
+
+def ended_job_of(attempt: Attempt) -> EndedJob | None:
+    """As it would be read, if at all."""
+    return _of_attempt(attempt) if attempt.outcome is Outcome.COMPLETED or attempt.too_small else None
 
 
 def tool_families(database: Database) -> list[str]:
     query = union(select(attempts.c.tool_family).where(COMPLETED), select(imported_jobs.c.tool_family))
-    return sorted(family for (family,) in database.rows(query) if family)
+    with database.reading() as connection:
+        return sorted(filter(None, connection.scalars(query)))
 
 
-def _of_attempt(row: Row[Any]) -> dict[str, Any]:
-    run = row.runs[-1]
-    return {name: getattr(row, name) for name in (*_SHARED, "too_small")} | {
-        "cpus": run.resources.cpus,
-        "asked_mb": row.site_memory_mb or run.resources.memory_mb or None,
-        "asked_seconds": row.site_seconds or row.seconds or None,
-        "elapsed_seconds": run.seconds,
-        "given_mb": row.site_memory_mb and run.resources.memory_mb,
-        "given_seconds": row.site_seconds and row.seconds,
-    }
+def _of_attempt(row: Row[Any] | Attempt) -> EndedJob | None:
+    runs = row.runs
+    # As the next job's will be known. The scheduler may round them up.
+    asked = row.resources or (runs[-1].resources if runs else None)
+    if not (asked and row.ended_at is not None and (runs or row.too_small)):
+        return None
+    site_mb, site_seconds = row.site_memory_mb, row.site_seconds
+    job = PastJob(
+        0,
+        sys.intern(row.tool),
+        row.input_bytes,
+        asked.cpus,
+        site_mb or asked.memory_mb or None,
+        site_seconds or row.seconds or None,
+        # Of a run that was cut short, these say nothing.
+        None if row.too_small else row.peak_mb,
+        runs[-1].seconds if runs and not row.too_small else None,
+        None if row.too_small else row.cpu_seconds,
+        sys.intern(row.tool_version),
+        site_mb and asked.memory_mb,
+        site_seconds and row.seconds,
+        row.too_small,
+    )
+    return _unless_damaged(EndedJob(row.ended_at, row.key, job, bool(row.measured_by)))
+
+
+def _of_imported(row: Row[Any]) -> EndedJob | None:
+    ended_at, tool, version, input_bytes, peak_mb, cpu_seconds, job_id, cpus, mb, limit, seconds = row
+    job = PastJob(
+        0, sys.intern(tool), input_bytes, cpus, mb, limit, peak_mb, seconds, cpu_seconds, sys.intern(version)
+    )
+    return _unless_damaged(EndedJob(ended_at, f"{job_id}@{ended_at}", job))
+
+
+def _unless_damaged(ended: EndedJob) -> EndedJob | None:
+    job = ended.job
+    numbers = (ended.ended_at, *job[2:9], job.given_mb, job.given_seconds)
+    return ended if are_numbers(*numbers) and min(filter(None, numbers), default=0) >= 0 else None

@@ -28,7 +28,6 @@ from galaxy_runner.attempts.states import (
     Transition,
 )
 from galaxy_runner.attempts.tables import (
-    COMPLETED,
     IS_WRAPPED,
     Garbled,
     are_numbers,
@@ -139,6 +138,10 @@ class AttemptStore:
         self._logged_keys: set[str] = set()
         self.waits = Waits(database)
 
+    @property
+    def database(self) -> Database:
+        return self._database
+
     @cached_property
     def installation(self) -> str:
         with self._database.reading() as connection:
@@ -200,12 +203,6 @@ class AttemptStore:
     def open_holds(self, *conditions: ColumnElement[bool]) -> list[OpenHold]:
         with self._database.reading() as connection:
             return _open_holds(connection, *conditions)
-
-    def latest_run_seconds(self, family: str, most: int) -> list[int]:
-        """How long the latest successful jobs of a family of tools ran, each in its last run."""
-        query = select(attempts.c.runs).where(attempts.c.tool_family == family, COMPLETED)
-        rows = self._database.rows(query.order_by(attempts.c.ended_at.desc()).limit(most))
-        return [runs[-1].seconds for (runs,) in rows if runs]
 
     def unmeasured(self, since: float, *conditions: ColumnElement[bool]) -> dict[str, float]:
         """By key, newest first, when each attempt of a Galaxy job closed whose use has not been noted."""

@@ -12,13 +12,12 @@ from typing import NamedTuple
 from accounting.settings import Rates
 from galaxy_runner.config import Config
 from galaxy_runner.policy import Refusal, Request
-from galaxy_runner.replay.job_trace import BadTrace, read_job_trace, split_history
+from galaxy_runner.replay.job_trace import UNKNOWN_LIMIT_HOURS, BadTrace, read_job_trace, split_history
 from galaxy_runner.replay.project import Job, Kind, Project
 from galaxy_runner.settings import Defaults, DispatchSettings, HoldSettings
 from galaxy_runner.sizing.past_job import PastJob
 
 POLICIES = ("bursar", "whole-limit", "unlimited")
-UNKNOWN_LIMIT_HOURS = 24
 
 
 class Result(NamedTuple):

@@ -16,6 +16,7 @@ from galaxy_runner.sizing.past_job import PastJob
 from galaxy_runner.spec.values import MAX_COUNT, MAX_MEMORY_MB, MAX_SECONDS, shown
 
 HISTORY_PERCENT = 30
+UNKNOWN_LIMIT_HOURS = 24
 
 _MOST_MB = 200
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -48,10 +49,14 @@ class BadTrace(ValueError):
     """One sentence that names the cause, and the line if there is one."""
 
 
-def read_job_trace(path: Path, needed: Collection[str], optional: Collection[str]) -> list[PastJob]:
-    """Reads `tool` and these columns. Each must be there, and a needed one must have a value in some row."""
+def read_job_trace(
+    path: Path, needed: Collection[str], optional: Collection[str], if_there: Collection[str] = ()
+) -> list[PastJob]:
+    """Reads `tool` and these columns. An optional one may be blank in every row, but must be there."""
     try:
-        jobs = _jobs(_text(path), [*needed, *optional])
+        text = _text(path)
+        _, _, header = _find_header(text)
+        jobs = _jobs(text, [*needed, *optional, *(column for column in if_there if column in header)])
         if not jobs:
             raise BadTrace("it has no jobs below its header")
         for column in needed:

@@ -1,34 +1,66 @@
 """Tells a tool that takes whatever memory it gets. Sized by its peaks, it would shrink until it fails."""
 
-from collections.abc import Collection
-from statistics import median
+from collections import deque
+from statistics import median_low
 from typing import NamedTuple
 
-MEALS_COMPARED = 20
-_GROUP = 5
+from galaxy_runner.sizing.evidence import JOBS_REMEMBERED
+
+_RUNS_PER_GROUP = 10
+_GROUPS_REMEMBERED = JOBS_REMEMBERED // _RUNS_PER_GROUP
 _LEAST_CUT = 1.05
-_MOST_SPREAD = 1.25
+# Between the shares of two groups, and of the runs in one.
+_MOST_DIFFERENCE, _MOST_SPREAD = 1.15, 1.25
 
 
-class Meal(NamedTuple):
-    """What one run was given, and the share of it that it used."""
+class _Use(NamedTuple):
+    """Of one run, or the medians of a group."""
 
     given_mb: float
-    number: int
     input_bytes: float
-    share: float
+    share_used: float
 
 
-def takes_what_it_gets(meals: Collection[Meal]) -> bool:
-    """Whether later runs got less, for no smaller inputs, and used the same share of it."""
-    if len(meals) < 2 * _GROUP:
-        return False
-    ordered = sorted(meals)
-    small, large = ordered[:_GROUP], ordered[-_GROUP:]
-    cut, shares = large[0].given_mb / small[-1].given_mb, [each.share for each in small + large]
+class Appetite:
+    """If runs got less and used the same share of it, they get as much as before, while they still do so."""
+
+    def __init__(self) -> None:
+        self._runs: list[_Use] = []
+        self._groups: deque[_Use] = deque(maxlen=_GROUPS_REMEMBERED)
+        # The least to give.
+        self.kept_mb = 0.0
+        self._least_share = 0.0
+        self._groups_to_trust = 0
+
+    def add(self, given_mb: float, input_bytes: float | None, peak_mb: float) -> None:
+        self._runs.append(_Use(given_mb, input_bytes or 0, peak_mb / given_mb))
+        if len(self._runs) == _RUNS_PER_GROUP:
+            shares = sorted(each.share_used for each in self._runs)
+            medians = _Use(*map(median_low, zip(*self._runs, strict=True)))
+            self._compare(medians, is_steady=shares[-2] <= shares[1] * _MOST_SPREAD)
+            self._runs.clear()
+
+    def _compare(self, latest: _Use, is_steady: bool) -> None:
+        if self.kept_mb and latest.share_used < self._least_share:
+            # Its need had really fallen, so its peaks are believed for a while.
+            self.kept_mb, self._groups_to_trust = 0, _GROUPS_REMEMBERED
+            self._groups.clear()
+        self._groups_to_trust -= 1
+        if self._groups_to_trust > 0 or not is_steady:
+            return
+        before = max((each for each in self._groups if _has_shrunk(each, latest)), default=None)
+        if before and before.given_mb > self.kept_mb:
+            self.kept_mb = before.given_mb
+            self._least_share = latest.share_used / min(
+                (before.given_mb / latest.given_mb) ** 0.5, _MOST_SPREAD
+            )
+        self._groups.append(latest)
+
+
+def _has_shrunk(before: _Use, after: _Use) -> bool:
+    cut, change = before.given_mb / after.given_mb, before.share_used / after.share_used
     return (
         cut >= _LEAST_CUT
-        and max(shares) / min(shares) <= min(cut**0.5, _MOST_SPREAD)
-        and median(each.number for each in small) > median(each.number for each in large)
-        and median(each.input_bytes for each in small) >= min(each.input_bytes for each in large)
+        and after.input_bytes >= before.input_bytes
+        and max(change, 1 / change) <= min(cut**0.33, _MOST_DIFFERENCE)
     )

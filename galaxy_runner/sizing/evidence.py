@@ -13,6 +13,8 @@ _RUNS_COMPARED = 20
 _RUNS_TO_STAND_ALONE = 100
 # So many runs that were too small, among so many of the latest, are too many.
 _TOO_MANY_RERUNS = ((5, 20), (10, 100))
+# A run that needed at most so many times what it was given is a near miss, for so many runs.
+_NEAR_MISS, _NEAR_MISS_RUNS = 1.25, 200
 
 
 class Variant(NamedTuple):
@@ -70,7 +72,8 @@ class Evidence:
         self._lineages: dict[Variant, _Lineage] = {}
         self._too_small: deque[int] = deque(maxlen=max(most for most, _ in _TOO_MANY_RERUNS))
         self._awaiting_rerun: dict[tuple[Variant, float | None], deque[_Shortfall]] = {}
-        self._unexplained: deque[_Shortfall] = deque()
+        self._unexplained: deque[_Shortfall] = deque(maxlen=JOBS_REMEMBERED)
+        self._near_misses: deque[int] = deque(maxlen=10)
 
     def add(self, variant: Variant, sample: Sample) -> None:
         lineage = self._lineages.pop(variant, None) or _Lineage(self._forerunner_of(variant, sample.number))
@@ -95,6 +98,8 @@ class Evidence:
         if used and used > shortfall.given:
             for samples in self._lineages[variant].all_samples:
                 samples.discard(shortfall.sample)
+            if used <= shortfall.given * _NEAR_MISS:
+                self._near_misses.append(shortfall.sample.number)
         else:
             self._unexplained.append(shortfall)
 
@@ -120,6 +125,9 @@ class Evidence:
             if len(self._too_small) >= most and self._too_small[-most] > latest - among:
                 return most, min(among, latest)
         return None
+
+    def near_misses(self, latest: int) -> int:
+        return sum(number > latest - _NEAR_MISS_RUNS for number in self._near_misses)
 
     def unexplained_shortfalls(self, latest: int) -> list[float]:
         """What runs were given that failed, though no measure shows that they needed more. Oldest first."""

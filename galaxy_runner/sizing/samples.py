@@ -11,7 +11,7 @@ LEAST_RUNS = 10
 _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 20, 100
 # Keeps the slope flat among inputs that hardly differ.
 _RIDGE = 0.01
-# Up to so many times the largest input, the slope is trusted. From there, use grows as the input does.
+# A slope is trusted above its inputs for twice their span, or this far. Then use grows with the input.
 _LOG_NEAR = math.log(1.25)
 _LOG_TOO_FAR = math.log(4)
 
@@ -63,7 +63,8 @@ class Samples:
         if log_input - self._by_input[-1][0] > _LOG_TOO_FAR:
             return []
         # A tool needs something whatever its input, so a slope is not followed below the inputs seen.
-        trusted = min(max(log_input, min(inputs)), max(inputs) + _LOG_NEAR)
+        least, most = min(inputs), max(inputs)
+        trusted = min(max(log_input, least), most + max(2 * (most - least), _LOG_NEAR))
         beyond, slope = max(log_input - trusted, 0), _slope(inputs, uses)
         moved = (used + slope * (trusted - at) + beyond for at, used in zip(inputs, uses, strict=True))
         return sorted(map(math.exp, moved))

@@ -3,17 +3,18 @@
 import math
 import threading
 from bisect import bisect
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from galaxy_runner.sizing.appetite import MEALS_COMPARED, Meal, takes_what_it_gets
-from galaxy_runner.sizing.evidence import JOBS_REMEMBERED, Evidence, Variant
+from galaxy_runner.sizing.appetite import Appetite
+from galaxy_runner.sizing.evidence import Evidence, Variant
 from galaxy_runner.sizing.past_job import PastJob
 from galaxy_runner.sizing.samples import LEAST_RUNS, Sample, log_input_of
 
 LEAST_MB = 256
-_MEMORY_MARGIN = 1.04
+_MEMORY_MARGIN = 1.03
+# Use may be rising, so each run that lately missed its size by little widens the margin.
+_MARGIN_PER_NEAR_MISS = 0.02
 # At most this share of the similar runs may be left above the size.
 _MOST_LEFT_ABOVE = 0.04
 # A rerun also costs its user time, so it weighs as much as wasting the site's size so many times.
@@ -41,8 +42,7 @@ class ToolHistory:
         # The number of the latest job.
         self.latest = 0
         self.latest_cpus: float | None = None
-        self.takes_all_until = 0
-        self._meals: deque[Meal] = deque(maxlen=MEALS_COMPARED)
+        self.appetite = Appetite()
         for job in jobs:
             self.add(job)
 
@@ -68,15 +68,10 @@ class ToolHistory:
             # No job runs in no memory: a peak of 0 was not measured.
             if job.peak_mb:
                 self.memory.add(variant, sample(job.peak_mb))
-                self._note_meal(job, job.peak_mb)
+                if given_mb := job.given_mb or job.asked_mb:
+                    self.appetite.add(given_mb, job.input_bytes, job.peak_mb)
             if job.elapsed_seconds is not None:
                 self.time.add(variant, sample(job.elapsed_seconds))
-
-    def _note_meal(self, job: PastJob, peak_mb: float) -> None:
-        if given_mb := job.given_mb or job.asked_mb:
-            self._meals.append(Meal(given_mb, self.latest, job.input_bytes or 0, peak_mb / given_mb))
-            if job.given_mb and takes_what_it_gets(self._meals):
-                self.takes_all_until = self.latest + JOBS_REMEMBERED
 
 
 class _SitesSizeStands(Exception):
@@ -139,7 +134,7 @@ def _likely_uses(evidence: Evidence, variant: Variant, input_bytes: float | None
 
 
 def _memory_mb(history: ToolHistory, peaks: list[float], site_mb: float) -> int:
-    if history.latest < history.takes_all_until:
+    if history.appetite.kept_mb >= site_mb:
         raise _SitesSizeStands("this tool takes whatever memory it is given")
     count = len(peaks)
 
@@ -147,9 +142,10 @@ def _memory_mb(history: ToolHistory, peaks: list[float], site_mb: float) -> int:
         reruns = count - bisect(peaks, size) if size < site_mb else 0
         return min(size, site_mb) * count + reruns * site_mb * _RERUN_WEIGHT
 
-    size = min((peak * _MEMORY_MARGIN for peak in peaks[-1 - int(_MOST_LEFT_ABOVE * count) :]), key=cost)
+    margin = _MEMORY_MARGIN + _MARGIN_PER_NEAR_MISS * history.memory.near_misses(history.latest)
+    size = min((peak * margin for peak in peaks[-1 - int(_MOST_LEFT_ABOVE * count) :]), key=cost)
     size *= (peaks[-1] / peaks[count // 2]) ** max(1 - count / _RUNS_FOR_NARROW_MARGIN, 0)
-    size = max(size, LEAST_MB)
+    size = max(size, LEAST_MB, history.appetite.kept_mb)
     # The measure misses this tool's peaks.
     for given_mb in history.memory.unexplained_shortfalls(history.latest):
         size = max(size, 2 * min(size, given_mb))
