@@ -3,14 +3,13 @@
 import sys
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, select, text, union
+from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, select, union
 
 from accounting.database import Database
 from galaxy_runner.attempts.attempt import Attempt, Outcome
-from galaxy_runner.attempts.tables import COMPLETED, are_numbers, attempts, imported_jobs
+from galaxy_runner.attempts.tables import COMPLETED, TELLS_OF_SIZE, are_numbers, attempts, imported_jobs
 from galaxy_runner.sizing.past_job import PastJob
 
-TELLS_OF_SIZE = text("(outcome = 'completed' OR too_small <> '')")
 _SHARED = ("ended_at", "tool", "tool_version", "input_bytes", "peak_mb", "cpu_seconds")
 _OF_ATTEMPTS = ("resources", "seconds", "runs", "site_memory_mb", "site_seconds", "too_small", "measured_by")
 

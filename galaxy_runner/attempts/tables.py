@@ -55,6 +55,7 @@ class _Json(TypeDecorator[Any]):
 
 # Spelled out, or the index of past runs would not be seen to apply.
 COMPLETED = text("outcome = 'completed'")
+TELLS_OF_SIZE = text("(outcome = 'completed' OR too_small <> '')")
 WAS_WAIVED = text("waived_seconds IS NOT NULL")
 attempts = Table(
     "bursar_attempts",
@@ -151,7 +152,7 @@ attempts = Table(
     Index("bursar_attempts_by_turn", "user_id", "project", "admitted_at"),
     Index("bursar_attempts_by_user", "user_id", "created_at"),
     Index("bursar_attempts_by_holder", "user_id", "state"),
-    Index("bursar_attempts_by_tool", "tool_family", "ended_at", sqlite_where=COMPLETED),
+    Index("bursar_attempts_by_tool", "tool_family", "ended_at", sqlite_where=TELLS_OF_SIZE),
     Index("bursar_attempts_by_stop", "stopped_at", sqlite_where=text("stopped_at IS NOT NULL")),
     Index("bursar_attempts_by_waiver", "ended_at", sqlite_where=WAS_WAIVED),
 )

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from accounting.administration.spreadsheet import decimal_mark_of
 from cluster_state.files import UnreadableFile, read_with_status
@@ -106,7 +107,9 @@ def _jobs(text: str, columns: list[str]) -> list[PastJob]:
             raise BadTrace(f"line {line} names no tool")
         if row == len(rows) and _TOTAL.fullmatch(tool) and all(job.tool != tool for job in jobs):
             raise BadTrace(f"line {line} looks like a total, and would count as a job. Remove it")
-        numbers = {name: _number(line, name, cell, mark) for name, cell in zip(columns, cells, strict=True)}
+        numbers: dict[str, Any] = {
+            name: _number(line, name, cell, mark) for name, cell in zip(columns, cells, strict=True)
+        }
         jobs.append(PastJob(row, tool, **numbers))
     return jobs
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from galaxy_runner.sizing.evidence import JOBS_REMEMBERED
 
 _RUNS_PER_GROUP = 10
-_GROUPS_REMEMBERED = JOBS_REMEMBERED // _RUNS_PER_GROUP
 _LEAST_CUT = 1.05
 # Between the shares of two groups, and of the runs in one.
 _MOST_DIFFERENCE, _MOST_SPREAD = 1.15, 1.25
@@ -26,11 +25,10 @@ class Appetite:
 
     def __init__(self) -> None:
         self._runs: list[_Use] = []
-        self._groups: deque[_Use] = deque(maxlen=_GROUPS_REMEMBERED)
+        self._groups: deque[_Use] = deque(maxlen=JOBS_REMEMBERED // _RUNS_PER_GROUP)
         # The least to give.
         self.kept_mb = 0.0
         self._least_share = 0.0
-        self._groups_to_trust = 0
 
     def add(self, given_mb: float, input_bytes: float | None, peak_mb: float) -> None:
         self._runs.append(_Use(given_mb, input_bytes or 0, peak_mb / given_mb))
@@ -42,11 +40,10 @@ class Appetite:
 
     def _compare(self, latest: _Use, is_steady: bool) -> None:
         if self.kept_mb and latest.share_used < self._least_share:
-            # Its need had really fallen, so its peaks are believed for a while.
-            self.kept_mb, self._groups_to_trust = 0, _GROUPS_REMEMBERED
+            # Its need had really fallen.
+            self.kept_mb = 0
             self._groups.clear()
-        self._groups_to_trust -= 1
-        if self._groups_to_trust > 0 or not is_steady:
+        if not is_steady:
             return
         before = max((each for each in self._groups if _has_shrunk(each, latest)), default=None)
         if before and before.given_mb > self.kept_mb:
@@ -59,8 +56,9 @@ class Appetite:
 
 def _has_shrunk(before: _Use, after: _Use) -> bool:
     cut, change = before.given_mb / after.given_mb, before.share_used / after.share_used
-    return (
-        cut >= _LEAST_CUT
+    return bool(
+        # The less of its memory such a tool takes, the deeper its first cut.
+        cut >= max(_LEAST_CUT, after.share_used**-0.5)
         and after.input_bytes >= before.input_bytes
         and max(change, 1 / change) <= min(cut**0.33, _MOST_DIFFERENCE)
     )

@@ -87,7 +87,7 @@ def learned_size(
     cpus: float | None = None,
 ) -> LearnedSize:
     """Without `cpus`, the job is taken to have as many as the tool's latest."""
-    reasons = []
+    reasons: list[str] = []
 
     def decided(what: str, unit: str, site: float | None, evidence: Evidence, rule: _Rule) -> int | None:
         if not site:
@@ -144,7 +144,7 @@ def _memory_mb(history: ToolHistory, peaks: list[float], site_mb: float) -> int:
 
     margin = _MEMORY_MARGIN + _MARGIN_PER_NEAR_MISS * history.memory.near_misses(history.latest)
     size = min((peak * margin for peak in peaks[-1 - int(_MOST_LEFT_ABOVE * count) :]), key=cost)
-    size *= (peaks[-1] / peaks[count // 2]) ** max(1 - count / _RUNS_FOR_NARROW_MARGIN, 0)
+    size *= math.pow(peaks[-1] / peaks[count // 2], max(1 - count / _RUNS_FOR_NARROW_MARGIN, 0))
     size = max(size, LEAST_MB, history.appetite.kept_mb)
     # The measure misses this tool's peaks.
     for given_mb in history.memory.unexplained_shortfalls(history.latest):

@@ -15,7 +15,6 @@ def upgrade() -> None:
     _let_holds_grow()
     _name_every_state()
     _follow_jobs()
-    _name_tool_families()
     _index_waits()
     _wrap_runners()
     _record_analyses()
@@ -25,6 +24,7 @@ def upgrade() -> None:
     _add_requests()
     _add_allowances()
     _measure_jobs()
+    _name_tool_families()
     _keep_imported_jobs()
     _waive_runs()
 
@@ -252,7 +252,7 @@ def _follow_jobs() -> None:
 
 def _name_tool_families() -> None:
     """A Tool Shed tool's id, less its version."""
-    completed = sa.text("outcome = 'completed'")
+    tells_of_size = sa.text("(outcome = 'completed' OR too_small <> '')")
     op.create_index("bursar_attempts_by_old_tool", "bursar_attempts", ["tool"])
     connection = op.get_bind()
     for tool in connection.scalars(sa.text("SELECT DISTINCT tool FROM bursar_attempts")).all():
@@ -266,8 +266,8 @@ def _name_tool_families() -> None:
         "bursar_attempts_by_tool",
         "bursar_attempts",
         ["tool_family", "ended_at"],
-        sqlite_where=completed,
-        postgresql_where=completed,
+        sqlite_where=tells_of_size,
+        postgresql_where=tells_of_size,
     )
 
 

@@ -1,4 +1,4 @@
-"""A tool's past jobs as a handler keeps them, on both databases."""
+"""A tool's past jobs as a handler keeps them."""
 
 import time
 from contextlib import contextmanager
