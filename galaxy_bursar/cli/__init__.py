@@ -33,6 +33,7 @@ _COMMANDS = {
     "holds": "reports:holds",
     "audit": "reports:audit",
     "report": "report:report",
+    "advise": "advise:advise",
     "what-if": "what_if:what_if",
     "metrics": "metrics:metrics",
     "reconcile": "reconcile:reconcile",

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from galaxy_runner.reconcile.shares import Shares
 
 _DEFAULT_DAYS = 30
+_ADVISED_TOOLS = 10
 _DEFAULT_FILE = Path("bursar-report.html")
 
 
@@ -33,6 +34,7 @@ def report(
     galaxy_database: options.GalaxyDatabase = None,
 ) -> None:
     """Write an HTML page on a period, by default the last 30 days."""
+    from galaxy_bursar.reports.advice import advise_on
     from galaxy_bursar.reports.summary import summarise
     from galaxy_runner.policy.wording import counted
 
@@ -44,11 +46,14 @@ def report(
     shares = _shares(call, galaxy_database, dates) if galaxy_database and project is None else None
     summary = summarise(books, dates, project, call.settings.money, shares)
     summary["imported"] = _imported(call, dates) if project is None else None
+    # Sizes are the site's business, and not a project's.
+    advice = advise_on(books.database, dates, "memory", _ADVISED_TOOLS) if project is None else None
+    summary["advice"] = advice and advice.totals | {"tools": [each.figures for each in advice.tools]}
     output = output or (None if call.as_json else _DEFAULT_FILE)
     if output:
         from galaxy_bursar.reports.page import render_page
 
-        page = render_page(summary, bank.machine, not bank.dates_refunds)
+        page = render_page(summary, bank.machine, not bank.dates_refunds, advice)
         # Like the ledger, it tells who spent what.
         call.write_file(output, page, mode=0o660)
     used = f"{hours(summary['used'])} hours used, {counted(summary['refused'], 'job')} refused"

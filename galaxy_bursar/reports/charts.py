@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
 # One for each series. They differ in lightness too, for print and for the colour-blind.
 _COLOURS = ("#25537b", "#f0b45a")
@@ -63,7 +63,7 @@ def timeline(labels: Sequence[str], series: Series, unit: str) -> str:
 
 
 def use_by_input(used: Points, asked: Points, learnt: Points, unit: str) -> str:
-    """Each point is an input size in GB and an amount. Both span powers of ten, so nothing may be zero."""
+    """Each point is an input size in bytes and an amount. Both span powers of ten, so nothing may be zero."""
     with _chart(5.4, 3, left=0.14) as axes:
         for points, name, style in (
             (asked, "Asked for", {"linestyle": "", "marker": "_", "color": "#8a929b"}),
@@ -72,7 +72,7 @@ def use_by_input(used: Points, asked: Points, learnt: Points, unit: str) -> str:
         ):
             if points:
                 axes.plot(*zip(*points, strict=True), label=name, **style)  # type: ignore[arg-type]
-        axes.set(xscale="log", yscale="log", xlabel="Input, GB", ylabel=unit)
+        axes.set(xscale="log", yscale="log", xlabel="Input", ylabel=unit)
         for axis, limit in ((axes.xaxis, axes.set_xlim), (axes.yaxis, axes.set_ylim)):
             low, high = axis.get_view_interval()
             # A narrow range would have no tick.
@@ -81,6 +81,7 @@ def use_by_input(used: Points, asked: Points, learnt: Points, unit: str) -> str:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=6))
             axis.set_minor_locator(NullLocator())
             axis.set_major_formatter("{x:,g}")
+        axes.xaxis.set_major_formatter(EngFormatter("B"))
         axes.grid()
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
         return _address(axes)

@@ -7,12 +7,15 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from accounting.bank import CREDITS_PER_HOUR
+from galaxy_bursar.reports.advice import Advice
+from galaxy_bursar.reports.advice_section import advice_section
 from galaxy_bursar.reports.charts import Series, ranking, timeline
 from galaxy_bursar.reports.refusals import cause_in_words
 from galaxy_bursar.reports.spending import HEADINGS, UNCHARGED, in_words
 from galaxy_runner.reconcile.shares import Standing, percent
 
 _BARS = 10
+_PLOTTED_TOOLS = 6
 # The longest period, in days, that gets a bar for each of these, and how much of a date then names one.
 _STEPS = (("day", 100, 10), ("month", 3700, 7), ("year", 10**7, 4))
 
@@ -41,10 +44,10 @@ def template(name: str) -> Template:
     return environment.get_template(name)
 
 
-def render_page(summary: Record, machine: str, is_gold: bool) -> str:
+def render_page(summary: Record, machine: str, is_gold: bool, advice: Advice | None = None) -> str:
     rows = summary["by_day"]
     return template("report.html").render(
-        summary,
+        {**summary, **(advice_section(advice, _PLOTTED_TOOLS) if advice else {})},
         totals=summary,
         machine=machine,
         is_gold=is_gold,

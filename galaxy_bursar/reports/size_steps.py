@@ -1,0 +1,127 @@
+"""A tool's learnt memory as a few fixed steps over input size, which a rule can say, and how they fare.
+
+The steps are learnt from the older jobs alone. So the very steps that are written are judged on unseen jobs.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from itertools import pairwise
+from typing import NamedTuple
+
+from galaxy_runner.sizing.past_job import PastJob
+from galaxy_runner.sizing.sizes import ToolHistory, learned_size
+
+BYTES_PER_GB = 2**30
+JUDGED_PERCENT = 30
+_FEWEST_JUDGED = 10
+_MOST_STEPS = 8
+_FEWEST_JOBS_A_STEP = 20
+_PROBES_A_STEP = 5
+_MOST_VERSIONS = 3
+
+
+class Step(NamedTuple):
+    up_to_input_gb: float
+    # None keeps the site's. Whole, as rules often give Java a heap of `int(mem)` GB.
+    memory_gb: int | None
+
+
+class Steps(NamedTuple):
+    least_input_gb: float
+    steps: tuple[Step, ...]
+    # Empty if the jobs do not tell, and then any version is meant.
+    versions: tuple[str, ...]
+
+    def memory_mb(self, job: PastJob) -> int | None:
+        """What the job would get, if that is less than it had."""
+        if job.input_bytes is None or (self.versions and job.tool_version not in self.versions):
+            return None
+        if (input_gb := job.input_bytes / BYTES_PER_GB) < self.least_input_gb:
+            return None
+        memory_gb = next((each.memory_gb for each in self.steps if input_gb <= each.up_to_input_gb), None)
+        return memory_gb * 1024 if memory_gb and memory_gb * 1024 < (job.asked_mb or 0) else None
+
+
+class Rule(NamedTuple):
+    """The counts are of the newer jobs. It is fit to be written only if nothing speaks against it."""
+
+    steps: Steps | None = None
+    lowered_jobs: int = 0
+    failed_jobs: int = 0
+    objection: str = ""
+
+    @property
+    def failed_share(self) -> float | None:
+        return self.failed_jobs / self.lowered_jobs if self.lowered_jobs else None
+
+
+def rule_for(jobs: Sequence[PastJob], most_failed_percent: float) -> Rule:
+    """The jobs are one tool's, oldest first."""
+    usable = [
+        at
+        for at, job in enumerate(jobs)
+        if job.peak_mb and job.asked_mb and job.input_bytes is not None and not job.too_small
+    ]
+    if not usable:
+        return Rule(objection="no job has a memory size, a peak and an input size")
+    if (count := len(usable) * JUDGED_PERCENT // 100) < _FEWEST_JUDGED:
+        return Rule(objection="too few measured jobs")
+    older, newer = ([jobs[at] for at in part] for part in (usable[:-count], usable[-count:]))
+    versions = [name for name, _ in Counter(job.tool_version for job in newer).most_common(_MOST_VERSIONS)]
+    steps = _learn(ToolHistory(jobs[: usable[-count]]), older, versions)
+    if steps is None:
+        return Rule(objection="no smaller size was learnt")
+    lowered = [(size, job.peak_mb or 0) for job in newer if (size := steps.memory_mb(job))]
+    rule = Rule(steps, len(lowered), sum(peak_mb > size for size, peak_mb in lowered))
+    if rule.lowered_jobs < _FEWEST_JUDGED:
+        return rule._replace(objection="too few newer jobs would get less")
+    if 100 * rule.failed_jobs > most_failed_percent * rule.lowered_jobs:
+        return rule._replace(objection=f"it would have failed {rule.failed_jobs} of {rule.lowered_jobs} jobs")
+    return rule
+
+
+def _learn(history: ToolHistory, jobs: Sequence[PastJob], versions: Sequence[str]) -> Steps | None:
+    by_input = sorted(((job.input_bytes or 0) / BYTES_PER_GB, job.cpus or 0) for job in jobs)
+    site_mb = max(job.asked_mb or 0 for job in jobs)
+
+    def memory_gb(version: str, input_gb: float, cpus: float) -> float:
+        size = learned_size(history, version, input_gb * BYTES_PER_GB, site_mb, None, cpus).memory_mb
+        return math.ceil(size / 1024) if size else math.inf
+
+    # One version that cannot be sized must not take the rule from the others.
+    spread = _spread(by_input)
+    versions = [each for each in versions if any(memory_gb(each, *probe) < math.inf for probe in spread)]
+    if not versions:
+        return None
+    edges = _edges([input_gb for input_gb, _ in by_input])
+    steps: list[Step] = []
+    for low, high in pairwise(edges):
+        inside = [each for each in by_input if low <= each[0] <= high]
+        # A site may give more CPUs to larger inputs, so each probe has those of a job like it.
+        probes = _spread([(low, inside[0][1]), *inside, (high, inside[-1][1])]) if inside else ()
+        most_gb = max((memory_gb(each, *probe) for each in versions for probe in probes), default=math.inf)
+        step = Step(high, int(most_gb) if most_gb * 1024 < site_mb else None)
+        if steps and steps[-1].memory_gb == step.memory_gb:
+            steps.pop()
+        steps.append(step)
+    if steps[-1].memory_gb is None:
+        steps.pop()
+    return Steps(edges[0], tuple(steps), tuple(sorted(filter(None, versions)))) if steps else None
+
+
+def _spread(ordered: Sequence[tuple[float, float]]) -> set[tuple[float, float]]:
+    return {ordered[(len(ordered) - 1) * n // (_PROBES_A_STEP - 1)] for n in range(_PROBES_A_STEP)}
+
+
+def _edges(inputs_gb: Sequence[float]) -> list[float]:
+    """Short numbers, from the least input to the greatest, with about as many jobs between each two."""
+    least, most = _rounded(inputs_gb[0], 3, ROUND_FLOOR), _rounded(inputs_gb[-1], 3, ROUND_CEILING)
+    count = min(len(inputs_gb) // _FEWEST_JOBS_A_STEP, _MOST_STEPS)
+    inner = {_rounded(inputs_gb[len(inputs_gb) * n // count], 2, ROUND_CEILING) for n in range(1, count)}
+    return [least, *sorted(each for each in inner if least < each < most), most]
+
+
+def _rounded(number: float, digits: int, rounding: str) -> float:
+    return float(Context(digits, rounding).create_decimal_from_float(number))
