@@ -84,12 +84,13 @@ def ends_generation(entry: Any) -> bool:
 
 
 def note_of(free_run: FreeRun) -> str:
-    return RUNS_AGAIN + " ".join(each or "-" for each in free_run)
+    return f"{RUNS_AGAIN}{free_run.key} {free_run.project}".rstrip()
 
 
 def free_run_in(history: Iterable[Any]) -> FreeRun | None:
     for entry in filter(_is_of_free_run, history):
-        return FreeRun(*("" if each == "-" else each for each in entry.info.removeprefix(RUNS_AGAIN).split()))
+        key, _, project = entry.info.removeprefix(RUNS_AGAIN).partition(" ")
+        return FreeRun(key, project)
     return None
 
 

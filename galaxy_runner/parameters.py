@@ -33,6 +33,8 @@ CPUS_PARAM, MEMORY_PARAM, GPUS_PARAM, TIME_PARAM = (
 )
 SIZE_PARAMS = (CPUS_PARAM, MEMORY_PARAM, GPUS_PARAM, TIME_PARAM)
 DESTINATION_PARAMS = (FREE_PARAM, OBSERVE_PARAM, RESOURCES_FINAL_PARAM, WHOLE_HOLDS_PARAM, *SIZE_PARAMS)
+# Set by the runner on Galaxy's record of a job whose size may be learned: the specification that Slurm got.
+GIVEN_PARAM = "bursar_given_specification"
 # In the order in which Galaxy's own runner prefers them.
 SPEC_PARAMS = ("nativeSpecification", "native_specification")
 

@@ -15,8 +15,11 @@ from galaxy_runner.policy.decision import paying_project
 from galaxy_runner.policy.funds import BEHIND_OTHERS as BEHIND_OTHERS
 from galaxy_runner.policy.funds import affordable, fit_to_funds
 from galaxy_runner.policy.holds import Hold, Timing, first_hold
+from galaxy_runner.policy.learned import what_is_kept
 from galaxy_runner.policy.purses import Purse, most_held, purses_of
+from galaxy_runner.policy.request import Learned
 from galaxy_runner.sizing.run_times import RunTimes
+from galaxy_runner.sizing.sizes import ToolHistory, learned_size
 
 _LARGEST_STORED_PRICE = 2**63 - 1
 PORTAL_IS_FULL = "Waiting: the portal has as many jobs on the cluster as it may. This one starts in its turn."
@@ -39,6 +42,8 @@ class Assessment:
     held_seconds: int = 0
     # The price of its whole time limit.
     most_price: int = 0
+    # The same at the site's size, if it has a learned one and so may have to run again.
+    rerun_price: int = 0
     # The tool's past runs, where its hold follows from them.
     run_times: RunTimes | None = None
     # For its user: why it waits or is refused.
@@ -53,6 +58,10 @@ class Assessment:
     def seconds(self) -> int:
         """Its time limit."""
         return self.decision.seconds if self.decision else 0
+
+    @property
+    def most_cost(self) -> int:
+        return max(self.most_price, self.rerun_price)
 
     @property
     def balance(self) -> Balance | None:
@@ -103,6 +112,28 @@ class OtherJobs(Protocol):
         """The largest hold for so long that passes no job which is owed the same credits first."""
 
 
+def with_learned_size(
+    request: Request,
+    config: Config,
+    view: ClusterView,
+    history: ToolHistory,
+    tool_version: str,
+    input_bytes: int | None,
+) -> Request:
+    """The request with what its tool's past says of it. From then on, `assess` sizes it by that alone."""
+    try:
+        site = decide(replace(request, learned=None), config, view)
+    except Refusal:
+        return request
+    kept = what_is_kept(request, config, site.spec, site.resources.nodes, site.memory_mb_per_node)
+    site_mb, site_seconds = (
+        None if kept.memory else site.memory_mb_per_node,
+        None if kept.time else site.seconds,
+    )
+    size = learned_size(history, tool_version, input_bytes, site_mb, site_seconds, site.resources.cpus)
+    return replace(request, learned=Learned(size.memory_mb, size.seconds, size.reasons))
+
+
 def assess(
     request: Request,
     config: Config,
@@ -130,11 +161,12 @@ def assess(
     payer = payer and replace(payer, project=decision.project)
     try:
         priced = _priced(decision, request.tool, config, payer, funds, others)
-        if decision.at_sites_size and priced.purses:
+        if decision.at_sites_size:
             # A job that could not pay for its rerun is refused now, as it would be with no learned size.
             as_site = _priced(decision.at_sites_size, request.tool, config, payer, funds, None)
             if "refuse" in (as_site.action, priced.action):
                 return assess(replace(request, learned=None), config, view, payer, funds, others)
+            priced = replace(priced, rerun_price=as_site.most_price)
     except Denied as denial:
         return _refused(refusal_for(denial, decision.project), decision.project, decision)
     return priced if priced.action == "refuse" else _in_its_turn(priced, request.runner, others)

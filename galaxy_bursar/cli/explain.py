@@ -1,5 +1,6 @@
 """`bursar explain`."""
 
+import re
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -54,6 +55,9 @@ class Explanation:
     most_price: int | None = None
     # The fields of its `HoldTerms`.
     hold: dict[str, Any] | None = None
+    # What the site would give, and a rerun gets. Each is None unless the job gets less.
+    site_memory_mb: int | None = None
+    site_seconds: int | None = None
 
 
 def explain(
@@ -92,6 +96,13 @@ def explain(
     tool: Annotated[
         str, typer.Option(metavar="ID", help="The tool, whose past runs say what the job is likely to cost.")
     ] = "",
+    input_size: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Of the job's inputs together, such as 2G, for its learned size."),
+    ] = None,
+    tool_version: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="By default, that of the tool's latest job.")
+    ] = None,
     whole_holds: Annotated[
         bool | None,
         typer.Option("--whole-holds/--no-whole-holds", help="As with bursar_whole_holds true or false."),
@@ -153,6 +164,8 @@ def explain(
     notes += place.notes
     if user is not None:
         follow_groups(call, galaxy_database, project)
+    input_bytes = None if input_size is None else _bytes_in(input_size)
+    request = _with_learned_size(call, request, view, user, tool_version, input_bytes, notes)
     explanation = _without_user(call, request, view) if user is None else _for_user(call, request, view, user)
     notes += [
         f"the field {shown(name)} maps to nothing" for name in form | invocation if name not in settings.form
@@ -177,6 +190,44 @@ def _fields(option: str, pairs: list[str] | None) -> dict[str, str]:
             raise CommandError(f"{option} takes NAME=VALUE, such as memory=8, not {pair!r}.")
         fields[name] = value
     return fields
+
+
+def _bytes_in(text: str) -> int:
+    if not (
+        match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) *([KMGT]?)(?:I?B)?", text.strip().upper())
+    ):
+        raise CommandError(f"--input-size takes bytes, or a size such as 500M or 2G, not {text!r}.")
+    return round(float(match[1]) * (1 << 10 * " KMGT".index(match[2] or " ")))
+
+
+def _with_learned_size(
+    call: Invocation,
+    request: "Request",
+    view: "ClusterView",
+    who: str | None,
+    tool_version: str | None,
+    input_bytes: int | None,
+    notes: list[str],
+) -> "Request":
+    from galaxy_runner.attempts.learning import as_it_would_come
+    from galaxy_runner.policy.learned import is_sized
+
+    if not is_sized(request, call.settings):
+        if input_bytes is not None or tool_version is not None:
+            notes.append(
+                "no size is learned: that takes the Slurm runner, and a --tool that `sizing` applies to"
+            )
+        return request
+    try:
+        with closing(call.books.database) as database:
+            user = None if who is None else call.books.people.look_up(who)
+            user_id = user.id if user else None
+            return as_it_would_come(
+                request, call.settings, view, database, user_id, tool_version, input_bytes
+            )
+    except Unreachable as outage:
+        notes.append(f"no size could be learned: {outage}")
+        return request
 
 
 def _without_user(call: Invocation, request: "Request", view: "ClusterView") -> Explanation:
@@ -257,7 +308,9 @@ def _describe(request: "Request", config: "Config", answer: "Assessment", about_
         share_available=answer.share_available,
         cap=cap_facts(answer.cap),
         held_seconds=answer.held_seconds,
-        most_price=answer.most_price if decision.has_time_limit else None,
+        site_memory_mb=decision.site_memory_mb,
+        site_seconds=decision.site_seconds,
+        most_price=answer.most_cost if decision.has_time_limit else None,
         hold=hold_terms(request, config, decision, answer.held_seconds, answer.run_times)._asdict()
         if answer.held_seconds
         else None,

@@ -24,7 +24,8 @@ from galaxy_runner.attempts.store import AttemptStore, in_states
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waivers import FreeRun, waive
 from galaxy_runner.policy import Decision, Request
-from galaxy_runner.pricing import Assessment, Funds, assess
+from galaxy_runner.policy.learned import is_sized
+from galaxy_runner.pricing import Assessment, Funds, assess, with_learned_size
 from galaxy_runner.spec import clusters_named_in
 
 
@@ -68,7 +69,7 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     if last and last.state in UNSENT_STATES:
         last = end_unsent(store, last, Outcome.HANDED_BACK)
     free_run = job.free_run
-    if last and free_run and free_run.is_owed_to(last):
+    if last and free_run and free_run.key == last.key:
         last = waive(store, last)  # The books are from a backup, or the waiver is in another host's spool.
     user = _user_of(job, site.books.people)
     request = replace(
@@ -99,6 +100,9 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     )
     if job.external_id:
         return store.add(_inherited(attempt, job.external_id, job.created_at))
+    # A pilot is no Galaxy job, and its owner has sized it.
+    if job.galaxy_job_id is not None and is_sized(request, site.config):
+        attempt = _with_learned_size(site, attempt, request)
     return store.add(_observed(site, attempt) if job.billing is Billing.OBSERVED else _sized(site, attempt))
 
 
@@ -193,6 +197,15 @@ def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Att
     )
 
 
+def _with_learned_size(site: Site, attempt: Attempt, request: Request) -> Attempt:
+    request = site.unrepeated_runs.applied_to(request, attempt.user_id)
+    history, view = site.past_runs.history(attempt.tool), site.cluster.view()
+    request = with_learned_size(
+        request, site.config, view, history, attempt.tool_version, attempt.input_bytes
+    )
+    return replace(attempt, request=asdict(request))
+
+
 def _sized(site: Site, attempt: Attempt) -> Attempt:
     """With its size and partition, or refused. Funds are for admission, so the bank may be down for this."""
     answer = assess(request_of(attempt), site.config, site.cluster.view())
@@ -211,6 +224,14 @@ def _observed(site: Site, attempt: Attempt) -> Attempt:
         attempt = replace(
             attempt, **decided_fields(answer.decision), **priced_fields(answer), **budget_fields(answer)
         )
+    if site_size := answer.decision and answer.decision.at_sites_size:
+        # Only its reasons and its price tell of the learned size, since it runs at the site's.
+        as_run = {
+            "resources": site_size.resources,
+            "seconds": site_size.seconds,
+            "most_price": answer.rerun_price,
+        }
+        attempt = replace(attempt, **as_run, site_memory_mb=None, site_seconds=None)
     clusters = clusters_named_in(request.native_spec)
     return replace(_with_message(attempt, answer), partitions=(), clusters=clusters)
 

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -12,10 +13,11 @@ from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.states import CLOSED_STATES, Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded
 from galaxy_runner.attempts.tables import WAS_WAIVED, are_numbers, attempts
+from galaxy_runner.policy import Request
 
 FAILURES = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMEOUT, Outcome.REJECTED)
 # A user gets no learned sizes while so much of their free runs, in such a period, was never run again.
-MOST_UNREPEATED_SECONDS = 3600
+_MOST_UNREPEATED_SECONDS = 3600
 _PERIOD_SECONDS = 7 * 86_400
 _FRESH_SECONDS = 60
 
@@ -24,22 +26,16 @@ class FreeRun(NamedTuple):
     """A waived run, as the portal notes it for the job's next attempt and for books from a backup."""
 
     key: str
-    # Restored books may give the key to another run.
-    external_id: str
     # Empty for a free job.
     project: str
 
     @classmethod
     def of(cls, attempt: Attempt) -> "FreeRun":
-        return cls(attempt.key, attempt.external_id or "", attempt.project)
+        return cls(attempt.key, attempt.project)
 
     @property
     def number(self) -> int:
         return int(self.key.rpartition("-")[2])
-
-    def is_owed_to(self, attempt: Attempt) -> bool:
-        is_same = (attempt.key, attempt.external_id) == (self.key, self.external_id)
-        return is_same and not attempt.is_waived
 
 
 def could_be_our_fault(attempt: Attempt, outcome: Outcome | None) -> bool:
@@ -98,11 +94,16 @@ class UnrepeatedRuns:
         self._seconds_by_user = Counter[int | None]()
         self._stale_at = 0.0
 
-    def are_too_many(self, user_id: int | None) -> bool:
+    def applied_to(self, request: Request, user_id: int | None) -> Request:
+        """Kept at the site's size, if its user has had too many."""
         if time.monotonic() >= self._stale_at:
             self._seconds_by_user = self._read()
             self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return self._seconds_by_user[user_id] >= MOST_UNREPEATED_SECONDS
+        if self._seconds_by_user[user_id] < _MOST_UNREPEATED_SECONDS:
+            return request
+        return replace(
+            request, keeps_size="its user has had an hour of free runs this week that were not repeated"
+        )
 
     def _read(self) -> Counter[int | None]:
         column = attempts.c

@@ -21,6 +21,7 @@ from galaxy_runner.parameters import (
     WRAPS_PARAM,
 )
 from galaxy_runner.policy import Request
+from galaxy_runner.policy.learned import fixed_memory
 from galaxy_runner.wrapped.sizes import SIZING_PARAMS, kind_named, size_of
 
 _RUNNER_KEYS = ("id", "load", "workers")
@@ -67,6 +68,8 @@ class Destination:
     accepts_gpus: bool = False
     # Its own job metrics, in any form that Galaxy takes.
     metrics: object = None
+    # Likewise the variables that it sets.
+    environment: object = None
 
     @property
     def galaxy_id(self) -> str:
@@ -125,6 +128,7 @@ class Destination:
             destination=self.galaxy_id,
             runner=wrapped_kind,
             size=size_of(wrapped_kind, self.sample_params) if wrapped_kind else None,
+            keeps_memory=fixed_memory(self.params, [self.environment]),
         )
 
 
@@ -178,7 +182,10 @@ def from_xml(path: Path, root: Element, settings: Mapping[str, Any]) -> JobConf:
             with_macros.append(name)
         elif element.tag == "destination":
             runner, params = element.get("runner", ""), _xml_params(element, settings)
-            destinations.append(Destination(name, runner, params, metrics=_xml_metrics(element)))
+            variables = [(each.attrib, each.text) for each in element.iterfind("env")]
+            destinations.append(
+                Destination(name, runner, params, metrics=_xml_metrics(element), environment=variables)
+            )
     groups = {
         group.get("id", ""): list(filter(None, (group.get("fields") or group.text or "").split(",")))
         for group in root.iterfind("resources/group")
@@ -237,7 +244,12 @@ def _yaml_destination(name: str, entry: dict[str, Any], where: str) -> Destinati
     params = _yaml_params(entry, "params", _DESTINATION_KEYS, where)
     stray = tuple(key for key in entry if key in (*DESTINATION_PARAMS, *SPEC_PARAMS) and key not in params)
     return Destination(
-        name, str(entry.get("runner", "")), params, stray_params=stray, metrics=entry.get("metrics")
+        name,
+        str(entry.get("runner", "")),
+        params,
+        stray_params=stray,
+        metrics=entry.get("metrics"),
+        environment=entry.get("env"),
     )
 
 

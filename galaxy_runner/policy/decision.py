@@ -105,10 +105,10 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
     learned = Learned(
         None if kept.memory else request.learned.memory_mb,
         None if kept.time else request.learned.seconds,
-        (*kept.in_words(), *request.learned.reasons),
+        (*kept.in_words(), *(each[0].lower() + each[1:].rstrip(".") for each in request.learned.reasons)),
     )
     reasons = list(learned.reasons)
-    if lowered(site.spec, learned, site.memory_mb_per_node, []) != site.spec:
+    if lowered(site.spec, learned, site.memory_mb_per_node) != site.spec:
         with suppress(Refusal):
             smaller = _decide(request, config, view, (site, learned))
             price_of = config.rates.per_second
@@ -154,7 +154,7 @@ def _decide(
     if smaller:
         site, learned = smaller
         reasons += learned.reasons
-        spec = lowered(spec, learned, site.memory_mb_per_node, reasons)
+        spec = lowered(spec, learned, site.memory_mb_per_node)
     if time_chosen_by_user or _holds_whole_limit(request, config):
         sure_seconds = spec.seconds or 0
     # Before routing, so that a refusal names the limit that no partition could lift.

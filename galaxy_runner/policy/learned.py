@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from galaxy_runner.config import Config
 from galaxy_runner.policy.request import Answers, Learned, Request
-from galaxy_runner.policy.wording import duration, size
 from galaxy_runner.spec import Memory, Spec
 from galaxy_runner.spec.model import ALL_MEMORY
 from galaxy_runner.spec.values import divide_up, whole_minutes
@@ -67,7 +66,7 @@ def what_is_kept(request: Request, config: Config, spec: Spec, nodes: int, memor
     return Kept(whole or memory, whole or time)
 
 
-def lowered(spec: Spec, learned: Learned, site_mb: int, reasons: list[str]) -> Spec:
+def lowered(spec: Spec, learned: Learned, site_mb: int) -> Spec:
     """Memory stays in the site's own terms, which a job may read."""
     if learned.memory_mb:
         units = spec.known_footprint().memory_mb // spec.memory.mb if spec.memory else 1
@@ -75,12 +74,7 @@ def lowered(spec: Spec, learned: Learned, site_mb: int, reasons: list[str]) -> S
             divide_up(learned.memory_mb, max(units, 1)), spec.memory.per if spec.memory else "node"
         )
         if memory.mb < (spec.memory.mb if spec.memory else site_mb):
-            reasons.append(
-                f"{size(memory.mb * units)} of memory, learned, in place of the site's {size(site_mb)}"
-            )
             spec = replace(spec, memory=memory)
-    if learned.seconds and (seconds := whole_minutes(learned.seconds)) < (spec.seconds or 0):
-        sites = duration(spec.seconds or 0)
-        reasons.append(f"a time limit of {duration(seconds)}, learned, in place of the site's {sites}")
-        spec = spec.with_seconds(seconds)
+    if learned.seconds and whole_minutes(learned.seconds) < (spec.seconds or 0):
+        spec = spec.with_seconds(learned.seconds)
     return spec

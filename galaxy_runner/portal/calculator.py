@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from galaxy_runner.attempts.jobs_ahead import assess_newcomer
+from galaxy_runner.attempts.learning import as_it_would_come
 from galaxy_runner.attempts.opening import request_of
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.config import Config
@@ -45,6 +46,10 @@ _SIZE_IS_UNKNOWN = (
     "The portal may give the job more CPUs or a longer limit, and it can then cost more."
 )
 _AS_LAST_TIME = "This goes by your last job of this tool. The portal may give the next one another size."
+_SIZE_IS_LEARNED = (
+    "Its size goes by the tool's past jobs, and varies with the input. "
+    "If that proves too small, the job runs again with more, and the first run is free."
+)
 _ONLY_OBSERVED = "For now such a job holds and pays nothing. These figures apply once the portal charges."
 
 
@@ -73,6 +78,8 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
     request = replace(last or blank.request, form=entered, labels=_LABELS, offered=offered)
     is_for_slurm = blank.has_slurm and not request.runner
     view = user_view.site.cluster.view_on_demand(_SLURM_TIMEOUT_SECONDS) if is_for_slurm else ClusterView()
+    if blank.has_destination or last:
+        request = as_it_would_come(request, config, view, user_view.books.database, payer.user_id)
     answer = assess_newcomer(request, config, view, user_view.books, payer.user_id)
     action, message = answer.action, _RUN_AGAIN.sub("", answer.message)
     if action == "submit" and request.free_because:
@@ -86,10 +93,12 @@ def quote(user_view: UserView, entered: Mapping[str, str], blank: BlankJob | Non
             request, config, answer.decision, answer.held_seconds, answer.run_times, knows_limit
         )
     caveats = [] if blank.has_destination else [_AS_LAST_TIME if last else _SIZE_IS_UNKNOWN]
+    if answer.decision and answer.decision.at_sites_size:
+        caveats.append(_SIZE_IS_LEARNED)
     return {
         "decision": action,
         "price": amount(answer.price) if answer.decision else None,
-        "most": amount(answer.most_price) if answer.decision and answer.decision.has_time_limit else None,
+        "most": amount(answer.most_cost) if answer.decision and answer.decision.has_time_limit else None,
         "hold": terms and terms._asdict(),
         "job": _in_words(answer),
         "message": message,
@@ -115,6 +124,8 @@ def _as_last_time(user_view: UserView, tool: str) -> Request | None:
         destination=last.destination,
         runner=last.runner,
         size=last.size,
+        keeps_size=last.keeps_size,
+        keeps_memory=last.keeps_memory,
     )
 
 

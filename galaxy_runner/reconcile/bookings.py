@@ -37,7 +37,7 @@ def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
     without_history = 0
     for page in _closed_attempts(context, late):
         closed = [each for each in page if each.closed_at is not None]
-        in_slurm = [each for each in closed if not each.runner]
+        in_slurm = [each for each in closed if not (each.runner or each.is_waived)]
         history = context.backend.usage(
             [each for each in in_slurm if split_external_id(each.external_id or "")[1] not in silent_clusters]
         )
@@ -48,6 +48,11 @@ def compare_charges(context: Context, late: dict[str, FoundJob]) -> None:
             key: _Used(usage.runs, usage.restarts, UsageSource.ACCOUNTING, "`sacct` has")
             for key, usage in history.usage.items()
             if usage
+        }
+        used |= {
+            each.key: _Used((), each.restarts, each.usage_source, "as its job ran again, it is to pay for")
+            for each in closed
+            if each.is_waived
         }
         bookings = context.bank.bookings([attempt.key for attempt in closed])
         for attempt in closed:

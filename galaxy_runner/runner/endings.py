@@ -11,10 +11,13 @@ from galaxy.util import asbool
 from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Billing, Outcome, UsageSource
-from galaxy_runner.galaxy_tables import ENDING_STATES, ends_generation
+from galaxy_runner.attempts.waivers import FreeRun, could_be_our_fault, is_our_fault
+from galaxy_runner.galaxy_tables import ENDING_STATES, REWOUND, ends_generation, note_of
 from galaxy_runner.runner.job_description import generation_of
 from galaxy_runner.runner.parking import unpark
-from galaxy_runner.runner.short_of_funds import pause, send_back
+from galaxy_runner.runner.rewinding import ACTIVE_STATES, send_back
+from galaxy_runner.runner.short_of_funds import pause
+from galaxy_runner.runner.too_small import tools_outcome
 from galaxy_runner.runner.watched_job import WatchedJob
 
 if TYPE_CHECKING:
@@ -41,8 +44,51 @@ def end_job(runner: "PayingJobRunner", watch: WatchedJob, pause_if_unfunded: boo
     attempt, wrapper = watch.attempt, watch.job_wrapper
     assert attempt is not None
     if generation_of(wrapper.get_job()) != attempt.generation:
+        # Ended already, as by a call that lost the database at its very end.
         _note_verdict(runner, wrapper, attempt)
-        return  # Ended already, as by a call that lost the database at its very end.
+    elif outcome := _failure_at_our_size(runner, watch, attempt):
+        # First, so that after a crash the job comes here again whatever is left of its files.
+        runner._site.spool.note_waiver(runner._site.store, attempt, outcome)
+        _run_again(wrapper, attempt)
+        return
+    else:
+        _end_as_it_ended(runner, watch, attempt, pause_if_unfunded)
+    runner._life_cycle.note_judged(attempt)
+
+
+def _failure_at_our_size(runner: "PayingJobRunner", watch: WatchedJob, attempt: Attempt) -> Outcome | None:
+    """Its outcome, if the run is to be free and its results thrown away."""
+    if not (attempt.has_learned_size or attempt.is_waived):
+        return None
+    wrapper = watch.job_wrapper
+    state = wrapper.get_state()
+    if attempt.is_waived or is_our_fault(attempt):
+        return None if state in (_STATES.OK, _STATES.ERROR, _STATES.PAUSED) else attempt.outcome
+    if state not in ACTIVE_STATES or watch.is_over_limit:
+        return None
+    wrapper.reclaim_ownership()
+    outcome = _refined_outcome(watch, attempt)
+    if outcome is Outcome.COMPLETED and attempt.site_memory_mb:
+        outcome = tools_outcome(runner, watch)
+    return outcome if could_be_our_fault(attempt, outcome) else None
+
+
+def _run_again(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
+    """Galaxy sees neither a failure nor a resubmission, and its rules give the job the site's size anew."""
+    wrapper.reclaim_ownership()
+    if send_back(wrapper, note_of(FreeRun.of(attempt))):
+        return
+    state = wrapper.get_state()
+    if state in (_STATES.STOPPING, _STATES.STOPPED):
+        refuse(wrapper, "This job was stopped before it had a result. Nothing was charged.")
+    elif state in (_STATES.DELETED, _STATES.DELETING) and wrapper.cleanup_job in ("always", "onsuccess"):
+        wrapper.cleanup()
+
+
+def _end_as_it_ended(
+    runner: "PayingJobRunner", watch: WatchedJob, attempt: Attempt, pause_if_unfunded: bool
+) -> None:
+    wrapper = watch.job_wrapper
     unpark(watch, notice="" if attempt.outcome in NEVER_SUBMITTED or attempt.stopped_at else attempt.notice)
     # A task is a part of a job that is running, so it can only fail.
     may_pause = pause_if_unfunded and not wrapper.is_task
@@ -76,7 +122,7 @@ def refuse(wrapper: MinimalJobWrapper, message: str) -> None:
 def _end_stopped_for_funds(wrapper: MinimalJobWrapper, attempt: Attempt, may_pause: bool) -> None:
     wrapper.reclaim_ownership()
     if attempt.was_stopped_unstarted and not wrapper.is_task:
-        send_back(wrapper, attempt)
+        send_back(wrapper, REWOUND)
     elif may_pause:
         pause(wrapper, attempt)
     else:

@@ -18,6 +18,7 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, join_exter
 # Gives an attempt's directory to a Unix user, where jobs run as the real user.
 Chown = Callable[[Attempt, int], None]
 
+LEARNED_MEMORY_VARIABLE = "BURSAR_MEMORY_MB"
 _MARKER = "owner"
 _FENCE = "given-up"
 _NO_SUCH_LINK = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ELOOP, errno.EACCES)
@@ -61,6 +62,8 @@ class JobDirectory:
         settings = "".join(f"{name}={shlex.quote(path)}\n" for name, path in paths.items())
         # slurm-drmaa exports the handler's whole environment.
         settings += f"unset {' '.join(SECRET_VARIABLES)}\n"
+        if self._attempt.site_memory_mb and (given := self._attempt.resources):
+            settings += f"export {LEARNED_MEMORY_VARIABLE}={given.memory_mb}\n"
         body = files(__package__).joinpath("launcher.sh").read_text(encoding="utf-8")
         # bash, because dash drops exported functions, such as `module`, from the job's environment.
         self._files.write_script(self.launcher.name, f"#!/bin/bash\n{settings}\n{body}")

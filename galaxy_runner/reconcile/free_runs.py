@@ -1,0 +1,62 @@
+"""Runs that Galaxy has noted as free, since their jobs ran again, and that restored books would charge."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from sqlalchemy import select
+
+from accounting.database import in_batches
+from galaxy_runner.attempts.attempt import Attempt
+from galaxy_runner.attempts.settlement import settle
+from galaxy_runner.attempts.states import OPEN_STATES, UNSENT_STATES
+from galaxy_runner.attempts.store import in_states
+from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.attempts.waivers import waive
+from galaxy_runner.galaxy_tables import RUNS_AGAIN, free_run_in, state_history_table
+from galaxy_runner.reconcile.context import Context
+from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
+from galaxy_runner.reconcile.report import DifferenceKind, difference_of
+
+_MESSAGE = "Its job ran again at the site's size, so this run is free, and the books do not have it so."
+_REMEDY = "--fix releases its hold, or takes its charge back."
+
+
+def compare_free_runs(context: Context) -> None:
+    keys = context.ask_galaxy(lambda galaxy: _noted_keys(galaxy, _jobs_in_doubt(context)))
+    # Read after Galaxy, since a handler stores the waiver before the note.
+    for attempt in context.load(keys or ()):
+        if not attempt.is_waived and attempt.state not in UNSENT_STATES:
+            difference = difference_of(attempt, DifferenceKind.WRONG_CHARGE, _MESSAGE, _REMEDY)
+            context.record(difference, partial(_make_free, context, attempt))
+
+
+def _jobs_in_doubt(context: Context) -> set[int]:
+    """Those with a learned size, and those whose request is not known, as only Slurm had them."""
+    column = attempts.c
+    may_be_free = (
+        column.site_memory_mb.is_not(None) | column.site_seconds.is_not(None) | (column.request == {})
+    )
+    query = select(column.galaxy_job_id).where(may_be_free, column.waived_seconds.is_(None))
+    return {
+        job_id
+        for period in (in_states(*OPEN_STATES), column.closed_at >= context.report.since)
+        for (job_id,) in context.books.database.rows(query.where(period))
+        if isinstance(job_id, int)
+    }
+
+
+def _noted_keys(galaxy: GalaxyDatabase, job_ids: Collection[int]) -> list[str]:
+    entry = state_history_table.c
+    query = select(entry.job_id, entry.state, entry.info).where(entry.info.startswith(RUNS_AGAIN))
+    notes: dict[int, list[Any]] = defaultdict(list)
+    for batch in in_batches(job_ids):
+        with galaxy.reading() as connection:
+            for row in connection.execute(query.where(entry.job_id.in_(batch))):
+                notes[row.job_id].append(row)
+    return [free_run.key for free_run in map(free_run_in, notes.values()) if free_run]
+
+
+def _make_free(context: Context, attempt: Attempt) -> None:
+    settle(context.store, context.bank, waive(context.store, attempt))

@@ -1,0 +1,56 @@
+"""A job at a learned size: whether it may have one, what it is told, and whether it has failed for it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from galaxy import model
+from galaxy.jobs import MinimalJobWrapper
+from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
+
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.parameters import GIVEN_PARAM
+from galaxy_runner.runner.watched_job import WatchedJob
+from galaxy_runner.slurm.job_directory import LEARNED_MEMORY_VARIABLE
+
+if TYPE_CHECKING:
+    from galaxy_runner.runner.paying import PayingJobRunner
+
+# After the destination's own variables, which may name the site's memory. Galaxy then works out the second.
+MEMORY_STATEMENT = {
+    "execute": f'if [ -n "${LEARNED_MEMORY_VARIABLE}" ]; then unset GALAXY_MEMORY_MB_PER_SLOT; '
+    f'[ "$GALAXY_MEMORY_MB" -lt "${LEARNED_MEMORY_VARIABLE}" ] 2>/dev/null || '
+    f"export GALAXY_MEMORY_MB=${LEARNED_MEMORY_VARIABLE}; fi"
+}
+
+
+def note_size_given(job: model.Job, attempt: Attempt) -> None:
+    """Beside the destination's specification, which stays the site's since a resubmission inherits it."""
+    if attempt.billing is not Billing.OBSERVED and (attempt.request.get("learned") or attempt.is_rerun):
+        job.destination_params = {**(job.destination_params or {}), GIVEN_PARAM: attempt.native_spec}
+
+
+def forget_size_given(job: model.Job) -> None:
+    if GIVEN_PARAM in (params := job.destination_params or {}):
+        job.destination_params = {name: value for name, value in params.items() if name != GIVEN_PARAM}
+
+
+def tools_outcome(runner: "PayingJobRunner", watch: WatchedJob) -> Outcome:
+    """Of a tool that ran to its end: what Galaxy would make of it, leaving no trace of that on the job."""
+    wrapper = watch.job_wrapper
+    try:
+        stdout, stderr = _streams(runner, wrapper)
+    except FileNotFoundError:
+        # A site may have Galaxy wait for a slow file system.
+        runner._collect_job_output(wrapper.job_id, watch.job_id, watch)
+        try:
+            stdout, stderr = _streams(runner, wrapper)
+        except FileNotFoundError:
+            return Outcome.FAILED
+    state = wrapper.check_tool_output(stdout, stderr, watch.read_exit_code(), job=None)
+    return Outcome.COMPLETED if state == DETECTED_JOB_STATE.OK else Outcome.FAILED
+
+
+def _streams(runner: "PayingJobRunner", wrapper: MinimalJobWrapper) -> tuple[str, str]:
+    outputs = Path(wrapper.working_directory, "outputs")
+    with (outputs / "tool_stdout").open("rb") as stdout, (outputs / "tool_stderr").open("rb") as stderr:
+        return runner._job_io_for_db(stdout), runner._job_io_for_db(stderr)
