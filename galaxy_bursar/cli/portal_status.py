@@ -1,8 +1,10 @@
-"""What `bursar status` shows where there is no cluster to ask: the portal's open attempts, by destination."""
+"""What `bursar status` shows from the books: reruns, and without a cluster the portal's open attempts."""
 
+import time
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any
 
+from accounting.bank import Unreachable
 from galaxy_bursar.cli.common import Invocation
 from galaxy_bursar.cli.output import Column, in_hours, print_records, say
 from galaxy_runner.attempts.states import OPEN_STATES, SENT_STATES, UNSENT_STATES
@@ -49,6 +51,34 @@ def describe_portal(store: "AttemptStore") -> dict[str, Any]:
         for (destination, runner), figures in sorted(places.items())
     ]
     return {"batch_system": None, "destinations": rows}
+
+
+def describe_sizing(call: Invocation) -> dict[str, Any]:
+    """Empty unless the site has learned sizes. The cluster is shown even while the books are down."""
+    from galaxy_runner.config import ConfigError
+
+    try:
+        if not call.settings.sizing.apply:
+            return {}
+        from galaxy_bursar.reports.reruns import recent_reruns
+
+        return {"sizing": recent_reruns(call.books.database, time.time() - 86_400)}
+    except ConfigError:
+        return {}
+    except Unreachable as outage:
+        return {"sizing": {"error": str(outage)}}
+
+
+def print_sizing(facts: dict[str, Any]) -> None:
+    if not (day := facts.get("sizing")):
+        return
+    say("")
+    if "error" in day:
+        say(f"Learned sizes: {day['error']}")
+        return
+    say(f"Learned sizes in the last 24 hours: {day['sized_jobs']:,} given, {day['reruns']:,} run again")
+    if day["tools"]:
+        print_records(day["tools"], ["tool", Column("sized_jobs", "Given"), Column("reruns", "Run again")])
 
 
 def print_portal(facts: dict[str, Any]) -> None:

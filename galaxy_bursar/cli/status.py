@@ -19,7 +19,7 @@ from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_settings
 from galaxy_bursar.cli.common import CommandError, Invocation
 from galaxy_bursar.cli.output import print_json, print_table, say
-from galaxy_bursar.cli.portal_status import describe_portal, print_portal, store_without_slurm
+from galaxy_bursar.cli.portal_status import describe_portal, describe_sizing, print_portal, print_sizing, store_without_slurm
 
 if TYPE_CHECKING:
     from cluster_state.power.state import Meter
@@ -59,9 +59,13 @@ def status(
             facts = describe_portal(store)
             return _Look(lambda: facts, partial(print_portal, facts))
         snapshot = source.read(save)
-        return _Look(
-            partial(_describe, snapshot, source), partial(_print_snapshot, snapshot, source, show_all)
-        )
+        sizing = {} if source.is_saved else describe_sizing(call)
+
+        def print_all() -> None:
+            _print_snapshot(snapshot, source, show_all)
+            print_sizing(sizing)
+
+        return _Look(lambda: _describe(snapshot, source) | sizing, print_all)
 
     if watch:
         with suppress(KeyboardInterrupt):

@@ -13,6 +13,7 @@ from cluster_state.commands import NoAnswer
 from cluster_state.control import CannotControl
 from cluster_state.power.state import Phase, power_file
 from galaxy_bursar.reports.refusals import CAUSE, CAUSES, WAS_REFUSED
+from galaxy_bursar.reports.reruns import recent_reruns, reruns_by_cause
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.shortage import IS_SHORT
 from galaxy_runner.attempts.states import LINE_STATES, OPEN_STATES, State
@@ -130,6 +131,16 @@ def running_dry(sources: Sources) -> Iterator[Metric]:
     yield CounterMetricFamily("bursar_stopped_credits", "What they were charged.", int(credits))
 
 
+def sizing(sources: Sources) -> Iterator[Metric]:
+    counts, seconds = reruns_by_cause(sources.books.database)
+    # No counter, since a rerun that fails too changes its cause.
+    yield gauge("bursar_reruns_by_cause", "Jobs ever run again at the site's size.", "cause", counts)
+    yield CounterMetricFamily("bursar_reruns", "Jobs ever run again at the site's size.", sum(counts.values()))
+    yield CounterMetricFamily("bursar_waived_seconds", "For how long they had run, free of charge.", seconds)
+    day = recent_reruns(sources.books.database, sources.now - 86_400)
+    yield GaugeMetricFamily("bursar_sized_jobs_last_day", "Ended with a learned size in 24 hours.", day["sized_jobs"])
+
+
 def refusals(sources: Sources) -> Iterator[Metric]:
     query = select(CAUSE, func.count()).where(WAS_REFUSED).group_by(CAUSE)
     # `increase()` misses the first refusal of a cause unless its series was there before, at zero.
@@ -163,6 +174,7 @@ GROUPS: list[Callable[[Sources], Iterable[Metric]]] = [
     open_attempts,
     waiting,
     running_dry,
+    sizing,
     refusals,
     power,
 ]

@@ -2,14 +2,18 @@
 
 from array import array
 from bisect import bisect_right
-from functools import cache
+from functools import cache, lru_cache
 
 from sqlalchemy import select
 
 from accounting.database import Database, streamed
 from galaxy_runner.attempts.attempt import Attempt, Billing
+from galaxy_runner.attempts.past_runs import PastRuns
+from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.attempts.tables import COMPLETED, attempts
 from galaxy_runner.sizing.run_times import RUNS_REMEMBERED, RunTimes, run_times_of, tool_family
+
+_MOST_HISTORIES = 1000
 
 
 class RunHistory:
@@ -18,6 +22,8 @@ class RunHistory:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._runs_of = cache(self._read)
+        # As it is today, for a job that came before the site had learned sizes.
+        self.history_of = lru_cache(_MOST_HISTORIES)(PastRuns(AttemptStore(database)).history)
 
     def met_by(self, attempt: Attempt) -> RunTimes | None:
         if not (family := tool_family(attempt.tool)):

@@ -3,18 +3,19 @@
 import json
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 
 from accounting.bank import AccountBalance, Balance, Bank, Cap, CapBalance, Denied, Payer, Resources, Run
 from galaxy_bursar.reports.run_history import RunHistory
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.settlement import costs_of
+from galaxy_runner.attempts.waivers import FAILURES
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, decide
 from galaxy_runner.policy.holds import grown_seconds, lookahead_seconds, needs_to_grow
-from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS
-from galaxy_runner.pricing import OVER_SHARE, Assessment, Funds, assess
+from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS, Learned
+from galaxy_runner.pricing import OVER_SHARE, Assessment, Funds, assess, with_learned_size
 from galaxy_runner.spec import parse_spec
 from galaxy_runner.spec.values import divide_up
 from replica_exchange.pilots.fleet import TOOL as PILOT
@@ -57,7 +58,7 @@ class Verdict:
 
 def can_be_replayed(attempt: Attempt) -> bool:
     """Not a job that another runner decided, or that was only found in Slurm, nor one job twice."""
-    if attempt.outcome is Outcome.HANDED_BACK or attempt.was_stopped_unstarted:
+    if attempt.outcome is Outcome.HANDED_BACK or attempt.was_stopped_unstarted or attempt.is_waived:
         return False
     return attempt.billing is not Billing.INHERITED and "native_spec" in attempt.request
 
@@ -108,7 +109,14 @@ class Judge:
 
     def verdict(self, attempt: Attempt) -> Verdict:
         went_to = (attempt.resources and attempt.resources.partition) or ""
-        request, decision = self._request(json.dumps(_recorded_request(attempt)), went_to)
+        recorded = _recorded_request(attempt)
+        request, decision = self._request(json.dumps(recorded), went_to)
+        if attempt.galaxy_job_id is not None and self._config.sizing.applies_to(attempt.tool):
+            learned = self._learned(attempt, replace(request, tool=attempt.tool))
+            sized = recorded | {"tool": attempt.tool, "learned": asdict(replace(learned, reasons=()))}
+            smaller = self._request(json.dumps(sized), went_to)
+            if isinstance(smaller[1], Decision) and not _would_run_again(attempt, smaller[1]):
+                request, decision = smaller
 
         def decided(*_: object) -> Decision:
             if isinstance(decision, Refusal):
@@ -122,6 +130,13 @@ class Judge:
         if answer.action == "refuse":
             return Verdict(answer.project, answer.refusal_cause, answer.message)
         return self._accepted(attempt, answer)
+
+    def _learned(self, attempt: Attempt, request: Request) -> Learned:
+        if not attempt.request.get("learned"):
+            history, config = self._past.history_of(attempt.tool), self._config
+            request = with_learned_size(request, config, self._view, history, attempt.tool_version, attempt.input_bytes)
+            return request.learned or Learned()
+        return Learned(**attempt.request["learned"])
 
     def _decided_request(self, request_json: str, went_to: str) -> tuple[Request, Decision | Refusal]:
         request = Request(**json.loads(request_json)).under(self._config)
@@ -209,6 +224,15 @@ class Judge:
         return sum(self._quote(run, payer) for run in runs)
 
 
+def _would_run_again(attempt: Attempt, decision: Decision) -> bool:
+    """If so, all that it would pay for is its run at the site's size."""
+    if attempt.has_learned_size and attempt.resources == decision.resources:
+        return False
+    is_too_big = bool(decision.site_memory_mb) and (attempt.peak_mb or 0) > decision.memory_mb_per_node
+    is_too_long = bool(decision.site_seconds) and any(run.seconds > decision.seconds for run in attempt.runs or ())
+    return is_too_big or is_too_long or (bool(decision.site_memory_mb) and attempt.outcome in FAILURES)
+
+
 def _wrapped_destination(attempt: Attempt) -> str | None:
     return (attempt.destination or attempt.runner) if attempt.runner else None
 
@@ -221,7 +245,7 @@ def _recorded_request(attempt: Attempt) -> dict[str, object]:
         "whole_hold": attempt.tool == PILOT or None,
     }
     # No decision depends on the tool, and without it more requests are alike.
-    known = {"free_because": free_because, "tool": "", "destination": attempt.destination}
+    known = {"free_because": free_because, "tool": "", "learned": None, "destination": attempt.destination}
     return {**by_tool, **attempt.request, **known}
 
 

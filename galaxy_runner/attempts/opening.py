@@ -44,6 +44,9 @@ class Job:
     galaxy_job_id: int | None = None
     generation: int = 0
     tool: str = ""
+    # Needed only where its size may be learned.
+    tool_version: str = ""
+    input_bytes: int | None = None
     destination: str = ""
     analysis: Analysis = field(default_factory=Analysis)
     # Set where the portal has the backend's id on record, perhaps from the runner that it used before.
@@ -91,6 +94,8 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         galaxy_job_id=job.galaxy_job_id,
         generation=job.generation,
         tool=job.tool,
+        tool_version=job.tool_version,
+        input_bytes=job.input_bytes,
         destination=job.destination,
         runner=request.runner,
         request=asdict(request),

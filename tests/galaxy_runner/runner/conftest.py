@@ -53,6 +53,16 @@ LEAVES_TRACES = [
 ]
 
 
+# Says what it was told of its memory. It can fail as a tool that runs out of it by itself does.
+KNOWS_ITS_MEMORY = [
+    ("<inputs>", '<inputs><param name="needs_mb" type="integer" value="0"/><param name="way" type="text"/>'),
+    ("echo done >>", r"echo \$GALAXY_MEMORY_MB >>"),
+    ("(exit $exit_code)", r"{ [ \$GALAXY_MEMORY_MB -ge $needs_mb ] || eval '$way'; } && (exit $exit_code)"),
+    ('"exit_code">', '"aggressive">'),
+    ("eval '$way'", "{ [ '$way' = complains ] && echo 'Error: no room' >&2; }"),
+]
+
+
 def destination(spec="--mem=100", **params):
     return {"runner": "slurm", "native_specification": spec, **params}
 
@@ -147,6 +157,18 @@ def tpv_with_a_long_limit():
     return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
 
 
+def tpv_that_is_generous():
+    """Gives 100 GB, which only hugemem has, and names them to the tool. Its first retry gets 200."""
+    params = {"native_specification": "--mem={mem} --time=24:00:00", "use_metadata_binary": "true"}
+    tool = {
+        "mem": "200_000 if job.destination_params else 100_000",
+        "env": {"GALAXY_MEMORY_MB": "{mem}"},
+        "resubmit": {"once": {"condition": "memory_limit_reached and attempt == 1", "environment": "roomy"}},
+    }
+    rules = {"tools": {"sized_.*": tool}, "destinations": {"generous": {"runner": "slurm", "params": params}}}
+    return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
+
+
 def tpv_that_sets_the_clock(directory):
     module = str(Path(__file__).with_name("books_clock.py"))
     rule = {"if": True, "execute": f"import runpy\nrunpy.run_path({module!r})['follow']({str(directory)!r})"}
@@ -217,6 +239,10 @@ def tools_and_destinations(directory):
         **{
             f"long_{name}": ("work", tpv_with_a_long_limit(), *WAITS_FOR_A_FILE, *LEAVES_TRACES)
             for name in ("on_1_core", "on_8_cores", "growing", "stopped", "saved", "paused", "queued")
+        },
+        **{
+            f"sized_{name}": ("work", tpv_that_is_generous(), *LEAVES_TRACES, *KNOWS_ITS_MEMORY)
+            for name in ("from_nothing", "failing", "across_a_crash")
         },
         "work_held_whole": (
             "work",
