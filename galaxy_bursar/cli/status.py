@@ -19,7 +19,13 @@ from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_settings
 from galaxy_bursar.cli.common import CommandError, Invocation
 from galaxy_bursar.cli.output import print_json, print_table, say
-from galaxy_bursar.cli.portal_status import describe_portal, describe_sizing, print_portal, print_sizing, store_without_slurm
+from galaxy_bursar.cli.portal_status import (
+    describe_portal,
+    describe_sizing,
+    print_portal,
+    print_sizing,
+    store_without_slurm,
+)
 
 if TYPE_CHECKING:
     from cluster_state.power.state import Meter

@@ -135,10 +135,14 @@ def sizing(sources: Sources) -> Iterator[Metric]:
     counts, seconds = reruns_by_cause(sources.books.database)
     # No counter, since a rerun that fails too changes its cause.
     yield gauge("bursar_reruns_by_cause", "Jobs ever run again at the site's size.", "cause", counts)
-    yield CounterMetricFamily("bursar_reruns", "Jobs ever run again at the site's size.", sum(counts.values()))
+    yield CounterMetricFamily(
+        "bursar_reruns", "Jobs ever run again at the site's size.", sum(counts.values())
+    )
     yield CounterMetricFamily("bursar_waived_seconds", "For how long they had run, free of charge.", seconds)
     day = recent_reruns(sources.books.database, sources.now - 86_400)
-    yield GaugeMetricFamily("bursar_sized_jobs_last_day", "Ended with a learned size in 24 hours.", day["sized_jobs"])
+    yield GaugeMetricFamily(
+        "bursar_sized_jobs_last_day", "Ended with a learned size in 24 hours.", day["sized_jobs"]
+    )
 
 
 def refusals(sources: Sources) -> Iterator[Metric]:

@@ -134,7 +134,9 @@ class Judge:
     def _learned(self, attempt: Attempt, request: Request) -> Learned:
         if not attempt.request.get("learned"):
             history, config = self._past.history_of(attempt.tool), self._config
-            request = with_learned_size(request, config, self._view, history, attempt.tool_version, attempt.input_bytes)
+            request = with_learned_size(
+                request, config, self._view, history, attempt.tool_version, attempt.input_bytes
+            )
             return request.learned or Learned()
         return Learned(**attempt.request["learned"])
 
@@ -229,7 +231,9 @@ def _would_run_again(attempt: Attempt, decision: Decision) -> bool:
     if attempt.has_learned_size and attempt.resources == decision.resources:
         return False
     is_too_big = bool(decision.site_memory_mb) and (attempt.peak_mb or 0) > decision.memory_mb_per_node
-    is_too_long = bool(decision.site_seconds) and any(run.seconds > decision.seconds for run in attempt.runs or ())
+    is_too_long = bool(decision.site_seconds) and any(
+        run.seconds > decision.seconds for run in attempt.runs or ()
+    )
     return is_too_big or is_too_long or (bool(decision.site_memory_mb) and attempt.outcome in FAILURES)
 
 

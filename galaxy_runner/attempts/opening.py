@@ -26,7 +26,7 @@ from galaxy_runner.attempts.waivers import FreeRun, waive
 from galaxy_runner.policy import Decision, Request
 from galaxy_runner.policy.learned import is_sized
 from galaxy_runner.pricing import Assessment, Funds, assess, with_learned_size
-from galaxy_runner.spec import clusters_named_in
+from galaxy_runner.spec import clusters_named_in, parse_spec
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class Job:
     user_id: int | None = None
     # Set if it is to run again, at the site's size, after that run.
     free_run: FreeRun | None = None
+    # The specification that the portal has on record as sent, where a size may have been learned.
+    given_spec: str = ""
 
 
 def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
@@ -104,6 +106,7 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         **vars(job.analysis),
     )
     if job.external_id:
+        attempt = replace(attempt, **_lowered_in(job.given_spec, request, site))
         return store.add(_inherited(attempt, job.external_id, job.created_at))
     # A pilot is no Galaxy job, and its owner has sized it.
     if job.galaxy_job_id is not None and is_sized(request, site.config):
@@ -200,6 +203,15 @@ def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Att
         external_id=external_id,
         clusters=(cluster,) if cluster else (),
     )
+
+
+def _lowered_in(given_spec: str, request: Request, site: Site) -> dict[str, Any]:
+    """For a job that books from a backup do not know, which must run again all the same if it is too small."""
+    sites = assess(request, site.config, site.cluster.view()).decision if given_spec else None
+    if sites is None or request.rerun_project is not None:
+        return {}
+    given = replace(sites, spec=parse_spec(given_spec), at_sites_size=sites)
+    return {"site_memory_mb": given.site_memory_mb, "site_seconds": given.site_seconds}
 
 
 def _with_learned_size(site: Site, attempt: Attempt, request: Request) -> Attempt:

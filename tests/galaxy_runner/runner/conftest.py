@@ -53,13 +53,21 @@ LEAVES_TRACES = [
 ]
 
 
-# Says what it was told of its memory. It can fail as a tool that runs out of it by itself does.
+# Says what it was told of its memory. With too little it fails by itself, by its exit code or in words.
 KNOWS_ITS_MEMORY = [
-    ("<inputs>", '<inputs><param name="needs_mb" type="integer" value="0"/><param name="way" type="text"/>'),
+    (
+        "<inputs>",
+        '<inputs><param name="needs_mb" type="integer" value="0"/><param name="complains" type="boolean"/>'
+        '<param name="gate" type="text" value="/"/><param name="input" type="data" optional="true"/>',
+    ),
+    ("python -I", "until [ -e '$gate' ]; do sleep 0.2; done && python -I"),
     ("echo done >>", r"echo \$GALAXY_MEMORY_MB >>"),
-    ("(exit $exit_code)", r"{ [ \$GALAXY_MEMORY_MB -ge $needs_mb ] || eval '$way'; } && (exit $exit_code)"),
-    ('"exit_code">', '"aggressive">'),
-    ("eval '$way'", "{ [ '$way' = complains ] && echo 'Error: no room' >&2; }"),
+    (
+        "(exit $exit_code)",
+        r"{ [ \$GALAXY_MEMORY_MB -ge $needs_mb ] || { $complains && echo 'Error: no room' >&2; }; } "
+        "&& (exit $exit_code)",
+    ),
+    ('"exit_code">', '"aggressive" oom_exit_code="42">'),
 ]
 
 
