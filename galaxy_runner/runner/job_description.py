@@ -15,7 +15,7 @@ from sqlalchemy.orm import object_session
 
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.opening import Job
-from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
+from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds, free_run_in
 from galaxy_runner.parameters import OBSERVE_PARAM, SPEC_PARAMS
 from galaxy_runner.policy.request import HOUSEKEEPING_TOOL_IDS, HOUSEKEEPING_TOOL_TYPES
 from galaxy_runner.portal.context import account_of, chosen_project
@@ -87,6 +87,7 @@ def describe(
         destination=wrapper.job_destination.id or "",
         analysis=analysis_of(app, job, history_made_at),
         external_id=external_id,
+        free_run=free_run_in(entries),
         chosen_project=chosen_project(preferences),
     )
 

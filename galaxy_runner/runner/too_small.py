@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 
@@ -23,15 +22,19 @@ MEMORY_STATEMENT = {
 }
 
 
-def note_size_given(job: model.Job, attempt: Attempt) -> None:
+def note_size_given(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Beside the destination's specification, which stays the site's since a resubmission inherits it."""
     if attempt.billing is not Billing.OBSERVED and (attempt.request.get("learned") or attempt.is_rerun):
+        job = wrapper.get_job()
         job.destination_params = {**(job.destination_params or {}), GIVEN_PARAM: attempt.native_spec}
 
 
-def forget_size_given(job: model.Job) -> None:
+def forget_size_given(wrapper: MinimalJobWrapper) -> None:
+    """Or another runner's record would inherit it."""
+    job = wrapper.get_job()
     if GIVEN_PARAM in (params := job.destination_params or {}):
         job.destination_params = {name: value for name, value in params.items() if name != GIVEN_PARAM}
+        wrapper.sa_session.commit()
 
 
 def tools_outcome(runner: "PayingJobRunner", watch: WatchedJob) -> Outcome:

@@ -71,7 +71,7 @@ def test_the_runner_explain_the_calculator_and_what_if_agree(portal):
     attempt = opened(portal).attempt
     assert (attempt.resources.memory_mb, attempt.seconds) == (LEARNED_MB, LEARNED_SECONDS)
     assert (attempt.site_memory_mb, attempt.site_seconds) == (8000, 10 * HOUR)
-    explain = ["explain", "--spec", SPEC, "--tool", "bwa", "-p", "alpha", "--no-live", "--json"]
+    explain = ["explain", "--spec", SPEC, "--tool", "bwa", "-p", "alpha", "--offline", "--json"]
     told = json.loads(bursar(portal, *explain, "--input-size", "0", "-u", email_of(1)).stdout)
     assert (told["native_spec"], told["reasons"]) == (attempt.native_spec, list(attempt.reasons))
     assert (told["price"], told["most_price"], told["site_memory_mb"]) == (attempt.price, 10 * HOUR, 8000)

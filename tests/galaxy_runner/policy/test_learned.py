@@ -59,7 +59,7 @@ def test_a_misspelt_key_is_named(configure):
 )
 def test_memory_is_lowered_in_the_sites_terms_and_routed_anew(sizing, spec, given, site_mb):
     decision = decide(request(spec), sizing)
-    assert f"{given} --time=00:20:00" in decision.spec.render()
+    assert f"{given} --time=0:20:00" in decision.spec.render()
     assert (decision.site_memory_mb, decision.site_seconds) == (site_mb, DAY)
 
 
