@@ -206,7 +206,7 @@ def _inherited(attempt: Attempt, external_id: str, job_created_at: float) -> Att
 
 
 def _lowered_in(given_spec: str, request: Request, site: Site) -> dict[str, Any]:
-    """For a job that books from a backup do not know, which must run again all the same if it is too small."""
+    """For a job that books from a backup do not know, which must still run again if it is too small."""
     sites = assess(request, site.config, site.cluster.view()).decision if given_spec else None
     if sites is None or request.rerun_project is not None:
         return {}

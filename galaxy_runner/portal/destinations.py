@@ -1,6 +1,6 @@
 """What a destination in Galaxy's job configuration adds to a request, for the runner and the calculator."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,12 +22,7 @@ from galaxy_runner.portal.context import our_runners
 from galaxy_runner.wrapped.sizes import kind_named, size_of
 
 
-def blank_request(
-    params: Mapping[str, Any],
-    is_sized_by_tpv: bool = False,
-    runner: str = "",
-    environment: Iterable[object] = (),
-) -> Request:
+def blank_request(params: Mapping[str, Any], is_sized_by_tpv: bool = False, runner: str = "") -> Request:
     """The request of a job at a destination with these parameters, before its user enters anything."""
     specs = (str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None)
     return Request(
@@ -37,15 +32,17 @@ def blank_request(
         free_because="destination" if asbool(params.get(FREE_PARAM, False)) else "",
         resources_final=asbool(params.get(RESOURCES_FINAL_PARAM, is_sized_by_tpv)),
         whole_hold=asbool(params[WHOLE_HOLDS_PARAM]) if WHOLE_HOLDS_PARAM in params else None,
-        keeps_memory=fixed_memory(params, environment),
     )
 
 
-def why_size_is_kept(tool: Any) -> str:
-    """Empty for a tool that can be run twice, and whose past jobs are its own."""
-    if tool is None or tool.tool_type == "default":
-        return ""
-    return f"its tool is of the type {tool.tool_type}"
+def with_what_is_kept(request: Request, tool: Any, destination: Any) -> Request:
+    """Only an ordinary tool can be run twice, and has past jobs that no user has made up."""
+    is_ordinary = tool is None or tool.tool_type == "default"
+    return replace(
+        request,
+        keeps_size="" if is_ordinary else f"its tool is of the type {tool.tool_type}",
+        keeps_memory=fixed_memory(destination.params, destination.env),
+    )
 
 
 def offered_by(tool: Any) -> dict[str, list[str]]:
@@ -63,18 +60,15 @@ def blank_job_of(app: Any, tool_id: str | None) -> BlankJob:
     if tool_id and tool is None:
         return BlankJob(has_slurm=has_slurm)
     of_tool: dict[str, Any] = {"tool": tool.id, "offered": offered_by(tool)} if tool else {}
-    of_tool["keeps_size"] = why_size_is_kept(tool)
     destination = tool.get_job_destination() if tool else app.job_config.get_destination(None)
     params, runner = destination.params, runners.get(destination.runner)
     wraps = runner.get("kwds", {}).get(WRAPS_PARAM) if runner else None
-    blank = blank_request(
-        params, runner=kind_named(str(wraps).strip()) if wraps else "", environment=destination.env
-    )
+    blank = blank_request(params, runner=kind_named(str(wraps).strip()) if wraps else "")
     # A free default says nothing of the jobs that a project pays for.
     if runner is None or (blank.free_because and not tool):
         return BlankJob(Request("", **of_tool), has_slurm=has_slurm)
     return BlankJob(
-        replace(blank, destination=destination.id or "", **of_tool),
+        with_what_is_kept(replace(blank, destination=destination.id or "", **of_tool), tool, destination),
         has_destination=True,
         is_observed=asbool(params[OBSERVE_PARAM]) if OBSERVE_PARAM in params else None,
         has_slurm=has_slurm,

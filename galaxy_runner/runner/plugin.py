@@ -9,7 +9,7 @@ from typing import Any
 from galaxy import model
 from galaxy.app import GalaxyManagerApplication
 from galaxy.jobs import MinimalJobWrapper
-from galaxy.jobs.runners import AsynchronousJobRunner
+from galaxy.jobs.runners import AsynchronousJobRunner, JobState
 from galaxy.jobs.runners.slurm import SlurmJobRunner
 from galaxy.util import asbool
 
@@ -17,6 +17,7 @@ from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.monitor import Round
+from galaxy_runner.attempts.opening import Job
 from galaxy_runner.parameters import STOCK_PARAMS
 from galaxy_runner.runner.measuring import MeasuringThread
 from galaxy_runner.runner.parking import (
@@ -24,6 +25,12 @@ from galaxy_runner.runner.parking import (
 )
 from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
 from galaxy_runner.runner.real_user import chown, kill_script, real_user_script
+from galaxy_runner.runner.too_small import (
+    MEMORY_STATEMENT,
+    forget_size_given,
+    note_size_given,
+    with_facts_for_sizing,
+)
 from galaxy_runner.runner.unwanted_jobs import delete_jobs_without_outputs
 from galaxy_runner.runner.watched_job import WatchedJob
 from galaxy_runner.slurm.backend import JobScript, SlurmBackend
@@ -88,6 +95,13 @@ class BursarJobRunner(PayingJobRunner, SlurmJobRunner):
             if watch.running and watch.attempt and not watch.is_over_limit:
                 self._check_running_job(watch, watch.attempt)
 
+    def mark_as_resubmitted(self, job_state: JobState, info: str | None = None) -> None:
+        forget_size_given(job_state.job_wrapper)
+        super().mark_as_resubmitted(job_state, info)
+
+    def _describe(self, watch: WatchedJob) -> Job:
+        return with_facts_for_sizing(super()._describe(watch), watch.job_wrapper, self._site.config)
+
     def _start_backend(self) -> SlurmBackend:
         self._site.cluster.start()
         self._measuring.start()
@@ -138,6 +152,8 @@ class BursarJobRunner(PayingJobRunner, SlurmJobRunner):
         wrapper = watch.job_wrapper
         embed_metadata = asbool(wrapper.job_destination.params.get("embed_metadata_in_job", True))
         if self.prepare_job(wrapper, include_metadata=embed_metadata):
+            if self._site.config.sizing.apply:
+                wrapper.environment_variables = [*wrapper.environment_variables, MEMORY_STATEMENT]
             script = self.get_job_file(wrapper, exit_code_path=watch.exit_code_file, shell=wrapper.shell)
             self.write_executable_script(watch.job_file, script, job_io=wrapper.job_io)
             watch.has_script = True
@@ -184,6 +200,7 @@ class BursarJobRunner(PayingJobRunner, SlurmJobRunner):
 
     def _record_external_id(self, watch: WatchedJob, attempt: Attempt) -> None:
         if attempt.external_id not in (None, watch.job_id):
+            note_size_given(watch.job_wrapper, attempt)
             watch.job_wrapper.set_external_id(attempt.external_id)
             watch.job_id = attempt.external_id
             log.info("%s Attempt %s is Slurm job %s", watch.log_prefix, attempt.key, attempt.external_id)

@@ -1,5 +1,6 @@
 """A job at a learned size: whether it may have one, what it is told, and whether it has failed for it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,11 @@ from galaxy.jobs import MinimalJobWrapper
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.opening import Job
+from galaxy_runner.config import Config
+from galaxy_runner.galaxy_usage import read_input_bytes
 from galaxy_runner.parameters import GIVEN_PARAM
+from galaxy_runner.portal.destinations import with_what_is_kept
 from galaxy_runner.runner.watched_job import WatchedJob
 from galaxy_runner.slurm.job_directory import LEARNED_MEMORY_VARIABLE
 
@@ -20,6 +25,19 @@ MEMORY_STATEMENT = {
     f'[ "$GALAXY_MEMORY_MB" -lt "${LEARNED_MEMORY_VARIABLE}" ] 2>/dev/null || '
     f"export GALAXY_MEMORY_MB=${LEARNED_MEMORY_VARIABLE}; fi"
 }
+
+
+def with_facts_for_sizing(described: Job, wrapper: MinimalJobWrapper, config: Config) -> Job:
+    job = wrapper.get_job()
+    if described.external_id:
+        return replace(described, given_spec=(job.destination_params or {}).get(GIVEN_PARAM, ""))
+    if described.request.housekeeping or not config.sizing.applies_to(described.tool):
+        return described
+    request = with_what_is_kept(described.request, wrapper.tool, wrapper.job_destination)
+    if wrapper.is_task:
+        request = replace(request, keeps_size="it is a part of a split job")
+    input_bytes = read_input_bytes(wrapper.sa_session.connection(), [job.id])[job.id]
+    return replace(described, request=request, tool_version=job.tool_version or "", input_bytes=input_bytes)
 
 
 def note_size_given(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
