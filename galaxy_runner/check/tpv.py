@@ -91,6 +91,7 @@ def _destinations(documents: list[dict[str, Any]]) -> list[Destination]:
             tool_params=default_tool.get("params", {}),
             accepts_gpus=bool(entry.get("max_accepted_gpus") or entry.get("min_accepted_gpus")),
             name_override=str(override) if override else None,
+            environment=[entry.get("env"), default_tool.get("env")],
         )
         destinations.append(plain)
         for label, extra in _rule_params(name, entry):

@@ -45,7 +45,8 @@ class Inspection:
         for key, held in funds.most_held.items():
             job, cpus = world.galaxy.rows[job_id_in(key)], world.witness.cpus[key]
             # A job that is requeued can run for longer than its time limit, which no hold allows for.
-            cost = cpus * min(world.runs_of(key).paid_seconds(key), job.limit_seconds)
+            cost = cpus * min(world.runs_of(key).paid_seconds(key), world.sizing.limits[key])
+            cost *= key not in world.sizing.waived_keys
             # What nobody witnessed of a wrapped job is free.
             cost = min(cost, cpus * world.witness.timed_seconds.get(key, job.limit_seconds))
             used[job.project][job.user] += cost

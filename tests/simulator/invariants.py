@@ -7,6 +7,7 @@ from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.backend import MOST_LOST_SUBMISSIONS
 from galaxy_runner.attempts.site import spool_of
 from tests.faults.checks import overdrafts, stray_holds
+from tests.simulator.sizing import problems_of_sizing
 from tests.simulator.trace import job_id_in
 from tests.simulator.wrapped_invariants import problems_of_wrapped_runs
 
@@ -30,6 +31,7 @@ def problems_in(world):
         _differences,
         _exceeded_caps,
         problems_of_wrapped_runs,
+        problems_of_sizing,
         _audit,
     )
     return [
@@ -151,26 +153,28 @@ def _wrong_holds(world, books):
             yield f"wrong hold: the booking of {key} has {held} credits, and the journal {taken[key]}"
 
 
-def _used_credits(world):
+def _used_credits(world, free_keys):
     """By job id."""
     used = Counter()
     for job in world.scheduler.jobs.values():
         job_id = job.record.submission.script.job_id
-        if not world.galaxy.rows[job_id].is_free:
+        if not world.galaxy.rows[job_id].is_free and job.record.submission.key not in free_keys:
             used[job_id] += sum(run.resources.cpus * run.seconds for run in job.record.runs)
     return used
 
 
 def _differences(world, books):
     """The charges of wrapped runners have a margin, and a check of their own."""
-    used, charged, wrapped_credits = _used_credits(world), Counter(), 0
+    # Which runs may be free has a check of its own too.
+    free_keys = {attempt["key"] for attempt in books.attempts if attempt["waived_seconds"] is not None}
+    used, charged, wrapped_credits = _used_credits(world, free_keys), Counter(), 0
     wrapped_keys = {attempt["key"] for attempt in books.attempts if attempt["runner"]}
     for entry in books.journal:
         if (key := entry["booking_key"]) in wrapped_keys:
             wrapped_credits -= entry["amount"]
         elif key:
             charged[job_id_in(key), entry["project"]] -= entry["amount"]
-        if entry["kind"] == "correction":
+        if entry["kind"] == "correction" and key not in free_keys:
             yield f"difference: the first charge or release of {key} had to be corrected"
     for job in world.galaxy.rows.values():
         if (paid := charged[job.id, job.project]) != used[job.id]:

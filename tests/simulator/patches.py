@@ -12,7 +12,7 @@ from unittest.mock import patch
 from accounting.administration import Administration
 from accounting.ledger import Ledger
 from accounting.people import People
-from galaxy_runner import books, galaxy_tables
+from galaxy_runner import books, galaxy_tables, pricing
 from galaxy_runner.attempts import line, site, store
 from galaxy_runner.attempts.states import Transition
 from tests.simulator.billing import runner_patches
@@ -44,6 +44,7 @@ def product_in(world):
             patch.object(books, "Database", lambda url: world.database),
             # Nobody edits the file, so reading it again would only take time.
             patch.object(site, "LiveConfig", lambda path: SimpleNamespace(current=lambda: world.config)),
+            patch.object(pricing, "learned_size", world.sizing.learned_size),
             *runner_patches(world),
             *_with_calendar(now),
             *_transitions_traced(world),
@@ -90,6 +91,7 @@ def _transitions_traced(world):
             attempt.galaxy_job_id, f"{transition.name} {attempt.token}: {attempt.state.value}{outcome}"
         )
         world.problems += holds_left_by(world, attempt)
+        world.sizing.see_move(attempt)
         world.witness.see_move(attempt, transition)
         return attempt
 

@@ -164,6 +164,7 @@ class Scheduler:
         job.held_credits.append(world.funds.held_credits[submission.key])
         self._note(job, "starts")
         seconds, outcome = script.seconds, Outcome.FAILED if script.fails else Outcome.COMPLETED
+        seconds, outcome = world.sizing.play(submission, seconds, outcome)
         if seconds > submission.limit_seconds:
             seconds, outcome = submission.limit_seconds, Outcome.TIMEOUT
         mishaps = {

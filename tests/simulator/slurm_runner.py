@@ -11,12 +11,14 @@ from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import UNSENT_STATES, State
 from galaxy_runner.attempts.store import Superseded
-from galaxy_runner.galaxy_tables import REWOUND, handler_name, is_unwanted
+from galaxy_runner.attempts.waivers import FreeRun, could_be_our_fault, is_our_fault
+from galaxy_runner.galaxy_tables import REWOUND, handler_name, is_unwanted, note_of
 from tests.simulator.backend import SimulatedBackend
 from tests.simulator.faults import RISK_BEFORE_A_WRITE
 from tests.simulator.galaxy import SLURM, JobRow
 from tests.simulator.galaxy_database import Entry
 from tests.simulator.invariants import uncancelled_jobs
+from tests.simulator.sizing import was_resubmitted
 
 _ACTIVE_STATES = ("new", "queued", "running")
 
@@ -108,7 +110,7 @@ class SlurmRunner:
     def _open(self, watch):
         self._step()
         self._world.witness.begin()
-        watch.attempt = self._life_cycle.open(watch.job.as_described(watch.external_id))
+        watch.attempt = self._life_cycle.open(self._world.sizing.described(watch.job, watch.external_id))
 
     def _send(self, watch):
         if self._life_cycle.throttle.obstacle(watch.attempt):
@@ -123,8 +125,37 @@ class SlurmRunner:
 
     def _end(self, watch):
         """As runner/endings.py."""
-        job, attempt, world = watch.job, watch.attempt, self._world
+        job, attempt = watch.job, watch.attempt
         self._step(RISK_BEFORE_A_WRITE)
+        if job.generation == attempt.generation and (outcome := self._failure_at_our_size(job, attempt)):
+            self._site.spool.note_waiver(self._site.store, attempt, outcome)
+            self._step(RISK_BEFORE_A_WRITE)
+            if job.generation == attempt.generation and job.state in ("waiting", "queued", "running"):
+                job.outcomes.append(self._world.sizing.first_told(attempt))
+                job.state_history.append(Entry("waiting", note_of(FreeRun.of(attempt))))
+                job.job_runner_external_id = job.job_runner_name = None
+                job.set_state("new")
+            return
+        self._end_as_it_ended(job, attempt)
+        self._life_cycle.note_judged(attempt)
+
+    def _failure_at_our_size(self, job, attempt):
+        if attempt.is_waived or is_our_fault(attempt):
+            return None if job.state in ("ok", "error", "paused") else attempt.outcome
+        if job.state not in ("waiting", "queued", "running") or self._is_ok(job, attempt):
+            return None
+        outcome = Outcome.FAILED if attempt.outcome is Outcome.COMPLETED else attempt.outcome
+        return outcome if could_be_our_fault(attempt, outcome) else None
+
+    def _is_ok(self, job, attempt):
+        """Galaxy accepts some exit codes other than 0, and fails a tool for some words."""
+        is_accepted = attempt.outcome is Outcome.COMPLETED or (
+            attempt.outcome is Outcome.FAILED and job.id % 3 == 0
+        )
+        return is_accepted and attempt.key not in self._world.sizing.complaints
+
+    def _end_as_it_ended(self, job, attempt):
+        world = self._world
         if job.generation != attempt.generation or job.is_over or attempt.outcome in GIVEN_UP:
             return
         if job.state == "paused":
@@ -136,10 +167,8 @@ class SlurmRunner:
         if never_ran or (is_short and world.config.dispatch.when_short_of_funds == "pause"):
             self._rewind(job, attempt, "new" if never_ran else "paused")
             return
-        # Galaxy accepts some exit codes other than 0.
-        is_ok = attempt.outcome is Outcome.COMPLETED or (
-            attempt.outcome is Outcome.FAILED and job.id % 3 == 0
-        )
+        is_ok = self._is_ok(job, attempt)
+        world.sizing.shown[attempt.key] = attempt.outcome, not is_ok
         may_retry = not is_ok and not is_short and attempt.outcome not in NEVER_SUBMITTED
         if attempt.outcome is Outcome.NODE_FAIL or (
             may_retry and world.faults.strikes("job_resubmitted", job.id)
@@ -228,7 +257,7 @@ class SlurmRunner:
         if must_wait and not watch.is_parked:
             self._step()
             watch.is_parked = True
-            if job.state == "queued" and not job.generation and not self._has_lost(watch):
+            if job.state == "queued" and not was_resubmitted(job) and not self._has_lost(watch):
                 job.set_state("waiting")
         elif attempt and not must_wait and not attempt.outcome:
             if watch.is_parked:

@@ -14,7 +14,7 @@ from sqlalchemy import update
 from accounting.bank import BookingState
 from accounting.ledger import bank
 from galaxy_runner import pricing
-from galaxy_runner.attempts import growth, settlement, store
+from galaxy_runner.attempts import growth, opening, settlement, store
 from galaxy_runner.attempts.attempt import Lack
 from galaxy_runner.attempts.backend import Step
 from galaxy_runner.attempts.credits_ahead import CreditsAhead
@@ -24,7 +24,9 @@ from galaxy_runner.attempts.monitor import Monitor
 from galaxy_runner.attempts.spool import Spool
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.policy import decision, learned
 from galaxy_runner.policy.purses import purses_of
+from galaxy_runner.reconcile import free_runs
 from tests.simulator import funds
 from tests.simulator.summary import FUNDS_EVENTS, LONG_RUN_ATTEMPTS, WITNESSES, Summary, describe_failure
 from tests.simulator.trace import WRAPPED_RUNS
@@ -226,6 +228,22 @@ def without_sparing_wrapped_jobs_the_cap(monkeypatch):
     monkeypatch.setattr(JobsAhead, "is_full_for", lambda self, _: is_full_for(self, ""))
 
 
+def without_the_waiver(monkeypatch):
+    monkeypatch.setattr(Spool, "note_waiver", lambda *_: None)
+    monkeypatch.setattr(opening, "waive", lambda store, attempt: attempt)
+    monkeypatch.setattr(free_runs, "_noted_keys", lambda *_: [])
+
+
+def without_the_sites_size_for_a_rerun(monkeypatch):
+    what_is_kept = learned.what_is_kept
+    for module in (pricing, decision):
+        monkeypatch.setattr(
+            module,
+            "what_is_kept",
+            lambda request, *rest: what_is_kept(replace(request, rerun_project=None), *rest),
+        )
+
+
 @pytest.mark.parametrize(
     ("take_out", "harm"),
     [
@@ -246,6 +264,8 @@ def without_sparing_wrapped_jobs_the_cap(monkeypatch):
         (without_telling_a_cap_from_the_projects_hours, "another's cap"),
         (without_clearing_the_index, "wrong index"),
         (without_sparing_wrapped_jobs_the_cap, "wrong cap"),
+        (without_the_waiver, "paid twice"),
+        (without_the_sites_size_for_a_rerun, "wrong size"),
     ],
 )
 def test_the_simulator_notices_a_guard_that_is_taken_out(take_out, harm):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tests.simulator.timeline import START
 
 WRAPPED_RUNS = "Wrapped runs, by witness"
+SIZING = "Sizing"
 
 
 class Event(NamedTuple):
@@ -28,7 +29,7 @@ class Trace:
         # By heading of the summary, then by name.
         self.counts = {
             each: Counter()
-            for each in ("Faults", "Funds", WRAPPED_RUNS, "Transitions", "Mended by reconcile")
+            for each in ("Faults", "Funds", WRAPPED_RUNS, SIZING, "Transitions", "Mended by reconcile")
         }
 
     def note(self, job_id, text):

@@ -33,6 +33,7 @@ from tests.simulator.invariants import RESTING_STATES, problems_in
 from tests.simulator.patches import product_in
 from tests.simulator.remote import Remote
 from tests.simulator.scheduler import Scheduler
+from tests.simulator.sizing import Sizing
 from tests.simulator.timeline import START, Process, Timeline
 from tests.simulator.trace import Trace
 from tests.simulator.witness import Witness
@@ -81,6 +82,7 @@ class World:
         self.runner_names = [SLURM] * has_slurm + chance.sample(list(RUNNERS), wrapped)
         self.handler_names = [f"handler{number}" for number in range(chance.choice((2, 2, 3)))]
         self.funds = Funds(self)
+        self.sizing = Sizing(self)
         self.witness = Witness(self)
         self._inspection = Inspection(self)
         self.problems = []
@@ -134,6 +136,7 @@ class World:
                 "max_jobs_in_slurm": choice((None, None, 10)),
                 "when_short_of_funds": choice(("fail", "pause")),
             },
+            "sizing": {"apply": self.sizing.is_on},
             "holds": {
                 "first_seconds": choice((30, 45)),
                 "grace_percent": choice((0, 10, 10, 30)),
