@@ -19,6 +19,7 @@ from galaxy_runner.reconcile.bookings import (
     holds_without_open_attempts,
 )
 from galaxy_runner.reconcile.context import Context, Options
+from galaxy_runner.reconcile.free_runs import compare_free_runs
 from galaxy_runner.reconcile.open_attempts import compare_open_attempts
 from galaxy_runner.reconcile.outside_jobs import compare_shares
 from galaxy_runner.reconcile.report import Difference, DifferenceKind, Report
@@ -64,6 +65,7 @@ def _run_stages(context: Context) -> None:
     compare_unknown_jobs(context, unmatched.unknown)
     unmatched.is_galaxy_searched = compare_hand_overs(context, search_from)
     compare_stray_jobs(context, unmatched.stray - unmatched.unknown.keys())
+    compare_free_runs(context)
     compare_open_attempts(context)
     compare_charges(context, unmatched.late)
     compare_holds(context, [hold.key for hold in loose_holds], unmatched)

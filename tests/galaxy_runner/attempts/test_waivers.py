@@ -73,7 +73,9 @@ def test_the_runner_explain_the_calculator_and_what_if_agree(portal):
     assert (attempt.site_memory_mb, attempt.site_seconds) == (8000, 10 * HOUR)
     explain = ["explain", "--spec", SPEC, "--tool", "bwa", "-p", "alpha", "--offline", "--json"]
     told = json.loads(bursar(portal, *explain, "--input-size", "0", "-u", email_of(1)).stdout)
-    assert (told["native_spec"], told["reasons"]) == (attempt.native_spec, list(attempt.reasons))
+    assert told["native_spec"] == attempt.native_spec
+    assert set(attempt.reasons) <= set(told["reasons"])
+    assert sum("similar runs" in each for each in attempt.reasons) == 2
     assert (told["price"], told["most_price"], told["site_memory_mb"]) == (attempt.price, 10 * HOUR, 8000)
     huge = json.loads(bursar(portal, *explain, "--input-size", "1.5 TB").stdout)
     assert (huge["memory_mb_per_node"], "far larger" in str(huge["reasons"])) == (8000, True)

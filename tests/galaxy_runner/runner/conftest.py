@@ -67,7 +67,11 @@ KNOWS_ITS_MEMORY = [
         r"{ [ \$GALAXY_MEMORY_MB -ge $needs_mb ] || { $complains && echo 'Error: no room' >&2; }; } "
         "&& (exit $exit_code)",
     ),
-    ('"exit_code">', '"aggressive" oom_exit_code="42">'),
+    (
+        '<command detect_errors="exit_code">',
+        '<stdio><exit_code range="42" level="fatal_oom"/><exit_code range="1:41"/>'
+        '<regex match="Error:" source="stderr" level="fatal"/></stdio><command>',
+    ),
 ]
 
 

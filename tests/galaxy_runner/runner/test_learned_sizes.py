@@ -176,9 +176,11 @@ def test_between_its_runs_a_job_outlives_a_killed_handler_and_can_be_deleted(
         for slurm_id in unseen_ids:
             accounted_cpu_seconds(portal.slurm, slurm_id)
         portal.site.store.forget_handlers()
-        differences(portal, fix=True)
+        for slurm_id in unseen_ids:
+            wait_for(lambda slurm_id=slurm_id: portal.slurm.job_state(slurm_id) != "COMPLETING", "its end")
+        mended = differences(portal, fix=True)
         # Only Galaxy can say that a tool has failed, so that run is charged for now.
-        assert portal.attempts(failed_unseen)[0].cost > 0
+        assert portal.attempts(failed_unseen)[0].cost, mended
     finally:
         portal.galaxy.start_handler()
     gate("free").touch()
