@@ -243,7 +243,7 @@ def _observed(site: Site, attempt: Attempt) -> Attempt:
         )
     if site_size := answer.decision and answer.decision.at_sites_size:
         # Only its reasons and its price tell of the learned size, since it runs at the site's.
-        as_run = {
+        as_run: dict[str, Any] = {
             "resources": site_size.resources,
             "seconds": site_size.seconds,
             "most_price": answer.rerun_price,

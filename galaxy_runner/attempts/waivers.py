@@ -80,7 +80,7 @@ def _suspect(attempt: Attempt, outcome: Outcome | None) -> str:
 
 def review_blame(store: AttemptStore, rerun: Attempt) -> None:
     """A job that fails at the site's size too has not failed for ours."""
-    for free in store.find(attempts.c.job_key == rerun.job_key, WAS_WAIVED):
+    for free in store.find(attempts.c.job_key == rerun.job_key, attempts.c.waived_seconds.is_not(None)):
         too_small = "" if rerun.outcome in FAILURES else _suspect(free, free.outcome)
         if too_small != free.too_small:
             store.move(free, Transition.BLAME, too_small=too_small)

@@ -51,9 +51,10 @@ def what_is_kept(request: Request, config: Config, spec: Spec, nodes: int, memor
     # Also where resources are final, since the site's rule may have read the form.
     answers = Answers(request, config.form)
     has_memory_by_cpu = spec.memory is None or spec.memory.per != "node"
+    has_chosen_counts = answers.gives("cpus") or answers.gives("tasks_per_node") or answers.gives("gpus")
     if answers.gives("memory_per_node") or answers.gives("memory_per_cpu"):
         memory = "its user chose it"
-    elif has_memory_by_cpu and any(map(answers.gives, ("cpus", "tasks_per_node", "gpus"))):
+    elif has_memory_by_cpu and has_chosen_counts:
         memory = "it follows from what its user chose"
     elif spec.whole_nodes or spec.memory == ALL_MEMORY:
         memory = "it takes all of a node"

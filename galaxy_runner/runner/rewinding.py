@@ -63,7 +63,7 @@ def _discard_files(wrapper: MinimalJobWrapper) -> None:
         with suppress(FileNotFoundError):
             _empty(output.real_path)
     for each in wrapper.get_job().output_datasets:
-        if (file := each.dataset.dataset).extra_files_path_exists():
+        if (file := each.dataset.dataset) and file.extra_files_path_exists():
             shutil.rmtree(file.extra_files_path, ignore_errors=True)
 
 

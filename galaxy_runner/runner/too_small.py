@@ -4,7 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from galaxy.job_execution.output_collect import read_exit_code_from
 from galaxy.jobs import MinimalJobWrapper
+from galaxy.jobs.runners import BaseJobRunner
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
@@ -67,11 +69,12 @@ def tools_outcome(runner: "PayingJobRunner", watch: WatchedJob) -> Outcome:
             stdout, stderr = _streams(runner, wrapper)
         except FileNotFoundError:
             return Outcome.FAILED
-    state = wrapper.check_tool_output(stdout, stderr, watch.read_exit_code(), job=None)
+    exit_code = read_exit_code_from(watch.exit_code_file, watch.id_tag)
+    state = wrapper.check_tool_output(stdout, stderr, exit_code, job=None)
     return Outcome.COMPLETED if state == DETECTED_JOB_STATE.OK else Outcome.FAILED
 
 
-def _streams(runner: "PayingJobRunner", wrapper: MinimalJobWrapper) -> tuple[str, str]:
+def _streams(runner: BaseJobRunner, wrapper: MinimalJobWrapper) -> tuple[str, str]:
     outputs = Path(wrapper.working_directory, "outputs")
     with (outputs / "tool_stdout").open("rb") as stdout, (outputs / "tool_stderr").open("rb") as stderr:
         return runner._job_io_for_db(stdout), runner._job_io_for_db(stderr)

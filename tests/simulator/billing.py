@@ -7,7 +7,7 @@ from unittest.mock import patch
 import psutil
 
 from galaxy_runner.attempts.attempt import Outcome
-from galaxy_runner.runner import billing, paying, short_of_funds, unwanted_jobs
+from galaxy_runner.runner import billing, paying, rewinding, unwanted_jobs
 from galaxy_runner.runner.witnesses import local
 from galaxy_runner.runner.witnesses.base import Witness
 from tests.simulator.galaxy import LOCAL
@@ -109,7 +109,7 @@ def runner_patches(world):
             paying, describe=describe, Notifier=nothing, GroupWatcher=nothing, read_workflow_form=nothing
         ),
         patch.object(unwanted_jobs, "delete_jobs_without_outputs", nothing),
-        patch.object(short_of_funds, "_discard_files", nothing),
+        patch.object(rewinding, "_discard_files", nothing),
         _host_patch(world),
     ]
 
