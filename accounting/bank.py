@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from accounting.ledger.audit import Audit
     from accounting.periods import Every
     from accounting.reports import Reports, Review
+    from accounting.settings import Rates
     from accounting.users import GalaxyAccount
 
 CREDITS_PER_HOUR = 3600
@@ -364,6 +365,9 @@ class Bank(Protocol):
 
     def bookings(self, keys: Collection[str]) -> dict[str, Booking]:
         """Those of the keys that the bank knows."""
+
+    def rates_of(self, keys: Collection[str]) -> "dict[str, Rates]":
+        """Those that were fixed at each hold, if the bank keeps them."""
 
     def settled_by_hand(self, booking: Booking) -> Actor | None:
         """Who last charged, released or corrected it by hand. No repair may undo that."""

@@ -61,6 +61,7 @@ from accounting.ledger.posting import EntryKind, check_credits
 from accounting.names import is_key
 from accounting.operations import check_key
 from accounting.people import NEWCOMER_ID, GalaxyAccount
+from accounting.settings import Rates
 
 # Gold gives this the code of every refusal.
 _UNTRACED_CHARGE = "could not be found in the transaction logs"
@@ -240,6 +241,9 @@ class GoldBank:
     def bookings(self, keys: Collection[str]) -> dict[str, Booking]:
         entries = self.store.get_many([key for key in keys if is_key(key)])
         return {key: entry.booking for key, entry in entries.items() if entry.state}
+
+    def rates_of(self, keys: Collection[str]) -> dict[str, Rates]:
+        return {}
 
     def settled_by_hand(self, booking: Booking) -> Actor | None:
         return next((actor for actor in self.store.settlers(booking) if actor.is_by_hand), None)

@@ -300,6 +300,14 @@ class Ledger:
                     found.update((row.key, as_booking(row)) for row in rows)
         return found
 
+    def rates_of(self, keys: Collection[str]) -> dict[str, Rates]:
+        columns = select(bookings.c.key, bookings.c.rates)
+        return {
+            key: load_rates(rates)
+            for batch in in_batches(filter(is_key, keys))
+            for key, rates in self._database.rows(columns.where(bookings.c.key.in_(batch)))
+        }
+
     def settled_by_hand(self, booking: Booking) -> Actor | None:
         kinds = [kind.value for kind in (EntryKind.CHARGE, EntryKind.RELEASE, EntryKind.CORRECTION)]
         query = select(journal.c.actor, journal.c.reason).where(

@@ -65,6 +65,8 @@ def check(
             say(f"  {line}")
     for line in shares_in_words(shares) if shares else ():
         say(line)
+    for what in report.notes:
+        say(f"note: {what}")
     for finding in report.findings:
         say(f"{finding.severity.value}: {finding.where}: {finding.message}")
     unreachable = "; a service did not answer" if status is ExitStatus.UNREACHABLE else ""

@@ -42,13 +42,23 @@ _COLUMNS = {
     "external_id": "Runner's id",
     "nodes": "Nodes",
     "ended": "Ended",
+    "tool_version": "Version",
+    "input_bytes": "Input bytes",
+    "cpus": "CPUs",
+    "memory_mb": "Memory MB",
+    "elapsed_seconds": "Seconds",
+    "cpu_seconds": "CPU seconds",
+    "peak_mb": "Peak MB",
+    "measured_by": "Measured by",
+    "too_small": "Too small",
 }
 _TABLE = (
     *("key", "created", "galaxy_job_id", "slurm_job_id", "runner", "external_id", "tool", "user", "project"),
     *("state", "outcome", "billing", "would_have", "short_since", "nodes", "price", "most_price", "cost"),
-    "message",
+    *("cpus_used", "memory_used", "too_small", "message"),
 )
-_ONLY_IF_USED = ("would_have", "short_since", "nodes")
+_HEADINGS = _COLUMNS | {"cpus_used": "CPUs used", "memory_used": "MB used"}
+_ONLY_IF_USED = ("would_have", "short_since", "nodes", "cpus_used", "memory_used", "too_small")
 _OUR_RUNNER = "slurm"
 # By the source of a wrapped runner's usage.
 _WITNESSES = {
@@ -116,7 +126,13 @@ def _records(call: Invocation, attempts: list["Attempt"]) -> list[dict[str, Any]
 
 
 def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, int | None]) -> dict[str, Any]:
+    last_run = attempt.runs[-1] if attempt.runs else None
+    given = last_run.resources if last_run else attempt.resources
     derived = {
+        "cpus": given and given.cpus,
+        "memory_mb": (given and given.memory_mb) or None,
+        "elapsed_seconds": last_run.seconds if last_run else attempt.waived_seconds,
+        **{name: getattr(attempt, name) or None for name in ("tool_version", "measured_by", "too_small")},
         "short_since": timestamp(int(attempt.short_since or 0)) if attempt.is_short else None,
         "created": timestamp(int(attempt.created_at)),
         "ended": attempt.ended_at and timestamp(int(attempt.ended_at)),
@@ -154,11 +170,22 @@ def _print_list(records: list[dict[str, Any]]) -> None:
     if not records:
         say("No jobs match.")
         return
+    records = [each | _use_in_words(each) for each in records]
     names = [name for name in _TABLE if name not in _ONLY_IF_USED or any(each[name] for each in records)]
     names = [name for name in names if name not in _needless_ids(records)]
     print_table(
-        [_COLUMNS[name] for name in names], ([_cell(each, name) for name in names] for each in records)
+        [_HEADINGS[name] for name in names], ([_cell(each, name) for name in names] for each in records)
     )
+
+
+def _use_in_words(record: Mapping[str, Any]) -> dict[str, str | None]:
+    cpu_seconds, seconds, peak_mb = record["cpu_seconds"], record["elapsed_seconds"], record["peak_mb"]
+    return {
+        "cpus_used": f"{cpu_seconds / seconds:.1f} of {record['cpus']}" if cpu_seconds and seconds else None,
+        "memory_used": " of ".join(
+            f"{each:,}" for each in (peak_mb, record["memory_mb"]) if peak_mb and each
+        ),
+    }
 
 
 def _needless_ids(records: list[dict[str, Any]]) -> tuple[str, ...]:
@@ -239,5 +266,5 @@ def _show(call: Invocation, key: str) -> None:
     for name, value in record.items():
         label = heading(name)
         for line in value if isinstance(value, list) else [value] if value else []:
-            say(f"{label:<15}{line}")
+            say(f"{label:<16}{line}")
             label = ""

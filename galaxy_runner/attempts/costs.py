@@ -94,6 +94,8 @@ def _of_attempts(books: Books, columns: Columns, selection: Selection, with_char
     booked = books.bank.reports.costs_view()
     is_unpaid = func.coalesce(booked.c.charged, 0) == 0
     is_open, has_run = is_unpaid & in_states(*OPEN_STATES), is_unpaid & in_states(State.SETTLED)
+    # The job's next attempt stands for a run that we made too small.
+    has_run &= attempts.c.waived_seconds.is_(None)
     pays, is_observed = (attempts.c.billing == each.value for each in (Billing.CHARGED, Billing.OBSERVED))
     figures: dict[str, tuple[ColumnElement[bool], Any]] = {
         "open_jobs": (is_open, 1),

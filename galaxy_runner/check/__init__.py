@@ -6,6 +6,7 @@ from galaxy_runner.check.cluster import check_cluster, check_groups, has_slurm
 from galaxy_runner.check.coverage import check_coverage, check_rated_destinations
 from galaxy_runner.check.destinations import check_destinations, check_runners, check_that_jobs_fit
 from galaxy_runner.check.galaxy_setup import GalaxySetup, read_galaxy_setup
+from galaxy_runner.check.measuring import check_measuring_of_wrapped_runners
 from galaxy_runner.check.report import Report, Severity
 from galaxy_runner.check.user_interface import check_form, check_hooks
 from galaxy_runner.check.versions import check_galaxy_version
@@ -30,6 +31,7 @@ def check_site(
     check_wrapped_classes(galaxy, report)
     check_destinations(config, galaxy, report)
     check_wrapped_destinations(config, galaxy, report)
+    check_measuring_of_wrapped_runners(galaxy, report)
     check_rated_destinations(config, galaxy, report)
     check_coverage(config, galaxy, report)
     check_form(config, galaxy, report)

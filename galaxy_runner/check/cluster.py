@@ -16,6 +16,7 @@ from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.books import open_books
 from galaxy_runner.check.galaxy_setup import GalaxySetup
 from galaxy_runner.check.job_conf import Destination
+from galaxy_runner.check.measuring import check_measuring_on_slurm
 from galaxy_runner.check.report import Report, Severity
 from galaxy_runner.check.versions import check_version
 from galaxy_runner.config import Config
@@ -73,6 +74,7 @@ def check_cluster(
     whole = snapshot.with_nodes_shared(pool.name, pool.ordinary) if pool else snapshot
     _check_limits(config, whole, elsewhere, report)
     _check_default_time(config, specs if galaxy.job_conf else None, partitions, report)
+    check_measuring_on_slurm(config, galaxy, settings, report)
     has_accounting = "slurmdbd" in settings.get("AccountingStorageType", "")
     try:
         if has_accounting:

@@ -13,15 +13,9 @@ from galaxy_runner.check.report import Report, named
 def check_job_metrics(galaxy: GalaxySetup, paying: list[Destination], report: Report) -> None:
     if galaxy.job_conf is None or not paying:
         return
-    directory = galaxy.config_directory or Path()
-    # Galaxy goes by the id, also for a destination that TPV makes.
-    own = {each.id: _has_core(each.metrics, directory) for each in galaxy.job_conf.destinations}
-    by_default = _has_core(_default_of(galaxy, directory), directory)
     if galaxy.settings is None:
         report.skipped("whether Galaxy's `core` job metrics are on (name galaxy.yml with --galaxy-config)")
-    if off := [
-        each for each in paying if (by_default if own.get(each.id) is None else own[each.id]) is False
-    ]:
+    if off := without_plugin("core", galaxy, paying):
         report.warn(
             "no_core_metrics",
             named("destination", [each.id for each in off]),
@@ -30,20 +24,31 @@ def check_job_metrics(galaxy: GalaxySetup, paying: list[Destination], report: Re
         )
 
 
+def without_plugin(plugin: str, galaxy: GalaxySetup, destinations: list[Destination]) -> list[Destination]:
+    directory = galaxy.config_directory or Path()
+    configured = galaxy.job_conf.destinations if galaxy.job_conf else []
+    # Galaxy goes by the id, also for a destination that TPV makes.
+    own = {each.id: _has(plugin, each.metrics, directory) for each in configured}
+    by_default = _has(plugin, _default_of(galaxy, directory), directory)
+    if by_default is None:
+        by_default = plugin == "core"
+    return [each for each in destinations if not (by_default if own.get(each.id) is None else own[each.id])]
+
+
 def _default_of(galaxy: GalaxySetup, directory: Path) -> object:
     settings = galaxy.settings or {}
     path = setting_path(settings, "job_metrics_config_file", directory, "job_metrics_conf.xml")
     return {"src": "path", "path": path} if path and path.is_file() else settings.get("job_metrics")
 
 
-def _has_core(metrics: object, directory: Path) -> bool | None:
+def _has(plugin: str, metrics: object, directory: Path) -> bool | None:
     """None where it is left to the default, or to a file that is not here."""
     if isinstance(metrics, Element):
-        return metrics.find("core") is not None
+        return metrics.find(plugin) is not None
     if isinstance(metrics, list):
-        return any(isinstance(each, Mapping) and each.get("type") == "core" for each in metrics)
+        return any(isinstance(each, Mapping) and each.get("type") == plugin for each in metrics)
     if not isinstance(metrics, Mapping):
         return None
     if metrics.get("src") == "path" and (path := setting_path(metrics, "path", directory)) and path.is_file():
-        return _has_core(read_xml(path) if is_xml(path) else listed(read_yaml(path)), directory)
+        return _has(plugin, read_xml(path) if is_xml(path) else listed(read_yaml(path)), directory)
     return False if metrics.get("src") == "disabled" else None

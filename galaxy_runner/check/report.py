@@ -47,6 +47,8 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
+    # Worth knowing, and no reason for `--strict` to fail.
+    notes: list[str] = field(default_factory=list)
     destinations: list[DestinationGroup] = field(default_factory=list)
 
     def add(self, severity: Severity, code: str, where: str, message: str) -> None:
@@ -65,6 +67,9 @@ class Report:
 
     def skipped(self, what: str) -> None:
         self.not_checked.append(what)
+
+    def note(self, what: str) -> None:
+        self.notes.append(what)
 
     def cover(self, coverage: Coverage, why: str, names: list[str], remedy: list[str]) -> None:
         self.destinations.append(DestinationGroup(coverage, why, names, remedy))

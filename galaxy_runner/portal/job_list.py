@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, exists
 
 from accounting.bank import Booking, BookingState
 from accounting.units import SECONDS_PER_DAY
@@ -11,8 +11,10 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.shortage import IS_SHORT, as_paused
 from galaxy_runner.attempts.states import SENT_STATES, State
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.attempts.waivers import is_our_fault
 from galaxy_runner.policy.decision import NO_TIME_LIMIT
 from galaxy_runner.policy.hold_terms import short_jobs_warning
+from galaxy_runner.portal.job_use import cpu_use, memory_use, savings
 from galaxy_runner.portal.page_parameters import Params, days_of, moment_of
 from galaxy_runner.portal.user_view import UserView
 from galaxy_runner.portal.wording import Facts, amount, csv_cells, csv_file, time_of
@@ -29,6 +31,14 @@ _ENDINGS = {
     Outcome.NODE_FAIL: "node failed",
     Outcome.OUT_OF_FUNDS: "out of hours",
 }
+_LATER = attempts.alias()
+# The job's next attempt stands for a run that we made too small.
+_WAS_RUN_AGAIN = attempts.c.waived_seconds.is_not(None) & exists().where(
+    _LATER.c.job_key == attempts.c.job_key,
+    _LATER.c.number > attempts.c.number,
+    _LATER.c.outcome.is_distinct_from(Outcome.HANDED_BACK.value),
+)
+_USE_COLUMNS = ("cpus_used", "cpus", "peak_mb", "memory_mb", "saving_hours", "saving_credits")
 
 
 def short_of_hours(user_view: UserView) -> list[Facts]:
@@ -59,10 +69,13 @@ def jobs_csv(user_view: UserView, params: Params) -> Facts:
             *(job[name] for name in texts),
             *(cell for name in amounts for cell in csv_cells(job[name] and job[name]["credits"])),
             job["note"],
+            *(job[name] and job[name][part] for name in ("cpus", "memory") for part in ("used", "given")),
+            *csv_cells(job["saving"] and job["saving"]["credits"]),
         ]
         for job in jobs[:MOST_JOBS_IN_CSV]
     )
     columns = [*texts, *(f"{name}_{unit}" for name in amounts for unit in ("hours", "credits")), "note"]
+    columns += _USE_COLUMNS
     cut = f"The file has the newest {MOST_JOBS_IN_CSV:,} jobs only." if len(jobs) > MOST_JOBS_IN_CSV else None
     return csv_file("compute-hours-jobs.csv", columns, rows) | {"message": cut}
 
@@ -77,11 +90,13 @@ def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool
     own &= attempts.c.outcome.is_distinct_from(Outcome.OUT_OF_FUNDS.value) | attempts.c.runs.is_distinct_from(
         ()
     )
+    own &= ~_WAS_RUN_AGAIN
     found = user_view.site.store.find(own, *conditions, order=attempts.c.created_at.desc(), limit=most)
     bookings = user_view.books.bank.bookings([attempt.key for attempt in found])
     if user_view.config.dispatch.when_short_of_funds == "pause":
         found = [as_paused(attempt) for attempt in found]
-    return [_job(attempt, bookings.get(attempt.key)) for attempt in found]
+    saved = savings(found, bookings, user_view.books.bank, user_view.config)
+    return [_job(each, bookings.get(each.key)) | {"saving": saved.get(each.key)} for each in found]
 
 
 def _job(attempt: Attempt, booking: Booking | None) -> Facts:
@@ -103,10 +118,18 @@ def _job(attempt: Attempt, booking: Booking | None) -> Facts:
         "may_be_stopped": is_live and attempt.is_stoppable,
         "cost": cost,
         "note": _note(attempt, booking),
+        "cpus": cpu_use(attempt),
+        "memory": memory_use(attempt),
     }
 
 
+def _is_to_run_again(attempt: Attempt) -> bool:
+    return attempt.is_waived or is_our_fault(attempt)
+
+
 def _status(attempt: Attempt) -> str:
+    if _is_to_run_again(attempt):
+        return "restarting"
     if attempt.outcome:
         return _ENDINGS.get(attempt.outcome, attempt.outcome.value)
     if attempt.stopped_at:
@@ -122,11 +145,15 @@ def _note(attempt: Attempt, booking: Booking | None) -> str:
     if attempt.billing in (Billing.OBSERVED, Billing.INHERITED):
         # Its message says what would have happened, and did not.
         return "This job is not charged."
+    if _is_to_run_again(attempt):
+        return "The portal may have given it too little. This run is free, and the job runs again."
     notes = [attempt.message]
     if attempt.outcome is Outcome.WITHDRAWN:
         notes = []  # Its message says why it was waiting.
     elif _status(attempt) == "waiting" and not attempt.message:
         notes = ["This job starts in its turn."]
+    if attempt.is_rerun:
+        notes.append("Its first run, at a smaller size that the portal chose, was free.")
     if attempt.billing is Billing.FREE:
         notes.append("This job is free.")
     elif attempt.state is State.UNRESOLVED:

@@ -1,8 +1,10 @@
 import csv
 import io
+import re
 
 import pytest
 
+from accounting.bank import Resources, Run
 from galaxy_runner.attempts.attempt import Billing
 from tests.galaxy_runner.attempts.harness import HOUR, email_of
 from tests.galaxy_runner.reconcile.scene import alter, bursar, bursar_json
@@ -74,3 +76,16 @@ def test_an_observed_attempt_shows_what_enforcing_would_have_done(portal, option
     portal.fund("beta")
     job = portal.open(portal.create(billing=Billing.OBSERVED, **options))
     assert bursar_json(portal, "jobs", job.attempt.key)[1]["would_have"] == decision
+
+
+def test_what_a_job_used(portal):
+    assert "used" not in bursar(portal, "jobs").stdout
+    use = {"input_bytes": 0, "cpu_seconds": 150, "peak_mb": 1500, "measured_by": "sacct", "tool_version": "2"}
+    alter(portal, portal.jobs[0], runs=(Run(Resources(4, memory_mb=8000), 100),), **use)
+    *_, unmeasured, measured = bursar_json(portal, "jobs")[1]["jobs"]
+    assert measured.items() >= (use | {"cpus": 4, "memory_mb": 8000, "elapsed_seconds": 100}).items()
+    assert [unmeasured[name] for name in use] == [None] * len(use)
+    assert re.search(r"1\.5 of 4 +1,500 of 8,000", bursar(portal, "jobs").stdout)
+    *_, row = csv.DictReader(io.StringIO(bursar(portal, "jobs", "--csv").stdout))
+    assert [row[name] for name in use] == list(map(str, use.values()))
+    assert re.search(r"Peak \w+ +1500", bursar(portal, "jobs", measured["key"]).stdout)
