@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement
 from accounting.database import in_batches
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.store import AttemptStore
+from galaxy_runner.sizing.run_times import tool_family
 
 # As `measured_by` has it once nothing more is to be learnt. It is empty until then.
 BY_NOBODY = "none"
@@ -36,6 +37,8 @@ class JobFacts(NamedTuple):
     use: Use | None = Use()
     # The tool ran where the scheduler does not see it.
     has_escaped: bool = False
+    # A user who writes a tool may give it any id, and must not teach the sizes of the tool that has it.
+    is_own_tool: bool = False
 
 
 # Each answers by key. The scheduler leaves out what it may yet learn.
@@ -91,6 +94,7 @@ class Measurer:
             uses = [Use() if facts.has_escaped else seen.get(attempt.key), facts.use]
             if None not in uses or _age(attempt, now) >= PATIENCE_SECONDS:
                 findings[attempt.key] = _best([each for each in uses if each])._asdict() | {
+                    "tool_family": "" if facts.is_own_tool else tool_family(attempt.tool),
                     "tool_version": attempt.tool_version or facts.tool_version,
                     "input_bytes": facts.input_bytes if attempt.input_bytes is None else attempt.input_bytes,
                 }

@@ -20,6 +20,7 @@ from galaxy_runner.attempts.opening import Job
 from galaxy_runner.galaxy_tables import ends_generation, epoch_seconds
 from galaxy_runner.parameters import CONFIG_PARAM, CPUS_PARAM, WRAPS_PARAM
 from galaxy_runner.runner.job_description import generation_of, is_observed
+from galaxy_runner.runner.measuring import MeasuringThread
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
 from galaxy_runner.runner.parking import locked_job, unpark
 from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
@@ -60,6 +61,8 @@ class BillingJobRunner(PayingJobRunner):
         own = {CONFIG_PARAM: params.pop(CONFIG_PARAM)} if CONFIG_PARAM in params else {}
         super().__init__(app, nworkers, runner_param_specs=CONFIG_SPEC, **own)
         self._open_site()
+        self._own_site = self._site
+        self._measuring: MeasuringThread | None = None
         self._sightings: dict[int, Sighting] = {}
         self._keys_to_kill: set[str] = set()
         self._killing: set[int] = set()
@@ -105,8 +108,17 @@ class BillingJobRunner(PayingJobRunner):
         )
         return self._backend
 
+    def _init_monitor_thread(self) -> None:
+        super()._init_monitor_thread()
+        # The runners on the same books share the site of the first, which measures for all.
+        if self._site is self._own_site:
+            self._measuring = MeasuringThread(self.app, self._site)
+            self._measuring.start()
+
     def _wind_up(self) -> None:
         """Store what was seen of the jobs that have just ended."""
+        if self._measuring:
+            self._measuring.stop()
         self._wrapped.shutdown()
         with self.app.model.session():
             self._life_cycle.store_last_news()

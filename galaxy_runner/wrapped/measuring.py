@@ -11,8 +11,8 @@ from galaxy_runner.galaxy_usage import Metrics, read_input_bytes, read_metrics
 from galaxy_runner.wrapped.records import read_histories
 from galaxy_runner.wrapped.sizes import KUBERNETES, LOCAL
 
-_JOB = table("job", column("id"), column("tool_version")).c
-_VERSIONS = select(_JOB.id, _JOB.tool_version).where(_JOB.id.in_(bindparam("ids")))
+_JOB = table("job", column("id"), column("tool_version"), column("dynamic_tool_id"))
+_TOOLS = select(_JOB).where(_JOB.c.id.in_(bindparam("ids")))
 _UNFINISHED_STATES = ("queued", "running", "finishing")
 
 
@@ -23,7 +23,7 @@ def read_job_facts(engine: Engine, attempts: Sequence[Attempt]) -> dict[str, Job
     with engine.connect() as connection:
         # The metrics come last. Galaxy stores them with the job's end, so an ended job's are all there.
         jobs, histories = read_jobs(connection, job_ids), read_histories(connection, job_ids)
-        versions = dict(connection.execute(_VERSIONS, {"ids": job_ids}).tuples().all())
+        tools = {row.id: row for row in connection.execute(_TOOLS, {"ids": job_ids})}
         sizes, metrics = read_input_bytes(connection, job_ids), read_metrics(connection, job_ids, in_pods)
     facts = {}
     for attempt in attempts:
@@ -36,8 +36,13 @@ def read_job_facts(engine: Engine, attempts: Sequence[Attempt]) -> dict[str, Job
             use = _own_use(attempt, metrics[job.id])
         elif attempt.runs != () and not endings and job.state in _UNFINISHED_STATES:
             use = None
+        tool = tools[job.id]
         facts[attempt.key] = JobFacts(
-            versions[job.id] or "", sizes[job.id], use, metrics[job.id].is_in_docker
+            tool.tool_version or "",
+            sizes[job.id],
+            use,
+            has_escaped=metrics[job.id].is_in_docker,
+            is_own_tool=tool.dynamic_tool_id is not None,
         )
     return facts
 

@@ -79,7 +79,7 @@ def test_an_observed_attempt_shows_what_enforcing_would_have_done(portal, option
 
 
 def test_what_a_job_used(portal):
-    assert "used" not in bursar(portal, "jobs").stdout
+    assert "CPUs used" not in bursar(portal, "jobs").stdout
     use = {"input_bytes": 0, "cpu_seconds": 150, "peak_mb": 1500, "measured_by": "sacct", "tool_version": "2"}
     alter(portal, portal.jobs[0], runs=(Run(Resources(4, memory_mb=8000), 100),), **use)
     *_, unmeasured, measured = bursar_json(portal, "jobs")[1]["jobs"]

@@ -343,6 +343,23 @@ def test_no_action_comes_from_another_origin_a_visitor_a_stranger_or_a_member(po
     assert page_data(asker.client, view="requests")["own"][0]["answer"] == "Full."
 
 
+def test_the_page_shows_what_a_job_used_and_what_less_would_have_saved(portal, visit, tmp_path):
+    member = portal.member(100, PASSWORD)
+    inputs = {"seconds": 3, "memory_mb": 400, "gate": str(tmp_path)}
+    job_id = member.run("work_until_told", inputs, ntasks_per_node=4, memory=8)
+    assert member.client.wait(job_id) == "ok"
+    [attempt] = wait_for(lambda: [each for each in portal.attempts(job_id) if each.measured_by], "its use")
+    assert (attempt.measured_by, attempt.tool_version, attempt.input_bytes) == ("sacct", "1.0", 0)
+    assert 400 <= attempt.peak_mb < 1000
+    for name, device in [("desktop", DESKTOP), ("phone", PHONE)]:
+        tab = visit(member.email, member.project, device)
+        row = tab.hours.locator(f'[data-job="{job_id}"]')
+        expect(row.locator("[data-column=Used]")).to_contain_text(f"of 4 CPUs{attempt.peak_mb} MB of 8 GB")
+        expect(row).to_contain_text("Asking for 1 CPU would have saved")
+        assert tab.hours.evaluate("page => page.scrollWidth <= page.clientWidth")
+        tab.hours.locator(".hours-jobs").screenshot(path=tmp_path / f"{name}.png")
+
+
 def test_the_page_follows_a_job_and_outlasts_outages(portal, visit, gate):
     member = portal.member(100, PASSWORD)
     job_id = member.take_hours(2, gate("open"))

@@ -9,6 +9,7 @@ import pytest
 from cluster_state.slurm.steps import sampling_seconds_in
 from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.measuring import PATIENCE_SECONDS, Measurer
+from galaxy_runner.attempts.past_jobs import latest_past_jobs
 from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.tables import IS_WRAPPED
 from galaxy_runner.slurm import measuring
@@ -125,6 +126,19 @@ def test_without_accounting_the_metrics_count_for_the_run_that_wrote_them(
     scene.galaxy.add_metrics(unfinished.job.galaxy_job_id, CGROUP)
     scene.galaxy.add("job_state_history", job_id=unfinished.job.galaxy_job_id, state="ok")
     assert scene.use_of(unfinished) == (77, 2, "cgroup")
+
+
+def test_a_tool_that_a_user_wrote_teaches_nothing_of_the_tool_whose_id_it_took(
+    make_portal, slurm_without_accounting
+):
+    scene = Scene(portal := make_portal(slurm_without_accounting))
+    real, own = portal.start(tool="bwa"), portal.start(tool="bwa")
+    portal.run_until_closed()
+    scene.finish(real, cgroup=CGROUP)
+    scene.galaxy.add_job(own.job.galaxy_job_id, own.job.created_at, dynamic_tool_id=1)
+    scene.galaxy.add_metrics(own.job.galaxy_job_id, {"memory.peak": 2 * MB})
+    assert scene.use_of(own)[0] == 2
+    assert [job.peak_mb for job in latest_past_jobs(portal.site.books.database, "bwa", 10)] == [77]
 
 
 @pytest.mark.parametrize(

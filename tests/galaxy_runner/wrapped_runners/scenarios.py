@@ -200,6 +200,9 @@ def free_and_observed(portal, runner):
         assert job.reaches("ok").unpaid_outcomes() == [Outcome.COMPLETED]
         assert job.attempts[0].billing is billing
     assert abs(observed.attempts[0].cost / CPUS - observed.logged_seconds[0]) <= WITHIN_SECONDS
+    # This Galaxy has only the `core` metrics, as by default.
+    assert observed.wait_until(lambda: observed.attempts[0].measured_by, "to be measured") == "none"
+    assert (observed.attempts[0].tool_version, observed.attempts[0].input_bytes) == ("1.0", 0)
 
 
 @steady.scenario
