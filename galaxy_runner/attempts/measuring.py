@@ -16,6 +16,8 @@ BY_NOBODY = "none"
 PATIENCE_SECONDS = 3600
 _LOOK_BACK_SECONDS = 7 * 86_400
 _LONGEST_PAUSE_SECONDS = 600
+# A backlog, as after an upgrade, is worked off behind the new jobs.
+MOST_AT_ONCE = 2000
 # An attempt's closing is stored a little after its time, and by another machine's clock.
 _OVERLAP_SECONDS = 600
 
@@ -65,8 +67,11 @@ class Measurer:
 
     def due(self, now: float) -> list[str]:
         """The keys of those to ask about now, newest first."""
-        closed_at = self._store.unmeasured(max(self._done_until, now - _LOOK_BACK_SECONDS), self._which)
-        self._done_until = min([now, *closed_at.values()]) - _OVERLAP_SECONDS
+        since = max(self._done_until, now - _LOOK_BACK_SECONDS)
+        most = MOST_AT_ONCE + sum(moment > now for moment in self._not_before.values())
+        closed_at = self._store.unmeasured(since, most, self._which)
+        if len(closed_at) < most:
+            self._done_until = min([now, *closed_at.values()]) - _OVERLAP_SECONDS
         self._not_before = {key: self._not_before.get(key, 0) for key in closed_at}
         return [key for key in closed_at if self._not_before[key] <= now]
 
@@ -75,12 +80,14 @@ class Measurer:
             if is_stopping():
                 return
             attempts = [each for each in self._store.get_readable(batch).values() if each.closed_at]
-            # Until further notice for a damaged row, and else ever more rarely.
+            # Ever more rarely, and seldom for a row that cannot be read.
             self._not_before |= dict.fromkeys(batch, now + PATIENCE_SECONDS)
             self._not_before |= {
                 each.key: now + min(_age(each, now) / 2, _LONGEST_PAUSE_SECONDS) for each in attempts
             }
-            self._store.note_use(self._findings(attempts, now))
+            self._store.note_use(findings := self._findings(attempts, now))
+            for key in findings:
+                del self._not_before[key]
 
     def _findings(self, attempts: list[Attempt], now: float) -> dict[str, dict[str, object]]:
         facts_by_key = self._ask_portal(attempts)

@@ -204,12 +204,12 @@ class AttemptStore:
         with self._database.reading() as connection:
             return _open_holds(connection, *conditions)
 
-    def unmeasured(self, since: float, *conditions: ColumnElement[bool]) -> dict[str, float]:
+    def unmeasured(self, since: float, most: int, *conditions: ColumnElement[bool]) -> dict[str, float]:
         """By key, newest first, when each attempt of a Galaxy job closed whose use has not been noted."""
         key, closed_at = attempts.c.key, attempts.c.closed_at
         query = select(key, closed_at).where(closed_at >= since, _IS_UNMEASURED, *conditions)
         rows = self._database.rows(
-            query.where(attempts.c.galaxy_job_id.is_not(None)).order_by(closed_at.desc())
+            query.where(attempts.c.galaxy_job_id.is_not(None)).order_by(closed_at.desc()).limit(most)
         )
         return {key: at for key, at in rows if are_numbers(at)}
 

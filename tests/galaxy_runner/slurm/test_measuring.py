@@ -16,6 +16,7 @@ from galaxy_runner.slurm import measuring
 from galaxy_runner.wrapped.measuring import read_job_facts
 from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import wait_for
+from tests.galaxy_runner.attempts.planting import overwrite
 from tests.galaxy_runner.galaxy_rows import MB, GalaxyRows
 from tests.services.slurm import SlurmCluster
 
@@ -139,6 +140,17 @@ def test_a_tool_that_a_user_wrote_teaches_nothing_of_the_tool_whose_id_it_took(
     scene.galaxy.add_metrics(own.job.galaxy_job_id, {"memory.peak": 2 * MB})
     assert scene.use_of(own)[0] == 2
     assert [job.peak_mb for job in latest_past_jobs(portal.site.books.database, "bwa", 10)] == [77]
+
+
+def test_a_backlog_is_worked_off_in_parts_past_a_job_that_is_still_awaited(make_portal, monkeypatch):
+    monkeypatch.setattr("galaxy_runner.attempts.measuring.MOST_AT_ONCE", 2)
+    scene = Scene(portal := make_portal())
+    jobs = [portal.open(portal.create()) for _ in range(5)]
+    for hours_ago, job in enumerate(jobs):
+        overwrite(portal.site, job.attempt, closed_at=time.time() - 600 - hours_ago * 7200)
+    scene.finish(jobs[0], ["running"])
+    keys = [job.attempt.key for job in jobs]
+    assert [scene.measure() for _ in range(4)] == [keys[:2], keys[2:4], keys[4:], []]
 
 
 @pytest.mark.parametrize(
