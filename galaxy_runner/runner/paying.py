@@ -123,7 +123,10 @@ class PayingJobRunner(AsynchronousJobRunner[Any]):
         outlast_outages(super().run_next, self.sa_session)
 
     def put(self, job_wrapper: MinimalJobWrapper) -> bool:
-        self._offered[job_wrapper.get_id_tag()] = job_wrapper
+        id_tag = job_wrapper.get_id_tag()
+        # It never changes, yet Galaxy loads the whole job for it, in each worker that the job passes.
+        job_wrapper.get_id_tag = lambda: id_tag  # type: ignore[method-assign]
+        self._offered[id_tag] = job_wrapper
         with self._half_queued.queueing(job_wrapper):
             return super().put(job_wrapper)
 
