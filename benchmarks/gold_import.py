@@ -1,16 +1,13 @@
 """`bursar import-gold` on a Gold of a million jobs: the tests' recorded site, with a longer history."""
 
 import json
-import re
 import runpy
 import shutil
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
+from benchmarks.processes import run_bursar
 from galaxy_bursar.sandbox.host import scratch_directory, write_secret
 from tests.services.postgres import PostgresServer
 
@@ -19,13 +16,6 @@ JOBS = 1_000_000
 # By path: one of Galaxy's dependencies installs a package called `tests`, which hides ours.
 _SITE = runpy.run_path(str(Path(__file__).parents[1] / "tests/accounting/gold/recorded_site.py"))
 
-# getrusage would report the parent's peak, which survives exec.
-_BURSAR_WITH_PEAK = """
-import atexit, sys
-from galaxy_bursar.cli import main
-atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
-main()
-"""
 _MORE_HISTORY = """
     INSERT INTO g_job (
         g_id, g_job_id, g_user, g_project, g_machine, g_charge, g_stage, g_queue, g_processors,
@@ -48,23 +38,11 @@ _MORE_HISTORY = """
 
 def _import(label: str, gold_url: str, ledger_url: str, config: Path) -> Figure:
     write_secret(config, json.dumps({"database": ledger_url, "defaults": {"time": "1h"}, "rates": {}}))
-    started = time.perf_counter()
-    command = [
-        sys.executable,
-        "-c",
-        _BURSAR_WITH_PEAK,
-        "import-gold",
-        gold_url,
-        "--json",
-        f"--config={config}",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode or (jobs := json.loads(done.stdout)["counts"]["jobs"]) < JOBS:
-        raise RuntimeError(f"The import failed: {done.stdout}{done.stderr}")
-    [peak_kb] = re.findall(r"VmHWM:\s*(\d+)", done.stderr)
+    ran = run_bursar(config, "import-gold", gold_url)
+    if (jobs := ran.facts["counts"]["jobs"]) < JOBS:
+        raise RuntimeError(f"Not all jobs were imported: {ran.facts}")
     name = f"{label}: peak memory of importing {JOBS:,} jobs from Gold"
-    detail = f"{jobs:,} jobs in {time.perf_counter() - started:.0f} s"
-    return Figure.at_most(name, int(peak_kb) / 1024, 300, unit="MB", detail=detail)
+    return Figure.at_most(name, ran.peak_mb, 300, unit="MB", detail=f"{jobs:,} jobs in {ran.seconds:.0f} s")
 
 
 def figures() -> Iterator[Figure]:

@@ -1,12 +1,21 @@
 """A Galaxy without the sandbox's shortcuts or any of our hooks, which sends even its uploads to Slurm."""
 
+import json
+from contextlib import closing
+
 import psutil
 import pytest
 import requests
 import yaml
+from sqlalchemy import select
+from typer.testing import CliRunner
 
+from galaxy_bursar.cli import app
 from galaxy_bursar.sandbox.processes import Daemon
 from galaxy_runner.attempts.attempt import Billing, Outcome
+from galaxy_runner.attempts.tables import imported_jobs
+from galaxy_runner.books import open_books
+from galaxy_runner.config import load_config
 from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, set_up_books, wait_for
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
@@ -166,6 +175,27 @@ def test_a_user_without_hours_can_upload_convert_and_move_a_history(portal, penn
     after_conversion = client.run_tool("copy_tabular", {"input": {"src": "hda", "id": table}})
     assert_ran_free(penniless, "__IMPORT_HISTORY__", "upload1", "pass_on", "csv_to_tabular")
     assert_refused_for_funds(penniless, after_conversion)
+
+
+def test_other_books_can_import_what_this_galaxy_ran(portal, penniless, table, open_tmp_path):
+    def import_into(config):
+        places = ["--config", str(config), "--galaxy-database", portal.galaxy.database_url]
+        return json.loads(CliRunner().invoke(app, ["import-history", *places, "--json"]).stdout)
+
+    member = member_with(portal, hours=10)
+    job_id = member.client.run_tool("work", {"seconds": 2})
+    assert member.client.wait(job_id, timeout_seconds=SLOW_SECONDS) == "ok"
+    (attempt,) = portal.closed_attempts(job_id)
+    assert import_into(portal.galaxy.bursar_config)["imported"] == 0
+    found = import_into(config := set_up_books(open_tmp_path))
+    assert found["known"]["with_peak_memory"] == 0
+    with closing(open_books(load_config(config)).database) as database:
+        jobs = {job.galaxy_job_id: job for job in database.rows(select(imported_jobs))}
+    job = jobs[attempt.galaxy_job_id]
+    assert (job.tool, job.cpus, job.asked_seconds, job.timed_by) == ("work", 2, HOUR, "metrics")
+    assert 2 <= job.elapsed_seconds <= attempt.runs[-1].seconds + 1
+    assert abs(job.ended_at - attempt.ended_at) < SLOW_SECONDS
+    assert {each.free_because for each in jobs.values() if each.tool == "__DATA_FETCH__"} == {"housekeeping"}
 
 
 def test_a_converter_that_the_user_runs_is_charged(penniless, table):

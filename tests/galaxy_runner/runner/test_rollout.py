@@ -1,5 +1,6 @@
 """A small site (SQLite, no slurmdbd) goes from Galaxy's runner to this one and back, with jobs running."""
 
+import json
 import os
 import signal
 
@@ -56,12 +57,23 @@ def test_in_and_out_again_with_a_lost_job_between(small_site, gate, monkeypatch)
         galaxy.write_configuration()
         galaxy.start_handler()
 
+    def bursar(*arguments):
+        places = ["--config", str(galaxy.bursar_config), "--galaxy-database", galaxy.database_url]
+        return json.loads(CliRunner().invoke(app, [*arguments, *places, "--json"]).stdout)
+
+    assert client.wait(member.run("work", {"seconds": 2})) == "ok"
     inherited = run_until_told("in", 1)
+    found = bursar("import-history")
+    assert (found["imported"], found["not_ended"], found["known"]["timed_by_metrics"]) == (1, 1, 1)
+    [need] = bursar("report")["imported"]["by_user"]
+    assert (need["user"], need["jobs"], need["needed"] >= 2) == (member.email, 1, True)
     change_to(OUR_RUNNER)
     gate("in").touch()
     assert client.wait(inherited) == "ok"
     assert portal.closed_attempts(inherited)[0].billing is Billing.INHERITED
     assert member.balance().available == 10 * HOUR
+    found = bursar("import-history")
+    assert (found["imported"], found["imported_before"], found["in_the_books"]) == (0, 1, 1)
 
     # The job dies with its node, and the controller loses its state.
     lost = run_until_told("never", 1)
