@@ -10,7 +10,7 @@ from accounting.database import Database, streamed
 from galaxy_runner.attempts.attempt import Attempt, Billing
 from galaxy_runner.attempts.past_runs import PastRuns
 from galaxy_runner.attempts.store import AttemptStore
-from galaxy_runner.attempts.tables import COMPLETED, attempts
+from galaxy_runner.attempts.tables import COMPLETED, attempts, imported_jobs
 from galaxy_runner.sizing.run_times import RUNS_REMEMBERED, RunTimes, run_times_of, tool_family
 
 _MOST_HISTORIES = 1000
@@ -22,6 +22,7 @@ class RunHistory:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._runs_of = cache(self._read)
+        self._imported_of = lru_cache(_MOST_HISTORIES)(self._read_imported)
         # As it is today, for a job that came before the site had learned sizes.
         self.history_of = lru_cache(_MOST_HISTORIES)(PastRuns(AttemptStore(database)).history)
 
@@ -29,8 +30,23 @@ class RunHistory:
         if not (family := tool_family(attempt.tool)):
             return None
         ended_at, seconds = self._runs_of(family)
-        known = bisect_right(ended_at, _decided_at(attempt))
-        return run_times_of(seconds[max(known - RUNS_REMEMBERED, 0) : known])
+        decided_at = _decided_at(attempt)
+        known = bisect_right(ended_at, decided_at)
+        latest = slice(max(known - RUNS_REMEMBERED, 0), known)
+        imported = [(at, ran) for since, at, ran in self._imported_of(family) if since <= decided_at]
+        if not imported:
+            return run_times_of(seconds[latest])
+        runs = sorted([*imported, *zip(ended_at[latest], seconds[latest], strict=True)])
+        return run_times_of([ran for _, ran in runs[-RUNS_REMEMBERED:]])
+
+    def _read_imported(self, family: str) -> list[tuple[float, float, int]]:
+        """When each of the latest was imported, when it ended, and how long it ran."""
+        job = imported_jobs.c
+        query = select(job.imported_at, job.ended_at, job.elapsed_seconds).where(
+            job.tool_family == family, job.has_succeeded, job.elapsed_seconds.is_not(None)
+        )
+        rows = self._database.rows(query.order_by(job.ended_at.desc()).limit(RUNS_REMEMBERED))
+        return [tuple(row) for row in rows]
 
     def _read(self, family: str) -> tuple["array[float]", "array[int]"]:
         query = select(attempts.c.ended_at, attempts.c.runs).where(

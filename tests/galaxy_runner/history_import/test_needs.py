@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.accounting.gold.commands import bursar, facts
+from tests.galaxy_bursar.reports.history import History
 
 HOUR = 3600
 REPORT = "report --start 2025-01-01"
@@ -105,3 +106,18 @@ def test_what_the_specification_left_to_slurm_is_priced_as_the_job_got_it(galaxy
     found = what_if(rates={"memory_gb": 1})
     assert (found["needed_before"], found["needed_after"]) == (16 * HOUR, 20 * HOUR)
     assert found["refused_after"] == 0
+
+
+def test_what_if_gives_a_request_the_imported_runs_that_its_hold_was_made_from(galaxy, books):
+    def hold():
+        history = History(Path("bursar.yml"))
+        attempt = history.ask()
+        history.site.books.database.close()
+        return attempt.price
+
+    before = hold()
+    galaxy.job(2 * HOUR)
+    bursar("import-history --yes")
+    after = hold()
+    assert after == 2.5 * HOUR > before
+    assert facts("what-if bursar.yml --offline")["held_after"] == before + after
