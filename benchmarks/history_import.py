@@ -66,7 +66,7 @@ def _add_jobs(galaxy: Any, first: int, last: int) -> None:
             named = {"job_id": "n", "plugin": f"'{plugin}'", "metric_name": f"'{name}'"}
             insert("job_metric_numeric", named | {"metric_value": value})
     insert("dataset", {"id": "n", "state": "'ok'", "file_size": "1000 * n"})
-    insert("history_dataset_association", {"id": "n", "dataset_id": "n"})
+    insert("history_dataset_association", {"id": "n", "dataset_id": "n", "validated_state": "'unknown'"})
     insert("job_to_input_dataset", {"job_id": "n", "dataset_id": "n"})
     galaxy.execute("ANALYZE")
 

@@ -1,14 +1,13 @@
 """What a past job asked for, from the parameters that Galaxy kept of its destination."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from galaxy_runner.parameters import FREE_PARAM, SPEC_PARAMS
-from galaxy_runner.spec import Spec, SpecError, parse_spec
+from galaxy_runner.policy.request import Size
+from galaxy_runner.spec import SpecError, parse_spec
 from galaxy_runner.spec.options import INTERPRETED
 from galaxy_runner.wrapped import pbs
 from galaxy_runner.wrapped.sizes import SIZING_PARAMS, size_of
@@ -16,8 +15,9 @@ from galaxy_runner.wrapped.sizes import SIZING_PARAMS, size_of
 # Galaxy keeps only the id of a job's runner, so the parameters of every kind are tried.
 _ANY_RUNNER = ""
 # Those that size or place a job. The others may name a person, and differ from job to job.
-_KEPT_OPTIONS = INTERPRETED | {"constraint"}
+_KEPT_OPTIONS = INTERPRETED - {"account", "project", "job-name"} | {"constraint"}
 _READ_PARAMS = SIZING_PARAMS | {FREE_PARAM}
+_REMEMBERED = 10_000
 
 
 class Asked(NamedTuple):
@@ -41,29 +41,36 @@ def asked_by(stored: bytes | memoryview | str | None) -> Asked:
         return Asked()
     if not isinstance(params, dict):
         return Asked()
-    return _asked(tuple((name, str(each)) for name, each in params.items() if name.lower() in _READ_PARAMS))
-
-
-@lru_cache(10_000)
-def _asked(pairs: tuple[tuple[str, str], ...]) -> Asked:
-    params = dict(pairs)
-    size, spec = size_of(_ANY_RUNNER, params), _slurm_spec(params)
+    texts = {name: str(each) for name, each in params.items() if name.lower() in _READ_PARAMS}
+    name = next((each for each in SPEC_PARAMS if each in texts), "")
+    native_spec, seconds = _for_slurm(texts.get(name, ""))
+    if native_spec:
+        texts[name] = native_spec
+    size = _size_of(tuple(texts.items()))
     return Asked(
         None if size.is_assumed or size.problem else size.cpus,
         size.nodes,
         size.gpus,
         size.memory_mb or None,
-        size.seconds or (spec and spec.seconds) or None,
-        spec.render() if spec else "",
-        params.get(FREE_PARAM, "").lower() in ("true", "yes", "on", "y", "t", "1"),
+        size.seconds or seconds,
+        native_spec,
+        texts.get(FREE_PARAM, "").lower() in ("true", "yes", "on", "y", "t", "1"),
     )
 
 
-def _slurm_spec(params: Mapping[str, Any]) -> Spec | None:
-    text = next((params[name] for name in SPEC_PARAMS if name in params), "")
+@lru_cache(_REMEMBERED)
+def _size_of(params: tuple[tuple[str, str], ...]) -> Size:
+    return size_of(_ANY_RUNNER, dict(params))
+
+
+@lru_cache(_REMEMBERED)
+def _for_slurm(text: str) -> tuple[str, int | None]:
+    """The options to keep of a specification, and its time limit. Nothing if it is another scheduler's."""
     if text.strip() and not pbs.is_for_pbs(text):
         with suppress(SpecError):
             spec = parse_spec(text)
-            options = tuple(each for each in spec.options if each.name in _KEPT_OPTIONS)
-            return replace(spec, account=None, options=options)
-    return None
+            is_one_task_implied = spec.ntasks == 1 and not spec.ntasks_named
+            kept = _KEPT_OPTIONS - {"ntasks"} if is_one_task_implied else _KEPT_OPTIONS
+            options = [each.render() for each in spec.canonical_options() if each.name in kept]
+            return " ".join(options), spec.seconds or None
+    return "", None
