@@ -13,9 +13,9 @@ from galaxy_runner.replay.job_trace import UNKNOWN_LIMIT_HOURS, BadTrace, read_j
 from galaxy_runner.sizing.evidence import JOBS_REMEMBERED
 from galaxy_runner.sizing.past_job import PastJob
 from galaxy_runner.sizing.replayed import FirstTry, Score, as_asked, first_tries, score
-from galaxy_runner.sizing.sizes import LEAST_MB
 
 POLICIES = ("bursar", "as-asked", "percentile", "regression")
+_LEAST_BASELINE_MB = 256
 _Numbers = NDArray[np.float64]
 
 
@@ -85,7 +85,7 @@ def _by_baseline(
         (inputs, peaks), size = past[job.tool], job.asked_mb
         if peaks and size:
             guess = memory_mb(np.fromiter(inputs, float), np.fromiter(peaks, float), job.input_bytes or 0)
-            size = min(max(guess, LEAST_MB), size)
+            size = min(max(guess, _LEAST_BASELINE_MB), size)
         yield FirstTry(job, size, job.asked_seconds)
         if job.peak_mb:
             inputs.append(job.input_bytes or 0)
@@ -93,8 +93,7 @@ def _by_baseline(
 
 
 def _percentile(_inputs: _Numbers, peaks: _Numbers, _input_bytes: float) -> float:
-    rank = math.ceil(0.95 * len(peaks)) - 1
-    return float(np.partition(peaks, rank)[rank])
+    return float(np.percentile(peaks, 95))
 
 
 def _regression(inputs: _Numbers, peaks: _Numbers, input_bytes: float) -> float:

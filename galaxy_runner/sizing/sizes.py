@@ -11,7 +11,8 @@ from galaxy_runner.sizing.evidence import Evidence, Variant
 from galaxy_runner.sizing.past_job import PastJob
 from galaxy_runner.sizing.samples import LEAST_RUNS, Sample, log_input_of
 
-LEAST_MB = 256
+# Galaxy's metadata step takes some 360 MB inside the job, too briefly for a sampled peak to show it.
+LEAST_MB = 448
 _MEMORY_MARGIN = 1.03
 # Use may be rising, so each run that lately missed its size by little widens the margin.
 _MARGIN_PER_NEAR_MISS = 0.02

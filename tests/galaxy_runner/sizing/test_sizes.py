@@ -6,7 +6,7 @@ import pytest
 
 from galaxy_runner.sizing.past_job import PastJob
 from galaxy_runner.sizing.replayed import as_asked, first_tries, score
-from galaxy_runner.sizing.sizes import LEAST_MB, ToolHistory, learned_size
+from galaxy_runner.sizing.sizes import ToolHistory, learned_size
 
 SITE_MB, DAY, GB = 32_768, 86_400, 10**9
 
@@ -44,7 +44,7 @@ def test_it_gives_less_than_the_site_or_nothing(site_mb, site_seconds):
 
 
 def test_a_tiny_job_has_room_for_galaxys_own_steps():
-    assert size([job(2, seconds=0)] * 50)[:2] == (LEAST_MB, 660)
+    assert size([job(2, seconds=0)] * 50)[:2] == (448, 660)
 
 
 @pytest.mark.parametrize("peak_mb", [0, None])
@@ -81,7 +81,7 @@ def test_a_new_variant_inherits_once_three_runs_agree(new):
     assert size(old + [job(900, **new)] * 3, **new)[:2] == (1030, 1200)
 
 
-@pytest.mark.parametrize("peak_mb", [400, 3000])
+@pytest.mark.parametrize("peak_mb", [500, 3000])
 def test_a_version_that_differs_goes_by_its_own_runs(peak_mb):
     old, new = [job()] * 100, job(peak_mb, version="2")
     early = size(old + [new] * 9, version="2")
