@@ -181,7 +181,7 @@ imported_jobs = Table(
     Column("peak_mb", BigInteger),
     Column("elapsed_seconds", BigInteger),
     Column("cpu_seconds", BigInteger),
-    # Only the options that size or place it. Empty unless it went to Slurm with any.
+    # Only the options that size or place it. Empty unless it had a specification with any.
     Column("native_spec", Text, nullable=False, server_default=""),
     Column("free_because", Text, nullable=False, server_default=""),
     # "metrics" or "states", if its run time is known.
