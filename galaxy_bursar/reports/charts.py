@@ -64,7 +64,7 @@ def timeline(labels: Sequence[str], series: Series, unit: str) -> str:
 
 def use_by_input(used: Points, asked: Points, learnt: Points, unit: str) -> str:
     """Each point is an input size in bytes and an amount. Both span powers of ten, so nothing may be zero."""
-    with _chart(5.4, 3, left=0.14) as axes:
+    with _chart(5.4, 3, left=0.16) as axes:
         for points, name, style in (
             (asked, "Asked for", {"linestyle": "", "marker": "_", "color": "#8a929b"}),
             (used, "Used", {"linestyle": "", "marker": ".", "color": _COLOURS[0], "alpha": 0.5, "mew": 0}),
