@@ -71,7 +71,7 @@ def use_by_input(used: Points, asked: Points, learnt: Points, unit: str) -> str:
             (learnt, "Learnt size", {"color": "#d9820f", "marker": "_" if len(learnt) == 1 else ""}),
         ):
             if points:
-                axes.plot(*zip(*points, strict=True), label=name, **style)  # type: ignore[arg-type]
+                axes.plot(*zip(*points, strict=True), label=name, **style)
         axes.set(xscale="log", yscale="log", xlabel="Input", ylabel=unit)
         for axis, limit in ((axes.xaxis, axes.set_xlim), (axes.yaxis, axes.set_ylim)):
             low, high = axis.get_view_interval()
