@@ -1,5 +1,6 @@
 """Real services for the tests, each started once per run, on its own ports and in its own directory."""
 
+import gc
 import os
 import shutil
 from collections.abc import Iterator
@@ -23,6 +24,19 @@ SERVICE_FIXTURES = {"slurm", "slurm_without_accounting", "postgres"}
 
 def services_are_required() -> bool:
     return os.environ.get("CI") == "true" or bool(os.environ.get("BURSAR_REQUIRE_SERVICES"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports Galaxy. Every search for garbage, then and later, would walk through all of it."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # as in `bursar` itself
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -116,5 +130,5 @@ def slurm_without_accounting() -> Iterator[SlurmCluster]:
 
 @pytest.fixture(scope="session")
 def postgres() -> Iterator[PostgresServer]:
-    with scratch("postgres") as directory, PostgresServer(directory) as server:
+    with scratch("postgres") as directory, PostgresServer(directory, fsync=False) as server:
         yield server

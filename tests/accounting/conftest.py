@@ -1,4 +1,3 @@
-import shutil
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -8,13 +7,14 @@ from sqlalchemy import NullPool, create_engine
 from accounting.database import Database
 from tests.accounting.gold.real import RealGold, emptied_gold
 from tests.accounting.harness import LedgerSite
+from tests.accounting.new_books import create_books
 
 
 @pytest.fixture(scope="session")
 def sqlite_template(tmp_path_factory):
     path = tmp_path_factory.mktemp("template") / "bursar.sqlite"
     with closing(Database(f"sqlite:///{path}")) as database:
-        database.upgrade()
+        create_books(database)
     return path
 
 
@@ -35,12 +35,9 @@ def empty_url(request, tmp_path) -> str:
 
 
 @pytest.fixture
-def database(empty_url, sqlite_template) -> Iterator[Database]:
+def database(empty_url) -> Iterator[Database]:
     with closing(Database(empty_url)) as database:
-        if database.path:
-            shutil.copy(sqlite_template, database.path)
-        else:
-            database.upgrade()
+        create_books(database)
         yield database
 
 

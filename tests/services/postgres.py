@@ -15,9 +15,13 @@ _ROLE = "bursar"
 
 
 class PostgresServer:
-    """Durable as a real server is. Root runs it as `nobody`, who must be able to enter `directory`."""
+    """Root runs it as `nobody`, who must be able to enter `directory`.
 
-    def __init__(self, directory: Path) -> None:
+    Without `fsync`, a commit survives the server's crash, but not the machine's.
+    """
+
+    def __init__(self, directory: Path, *, fsync: bool = True) -> None:
+        self._fsync = fsync
         self.directory = directory.absolute()
         self.port = host.free_port()
         self._home = self.directory / "server"
@@ -42,7 +46,7 @@ class PostgresServer:
             "port": self.port,
             "unix_socket_directories": "",
             "max_connections": 200,
-            "fsync": "on",
+            "fsync": "on" if self._fsync else "off",
             # Unlike the default, this leaves nothing in /dev/shm if the server is killed.
             "dynamic_shared_memory_type": "mmap",
         }

@@ -25,6 +25,7 @@ from galaxy_runner.attempts.attempt import Attempt, Billing
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.attempts.store import AttemptStore
 from tests.accounting.harness import account
+from tests.accounting.new_books import create_books
 
 MEMBER = "member@example.org"
 CONFIG = "defaults: {time: 1h, project: starters}\nbank: {starter_hours: 2}\nrates: {gpu: 10}\n"
@@ -52,7 +53,7 @@ def database(tmp_path, monkeypatch):
     monkeypatch.setenv("SUDO_USER", "operator")
     (tmp_path / "bursar.yml").write_text(CONFIG)
     with closing(Database(f"sqlite:///{tmp_path}/bursar.sqlite")) as database:
-        database.upgrade()
+        create_books(database)
         bursar(f"project add alpha --member {MEMBER}")
         bursar("deposit -p alpha --hours 100 --reason grant")
         yield database

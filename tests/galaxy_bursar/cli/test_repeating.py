@@ -19,6 +19,7 @@ from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from tests.accounting.conftest import empty_url, reused_postgresql_url, sqlite_template  # noqa: F401
 from tests.accounting.harness import account
+from tests.accounting.new_books import create_books
 from tests.galaxy_bursar.cli.test_bank_commands import CONFIG, MEMBER, bursar, facts
 
 LEAD, NEW = "lead@example.org", "new@example.org"
@@ -85,7 +86,7 @@ def books(empty_url, tmp_path, monkeypatch):  # noqa: F811
     Path("bursar.yml").write_text(f"{CONFIG}database: {empty_url}\n")
     Path("term.csv").write_text(f"project,member,hours,start,end\ngamma,{LEAD},10,,\n")
     with closing(Database(empty_url)) as database:
-        database.upgrade()
+        create_books(database)
         for number, address in enumerate((MEMBER, LEAD), start=1):
             People(database).identify(account(number, address))
         yield database

@@ -7,6 +7,7 @@ from galaxy_runner.snapshot_cache import SnapshotCache
 from tests.accounting.conftest import empty_url, gold, reused_postgresql_url, sqlite_template  # noqa: F401
 from tests.accounting.gold.commands import configure
 from tests.accounting.gold.conftest import _own_directory, sqlite  # noqa: F401
+from tests.accounting.new_books import create_books
 from tests.galaxy_bursar.reports.history import HOUR, History
 
 SETTINGS = {
@@ -33,7 +34,7 @@ def make_history(tmp_path, sqlite):  # noqa: F811
         histories.append(history := History(tmp_path / "bursar.yml"))
         books = history.site.books
         if "database" in sections:
-            books.database.upgrade()
+            create_books(books.database)
         if "gold" not in sections:
             ids = [books.people.invite(f"{name}@example.org").id for name in ("member", "second")]
             for project, hours, member_ids in (("alpha", 1000, ids), ("beta", 15, ids[:1])):

@@ -22,6 +22,7 @@ from galaxy_runner.policy import Request
 from galaxy_runner.slurm.backend import JobScript, SlurmBackend
 from galaxy_runner.slurm.submitters import Sbatch
 from tests.accounting.harness import account
+from tests.accounting.new_books import create_books
 from tests.services.galaxy import write_bursar_config
 
 HOUR = 3600
@@ -50,7 +51,7 @@ def write_config(directory, database_url=None, dispatch=None, **sections):
 def set_up_books(directory, database_url=None, **sections):
     path = write_config(directory, database_url, **sections)
     database = open_books(load_config(path)).database
-    database.upgrade()
+    create_books(database)
     database.close()
     return path
 
