@@ -2,9 +2,9 @@ BIN := .venv/bin
 # The newest of the oldest supported series. The main one is pinned in setup.cfg.
 OLDER_GALAXY := 26.0.2
 # More workers than a small machine has cores, since most tests spend their time waiting for Slurm.
-PARALLEL := --numprocesses=4 --dist=loadgroup --no-loadscope-reorder
-# These compare charges with the jobs' own clocks, so they get the machine to themselves.
-CLOCKED := tests/galaxy_runner/wrapped_runners
+PARALLEL := --numprocesses=6 --dist=loadgroup --no-loadscope-reorder
+# Without bytecode, each of the hundreds of programs that the tests start would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup system-packages demo test test-older-galaxy test-quick faults simulate bench lint
 
@@ -41,8 +41,7 @@ demo: setup
 test: setup
 	@# libatomic1 is for Playwright's Node.js.
 	@scripts/install-packages chromium libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync rabbitmq-server
-	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(or $(PYTEST_ARGS),--ignore=$(CLOCKED))
-	$(if $(PYTEST_ARGS),,BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(CLOCKED))
+	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 test-older-galaxy: system-packages .venv-older/installed
 	BURSAR_REQUIRE_SERVICES=1 .venv-older/bin/pytest $(or $(PYTEST_ARGS),tests/galaxy_runner/runner/test_after_waiting.py)

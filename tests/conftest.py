@@ -1,6 +1,5 @@
 """Real services for the tests, each started once per run, on its own ports and in its own directory."""
 
-import gc
 import os
 import shutil
 from collections.abc import Iterator
@@ -19,43 +18,11 @@ from tests.services.galaxy_forks import ForkedDaemon
 from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
-SERVICE_FIXTURES = {"slurm", "slurm_without_accounting", "postgres"}
+pytest_plugins = ["tests.schedule"]
 
 
 def services_are_required() -> bool:
     return os.environ.get("CI") == "true" or bool(os.environ.get("BURSAR_REQUIRE_SERVICES"))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    """Collecting imports Galaxy. Every search for garbage, then and later, would walk through all of it."""
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # as in `bursar` itself
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
-        gc.set_threshold(20_000)
-        gc.enable()
-
-
-@pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    for item in items:
-        if SERVICE_FIXTURES.intersection(getattr(item, "fixturenames", ())):
-            item.add_marker(pytest.mark.service)
-        # One worker has the shared Galaxy. Other files stay whole too, for their own fixtures' sake.
-        shares_galaxy = "shared_galaxy" in getattr(item, "fixturenames", ())
-        file = item.nodeid.partition("::")[0]
-        # There is only one Grid Engine cell, too.
-        group = "galaxy" if shares_galaxy else "gridengine" if "gridengine" in file else file
-        item.add_marker(pytest.mark.xdist_group(group))
-    # The longest groups start first.
-    items.sort(key=lambda item: (-_starts_galaxy(item), item.get_closest_marker("service") is None))
-
-
-def _starts_galaxy(item: pytest.Item) -> bool:
-    return "shared_galaxy" in getattr(item, "fixturenames", ()) or bool(item.get_closest_marker("own_galaxy"))
 
 
 @pytest.hookimpl(wrapper=True)

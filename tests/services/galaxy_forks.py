@@ -39,7 +39,6 @@ def _server():
     return subprocess.Popen(
         [sys.executable, "-m", __name__],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYDANTIC_DISABLE_PLUGINS": "__all__"},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         text=True,
