@@ -17,8 +17,9 @@ from pathlib import Path
 
 from galaxy_bursar.sandbox import keeper
 from galaxy_bursar.sandbox.errors import SandboxError
-from galaxy_bursar.sandbox.galaxy import START_TIMEOUT_SECONDS
 from galaxy_bursar.sandbox.processes import Daemon, wait_until
+
+_IMPORT_TIMEOUT_SECONDS = 600
 
 
 class ForkedDaemon(Daemon):
@@ -27,7 +28,7 @@ class ForkedDaemon(Daemon):
         request = [str(self._record), str(self.log_path), command, environment]
         print(json.dumps(request), file=server.stdin, flush=True)
         wait_until(
-            lambda: self._record.exists() or server.poll() is not None, self.name, START_TIMEOUT_SECONDS
+            lambda: self._record.exists() or server.poll() is not None, self.name, _IMPORT_TIMEOUT_SECONDS
         )
         if not self._record.exists():
             raise SandboxError(f"The process that forks Galaxy ended with status {server.returncode}.")
