@@ -311,7 +311,12 @@ def shared_galaxy(slurm, limited_slurm, postgres):
             slurm.environment,
             database_url=database_url,
             job_conf=job_conf,
-            settings={"interactivetools_enable": True, "database_engine_option_pool_pre_ping": True},
+            settings={
+                "interactivetools_enable": True,
+                "database_engine_option_pool_pre_ping": True,
+                # At the sandbox's pace, this query is half of what an idle handler does.
+                "job_handler_monitor_sleep": 0.5,
+            },
             extra_tools=[
                 write_tool(directory, name, like, *edits) for name, (like, _, *edits) in tools.items()
             ],
