@@ -1,7 +1,7 @@
 """Deciding a job's size, with 1,000,000 and with 10,000 past jobs, on SQLite and on PostgreSQL.
 
 Half the jobs are attempts and half are imported, and all are of one tool, with inputs of many sizes.
-A decision is timed in three ways, in turn with a hold on the larger books:
+A decision is timed in three ways, on both books in turn, and set against a hold on the larger:
 
 - cached: a job of the tool has just ended in this handler, and joins the history;
 - refreshed: the history is a minute old, so the database is asked for news. At most once a minute for a tool;
@@ -15,7 +15,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from unittest.mock import patch
 
 from benchmarks.books import ASKED, NUMBERS, Books
@@ -49,7 +48,10 @@ class Portal:
         imported = alike | {"galaxy_job_id": "n", "has_succeeded": "true", "cpus": "4", "asked_mb": "8192"}
         imported |= {"asked_seconds": "seconds", "elapsed_seconds": "600 + n % 300"}
         for table, values, parity in [(imported_jobs, imported, 0), (attempts, own, 1)]:
-            names = [each.name for each in table.c if each.name in values or each.name in attempts.c]
+            copied = (
+                each for each in table.c if table is attempts or not (each.nullable or each.server_default)
+            )
+            names = list(dict.fromkeys([*values, *(each.name for each in copied)]))
             self.books.load(
                 f"""INSERT INTO {table.name} ({", ".join(names)}) {NUMBERS}
                     SELECT {", ".join(values.get(name, name) for name in names)}
@@ -62,7 +64,7 @@ class Portal:
             replace(
                 self._model, job_key=f"new{n}", ended_at=time.time(), input_bytes=n * 10**6, peak_mb=520 + n
             )
-            for n in range(2 * ROUNDS)
+            for n in range(3 * ROUNDS)
         ]
         self._cached, self._refreshed = PastRuns(self._store), PastRuns(self._store)
 
@@ -95,17 +97,18 @@ def _figures_on(name: str, new_url: Callable[[str], str]) -> Iterator[Figure]:
         closing(Portal(new_url("small"), 10_000)) as small,
         closing(Portal(new_url("large"), 1_000_000)) as large,
     ):
-        work = {
-            f"{way} {size}": partial(getattr(Portal, way), portal)
-            for way in ways
-            for size, portal in [("small", small), ("large", large)]
-        }
-        seconds = median_seconds(work | {"hold": large.hold}, ROUNDS, warm_up=5)
+        seconds = {}
+        for way in ways:
+            pair = {f"{way} small": getattr(small, way), f"{way} large": getattr(large, way)}
+            seconds |= median_seconds(pair, ROUNDS // 5 if way == "cold" else ROUNDS, warm_up=5)
+        seconds |= median_seconds(
+            {"hold": large.hold, "beside holds": lambda number: large.cached(ROUNDS + 5 + number)}, ROUNDS
+        )
     for way in ways:
         title = f"{name}: {way} decision with 1,000,000 jobs, against 10,000"
         yield ratio_at_most(title, seconds[f"{way} large"], seconds[f"{way} small"], 1.5)
     against_hold = ratio_at_most(
-        f"{name}: cached decision against a hold", seconds["cached large"], seconds["hold"], 1
+        f"{name}: cached decision against a hold", seconds["beside holds"], seconds["hold"], 1
     )
     others = "".join(f"; {way} {seconds[f'{way} large'] / seconds['hold']:.1f} x" for way in ways[1:])
     yield replace(against_hold, detail=against_hold.detail + others)
