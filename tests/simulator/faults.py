@@ -62,6 +62,9 @@ _UNDISTURBED_WORLDS = 0.2
 # Most steps only read. Faults tell more just before a write, and most with a job sent but not yet stored.
 RISK_BEFORE_A_WRITE = 10
 RISK_AFTER_A_SUBMISSION = 100
+# In a world with bursts, a handler that has crashed may be so many times as likely to again as it starts.
+_RISKS_AFTER_A_CRASH = (1, 4, 10, 25)
+_STARTING_SECONDS = 8
 _LONGEST_STEP_SECONDS = 0.05
 # Long enough for a handler to be taken for dead, and for a submission's deadline to pass.
 _LONGEST_STALL_SECONDS = 150
@@ -75,8 +78,21 @@ class Faults:
         self._rates = {name: rate * chance.choice((0, 1, 1, 3)) for name, rate in RATES.items()}
         if chance.random() < _UNDISTURBED_WORLDS:
             self._rates |= dict.fromkeys(_DISTURBANCES, 0)
+        self.has_bursts = False
+        # By handler.
+        self._starting_risks = {}
         # When the last disturbance ended, or will.
         self.calm_since = timeline.now
+
+    def crash_in_bursts(self):
+        """Some faults take a second crash while the first is being mended, with the job moving between."""
+        choice, self.has_bursts = self._chance.choice, True
+        self._rates |= {
+            "crash": RATES["crash"] * choice((2, 4)),
+            "job_rerouted": choice((0.1, 0.4)),
+            "job_resized": choice((0.1, 0.4)),
+            "job_resubmitted": 0.6,
+        }
 
     def disturb_for(self, seconds):
         self.calm_since = max(self.calm_since, self._timeline.now + seconds)
@@ -96,8 +112,15 @@ class Faults:
 
     def step(self, risk=1):
         """A point at which others get their turn, and at which the running process may stall or die."""
-        if self.strikes("crash", risk=risk):
-            self._timeline.process.is_alive = False
+        process = self._timeline.process
+        starting_risk = self._starting_risks.get(process.name) if self.has_bursts else None
+        is_starting = (
+            starting_risk and self._timeline.now < getattr(process, "started_at", 0) + _STARTING_SECONDS
+        )
+        if self.strikes("crash", risk=risk * starting_risk if is_starting else risk):
+            if self.has_bursts:
+                self._starting_risks[process.name] = self._chance.choice(_RISKS_AFTER_A_CRASH)
+            process.is_alive = False
             raise Killed
         share = self._chance.random() ** 2
         is_stalled = self.strikes("stall", risk=risk)

@@ -46,6 +46,9 @@ _RECOVERY_SECONDS = 3 * HOUR
 _TICK_SECONDS = 10
 # Whether a world has Slurm, and how many wrapped runners.
 _RUNNER_MIXES = ((True, 0), (True, 0), (True, 0), (True, 1), (True, 1), (True, 2), (False, 1), (False, 2))
+# The last of so many worlds has wrapped runners whose handlers crash in bursts.
+_WORLDS_PER_BURSTING_ONE = 8
+_BURSTING_MIXES = ((False, 1), (False, 2), (False, 2), (False, 3), (True, 2))
 _UNRESOLVED = "SELECT key FROM bursar_attempts WHERE state = 'unresolved' AND runner != ''"
 # The spool waits for the disk.
 _SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
@@ -78,7 +81,9 @@ class World:
         self.scheduler = Scheduler(self)
         self.remote = Remote(self)
         self.galaxy = Galaxy(self)
-        has_slurm, wrapped = chance.choice(_RUNNER_MIXES)
+        if (seed + 1) % _WORLDS_PER_BURSTING_ONE == 0:
+            self.faults.crash_in_bursts()
+        has_slurm, wrapped = chance.choice(_BURSTING_MIXES if self.faults.has_bursts else _RUNNER_MIXES)
         self.runner_names = [SLURM] * has_slurm + chance.sample(list(RUNNERS), wrapped)
         self.handler_names = [f"handler{number}" for number in range(chance.choice((2, 2, 3)))]
         self.funds = Funds(self)
@@ -212,7 +217,8 @@ class World:
             time.sleep(away_seconds)
 
     def _away_seconds(self):
-        return self.chance.choice((2, 20, 200)) * self.chance.random()
+        longest = (2, 2, 2, 20, 20, 200) if self.faults.has_bursts else (2, 20, 200)
+        return self.chance.choice(longest) * self.chance.random()
 
     def _run_cron(self):
         """Runs may overlap."""
