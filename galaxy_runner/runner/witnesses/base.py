@@ -145,6 +145,10 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
         if job.state == _STATES.DELETED and wrapper.cleanup_job in ("always", "onsuccess"):
             wrapper.cleanup()
         is_ours = job.runner_id == wrapper.job_destination.runner
+        if wrapper.job_id not in self.bursar_sightings:
+            # The attempt of a job that we have stopped ends before the job leaves `queued`.
+            history = read_histories(self.sa_session.connection(), [wrapper.job_id])[wrapper.job_id]
+            is_ours &= not is_taken_from_runner(job.state, history)
         return job.state == _STATES.QUEUED and is_ours and not self.bursar_is_outdated(wrapper)
 
     def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:

@@ -8,10 +8,10 @@ import pytest
 from galaxy.jobs.runners import JobState
 from galaxy.jobs.runners.local import LocalJobRunner
 
-from galaxy_runner.runner.witnesses import pulsar
+from galaxy_runner.runner.witnesses import base, pulsar
 from galaxy_runner.runner.witnesses.local import LocalWitness
 from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness, QueuePulsarWitness
-from galaxy_runner.wrapped.records import FINISHING, Entry
+from galaxy_runner.wrapped.records import FINISHING, STOPPING_FOR_FUNDS, Entry
 from galaxy_runner.wrapped.sightings import Sighting
 
 
@@ -89,6 +89,18 @@ def test_one_handler_asks_again_for_results_that_a_crash_left_unfetched(finisher
     history = [Entry("waiting", each, time.time() - age_seconds) for each in notes]
     assert all(each.startswith(FINISHING) for each in notes)
     assert [each for each in ("own", "other", "third") if pulsar._is_left_to(each, job, history)] == askers
+
+
+@pytest.mark.parametrize("was_stopped", [False, True])
+def test_a_job_that_was_stopped_as_it_waited_for_a_worker_is_not_launched_later(monkeypatch, was_stopped):
+    history = [Entry("queued", None, 0), *[Entry("waiting", STOPPING_FOR_FUNDS, 1)] * was_stopped]
+    monkeypatch.setattr(base, "read_histories", lambda *_: {1: history})
+    monkeypatch.setattr(base, "read_jobs", lambda *_: {1: Mock(state="queued", runner_id="local")})
+    launched = []
+    runner = type("Local", (base.Witness, type("Stock", (), {"queue_job": launched.append})), {})()
+    runner.bursar_sightings, runner.sa_session, runner.bursar_is_outdated = {}, Mock(), lambda _: False
+    runner.queue_job(Mock(job_id=1, job_destination=Mock(runner="local")))
+    assert bool(launched) is not was_stopped
 
 
 def test_an_answer_that_was_held_up_does_not_show_that_a_job_ran_meanwhile(monkeypatch):
