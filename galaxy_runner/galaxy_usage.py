@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, case, column, func, select, table, union
+from sqlalchemy import BindParameter, Connection, Select, bindparam, case, column, func, select, table, union
 
 from accounting.database import in_batches
 from galaxy_runner.galaxy_tables import metric_table
@@ -24,7 +24,7 @@ _MOST_CPUS, _MOST_SECONDS = 10**5, 10**8
 # A cgroup that counted more CPU time than its job can have had is a service's, or the whole machine's.
 _MOST_CPU_OVERUSE, _START_UP_SECONDS = 2, 5
 
-_IDS = bindparam("ids", expanding=True)
+_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 _METRIC = metric_table.c
 _METRICS = (
     select(_METRIC.job_id, _METRIC.metric_name, _METRIC.metric_value)

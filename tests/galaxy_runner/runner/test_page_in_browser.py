@@ -351,13 +351,12 @@ def test_the_page_shows_what_a_job_used_and_what_less_would_have_saved(portal, v
     [attempt] = wait_for(lambda: [each for each in portal.attempts(job_id) if each.measured_by], "its use")
     assert (attempt.measured_by, attempt.tool_version, attempt.input_bytes) == ("sacct", "1.0", 0)
     assert 400 <= attempt.peak_mb < 1000
-    for name, device in [("desktop", DESKTOP), ("phone", PHONE)]:
+    for device in (DESKTOP, PHONE):
         tab = visit(member.email, member.project, device)
         row = tab.hours.locator(f'[data-job="{job_id}"]')
         expect(row.locator("[data-column=Used]")).to_contain_text(f"of 4 CPUs{attempt.peak_mb} MB of 8 GB")
         expect(row).to_contain_text("Asking for 1 CPU would have saved")
         assert tab.hours.evaluate("page => page.scrollWidth <= page.clientWidth")
-        tab.hours.locator(".hours-jobs").screenshot(path=tmp_path / f"{name}.png")
 
 
 def test_the_page_follows_a_job_and_outlasts_outages(portal, visit, gate):
