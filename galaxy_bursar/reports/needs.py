@@ -88,8 +88,8 @@ class Needs:
         self._terms = lru_cache(_REMEMBERED)(self._assess)
         self._rate = lru_cache(_REMEMBERED)(self._credits_per_second)
 
-    def add(self, account_id: int | None, month: str, seconds: int, asked: tuple[Any, ...]) -> None:
-        rate, limit_seconds, cause = self._terms(asked, account_id is None)
+    def add(self, account_id: int | None, month: str, seconds: int, asked: Sequence[Any]) -> None:
+        rate, limit_seconds, cause = self._terms(tuple(asked), account_id is None)
         if rate is None:
             self.free_jobs += 1
             return
@@ -102,7 +102,7 @@ class Needs:
         elif seconds > limit_seconds:
             need.timed_out += 1
 
-    def _assess(self, values: tuple[Any, ...], is_anonymous: bool) -> _Terms:
+    def _assess(self, values: Sequence[Any], is_anonymous: bool) -> _Terms:
         asked = _Asked(*values)
         request = _request(asked, is_anonymous).under(self._config)
         if request.free_because:
