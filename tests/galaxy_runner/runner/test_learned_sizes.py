@@ -20,7 +20,9 @@ CLEAN_OUTPUT = f"began\n{SITE_MB}\n"
 
 
 @pytest.fixture(autouse=True)
-def sizing(edit_config):
+def sizing(edit_config, slurm, monkeypatch):
+    for name, value in slurm.environment.items():
+        monkeypatch.setenv(name, value)
     edit_config(sizing={"apply": ["sized_*"]})
 
 
@@ -60,9 +62,9 @@ def assert_paid_for_all_but_free_runs(portal, member, job_ids):
 
 def differences(portal, **options):
     options = Options(galaxy=portal.galaxy_database, since=time.time() - 600, **options)
-    return reconcile(
-        portal.site.config, portal.site.books, SlurmBackend(), SlurmSearch(), options
-    ).differences
+    report = reconcile(portal.site.config, portal.site.books, SlurmBackend(), SlurmSearch(), options)
+    assert report.unanswered == []
+    return report.differences
 
 
 def test_a_tools_size_falls_with_its_history_and_an_outlier_runs_again(portal, member):
