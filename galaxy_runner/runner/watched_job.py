@@ -54,7 +54,7 @@ class WatchedJob(DRMAAJobState):
     def set_defaults(self, files_dir: str | None) -> None:
         """Galaxy's method, which would load the user for a `job_name` that nothing reads."""
         self.redact_email_in_job_name = True
-        super().set_defaults(files_dir)
+        super().set_defaults(files_dir)  # type: ignore[no-untyped-call]
 
     @property
     def is_outdated(self) -> bool:
