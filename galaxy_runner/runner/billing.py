@@ -108,8 +108,9 @@ class BillingJobRunner(PayingJobRunner):
         )
         return self._backend
 
-    def _init_monitor_thread(self) -> None:
-        super()._init_monitor_thread()
+    def _init_monitor_thread(self, *arguments: Any, **options: Any) -> None:
+        galaxys: Any = super()
+        galaxys._init_monitor_thread(*arguments, **options)
         # The runners on the same books share the site of the first, which measures for all.
         if self._site is self._own_site:
             self._measuring = MeasuringThread(self.app, self._site)
