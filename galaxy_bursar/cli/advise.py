@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from galaxy_bursar.cli import options
-from galaxy_bursar.cli.common import CommandError, Listing
+from galaxy_bursar.cli.common import CommandError, Listing, expecting
 from galaxy_bursar.cli.output import Column, say, warn
 
 if TYPE_CHECKING:
@@ -48,9 +48,12 @@ def advise(
     ] = None,
 ) -> None:
     """Rank tools by the memory, CPUs and time that they waste, and say what to give them."""
+    from cluster_state.files import UnreadableFile
     from galaxy_bursar.reports.advice import KEYS, advise_on
     from galaxy_bursar.reports.size_steps import rule_for
-    from galaxy_bursar.reports.tpv_rules import DESTINATION_ID, tpv_file
+    from galaxy_bursar.reports.tpv_rules import DESTINATION_ID, earlier_site_sizes, tpv_file
+    from galaxy_runner.attempts.past_jobs import latest_past_jobs
+    from galaxy_runner.sizing.evidence import JOBS_REMEMBERED
 
     if not 0 <= max_failed_percent <= 100:
         raise CommandError(f"--max-failed-percent must be from 0 to 100, not {max_failed_percent:g}.")
@@ -58,22 +61,35 @@ def advise(
         raise CommandError(
             "--resubmit-to needs --tpv, and an id from the job configuration, like tpv_dispatcher."
         )
-    advice = advise_on(call.books.database, options.period(start, end), by.value, top, tool)
+    with expecting(UnreadableFile):
+        earlier = earlier_site_sizes(tpv) if tpv else {}
+    database = call.books.database
+    advice = advise_on(database, options.period(start, end), by.value, top, tool)
     keys, table, notes = list(KEYS), _table(by), [advice.hint] if advice.hint else []
     records = [each.figures for each in advice.tools]
     if tpv:
-        rules = {each.family: rule_for(each.jobs, max_failed_percent) for each in advice.tools}
+        # A tool that has a rule wastes little, and may no longer be listed.
+        rules = {
+            family: rule_for(
+                latest_past_jobs(database, family, JOBS_REMEMBERED),
+                max_failed_percent,
+                earlier.get(family, 0),
+            )
+            for family in dict.fromkeys([*(each.family for each in advice.tools), *earlier])
+        }
         call.write_file(tpv, tpv_file(rules, resubmit_to))
         keys += ["rule_lowered_jobs", "rule_failed_share", "no_rule_because"]
         records = [
             record | dict(zip(keys[-3:], (rule.lowered_jobs, rule.failed_share, rule.objection), strict=True))
-            for record, rule in zip(records, rules.values(), strict=True)
+            for record, rule in zip(records, rules.values(), strict=False)
         ]
         table += [
             Column("rule_failed_share", "Rule fails %", _percent),
             Column("no_rule_because", "No rule, as"),
         ]
         notes.append(_on_rules(tpv, sum(not each.objection for each in rules.values()), resubmit_to))
+        dropped = {family: why for family in earlier if (why := rules[family].objection)}
+        notes += [f"{family} has lost its rule: {why}." for family, why in dropped.items()]
     if output:
         from galaxy_bursar.reports.advice_section import advice_section
         from galaxy_bursar.reports.page import template

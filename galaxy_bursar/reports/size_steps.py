@@ -34,14 +34,14 @@ class Steps(NamedTuple):
     # Empty if the jobs do not tell, and then any version is meant.
     versions: tuple[str, ...]
 
-    def memory_mb(self, job: PastJob) -> int | None:
-        """What the job would get, if that is less than it had."""
+    def memory_mb(self, job: PastJob, site_mb: float) -> int | None:
+        """What the job would get, if that is less than the site's."""
         if job.input_bytes is None or (self.versions and job.tool_version not in self.versions):
             return None
         if (input_gb := job.input_bytes / BYTES_PER_GB) < self.least_input_gb:
             return None
         memory_gb = next((each.memory_gb for each in self.steps if input_gb <= each.up_to_input_gb), None)
-        return memory_gb * 1024 if memory_gb and memory_gb * 1024 < (job.asked_mb or 0) else None
+        return memory_gb * 1024 if memory_gb and memory_gb * 1024 < site_mb else None
 
 
 class Rule(NamedTuple):
@@ -51,14 +51,19 @@ class Rule(NamedTuple):
     lowered_jobs: int = 0
     failed_jobs: int = 0
     objection: str = ""
+    # The most that the site gives the tool without a rule.
+    site_mb: float = 0
 
     @property
     def failed_share(self) -> float | None:
         return self.failed_jobs / self.lowered_jobs if self.lowered_jobs else None
 
 
-def rule_for(jobs: Sequence[PastJob], most_failed_percent: float) -> Rule:
-    """The jobs are one tool's, oldest first."""
+def rule_for(jobs: Sequence[PastJob], most_failed_percent: float, earlier_site_mb: float = 0) -> Rule:
+    """The jobs are one tool's, oldest first.
+
+    Those that ran under a rule asked for its size. So the site's is taken from that rule, if there was one.
+    """
     usable = [
         at
         for at, job in enumerate(jobs)
@@ -70,11 +75,16 @@ def rule_for(jobs: Sequence[PastJob], most_failed_percent: float) -> Rule:
         return Rule(objection="too few measured jobs")
     older, newer = ([jobs[at] for at in part] for part in (usable[:-count], usable[-count:]))
     versions = [name for name, _ in Counter(job.tool_version for job in newer).most_common(_MOST_VERSIONS)]
-    steps = _learn(ToolHistory(jobs[: usable[-count]]), older, versions)
+    site_mb = max(earlier_site_mb, *(job.asked_mb or 0 for job in older))
+    steps = _learn(ToolHistory(jobs[: usable[-count]]), older, versions, site_mb)
     if steps is None:
         return Rule(objection="no smaller size was learnt")
-    lowered = [(size, job.peak_mb or 0) for job in newer if (size := steps.memory_mb(job))]
-    rule = Rule(steps, len(lowered), sum(peak_mb > size for size, peak_mb in lowered))
+    lowered = [
+        (size, job.peak_mb or 0)
+        for job in newer
+        if (size := steps.memory_mb(job, max(job.asked_mb or 0, earlier_site_mb)))
+    ]
+    rule = Rule(steps, len(lowered), sum(peak_mb > size for size, peak_mb in lowered), site_mb=site_mb)
     if rule.lowered_jobs < _FEWEST_JUDGED:
         return rule._replace(objection="too few newer jobs would get less")
     if 100 * rule.failed_jobs > most_failed_percent * rule.lowered_jobs:
@@ -82,9 +92,10 @@ def rule_for(jobs: Sequence[PastJob], most_failed_percent: float) -> Rule:
     return rule
 
 
-def _learn(history: ToolHistory, jobs: Sequence[PastJob], versions: Sequence[str]) -> Steps | None:
+def _learn(
+    history: ToolHistory, jobs: Sequence[PastJob], versions: Sequence[str], site_mb: float
+) -> Steps | None:
     by_input = sorted(((job.input_bytes or 0) / BYTES_PER_GB, job.cpus or 0) for job in jobs)
-    site_mb = max(job.asked_mb or 0 for job in jobs)
 
     def memory_gb(version: str, input_gb: float, cpus: float) -> float:
         size = learned_size(history, version, input_gb * BYTES_PER_GB, site_mb, None, cpus).memory_mb

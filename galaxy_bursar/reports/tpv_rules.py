@@ -1,23 +1,27 @@
 """Steps of memory as a file for Total Perspective Vortex, to be loaded after a site's own.
 
-A tool's id stands only in its pattern and its versions only in `context`, neither of which TPV runs as code.
+A tool's id and versions stand only in its pattern and in `context`, neither of which TPV runs as code.
 """
 
 import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+from cluster_state.files import UnreadableFile, read_text
 from galaxy_bursar.reports.size_steps import Rule, Steps
 from galaxy_runner.sizing.run_times import tool_family
 
 # TPV runs the values of a resubmission as f-strings.
 DESTINATION_ID = re.compile(r"[\w.:-]+")
 
-_HEAD = """\
-# Memory for tools, learnt from their past jobs by `bursar advise`. List this file last in tpv_config_files.
+_MOST_FILE_MB = 50
+_TITLE = "# Memory for tools, learnt from their past jobs by `bursar advise`."
+_HEAD = f"""\
+{_TITLE} List this file last in tpv_config_files.
 # A rule only lowers `mem`, and only for the versions and input sizes that were seen. Sizes are in GB.
 # A job that is resubmitted, or whose user chose its memory, keeps the size that your other files give it.
 """
@@ -37,6 +41,23 @@ and all(getattr(file, "state", "") != "deferred"
 # was routed by it. So the site's expression is kept, and evaluated once the destination has set the cores.
 _KEEP_SITE_MEM = 'entity.context = {**(entity.context or {}), "bursar_site_mem": str(entity.mem)}\n'
 _SITE_MEM = "site_gb = entity.evaluator.eval_code_block(str(bursar_site_mem), globals())"
+# TPV fails a job that no destination accepts. The site's way of ranking them may be slow.
+_IF_ACCEPTED = """\
+if any(each.min_accepted_mem for each in mapper.destinations.values()):
+    smaller = entity.model_copy(update={"mem": gb, "rank": None})
+    if not mapper.match_and_rank_destinations(smaller, mapper.destinations, dict(globals())):
+        gb = site_gb
+gb
+"""
+# A tool that is short of heap fails without a word from the scheduler.
+_TOO_SMALL = "memory_limit_reached or tool_detected_failure"
+# The tool's own resubmissions come before ours. One that names no destination would repeat the small size.
+_ASK_TPV_AGAIN = """\
+entity.resubmit = {{
+    name: each if each.get("environment") or each.get("destination") else {{**each, "environment": {!r}}}
+    for name, each in entity.resubmit.items()
+}}
+"""
 
 
 class _Code(str):
@@ -61,14 +82,32 @@ def tpv_file(rules: Mapping[str, Rule], dispatcher: str | None = None) -> str:
     entries: list[str] = []
     for family, rule in rules.items():
         if rule.steps and not rule.objection:
-            entry = {_pattern(family): _entry(f"bursar_{len(entries) + 1}", rule.steps, dispatcher)}
-            text = yaml.dump(entry, Dumper=_Dumper, sort_keys=False, width=math.inf)
+            entry = _entry(f"bursar_{len(entries) + 1}", rule.steps, dispatcher)
+            entry["context"] |= {"bursar_tool": family, "bursar_mb_without_rule": math.ceil(rule.site_mb)}
+            text = yaml.dump({_pattern(family): entry}, Dumper=_Dumper, sort_keys=False, width=math.inf)
             verdict = (
                 f"# Would have failed {rule.failed_jobs:,} of the {rule.lowered_jobs:,} newer jobs"
                 f" that it lowers ({rule.failed_share:.1%}). It was not learnt from those.\n"
             )
             entries.append("".join(f"  {line}" for line in (verdict + text).splitlines(keepends=True)))
     return _HEAD + ("tools:\n" + "\n".join(entries) if entries else "tools: {}\n")
+
+
+def earlier_site_sizes(path: Path) -> dict[str, float]:
+    """In MB, for each family that has a rule in the file. Raises UnreadableFile, also if it is not ours."""
+    if not path.is_file() or not (text := read_text(path, _MOST_FILE_MB).strip()):
+        return {}
+    if not text.startswith(_TITLE):
+        raise UnreadableFile(
+            f"{path} was not written by `bursar advise`, and would be lost. Name another file"
+        )
+    try:
+        contexts = [each["context"] for each in (yaml.safe_load(text)["tools"] or {}).values()]
+        return {str(each["bursar_tool"]): int(each["bursar_mb_without_rule"]) for each in contexts}
+    except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        raise UnreadableFile(
+            f"{path} is damaged, or has entries that `bursar advise` did not write. Mend it, or delete it"
+        ) from None
 
 
 def _pattern(family: str) -> str:
@@ -91,12 +130,18 @@ def _entry(name: str, steps: Steps, dispatcher: str | None) -> dict[str, Any]:
         "if": _Code("(" + "\n".join([*conditions, _WHOLE_INPUT, _UNTOUCHED]).replace("\n", "\n ") + ")\n"),
         "mem": _Code(
             f"{_SITE_MEM}\nsteps = [  # up to this input size, this memory\n{table}]\n"
-            "min(site_gb, next(gb for most_input, gb in steps if input_size <= most_input))\n"
+            "gb = min(site_gb, next(step for most_input, step in steps if input_size <= most_input))\n"
+            + _IF_ACCEPTED
         ),
     }
+    rules = [{"id": f"{name}_keep_site_mem", "if": True, "execute": _Code(_KEEP_SITE_MEM)}, lower]
     if dispatcher:
-        lower["resubmit"] = {
-            "bursar_at_full_size": {"condition": "memory_limit_reached", "environment": dispatcher}
-        }
-    keep = {"id": f"{name}_keep_site_mem", "if": True, "execute": _Code(_KEEP_SITE_MEM)}
-    return {"context": context, "rules": [keep, lower]}
+        lower["resubmit"] = {"bursar_at_full_size": {"condition": _TOO_SMALL, "environment": dispatcher}}
+        rules.append(
+            {
+                "id": f"{name}_resubmit",
+                "if": '"bursar_at_full_size" in entity.resubmit',
+                "execute": _Code(_ASK_TPV_AGAIN.format(dispatcher)),
+            }
+        )
+    return {"context": context, "rules": rules}

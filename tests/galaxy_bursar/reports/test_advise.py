@@ -98,6 +98,34 @@ def test_the_stated_failures_are_those_of_the_rules_as_tpv_runs_them(history):
     assert memory_gb(mapper, 1) <= 3 < 9 <= memory_gb(mapper, 10) <= 11
 
 
+def test_a_tool_keeps_its_rule_when_all_its_latest_jobs_ran_under_it(history):
+    def given_gb():
+        return memory_gb(load_destination_mapper([dict(SITE), "rules.yml"]), 1)
+
+    add(history, f"{BWA}/1.0", [{"peak_mb": 1500}] * 50)
+    bursar("advise --tpv rules.yml")
+    assert given_gb() == 2
+    add(history, f"{BWA}/1.0", [{"peak_mb": 1500}] * 1000, asked_mb=2048)
+    add(history, "other", [{"peak_mb": 1500}] * 200)
+    for arguments in ("", "--top 1", "--tool nothing"):
+        bursar(f"advise --tpv rules.yml {arguments}")
+        assert given_gb() == 2
+
+    add(history, f"{BWA}/1.0", [{"peak_mb": 9000}] * 30)
+    said = bursar("advise --tpv rules.yml --tool other")
+    assert f"{BWA} has lost its rule: it would have failed 30 of 300 jobs." in said
+    assert given_gb() == 32
+
+
+def test_rules_that_the_site_wrote_are_not_overwritten(history):
+    bursar("advise --tpv rules.yml")
+    own = "tools:\n  bwa: {mem: 8}\n"
+    for text in (own, Path("rules.yml").read_text().replace("tools: {}\n", own)):
+        Path("rules.yml").write_text(text)
+        assert "rules.yml" in bursar("advise --tpv rules.yml", status=2)
+        assert Path("rules.yml").read_text() == text
+
+
 def test_why_a_tool_gets_no_rule(history):
     add(history, "few", growing(20))
     add(history, "full", [{"peak_mb": 32_000}] * 50)

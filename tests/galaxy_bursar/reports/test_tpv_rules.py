@@ -1,5 +1,6 @@
 """The rules of `bursar advise --tpv`, in TPV's own linter and mapper, after a site's files."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from tpv.commands.test import mock_galaxy
 from tpv.rules.gateway import load_destination_mapper
 
 from galaxy_bursar.reports.size_steps import Rule, Step, Steps
-from galaxy_bursar.reports.tpv_rules import tpv_file
+from galaxy_bursar.reports.tpv_rules import earlier_site_sizes, tpv_file
 
 BWA = "toolshed.g2.bx.psu.edu/repos/devteam/bwa/bwa"
 ODD = ["a.b", "a_b", "1e3", "x'''+str(1/0)+'''{1/0}\n# (é😀: [", "long" * 400]
@@ -41,7 +42,9 @@ OWN = {
 @pytest.fixture
 def files(tmp_path):
     def write(*more, dispatcher=None):
-        rules = dict.fromkeys([BWA, *ODD], Rule(STEPS, 200, 1)) | {"risky": Rule(STEPS, 20, 9, "it fails")}
+        rules = dict.fromkeys([BWA, *ODD], Rule(STEPS, 200, 1, site_mb=31_130)) | {
+            "risky": Rule(STEPS, 20, 9, "it fails")
+        }
         texts = [*map(yaml.safe_dump, (COMMON, OWN, *more)), tpv_file(rules, dispatcher)]
         paths = [tmp_path / f"{number}.yml" for number in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
@@ -115,6 +118,32 @@ def test_a_job_never_gets_more_than_the_site_would_give(files, site, expected_gb
     assert [memory_gb(mapper, size, user=user) for size in (3, 3)] == [expected_gb] * 2
 
 
+def test_a_job_is_not_made_too_small_for_every_destination(files):
+    site = {"destinations": {"fast": {"min_accepted_mem": 8}}}
+    mapper = load_destination_mapper(files(site))
+    assert [memory_gb(mapper, size) for size in (1, 3)] == [30.4, 10]
+
+    site["destinations"]["small"] = OWN["destinations"]["fast"] | {"max_accepted_mem": 8}
+    assert mapped(load_destination_mapper(files(site)), 1).params["mem"] == "2"
+    site["destinations"]["small"]["max_accepted_cores"] = 4
+    assert mapped(load_destination_mapper(files(site)), 1).params["mem"] == "30.4"
+
+
+def test_the_sites_resubmissions_do_not_repeat_the_small_size(files):
+    own = {
+        "again": {"condition": "any_failure"},
+        "away": {"condition": "unknown_error", "destination": "far"},
+    }
+    site = {"tools": {f"{BWA}/.*": {"resubmit": own}}}
+    mapper = load_destination_mapper(files(site, dispatcher="tpv_dispatcher"))
+    targets = [[each.get("environment") for each in mapped(mapper, size).resubmit] for size in (1, 9)]
+    assert targets == [["tpv_dispatcher", "far", "tpv_dispatcher"], [None, "far"]]
+
+
+def test_the_file_names_its_tools_for_the_next_writing(files):
+    assert earlier_site_sizes(Path(files()[-1])) == dict.fromkeys([BWA, *ODD], 31_130)
+
+
 def test_a_job_whose_input_tpv_underrates_keeps_the_sites_size(files):
     mapper = load_destination_mapper(files())
 
@@ -142,7 +171,8 @@ def test_a_job_that_ran_out_of_memory_comes_back_for_the_sites_size(files):
 
     first = mapped(mapper, 1, **after("new", "queued", "waiting", "new"))
     assert first.params["mem"] == "2"
-    assert first.resubmit == [{"condition": "memory_limit_reached", "environment": "tpv_dispatcher"}]
+    condition = "memory_limit_reached or tool_detected_failure"
+    assert first.resubmit == [{"condition": condition, "environment": "tpv_dispatcher"}]
     for state in (
         {"state": "resubmitted"},
         after("new", "running", "resubmitted", "waiting", "new"),
