@@ -67,6 +67,7 @@ def advise(
     advice = advise_on(database, options.period(start, end), by.value, top, tool)
     keys, table, notes = list(KEYS), _table(by), [advice.hint] if advice.hint else []
     records = [each.figures for each in advice.tools]
+    lost: dict[str, str] = {}
     if tpv:
         # A tool that has a rule wastes little, and may no longer be listed.
         rules = {
@@ -88,8 +89,8 @@ def advise(
             Column("no_rule_because", "No rule, as"),
         ]
         notes.append(_on_rules(tpv, sum(not each.objection for each in rules.values()), resubmit_to))
-        dropped = {family: why for family in earlier if (why := rules[family].objection)}
-        notes += [f"{family} has lost its rule: {why}." for family, why in dropped.items()]
+        lost = {family: why for family in earlier if (why := rules[family].objection)}
+        notes += [f"{family} has lost its rule: {why}." for family, why in lost.items()]
     if output:
         from galaxy_bursar.reports.advice_section import advice_section
         from galaxy_bursar.reports.page import template
@@ -107,6 +108,7 @@ def advise(
         below="\n".join(["", *_legend(advice), *notes]),
         **advice.totals,
         tpv_file=tpv,
+        lost_rules=lost,
         file=output,
     )
     if call.as_csv and not call.as_json and notes:

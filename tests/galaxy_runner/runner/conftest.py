@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from galaxy_bursar.reports.size_steps import Rule, Step, Steps
+from galaxy_bursar.reports.tpv_rules import tpv_file
 from galaxy_bursar.sandbox import host
 from galaxy_runner.config_file import mark_as_saved
 from tests.conftest import scratch
@@ -181,6 +183,17 @@ def tpv_that_is_generous():
     return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
 
 
+def tpv_with_advice():
+    """Gives 4 GB, which a rule of `bursar advise` lowers to 1."""
+    params = {"native_specification": "--mem={round(mem * 1024)}", "use_metadata_binary": "true"}
+    own = {
+        "tools": {"work_advised": {"mem": 4, "env": {"GALAXY_MEMORY_MB": "{round(mem * 1024)}"}}},
+        "destinations": {"advised": {"runner": "slurm", "params": params}},
+    }
+    advice = tpv_file({"work_advised": Rule(Steps(0, (Step(1, 1),), ("1.0",)), 10)}, "work_advised")
+    return {"runner": "dynamic_tpv", "tpv_configs": [own, yaml.safe_load(advice)]}
+
+
 def tpv_that_sets_the_clock(directory):
     module = str(Path(__file__).with_name("books_clock.py"))
     rule = {"if": True, "execute": f"import runpy\nrunpy.run_path({module!r})['follow']({str(directory)!r})"}
@@ -256,6 +269,7 @@ def tools_and_destinations(directory):
             f"sized_{name}": ("work", tpv_that_is_generous(), *LEAVES_TRACES, *KNOWS_ITS_MEMORY)
             for name in ("from_nothing", "failing", "across_a_crash")
         },
+        "work_advised": ("work", tpv_with_advice(), *LEAVES_TRACES, *KNOWS_ITS_MEMORY),
         "work_held_whole": (
             "work",
             destination("--mem=100 --time=148:00:00", bursar_whole_holds=True),
