@@ -62,7 +62,11 @@ _NUMBERS = {
     for mark, grouping in (".,", ",.")
 }
 _EXPONENT = re.compile(r"[0-9][0-9.,]*E[-+]?[0-9]+", re.IGNORECASE)
-_MIDNIGHT = re.compile(r"[T ](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM) ?(Z|UTC|\+00:?00)?$", re.IGNORECASE)
+_TIME_OF_DAY = re.compile(
+    r"(T|,? |,? at )(([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d([.,]\d+)?)?( ?[ap]\.?m\.?)?"
+    r"|\d\d? ?[ap]\.?m\.?|noon|midnight) ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)?$",
+    re.IGNORECASE,
+)
 _YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})")
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{4})")
 _WITH_MONTH_NAME = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
@@ -371,7 +375,8 @@ def _readings(text: str) -> dict[str, Decimal]:
 
 
 def read_day(text: str, day_first: bool | None) -> date:
-    text = _MIDNIGHT.sub("", text)
+    """The day as it is written. Hours are given for whole days, so a time of day is left out."""
+    text = _TIME_OF_DAY.sub("", text)
     days = _possible_days(text, day_first)
     if len(days) > 1:
         raise BadCell(
@@ -379,7 +384,7 @@ def read_day(text: str, day_first: bool | None) -> date:
         )
     if not days or min(days).year < 1970:
         order = "" if day_first is None else f" with the {'day' if day_first else 'month'} first"
-        raise BadCell(f"is not a date from 1970 on{order}. Write it as YYYY-MM-DD, with no time of day.")
+        raise BadCell(f"is not a date from 1970 on{order}. Write it as YYYY-MM-DD.")
     return days.pop()
 
 
@@ -400,7 +405,7 @@ def _possible_days(text: str, day_first: bool | None) -> set[date]:
             days.add(date(*map(int, candidate)))
     for pattern in () if match else _WITH_MONTH_NAME:
         with suppress(ValueError):
-            words = re.sub(r"[-,./ ]+", " ", text)
+            words = re.sub(r"[-,./ ]+", " ", re.sub(r"(?i)\bsept\b", "Sep", text))
             days.add(datetime.strptime(words, pattern).replace(tzinfo=timezone.utc).date())
     return days
 

@@ -16,6 +16,8 @@ MAX_DAYS = 3660
 _MAX_LINE_BYTES = 1024**2
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_SECONDS = MAX_DAYS * 86400
+# The statuses of a line that is one stretch of a preempted job: to be continued, completed, failed.
+_PART_STATUSES = ("2", "3", "4")
 
 
 class BadReplay(ValueError):
@@ -41,8 +43,7 @@ def read_trace(path: Path, days: float | None = None) -> Trace:
     span_seconds = math.inf if days is None else days * 86400
     jobs, skipped, first = [], 0, math.inf
     try:
-        for number, line in _lines(path):
-            job = _job(number, line)
+        for job in _whole_jobs(path):
             if job is None:
                 skipped += 1
             elif job.submitted_at <= first + span_seconds:
@@ -78,6 +79,26 @@ def parse_nodes(text: str) -> dict[str, int]:
     return {f"c{slots}-{number + 1}": slots for slots, count in counts.items() for number in range(count)}
 
 
+def _whole_jobs(path: Path) -> Iterator[TraceJob | None]:
+    """A preempted job is listed in parts, perhaps after a line that sums them up. None never ran."""
+    last_whole = ""
+    in_parts: dict[str, TraceJob | None] = {}
+    for number, line in _lines(path):
+        fields = line.split(maxsplit=11)
+        job_id, job = fields[0], _job(number, fields)
+        if len(fields) <= 10 or fields[10] not in _PART_STATUSES:
+            last_whole = job_id
+            yield job
+        elif job_id == last_whole:
+            continue
+        elif first := in_parts.get(job_id):
+            # Only the first part has a time of submission.
+            in_parts[job_id] = first._replace(run_seconds=first.run_seconds + max(float(fields[3]), 0))
+        else:
+            in_parts[job_id] = job
+    yield from in_parts.values()
+
+
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open("rb") as raw:
         # Only comments hold more than digits, and old ones are in any encoding.
@@ -110,9 +131,9 @@ def _measured(raw: IO[bytes]) -> IO[bytes]:
     return content
 
 
-def _job(number: int, line: str) -> TraceJob | None:
+def _job(number: int, fields: list[str]) -> TraceJob | None:
     try:
-        _, submitted, _, ran, cores, _, _, cores_asked, limit = map(float, line.split(maxsplit=9)[:9])
+        _, submitted, _, ran, cores, _, _, cores_asked, limit = map(float, fields[:9])
     except ValueError:
         raise BadReplay(f"line {number} does not start with the nine numbers of a job") from None
     if (

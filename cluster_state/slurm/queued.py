@@ -34,6 +34,8 @@ _HOLD = re.compile(r"held|Dependency|BeginTime|JobHoldMaxRequeue", re.IGNORECASE
 _LACK_OF_ROOM = re.compile(
     r"$|None|Priority|Resources|ReqNodeNotAvail|Nodes[ _]required|NodeDown|Partition(Down|Inactive)"
     r"|WaitingForScheduling|SchedDefer|Cleaning|Prolog"
+    # From 26.05, these stand in for Resources.
+    r"|Required[ _]nodes|.*topology"
 )
 # A job of several partitions shows one of these if any of them cannot hold it, as an empty one cannot.
 _OF_ONE_PARTITION = ("BadConstraints", "PartitionConfig", "PartitionNodeLimit")

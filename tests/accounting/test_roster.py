@@ -135,6 +135,18 @@ def test_what_settles_a_doubt():
     ]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Sept. 30, 2031", "30 SEPT 2031", "September 30, 2031 at 5:00 PM", "Sept. 30, 2031, 11:59 p.m."),
+        *("Sept. 30, 2031, noon", "Sept. 30, 2031, 5 p.m.", "9/30/2031 23:59", "30.09.2031 23:59:59"),
+        *("2031-09-30T23:59:59.999Z", "2031-09-30 23:59:59+02", "2031-09-30T08:00:00-05:00"),
+    ],
+)
+def test_a_day_is_read_as_it_is_written_whatever_time_follows(text):
+    assert spreadsheet.read_day(text, None) == date(2031, 9, 30)
+
+
 def test_rival_imports_and_a_longer_list_double_nothing(site):
     listed = read_sheet(saved(CLEAN))
     with ThreadPoolExecutor(3) as pool:

@@ -126,6 +126,18 @@ def test_a_trace_is_measured_before_it_is_parsed(monkeypatch, packed, is_pipe):
         read("rubbish\n" * (2**17 + 1))
 
 
+@pytest.mark.parametrize("summary", ["1 0 5 100 4 -1 -1 4 900 -1 1\n", ""])
+@pytest.mark.parametrize("later_submitted_at", [-1, 0])
+def test_a_preempted_job_that_is_listed_in_parts_counts_once(summary, later_submitted_at):
+    Path("t.swf").write_text(
+        f"; Preemption: {'Double' if summary else 'Yes'}\n{summary}"
+        "1 0 5 30 4 -1 -1 4 900 -1 2\n"
+        f"1 {later_submitted_at} 9 70 4 -1 -1 4 900 -1 3\n"
+        "2 50 0 20 1 -1 -1 1 900 -1 5\n"
+    )
+    assert read_trace(Path("t.swf")) == ([TraceJob(0, 100, 4, 900), TraceJob(50, 20, 1, 900)], 0)
+
+
 def test_days_count_from_the_first_job_wherever_it_is_listed():
     Path("t.swf").write_text(swf((200_000, 1, 1), (100, 2, 1), (90_000, 3, 1), (86_500, 4, 1)))
     assert [job[:2] for job in read_trace(Path("t.swf"), days=1).jobs] == [(0, 2), (86_400, 4)]
