@@ -10,6 +10,7 @@ from cluster_state.hostlists import expand_hosts
 from cluster_state.model import BatchSystem
 from cluster_state.outputs import Outputs, UnreadableOutput
 from cluster_state.readers import read_cluster, read_saved, save_outputs
+from cluster_state.slurm import queued
 from tests.cluster_state.harness import parse, recording
 
 PROGRAMS = ("scontrol", "squeue", "qconf", "qstat", "qhost", "pbsnodes", "python")
@@ -112,6 +113,24 @@ def test_what_bursar_saved_keeps_its_time_and_shows_any_cut(tmp_path):
         path.write_text("".join(lines[:kept]))
         with pytest.raises(UnreadableOutput):
             read_saved(None, path)
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_blocked"),
+    [
+        ("Resources", False),
+        ("Insufficient resources in topology unit", False),
+        ("No suitable topology unit found", False),
+        ("Required nodes lack available resources", False),
+        ("QOSMaxCpuPerUserLimit", True),
+    ],
+)
+def test_a_job_that_lacks_room_is_not_blocked_in_any_slurms_words(reason, is_blocked):
+    values = {"State": "PENDING", "Reason": reason, "NumCPUs": "1", "NumNodes": "1", "MinCpus": "1"}
+    values |= {"MinMemory": "1G", "TimeLimit": "1:00:00"}
+    line = queued.FIELD_SEPARATOR.join(values.get(name, "") for name in queued.FIELDS)
+    (job,) = queued.parse_jobs(f"{line}{queued.RECORD_END}\n")
+    assert job.is_blocked == is_blocked
 
 
 def test_host_lists():
