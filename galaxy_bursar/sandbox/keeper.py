@@ -70,10 +70,18 @@ def _reap() -> bool:
     return True
 
 
+def _keep_niceness() -> None:
+    """Linux may share the CPUs among sessions first, and a new session's share ignores `nice`."""
+    if (niceness := os.nice(0)) > 0:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(niceness))
+
+
 def keep(record: Path, owner_pid: int, start_daemon: Callable[[], int]) -> None:
     """`start_daemon` returns the pid of a child that has called `unblock_signals`."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
+    _keep_niceness()
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     daemon_pid = start_daemon()
     ending = detached = False

@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -51,6 +53,17 @@ def test_a_detached_daemon_lives_until_another_process_stops_it(tmp_path):
         escaped.wait(1.5)
     Daemon(tmp_path, "d").stop()
     assert not escaped.is_running()
+
+
+@pytest.mark.skipif(not Path("/proc/self/autogroup").exists(), reason="this kernel does not group by session")
+def test_a_daemon_is_as_nice_as_the_process_that_started_it(tmp_path):
+    then = "import os; os.nice(1); daemon.stop(); daemon.start(['sleep', '600']); daemon.detach()"
+    with start_from_another_process(tmp_path, then) as owner:
+        owner.communicate(b"\n")
+    daemon = Daemon(tmp_path, "d")
+    group = Path(f"/proc/{daemon.process.pid}/autogroup").read_text()
+    daemon.stop()
+    assert int(group.split()[-1]) == min(os.nice(0) + 1, 19)
 
 
 def test_a_process_that_only_shares_the_pid_is_left_alone(tmp_path):
