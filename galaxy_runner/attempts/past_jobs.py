@@ -3,11 +3,11 @@
 import sys
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, select, union
+from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, select
 
 from accounting.database import Database
 from galaxy_runner.attempts.attempt import Attempt, Outcome
-from galaxy_runner.attempts.tables import COMPLETED, TELLS_OF_SIZE, are_numbers, attempts, imported_jobs
+from galaxy_runner.attempts.tables import TELLS_OF_SIZE, are_numbers, attempts, imported_jobs
 from galaxy_runner.sizing.past_job import PastJob
 
 _SHARED = ("ended_at", "tool", "tool_version", "input_bytes", "peak_mb", "cpu_seconds")
@@ -63,12 +63,6 @@ def latest_ended_jobs(database: Database, family: str, count: int, since: float 
 def ended_job_of(attempt: Attempt) -> EndedJob | None:
     """As it would be read, if at all."""
     return _of_attempt(attempt) if attempt.outcome is Outcome.COMPLETED or attempt.too_small else None
-
-
-def tool_families(database: Database) -> list[str]:
-    query = union(select(attempts.c.tool_family).where(COMPLETED), select(imported_jobs.c.tool_family))
-    with database.reading() as connection:
-        return sorted(filter(None, connection.scalars(query)))
 
 
 def _of_attempt(row: Row[Any] | Attempt) -> EndedJob | None:
