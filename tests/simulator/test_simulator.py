@@ -131,11 +131,9 @@ def without_the_fence_before_a_retry(monkeypatch):
 
 def without_storing_submitting_first(monkeypatch):
     def submit_and_then_store(self, attempt, script, *_):
-        upcoming = attempt.after(Transition.SUBMIT, submissions=attempt.submissions + 1)
-        step = self._ask_backend(upcoming, script, timeout_seconds=5)
-        stored = self.site.store.move(
-            attempt, Transition.SUBMIT, submissions=upcoming.submissions, deadline_at=0
-        )
+        sending = {"submissions": attempt.submissions + 1, "sent_at": time.time()}
+        step = self._ask_backend(attempt.after(Transition.SUBMIT, **sending), script, timeout_seconds=5)
+        stored = self.site.store.move(attempt, Transition.SUBMIT, deadline_at=0, **sending)
         return (
             self._record(replace(step, attempt=stored))
             if step and self._backend.fence_or_close(step)

@@ -378,12 +378,18 @@ def books_are_away(*_):
     raise Unreachable("The books are away.")
 
 
+def queue_remote_runs(scene, seconds):
+    accept, start = scene.remote.accept, scene.remote._start
+    scene.remote.accept = lambda job, launcher, _: accept(job, launcher, 0)
+    scene.remote._start = lambda run: scene.timeline.after(seconds, start, run)
+
+
 def stalling(monkeypatch, owner, name, next_runner, change=lambda arguments: arguments):
     """A job is parked for an outage. Its runner then stalls in one call, until it has been sent anew."""
     scene = Scene("polling", seconds=60, destination="polling")
     scene.runner_names = ["polling", "messaged"]
-    real_open, accept, has_stalled = LifeCycle.open, scene.remote.accept, []
-    scene.remote.accept = lambda job, launcher, _: accept(job, launcher, 100)
+    real_open, has_stalled = LifeCycle.open, []
+    queue_remote_runs(scene, 100)
 
     def open_once_back(self, job):
         is_back = has_stalled or (owner is LifeCycle and scene.galaxy.rows[1].state == "waiting")
