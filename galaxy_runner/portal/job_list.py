@@ -38,6 +38,13 @@ _WAS_RUN_AGAIN = attempts.c.waived_seconds.is_not(None) & exists().where(
     _LATER.c.number > attempts.c.number,
     _LATER.c.outcome.is_distinct_from(Outcome.HANDED_BACK.value),
 )
+# By Galaxy's state, for a job that got no next attempt: it was given up, or its rules sent it elsewhere.
+_ENDINGS_IN_GALAXY = {
+    "ok": "completed",
+    **dict.fromkeys(("error", "failed"), "failed"),
+    **dict.fromkeys(("deleting", "deleted", "stop", "stopped"), "cancelled"),
+}
+_FREE_RUN = "The portal may have given it too little. This run is free"
 _USE_COLUMNS = ("cpus_used", "cpus", "peak_mb", "memory_mb", "saving_hours", "saving_credits")
 
 
@@ -96,7 +103,23 @@ def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool
     if user_view.config.dispatch.when_short_of_funds == "pause":
         found = [as_paused(attempt) for attempt in found]
     saved = savings(found, bookings, user_view.books.bank, user_view.config)
-    return [_job(each, bookings.get(each.key)) | {"saving": saved.get(each.key)} for each in found]
+    ended = _ended_in_galaxy(user_view, [each for each in found if _is_to_run_again(each)])
+    return [
+        _job(each, bookings.get(each.key)) | {"saving": saved.get(each.key)} | ended.get(each.key, {})
+        for each in found
+    ]
+
+
+def _ended_in_galaxy(user_view: UserView, restarting: list[Attempt]) -> dict[str, Facts]:
+    """By key. Between two attempts the books do not follow a job."""
+    jobs = user_view.read_jobs([each.galaxy_job_id for each in restarting if each.galaxy_job_id])
+    return {
+        each.key: {"status": _ENDINGS_IN_GALAXY[job.state], "note": f"{_FREE_RUN}."}
+        for each in restarting
+        if (job := jobs.get(each.galaxy_job_id or 0))
+        and job.is_job_of(each)
+        and job.state in _ENDINGS_IN_GALAXY
+    }
 
 
 def _job(attempt: Attempt, booking: Booking | None) -> Facts:
@@ -146,7 +169,7 @@ def _note(attempt: Attempt, booking: Booking | None) -> str:
         # Its message says what would have happened, and did not.
         return "This job is not charged."
     if _is_to_run_again(attempt):
-        return "The portal may have given it too little. This run is free, and the job runs again."
+        return f"{_FREE_RUN}, and the job runs again."
     notes = [attempt.message]
     if attempt.outcome is Outcome.WITHDRAWN:
         notes = []  # Its message says why it was waiting.

@@ -1,5 +1,6 @@
 """The books as one logged-in person may see them. Looking creates nobody whose address is undisputed."""
 
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,11 +13,14 @@ from accounting.reports import funded_accounts
 from galaxy_runner.attempts.shortage import share_of
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.tables import attempts
+from galaxy_runner.galaxy_tables import GalaxyJob
 from galaxy_runner.portal.context import Viewer
 
 # Whoever may spend in more projects than these without being a member is shown only those that concern them.
 MOST_OPEN_PROJECTS = 50
 _RECENT_JOBS = 200
+# Galaxy's own, by their ids.
+ReadJobs = Callable[[Collection[int]], Mapping[int, GalaxyJob]]
 
 
 class NotYours(Exception):
@@ -37,9 +41,10 @@ class ProjectBalance:
 class UserView:
     """One person's projects and balances, for the length of one request."""
 
-    def __init__(self, site: Site, viewer: Viewer) -> None:
+    def __init__(self, site: Site, viewer: Viewer, read_jobs: ReadJobs = lambda _: {}) -> None:
         self.site = site
         self.viewer = viewer
+        self.read_jobs = read_jobs
         with site.frozen_config():
             self.config, books = site.config, site.books
         self.books = replace(books, bank=books.bank.onlooker())

@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from galaxy import exceptions
 
 from accounting.bank import BankError, NotAuthorized, Unreachable
 from galaxy_runner.config import ConfigError
+from galaxy_runner.galaxy_tables import read_jobs
 from galaxy_runner.portal import guard
 from galaxy_runner.portal.actions import act, offers
 from galaxy_runner.portal.analyses import Analyses
@@ -45,7 +47,9 @@ def respond(trans: Any, params: Mapping[str, object]) -> Facts:
             return act(site_of(app).books, viewer_of(app, trans.user), ticket, guard.read_action(trans))
         if params.get("view") == "ticket":
             return {"ticket": guard.issue_ticket(trans)}
-        user_view = UserView(site_of(app), viewer_of(app, trans.user))
+        user_view = UserView(
+            site_of(app), viewer_of(app, trans.user), partial(read_jobs, trans.sa_session.connection())
+        )
         texts = {name: str(value) for name, value in params.items()}
         if texts.get("view") == "choice":
             facts = _choice(trans, user_view, texts)

@@ -5,14 +5,18 @@ import io
 import itertools
 import time
 from dataclasses import asdict, replace
+from datetime import datetime, timezone
 
 import pytest
 
 from accounting.bank import Run
-from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, make_job_key
 from galaxy_runner.attempts.opening import decided_fields
 from galaxy_runner.attempts.states import State
+from galaxy_runner.galaxy_tables import GalaxyJob
 from galaxy_runner.policy import ClusterView, Request
+from galaxy_runner.portal.job_list import jobs_view
+from galaxy_runner.portal.user_view import UserView
 from galaxy_runner.pricing import assess
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, write_config
 from tests.galaxy_runner.attempts.planting import overwrite, plant
@@ -104,6 +108,24 @@ def test_use_in_words_and_in_the_file(site, ann):
     names = ("cpus_used", "cpus", "peak_mb", "memory_mb", "saving_credits")
     assert [measured[name] for name in names] == ["1.01", "4", "1536", "16384", str(3 * HOUR)]
     assert not any(unknown[name] for name in names)
+
+
+@pytest.mark.parametrize(
+    ("state", "created_at", "status"),
+    [
+        ("new", 1e9, "restarting"),
+        ("deleted", 1e9, "cancelled"),
+        ("error", 1e9, "failed"),
+        ("ok", 1e9, "completed"),
+        ("ok", 2e9, "restarting"),
+    ],
+)
+def test_a_job_that_ends_between_its_two_runs_is_not_restarting(site, ann, state, created_at, status):
+    first = ran(site, ann, runs=(), waived_seconds=9, galaxy_job_id=7)
+    overwrite(site, first, job_key=make_job_key("portal", "7", 1e9))
+    in_galaxy = GalaxyJob(7, state, None, datetime.fromtimestamp(created_at, timezone.utc))
+    [job] = jobs_view(UserView(site, ANN, lambda ids: dict.fromkeys(ids, in_galaxy)), {})["jobs"]
+    assert (job["status"], "runs again" in job["note"]) == (status, status == "restarting")
 
 
 def test_a_job_that_we_made_too_small_is_one_job(site_on_each_database):
