@@ -1,6 +1,11 @@
 """Input sizes and job metrics, read from tables that Galaxy's own model defines."""
 
+import os
+import subprocess
+
 import pytest
+from galaxy import model
+from galaxy.job_metrics import JobMetrics
 
 from galaxy_runner.galaxy_usage import Metrics, read_input_bytes, read_metrics
 from tests.accounting.conftest import empty_url, reused_postgresql_url  # noqa: F401
@@ -60,3 +65,49 @@ def test_metrics_of_either_kind_of_cgroup_unless_they_cannot_be_the_tools(galaxy
     with galaxy.engine.connect() as connection:
         assert list(read_metrics(connection, range(len(cases))).values()) == [each[2] for each in cases]
         assert read_metrics(connection, [7], in_pods=[7]) == {7: Metrics(2, 4000, 100, 301, 150)}
+
+
+# As the kernel words them, for 300 MB and 1.5 seconds.
+V1_FILES = {
+    "cpu,cpuacct/cpuacct.usage": "1500000000",
+    "cpu,cpuacct/cpuacct.stat": "user 140\nsystem 10",
+    "cpu,cpuacct/cpuacct.usage_percpu": "1000000000 500000000 ",
+    "memory/memory.max_usage_in_bytes": "314572800",
+    "memory/memory.kmem.max_usage_in_bytes": "2097152",
+    "memory/memory.limit_in_bytes": "9223372036854771712",
+    "memory/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 0",
+}
+V2_FILES = {
+    "cpu.max": "max 100000",
+    "cpu.stat": "usage_usec 1500000\nuser_usec 1400000\nsystem_usec 100000\nnr_periods 0",
+    "memory.max": "max",
+    "memory.peak": "314572800",
+    "memory.swap.peak": "0",
+    "memory.pressure": "some avg10=0.00 avg60=0.00 avg300=0.00 total=0",
+}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_what_galaxys_own_plugins_collect_and_store(galaxy, tmp_path, version):
+    mount = tmp_path / "cgroup"
+    files = V1_FILES if version == 1 else {f"job/{name}": text for name, text in V2_FILES.items()}
+    for name, text in (files | ({"cgroup.controllers": "cpu memory"} if version == 2 else {})).items():
+        (mount / name).parent.mkdir(parents=True, exist_ok=True)
+        (mount / name).write_text(f"{text}\n")
+    (membership := tmp_path / "membership").write_text("4:memory:/\n3:cpu,cpuacct:/\n0::/job\n")
+    plugins = [{"type": "core"}, {"type": "cgroup", "cgroup_mount": str(mount), "verbose": True}]
+    instrumenter = JobMetrics(conf_dict=plugins).default_job_instrumenter
+    script = f"{instrumenter.pre_execute_commands(tmp_path)}\n{instrumenter.post_execute_commands(tmp_path)}"
+    given = {"PATH": os.environ["PATH"], "GALAXY_SLOTS": "2", "GALAXY_MEMORY_MB": "4000"}
+    subprocess.run(["bash", "-c", script.replace("/proc/$$/cgroup", str(membership))], env=given, check=True)
+    job = model.Job()
+    for plugin, properties in instrumenter.collect_properties(1, tmp_path).items():
+        for name, value in properties.items():
+            job.add_metric(plugin, name, value)
+    for each in job.metrics:
+        values = {name: getattr(each, name) for name in ("plugin", "metric_name", "metric_value")}
+        galaxy.add(each.__tablename__, job_id=1, **values)
+    with galaxy.engine.connect() as connection:
+        found = read_metrics(connection, [1])[1]
+    assert found.elapsed_seconds is not None
+    assert found._replace(elapsed_seconds=None) == Metrics(2, 4000, None, 300, 2)
