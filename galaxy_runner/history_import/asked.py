@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from galaxy_runner.parameters import FREE_PARAM, SPEC_PARAMS
 from galaxy_runner.policy.request import Size
-from galaxy_runner.spec import SpecError, parse_spec
-from galaxy_runner.spec.options import INTERPRETED
+from galaxy_runner.spec import Option, SpecError, parse_spec
+from galaxy_runner.spec.options import INTERPRETED, split_options
 from galaxy_runner.wrapped import pbs
 from galaxy_runner.wrapped.sizes import SIZING_PARAMS, size_of
 
@@ -68,9 +68,14 @@ def _for_slurm(text: str) -> tuple[str, int | None]:
     """The options to keep of a specification, and its time limit. Nothing if it is another scheduler's."""
     if text.strip() and not pbs.is_for_pbs(text):
         with suppress(SpecError):
-            spec = parse_spec(text)
-            is_one_task_implied = spec.ntasks == 1 and not spec.ntasks_named
-            kept = _KEPT_OPTIONS - {"ntasks"} if is_one_task_implied else _KEPT_OPTIONS
-            options = [each.render() for each in spec.canonical_options() if each.name in kept]
-            return " ".join(options), spec.seconds or None
+            return _canonical(tuple(each for each in split_options(text) if each.name in _KEPT_OPTIONS))
     return "", None
+
+
+@lru_cache(_REMEMBERED)
+def _canonical(options: tuple[Option, ...]) -> tuple[str, int | None]:
+    spec = parse_spec(" ".join(each.render() for each in options))
+    is_one_task_implied = spec.ntasks == 1 and not spec.ntasks_named
+    kept = _KEPT_OPTIONS - {"ntasks"} if is_one_task_implied else _KEPT_OPTIONS
+    texts = [each.render() for each in spec.canonical_options() if each.name in kept]
+    return " ".join(texts), spec.seconds or None

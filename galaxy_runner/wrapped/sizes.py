@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
 from galaxy_runner.parameters import CPUS_PARAM, GPUS_PARAM, MEMORY_PARAM, SPEC_PARAMS, TIME_PARAM
@@ -96,22 +97,26 @@ def _walltime_seconds(text: str) -> int:
 def _of_specification(name: str) -> list[_Param]:
     """Slurm's or PBS's syntax. That of another scheduler cannot be read, and so says nothing."""
 
-    def reader(measure: _Measure) -> Callable[[str], int]:
-        def read(text: str) -> int:
-            if pbs.is_for_pbs(text):
-                return pbs.total_in(text, measure)
-            spec = parse_spec(text)
-            if spec.whole_nodes:
-                raise ValueError("the size of a node is not known")
-            footprint = spec.known_footprint()
-            names_cpus = spec.ntasks_named or spec.ntasks_per_node or spec.cpus_per_task or spec.mincpus
-            if measure == "cpus" and footprint.cpus == 1 and not names_cpus:
-                return 0
-            return int(spec.seconds or 0 if measure == "seconds" else getattr(footprint, measure))
+    def read(measure: _Measure, text: str) -> int:
+        return pbs.total_in(text, measure) if pbs.is_for_pbs(text) else _slurm_totals(text)[measure]
 
-        return read
+    return [_Param(name, measure, partial(read, measure)) for measure in _MOST]
 
-    return [_Param(name, measure, reader(measure)) for measure in _MOST]
+
+@lru_cache
+def _slurm_totals(text: str) -> Mapping[_Measure, int]:
+    spec = parse_spec(text)
+    if spec.whole_nodes:
+        raise ValueError("the size of a node is not known")
+    footprint = spec.known_footprint()
+    names_cpus = spec.ntasks_named or spec.ntasks_per_node or spec.cpus_per_task or spec.mincpus
+    return {
+        "cpus": footprint.cpus if names_cpus or footprint.cpus != 1 else 0,
+        "nodes": footprint.nodes,
+        "memory_mb": footprint.memory_mb,
+        "gpus": footprint.gpus,
+        "seconds": spec.seconds or 0,
+    }
 
 
 _OURS = [
