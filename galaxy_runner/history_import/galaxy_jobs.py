@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, column, func, select, table
 
 from accounting.database import in_batches
 from galaxy_runner.galaxy_tables import epoch_seconds, job_table
@@ -51,9 +51,20 @@ class Listed(NamedTuple):
 
 _JOB = job_table.c
 _LISTED = select(*_JOB[Listed._fields]).where(_JOB.id < bindparam("below")).order_by(_JOB.id.desc())
+_OUTPUT = table("job_to_output_dataset", column("job_id"), column("dataset_id")).c
+_CONVERTED = table("implicitly_converted_dataset_association", column("hda_id")).c
+_CONVERSIONS = select(_OUTPUT.job_id).where(
+    _OUTPUT.job_id.in_(bindparam("ids")), _OUTPUT.dataset_id == _CONVERTED.hda_id
+)
+# Galaxy does not store a tool's type, but its data sources and expression tools each run one script.
+_COMMAND = column("command_line")
+_RUNS_GALAXYS_SCRIPT = _COMMAND.contains("/data_source.py'", autoescape=True) | _COMMAND.contains(
+    "python _evaluate_expression_.py", autoescape=True
+)
 _DETAILS = select(
     *_JOB["id", "tool_id", "tool_version", "dynamic_tool_id", "destination_id", "destination_params"],
     *_JOB["exit_code", "update_time"],
+    _RUNS_GALAXYS_SCRIPT,
 ).where(_JOB.id.in_(bindparam("ids")))
 
 
@@ -73,8 +84,9 @@ def read_past_jobs(connection: Connection, jobs: Sequence[Listed]) -> dict[Liste
     input_bytes = read_input_bytes(connection, by_id)
     found = {}
     for batch in in_batches(by_id):
+        conversions = set(connection.scalars(_CONVERSIONS, {"ids": batch}))
         for row in connection.execute(_DETAILS, {"ids": batch}).all():
-            job_id, tool, version, dynamic_tool_id, destination, params, exit_code, updated = row
+            job_id, tool, version, dynamic_tool_id, destination, params, exit_code, updated, is_script = row
             job, logged = by_id[job_id], metrics[job_id]
             run = last_run(job.state or "", histories.get(job_id, ()))
             if not (run.has_succeeded or run.was_seen_running or exit_code is not None or any(logged)):
@@ -84,7 +96,10 @@ def read_past_jobs(connection: Connection, jobs: Sequence[Listed]) -> dict[Liste
             seconds, timed_by = _run_time(logged, run.seconds)
             logged = logged.of_its_own(logged.cpus or cpus, memory_mb, seconds)
             # Users who write a tool choose its id too.
-            is_housekeeping = tool in HOUSEKEEPING_TOOL_IDS and dynamic_tool_id is None
+            is_own_tool = dynamic_tool_id is not None
+            is_housekeeping = not is_own_tool and (
+                tool in HOUSEKEEPING_TOOL_IDS or is_script or job_id in conversions
+            )
             found[job] = {
                 "galaxy_job_id": job_id,
                 "created_at": job.created_at,
@@ -92,7 +107,7 @@ def read_past_jobs(connection: Connection, jobs: Sequence[Listed]) -> dict[Liste
                 "imported_at": now,
                 "has_succeeded": run.has_succeeded,
                 "tool": tool,
-                "tool_family": tool_family(tool),
+                "tool_family": "" if is_own_tool else tool_family(tool),
                 "tool_version": _storable(version),
                 "destination": _storable(destination),
                 "free_because": "destination" if asked.is_free else "housekeeping" if is_housekeeping else "",

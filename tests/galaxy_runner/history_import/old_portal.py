@@ -15,6 +15,7 @@ _NAMES = (
     *("job_to_input_dataset", "job_to_input_library_dataset", "library_dataset_dataset_association"),
     *("history_dataset_association", "galaxy_user", "galaxy_group", "role", "user_group_association"),
     *("user_role_association", "group_role_association"),
+    *("job_to_output_dataset", "implicitly_converted_dataset_association"),
 )
 
 

@@ -13,6 +13,7 @@ from accounting.database import Database, metadata
 from accounting.people import Vouching
 from galaxy_runner.attempts.attempt import Outcome, make_job_key
 from galaxy_runner.attempts.imported_jobs import ImportedJobs
+from galaxy_runner.attempts.past_jobs import latest_past_jobs
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.tables import imported_jobs
 from galaxy_runner.history_import import run
@@ -290,6 +291,28 @@ def test_holds_and_sizes_learn_from_those_that_succeeded(galaxy, books):
         size = learned_size(site.past_runs.history("bwa"), "1.0.0", 0, 8000, 36_000)
     assert 1000 <= size.memory_mb < 1500
     assert 600 < size.seconds < 3600
+
+
+def test_a_tool_that_a_user_wrote_teaches_nothing_of_the_tool_whose_id_it_took(galaxy, books):
+    galaxy.job(metrics={"memory.peak": 1000 * MB})
+    galaxy.job(metrics={"memory.peak": 2 * MB}, dynamic_tool_id=1)
+    assert imported() == {"imported": 2}
+    assert [job.peak_mb for job in latest_past_jobs(books.database, "bwa", 10)] == [1000]
+
+
+@on_both_galaxies
+def test_what_the_runner_takes_for_housekeeping_is_imported_as_that(galaxy, books):
+    download = "python '/srv/galaxy/tools/data_source/data_source.py' '/data/1.dat' 0"
+    galaxy.job(tool_id="ucsc_table_direct1", command_line=download)
+    galaxy.job(tool_id="pick_value", command_line="cd ../; python _evaluate_expression_.py")
+    for output_id in (71, 72):
+        job_id = galaxy.job(tool_id="csv_to_tabular", command_line="python tabular_csv.py")
+        galaxy.add("job_to_output_dataset", {"job_id": job_id, "dataset_id": output_id})
+    # The user ran the second by hand, and Galaxy then converted its output.
+    galaxy.add("implicitly_converted_dataset_association", {"hda_id": 71, "hda_parent_id": 72})
+    galaxy.job(tool_id="upload1", command_line=download, dynamic_tool_id=1)
+    imported()
+    assert stored(books, "free_because") == ["housekeeping"] * 3 + [""] * 2
 
 
 def in_the_files(word):

@@ -195,7 +195,9 @@ def test_other_books_can_import_what_this_galaxy_ran(portal, penniless, table, o
     assert (job.tool, job.cpus, job.asked_seconds, job.timed_by) == ("work", 2, HOUR, "metrics")
     assert 2 <= job.elapsed_seconds <= attempt.runs[-1].seconds + 1
     assert abs(job.ended_at - attempt.ended_at) < SLOW_SECONDS
-    assert {each.free_because for each in jobs.values() if each.tool == "__DATA_FETCH__"} == {"housekeeping"}
+    # All but the work was an upload, a conversion, an expression or the like.
+    assert {each.free_because for each in jobs.values() if "work" not in each.tool} == {"housekeeping"}
+    assert job.free_because == ""
 
 
 def test_a_converter_that_the_user_runs_is_charged(penniless, table):
