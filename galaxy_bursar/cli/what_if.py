@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +17,7 @@ from galaxy_bursar.cli.output import heading, hours, print_csv, print_table, pro
 
 if TYPE_CHECKING:
     from galaxy_bursar.reports.comparison import Comparison, Totals
+    from galaxy_bursar.reports.needs import JudgedJob
     from galaxy_bursar.reports.verdicts import Verdict
     from galaxy_runner.attempts.attempt import Attempt
     from galaxy_runner.books import Books
@@ -54,7 +56,7 @@ def what_if(
 ) -> None:
     """Replay the recorded requests and the imported jobs under other limits, rates or holds."""
     from galaxy_bursar.reports.comparison import Comparison
-    from galaxy_bursar.reports.needs import Needs, read_needs
+    from galaxy_bursar.reports.needs import Needs, judged_jobs, read_needs
     from galaxy_bursar.reports.run_history import RunHistory
     from galaxy_bursar.reports.verdicts import Judge, as_booked, as_recorded, can_be_replayed
     from galaxy_runner.attempts.store import AttemptStore
@@ -88,8 +90,12 @@ def what_if(
         return ((each, before(each), after(each)) for page in pages for each in page if can_be_replayed(each))
 
     pages = (as_booked(books.bank, page) for page in store.pages(*conditions, by=attempts.c.created_at))
+    sides = {"_before": Needs(current, books.bank, view), "_after": Needs(proposed, proposed_bank, view)}
+    if project:
+        account_ids = []  # Imported jobs have no project.
     if call.as_csv:
-        _print_changed_requests(replayed(pages), books)
+        imported_jobs = judged_jobs(books.database, dates, [*sides.values()], account_ids)
+        _print_changed_requests(replayed(pages), imported_jobs, books)
         return
     comparison = Comparison()
     with progress_bar() as show_progress:
@@ -97,9 +103,7 @@ def what_if(
             for verdicts in replayed([page]):
                 comparison.add(*verdicts)
             show_progress("Replaying", comparison.overall.requests, total)
-        sides = {"_before": Needs(current, books.bank, view), "_after": Needs(proposed, proposed_bank, view)}
-        # Imported jobs have no project.
-        imported = None if project else read_needs(books.database, dates, sides, account_ids, show_progress)
+        imported = read_needs(books.database, dates, sides, account_ids, show_progress)
     facts = _facts(comparison, books) | {"imported": imported}
     facts["notes"] = [
         *_notes_on_requests(comparison, total, facts["by_project"], current.path.name),
@@ -308,16 +312,22 @@ def _print_top(columns: list[str], rows: list[list[Any]], top: int) -> None:
         say(f"and {len(rows) - top:,} more, which --top shows")
 
 
-def _print_changed_requests(replayed: Iterable[Replayed], books: "Books") -> None:
+def _print_changed_requests(
+    replayed: Iterable[Replayed], imported: Iterable["JudgedJob"], books: "Books"
+) -> None:
     from galaxy_bursar.reports.comparison import changes_between
 
     label = cache(lambda user_id: books.people.labels([user_id])[user_id])
     sides = [f"{name}_{side}" for name in _COMPARED for side in ("before", "after")]
+    jobs = chain(
+        ((each.key, each.created_at, each.tool, label(each.user_id or 0), both) for each, *both in replayed),
+        ((f"imported-{each.galaxy_job_id}", *each[1:]) for each in imported),
+    )
     rows = (
-        [attempt.key, timestamp(int(attempt.created_at)), attempt.tool, label(attempt.user_id or 0), kinds]
+        [key, timestamp(int(created_at)), tool, user, kinds]
         + [_compared(side, name) for name in _COMPARED for side in (before, after)]
         + [after.message]
-        for attempt, before, after in replayed
+        for key, created_at, tool, user, (before, after) in jobs
         if (kinds := " ".join(change.kind.value for change in changes_between(before, after)))
     )
     print_csv(["key", "created", "tool", "user", "changes", *sides, "message"], rows)

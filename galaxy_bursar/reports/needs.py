@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 
 from accounting.allocations import Period
 from accounting.bank import Bank, Resources, Run
@@ -15,6 +15,7 @@ from accounting.database import Database
 from accounting.units import SECONDS_PER_DAY
 from accounting.users import GalaxyGroup
 from galaxy_bursar.reports.names import NO_GROUP
+from galaxy_bursar.reports.verdicts import Verdict
 from galaxy_runner.attempts.imported_jobs import ImportedJobs
 from galaxy_runner.attempts.tables import imported_jobs
 from galaxy_runner.config import Config
@@ -25,6 +26,7 @@ from galaxy_runner.pricing import Funds, assess
 from galaxy_runner.spec import parse_spec
 
 _REMEMBERED = 20_000
+_ANONYMOUS = "anonymous"
 # A bank's price for so long gives its rate, without a request for each job.
 _QUOTED_SECONDS = 100_000
 # Only the size and the limits are wanted of an assessment.
@@ -49,6 +51,18 @@ class _Terms(NamedTuple):
     credits_per_second: float | None
     limit_seconds: int = NO_TIME_LIMIT
     refusal_cause: str = ""
+    resources: Resources | None = None
+    message: str = ""
+
+
+class JudgedJob(NamedTuple):
+    """An imported job, and what each configuration makes of it."""
+
+    galaxy_job_id: int
+    created_at: float
+    tool: str
+    user: str
+    verdicts: list[Verdict]
 
 
 @dataclass(slots=True)
@@ -89,7 +103,7 @@ class Needs:
         self._rate = lru_cache(_REMEMBERED)(self._credits_per_second)
 
     def add(self, account_id: int | None, month: str, seconds: int, asked: Sequence[Any]) -> None:
-        rate, limit_seconds, cause = self._terms(tuple(asked), account_id is None)
+        rate, limit_seconds, cause, _, _ = self._terms(tuple(asked), account_id is None)
         if rate is None:
             self.free_jobs += 1
             return
@@ -102,11 +116,25 @@ class Needs:
         elif seconds > limit_seconds:
             need.timed_out += 1
 
+    def verdict(self, account_id: int | None, seconds: int, asked: Sequence[Any]) -> Verdict:
+        terms = self._terms(tuple(asked), account_id is None)
+        return Verdict(
+            "",
+            terms.refusal_cause,
+            terms.message,
+            partition=terms.resources and terms.resources.partition,
+            resources=terms.resources,
+            seconds=min(terms.limit_seconds, _Asked(*asked).asked_seconds or NO_TIME_LIMIT),
+            price=None,
+            most_price=None,
+            cost=round((terms.credits_per_second or 0) * seconds),
+            is_timed_out=seconds > terms.limit_seconds,
+        )
+
     def _assess(self, values: Sequence[Any], is_anonymous: bool) -> _Terms:
         asked = _Asked(*values)
         request = _request(asked, is_anonymous).under(self._config)
-        if request.free_because:
-            return _Terms(None)
+        rate = (lambda _: None) if request.free_because else self._rate
         answer = assess(request, self._config, self._view, funds=_UNPRICED)
         cpus, memory_mb = asked.cpus or 1, asked.asked_mb or 0
         if answer.action == "refuse" or not answer.decision:
@@ -116,13 +144,13 @@ class Needs:
             )
             # The job's own metrics have told the size of its node.
             cause = "" if answer.refusal_cause == "unknown_node_size" else answer.refusal_cause
-            return _Terms(self._rate(had), refusal_cause=cause)
+            return _Terms(rate(had), NO_TIME_LIMIT, cause, had, answer.message if cause else "")
         # What the specification leaves to Slurm is charged as it was allocated.
         given = answer.decision.resources
         given = replace(given, cpus=max(given.cpus, cpus), memory_mb=given.memory_mb or memory_mb)
         # A job may overrun a little the limit that it had.
         is_tighter = answer.seconds < (asked.asked_seconds or NO_TIME_LIMIT)
-        return _Terms(self._rate(given), answer.seconds if is_tighter else NO_TIME_LIMIT)
+        return _Terms(rate(given), answer.seconds if is_tighter else NO_TIME_LIMIT, resources=given)
 
     def _credits_per_second(self, resources: Resources) -> float:
         if self._config.bank_sets_prices:
@@ -153,13 +181,7 @@ def read_needs(
     progress: Callable[[str, float, float], None] = lambda *_: None,
 ) -> dict[str, Any] | None:
     """As plain values, the largest first. Each side's figures end in its key. None if no job matches."""
-    kept, job = ImportedJobs(database), imported_jobs.c
-    query = select(job.account_id, job.ended_at, job.elapsed_seconds, *job[_Asked._fields]).where(
-        job.ended_at >= period.starts_at, job.ended_at < period.ends_at
-    )
-    if account_ids is not None:
-        is_named = job.account_id.in_([each for each in account_ids if each])
-        query = query.where(is_named | job.account_id.is_(None) if None in account_ids else is_named)
+    kept, query = ImportedJobs(database), _query(period, account_ids, "ended_at")
     month_of = cache(lambda day: time.strftime("%Y-%m", time.gmtime(day * SECONDS_PER_DAY)))
     adders, parts = [side.add for side in sides.values()], kept.parts()
     days: set[int] = set()
@@ -167,7 +189,7 @@ def read_needs(
     for done, part in enumerate(parts):
         progress("Pricing imported jobs", done, len(parts))
         for row in database.rows(query.where(part)):
-            account_id, day, seconds, asked = row[0], int(row[1] // SECONDS_PER_DAY), row[2], row[3:]
+            account_id, day, seconds, asked = row[0], int(row[2] // SECONDS_PER_DAY), row[1], row[3:]
             days.add(day)
             jobs += 1
             untimed += seconds is None
@@ -179,6 +201,30 @@ def read_needs(
     return {"first_day": first, "last_day": last, "all_jobs": jobs, "untimed_jobs": untimed} | _facts(
         kept, sides
     )
+
+
+def judged_jobs(
+    database: Database, period: Period, sides: Sequence[Needs], account_ids: Collection[int | None] | None
+) -> Iterator[JudgedJob]:
+    kept, query = ImportedJobs(database), _query(period, account_ids, "galaxy_job_id", "created_at", "tool")
+    labels = {account.id: account.label for account in kept.accounts()}
+    for part in kept.parts():
+        for account_id, seconds, job_id, created_at, tool, *asked in database.rows(
+            query.where(part).order_by(*imported_jobs.primary_key)
+        ):
+            verdicts = [side.verdict(account_id, seconds or 0, asked) for side in sides]
+            yield JudgedJob(job_id, created_at, tool, labels.get(account_id, _ANONYMOUS), verdicts)
+
+
+def _query(period: Period, account_ids: Collection[int | None] | None, *names: str) -> Select[Any]:
+    job = imported_jobs.c
+    query = select(*job[("account_id", "elapsed_seconds", *names, *_Asked._fields)]).where(
+        job.ended_at >= period.starts_at, job.ended_at < period.ends_at
+    )
+    if account_ids is None:
+        return query
+    is_named = job.account_id.in_([each for each in account_ids if each])
+    return query.where(is_named | job.account_id.is_(None) if None in account_ids else is_named)
 
 
 def _facts(kept: ImportedJobs, sides: Mapping[str, Needs]) -> dict[str, Any]:
@@ -194,7 +240,7 @@ def _facts(kept: ImportedJobs, sides: Mapping[str, Needs]) -> dict[str, Any]:
 
     paying = {account_id for side in sides.values() for account_id in side.by_account}
     # A person has two accounts where Galaxy was rebuilt.
-    users: dict[str, list[int | None]] = defaultdict(list, {"anonymous": [None]} if None in paying else {})
+    users: dict[str, list[int | None]] = defaultdict(list, {_ANONYMOUS: [None]} if None in paying else {})
     groups: dict[GalaxyGroup, list[int | None]] = defaultdict(list)
     ungrouped: list[int | None] = [None] if None in paying else []
     for account in kept.accounts():

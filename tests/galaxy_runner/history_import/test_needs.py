@@ -1,5 +1,6 @@
 """What `report` and `what-if` say that the imported jobs would have needed."""
 
+import csv
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,22 @@ def test_what_if_counts_those_that_other_limits_would_refuse_or_cut(year):
     assert [row["refused_after"] - row["refused_before"] for row in found["by_user"]] == [1, 0, 0]
     found = what_if(defaults={"time": "90m"})
     assert (found["timed_out_before"], found["timed_out_after"], found["needed_after"]) == (0, 1, 47 * HOUR)
+
+
+def test_what_if_has_a_row_for_each_that_would_change(year):
+    def rows(options=""):
+        names = ("key", "user", "changes", "cost_before", "cost_after")
+        found = csv.DictReader(bursar(f"what-if new.yml --offline --csv {options}").splitlines())
+        return [" ".join(row[name] for name in names) for row in found]
+
+    what_if(limits={"max_cpus_per_node": 8}, rates={"destinations": {"condor": 0.5}})
+    assert rows() == [
+        f"imported-3 alice@example.org repriced {2 * HOUR} {HOUR}",
+        f"imported-4 bob@example.org refused {32 * HOUR} {32 * HOUR}",
+    ]
+    assert (len(rows("-u bob@example.org")), rows("-p gx_default")) == (1, [])
+    what_if(defaults={"time": "90m"})
+    assert "timed_out" in rows()[-1]
 
 
 def test_what_if_takes_one_user_who_need_not_be_in_the_books(year):
