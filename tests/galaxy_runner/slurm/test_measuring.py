@@ -14,11 +14,9 @@ from galaxy_runner.attempts.states import Transition
 from galaxy_runner.attempts.tables import IS_WRAPPED
 from galaxy_runner.slurm import measuring
 from galaxy_runner.wrapped.measuring import read_job_facts
-from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
 from tests.galaxy_runner.galaxy_rows import MB, GalaxyRows
-from tests.services.slurm import SlurmCluster
 
 ROOMY = "--time=1:00:00 --mem=1000"
 CGROUP = {"memory.peak": 77 * MB, "cpu.stat.usage_usec": 2 * 10**6}
@@ -91,19 +89,14 @@ def test_one_sacct_measures_many_jobs_whatever_they_write_and_changes_no_charge(
     scene.restart()
     assert scene.measure() == []
 
-
-@pytest.mark.parametrize("gatherer", [None, "jobacct_gather/linux"])
-def test_under_slurms_defaults_a_short_jobs_peak_is_galaxys_or_unknown(make_portal, gatherer):
-    conf = {"JobAcctGatherType": gatherer, "JobAcctGatherFrequency": None, "JobAcctGatherParams": None}
-    with scratch("slurm") as directory, SlurmCluster(directory, extra_conf=conf) as cluster:
-        scene = Scene(portal := make_portal(cluster))
-        bare, with_metrics = (portal.start(f"srun {using(100, 3)}", ROOMY) for _ in range(2))
-        portal.run_until_closed()
-        scene.finish(bare)
-        scene.finish(with_metrics, cgroup=CGROUP)
-        peak_mb, cpu_seconds, source = scene.use_of(bare)
-        assert (peak_mb, bool(cpu_seconds), source) == (None, bool(gatherer), "sacct" if gatherer else "none")
-        assert scene.use_of(with_metrics)[::2] == (77, "cgroup")
+    # By default Slurm looks every 30 seconds, and would hardly have seen such short jobs.
+    intercept("scontrol", '$REAL "$@" | sed "/^JobAcctGatherFrequency/s/= .*/= 30/"')
+    for job in (plain, observed):
+        overwrite(portal.site, scene.stored(job), measured_by="")
+    with scene.galaxy.engine.begin() as connection:
+        connection.exec_driver_sql(f"DELETE FROM job_metric_numeric WHERE job_id = {plain.job.galaxy_job_id}")
+    scene.restart()
+    assert [scene.use_of(job)[::2] for job in (plain, observed)] == [(None, "sacct"), (2, "cgroup")]
 
 
 def test_without_accounting_the_metrics_count_for_the_run_that_wrote_them(
@@ -153,24 +146,17 @@ def test_a_backlog_is_worked_off_in_parts_past_a_job_that_is_still_awaited(make_
     assert [scene.measure() for _ in range(4)] == [keys[:2], keys[2:4], keys[4:], []]
 
 
-@pytest.mark.parametrize(
-    "answer",
-    [
-        "exit 0",
-        "echo 'sacct: error: Connection refused' >&2; exit 1",
-        '$REAL "$@" | sed "s/::[^\x1f]*/::x/; s,/jobs/,/,"',
-    ],
-    ids=["nothing", "down", "another job of that id"],
-)
-def test_sacct_is_asked_ever_more_rarely_and_then_galaxys_metrics_stand(
-    make_portal, slurm, intercept, answer
-):
+def test_sacct_is_asked_ever_more_rarely_and_then_galaxys_metrics_stand(make_portal, slurm, intercept):
     scene = Scene(portal := make_portal(slurm))
     job = portal.start()
     portal.run_until_closed()
     scene.finish(job, cgroup=CGROUP)
-    intercept("sacct", answer)
-    tries = sum(bool(scene.measure(seconds)) for seconds in range(30, PATIENCE_SECONDS - 30, 30))
+    another_job_of_that_id = '$REAL "$@" | sed "s/::[^\x1f]*/::x/; s,/jobs/,/,"'
+    answers = ["exit 0", another_job_of_that_id, "echo 'sacct: error: Connection refused' >&2; exit 1"]
+    tries = 0
+    for seconds in range(30, PATIENCE_SECONDS - 30, 30):
+        intercept("sacct", answers[min(tries, 2)])
+        tries += bool(scene.measure(seconds))
     assert 5 < tries < 15
     assert not scene.stored(job).measured_by
     scene.measure(PATIENCE_SECONDS + 600)

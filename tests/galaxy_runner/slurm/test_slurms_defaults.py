@@ -5,7 +5,9 @@ import pytest
 from accounting.bank import Resources, Run
 from galaxy_bursar.sandbox.slurm import Node
 from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
+from galaxy_runner.attempts.measuring import Use
 from galaxy_runner.attempts.settlement import settle
+from galaxy_runner.slurm.measuring import SacctUse
 from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, accounted_cpu_seconds
 from tests.galaxy_runner.attempts.planting import ended_as
@@ -66,6 +68,8 @@ def test_a_slurm_with_default_settings_charges_what_was_held(make_portal, open_t
         prices = [4 + 200 + 10, 4 + 40, 4] if gives_whole_nodes else [1 + 100 + 10, 1 + 10, 1 + 80]
         assert_held_and_charged(slurm, portal, zip(jobs, prices, strict=True))
         assert cancelled.attempt.cost == (24 if gives_whole_nodes else 21) * seconds_of(slurm, cancelled)
+        # It gathers nothing of what jobs use.
+        assert SacctUse()([job.attempt for job in jobs]) == {job.attempt.key: Use() for job in jobs}
 
 
 def test_gpus_are_charged_although_slurms_accounting_has_none(slurm, make_portal, intercept):
