@@ -52,7 +52,7 @@ def advise(
     from galaxy_bursar.reports.advice import KEYS, advise_on
     from galaxy_bursar.reports.size_steps import rule_for
     from galaxy_bursar.reports.tpv_rules import DESTINATION_ID, earlier_site_sizes, tpv_file
-    from galaxy_runner.attempts.past_jobs import latest_past_jobs
+    from galaxy_runner.attempts.past_jobs import latest_jobs_of_others, latest_past_jobs
     from galaxy_runner.sizing.evidence import JOBS_REMEMBERED
 
     if not 0 <= max_failed_percent <= 100:
@@ -75,6 +75,7 @@ def advise(
                 latest_past_jobs(database, family, JOBS_REMEMBERED),
                 max_failed_percent,
                 earlier.get(family, 0),
+                latest_jobs_of_others(database, family, JOBS_REMEMBERED),
             )
             for family in dict.fromkeys([*(each.family for each in advice.tools), *earlier])
         }

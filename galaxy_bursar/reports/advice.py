@@ -38,7 +38,10 @@ class ToolAdvice:
         self._history = ToolHistory(jobs)
         self.usual_job = _usual_job(self.succeeded) or PastJob(0, family)
         size = self.size_at(self.usual_job.input_bytes)
-        tries = [each for each in first_tries(jobs) if _can_fail(each.job)]
+        # Slurm measures no short job, and one without a peak would pass for one that fitted.
+        tries = [
+            each for each in first_tries(jobs) if _can_fail(each.job) and (each.job.peak_mb or not size.memory_mb)
+        ]
         # The first jobs keep the site's size and cannot fail, which would flatter the share.
         failed = [
             each.lacks_memory or each.lacks_time for each in tries[len(tries) * HISTORY_PERCENT // 100 :]

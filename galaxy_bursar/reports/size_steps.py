@@ -59,8 +59,21 @@ class Rule(NamedTuple):
         return self.failed_jobs / self.lowered_jobs if self.lowered_jobs else None
 
 
-def rule_for(jobs: Sequence[PastJob], most_failed_percent: float, earlier_site_mb: float = 0) -> Rule:
-    """The jobs are one tool's, oldest first.
+class _Trial(NamedTuple):
+    """Numbers of the jobs that some steps would lower."""
+
+    measured: int
+    failed: int
+    unmeasured: int
+
+
+def rule_for(
+    jobs: Sequence[PastJob],
+    most_failed_percent: float,
+    earlier_site_mb: float = 0,
+    others_jobs: Sequence[PastJob] = (),
+) -> Rule:
+    """The jobs are one tool's, oldest first. One user may have run them all, so others' must fit too.
 
     Those that ran under a rule asked for its size. So the site's is taken from that rule, if there was one.
     """
@@ -79,17 +92,27 @@ def rule_for(jobs: Sequence[PastJob], most_failed_percent: float, earlier_site_m
     steps = _learn(ToolHistory(jobs[: usable[-count]]), older, versions, site_mb)
     if steps is None:
         return Rule(objection="no smaller size was learnt")
-    lowered = [
-        (size, job.peak_mb or 0)
-        for job in newer
-        if (size := steps.memory_mb(job, max(job.asked_mb or 0, earlier_site_mb)))
-    ]
-    rule = Rule(steps, len(lowered), sum(peak_mb > size for size, peak_mb in lowered), site_mb=site_mb)
-    if rule.lowered_jobs < _FEWEST_JUDGED:
+    tried, on_others = (_try(steps, each, earlier_site_mb) for each in (jobs[usable[-count] :], others_jobs))
+    rule = Rule(steps, tried.measured, tried.failed, site_mb=site_mb)
+    if tried.measured < _FEWEST_JUDGED:
         return rule._replace(objection="too few newer jobs would get less")
-    if 100 * rule.failed_jobs > most_failed_percent * rule.lowered_jobs:
-        return rule._replace(objection=f"it would have failed {rule.failed_jobs} of {rule.lowered_jobs} jobs")
+    if tried.unmeasured > tried.measured:
+        return rule._replace(objection="most jobs that would get less have no measured peak")
+    for trial, whose in [(tried, "jobs"), (on_others, "jobs of others than its busiest user")]:
+        if 100 * trial.failed > most_failed_percent * trial.measured:
+            return rule._replace(objection=f"it would have failed {trial.failed} of {trial.measured} {whose}")
     return rule
+
+
+def _try(steps: Steps, jobs: Sequence[PastJob], earlier_site_mb: float) -> _Trial:
+    fails = [
+        job.peak_mb > size if job.peak_mb else None
+        for job in jobs
+        if job.asked_mb
+        and not job.too_small
+        and (size := steps.memory_mb(job, max(job.asked_mb, earlier_site_mb)))
+    ]
+    return _Trial(len(fails) - fails.count(None), fails.count(True), fails.count(None))
 
 
 def _learn(

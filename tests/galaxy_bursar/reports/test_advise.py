@@ -78,6 +78,26 @@ def test_a_job_is_judged_by_a_size_that_it_did_not_teach(history):
     assert HOUR < row["seconds"] < 3 * HOUR
 
 
+def test_jobs_too_short_to_be_measured_do_not_pass_for_ones_that_fitted(history):
+    short = [{"peak_mb": None, "elapsed_seconds": 20}] * 9
+    add(history, "same", [*short, {"peak_mb": 1000}] * 49 + [*short, {"peak_mb": 3000}])
+    add(history, "smaller", [*(each | {"input_bytes": 1000} for each in short), {"peak_mb": 1000}] * 50)
+    found = by_name("--tpv rules.yml --max-failed-percent 10")
+    assert (found["same"]["judged_jobs"], found["same"]["failed_share"]) == (35, round(1 / 35, 4))
+    assert found["same"]["no_rule_because"] == "most jobs that would get less have no measured peak"
+    assert (found["smaller"]["rule_lowered_jobs"], bool(found["smaller"]["no_rule_because"])) == (15, False)
+
+
+def test_one_users_many_small_jobs_make_no_rule_that_fails_the_others(make_history, empty_url):
+    history = make_history(database=empty_url)
+    add(history, "shared", [{"peak_mb": 9000, "account_id": each} for each in (None, 2, 3)])
+    for tool in ("shared", "own"):
+        add(history, tool, [{"peak_mb": 100}] * 1000, account_id=1)
+    found = by_name("--tpv rules.yml")
+    assert "failed 3 of 3 jobs of others" in found["shared"]["no_rule_because"]
+    assert not found["own"]["no_rule_because"]
+
+
 def test_the_stated_failures_are_those_of_the_rules_as_tpv_runs_them(history):
     jobs = growing(200)
     jobs[-1]["peak_mb"] = jobs[-2]["peak_mb"] = 20_000

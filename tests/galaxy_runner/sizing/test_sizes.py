@@ -116,6 +116,22 @@ def test_an_outlier_that_its_rerun_explains_changes_nothing():
     assert size([job()] * 500 + [too_small(1030), job(20_000)]).memory_mb == 1030
 
 
+def test_short_jobs_that_need_more_than_the_measured_ones_soon_get_it():
+    history, failed_at = ToolHistory(), []
+    for number in range(900):
+        given_mb = learned_size(history, "1", GB, SITE_MB, None).memory_mb
+        if number % 10 == 0:
+            history.add(job(given_mb=given_mb))
+            continue
+        if given_mb and given_mb < 4000:
+            failed_at.append(number)
+            history.add(too_small(given_mb))
+            given_mb = None
+        history.add(job(None, seconds=20, given_mb=given_mb))
+    assert len(failed_at) == 2
+    assert 4000 < learned_size(history, "1", GB, SITE_MB, None).memory_mb < 10_000
+
+
 def sizes_given(peak_mb_with, runs):
     history, chance, given = ToolHistory(), random.Random(1), []
     for number in range(runs):
