@@ -122,7 +122,7 @@ class Needs:
             "",
             terms.refusal_cause,
             terms.message,
-            partition=terms.resources and terms.resources.partition,
+            partition=terms.resources.partition if terms.resources else None,
             resources=terms.resources,
             seconds=min(terms.limit_seconds, _Asked(*asked).asked_seconds or NO_TIME_LIMIT),
             price=None,

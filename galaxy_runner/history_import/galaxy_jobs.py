@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, column, func, select, table
+from sqlalchemy import Connection, Text, bindparam, column, func, select, table
 
 from accounting.database import in_batches
 from galaxy_runner.galaxy_tables import epoch_seconds, job_table
@@ -57,7 +57,7 @@ _CONVERSIONS = select(_OUTPUT.job_id).where(
     _OUTPUT.job_id.in_(bindparam("ids")), _OUTPUT.dataset_id == _CONVERTED.hda_id
 )
 # Galaxy does not store a tool's type, but its data sources and expression tools each run one script.
-_COMMAND = column("command_line")
+_COMMAND = column("command_line", Text)
 _RUNS_GALAXYS_SCRIPT = _COMMAND.contains("/data_source.py'", autoescape=True) | _COMMAND.contains(
     "python _evaluate_expression_.py", autoescape=True
 )
