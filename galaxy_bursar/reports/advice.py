@@ -40,7 +40,9 @@ class ToolAdvice:
         size = self.size_at(self.usual_job.input_bytes)
         # Slurm measures no short job, and one without a peak would pass for one that fitted.
         tries = [
-            each for each in first_tries(jobs) if _can_fail(each.job) and (each.job.peak_mb or not size.memory_mb)
+            each
+            for each in first_tries(jobs)
+            if _can_fail(each.job) and (each.job.peak_mb or not size.memory_mb)
         ]
         # The first jobs keep the site's size and cannot fail, which would flatter the share.
         failed = [

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, select
+from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, func, select
 
 from accounting.database import Database
 from galaxy_runner.attempts.attempt import Attempt, Outcome
@@ -45,6 +45,22 @@ def latest_past_jobs(database: Database, family: str, count: int) -> list[PastJo
     """Those that succeeded, and the runs that our size failed, oldest first."""
     ended = latest_ended_jobs(database, family, count)
     return [each.job._replace(row=row) for row, each in enumerate(ended, start=1)]
+
+
+def latest_jobs_of_others(database: Database, family: str, count: int) -> list[PastJob]:
+    """Without those of the user who has most of the latest attempts, or of the latest imported jobs."""
+    values = {"family": family, "count": count, "since": 0}
+    found: list[EndedJob] = []
+    for query, user, convert in [
+        (_LATEST_ATTEMPTS, attempts.c.user_id, _of_attempt),
+        (_LATEST_IMPORTED, imported_jobs.c.account_id, _of_imported),
+    ]:
+        [latest] = query.with_only_columns(user).subquery().c
+        busiest = select(latest).group_by(latest).order_by(func.count().desc(), latest).limit(1)
+        with database.reading() as connection:
+            others = query.where(user.is_distinct_from(connection.scalar(busiest, values)))
+            found += filter(None, map(convert, connection.execute(others, values)))
+    return [each.job for each in sorted(found, key=lambda each: each[:2])[-count:]]
 
 
 def latest_ended_jobs(database: Database, family: str, count: int, since: float = 0) -> list[EndedJob]:
