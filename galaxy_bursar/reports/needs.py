@@ -210,7 +210,7 @@ def judged_jobs(
     labels = {account.id: account.label for account in kept.accounts()}
     for part in kept.parts():
         for account_id, seconds, job_id, created_at, tool, *asked in database.rows(
-            query.where(part).order_by(*imported_jobs.primary_key)
+            query.where(part).order_by(imported_jobs.c.galaxy_job_id)
         ):
             verdicts = [side.verdict(account_id, seconds or 0, asked) for side in sides]
             yield JudgedJob(job_id, created_at, tool, labels.get(account_id, _ANONYMOUS), verdicts)

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, func, select
+from sqlalchemy import ColumnElement, Row, Select, bindparam, func, select
 
 from accounting.database import Database
 from galaxy_runner.attempts.attempt import Attempt, Outcome
@@ -23,8 +23,7 @@ class EndedJob(NamedTuple):
     is_measured: bool = True
 
 
-def _latest(table: Table, condition: ColumnElement[bool] | Any, *names: str) -> Select[Any]:
-    columns = table.c
+def _latest(columns: Any, condition: ColumnElement[bool] | Any, *names: str) -> Select[Any]:
     return (
         select(*columns[(*_SHARED, *names)])
         .where(columns.tool_family == bindparam("family"), columns.ended_at >= bindparam("since"), condition)
@@ -33,9 +32,9 @@ def _latest(table: Table, condition: ColumnElement[bool] | Any, *names: str) -> 
     )
 
 
-_LATEST_ATTEMPTS = _latest(attempts, TELLS_OF_SIZE, "key", *_OF_ATTEMPTS)
+_LATEST_ATTEMPTS = _latest(attempts.c, TELLS_OF_SIZE, "key", *_OF_ATTEMPTS)
 _LATEST_IMPORTED = _latest(
-    imported_jobs,
+    imported_jobs.c,
     imported_jobs.c.has_succeeded,
     *("galaxy_job_id", "cpus", "asked_mb", "asked_seconds", "elapsed_seconds"),
 )
