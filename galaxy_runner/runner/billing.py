@@ -27,7 +27,7 @@ from galaxy_runner.runner.paying import CONFIG_SPEC, PayingJobRunner
 from galaxy_runner.runner.watched_job import WatchedJob, is_outdated
 from galaxy_runner.runner.witnesses import witnessed_class
 from galaxy_runner.wrapped.backend import WrappedBackend
-from galaxy_runner.wrapped.hand_overs import may_have_been_launched, note_of
+from galaxy_runner.wrapped.hand_overs import UNBOOKED, may_have_been_launched, note_of
 from galaxy_runner.wrapped.records import (
     FINISHING,
     STOPPING_AT_LIMIT,
@@ -132,8 +132,9 @@ class BillingJobRunner(PayingJobRunner):
             job_runner_name=self._runner_id,
             job_runner_external_id=None,
         )
-        # A message can say that a job runs before its id is stored.
-        without_id = without_id.where(model.Job.state.in_((*_ACTIVE_STATES, _STATES.DELETING)))
+        # Otherwise one that runs without an id is halfway through its resubmission.
+        states = _ACTIVE_STATES if self._wrapped.bursar_hears_early else (_STATES.QUEUED,)
+        without_id = without_id.where(model.Job.state.in_((*states, _STATES.DELETING)))
         with self.app.model.session() as session:
             for job in session.scalars(without_id).all():
                 try:
@@ -211,7 +212,8 @@ class BillingJobRunner(PayingJobRunner):
             return False
         log.warning("%s Is only observed, so it runs now, and the books may lack it", watch.log_prefix)
         unpark(watch)
-        self._new_sighting(wrapper, watch.attempt.key if watch.attempt else _NO_KEY)
+        sighting = self._new_sighting(wrapper, watch.attempt.key if watch.attempt else _NO_KEY)
+        sighting.launch_note = UNBOOKED
         self._wrapped.mark_as_queued(wrapper)
         return True
 

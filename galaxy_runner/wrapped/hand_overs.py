@@ -12,10 +12,12 @@ from accounting.bank import Resources
 from accounting.database import in_batches
 from galaxy_runner.attempts.attempt import Attempt, Billing
 from galaxy_runner.galaxy_tables import state_history_table
-from galaxy_runner.wrapped.records import Entry
+from galaxy_runner.wrapped.records import Entry, first_note
 
 # It is stored, as is the order of the words after it, so neither may change.
 SENT = "bursar: sent "
+# In its place, for an observed job that goes without an attempt.
+UNBOOKED = "bursar: launched without the books"
 _NO_PROJECT = "-"
 _LONGEST_NOTE = 255
 
@@ -48,8 +50,8 @@ def parse_note(text: str) -> HandOverNote:
 def may_have_been_launched(entries: Sequence[Entry]) -> bool:
     """Since Galaxy last queued it. If not, whatever its runner has under its id is of an earlier run."""
     queued = [index for index, each in enumerate(entries) if each.state == "queued"]
-    # With no earlier run to mistake it for, a note that could not be stored does no harm.
-    return len(queued) < 2 or any((each.info or "").startswith(SENT) for each in entries[queued[-1] :])
+    # The stock runner, which may have launched it before ours replaced it, writes no note.
+    return len(queued) < 2 or bool(first_note(entries[queued[-1] :], SENT, UNBOOKED))
 
 
 def read_noted_keys(connection: Connection, job_ids: Collection[int]) -> Iterator[tuple[int, str]]:

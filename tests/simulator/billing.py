@@ -89,7 +89,7 @@ class _Showing(_Finding):
 RUNNERS = {
     "polling": type("Polling", (_Finding, PollingRunner), {}),
     "showing": type("Showing", (_Showing, PollingRunner), {}),
-    "messaged": type("Messaged", (_Finding, MessagedRunner), {}),
+    "messaged": type("Messaged", (_Finding, MessagedRunner), {"bursar_hears_early": True}),
     LOCAL: type("Blocking", (local.LocalWitness, BlockingRunner), {}),
 }
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from galaxy.jobs.runners import JobState
+from sqlalchemy.exc import OperationalError
 
 from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
@@ -16,7 +17,7 @@ from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.runner import billing, endings, paying
 from galaxy_runner.runner.billing import BillingJobRunner
 from galaxy_runner.runner.witnesses import base
-from galaxy_runner.wrapped import backend
+from galaxy_runner.wrapped import backend, hand_overs
 from galaxy_runner.wrapped.records import STOPPING_FOR_FUNDS, write_note
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import run_seconds
@@ -483,6 +484,30 @@ def test_a_restart_does_not_take_a_resubmitted_jobs_last_run_for_its_next(monkey
     scene = Scene("polling", [("job_resubmitted", "ends as"), ("crash", moment)], seconds=20, fails=True)
     crashing_before_the_launch(monkeypatch, scene, launch=2).run()
     assert len(scene.remote.runs) == 2
+
+
+def test_a_second_run_is_found_after_a_crash_although_its_note_could_not_be_stored_at_first(monkeypatch):
+    faults = [("job_resubmitted", "ends as"), ("crash", "#2 queued")]
+    scene = Scene("polling", faults, away_seconds=10, seconds=40, fails=True)
+    launches = itertools.count(1)
+
+    def locked_once(connection, job_id, note):
+        if note.startswith(hand_overs.SENT) and next(launches) == 2:
+            raise OperationalError("INSERT", {}, Exception("database is locked"))
+        write_note(connection, job_id, note)
+
+    monkeypatch.setattr(base, "write_note", locked_once)
+    assert outcomes(scene.run()) == ["failed", "failed"]
+    assert len(scene.remote.runs) == 2
+
+
+def test_and_so_is_that_of_an_observed_job_that_went_without_the_books(monkeypatch):
+    faults = [("job_resubmitted", "ends as"), ("crash", "#2 queued")]
+    scene = Scene("polling", faults, away_seconds=10, seconds=40, fails=True, is_free=True)
+    monkeypatch.setattr(billing, "is_observed", lambda *_: True)
+    monkeypatch.setattr(LifeCycle, "open", raising(KeyError("bug")))
+    scene.play()
+    assert (len(scene.remote.runs), scene._faults_left) == (2, [])
 
 
 def test_nor_a_run_that_died_at_another_runner():

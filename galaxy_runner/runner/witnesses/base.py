@@ -16,7 +16,7 @@ from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.galaxy_tables import read_jobs
 from galaxy_runner.policy import Request
 from galaxy_runner.policy.wording import first_line
-from galaxy_runner.runner.outages import roll_back
+from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
 from galaxy_runner.wrapped.records import FINISHING, is_taken_from_runner, read_histories, write_note
 from galaxy_runner.wrapped.sightings import Sighting
 
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # Only for the types: at run time the wrapped runner must be the next class.
 _Runner = AsynchronousJobRunner[Any] if TYPE_CHECKING else object
 _STATES = model.Job.states
+_RETRY_SECONDS = 2
 _ENDINGS = ("finish_job", "fail_job", "mark_as_finished", "mark_as_failed")
 _OUTCOMES = {
     JobState.runner_states.WALLTIME_REACHED: Outcome.TIMEOUT,
@@ -50,6 +51,8 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
     bursar_notices_kills = False
     # Whether we note each answer that says that a job is running.
     bursar_notes_answers = False
+    # Whether a message can say that a job runs before Galaxy has its id.
+    bursar_hears_early = False
 
     def bursar_request(self, request: Request, wrapper: MinimalJobWrapper) -> Request:
         """With what only the runner's own settings tell."""
@@ -74,14 +77,16 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
     def bursar_sighting(self, wrapper: MinimalJobWrapper) -> Sighting:
         return self.bursar_sightings.get(wrapper.job_id) or Sighting()
 
-    def bursar_try_to_note(self, wrapper: MinimalJobWrapper, note: str) -> None:
-        """Only a crash or a restore of the books would miss the note, so the job goes on without it."""
+    def bursar_try_to_note(self, wrapper: MinimalJobWrapper, note: str) -> bool:
+        """Whether the note was stored."""
         try:
             write_note(self.sa_session.connection(), wrapper.job_id, note)
             self.sa_session.commit()
         except SQLAlchemyError as error:
             roll_back(self.sa_session)
             log.warning("(%s) Galaxy did not store `%s`: %s", wrapper.job_id, note, first_line(error))
+            return False
+        return True
 
     def bursar_may_end(self, wrapper: MinimalJobWrapper, outcome: Outcome | None = None) -> bool:
         """Note that the job is over. If we had it killed, its runner might take it for a success."""
@@ -127,17 +132,28 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
             return
         sighting.is_launching = True
         try:
-            if sighting.is_doomed:
-                sighting.is_released = True
-            elif self.bursar_is_wanted(job_wrapper):
-                if sighting.launch_note:
-                    self.bursar_try_to_note(job_wrapper, sighting.launch_note)
+            if self.bursar_note_launch(job_wrapper, sighting):
                 super().queue_job(job_wrapper)
                 # A runner cannot stop a job that it has no id for yet, and does not look again.
                 if sighting.ended_at is None and (sighting.is_doomed or sighting.was_stopped_unsent):
                     self.stop_job(job_wrapper)
         finally:
             sighting.is_launching = False
+
+    def bursar_note_launch(self, wrapper: MinimalJobWrapper, sighting: Sighting) -> bool:
+        """Whether to launch the job. After a crash, only the note keeps it from being run a second time."""
+        while not sighting.is_doomed:
+            try:
+                with noticing_outage(self.sa_session):
+                    if not self.bursar_is_wanted(wrapper):
+                        return False
+                if not sighting.launch_note or self.bursar_try_to_note(wrapper, sighting.launch_note):
+                    return True
+            except GalaxyDatabaseDown as outage:
+                log.warning("(%s) Waits, as Galaxy's database is unreachable: %s", wrapper.job_id, outage)
+            time.sleep(_RETRY_SECONDS)
+        sighting.is_released = True
+        return False
 
     def bursar_is_wanted(self, wrapper: MinimalJobWrapper) -> bool:
         """Not every runner looks, and a job that started now would have no hold."""

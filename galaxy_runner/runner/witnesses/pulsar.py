@@ -178,6 +178,8 @@ class QueuePulsarWitness(_PulsarWitness):
     zero: Galaxy still finds the job, and a late message about the killed run can be told by its id.
     """
 
+    bursar_hears_early = True
+
     def start(self) -> None:
         dropped_ids = self.bursar_claim_dropped_results()
         self.bursar_started_at = self.bursar_heard_at = time.time()
@@ -306,7 +308,9 @@ def _is_left_to(handler: str, job: model.Job, history: list[Entry]) -> bool:
     if last is None:
         return False
     is_stale = time.time() > last.at + _FETCHING_SECONDS
-    return last.info == _finishing_note(job, handler) or (is_stale and job.handler == handler)
+    # By name too, since the job may have been moved to this handler since.
+    is_own = last.info in (_finishing_note(job, handler), f"{FINISHING_IN}{handler}")
+    return is_own or (is_stale and job.handler == handler)
 
 
 def _note(sighting: Sighting, status: str | None, asked_at: float) -> None:

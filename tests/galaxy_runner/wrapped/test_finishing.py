@@ -91,6 +91,13 @@ def test_one_handler_asks_again_for_results_that_a_crash_left_unfetched(finisher
     assert [each for each in ("own", "other", "third") if pulsar._is_left_to(each, job, history)] == askers
 
 
+def test_so_does_one_that_was_given_the_job_after_it_had_begun_to_fetch_them():
+    job = SimpleNamespace(handler="own", state_history=[])
+    history = [Entry("waiting", pulsar._finishing_note(job, "other"), time.time())]
+    job.handler = "other"
+    assert pulsar._is_left_to("other", job, history)
+
+
 @pytest.mark.parametrize("was_stopped", [False, True])
 def test_a_job_that_was_stopped_as_it_waited_for_a_worker_is_not_launched_later(monkeypatch, was_stopped):
     history = [Entry("queued", None, 0), *[Entry("waiting", STOPPING_FOR_FUNDS, 1)] * was_stopped]
