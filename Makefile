@@ -13,7 +13,7 @@ help:
 	@echo "make test        run every test, on real Galaxy, Slurm and PostgreSQL"
 	@echo "make test-quick  run the tests that need no service"
 	@echo "make test-older-galaxy  run the tests of waiting and charging on Galaxy $(OLDER_GALAXY)"
-	@echo "make faults      crash things under load, then check the books; SEED=2, PARTS=\"dispatchers galaxy collection\""
+	@echo "make faults      crash things under load, then check the books; SEED=2, PARTS=\"dispatchers galaxy hosts collection\""
 	@echo "make simulate    the same with a simulated scheduler and clock; SEED=2, ATTEMPTS=5000, or WORLD=1000017 to replay"
 	@echo "make bench       measure the speed targets; NAMES=\"bank monitor\" chooses some"
 	@echo "make lint        ruff, mypy and the import contract"
@@ -40,7 +40,7 @@ demo: setup
 
 test: setup
 	@# libatomic1 is for Playwright's Node.js.
-	@scripts/install-packages chromium libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync rabbitmq-server
+	@scripts/install-packages chromium libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync rabbitmq-server pgbouncer
 	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 test-older-galaxy: system-packages .venv-older/installed
@@ -50,6 +50,7 @@ test-quick: .venv/installed
 	$(BIN)/pytest -m "not service" $(PYTEST_ARGS)
 
 faults: setup
+	@scripts/install-packages pgbouncer iproute2 procps
 	$(BIN)/python -m tests.faults $(if $(SEED),--seed=$(SEED)) $(PARTS)
 
 simulate: .venv/installed

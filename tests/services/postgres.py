@@ -20,8 +20,9 @@ class PostgresServer:
     Without `fsync`, a commit survives the server's crash, but not the machine's.
     """
 
-    def __init__(self, directory: Path, *, fsync: bool = True) -> None:
+    def __init__(self, directory: Path, *, fsync: bool = True, address: str = host.LOOPBACK) -> None:
         self._fsync = fsync
+        self._address = address
         self.directory = directory.absolute()
         self.port = host.free_port()
         self._home = self.directory / "server"
@@ -42,7 +43,7 @@ class PostgresServer:
         if not self._data.exists():
             self._initialise()
         settings = {
-            "listen_addresses": host.LOOPBACK,
+            "listen_addresses": self._address,
             "port": self.port,
             "unix_socket_directories": "",
             "max_connections": 200,
@@ -68,7 +69,7 @@ class PostgresServer:
 
     def url(self, database: str) -> str:
         return (
-            f"postgresql://{_ROLE}:{self._password_path.read_text()}@{host.LOOPBACK}:{self.port}/{database}"
+            f"postgresql://{_ROLE}:{self._password_path.read_text()}@{self._address}:{self.port}/{database}"
         )
 
     def create_database(self, name: str | None = None) -> str:
@@ -105,6 +106,8 @@ class PostgresServer:
             "--no-sync",
         ]
         run(command, directory=self.directory, user=self._user)
+        if self._address != host.LOOPBACK:
+            (self._data / "pg_hba.conf").write_text("host all all samenet scram-sha-256\n")
 
 
 def _find(program: str) -> str:
