@@ -21,6 +21,12 @@ from accounting.database.database_owner import (
     refuse_another_hosts_file,
     this_host,
 )
+from accounting.database.postgresql import (
+    BEGIN_MIGRATING,
+    connect_arguments,
+    settings_for_reading,
+    settings_for_writing,
+)
 from accounting.database.sql import VERSION_TABLE
 from accounting.database.sqlite import (
     SQLITE_SUFFIXES,
@@ -35,10 +41,6 @@ SCHEMA_REVISION = "0002"
 _OLDER_REVISIONS = ("0001",)
 
 _READ_STANDING = f"SELECT version_num, host, moved_to, backed_up_at FROM {VERSION_TABLE}, {owner_table.name}"
-# A server tuned for Galaxy may confirm commits that a crash then loses. A stricter setting is kept.
-_COMMIT_DURABLY = (
-    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-)
 # SQL_ASCII stores whatever bytes it is given.
 _ENCODINGS_FOR_ALL_TEXT = ("UTF8", "SQL_ASCII")
 _UPGRADE_LOCK_ID = int.from_bytes(b"bursar", "big")
@@ -115,7 +117,9 @@ class Database:
                     driver_connection: Any = connection.connection.dbapi_connection
                     connection.detach()
                     driver_connection.reply_limit_seconds = math.inf
-                    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK_ID})")
+                    connection.exec_driver_sql(
+                        f"{BEGIN_MIGRATING}, pg_advisory_xact_lock({_UPGRADE_LOCK_ID})"
+                    )
                 config.attributes["connection"] = connection
                 context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
                 is_current = context.get_current_heads() == (SCHEMA_REVISION,)
@@ -217,14 +221,12 @@ class Database:
             self._files.check(connection)
 
     def _postgresql_preamble(self, write: bool) -> str:
-        # Set per transaction, in the round trip that checks the schema, so that PgBouncer can be used.
-        limit_ms = round(self._timeout_seconds * 1000)
-        limit = f"SET LOCAL statement_timeout = {limit_ms}"
-        if not write:
-            return f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; {limit}"
-        # A frozen handler must not keep an account locked.
-        idle_limit = f"SET LOCAL idle_in_transaction_session_timeout = {2 * limit_ms}"
-        return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {limit}; {idle_limit}; {_COMMIT_DURABLY}"
+        # It goes in the round trip that checks the schema.
+        if write:
+            settings = settings_for_writing(self._timeout_seconds)
+            return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {settings}"
+        settings = settings_for_reading(self._timeout_seconds)
+        return f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}"
 
     def _connect(self) -> Connection:
         if self._pid != os.getpid():
@@ -310,24 +312,9 @@ class Database:
         return connection
 
     def _postgresql_engine(self) -> Engine:
-        from accounting.database.watchdog import WatchedConnection
-
-        class LimitedConnection(WatchedConnection):
-            # Longer than the server's own limit, whose error says more.
-            reply_limit_seconds = self._timeout_seconds * 1.5
-
-        defaults = {
-            "connection_factory": LimitedConnection,
-            "application_name": "bursar",
-            "client_encoding": "UTF8",
-            "connect_timeout": max(2, min(10, round(self._timeout_seconds))),
-            "keepalives_idle": 30,
-            "keepalives_interval": 10,
-            "keepalives_count": 3,
-        }
         return create_engine(
             self._url,
-            connect_args={name: value for name, value in defaults.items() if name not in self._url.query},
+            connect_args=connect_arguments(self._url, self._timeout_seconds, client_encoding="UTF8"),
             hide_parameters=True,
             pool_timeout=self._timeout_seconds,
             **_POOL,

@@ -12,12 +12,13 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg2
 from psycopg2 import extensions
 
 _CHECK_EVERY_SECONDS = 1
+_Reply = TypeVar("_Reply")
 
 
 class WatchedConnection(extensions.connection):
@@ -33,16 +34,21 @@ class WatchedConnection(extensions.connection):
             target=_watch, args=(weakref.ref(self),), name="bursar-watchdog", daemon=True
         ).start()
 
+    def cursor(self, name: Any = None, *arguments: Any, **options: Any) -> Any:
+        if name:
+            options.setdefault("cursor_factory", _WatchedServerCursor)
+        return super().cursor(name, *arguments, **options)
+
     def commit(self) -> None:
         self.await_reply(super().commit)
 
     def rollback(self) -> None:
         self.await_reply(super().rollback)
 
-    def await_reply(self, call: Callable[..., None], *arguments: object) -> None:
+    def await_reply(self, call: Callable[..., _Reply], *arguments: object) -> _Reply:
         self.deadline = time.monotonic() + self.reply_limit_seconds
         try:
-            call(*arguments)
+            return call(*arguments)
         finally:
             self.deadline = math.inf
 
@@ -55,6 +61,19 @@ class _WatchedCursor(extensions.cursor):
 
     def executemany(self, query: Any, vars_list: Any) -> None:
         self.connection.await_reply(super().executemany, query, vars_list)
+
+
+class _WatchedServerCursor(_WatchedCursor):
+    """Its rows stay on the server, which is asked again for each of these."""
+
+    def fetchmany(self, size: int | None = None) -> list[tuple[Any, ...]]:
+        return self.connection.await_reply(super().fetchmany, size)
+
+    def fetchall(self) -> list[tuple[Any, ...]]:
+        return self.connection.await_reply(super().fetchall)
+
+    def close(self) -> None:
+        self.connection.await_reply(super().close)
 
 
 def _watch(reference: "weakref.ref[WatchedConnection]") -> None:

@@ -10,6 +10,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc, in
 
 from accounting.bank import Unreachable
 from accounting.database import InvalidDatabaseUrl, error_cause, in_batches, parse_url, without_password
+from accounting.database.postgresql import connect_arguments, settings_for_reading, settings_for_writing
 from accounting.people import GalaxyAccount, Vouching
 from galaxy_runner.galaxy_tables import (
     IS_PARKED,
@@ -26,7 +27,6 @@ from galaxy_runner.reconcile.job_history import EndedJob, read_ended_jobs, read_
 from galaxy_runner.wrapped.records import Entry, read_histories
 
 _TIMEOUT_SECONDS = 60
-_LIMIT_TIME = f"SET LOCAL statement_timeout = {_TIMEOUT_SECONDS * 1000}"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class GalaxyDatabase:
         try:
             with engine.begin() as connection:
                 if not self._is_sqlite:
-                    connection.exec_driver_sql(_LIMIT_TIME)
+                    connection.exec_driver_sql(settings_for_writing(_TIMEOUT_SECONDS))
                 for batch in in_batches(job_ids):
                     hand_back(connection, job_table.c.id.in_(batch))
         except exc.DBAPIError as error:
@@ -117,7 +117,8 @@ class GalaxyDatabase:
         try:
             with self._engine.connect() as connection:
                 if not self._is_sqlite:
-                    connection.exec_driver_sql(f"SET TRANSACTION READ ONLY; {_LIMIT_TIME}")
+                    settings = settings_for_reading(_TIMEOUT_SECONDS)
+                    connection.exec_driver_sql(f"SET TRANSACTION READ ONLY; {settings}")
                 yield connection
         except exc.DBAPIError as error:
             raise Unreachable(f"Galaxy's database {self} cannot be read: {error_cause(error)}.") from None
@@ -136,9 +137,4 @@ def _sqlite_engine(url: URL, mode: str = "ro") -> Engine:
 
 
 def _postgresql_engine(url: URL) -> Engine:
-    defaults = {"application_name": "bursar", "connect_timeout": 10}
-    return create_engine(
-        url,
-        connect_args={name: value for name, value in defaults.items() if name not in url.query},
-        poolclass=NullPool,
-    )
+    return create_engine(url, connect_args=connect_arguments(url, _TIMEOUT_SECONDS), poolclass=NullPool)
