@@ -138,6 +138,9 @@ class _Tracker:
             # It met the fence of a retry that was never stored, so it must run again. It pays what Slurm
             # counted, since a job could forge the fence.
             step = replace(step, changes=step.changes | {"outcome": Outcome.NODE_FAIL})
+        if step.is_ending and _failed_to_launch(step.result):
+            # Likewise. The fence proves that no marker is there, which a shared file system could be hiding.
+            step = replace(step, changes=step.changes | {"outcome": Outcome.NODE_FAIL}, needs_fence=True)
         if step.changes.get("outcome") is Outcome.OUT_OF_FUNDS and _ran_to_its_end(step.attempt):
             # Our cancellation reached the controller before the node's news did.
             step = replace(step, changes=step.changes | {"outcome": Outcome.COMPLETED, "message": ""})
@@ -377,6 +380,13 @@ def _keep_logged_usage(attempt: Attempt) -> Step:
     return Step.measured(attempt, UsageSource.DIRECTORY, attempt.runs)
 
 
+def _failed_to_launch(ended: Attempt) -> bool:
+    """Whether it failed before its launcher began, as when `slurmd` purges the script of a starting job."""
+    if ended.outcome is not Outcome.FAILED or ended.number >= MOST_ATTEMPTS_AT_A_LAUNCH:
+        return False
+    return _has_left_no_trace(ended)
+
+
 def _seems_unlaunched(ended: Attempt) -> bool:
     """Whether Slurm may have shown the job as running, although no node ever began it.
 
@@ -388,5 +398,9 @@ def _seems_unlaunched(ended: Attempt) -> bool:
     may_have_waited = seconds > PROLOG_SECONDS or ended.restarts > 0
     if not (ended.outcome is Outcome.TIMEOUT or (ended.outcome in CANCELLATIONS and may_have_waited)):
         return False
+    return _has_left_no_trace(ended)
+
+
+def _has_left_no_trace(ended: Attempt) -> bool:
     directory = JobDirectory(ended)
     return directory.never_started and not directory.logged_runs()

@@ -9,6 +9,7 @@ from galaxy_bursar.sandbox import host
 from galaxy_runner.attempts.attempt import Outcome, UsageSource
 from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm import queries, tracking
+from galaxy_runner.slurm.job_directory import JobDirectory
 from galaxy_runner.slurm.tracking import MOST_ATTEMPTS_AT_A_LAUNCH
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
@@ -180,3 +181,26 @@ def test_a_job_that_is_never_launched_is_not_tried_for_ever(portal, slurm_says):
         outcomes.append(job.attempt.outcome)
     assert outcomes == [Outcome.NODE_FAIL] * (MOST_ATTEMPTS_AT_A_LAUNCH - 1) + [Outcome.TIMEOUT]
     assert portal.balance().available == 100 * HOUR
+
+
+def test_a_job_that_fails_before_its_launcher_begins_runs_again_but_not_for_ever(portal, slurm_says):
+    job, endings = portal.create(), []
+    for generation in range(MOST_ATTEMPTS_AT_A_LAUNCH):
+        job.job = replace(job.job, generation=generation)
+        portal.send(portal.open(job))
+        slurm_says(job, "FAILED", "0:01", ["2:0"])
+        portal.round()
+        endings.append((job.attempt.outcome, job.attempt.cost))
+    assert endings == [(Outcome.NODE_FAIL, 1)] * (MOST_ATTEMPTS_AT_A_LAUNCH - 1) + [(Outcome.FAILED, 1)]
+
+
+def test_a_failed_job_whose_marker_shows_late_does_not_run_twice(portal, slurm_says, mocker):
+    job = portal.start()
+    (job.directory / "bursar" / job.attempt.token / "owner").symlink_to("77.cluster")
+    slurm_says(job, "FAILED", "0:01", ["2:0"])
+    hidden = mocker.patch.object(JobDirectory, "never_started", True)
+    portal.round()
+    assert job.attempt.outcome is None
+    mocker.stop(hidden)
+    portal.round()
+    assert job.attempt.outcome is Outcome.FAILED
