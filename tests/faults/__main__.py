@@ -6,12 +6,17 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 
 from galaxy_bursar.sandbox.host import make_directory, scratch_directory
 from tests.faults.bare_portal import BarePortal
 from tests.faults.campaign import run_campaign
+from tests.faults.cutting import Cutting
 from tests.faults.galaxy_portal import GalaxyPortal
+from tests.faults.hosts import SpreadPortal, services_on
+from tests.faults.network import Network, NoNamespaces
 from tests.faults.plan import FULL, THROUGH_GALAXY, make_plan
+from tests.faults.scenes import HOSTS, make_scenes
 from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
@@ -24,20 +29,41 @@ _SLURM_CONF = {
 }
 
 
-def campaign_is_clean(size, make_portal, seed):
-    directory, began_at = scratch_directory("faults"), time.monotonic()
-    print(f"Logs are in {directory}, which is kept if anything is wrong.", flush=True)
+def on_one_host(size, make_portal, seed, directory):
     with (
         SlurmCluster(directory / "slurm", extra_conf=_SLURM_CONF) as slurm,
         PostgresServer(directory / "postgres") as postgres,
     ):
         stage = make_directory(directory / "stage")
-        result = run_campaign(make_plan(size, seed), make_portal, stage, slurm, postgres)
+        return run_campaign(make_plan(size, seed), make_portal, stage, slurm, postgres)
+
+
+def on_several_hosts(network, seed, directory):
+    plan, scenes = make_scenes(seed)
+    with services_on(network, directory, _SLURM_CONF) as (slurm, postgres, pool):
+        make_portal, make_campaign = partial(SpreadPortal, network), partial(Cutting, network, scenes)
+        stage = make_directory(directory / "stage")
+        return run_campaign(plan, make_portal, stage, slurm, postgres, make_campaign, pool)
+
+
+def is_clean(campaign, *arguments):
+    directory, began_at = scratch_directory("faults"), time.monotonic()
+    print(f"Logs are in {directory}, which is kept if anything is wrong.", flush=True)
+    result = campaign(*arguments, directory)
     print(result.summary(), *result.problems, sep="\n")
     print(f"{len(result.problems) or 'No'} problems, after {time.monotonic() - began_at:.0f} s.", flush=True)
-    if not result.problems:
+    if not (result.problems or os.environ.get("BURSAR_KEEP_TEST_FILES")):
         shutil.rmtree(directory)
     return not result.problems
+
+
+def hosts_are_clean(seed):
+    try:
+        with Network(HOSTS) as network:
+            return is_clean(on_several_hosts, network, seed)
+    except NoNamespaces as refusal:
+        print(f"Not run. {refusal}", flush=True)
+        return False
 
 
 def collection_completes():
@@ -56,8 +82,9 @@ def collection_completes():
 
 def main():
     parts = {
-        "dispatchers": lambda seed: campaign_is_clean(FULL, BarePortal, seed),
-        "galaxy": lambda seed: campaign_is_clean(THROUGH_GALAXY, GalaxyPortal, seed),
+        "dispatchers": lambda seed: is_clean(on_one_host, FULL, BarePortal, seed),
+        "galaxy": lambda seed: is_clean(on_one_host, THROUGH_GALAXY, GalaxyPortal, seed),
+        "hosts": hosts_are_clean,
         "collection": lambda _: collection_completes(),
     }
     parser = argparse.ArgumentParser(prog="python -m tests.faults")

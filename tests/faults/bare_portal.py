@@ -136,6 +136,11 @@ class _Handler:
         if attempt is None or attempt.outcome in GIVEN_UP:
             if not self._has_ended(job):
                 self._hand_to_worker(job, None)
+        elif attempt.outcome is Outcome.NODE_FAIL:
+            # Galaxy resubmits it.
+            self._stage.write(job, "generation", str(attempt.generation + 1))
+            if not self._has_ended(job):
+                self._hand_to_worker(job, None)
         elif attempt.outcome:
             self._stage.write(job, "ending", "ok" if attempt.outcome is Outcome.COMPLETED else "error")
             shutil.rmtree(attempt.directory, ignore_errors=True)
@@ -169,6 +174,7 @@ class _Handler:
             user=account(job.user, email_of(job.user)),
             galaxy_job_id=job.number,
             tool=job.tool,
+            generation=int(self._stage.read(job, "generation") or 0),
         )
 
     def _has_ended(self, job):

@@ -19,7 +19,7 @@ from tests.faults.checks import MISTAKES_OF_HANDLERS, faults_left_out, problems_
 from tests.faults.evidence import Evidence, gather, open_attempts
 from tests.faults.plan import FIRST_SECONDS, HANDLER_KILLED, HOUR, LOCAL, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
-from tests.galaxy_runner.attempts.harness import email_of, fund, set_up_books
+from tests.galaxy_runner.attempts.harness import email_of, fund, set_up_books, write_config
 
 _DISPATCH = {"poll_seconds": 0.5, "submit_deadline_seconds": 5, "accounting_lag_seconds": 90}
 # With no job ending for so long, the rest count as lost.
@@ -67,15 +67,18 @@ def _listed(counts):
     return ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "none"
 
 
-def run_campaign(plan, make_portal, directory, slurm, postgres):
+def run_campaign(plan, make_portal, directory, slurm, postgres, make_campaign=None, pool=None):
+    """With a `pool`, the product reaches the books through it. The checks never do."""
     stage, database_url = Stage(directory), postgres.create_database()
     sections = {"dispatch": _DISPATCH, "holds": {"first_seconds": FIRST_SECONDS}}
     books = open_books(load_config(set_up_books(directory, database_url, **sections)))
     for project, credits in plan.credits_by_project.items():
         fund(books, project, credits / HOUR, map(email_of, USERS))
     books.database.close()
+    if pool:
+        write_config(directory, pool.before(database_url), **sections)
     with make_portal(stage, plan, slurm.environment | stage.set_up(plan.jobs)) as portal:
-        campaign = _Campaign(plan, stage, portal, slurm, postgres, database_url)
+        campaign = (make_campaign or Campaign)(plan, stage, portal, slurm, postgres, database_url)
         campaign.play()
         endings, errors = portal.endings(), portal.errors()
         local_jobs = (job for job in plan.jobs if job.runner == LOCAL)
@@ -103,7 +106,7 @@ class _Over(Exception):
     """Ends a thread of the campaign."""
 
 
-class _Campaign:
+class Campaign:
     def __init__(self, plan, stage, portal, slurm, postgres, database_url):
         self._plan, self._stage, self._portal = plan, stage, portal
         self._slurm, self._postgres, self._database_url = slurm, postgres, database_url
@@ -116,9 +119,7 @@ class _Campaign:
         self.restarts = defaultdict(list)
 
     def play(self):
-        parts = [self._await_the_end, self._run_users, self._hit_running_jobs, self._reconcile]
-        parts += [self._expose_lost_launches]
-        parts += [partial(self._cause_outages, service) for service in ("controller", "slurmdbd", "database")]
+        parts = [self._await_the_end, self._reconcile, self._expose_lost_launches, *self._troubles()]
         parts += [partial(self._torment_handler, number) for number in range(self._plan.handlers)]
         with ThreadPoolExecutor(len(parts)) as pool:
             threads = [pool.submit(part) for part in parts]
@@ -129,6 +130,12 @@ class _Campaign:
         for thread in threads:
             if not isinstance(thread.exception(), _Over):
                 thread.result()
+
+    def _troubles(self):
+        outages = [
+            partial(self._cause_outages, service) for service in ("controller", "slurmdbd", "database")
+        ]
+        return [self._run_users, self._hit_running_jobs, *outages]
 
     def _now(self):
         return time.monotonic() - self._began_at

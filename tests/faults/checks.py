@@ -217,6 +217,7 @@ def faults_left_out(plan, faults):
     """A campaign that is clean because it broke nothing proves nothing."""
     least = Counter(job.fault for job in plan.jobs if job.fault)
     least.update(outage.subject for outage in plan.outages)
+    least.update(plan.other_faults)
     # The last of these may be due only when every job has ended.
     least["deleted_at_random"] //= 2
     least["killed_at_random"] = len(plan.kills) // 2

@@ -86,8 +86,8 @@ class Evidence:
 
 
 def gather(plan, stage, endings, restarts, slurm, database_url):
-    (installation,) = _rows(database_url, "SELECT name FROM bursar_installation")
-    attempts = _rows(database_url, "SELECT * FROM bursar_attempts")
+    (installation,) = rows(database_url, "SELECT name FROM bursar_installation")
+    attempts = rows(database_url, "SELECT * FROM bursar_attempts")
     slurm_ids = {attempt["external_id"] for attempt in attempts if not attempt["runner"]}
     slurm_runs = _history(slurm, installation["name"], slurm_ids - {None})
     return Evidence(
@@ -100,17 +100,17 @@ def gather(plan, stage, endings, restarts, slurm, database_url):
         finished={job.number: stage.file(job, "finished").exists() for job in plan.jobs},
         restarts=restarts,
         attempts=attempts,
-        bookings=_rows(database_url, "SELECT * FROM bursar_bookings"),
-        journal=_rows(database_url, "SELECT * FROM bursar_journal ORDER BY id"),
-        allocations=_rows(database_url, "SELECT * FROM bursar_allocations"),
+        bookings=rows(database_url, "SELECT * FROM bursar_bookings"),
+        journal=rows(database_url, "SELECT * FROM bursar_journal ORDER BY id"),
+        allocations=rows(database_url, "SELECT * FROM bursar_allocations"),
     )
 
 
 def open_attempts(database_url):
-    return _rows(database_url, "SELECT key FROM bursar_attempts WHERE state NOT IN ('settled', 'released')")
+    return rows(database_url, "SELECT key FROM bursar_attempts WHERE state NOT IN ('settled', 'released')")
 
 
-def _rows(database_url, query):
+def rows(database_url, query):
     with create_engine(database_url, poolclass=NullPool).connect() as connection:
         return [dict(row) for row in connection.exec_driver_sql(query).mappings()]
 

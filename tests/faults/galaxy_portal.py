@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from sqlalchemy import NullPool, create_engine, text
 
-from galaxy_bursar.sandbox.host import make_directory
+from galaxy_bursar.sandbox.host import LOOPBACK, make_directory
 from galaxy_runner.parameters import BILLING_RUNNER
 from tests.faults.plan import LOCAL, PULSAR
 from tests.galaxy_runner.attempts.harness import email_of
@@ -32,6 +32,8 @@ _WRAPPED = {
 
 
 class GalaxyPortal:
+    database_address = LOOPBACK
+
     def __init__(self, stage, plan, environment):
         self._stage, self._plan, self._environment = stage, plan, environment
         self._job_ids = {}
@@ -40,7 +42,7 @@ class GalaxyPortal:
         directory = self._stage.directory
         # Apart, since Pulsar takes any path under a tool's directory for one of its files.
         tool_directory = make_directory(directory / "tools")
-        tools = [tool_directory / f"{name}.xml" for name in sorted(set(map(_tool_id, self._plan.jobs)))]
+        tools = sorted({tool_directory / f"{self._tool_id(job)}.xml" for job in self._plan.jobs})
         for path in tools:
             path.write_text(_TOOL.format(tool=path.stem))
         # Replacing Galaxy's PATH, this must name what the sandbox puts there.
@@ -48,21 +50,20 @@ class GalaxyPortal:
         environment = self._environment | {"PATH": os.pathsep.join(path), "DRMAA_LIBRARY_PATH": ""}
         with ExitStack() as stack:
             # A server of its own, which stays up: how Galaxy bears the loss of its database is not at issue.
-            url = stack.enter_context(PostgresServer(directory / "galaxy-database")).create_database()
-            pulsar = stack.enter_context(PulsarServer(directory / "pulsar"))
+            server = PostgresServer(directory / "galaxy-database", address=self.database_address)
+            url = stack.enter_context(server).create_database()
             self._galaxy = GalaxyServer(
                 directory / "galaxy",
                 self._stage.config_path,
                 environment,
                 database_url=url,
                 extra_tools=tools,
-                job_conf=self._job_conf(pulsar),
+                job_conf=self._job_conf(stack),
                 # Which vouches for the addresses that the projects were given.
                 settings={"allow_local_account_creation": False},
                 handlers=self._plan.handlers,
             )
-            stack.enter_context(self._galaxy)
-            pulsar.wait_until_ready()
+            self._start(stack)
             self._services = stack.pop_all()
         self._engine = create_engine(url, poolclass=NullPool)
         self.reconcile_options = ("--galaxy-database", url)
@@ -94,7 +95,7 @@ class GalaxyPortal:
     def submit(self, job):
         inputs = {"script": str(self._stage.file(job, "job.sh"))}
         form = job.form | {"memory": 1, "ntasks-per-node": job.cpus}
-        self._job_ids[job] = self._galaxy.user(email_of(job.user)).run_tool(_tool_id(job), inputs, form)
+        self._job_ids[job] = self._galaxy.user(email_of(job.user)).run_tool(self._tool_id(job), inputs, form)
 
     def delete(self, job):
         self._galaxy.user(email_of(job.user)).cancel(self._job_ids[job])
@@ -106,11 +107,20 @@ class GalaxyPortal:
     def errors(self):
         return re.findall(r"^galaxy_runner\S* ERROR .*", self._galaxy.log(), re.MULTILINE)
 
-    def _job_conf(self, pulsar):
+    def _start(self, stack):
+        stack.enter_context(self._galaxy)
+
+    def _tool_id(self, job):
+        """The form cannot size a wrapped runner's job, so each size has its own tool and destination."""
+        return f"{job.tool}_{job.runner}_{job.cpus}" if job.runner else job.tool
+
+    def _job_conf(self, stack):
+        pulsar = stack.enter_context(PulsarServer(self._stage.directory / "pulsar"))
+        pulsar.wait_until_ready()
         entry = {"load": BILLING_RUNNER, "config": str(self._stage.config_path), "workers": 4}
         params = {LOCAL: {}, PULSAR: {"url": pulsar.url, "private_token": pulsar.token}}
         environments = {
-            _tool_id(job): {
+            self._tool_id(job): {
                 "runner": f"charged_{job.runner}",
                 _WRAPPED[job.runner][1]: str(job.cpus),
                 **params[job.runner],
@@ -125,8 +135,3 @@ class GalaxyPortal:
             "execution": {"environments": environments},
             "tools": [{"id": name, "environment": name, "resources": "all"} for name in environments],
         }
-
-
-def _tool_id(job):
-    """The form cannot size a wrapped runner's job, so each size has its own tool and destination."""
-    return f"{job.tool}_{job.runner}_{job.cpus}" if job.runner else job.tool

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 HOUR = 3600
 # A user who chooses the time asks for an hour, so the scarce projects can hold for only a few jobs at a time.
@@ -17,7 +17,7 @@ USERS = (1, 2, 3, 4)
 
 # What sbatch.sh does to a job's first submission.
 SUBMISSION_FAULTS = (
-    *("lost_reply", "late_reply", "lost_request", "late_request"),
+    *("lost_reply", "late_reply", "lost_request", "late_request", "script_purged"),
     *("killed_before_submission", "killed_after_submission"),
 )
 # A job with one of these keeps running until the campaign has done it.
@@ -26,6 +26,7 @@ JOB_FAULTS = (*SUBMISSION_FAULTS, *RUNNING_FAULTS, "deleted_at_random")
 # The runners that the billing runner wraps.
 LOCAL, PULSAR = WRAPPED_RUNNERS = ("local", "pulsar")
 HANDLER_KILLED = "handler_killed_while_running"
+NODE_LOST = "node_lost"
 OUTAGES = ("controller_restart", "slurmdbd_restart", "database_restart", "database_crash")
 
 
@@ -49,6 +50,7 @@ class Size:
     dry_projects: int = 0
     # Whether some jobs go to the wrapped runners.
     wraps: bool = False
+    own_hours: dict[str, float] = field(default_factory=dict)
 
 
 # At least 1,000 attempts, although a job that is deleted at once may never get one.
@@ -76,6 +78,8 @@ SHORT = Size(
     long_jobs=2,
     long_seconds=5,
     dry_projects=1,
+    # So that even among few jobs, which end at once, some must wait.
+    own_hours={"scant": 2.5},
 )
 # A Galaxy handler takes half a minute to start, so there are few kills.
 THROUGH_GALAXY = Size(
@@ -110,6 +114,8 @@ class PlannedJob:
     tool: str = TIMED
     # Empty for Slurm.
     runner: str = ""
+    # A gate of the stage, at which the job waits before it ends.
+    runs_until: str = ""
 
     @property
     def form(self):
@@ -141,11 +147,16 @@ class Plan:
     jobs: list[PlannedJob]
     kills: list[Downtime]
     outages: list[Downtime]
+    # By project, in addition to the usual ones or in their place.
+    own_hours: dict[str, float] = field(default_factory=dict)
+    # Those that befall no single job, and are neither kills nor outages.
+    other_faults: tuple[str, ...] = ()
 
     @property
     def credits_by_project(self):
         dry = {job.project: DRY_CREDITS for job in self.jobs if job.tool == ENDLESS}
-        return {project: round(hours * HOUR) for project, hours in _HOURS_BY_PROJECT.items()} | dry
+        hours_by_project = _HOURS_BY_PROJECT | self.own_hours
+        return {project: round(hours * HOUR) for project, hours in hours_by_project.items()} | dry
 
 
 def make_plan(size, seed):
@@ -181,7 +192,7 @@ def make_plan(size, seed):
     outages = [downtime(chance.uniform(0, size.longest_outage_seconds), outage) for outage in size.outages]
     jobs = _with_likely_holds(jobs, size, chance)
     jobs = _with_wrapped_runners(jobs, chance) if size.wraps else jobs
-    return Plan(seed, size.handlers, jobs, _in_order(kills), _in_order(outages))
+    return Plan(seed, size.handlers, jobs, _in_order(kills), _in_order(outages), size.own_hours)
 
 
 def _with_likely_holds(jobs, size, chance):

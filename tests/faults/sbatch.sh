@@ -28,6 +28,9 @@ case $(<"$job/injected") in
 lost_reply) "$FAULTS_REAL_SBATCH" "$@" >/dev/null ;;
 late_reply) "$FAULTS_REAL_SBATCH" "$@" >/dev/null && exec sleep 10 ;;
 late_request) printf '%s\0' "$@" >"$job/delayed" ;;
+script_purged) # The node finds nothing to execute, as when slurmd has purged its copy of the script.
+    echo "#!$job/purged" >"$job/purged.sh"
+    exec "$FAULTS_REAL_SBATCH" "${@:1:$#-1}" "$job/purged.sh" ;;
 killed_before_submission) have_the_handler_killed ;;
 killed_after_submission) "$FAULTS_REAL_SBATCH" "$@" >/dev/null && have_the_handler_killed ;;
 esac

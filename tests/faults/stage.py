@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from galaxy_bursar.sandbox import host
-from tests.faults.plan import RUNNING_FAULTS, SUBMISSION_FAULTS
+from tests.faults.plan import NODE_LOST, RUNNING_FAULTS, SUBMISSION_FAULTS
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Stage:
     def doomed(self):
         """Has a file, named by its pid, for each handler that is to be killed where it stands."""
         return self.directory / "doomed"
+
+    def open_gate(self, name):
+        self._gate(name).touch()
 
     def file(self, job, name):
         return self.directory / "jobs" / str(job.number) / name
@@ -51,7 +54,11 @@ class Stage:
             starts = self.file(job, "starts")
             # Not by Slurm's restart count, which also counts a launch that was lost.
             first_start_waits = f"[ $(wc -l < {starts}) -gt 1 ] || sleep 3000 || exit"
-            steps = [first_start_waits if job.fault in RUNNING_FAULTS else "", f"sleep {job.seconds}"]
+            steps = [
+                first_start_waits if job.fault in (*RUNNING_FAULTS, NODE_LOST) else "",
+                f"until [ -e {self._gate(job.runs_until)} ]; do sleep 1; done" if job.runs_until else "",
+                f"sleep {job.seconds}",
+            ]
             lines = [
                 "#!/bin/bash",
                 f"echo ${{SLURM_JOB_ID:-$$}} ${{SLURM_RESTART_COUNT:-0}} >> {starts}",
@@ -68,6 +75,9 @@ class Stage:
             "FAULTS_STAGE": str(self.directory),
             "FAULTS_REAL_SBATCH": host.find_program("sbatch", "slurm-client"),
         }
+
+    def _gate(self, name):
+        return self.directory / f"{name}.gate"
 
     def _logging_steps(self, job):
         """All along, since a job that is killed cannot log its end."""

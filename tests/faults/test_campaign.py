@@ -1,6 +1,7 @@
 """The campaign of `make faults` in small, and proof that its checks can fail."""
 
 import copy
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -10,6 +11,7 @@ from tests.faults.bare_portal import BarePortal, never_fence
 from tests.faults.campaign import run_campaign
 from tests.faults.checks import faults_left_out, problems_in
 from tests.faults.plan import JOB_FAULTS, OUTAGES, SHORT, Size, make_plan
+from tests.faults.scenes import make_scenes
 
 
 def kinds_of(problems):
@@ -33,6 +35,13 @@ def test_a_fault_that_was_never_injected_is_a_problem(result, fault):
     del faults[fault]
     (problem,) = faults_left_out(make_plan(SHORT, seed=1), faults)
     assert fault in problem
+
+
+def test_so_is_a_cut_between_hosts_that_never_bit():
+    plan, scenes = make_scenes(seed=1)
+    problems = " ".join(faults_left_out(plan, Counter()))
+    cuts = [cut.name for scene in scenes for cut in scene.cuts]
+    assert [name for name in (*cuts, "node_lost", "lock_left_behind") if name not in problems] == []
 
 
 def test_without_the_fence_late_submissions_run_twice_and_are_caught(slurm, postgres, open_tmp_path):
