@@ -15,7 +15,7 @@ from galaxy_runner.attempts.waivers import FreeRun, could_be_our_fault, is_our_f
 from galaxy_runner.galaxy_tables import ENDING_STATES, REWOUND, ends_generation, note_of
 from galaxy_runner.runner.job_description import generation_of
 from galaxy_runner.runner.parking import unpark
-from galaxy_runner.runner.rewinding import ACTIVE_STATES, send_back
+from galaxy_runner.runner.rewinding import ACTIVE_STATES, has_gone_on, send_back
 from galaxy_runner.runner.short_of_funds import pause
 from galaxy_runner.runner.too_small import tools_outcome
 from galaxy_runner.runner.watched_job import WatchedJob
@@ -43,10 +43,12 @@ def end_job(runner: "PayingJobRunner", watch: WatchedJob, pause_if_unfunded: boo
     """Finish, fail, pause or resubmit a Galaxy job, as its attempt's outcome calls for."""
     attempt, wrapper = watch.attempt, watch.job_wrapper
     assert attempt is not None
-    if generation_of(wrapper.get_job()) != attempt.generation:
-        # Ended already, as by a call that lost the database at its very end.
+    is_over = generation_of(wrapper.get_job()) != attempt.generation
+    outcome = None if is_over else _failure_at_our_size(runner, watch, attempt)
+    if is_over or (outcome and has_gone_on(wrapper, attempt)):
+        # Ended already, as by a call that lost the database at its very end, or by another handler.
         _note_verdict(runner, wrapper, attempt)
-    elif outcome := _failure_at_our_size(runner, watch, attempt):
+    elif outcome:
         # First, so that after a crash the job comes here again whatever is left of its files.
         runner._site.spool.note_waiver(runner._site.store, attempt, outcome)
         _run_again(wrapper, attempt)
@@ -76,7 +78,7 @@ def _failure_at_our_size(runner: "PayingJobRunner", watch: WatchedJob, attempt: 
 def _run_again(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Galaxy sees neither a failure nor a resubmission, and its rules give the job the site's size anew."""
     wrapper.reclaim_ownership()
-    if send_back(wrapper, note_of(FreeRun.of(attempt))):
+    if send_back(wrapper, attempt, note_of(FreeRun.of(attempt))) or has_gone_on(wrapper, attempt):
         return
     state = wrapper.get_state()
     if state in (_STATES.STOPPING, _STATES.STOPPED):
@@ -122,7 +124,7 @@ def refuse(wrapper: MinimalJobWrapper, message: str) -> None:
 def _end_stopped_for_funds(wrapper: MinimalJobWrapper, attempt: Attempt, may_pause: bool) -> None:
     wrapper.reclaim_ownership()
     if attempt.was_stopped_unstarted and not wrapper.is_task:
-        send_back(wrapper, REWOUND)
+        send_back(wrapper, attempt, REWOUND)
     elif may_pause:
         pause(wrapper, attempt)
     else:

@@ -1,25 +1,33 @@
 """Rewinding: a job becomes as it was before it came to the runner, so that Galaxy can offer it again."""
 
-import os
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
+from galaxy.objectstore import ObjectStore
 
+from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.galaxy_tables import hand_back, job_table
-from galaxy_runner.runner.job_description import add_to_history, was_resubmitted
+from galaxy_runner.runner.job_description import add_to_history, generation_of, was_resubmitted
 from galaxy_runner.runner.parking import locked_job, offer_again
 
 _STATES = model.Job.states
 ACTIVE_STATES = (_STATES.WAITING, _STATES.QUEUED, _STATES.RUNNING)
 
 
-def send_back(wrapper: MinimalJobWrapper, note: str) -> bool:
+def has_gone_on(wrapper: MinimalJobWrapper, attempt: Attempt) -> bool:
+    """Read afresh: while a handler stalls, another may finish the job, and its files are then results."""
+    job = wrapper.get_job()
+    wrapper.sa_session.expire(job, ["state_history"])
+    return generation_of(job) != attempt.generation
+
+
+def send_back(wrapper: MinimalJobWrapper, attempt: Attempt, note: str) -> bool:
     """Galaxy offers it again, by its rules or, if it was resubmitted, at the destination that it has."""
-    job = rewind(wrapper, note, state_if_resubmitted=_STATES.RESUBMITTED)
+    job = rewind(wrapper, attempt, note, state_if_resubmitted=_STATES.RESUBMITTED)
     tool_id = job.tool_id if job else None
     wrapper.sa_session.commit()
     if job:
@@ -27,11 +35,18 @@ def send_back(wrapper: MinimalJobWrapper, note: str) -> bool:
     return job is not None
 
 
-def rewind(wrapper: MinimalJobWrapper, note: str, state_if_resubmitted: str) -> model.Job | None:
-    """Without committing. None if the job was given up. A note ends the generation of one that was sent."""
-    if note:
-        _discard_files(wrapper)
+def rewind(
+    wrapper: MinimalJobWrapper, attempt: Attempt, note: str, state_if_resubmitted: str
+) -> model.Job | None:
+    """Without committing. A note ends the generation of a job that was sent.
+
+    None if the job was given up, or has gone on without this attempt.
+    """
     job, session = locked_job(wrapper), wrapper.sa_session
+    if has_gone_on(wrapper, attempt):
+        return None
+    if note:
+        _discard_files(wrapper, job)
     if job.state not in ACTIVE_STATES:
         return None
     if note:
@@ -45,7 +60,7 @@ def rewind(wrapper: MinimalJobWrapper, note: str, state_if_resubmitted: str) -> 
     return job
 
 
-def _discard_files(wrapper: MinimalJobWrapper) -> None:
+def _discard_files(wrapper: MinimalJobWrapper, job: model.Job) -> None:
     """Galaxy's own way moves the whole directory, and a job that a crash leaves without one is stuck."""
     directory = Path(wrapper.working_directory)
     directory.mkdir(parents=True, exist_ok=True)
@@ -58,19 +73,22 @@ def _discard_files(wrapper: MinimalJobWrapper) -> None:
         (directory / name).mkdir()
     if wrapper.cleanup_job == "always":
         shutil.rmtree(discarded, ignore_errors=True)
-    # A tool may append to an output.
-    for output in wrapper.job_io.get_mutable_output_fnames():
-        with suppress(FileNotFoundError):
-            _empty(output.real_path)
-    for each in wrapper.get_job().output_datasets:
-        if (file := each.dataset.dataset) and file.extra_files_path_exists():
-            shutil.rmtree(file.extra_files_path, ignore_errors=True)
+    for output in job.output_datasets + job.output_library_datasets:
+        if (file := output.dataset.dataset) and file.external_filename is None:
+            _renew(wrapper.object_store, file)
 
 
-def _empty(path: str) -> None:
-    if os.path.islink(path) or os.stat(path).st_nlink > 1:
-        # The tool has linked it to another file, most likely its input.
-        os.unlink(path)
-        Path(path).touch()
-    else:
-        os.truncate(path, 0)
+def _renew(store: ObjectStore, file: model.Dataset) -> None:
+    """Make an output as new, whatever the tool left in its place and the job sent to a remote store."""
+    parts: list[dict[str, Any]] = [{}]
+    if name := file.extra_files_path_name:
+        parts.append({"extra_dir": name, "dir_only": True})
+    for part in parts:
+        path = Path(store.construct_path(file, in_cache=True, **part))
+        # Most likely to its input. The store would follow it.
+        if path.is_symlink():
+            path.unlink()
+        if store.exists(file, **part):
+            store.delete(file, entire_dir=bool(part), **part)
+    if not file.purged:
+        store.create(file)

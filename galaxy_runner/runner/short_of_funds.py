@@ -18,7 +18,8 @@ _STATES = model.Job.states
 
 def pause(wrapper: MinimalJobWrapper, attempt: Attempt) -> None:
     """Galaxy pauses the jobs that depend on it, and resumes them with it."""
-    if job := rewind(wrapper, REWOUND if attempt.stopped_at else "", state_if_resubmitted=_STATES.QUEUED):
+    note = REWOUND if attempt.stopped_at else ""
+    if job := rewind(wrapper, attempt, note, state_if_resubmitted=_STATES.QUEUED):
         is_at_cap = attempt.is_at_cap or attempt.refusal_cause == OVER_CAP
         advice = (
             "Paused; resume it once your cap allows." if is_at_cap else "Paused; resume it after a deposit."
