@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 from galaxy.job_execution.output_collect import read_exit_code_from
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import BaseJobRunner
+from galaxy.model.store import ATTRS_FILENAME_EXPORT
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
+from galaxy.util import asbool
 
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.opening import Job
@@ -71,7 +73,22 @@ def tools_outcome(runner: "PayingJobRunner", watch: WatchedJob) -> Outcome:
             return Outcome.FAILED
     exit_code = read_exit_code_from(watch.exit_code_file, watch.id_tag)
     state = wrapper.check_tool_output(stdout, stderr, exit_code, job=None)
-    return Outcome.COMPLETED if state == DETECTED_JOB_STATE.OK else Outcome.FAILED
+    return Outcome.COMPLETED if state == DETECTED_JOB_STATE.OK and _has_results(wrapper) else Outcome.FAILED
+
+
+def _has_results(wrapper: MinimalJobWrapper) -> bool:
+    """What else Galaxy asks of a job as it finishes it."""
+    try:
+        if wrapper.get_tool_provided_job_metadata().has_failed_outputs():
+            return False
+    except Exception:
+        return False  # The tool did not write it to the end, say. Galaxy fails the job for any error here.
+    is_embedded = asbool(wrapper.job_destination.params.get("embed_metadata_in_job", True))
+    if not (is_embedded and wrapper.external_output_metadata.extended):
+        return True
+    # The job collects its own outputs then, in our memory. Its exit code does not say whether that worked.
+    collected = Path(wrapper.working_directory, "metadata", "outputs_populated")
+    return (collected / ATTRS_FILENAME_EXPORT).exists()
 
 
 def _streams(runner: BaseJobRunner, wrapper: MinimalJobWrapper) -> tuple[str, str]:

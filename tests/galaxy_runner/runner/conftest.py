@@ -77,6 +77,37 @@ KNOWS_ITS_MEMORY = [
 ]
 
 
+# With less than 5000 MB it exits with 0 and yet has no result, in the way that `spoils` names.
+SPOILS_ITS_RESULT = [
+    ("<inputs>", '<inputs><param name="spoils" type="text"/>'),
+    ("<outputs>", '<outputs provided_metadata_file="galaxy.json">' + WRITES_A_COLLECTION[1]),
+    (
+        "python -I",
+        r"""touch part_\$GALAXY_MEMORY_MB && mkdir -p '$output.extra_files_path' &&
+touch '$output.extra_files_path'/extra_\$GALAXY_MEMORY_MB &&
+if [ \$GALAXY_MEMORY_MB -lt 5000 ]; then case '$spoils' in
+    metadata) rm ../metadata/params.json;;
+    says_so) echo '{"output": {"failed": true}}' > galaxy.json;;
+    breaks_off) echo '{"output": ' > galaxy.json;;
+    output) rm '$output' && exit 1;;
+esac; fi && python -I""",
+    ),
+]
+EXTENDED_METADATA = {
+    "metadata_strategy": "extended",
+    "outputs_to_working_directory": True,
+    # To Galaxy's own `galaxy-set-metadata`, and not the sandbox's, which does nothing.
+    "env": [{"name": "PATH", "value": f"{Path(sys.executable).parent}:$PATH"}],
+}
+AS_REAL_USER = {
+    "drmaa_external_runjob_script": f"{SCRIPTS} run",
+    "drmaa_external_killjob_script": f"{SCRIPTS} kill",
+    "external_chown_script": f"{SCRIPTS} chown",
+    "real_system_username": host.unprivileged_user(),
+    "outputs_to_working_directory": True,
+}
+
+
 def destination(spec="--mem=100", **params):
     return {"runner": "slurm", "native_specification": spec, **params}
 
@@ -229,16 +260,7 @@ def tools_and_destinations(directory):
         "resources_unembedded": ("resources", destination(embed_metadata_in_job=False)),
         "resources_interactive": ("resources", destination(bursar_free=True), *SERVES_A_PORT),
         "resources_broken": ("resources", destination(), ("sleep $seconds", "sleep $undefined")),
-        "resources_as_real_user": (
-            "resources",
-            destination(
-                drmaa_external_runjob_script=f"{SCRIPTS} run",
-                drmaa_external_killjob_script=f"{SCRIPTS} kill",
-                external_chown_script=f"{SCRIPTS} chown",
-                real_system_username=host.unprivileged_user(),
-                outputs_to_working_directory=True,
-            ),
-        ),
+        "resources_as_real_user": ("resources", destination(**AS_REAL_USER)),
         "work_accepting_1": ("work", destination(), ACCEPTS_EXIT_1),
         "work_failed_for_output": ("work", destination(), *COMPLAINS_OF_AN_ERROR),
         "work_into_a_collection": ("work", destination(), WRITES_A_COLLECTION, ("'$output'", "part")),
@@ -268,6 +290,20 @@ def tools_and_destinations(directory):
         **{
             f"sized_{name}": ("work", tpv_that_is_generous(), *LEAVES_TRACES, *KNOWS_ITS_MEMORY)
             for name in ("from_nothing", "failing", "across_a_crash")
+        },
+        **{
+            f"sized_{name}": (
+                "work",
+                destination("--mem=8000", **params),
+                *LEAVES_TRACES,
+                *KNOWS_ITS_MEMORY,
+                *SPOILS_ITS_RESULT,
+            )
+            for name, params in {
+                "spoiling": {},
+                "as_real_user": AS_REAL_USER,
+                "extended": EXTENDED_METADATA,
+            }.items()
         },
         "work_advised": ("work", tpv_with_advice(), *LEAVES_TRACES, *KNOWS_ITS_MEMORY),
         "work_held_whole": (

@@ -1,5 +1,6 @@
 """Learned sizes through a real Galaxy and Slurm. TPV gives each of these jobs 100 GB for a day."""
 
+import os
 import time
 
 import pytest
@@ -145,6 +146,30 @@ def test_each_failure_that_may_be_ours_runs_again_once(portal, member, gate):
     assert client.wait(chosen) == "error"
     assert [each.has_learned_size for each in portal.closed_attempts(chosen)] == [False]
     assert_paid_for_all_but_free_runs(portal, member, [*jobs.values(), chosen])
+
+
+def test_a_run_without_a_result_runs_again_and_leaves_nothing(portal, member):
+    client = member.client
+    cases = [("sized_spoiling", how) for how in ("says_so", "breaks_off", "output")]
+    cases += [("sized_extended", how) for how in ("metadata", "says_so", "nothing")]
+    if os.getuid() == 0:
+        cases.append(("sized_as_real_user", "says_so"))
+    for tool in dict(cases):
+        plant_history(portal.site.books, tool, peak_mb=2000, seconds=600)
+    jobs = {(tool, how): member.run(tool, {"spoils": how, "seconds": 1}) for tool, how in cases}
+    assert {case: client.wait(job_id) for case, job_id in jobs.items()} == dict.fromkeys(cases, "ok")
+    for (_, how), job_id in jobs.items():
+        *free, paid = portal.closed_attempts(job_id)
+        assert [each.cost for each in free] == ([] if how == "nothing" else [0])
+        given_mb = paid.resources.memory_mb
+        assert (given_mb == 8000) == bool(free)
+        assert client.output(job_id) == f"began\n{given_mb}\n"
+        extra_files = client.get(f"/api/datasets/{client.dataset(job_id)['id']}/extra_files")
+        assert [each["path"] for each in extra_files] == [f"extra_{given_mb}"]
+        collection_id = client.job(job_id)["output_collections"]["parts"]["id"]
+        parts = client.get(f"/api/dataset_collections/{collection_id}")["elements"]
+        assert {each["element_identifier"] for each in parts} == {f"part_{given_mb}", "trace"}
+    assert_paid_for_all_but_free_runs(portal, member, jobs.values())
 
 
 def test_between_its_runs_a_job_outlives_a_killed_handler_and_can_be_deleted(
