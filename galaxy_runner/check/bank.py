@@ -95,7 +95,8 @@ def _check_gold(config: Config, bank: GoldBank, report: Report) -> None:
         report.passed(f"our JobIds in Gold start with {bank.store.prefix}")
         _check_gold_names(config, bank, report)
         report.passed(f"{bank.client} answers")
-        if _check_gold_roles(bank, report) and not bank.quote(Run(Resources(cpus=1, memory_mb=1024), 3600)):
+        may_charge = _check_gold_roles(config, bank, report)
+        if may_charge and not bank.quote(Run(Resources(cpus=1, memory_mb=1024), 3600)):
             report.warn(
                 "gold_rates", "gold", "Gold prices a CPU-hour at 0 credits: see `goldsh ChargeRate Query`"
             )
@@ -126,7 +127,7 @@ def _check_gold_names(config: Config, bank: GoldBank, report: Report) -> None:
             report.add(severity, f"inactive_{kind}", key, f"Gold's {kind} {name} is not active")
 
 
-def _check_gold_roles(bank: GoldBank, report: Report) -> bool:
+def _check_gold_roles(config: Config, bank: GoldBank, report: Report) -> bool:
     actor = bank.client.settings.actor
     roles = {row["Role"] for row in bank.client.query("RoleUser", ["Role"], *any_of("Name", [actor, "ANY"]))}
     rights = [
@@ -143,6 +144,13 @@ def _check_gold_roles(bank: GoldBank, report: Report) -> bool:
         )
     elif may("Job", "Refund"):
         report.passed(f"{actor} may reserve, charge, release and refund in Gold")
+    elif config.sizing.apply:
+        report.warn(
+            "gold_refund",
+            "sizing.apply",
+            f"Gold does not allow refunds to {actor}, so after an outage a free run may stay charged: "
+            "`goldsh RoleAction Create Role=Scheduler Object=Job Name=Refund`",
+        )
     else:
         report.passed(f"{actor} may reserve, charge and release in Gold; refunds need `grefund`")
     return not missing
