@@ -6,13 +6,14 @@ PARALLEL := --numprocesses=6 --dist=loadgroup --no-loadscope-reorder
 # Without bytecode, each of the hundreds of programs that the tests start would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup system-packages demo test test-older-galaxy test-quick faults simulate bench lint
+.PHONY: help setup system-packages demo test test-older-galaxy test-upgrade test-quick faults simulate bench lint
 
 help:
 	@echo "make demo        run jobs through a private Galaxy and Slurm, and show what they cost"
 	@echo "make test        run every test, on real Galaxy, Slurm and PostgreSQL"
 	@echo "make test-quick  run the tests that need no service"
 	@echo "make test-older-galaxy  run the tests of waiting and charging on Galaxy $(OLDER_GALAXY)"
+	@echo "make test-upgrade  upgrade a portal from 0.1.0 while it has jobs, on SQLite and PostgreSQL"
 	@echo "make faults      crash things under load, then check the books; SEED=2, PARTS=\"dispatchers galaxy hosts collection\""
 	@echo "make simulate    the same with a simulated scheduler and clock; SEED=2, ATTEMPTS=5000, or WORLD=1000017 to replay"
 	@echo "make bench       measure the speed targets; NAMES=\"bank monitor\" chooses some"
@@ -45,6 +46,9 @@ test: setup
 
 test-older-galaxy: system-packages .venv-older/installed
 	BURSAR_REQUIRE_SERVICES=1 .venv-older/bin/pytest $(or $(PYTEST_ARGS),tests/galaxy_runner/runner/test_after_waiting.py)
+
+test-upgrade: setup
+	$(BIN)/python -m tests.upgrade
 
 test-quick: .venv/installed
 	$(BIN)/pytest -m "not service" $(PYTEST_ARGS)
