@@ -25,7 +25,9 @@ _REMEDY = "--fix releases its hold, or takes its charge back."
 
 def compare_free_runs(context: Context) -> None:
     keys = context.ask_galaxy(lambda galaxy: _noted_keys(galaxy, _jobs_in_doubt(context)))
-    # Read after Galaxy, since a handler stores the waiver before the note.
+    # After Galaxy is asked, since a handler stores the waiver before the note, if need be in the spool.
+    if keys and context.options.fix:
+        context.spool.replay(context.store)
     for attempt in context.load(keys or ()):
         if not attempt.is_waived and attempt.state not in UNSENT_STATES:
             difference = difference_of(attempt, DifferenceKind.WRONG_CHARGE, _MESSAGE, _REMEDY)

@@ -210,6 +210,17 @@ def test_restored_books_know_a_learned_size_from_the_portals_record(portal):
     assert (attempt.billing, attempt.site_memory_mb, attempt.site_seconds) == (Billing.INHERITED, 8000, None)
 
 
+def test_a_waiver_that_is_still_in_the_spool_is_no_wrong_charge(portal, open_tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(open_tmp_path / "no-slurm"))
+    galaxy, job = GalaxyTables(f"sqlite:///{open_tmp_path}/galaxy.sqlite"), ended(portal, Outcome.FAILED)
+    galaxy.add(job, "ok")
+    portal.site.spool.keep(replace(job.attempt, waived_seconds=60))
+    note = {"job_id": job.job.galaxy_job_id, "state": "waiting", "info": note_of(FreeRun.of(job.attempt))}
+    galaxy.add_rows("job_state_history", note)
+    assert "wrong_charge" not in [each.kind.value for each in run(portal, galaxy, fix=True).differences]
+    assert_free(portal, job)
+
+
 def test_reconcile_frees_a_run_that_only_galaxy_knows_to_be_free(portal, open_tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(open_tmp_path / "no-slurm"))
     galaxy = GalaxyTables(f"sqlite:///{open_tmp_path}/galaxy.sqlite")
