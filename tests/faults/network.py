@@ -15,7 +15,7 @@ from galaxy_bursar.sandbox.processes import run
 
 _CLONE_NEWNET = 0x40000000
 # Reserved for examples, so it is nobody's.
-_SUBNET = "192.0.2"
+_SUBNET = "198.51.100"
 
 
 class NoNamespaces(SandboxError):

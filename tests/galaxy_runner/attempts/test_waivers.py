@@ -28,7 +28,7 @@ from tests.galaxy_runner.attempts.planting import ended_as, overwrite, plant_his
 from tests.galaxy_runner.reconcile.scene import GalaxyTables, bursar, run
 
 SPEC = "--mem=8000 --time=10:00:00"
-LEARNED_MB, LEARNED_SECONDS = 624, 720
+LEARNED_MB, LEARNED_SECONDS = 618, 720
 
 
 @pytest.fixture
