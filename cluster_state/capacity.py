@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,6 +41,20 @@ class Capacity:
                 tally[3] += free
         largest_first = sorted(tallies, key=lambda shape: (_memory(shape), shape.slots, shape.gpus))[::-1]
         self.shapes = tuple(ShapeCount(shape, *tallies[shape]) for shape in largest_first)
+
+    def as_if(self, resize: Callable[[Shape], Shape]) -> "Capacity":
+        """With each node at another size. Only what goes by the shapes may be asked of it."""
+        other = copy(self)
+        other.shapes = tuple(count._replace(shape=resize(count.shape)) for count in self.shapes)
+        return other
+
+    @cached_property
+    def kinds(self) -> tuple[tuple[Node, int], ...]:
+        """One node of each size and each set of devices, and how many are like it."""
+        alike = defaultdict(list)
+        for node in self._nodes:
+            alike[node.slots, node.memory_mb, node.gpus, node.gres].append(node)
+        return tuple((nodes[0], len(nodes)) for nodes in alike.values())
 
     def could_ever_hold(self, needs: Needs) -> bool:
         """Counting nodes that are down or closed, since those come back."""

@@ -66,6 +66,8 @@ class Needs(NamedTuple):
     # A task's slots cannot be divided among nodes.
     slots_per_task: int = 1
     excluded_hosts: frozenset[str] = frozenset()
+    # What each node must have besides, as in `Node.gres`.
+    gres: tuple[tuple[str, int], ...] = ()
 
     @property
     def size(self) -> tuple[object, ...]:
@@ -74,8 +76,8 @@ class Needs(NamedTuple):
 
     @property
     def is_choosy(self) -> bool:
-        """Whether a node's name or features can rule it out."""
-        return bool(self.features or self.hosts or self.excluded_hosts)
+        """Whether a node's name, features or devices can rule it out."""
+        return bool(self.features or self.hosts or self.excluded_hosts or self.gres)
 
     @property
     def slots_per_node(self) -> int:
@@ -149,6 +151,8 @@ class Node(NamedTuple):
     queue_slots: tuple[QueueSlots, ...] = ()
     # For each way in which it shares its GPUs among jobs, such as Slurm's `shard`: the parts of one GPU.
     parts_per_gpu: tuple[tuple[str, int], ...] = ()
+    # The most that one job can have of each of Slurm's generic resources, such as `gpu:a100` or `shard`.
+    gres: tuple[tuple[str, int], ...] = ()
 
     @property
     def free_memory_mb(self) -> int | None:
@@ -200,8 +204,10 @@ class Node(NamedTuple):
         return [Shape(slots, self.free_memory_mb, max(0, self.gpus - self.used_gpus))]
 
     def is_wanted_by(self, needs: Needs) -> bool:
-        """By its name and features alone."""
+        """By its name, features and devices alone."""
         if self.name in needs.excluded_hosts or (needs.hosts and self.name not in needs.hosts):
+            return False
+        if needs.gres and any(dict(self.gres).get(name, 0) < count for name, count in needs.gres):
             return False
         return all(not choice.isdisjoint(self.features) for choice in needs.features)
 
@@ -219,8 +225,6 @@ class Queue(NamedTuple):
     accepts_jobs: bool = True
     starts_jobs: bool = True
     is_default: bool = False
-    # Only for some accounts or groups, for reservations, or for jobs of several nodes.
-    is_restricted: bool = False
     # Every job gets whole nodes, whatever it asks for.
     whole_nodes: bool = False
     # Slurm hands out whole cores, and counts each of a core's threads as a slot.
@@ -249,6 +253,18 @@ class Queue(NamedTuple):
     max_virtual_memory_mb: int | None = None
     max_running_jobs: int | None = None
     max_total_jobs: int | None = None
+    # Who may use it in Slurm. Where none are listed as allowed, all are but the denied.
+    allowed_accounts: tuple[str, ...] = ()
+    denied_accounts: tuple[str, ...] = ()
+    allowed_qos: tuple[str, ...] = ()
+    denied_qos: tuple[str, ...] = ()
+    allowed_groups: tuple[str, ...] = ()
+    is_root_only: bool = False
+    needs_reservation: bool = False
+    # The QoS whose limits it adds to those of its jobs.
+    qos: str = ""
+    # Its jobs are preempted for those of a partition of a higher tier.
+    is_outranked: bool = False
 
     def broken_limit(self, needs: Needs) -> str | None:
         """The name of the first limit that the job exceeds."""
@@ -264,6 +280,29 @@ class Queue(NamedTuple):
             if limit is not None and amount > limit:
                 return name
         return None
+
+
+class SlurmRules(NamedTuple):
+    """The settings that say which of Slurm's rules count on a cluster."""
+
+    cluster: str = ""
+    # Without slurmdbd there is no QoS and no association. None if saved output does not tell.
+    has_accounting: bool | None = None
+    # The words of AccountingStorageEnforce, and of AccountingStorageTRES.
+    enforced: frozenset[str] = frozenset()
+    tracked: frozenset[str] = frozenset()
+    # From 23.02, AllowAccounts and DenyAccounts cover the accounts below, and need enforced associations.
+    has_account_trees: bool = False
+    # From 26.05, EnforcePartLimits rejects a job of fewer tasks than its partition's MinNodes.
+    needs_task_per_node: bool = False
+    # Whether PartitionMinNodes also serves a job that could have MinNodes. It does not in 22.05.
+    qos_lifts_default_nodes: bool = False
+    # If not, a job's shards must all be of one GPU on each node.
+    shares_several_gpus: bool = False
+    # One that may give a job another account or QoS.
+    has_submit_plugin: bool = False
+    preempts_by_qos: bool = False
+    slurm_uid: int = 0
 
 
 class Job(NamedTuple):

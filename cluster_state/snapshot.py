@@ -9,7 +9,18 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from cluster_state.capacity import Capacity, ShapeCount
-from cluster_state.model import BatchSystem, Job, JobState, Needs, Node, NodeState, Power, Queue, SlotCounts
+from cluster_state.model import (
+    BatchSystem,
+    Job,
+    JobState,
+    Needs,
+    Node,
+    NodeState,
+    Power,
+    Queue,
+    SlotCounts,
+    SlurmRules,
+)
 
 _NO_NODES = Capacity(())
 
@@ -113,6 +124,7 @@ class Snapshot:
     lists_all_jobs: bool = True
     # Slurm's EnforcePartLimits=ALL: a job is rejected unless each queue that it names could hold it.
     needs_every_queue: bool = False
+    rules: SlurmRules = field(default_factory=SlurmRules, repr=False)
 
     def age_seconds(self, now: float) -> float:
         return now - self.taken_at
@@ -144,6 +156,14 @@ class Snapshot:
     @cached_property
     def queues_by_name(self) -> Mapping[str, Queue]:
         return MappingProxyType({queue.name: queue for queue in self.queues})
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        return frozenset().union(*{node.features for node in self.nodes})
+
+    @cached_property
+    def gres_names(self) -> frozenset[str]:
+        return frozenset(name for gres in {node.gres for node in self.nodes} for name, _ in gres)
 
     def nodes_in(self, queue: str) -> tuple[Node, ...]:
         return self._nodes_by_queue.get(queue, ())
@@ -232,14 +252,14 @@ class Snapshot:
         """Of the queue's nodes that have the features and names asked for; indexed once for each choice."""
         if queue not in self.queues_by_name:
             return _NO_NODES
-        key = queue, needs.features, needs.hosts, needs.excluded_hosts
+        key = queue, needs.features, needs.hosts, needs.excluded_hosts, needs.gres
         capacity = self._capacities.get(key)
         if capacity is None:
             nodes = self.nodes_in(queue)
             if needs.hosts:
                 named = (self.nodes_by_name.get(name) for name in needs.hosts)
                 nodes = tuple(node for node in named if node and queue in node.queues)
-            if needs.features or needs.excluded_hosts:
+            if needs.features or needs.excluded_hosts or needs.gres:
                 nodes = tuple(node for node in nodes if node.is_wanted_by(needs))
             capacity = self._capacities[key] = Capacity(nodes, queue)
         return capacity

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from cluster_state.commands import NoAnswer
 from cluster_state.readers import read_cluster
+from cluster_state.slurm.standing import UNKNOWN, read_standing
 from cluster_state.snapshot import Snapshot
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView, index_for_decisions
@@ -17,6 +18,10 @@ log = logging.getLogger(__name__)
 # A snapshot is stale after this many intervals, and a minute for a slow reading.
 _FRESH_INTERVALS = 3
 _SLOW_READING_SECONDS = 60
+# Accounts and limits seldom change, so slurmdbd is asked once in so many intervals.
+_STANDING_INTERVALS = 4
+# While it does not answer, its last answer serves for this long.
+_STANDING_KEPT_SECONDS = 3600
 _CONFIG_CHECK_SECONDS = 1.0
 _STOP_SECONDS = 5
 
@@ -27,6 +32,8 @@ class SnapshotCache:
     def __init__(self, current_config: Callable[[], Config]) -> None:
         self._current_config = current_config
         self._snapshot: Snapshot | None = None
+        self._standing = UNKNOWN
+        self._standing_asked_at = self._standing_read_at = -math.inf
         self._fresh_seconds = 0.0
         self._last_trouble = ""
         self._stopping = threading.Event()
@@ -61,7 +68,8 @@ class SnapshotCache:
         snapshot = self._snapshot
         if snapshot is None:
             return ClusterView(is_awaited=self._thread.ident is not None)
-        return ClusterView(snapshot, is_stale=not snapshot.is_fresh(time.time(), self._fresh_seconds))
+        is_stale = not snapshot.is_fresh(time.time(), self._fresh_seconds)
+        return ClusterView(snapshot, is_stale, standing=self._standing)
 
     def refresh(self) -> None:
         """If Slurm gives no answer, the last snapshot stays until it is stale."""
@@ -70,6 +78,7 @@ class SnapshotCache:
         try:
             snapshot = read_cluster(timeout_seconds=config.cluster.timeout_seconds)
             index_for_decisions(snapshot, config)
+            self._refresh_standing(snapshot, config)
             self._snapshot = snapshot
         except Exception as error:
             if repr(error) != self._last_trouble:
@@ -81,6 +90,22 @@ class SnapshotCache:
             self._last_trouble = repr(error)
         else:
             self._last_trouble = ""
+
+    def _refresh_standing(self, snapshot: Snapshot, config: Config) -> None:
+        now = time.monotonic()
+        if now < self._standing_asked_at + _STANDING_INTERVALS * config.dispatch.snapshot_seconds:
+            return
+        self._standing_asked_at = now
+        standing = read_standing(snapshot, config.cluster.timeout_seconds)
+        if not standing.trouble:
+            self._standing_read_at = now
+        elif now < self._standing_read_at + _STANDING_KEPT_SECONDS:
+            return
+        elif not self._standing.trouble:
+            log.warning(
+                "Slurm's associations and QoS are left to Slurm, as they cannot be read: %s", standing.trouble
+            )
+        self._standing = standing
 
     def _watch(self) -> None:
         refreshed_at = -math.inf

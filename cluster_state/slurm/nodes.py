@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from cluster_state.model import Node, NodeState, Power, Queue
+from cluster_state.model import Node, NodeState, Power, Queue, SlurmRules
 from cluster_state.outputs import UnreadableOutput, clock_seconds, require_last_line
 
 _PAIR = re.compile(r" (\w+)=(\S*)")
@@ -15,6 +15,8 @@ _REASON = re.compile(r"\sReason=(.*?)(?: \[[^\]\s]+@[^\]]*\]|$)", re.MULTILINE)
 # The part in brackets lists sockets or devices, and may hold commas.
 _GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::(?:\(null\)|[^:,(=]+))??[:=](\d+)(?=$|[,(])")
 _ONE_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,(=]+)?(?=$|,)")
+_GRES = re.compile(r"(?:gres[:/])?(\w+)(?::([^:=]+))??(?:[:=](\d{1,15})([kmgtp]?))?")
+_HARMLESS_PLUGINS = frozenset({"logging", "require_timelimit", "throttle", "syslog", "cli_filter/syslog"})
 _WHOLE_CORES = re.compile(r"\bCR_(CORE|SOCKET)(_MEMORY)?\b")
 
 _DOWN = {"DOWN", "ERROR", "FUTURE", "INVALID", "INVALID_REG", "REBOOT_ISSUED"}
@@ -26,6 +28,8 @@ _POWER = {"POWERING_UP": Power.WAKING, "POWERING_DOWN": Power.FALLING_ASLEEP, "P
 
 # Slurm's ways to share one GPU among jobs.
 GPU_SHARING = ("shard", "mps")
+# After one of those in `Node.gres`: the most that a job can have if it must keep to one GPU.
+OF_ONE_GPU = " of one GPU"
 
 
 class Processor(NamedTuple):
@@ -66,7 +70,58 @@ def parse_partitions(text: str, nodes: Sequence[Node], processors: Mapping[str, 
     settings = parse_settings(text)
     listed = Counter(queue for node in nodes for queue in node.queues)
     records = _records(text, "PartitionName", "TotalNodes", "Slurm's list of partitions")
-    return [_partition(fields, settings, listed if nodes else None, processors) for _, fields in records]
+    partitions = [fields for _, fields in records]
+    outranked = _outranked(partitions, nodes) if "partition_prio" in settings.get("PreemptType", "") else ()
+    queues = (_partition(fields, settings, listed if nodes else None, processors) for fields in partitions)
+    return [queue._replace(is_outranked=queue.name in outranked) for queue in queues]
+
+
+def parse_rules(settings: Mapping[str, str]) -> SlurmRules:
+    def words(name: str) -> frozenset[str]:
+        return frozenset(_names(settings.get(name, "").lower().replace("job_submit/", "")))
+
+    version, storage = settings.get("SLURM_VERSION", ""), settings.get("AccountingStorageType")
+    slurm_uid = re.search(r"\((\d+)\)", settings.get("SlurmUser", ""))
+    return SlurmRules(
+        cluster=settings.get("ClusterName", ""),
+        has_accounting=None if storage is None else "slurmdbd" in storage,
+        enforced=words("AccountingStorageEnforce"),
+        tracked=words("AccountingStorageTRES"),
+        has_account_trees=not "" < version < "23.02",
+        needs_task_per_node=version >= "26.05" and settings.get("EnforcePartLimits", "NO") != "NO",
+        qos_lifts_default_nodes=version >= "26.05",
+        shares_several_gpus="multiple_sharing_gres_pj" in words("SelectTypeParameters"),
+        has_submit_plugin=bool((words("JobSubmitPlugins") | words("CliFilterPlugins")) - _HARMLESS_PLUGINS),
+        preempts_by_qos="qos" in settings.get("PreemptType", ""),
+        slurm_uid=int(slurm_uid[1]) if slurm_uid else 0,
+    )
+
+
+def _outranked(partitions: Sequence[Mapping[str, str]], nodes: Sequence[Node]) -> set[str]:
+    tiers = {fields["PartitionName"]: int(fields.get("PriorityTier", 1)) for fields in partitions}
+    yielding = {
+        fields["PartitionName"]
+        for fields in partitions
+        if re.search("CANCEL|REQUEUE|SUSPEND", fields.get("PreemptMode", ""))
+    }
+    return {
+        name
+        for sharing in {node.queues for node in nodes}
+        for name in yielding.intersection(sharing)
+        if any(tiers.get(other, 0) > tiers[name] for other in sharing)
+    }
+
+
+@lru_cache(maxsize=1024)
+def count_gres(gres: str) -> tuple[tuple[str, int], ...]:
+    """How many of each name, such as `gpu`, and of each type, such as `gpu:a100`."""
+    counts: Counter[str] = Counter()
+    for entry in re.sub(r"\([^)]*\)|:no_consume", "", gres.lower()).split(","):
+        if found := _GRES.fullmatch(entry):
+            name, model, count, unit = found.groups()
+            for key in (name, f"{name}:{model}") if model else (name,):
+                counts[key] += int(count or 1) * 1024 ** " kmgtp".index(unit or " ")
+    return tuple(sorted(counts.items()))
 
 
 @lru_cache(maxsize=1024)
@@ -78,17 +133,23 @@ def count_gpus(gres: str) -> int:
 @lru_cache(maxsize=1024)
 def count_gpu_parts(gres: str) -> tuple[tuple[str, int], ...]:
     """How many of each kind in GPU_SHARING, for those that it names."""
-    counts: Counter[str] = Counter()
-    for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
-        if part := re.fullmatch(r"(?:gres[:/])?(\w+)(?::[^:=]+)??(?:[:=](\d{1,9})([kK]?))?", entry):
-            counts[part[1]] += int(part[2] or 1) * (1024 if part[3] else 1)
-    return tuple((kind, counts[kind]) for kind in GPU_SHARING if counts[kind])
+    counts = dict(count_gres(gres))
+    return tuple((kind, counts[kind]) for kind in GPU_SHARING if counts.get(kind))
 
 
 @lru_cache(maxsize=1024)
 def _parts_per_gpu(gres: str) -> tuple[tuple[str, int], ...]:
     gpus = count_gpus(gres)
     return tuple((kind, max(1, count // gpus)) for kind, count in count_gpu_parts(gres) if gpus)
+
+
+@lru_cache(maxsize=1024)
+def _node_gres(gres: str) -> tuple[tuple[str, int], ...]:
+    """GPUs of one type are taken to have equal parts."""
+    counts = count_gres(gres)
+    are_alike = sum(name.startswith("gpu:") for name, _ in counts) < 2
+    gpus = (count_gpus(gres) or 1) if are_alike else 1
+    return (*counts, *((kind + OF_ONE_GPU, -(-count // gpus)) for kind, count in count_gpu_parts(gres)))
 
 
 def time_limit_seconds(text: str) -> int | None:
@@ -135,6 +196,7 @@ def _node(record: str, fields: Mapping[str, str]) -> Node:
         reason=reason[1].strip() if reason else "",
         flags=flags,
         parts_per_gpu=_parts_per_gpu(fields.get("Gres", "")),
+        gres=_node_gres(fields.get("Gres", "")),
     )
 
 
@@ -175,21 +237,21 @@ def _partition(
         has_own = number(fields, f"{kind}MemPerCPU") or number(fields, f"{kind}MemPerNode")
         return number(fields if has_own else settings, f"{kind}MemPer{unit}")
 
+    def listed_in(key: str) -> tuple[str, ...]:
+        text = fields.get(key, "ALL")
+        return () if text == "ALL" else _names(text if key == "AllowGroups" else text.lower())
+
     name = fields["PartitionName"]
     selection = f"{fields.get('SelectTypeParameters')},{settings.get('SelectTypeParameters')}"
     # The partition's come last, and so win.
     defaults = dict(re.findall(r"(\w+)=(\d+)", f"{settings.get('JobDefaults')},{fields.get('JobDefaults')}"))
     processor = processors.get(name, _ONE_SLOT)
     unit = _WHOLE_CORES.search(selection)
-    min_nodes = number(fields, "MinNodes") or 1
     return Queue(
         name=name,
         accepts_jobs=fields["State"] in ("UP", "DOWN"),
         starts_jobs=fields["State"] in ("UP", "DRAIN"),
         is_default=fields.get("Default") == "YES",
-        is_restricted=any(fields.get(key, "ALL") != "ALL" for key in ("AllowAccounts", "AllowGroups"))
-        or "YES" in (fields.get("RootOnly"), fields.get("ReqResv"))
-        or min_nodes > 1,
         whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE"
         or fields.get("Exclusive") in ("NODE", "TOPO")
         or settings.get("SelectType") == "select/linear",
@@ -199,7 +261,7 @@ def _partition(
         unlisted_nodes=0 if listed is None else max(0, int(fields["TotalNodes"]) - listed[name]),
         max_seconds=time_limit_seconds(fields["MaxTime"]),
         default_seconds=time_limit_seconds(fields.get("DefaultTime", "")),
-        min_nodes_per_job=min_nodes,
+        min_nodes_per_job=number(fields, "MinNodes") or 1,
         max_nodes_per_job=number(fields, "MaxNodes"),
         max_slots_per_node=number(fields, "MaxCPUsPerNode"),
         max_memory_mb_per_node=memory("Max", "Node"),
@@ -209,4 +271,12 @@ def _partition(
         default_memory_mb_per_gpu=number(defaults, "DefMemPerGPU"),
         default_slots_per_gpu=number(defaults, "DefCpuPerGPU"),
         gives_all_memory="MEMORY" in selection,
+        allowed_accounts=listed_in("AllowAccounts"),
+        denied_accounts=listed_in("DenyAccounts"),
+        allowed_qos=listed_in("AllowQos"),
+        denied_qos=listed_in("DenyQos"),
+        allowed_groups=listed_in("AllowGroups"),
+        is_root_only=fields.get("RootOnly") == "YES",
+        needs_reservation=fields.get("ReqResv") == "YES",
+        qos=fields.get("QoS", "").replace("N/A", ""),
     )

@@ -10,12 +10,20 @@ from cluster_state.commands import run_command
 from cluster_state.model import BatchSystem, Job, Needs, Queue
 from cluster_state.outputs import Outputs
 from cluster_state.slurm import queued
-from cluster_state.slurm.nodes import parse_nodes, parse_partitions, parse_processors, parse_settings
+from cluster_state.slurm.nodes import (
+    parse_nodes,
+    parse_partitions,
+    parse_processors,
+    parse_rules,
+    parse_settings,
+)
 from cluster_state.snapshot import Snapshot
 
 _SETTINGS_USED = (
     *("SLURM_VERSION", "SelectType", "SelectTypeParameters", "PrivateData", "EnforcePartLimits"),
     *("DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode", "JobDefaults"),
+    *("ClusterName", "SlurmUser", "PreemptType", "JobSubmitPlugins", "CliFilterPlugins"),
+    *("AccountingStorageType", "AccountingStorageEnforce", "AccountingStorageTRES"),
 )
 
 
@@ -65,6 +73,7 @@ def parse(outputs: Outputs, taken_at: float) -> Snapshot:
         version=settings.get("SLURM_VERSION") or (slurmd_version[1] if slurmd_version else ""),
         lists_all_jobs=outputs.jobs is not None and "jobs" not in settings.get("PrivateData", ""),
         needs_every_queue=settings.get("EnforcePartLimits") == "ALL",
+        rules=parse_rules(settings),
     )
     return replace(cluster, jobs=tuple(_spread_where_needed(jobs, cluster) if nodes else jobs))
 

@@ -95,15 +95,24 @@ def _save(outputs: Outputs, taken_at: float, directory: Path) -> None:
 
 def cluster_view(source: ClusterSource, live: bool | None) -> tuple["ClusterView", list[str]]:
     """For `explain` and `what-if`, which can do without a snapshot, and then get a note."""
+    from cluster_state.slurm.standing import read_portals_standing
     from galaxy_runner.policy import ClusterView
     from galaxy_runner.slurm.presence import is_configured
 
-    if source.is_saved or live:
+    def with_standing(snapshot: Snapshot, timeout_seconds: float) -> tuple[ClusterView, list[str]]:
+        standing = read_portals_standing(snapshot, timeout_seconds)
+        note = f"Slurm's associations and QoS could not be read ({standing.trouble}), and are left to Slurm"
+        return ClusterView(snapshot, standing=standing), [note] if standing.trouble else []
+
+    if source.is_saved:
         return ClusterView(source.read()), []
+    if live:
+        return with_standing(source.read(), source.settings.timeout_seconds)
     why = "the cluster was not read"
     if live is None and is_configured():
         try:
-            return ClusterView(readers.read_cluster(timeout_seconds=_UNASKED_TIMEOUT_SECONDS)), []
+            snapshot = readers.read_cluster(timeout_seconds=_UNASKED_TIMEOUT_SECONDS)
+            return with_standing(snapshot, _UNASKED_TIMEOUT_SECONDS)
         except NoAnswer as error:
             why = f"the cluster could not be read ({' '.join(str(error).split())})"
     return ClusterView(), [f"{why}, so the configured limits alone decide"]

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from cluster_state.commands import DEFAULT_TIMEOUT_SECONDS
 from cluster_state.readers import read_cluster
-from cluster_state.snapshot import Snapshot
 from galaxy_bursar.cli.common import CommandError, Invocation, operator
 from galaxy_bursar.cli.output import print_json, say
 from galaxy_bursar.samples import read_sample
@@ -29,11 +29,14 @@ def init(
     text = read_sample("bursar.yml")
     drafted: list[dict[str, object]] = []
     if from_slurm:
-        from galaxy_runner.policy.draft import draft_partitions
+        from cluster_state.slurm.standing import read_portals_standing
+        from galaxy_runner.policy.draft import draft_partitions, most_seconds
 
         snapshot = read_cluster()
-        drafted = draft_partitions(snapshot)
-        text = _adapted(text, drafted, snapshot)
+        standing = read_portals_standing(snapshot, DEFAULT_TIMEOUT_SECONDS)
+        drafted = draft_partitions(snapshot, standing)
+        first = snapshot.queues_by_name[str(drafted[0]["name"])] if drafted else None
+        text = _adapted(text, drafted, most_seconds(first, snapshot, standing) if first else None)
     wrote_config = _write_new(call.config, text)
     settings = call.settings
     books, defaults = call.books, settings.defaults
@@ -70,12 +73,11 @@ def _as_yaml(partitions: list[dict[str, object]]) -> str:
     return "partitions:\n" + "".join(f"  - {entry}" for entry in entries)
 
 
-def _adapted(sample: str, drafted: list[dict[str, object]], snapshot: Snapshot) -> str:
-    """The sample with these partitions, and a default time that the first of them allows."""
+def _adapted(sample: str, drafted: list[dict[str, object]], most: int | None) -> str:
+    """The sample with these partitions, and a default time within the `most` seconds of the first."""
     from galaxy_runner.policy.draft import SAMPLE_DEFAULT_SECONDS, written_time
 
     text = re.sub(r"(?m)^partitions:\n(  - .*\n)+", lambda _: _as_yaml(drafted), sample)
-    most = snapshot.queues_by_name[str(drafted[0]["name"])].max_seconds if drafted else None
     if most and most < SAMPLE_DEFAULT_SECONDS:
         return text.replace("time: 24h", f"time: {written_time(most)}", 1)
     return text

@@ -33,7 +33,9 @@ def find_destination(
     if wrapped_kind and wrapped_kind not in KINDS.values():
         kinds = ", ".join(dict.fromkeys(KINDS.values()))
         raise CommandError(f"--runner is one of {kinds}. For another, give --job-conf and --destination.")
-    found, its_kind = _read(name, job_conf) if job_conf else (Destination(name, "", {}), "")
+    found, its_kind, as_real_user = (
+        _read(name, job_conf) if job_conf else (Destination(name, "", {}), "", False)
+    )
     wrapped_kind = wrapped_kind or its_kind
     if spec and wrapped_kind:
         raise CommandError(
@@ -47,15 +49,15 @@ def find_destination(
         used = {source.rpartition(" ")[2].lower() for source in blank.size.sources}
         computed = sorted(found.computed_params & used)
     return NamedDestination(
-        replace(blank, resources_final=bool(is_final)),
+        replace(blank, resources_final=bool(is_final), as_real_user=as_real_user),
         as_bool(found.params.get(OBSERVE_PARAM)),
         [f"what TPV computes in {', '.join(computed)} is read as 1: --destination-param gives other values"]
         * bool(computed),
     )
 
 
-def _read(name: str, job_conf: Path) -> tuple["Destination", str]:
-    """With the kind of its wrapped runner, if it has one."""
+def _read(name: str, job_conf: Path) -> tuple["Destination", str, bool]:
+    """With the kind of its wrapped runner, if it has one, and whether its jobs run as the real user."""
     from galaxy_runner.check import read_galaxy_setup
 
     galaxy = read_galaxy_setup(job_conf)
@@ -64,4 +66,5 @@ def _read(name: str, job_conf: Path) -> tuple["Destination", str]:
         known = ", ".join(each.id for each in paying.values() if each.rule_of is None) or "none"
         raise CommandError(f"--destination needs one whose runner charges jobs. {job_conf} has {known}.")
     runner = (galaxy.runners | galaxy.billing_runners)[paying[name].runner]
-    return paying[name], runner.kind if runner.load == BILLING_RUNNER else ""
+    kind = runner.kind if runner.load == BILLING_RUNNER else ""
+    return paying[name], kind, galaxy.runs_as_real_user(paying[name])

@@ -14,6 +14,7 @@ CAUSES = {
     "nodes": "Too many nodes",
     "time": "Too much time",
     "features": "No such nodes",
+    "no_partition": "Not admitted to any partition",
     "invalid_value": "Invalid value on the form",
     "conflicting_values": "Conflicting values on the form",
     "bad_specification": "Fault in the destination",

@@ -23,6 +23,10 @@ class Rejected(Exception):
     """The backend will not take this job. The text is its reason."""
 
 
+class RejectedThere(Rejected):
+    """It will not take the job in this partition, but another may have other rules or nodes."""
+
+
 class TryLater(Exception):
     """The backend did not take the job, but may when it is back or has room."""
 
@@ -176,7 +180,7 @@ class Backend(Protocol[Script]):
     def submit(self, attempt: Attempt, script: Script, timeout_seconds: float) -> str | None:
         """Return the job's id, as `join_external_id` makes it, or None if only a poll can tell it.
 
-        Raises Rejected, TryLater, OutcomeUnknown.
+        Raises Rejected, RejectedThere, TryLater, OutcomeUnknown.
         """
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:

@@ -4,17 +4,25 @@ import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Generic
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from accounting.bank import Unreachable
 from galaxy_runner.attempts.attempt import Attempt, Outcome
-from galaxy_runner.attempts.backend import Backend, OutcomeUnknown, Rejected, Script, Step, TryLater
+from galaxy_runner.attempts.backend import (
+    Backend,
+    OutcomeUnknown,
+    Rejected,
+    RejectedThere,
+    Script,
+    Step,
+    TryLater,
+)
 from galaxy_runner.attempts.line import Line
 from galaxy_runner.attempts.monitor import JobOwner, Monitor, Round
-from galaxy_runner.attempts.opening import Job, open_attempt
+from galaxy_runner.attempts.opening import Job, open_attempt, open_next_attempt, request_for_elsewhere
 from galaxy_runner.attempts.settlement import end_unsent
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, UNSENT_STATES, State
@@ -49,13 +57,19 @@ class LifeCycle(Generic[Script]):
             except UnreadableAttempt as damage:
                 # The job may be running, so it must neither fail nor start anew. The round logs the row.
                 raise Superseded(str(damage)) from None
-            try:
-                return self._line.join(attempt) if attempt.state in LINE_STATES else attempt
-            except Superseded:
-                return self.site.store.get(attempt.key)
+            return self._join(attempt)
+
+    def _join(self, attempt: Attempt) -> Attempt:
+        try:
+            return self._line.join(attempt) if attempt.state in LINE_STATES else attempt
+        except Superseded:
+            return self.site.store.get(attempt.key)
 
     def send(self, attempt: Attempt, script: Script) -> Attempt:
-        """Submit a held attempt. It stays held if it must wait, and submitting if the backend may have it."""
+        """Submit a held attempt. It stays held if it must wait, and submitting if the backend may have it.
+
+        If its partition rejects it and another fits, this returns the job's next attempt, not yet sent.
+        """
         try:
             with self.site.frozen_config():
                 redirected = self._line.redirect(attempt)
@@ -122,7 +136,7 @@ class LifeCycle(Generic[Script]):
         if step is None or not self._backend.fence_or_close(step):
             return attempt
         try:
-            return self._record(step)
+            attempt = self._record(step)
         except Unreachable as outage:
             log.warning(
                 "(%s) The cluster's answer could not be stored, so the job is looked for: %s",
@@ -130,6 +144,11 @@ class LifeCycle(Generic[Script]):
                 outage,
             )
             return attempt
+        if attempt.outcome is Outcome.HANDED_BACK:
+            # Without the books, the portal finds the attempt handed back, and opens the next itself.
+            with suppress(Unreachable):
+                return self._join(open_next_attempt(self.site, attempt))
+        return attempt
 
     def _ask_backend(self, attempt: Attempt, script: Script, timeout_seconds: float) -> Step | None:
         key = attempt.key
@@ -146,6 +165,9 @@ class LifeCycle(Generic[Script]):
             self.throttle.note_turned_away(attempt, reason)
             return Step.retry(attempt)
         except Rejected as rejection:
+            if isinstance(rejection, RejectedThere) and (rest := request_for_elsewhere(self.site, attempt)):
+                message = f"Partition {','.join(attempt.partitions)} rejected it: {rejection}."
+                return Step.never_ran(attempt, Outcome.HANDED_BACK, message=message, request=asdict(rest))
             message = (
                 "Change the job's resources, or tell the portal's administrators. Nothing was charged. "
                 f"The cluster rejected this job: {rejection}."

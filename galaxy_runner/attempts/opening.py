@@ -1,5 +1,6 @@
 """Opening: a job gets its attempt, which is the one that it already has or a new one."""
 
+import os
 import time
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -27,6 +28,11 @@ from galaxy_runner.policy import Decision, Request
 from galaxy_runner.policy.learned import is_sized
 from galaxy_runner.pricing import Assessment, Funds, assess, with_learned_size
 from galaxy_runner.spec import clusters_named_in, parse_spec
+
+_OF_THE_JOB = (
+    *("job_key", "billing", "handler", "created_at", "directory", "unix_uid", "galaxy_job_id", "generation"),
+    *("tool", "tool_version", "input_bytes", "destination", "runner", "request", "user_id", "machine"),
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,8 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
         tool=job.tool,
         destination=job.destination,
         rerun_project=free_run.project if free_run else None,
+        as_real_user=job.unix_uid != os.getuid(),
+        rejected_in=_rejections_so_far(last, job) if last else [],
     )
     attempt = Attempt(
         job_key=job_key,
@@ -112,6 +120,30 @@ def open_attempt(site: Site, handler: str, job: Job) -> Attempt:
     if job.galaxy_job_id is not None and is_sized(request, site.config):
         attempt = _with_learned_size(site, attempt, request)
     return store.add(_observed(site, attempt) if job.billing is Billing.OBSERVED else _sized(site, attempt))
+
+
+def request_for_elsewhere(site: Site, rejected: Attempt) -> Request | None:
+    """The request of a job's next attempt, if a partition that has not yet rejected it is left."""
+    # An observed job is sent as it was written, and a pilot's owner has placed it.
+    if rejected.billing is Billing.OBSERVED or rejected.galaxy_job_id is None or not rejected.partitions:
+        return None
+    request = request_of(rejected)
+    request = replace(request, rejected_in=[*request.rejected_in, *rejected.partitions])
+    decision = assess(request, site.config, site.cluster.view()).decision
+    partitions = decision.spec.partitions if decision else ()
+    return request if partitions and set(partitions).isdisjoint(request.rejected_in) else None
+
+
+def open_next_attempt(site: Site, last: Attempt) -> Attempt:
+    """For the same job, in the same place in the line. Raises Superseded if it has one already."""
+    of_the_job = {name: getattr(last, name) for name in (*_OF_THE_JOB, *vars(Analysis()))}
+    return site.store.add(_sized(site, Attempt(number=last.number + 1, state=State.WAITING, **of_the_job)))
+
+
+def _rejections_so_far(last: Attempt, job: Job) -> list[str]:
+    is_same_run = last.generation == job.generation and _leaves_its_place(last)
+    is_same_run &= last.request.get("native_spec") == job.request.native_spec
+    return list(last.request.get("rejected_in", ())) if is_same_run else []
 
 
 def request_of(attempt: Attempt) -> Request:

@@ -94,7 +94,7 @@ class Transition(Enum):
     CONFIRM = SENT_STATES, State.SUBMITTED, "external_id deadline_at"
     LOSE_TRACK = (State.SUBMITTING, State.SUBMITTED), State.MISSING, "external_id deadline_at"
     SET_DEADLINE = (State.SUBMITTING, State.MISSING, State.MEASURING), None, "deadline_at"
-    END = SENT_STATES, State.ENDED, f"{_ENDING} lost_submissions"
+    END = SENT_STATES, State.ENDED, f"{_ENDING} lost_submissions request"
     END_UNMEASURED = SENT_STATES, State.MEASURING, _ENDING
     MEASURE = (State.MEASURING,), State.ENDED, f"{_USAGE} deadline_at"
 

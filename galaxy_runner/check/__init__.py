@@ -7,12 +7,12 @@ from galaxy_runner.check.coverage import check_coverage, check_rated_destination
 from galaxy_runner.check.destinations import check_destinations, check_runners, check_that_jobs_fit
 from galaxy_runner.check.galaxy_setup import GalaxySetup, read_galaxy_setup
 from galaxy_runner.check.measuring import check_measuring_of_wrapped_runners
+from galaxy_runner.check.partition_rules import check_partition_rules
 from galaxy_runner.check.report import Report, Severity
 from galaxy_runner.check.user_interface import check_form, check_hooks
 from galaxy_runner.check.versions import check_galaxy_version
 from galaxy_runner.check.wrapped_destinations import check_wrapped_destinations
 from galaxy_runner.config import Config
-from galaxy_runner.policy import ClusterView
 
 __all__ = ["GalaxySetup", "Report", "Severity", "check_site", "read_galaxy_setup"]
 
@@ -41,6 +41,7 @@ def check_site(
         report.skipped("the bank and Slurm" if galaxy.runners or not galaxy.job_conf else "the bank")
         return report
     check_bank(config, report)
-    if has_slurm(config, galaxy) and (snapshot := check_cluster(config, galaxy, galaxy_user, report)):
-        check_that_jobs_fit(config, galaxy, ClusterView(snapshot), report)
+    if has_slurm(config, galaxy) and (view := check_cluster(config, galaxy, galaxy_user, report)):
+        check_that_jobs_fit(config, galaxy, view, report)
+        check_partition_rules(config, galaxy, view, report)
     return report

@@ -11,6 +11,7 @@ from cluster_state.commands import NoAnswer, run_command
 from cluster_state.model import Queue
 from cluster_state.readers import read_cluster
 from cluster_state.slurm.nodes import parse_settings
+from cluster_state.slurm.standing import read_portals_standing
 from cluster_state.snapshot import QueueSummary, Snapshot
 from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.books import open_books
@@ -20,6 +21,7 @@ from galaxy_runner.check.measuring import check_measuring_on_slurm
 from galaxy_runner.check.report import Report, Severity
 from galaxy_runner.check.versions import check_version
 from galaxy_runner.config import Config
+from galaxy_runner.policy import ClusterView
 from galaxy_runner.policy.draft import largest_node
 from galaxy_runner.policy.wording import counted, duration, size
 from galaxy_runner.settings import Limits, Partition
@@ -52,7 +54,7 @@ def has_slurm(config: Config, galaxy: GalaxySetup) -> bool:
 
 def check_cluster(
     config: Config, galaxy: GalaxySetup, galaxy_user: str | None, report: Report
-) -> Snapshot | None:
+) -> ClusterView | None:
     """Returns what it saw of the cluster."""
     try:
         snapshot = read_cluster(timeout_seconds=config.cluster.timeout_seconds)
@@ -83,7 +85,8 @@ def check_cluster(
         _check_visibility(galaxy, settings, galaxy_user, has_accounting, report)
     except NoAnswer as error:
         report.add(Severity.UNREACHABLE, "slurmdbd", "Slurm's accounting", " ".join(str(error).split()))
-    return snapshot
+        return ClusterView(snapshot)
+    return ClusterView(snapshot, standing=read_portals_standing(snapshot, _TIMEOUT_SECONDS, galaxy_user))
 
 
 def _ask(*command: str) -> str:

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from galaxy_runner.check.files import as_bool
@@ -128,7 +129,11 @@ def check_that_jobs_fit(config: Config, galaxy: GalaxySetup, view: ClusterView, 
         except Refusal:
             continue
         try:
-            _decide_blank(config, destination, view)
+            decide(
+                replace(destination.blank_request(), as_real_user=galaxy.hides_identity(destination)),
+                config,
+                view,
+            )
         except Refusal as refusal:
             severity = Severity.WARNING if destination.is_template else Severity.FAULT
             message = f"on this cluster, a job with a blank form is refused: {refusal}"

@@ -74,6 +74,10 @@ class GalaxySetup:
         key = "drmaa_external_runjob_script"
         return bool(destination.params.get(key, (self.settings or {}).get(key)))
 
+    def hides_identity(self, destination: Destination) -> bool:
+        """Whether its jobs' Slurm account and QoS may depend on their user, or on what TPV computes."""
+        return destination.is_template or self.runs_as_real_user(destination)
+
     def uses_drmaa(self, destination: Destination) -> bool:
         library = self.runners[destination.runner].params.get("drmaa_library_path")
         return bool(library or os.environ.get("DRMAA_LIBRARY_PATH") or self.runs_as_real_user(destination))

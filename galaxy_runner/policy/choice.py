@@ -116,6 +116,9 @@ def _options(
     ]
     others = dict.fromkeys([*(() if first in fit.spec.partitions else equivalents), *entry.overflow_to])
     others.pop(first, None)
+    if fit.hardware and not fit.spec.partitions and (stand_in := _stand_in(fit, fit.hardware, first, others)):
+        equivalents.append(stand_in)
+        others[stand_in] = None
     home = _priced(fit, first, config) if others else None
     if home is None:
         return
@@ -132,6 +135,17 @@ def _options(
         else:
             is_overflow = name in entry.overflow_to and (may_be_dearer or name not in equivalents)
             yield option._replace(may_be_dearer=may_be_dearer, is_overflow=is_overflow)
+
+
+def _stand_in(fit: Fit, hardware: Hardware, first: str, others: Collection[str]) -> str | None:
+    """The next that fits, if the first takes no jobs and nothing that the site names in its place is up."""
+    queue = hardware.snapshot.queues_by_name.get(first)
+    if queue is None or queue.accepts_jobs:
+        return None
+    names = [*others, *(name for name, entry in fit.listed.items() if not entry.only_when_named)]
+    usable = (name for name in names if _is_up(hardware, name) and not fit.excesses(name))
+    found = next((name for name in usable if not fit.is_widened_in(name)), None)
+    return None if found in others else found
 
 
 def _priced(fit: Fit, name: str, config: Config) -> _Option | None:

@@ -163,13 +163,13 @@ def _decide(
     if (view.is_stale or view.is_awaited) and not spec.clusters:
         reasons.append("there is no recent picture of the cluster, so the configured limits alone decide")
     pool = config.cluster.pool
-    fit = Fit(off_the_pool(spec, pool, reasons), config.partitions, with_lent_nodes(view, pool))
+    fit = Fit(off_the_pool(spec, pool, reasons), config.partitions, with_lent_nodes(view, pool), request)
     routed = route(fit, reasons)
 
     def placed(too_dear: tuple[str, ...]) -> Decision:
         choice = choose(fit, routed, config, view.traffic, too_dear)
         fallback = placed((*too_dear, *choice.partitions)) if choice.may_be_dearer else None
-        offered = with_pool(choice, fit.spec, config, view)
+        offered = with_pool(choice, fit, config, view)
         if config.bank_sets_prices and offered.partitions != choice.partitions:
             fallback = decided(without_dearer_pool(choice), fallback)
         return decided(offered, fallback)
@@ -183,18 +183,22 @@ def _decide(
             for each in (fit.spec, fit.laid_out(choice.partitions))
         )
         node = fit.node_size(choice.partitions)
-        priced, final, lacks_size = lay_out(asked, on_fewest, node, limits.values(), config)
+        priced, final, lacks_size = lay_out(
+            asked, on_fewest, node, limits.values(), config, fit.must_name_its_nodes(choice.partitions)
+        )
         footprint = priced.known_footprint(node)
         waits_for_size = not request.free_because and _awaits_node_size(final, node, view)
         waits_for_size |= lacks_size and view.is_awaited and not spec.clusters
+        is_widened = any(map(fit.is_widened_in, choice.partitions))
         return Decision(
             final,
             project,
             _to_price(final.resources_of(footprint), request, fit, config),
-            (*reasons, *choice.reasons, *_on_the_nodes(fit.spec, final, priced, node)),
+            (*reasons, *choice.reasons, *_on_the_nodes(fit.spec, final, priced, node), *_risks(fit, final)),
             time_chosen_by_user=time_chosen_by_user,
             resources_final=request.resources_final,
-            sure_seconds=sure_seconds,
+            # Nobody asked for a job that wide, so its project must be able to pay for all of it.
+            sure_seconds=(final.seconds or 0) if is_widened else sure_seconds,
             memory_mb_per_node=footprint.memory_mb_per_node,
             wait_message=_NODE_SIZE_IS_AWAITED if waits_for_size else choice.wait_message,
             awaited_partitions=choice.awaited,
@@ -258,9 +262,19 @@ def _to_price(resources: Resources, request: Request, fit: Fit, config: Config) 
     """The charge has the multipliers of the partition and QoS that Slurm fills in, so the hold needs them."""
     if resources.partition is None and (config.bank_sets_prices or config.rates.partitions):
         resources = replace(resources, partition=",".join(fit.slurms_choice()) or None)
-    if resources.qos is None and (config.bank_sets_prices or _SLURMS_DEFAULT_QOS in config.rates.qos):
-        resources = replace(resources, qos=_SLURMS_DEFAULT_QOS)
+    if resources.qos is None and (config.bank_sets_prices or config.rates.qos):
+        usual = fit.usual_qos(resources.partition.split(",") if resources.partition else ()) or {None}
+        names = sorted(name or _SLURMS_DEFAULT_QOS for name in usual)
+        dearest = max(names, key=lambda name: config.rates.qos.get(name, 1))
+        if config.bank_sets_prices or dearest in config.rates.qos:
+            resources = replace(resources, qos=dearest)
     return replace(resources, destination=_rated(request, config))
+
+
+def _risks(fit: Fit, final: Spec) -> Iterator[str]:
+    for name in final.partitions:
+        if fit.hardware and fit.hardware.is_preemptible(name):
+            yield f"Slurm may preempt it in partition {name}"
 
 
 def _on_the_nodes(asked: Spec, final: Spec, priced: Spec, node: NodeSize) -> Iterator[str]:

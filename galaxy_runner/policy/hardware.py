@@ -9,53 +9,128 @@ from functools import partial
 from cluster_state.capacity import Capacity
 from cluster_state.hostlists import expand_hosts
 from cluster_state.model import Needs, Queue, Shape
+from cluster_state.slurm.nodes import GPU_SHARING, OF_ONE_GPU, count_gres
 from cluster_state.slurm.queued import parse_constraint
-from cluster_state.snapshot import Snapshot
-from galaxy_runner.policy.limits import Excess, excesses
+from cluster_state.slurm.standing import UNKNOWN, Standing
+from cluster_state.slurm.terms import (
+    LIFTS_MAX_NODES,
+    LIFTS_MIN_NODES,
+    LIFTS_TIME,
+    Applicant,
+    Terms,
+    is_preemptible,
+    terms_of,
+    usual_identity,
+)
+from cluster_state.snapshot import QueueSummary, Snapshot
+from galaxy_runner.policy.limits import Excess, barred, excesses
+from galaxy_runner.policy.slurm_limits import (
+    is_of_gpus,
+    memory_of_whole,
+    most_memory_mb,
+    nodes_within_limits,
+    over_slurm_limits,
+    takes_every_cpu,
+    usable_slots,
+)
 from galaxy_runner.policy.wording import counted, size
 from galaxy_runner.settings import Limits
-from galaxy_runner.spec import Footprint, NodeSize, Option, Spec
-from galaxy_runner.spec.model import ALL_MEMORY, WHOLE_NODE_OPTIONS
-from galaxy_runner.spec.values import MAX_COUNT_PER_NODE
+from galaxy_runner.spec import Footprint, NodeSize, Spec
+from galaxy_runner.spec.model import ALL_MEMORY
 
 # With one of these, Slurm may start a job that is beyond its partition's time or node limit.
 _LIFTING_OPTIONS = ("reservation", "time-min")
 
 
 class Hardware:
-    """A snapshot's nodes as one job sees them. Whatever is in doubt is left to Slurm."""
+    """A snapshot's partitions and nodes as one job sees them. Whatever is in doubt is left to Slurm."""
 
-    def __init__(self, spec: Spec, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.needs = needs_of(spec)
-        self._limits_may_be_lifted = bool(spec.qos) or any(map(spec.value_of, _LIFTING_OPTIONS))
+    def __init__(
+        self, spec: Spec, snapshot: Snapshot, standing: Standing = UNKNOWN, as_real_user: bool = False
+    ) -> None:
+        self.snapshot, self._spec, self._standing = snapshot, spec, standing
+        self.needs = _as_far_as_known(needs_of(spec), snapshot)
+        self._applicant = Applicant(spec.account, spec.qos, bool(spec.value_of("reservation")), as_real_user)
         self._kinds_of_gpu_parts = dict(spec.gpu_parts).keys()
         self._excluded: frozenset[str] = frozenset()
         with suppress(ValueError):
             self._excluded = frozenset(expand_hosts(spec.value_of("exclude") or ""))
-        # Not `--exclusive=user`, nor with cores set aside.
-        self._gets_every_cpu = [each for each in spec.options if each.name in WHOLE_NODE_OPTIONS] == [
-            Option("exclusive")
-        ]
-        is_choosy = self.needs.features or self.needs.hosts
-        if is_choosy and not any(self._capacity(name).shapes for name in snapshot.queues_by_name):
-            # Slurm knows more ways to name nodes than the snapshot does, and rejects a wrong name itself.
-            self.needs = self.needs._replace(features=(), hosts=frozenset())
+        self._excesses: dict[str, list[Excess]] = {}
+
+    def terms(self, queue: Queue) -> Terms:
+        return terms_of(queue, self.snapshot.rules, self._standing, self._applicant)
+
+    def usual_qos(self, partition: str) -> str | None:
+        queue = self.snapshot.queues_by_name.get(partition)
+        return (
+            usual_identity(queue, self.snapshot.rules, self._standing, self._applicant)[1] if queue else None
+        )
+
+    def is_preemptible(self, partition: str) -> bool:
+        queue = self.snapshot.queues_by_name.get(partition)
+        return bool(queue and is_preemptible(queue, self.snapshot.rules, self._standing))
 
     def excesses(self, partition: str) -> list[Excess]:
         """Why the job could never run there. Nodes that are down or asleep count, since they come back."""
-        summary = self.snapshot.summaries.get(partition)
-        if summary is None:
-            return []
-        over = self._over_limits(summary.queue)
-        capacity = self._capacity(partition)
-        if summary.queue.unlisted_nodes or not summary.nodes:
+        if partition not in self._excesses:
+            summary = self.snapshot.summaries.get(partition)
+            self._excesses[partition] = self._over(summary) if summary else []
+        return self._excesses[partition]
+
+    def _over(self, summary: QueueSummary) -> list[Excess]:
+        queue, terms = summary.queue, self.terms(summary.queue)
+        if terms.bar:
+            return [barred(terms.bar)]
+        is_first_with_shards = self.snapshot.version.startswith("22.05")
+        if (
+            is_first_with_shards
+            and "shard" in self._kinds_of_gpu_parts
+            and takes_every_cpu(self._spec, queue)
+        ):
+            return [barred("would give it whole nodes, and Slurm 22.05 never starts such a job with shards")]
+        are_nodes_known = bool(summary.nodes) and not queue.unlisted_nodes
+        over = self._over_nodes(queue, terms) if are_nodes_known else []
+        fits_nodes, nodes = are_nodes_known and not over, self.needs.nodes
+        if self.needs.spreads or self._spec.nodes is None:
+            nodes = max(nodes, self._min_nodes(queue))
+        if self.needs.spreads and fits_nodes:
+            nodes = max(nodes, self.least_nodes(queue.name))
+        over = self._over_limits(queue, terms, nodes) + over
+        if not terms.limits:
             return over
-        if capacity.could_ever_hold(self.needs):
-            return over + self._over_whole_nodes(summary.queue, capacity)
+        kinds = self._capacity(queue.name).kinds if fits_nodes else ()
+        return over + over_slurm_limits(
+            self._spec, self.needs, queue, terms, nodes, kinds, self.node_size(queue.name)
+        )
+
+    def _over_nodes(self, queue: Queue, terms: Terms) -> list[Excess]:
+        capacity, needs = self._capacity(queue.name), self.needs
         if not capacity.shapes:
-            return [*over, Excess("features", "particular nodes", "")]
-        return over + _largest_that_fits(self.needs, capacity)
+            asked = "particular GPUs" if _wants_gpu_type(needs) else "particular nodes"
+            return [Excess("features", asked, "")]
+        if not capacity.could_ever_hold(needs):
+            return _largest_that_fits(needs, capacity)
+        usable = self._under_its_rules(capacity, queue)
+        if not usable.could_ever_hold(needs):
+            # The limit on CPUs per node speaks for itself.
+            is_too_wide = needs.slots_per_node > (queue.max_slots_per_node or needs.slots_per_node)
+            over = self._over_whole_nodes(queue, capacity)
+            if not over and takes_every_cpu(self._spec, queue) and queue.max_slots_per_node:
+                over = [
+                    barred(f"gives no job more than {counted(queue.max_slots_per_node, 'CPU')} of a node")
+                ]
+            return over or ([] if is_too_wide else _largest_that_fits(needs, usable))
+        nodes = self._min_nodes(queue)
+        if nodes > needs.nodes and not usable.could_ever_hold(_resized(needs, "nodes", nodes)):
+            clause = f"gives every job {counted(nodes, 'node')}, and has too few that could hold this one"
+            return [barred(clause, LIFTS_MIN_NODES in terms.may_lift - terms.lifts)]
+        return []
+
+    def _under_its_rules(self, capacity: Capacity, queue: Queue) -> Capacity:
+        has_limits = queue.max_slots_per_node or queue.max_memory_mb_per_node
+        if self._spec.memory and not (has_limits or takes_every_cpu(self._spec, queue)):
+            return capacity
+        return capacity.as_if(lambda shape: shape._replace(slots=usable_slots(self._spec, queue, shape)))
 
     def node_size(self, partition: str) -> NodeSize | None:
         """The largest that the job could be given there."""
@@ -85,23 +160,50 @@ class Hardware:
 
     def shapes(self, partition: str) -> list[Shape]:
         """Of its nodes, as far as one job may fill them."""
-        queue = self.snapshot.queues_by_name.get(partition)
-        most_slots = (queue and queue.max_slots_per_node) or MAX_COUNT_PER_NODE
-        shapes = (count.shape for count in self._usable(partition).shapes)
-        return [shape._replace(slots=min(shape.slots, most_slots)) for shape in shapes]
+        return [count.shape for count in self._usable(partition).shapes]
 
     def least_nodes(self, partition: str) -> int:
         """By the partition's MinNodes, and by how many nodes of each size it has."""
         queue = self.snapshot.queues_by_name.get(partition)
-        return max(queue.min_nodes_per_job, self._usable(partition).fewest_nodes(self.needs)) if queue else 1
+        if queue is None:
+            return 1
+        fewest = self._usable(partition).fewest_nodes(self.needs)
+        return max(self._min_nodes(queue), fewest, self._nodes_for_limits(queue))
+
+    def is_widened_in(self, partition: str) -> bool:
+        """Whether the partition's MinNodes gives it nodes that it has no use for."""
+        queue = self.snapshot.queues_by_name.get(partition)
+        if queue is None or (nodes := self._min_nodes(queue)) <= self.needs.nodes:
+            return False
+        return nodes > self._usable(partition).fewest_nodes(self.needs)
+
+    def must_name_its_nodes(self, partition: str) -> bool:
+        """Whether it keeps to a limit only if Slurm is told on how many nodes it is to run."""
+        queue, tasks = self.snapshot.queues_by_name.get(partition), self._spec.ntasks
+        if queue is None:
+            return False
+        # Slurm 26.05 takes the number of tasks for the top of a range.
+        is_misread = self.snapshot.version >= "26.05" and tasks > (queue.max_nodes_per_job or tasks)
+        return is_misread or self._nodes_for_limits(queue) > 1
+
+    def _nodes_for_limits(self, queue: Queue) -> int:
+        if self._spec.nodes or not self.needs.spreads:
+            return 1
+        nodes = nodes_within_limits(self._spec, self.needs, queue, self.terms(queue).limits)
+        if not 1 < nodes <= self._spec.ntasks:
+            return 1
+        return nodes if self._usable(queue.name).could_ever_hold(_resized(self.needs, "nodes", nodes)) else 1
+
+    def _min_nodes(self, queue: Queue) -> int:
+        is_below = self._spec.nodes and self._spec.nodes[1] < queue.min_nodes_per_job
+        may_be_lifted = is_below or self.snapshot.rules.qos_lifts_default_nodes
+        return 1 if may_be_lifted and LIFTS_MIN_NODES in self.terms(queue).lifts else queue.min_nodes_per_job
 
     def _usable(self, partition: str) -> Capacity:
         """Slurm rejects a job that is kept to as few nodes as only others could run it on."""
-        unusable, kinds = self._excluded, self._kinds_of_gpu_parts
-        if kinds and partition in self.snapshot.queues_by_name:
-            nodes = self.snapshot.nodes_in(partition)
-            unusable |= {node.name for node in nodes if kinds - dict(node.parts_per_gpu).keys()}
-        return self.snapshot.capacity(partition, self.needs._replace(excluded_hosts=unusable))
+        queue = self.snapshot.queues_by_name.get(partition)
+        capacity = self.snapshot.capacity(partition, self.needs._replace(excluded_hosts=self._excluded))
+        return self._under_its_rules(capacity, queue) if queue else capacity
 
     def _fewest_parts_per_gpu(self, partition: str) -> tuple[tuple[str, int], ...]:
         if not self._kinds_of_gpu_parts:
@@ -113,30 +215,44 @@ class Hardware:
         return self.snapshot.capacity(partition, self.needs)
 
     def _over_whole_nodes(self, queue: Queue, capacity: Capacity) -> list[Excess]:
-        """Memory per CPU is multiplied by all of a node's CPUs, unless MaxMemPerCPU first lowers it."""
-        asked = self.needs.memory_mb_per_slot
-        if not self._gets_every_cpu or queue.max_memory_mb_per_slot:
-            return []
         shapes = [count.shape for count in capacity.shapes if self.needs.slots_within(count.shape)]
-        amounts = [(asked * shape.slots, shape.memory_mb or 0) for shape in shapes]
-        if any(not most or needed <= most for needed, most in amounts):
+        amounts = [(memory_of_whole(self._spec, queue, each), most_memory_mb(queue, each)) for each in shapes]
+        over = [(needed, most) for needed, most in amounts if 0 < most < needed]
+        if not over:
             return []
-        needed, most = max(amounts, key=lambda pair: pair[1] / pair[0])
+        needed, most = max(over, key=lambda pair: pair[1] / pair[0])
         scope = " of memory per node"
         return [Excess("memory", size(needed) + scope, size(most) + scope, most)]
 
-    def _over_limits(self, queue: Queue) -> list[Excess]:
-        needs = self.needs
-        if not queue.broken_limit(needs):
-            return []
-        limits = Limits.model_construct(
-            max_memory_mb_per_node=queue.max_memory_mb_per_node,
-            max_cpus_per_node=queue.max_slots_per_node,
-            max_nodes=None if self._limits_may_be_lifted else queue.max_nodes_per_job,
-            max_seconds=None if self._limits_may_be_lifted else queue.max_seconds,
-        )
-        least = Footprint(needs.nodes, needs.slots, needs.slots_per_node, 0, needs.memory_mb_per_node, 0, 0)
-        return excesses(least, needs.seconds or 0, limits)
+    def _over_limits(self, queue: Queue, terms: Terms, least_nodes: int) -> list[Excess]:
+        """Those of the partition itself."""
+        spec, needs = self._spec, self.needs
+        # Whoever names a QoS that cannot be read is taken to know what it allows.
+        lifted = terms.may_lift if spec.qos else terms.lifts
+        if any(map(spec.value_of, _LIFTING_OPTIONS)):
+            lifted |= {LIFTS_TIME, LIFTS_MAX_NODES}
+        over = []
+        # Slurm holds the top of a range to the limit.
+        nodes = max(least_nodes, spec.nodes[1] if spec.nodes else 0)
+        if queue.broken_limit(needs) or nodes > (queue.max_nodes_per_job or nodes):
+            least = Footprint(nodes, needs.slots, needs.slots_per_node, 0, needs.memory_mb_per_node, 0, 0)
+            limits = Limits.model_construct(
+                max_memory_mb_per_node=queue.max_memory_mb_per_node,
+                max_cpus_per_node=queue.max_slots_per_node,
+                max_nodes=None if LIFTS_MAX_NODES in lifted else queue.max_nodes_per_job,
+                max_seconds=None if LIFTS_TIME in lifted else queue.max_seconds,
+            )
+            lifts = {"time": LIFTS_TIME, "nodes": LIFTS_MAX_NODES}
+            over = [
+                replace(each, is_doubtful=lifts.get(each.cause) in terms.may_lift)
+                for each in excesses(least, needs.seconds or 0, limits)
+            ]
+        fewest = 1 if LIFTS_MIN_NODES in lifted else queue.min_nodes_per_job
+        has_too_few_tasks = self.snapshot.rules.needs_task_per_node and spec.ntasks < fewest
+        if has_too_few_tasks or (spec.nodes and spec.nodes[1] < fewest):
+            clause = f"takes only jobs of at least {counted(fewest, 'node')}"
+            over.append(barred(clause, LIFTS_MIN_NODES in terms.may_lift))
+        return over
 
 
 def fewest_of_each(parts_per_gpu: Iterable[tuple[tuple[str, int], ...]]) -> tuple[tuple[str, int], ...]:
@@ -169,7 +285,46 @@ def needs_of(spec: Spec) -> Needs:
         features=parse_constraint(spec.value_of("constraint") or ""),
         hosts=_hosts(spec, fewest),
         slots_per_task=1 if cpus_per_node % cpus_per_task else cpus_per_task,
+        gres=_gres_on_every_node(spec, is_one_node=most == 1 and not spreads),
     )
+
+
+def _gres_on_every_node(spec: Spec, is_one_node: bool) -> tuple[tuple[str, int], ...]:
+    """Types of GPU and their parts by count. Other amounts vary too much to index the nodes by each."""
+    if not spec.options:
+        return ()
+    counts = dict(count_gres(spec.value_of("gres") or ""))
+    for option, times in (("gpus-per-node", 1), ("gpus-per-task", spec.ntasks), ("gpus", 1)):
+        entries = (f"gpu:{entry}" for entry in (spec.value_of(option) or "0").split(","))
+        asked = dict(count_gres(",".join(entries)))
+        if is_one_node or option == "gpus-per-node":
+            counts |= {name: count * times for name, count in asked.items() if count}
+        elif len(asked) == 2:  # Of two types, a node may have either.
+            counts |= {name: 1 if option == "gpus" else count for name, count in asked.items()}
+    counts.pop("gpu", None)
+    return tuple((name, count if is_of_gpus(name) else 1) for name, count in sorted(counts.items()) if count)
+
+
+def _as_far_as_known(needs: Needs, snapshot: Snapshot) -> Needs:
+    """Slurm and its plugins know more names than the snapshot does, and it rejects a wrong one itself."""
+    if not needs.is_choosy:
+        return needs
+    may_be_renamed, gres = snapshot.rules.has_submit_plugin, needs.gres
+    if not snapshot.rules.shares_several_gpus:
+        gres += tuple((name + OF_ONE_GPU, count) for name, count in gres if name in GPU_SHARING)
+    return needs._replace(
+        features=tuple(each for each in needs.features if not each.isdisjoint(snapshot.features)),
+        hosts=needs.hosts if any(name in snapshot.nodes_by_name for name in needs.hosts) else frozenset(),
+        gres=tuple(
+            (name, count)
+            for name, count in gres
+            if name in snapshot.gres_names or (name.startswith("gpu:") and not may_be_renamed)
+        ),
+    )
+
+
+def _wants_gpu_type(needs: Needs) -> bool:
+    return not (needs.features or needs.hosts) and any(is_of_gpus(name) for name, _ in needs.gres)
 
 
 def _gpus_on_every_node(spec: Spec, is_one_node: bool) -> int:

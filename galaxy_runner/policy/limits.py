@@ -10,6 +10,7 @@ from galaxy_runner.settings import Limits
 from galaxy_runner.spec import Footprint, Spec
 from galaxy_runner.spec.values import divide_up
 
+BARRED = "no_partition"
 _REMEDIES = {
     "memory": "less memory",
     "cpus": "fewer CPUs",
@@ -29,6 +30,13 @@ class Excess:
     # Empty where the place has no such nodes at all.
     allowed: str
     most: int = 0
+    # A QoS that could not be read may lift the limit.
+    is_doubtful: bool = False
+
+
+def barred(clause: str, is_doubtful: bool = False) -> Excess:
+    """A partition keeps the job out, and asking for less would not help. The clause says what it does."""
+    return Excess(BARRED, "", clause, is_doubtful=is_doubtful)
 
 
 def excesses(footprint: Footprint, seconds: int, limits: Limits) -> list[Excess]:
@@ -72,6 +80,8 @@ def spread_within(spec: Spec, limits_by_place: Mapping[str, Limits]) -> Spec:
 
 
 def allows(place: str, over: list[Excess]) -> str:
+    if bar := _bar_in(over):
+        return f"{place} {bar}"
     bounds = [excess.allowed for excess in over if excess.allowed]
     clauses = [f"allows at most {' and '.join(bounds)}"] if bounds else []
     if len(bounds) < len(over):
@@ -79,7 +89,20 @@ def allows(place: str, over: list[Excess]) -> str:
     return f"{place} {' and '.join(clauses)}"
 
 
+def _bar_in(over: list[Excess]) -> str:
+    return next((excess.allowed for excess in over if excess.cause == BARRED), "")
+
+
 def too_large(misfits: dict[str, list[Excess]]) -> Refusal:
+    """It speaks of the places that are open to the job, if there are any."""
+    if all(map(_bar_in, misfits.values())):
+        bars = ", and ".join(allows(place, over) for place, over in misfits.items())
+        return Refusal(
+            BARRED,
+            "Change the job's resources, or tell the portal's administrators. "
+            f"The cluster would not run this job: {bars}.",
+        )
+    misfits = {place: over for place, over in misfits.items() if not _bar_in(over)}
     found = [excess for over in misfits.values() for excess in over]
     asked = " and ".join(dict.fromkeys(excess.asked for excess in found))
     allowed = ", and ".join(allows(place, over) for place, over in misfits.items())

@@ -8,6 +8,7 @@ from cluster_state.snapshot import Snapshot
 from galaxy_runner.config import Config
 from galaxy_runner.policy.choice import Choice
 from galaxy_runner.policy.hardware import needs_of
+from galaxy_runner.policy.routing import Fit
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.spec import Spec
 
@@ -39,9 +40,9 @@ def off_the_pool(spec: Spec, pool: PoolSettings | None, reasons: list[str]) -> S
     return replace(spec, partitions=tuple(names))
 
 
-def with_pool(choice: Choice, spec: Spec, config: Config, view: ClusterView) -> Choice:
+def with_pool(choice: Choice, fit: Fit, config: Config, view: ClusterView) -> Choice:
     """Slurm starts the job on whichever side has room first. A stale snapshot will do to find the pool."""
-    pool, snapshot = config.cluster.pool, view.snapshot
+    pool, snapshot, spec = config.cluster.pool, view.snapshot, fit.spec
     if pool is None or snapshot is None or spec.clusters or choice.wait_message:
         return choice
     names = choice.partitions or tuple(queue.name for queue in snapshot.queues if queue.is_default)
@@ -52,6 +53,8 @@ def with_pool(choice: Choice, spec: Spec, config: Config, view: ClusterView) -> 
         return choice
     if obstacle := _obstacle(needs, config, pool, snapshot):
         return _passed_over(choice, obstacle)
+    if fit.is_barred_from(pool.name):
+        return _passed_over(choice, f"partition {pool.name} does not admit the job")
     reason = f"partition {pool.name}, the multicore pool, may start it in place of {pool.ordinary}"
     return replace(choice, partitions=(pool.name, *names), reasons=(*choice.reasons, reason))
 

@@ -123,6 +123,10 @@ class Request:
     learned: Learned | None = None
     # Only if it runs again after a failure at a learned size: the project of that run, which is to pay.
     rerun_project: str | None = None
+    # Whether it is submitted under its user's own Unix account, of which Slurm has told us nothing.
+    as_real_user: bool = False
+    # The partitions in which Slurm has rejected it.
+    rejected_in: Sequence[str] = dataclass_field(default_factory=list)
 
     def __post_init__(self) -> None:
         if isinstance(said := self.learned, Mapping):

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from cluster_state.model import Shape
 from galaxy_runner.config import Config
 from galaxy_runner.policy.hardware import Hardware, fewest_of_each
-from galaxy_runner.policy.limits import Excess, allows, excesses, too_large
+from galaxy_runner.policy.limits import BARRED, Excess, allows, barred, excesses, too_large
 from galaxy_runner.policy.refusals import Refusal
+from galaxy_runner.policy.request import Request
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.settings import Limits, Partition
 from galaxy_runner.spec import Footprint, NodeSize, Option, Spec
@@ -25,16 +26,35 @@ from galaxy_runner.spec.values import MAX_COUNT
 class Fit:
     """The measure of one job against any partition: what it exceeds there, and the nodes that it gets."""
 
-    def __init__(self, spec: Spec, partitions: Sequence[Partition], view: ClusterView) -> None:
+    def __init__(
+        self, spec: Spec, partitions: Sequence[Partition], view: ClusterView, request: Request
+    ) -> None:
         self.spec = spec
+        self._rejected_in = request.rejected_in
         self.listed = {partition.name: partition for partition in partitions}
         # The snapshot is of the local cluster alone.
-        self._known = Hardware(spec, view.snapshot) if view.snapshot and not spec.clusters else None
+        snapshot = None if spec.clusters else view.snapshot
+        self._known = Hardware(spec, snapshot, view.standing, request.as_real_user) if snapshot else None
         self.hardware = None if view.is_stale else self._known
         self._node_counts: dict[str, int | None] = {}
 
     def excesses(self, name: str) -> list[Excess]:
         return self._over_configured(name) or self._over_real(name)
+
+    def is_barred_from(self, name: str) -> bool:
+        """Whether Slurm's own rules keep it out, whatever the partition's nodes."""
+        return any(excess.cause == BARRED for excess in self._over_real(name))
+
+    def is_widened_in(self, name: str) -> bool:
+        return bool(self._known and self._known.is_widened_in(name))
+
+    def must_name_its_nodes(self, names: Sequence[str]) -> bool:
+        return bool(self._known and any(map(self._known.must_name_its_nodes, names)))
+
+    def usual_qos(self, names: Sequence[str]) -> set[str | None]:
+        """What Slurm gives it in those partitions. None is unknown."""
+        known = self._known
+        return {known.usual_qos(name) for name in names or self.slurms_choice()} if known else set()
 
     def refusal(self, names: Sequence[str]) -> Refusal:
         """Where the site and the cluster both limit a measure, it names the tighter."""
@@ -134,6 +154,8 @@ class Fit:
         ]
 
     def _over_real(self, name: str) -> list[Excess]:
+        if name in self._rejected_in:
+            return [barred("has rejected it")]
         return self.hardware.excesses(name) if self.hardware else []
 
 
@@ -155,19 +177,34 @@ def route(fit: Fit, reasons: list[str]) -> tuple[str, ...]:
             )
         return kept
     if named and fit.listed.keys().isdisjoint(named):
-        raise fit.refusal(named)
+        return _in_doubt(fit, named, reasons)
     allowed = [name for name, entry in fit.listed.items() if name in named or not entry.only_when_named]
-    for name in allowed:
-        if name not in named and fits(name):
+    too_wide = []
+    for name in filter(fits, (name for name in allowed if name not in named)):
+        if not fit.is_widened_in(name):
             reasons.append(f"partition {name} is the first that fits")
             return (name,)
+        reasons.append(f"partition {name} would give it more nodes than it needs")
+        too_wide.append(name)
+    if too_wide:
+        reasons.append(f"partition {too_wide[0]} takes it all the same, as no other fits")
+        return (too_wide[0],)
     if allowed:
-        raise fit.refusal(allowed)
+        return _in_doubt(fit, allowed, reasons)
     if fit.hardware:
         stocked = [name for name, summary in fit.hardware.snapshot.summaries.items() if summary.nodes]
         if stocked and all(map(fit.hardware.excesses, stocked)):
-            raise fit.refusal(stocked)
+            _in_doubt(fit, stocked, reasons)
     return ()
+
+
+def _in_doubt(fit: Fit, names: Sequence[str], reasons: list[str]) -> tuple[str]:
+    """For a job that fits none of these: one that Slurm may yet let it use. Raises Refusal."""
+    for name in names:
+        if all(excess.is_doubtful for excess in fit.excesses(name)):
+            reasons.append(f"partition {name} is left to Slurm, as the job's QoS may lift its limits")
+            return (name,)
+    raise fit.refusal(names)
 
 
 def _largest(amounts: list[int | None]) -> int | None:
@@ -209,7 +246,12 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    spec: Spec, on_fewest: Spec, node: NodeSize, limits: Collection[Limits], config: Config
+    spec: Spec,
+    on_fewest: Spec,
+    node: NodeSize,
+    limits: Collection[Limits],
+    config: Config,
+    must_name_nodes: bool = False,
 ) -> Layout:
     """`on_fewest` has no node count either where the nodes' size is not known."""
     fewest = on_fewest.node_range[1]
@@ -225,7 +267,7 @@ def lay_out(
 
     # Gold may well price nodes.
     may_cost_more = config.bank_sets_prices or price(_spread_over(spec.ntasks, spec)) > price(on_fewest)
-    if not (may_cost_more or breaks_a_limit(spec.ntasks)):
+    if not (must_name_nodes or may_cost_more or breaks_a_limit(spec.ntasks)):
         return Layout(on_fewest, spec)
     if on_fewest.nodes:
         return Layout(on_fewest, on_fewest)

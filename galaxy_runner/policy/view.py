@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from cluster_state.slurm.standing import UNKNOWN, Standing
 from cluster_state.snapshot import Demand, Snapshot
 
 
@@ -29,3 +30,5 @@ class ClusterView:
     # The first snapshot is on its way, so a job that only it can price may wait for it.
     is_awaited: bool = False
     traffic: Traffic = Traffic()
+    # Of the Unix user who submits the portal's jobs.
+    standing: Standing = UNKNOWN

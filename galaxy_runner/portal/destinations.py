@@ -64,6 +64,8 @@ def blank_job_of(app: Any, tool_id: str | None) -> BlankJob:
     params, runner = destination.params, runners.get(destination.runner)
     wraps = runner.get("kwds", {}).get(WRAPS_PARAM) if runner else None
     blank = blank_request(params, runner=kind_named(str(wraps).strip()) if wraps else "")
+    as_real_user = params.get("drmaa_external_runjob_script", app.config.drmaa_external_runjob_script)
+    blank = replace(blank, as_real_user=bool(as_real_user))
     # A free default says nothing of the jobs that a project pays for.
     if runner is None or (blank.free_because and not tool):
         return BlankJob(Request("", **of_tool), has_slurm=has_slurm)

@@ -19,7 +19,7 @@ from cluster_state.commands import (
 )
 from cluster_state.remote import login_of
 from galaxy_runner.attempts.attempt import join_external_id
-from galaxy_runner.attempts.backend import OutcomeUnknown, Rejected, TryLater
+from galaxy_runner.attempts.backend import OutcomeUnknown, Rejected, RejectedThere, TryLater
 
 # Slurm's own error texts, as `sbatch` and slurm-drmaa both pass them on.
 _MAYBE_DELIVERED = re.compile(
@@ -31,6 +31,12 @@ _PASSING = re.compile(
     r"connect(ion)? failure|connection refused|standby|temporarily|queue full|MaxSubmit|GrpSubmit|munge"
     r"|protocol authentication|talking to the database|inactive or drain|rate limit exceeded"
     r"|create job record|nodes are busy|submissions disabled|authentication credential|connect to database",
+    re.IGNORECASE,
+)
+_OF_ITS_PARTITION = re.compile(
+    r"partition|Access/permission denied|invalid qos|accounting/QOS policy|time limit is invalid"
+    r"|(node|task|CPU) count specification|more processors|configuration (is )?not available"
+    r"|memory (specification|required)",
     re.IGNORECASE,
 )
 # slurm-drmaa's one text for too large a job and for too many jobs.
@@ -183,7 +189,9 @@ def _classify(error_text: str) -> Exception:
     reason = _reason(error_text)
     if _MAYBE_DELIVERED.search(reason):
         return OutcomeUnknown(reason)
-    return TryLater(reason) if _PASSING.search(reason) else Rejected(reason)
+    if _PASSING.search(reason):
+        return TryLater(reason)
+    return RejectedThere(reason) if _OF_ITS_PARTITION.search(reason) else Rejected(reason)
 
 
 def _reason(error_text: str) -> str:

@@ -234,7 +234,7 @@ def test_the_calculator_heeds_a_destination_that_is_free_or_final(make_portal):
 
 def galaxy_with(params, runner="slurm", fields=("cores", "time"), wraps=None):
     """As much of Galaxy as the calculator reads. Every tool has this destination and these fields."""
-    destination = SimpleNamespace(id="main", runner=runner, params=params)
+    destination = SimpleNamespace(id="main", runner=runner, params=params, env=[])
     case = SimpleNamespace(inputs={name: SimpleNamespace(name=name) for name in fields})
     inputs = {"__job_resource": SimpleNamespace(cases=[case])}
     runners = [{"id": "slurm", "load": "galaxy_runner.runner:BursarJobRunner"}]
@@ -243,10 +243,11 @@ def galaxy_with(params, runner="slurm", fields=("cores", "time"), wraps=None):
             {"id": "billing", "load": "galaxy_runner.runner:BillingJobRunner", "kwds": {"wraps": wraps}}
         ]
     return SimpleNamespace(
+        config=SimpleNamespace(drmaa_external_runjob_script=None),
         job_config=SimpleNamespace(runner_plugins=runners, get_destination=lambda _: destination),
         toolbox=SimpleNamespace(
             get_tool=lambda id_: SimpleNamespace(
-                id=id_, inputs=inputs, get_job_destination=lambda: destination
+                id=id_, tool_type="default", inputs=inputs, get_job_destination=lambda: destination
             )
         ),
     )

@@ -9,6 +9,8 @@ import yaml
 from typer.testing import CliRunner
 
 from galaxy_bursar.cli import app
+from tests.cluster_state.harness import slurm_set_up_with
+from tests.galaxy_runner.attempts.harness import wait_for
 
 ROOT = Path(__file__).parents[3]
 RUNNER = "galaxy_runner.runner:BursarJobRunner"
@@ -346,3 +348,46 @@ def test_real_user_jobs_hidden_by_private_data(live):
         assert findings("job_conf.yml", "--galaxy-user", "daemon") == (0, [])
     finally:
         live.run("sacctmgr", "-i", "delete", "user", "daemon")
+
+
+def test_a_partition_that_keeps_galaxys_user_out(live):
+    live.run("scontrol", "create", "PartitionName=owned", "Nodes=node1", "AllowGroups=bin")
+    try:
+        write("bursar.yml", "defaults: {time: 1h}\npartitions: [{name: owned}]")
+        write("job_conf.yml", job_conf(native_specification="-t 60"))
+        expected = ["fault does_not_fit", "warning closed_partition"]
+        assert findings("job_conf.yml", "--galaxy-user", "daemon") == (1, expected)
+        assert findings("job_conf.yml", "--galaxy-user", "bin") == (0, [])
+    finally:
+        live.run("scontrol", "delete", "PartitionName=owned")
+
+
+def test_a_forbidden_sacctmgr_is_only_a_warning(live, intercept):
+    intercept("sacctmgr", "echo 'Permission denied' >&2; exit 126")
+    conf = write("job_conf.yml", job_conf(native_specification="-t 60"))
+    assert findings(conf) == (0, ["warning unread_associations"])
+
+
+def test_a_partition_whose_qos_allows_less_than_the_default_time(limited_slurm, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(limited_slurm.conf_path))
+    CliRunner().invoke(app, ["init"])
+    limited_slurm.run("sacctmgr", "-i", "add", "qos", "brief", "MaxWall=30")
+    create = ("scontrol", "create", "PartitionName=timed", "Nodes=ALL", "QOS=brief")
+    wait_for(lambda: not limited_slurm.run(*create, check=False).returncode, "Slurm to know the QoS")
+    try:
+        write("bursar.yml", "defaults: {time: 1h}\npartitions: [{name: timed}, {name: normal}]")
+        conf = write("job_conf.yml", job_conf(native_specification="-t 10"))
+        assert findings(conf) == (0, ["warning short_partition"])
+    finally:
+        limited_slurm.run("scontrol", "delete", "PartitionName=timed")
+
+
+@pytest.mark.service
+def test_a_preemptible_partition_is_left_out_of_the_draft_and_warned_of_in_a_list():
+    with slurm_set_up_with({"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}) as slurm:
+        slurm.run("scontrol", "create", "PartitionName=scavenger", "Nodes=ALL", "PriorityTier=0")
+        done = CliRunner().invoke(app, ["init", "--from-slurm", "--json"])
+        drafted = json.loads(done.stdout)["drafted_partitions"]
+        assert [each["name"] for each in drafted if "only_when_named" in each] == ["scavenger"]
+        write("bursar.yml", "defaults: {time: 1h}\npartitions: [{name: scavenger}, {name: normal}]")
+        assert "warning preemptible_partition" in findings()[1]

@@ -152,26 +152,30 @@ def test_a_refusal_of_all_memory_names_no_figure_that_was_not_asked_for(site):
         decide(Request("--mem=0"), site, cluster(NORMAL, nodes("hugemem", memory_gb=1024)))
 
 
-def test_a_draft_routes_only_to_the_default_and_to_more_memory():
+def test_a_draft_routes_only_to_the_default_and_to_what_offers_more():
     view = cluster(
         HUGE,
         nodes("gpu", memory_gb=200, gpus=4),
         nodes("debug", memory_gb=65),
         NORMAL,
-        queues=[Queue("normal", is_default=True, max_seconds=5400), Queue("empty")],
+        queues=[
+            Queue("normal", is_default=True, max_seconds=5400),
+            Queue("debug", max_seconds=1800),
+            Queue("empty"),
+        ],
     )
     draft = draft_partitions(view.snapshot)
     assert [(entry["name"], "only_when_named" in entry) for entry in draft] == [
         ("normal", False),
-        ("debug", True),
         ("hugemem", False),
-        ("gpu", True),
+        ("debug", True),
+        ("gpu", False),
     ]
-    assert (draft[0]["max_time"], draft[2]["max_memory_per_node"]) == ("90m", "500G")
+    assert (draft[0]["max_time"], draft[1]["max_memory_per_node"]) == ("90m", "500G")
 
 
 def test_a_draft_sends_large_jobs_to_no_private_or_debugging_partition():
-    queues = [Queue("debug", max_seconds=1800), Queue("owned", is_restricted=True)]
+    queues = [Queue("debug", max_seconds=1800), Queue("owned", allowed_accounts=("lab",))]
     view = cluster(nodes("debug", memory_gb=500), nodes("owned", memory_gb=200), HUGE, NORMAL, queues=queues)
     routed = [entry["name"] for entry in draft_partitions(view.snapshot) if "only_when_named" not in entry]
     assert routed == ["normal", "hugemem"]

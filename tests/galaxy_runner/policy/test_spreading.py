@@ -53,7 +53,7 @@ def test_a_few_large_nodes_are_not_taken_for_many(configure):
 
 @pytest.mark.parametrize("narrowing", ["--exclude=main32-[0-1]", "--gres=shard:2"])
 def test_a_job_is_not_kept_to_a_large_node_that_it_cannot_use(configure, narrowing):
-    sharing = nodes("main", 4, cpus=8, gpus=1, parts_per_gpu=(("shard", 8),))
+    sharing = nodes("main", 4, cpus=8, gpus=1, parts_per_gpu=(("shard", 8),), gres=(("shard", 8),))
     view = cluster(nodes("main", 2, cpus=32), sharing)
     decision = decide(Request(f"-n24 {narrowing}"), configure("rates: {node: 1}", BASE), view)
     assert (decision.spec.nodes, decision.resources.nodes) == ((3, 3), 3)

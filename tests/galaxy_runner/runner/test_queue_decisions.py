@@ -50,3 +50,16 @@ def test_a_sixth_hugemem_job_waits_for_one_of_five(portal, member, gate):
         gate("first").touch()
         gate("rest").touch()
     assert {client.wait(job_id) for job_id in five} == {"ok"}
+
+
+def test_a_job_that_one_partition_rejects_runs_in_the_next_and_pays_there(portal, member, edit_config):
+    clear_the_nodes(portal.slurm)
+    with twin_partitions(portal.slurm):
+        portal.slurm.run("scontrol", "update", "PartitionName=left", "AllocNodes=elsewhere")
+        edit_config(partitions=[{"name": "left"}, {"name": "right"}])
+        job_id = member.run()
+        assert member.client.wait(job_id) == "ok"
+        assert member.client.granted(job_id)["partition"] == "right"
+        rejected, run = portal.closed_attempts(job_id)
+    assert (rejected.outcome, rejected.cost, run.outcome) == (Outcome.HANDED_BACK, 0, Outcome.COMPLETED)
+    assert member.balance().available == 1000 * HOUR - run.cost
