@@ -112,9 +112,16 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
         with suppress(Refusal):
             smaller = _decide(request, config, view, (site, learned))
             price_of = config.rates.per_second
-            if config.bank_sets_prices or price_of(smaller.resources) <= price_of(site.resources):
+            is_no_dearer = config.bank_sets_prices or price_of(smaller.resources) <= price_of(site.resources)
+            # A shorter time may lead to a partition with other nodes, or another default memory.
+            has_memory_as_meant = (
+                smaller.site_memory_mb or smaller.memory_mb_per_node == site.memory_mb_per_node
+            )
+            if is_no_dearer and has_memory_as_meant:
                 return smaller
-        reasons.append("the site's size stands, as the learned one would be refused or cost more")
+        reasons.append(
+            "the site's size stands, as the learned one would be refused, cost more or lead to unlike nodes"
+        )
     return replace(site, reasons=(*site.reasons, *reasons))
 
 

@@ -64,7 +64,7 @@ class Session:
     def flush(self):
         pass
 
-    def expire(self, job):
+    def expire(self, job, attribute_names=None):
         pass
 
 

@@ -70,6 +70,14 @@ def test_a_whole_node_keeps_its_memory(configure, spec):
     assert (decision.site_memory_mb, decision.seconds) == (None, 1200)
 
 
+@pytest.mark.parametrize(("memory", "partition"), [("30G", "long"), ("60G", "short"), ("90G", "long")])
+def test_a_shorter_time_does_not_change_a_jobs_memory_by_the_way(configure, memory, partition):
+    short = f"{{name: short, max_time: 1h, node_cpus: 8, node_memory: {memory}}}"
+    base = f"defaults: {{time: 24h}}\npartitions: [{short}, {{name: long, node_cpus: 8, node_memory: 60G}}]\n"
+    decision = decide(request("--mem=0"), configure("sizing: {apply: all}", base))
+    assert (decision.spec.partitions, decision.memory_mb_per_node) == ((partition,), 60 * 1024)
+
+
 @pytest.mark.parametrize(
     ("fields", "kept", "why"),
     [
