@@ -30,7 +30,8 @@ _MAYBE_DELIVERED = re.compile(
 _PASSING = re.compile(
     r"connect(ion)? failure|connection refused|standby|temporarily|queue full|MaxSubmit|GrpSubmit|munge"
     r"|protocol authentication|talking to the database|inactive or drain|rate limit exceeded"
-    r"|create job record|nodes are busy|submissions disabled|authentication credential|connect to database",
+    r"|create job record|nodes are busy|submissions disabled|authentication credential|connect to database"
+    r"|MaxJobCount",
     re.IGNORECASE,
 )
 _OF_ITS_PARTITION = re.compile(

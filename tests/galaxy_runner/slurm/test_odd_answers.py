@@ -272,6 +272,7 @@ def test_a_charge_may_exceed_the_hold(portal, answer):
     [
         ("Rate limit exceeded, please retry momentarily", State.HELD),
         ("Unable to create job record, try again", State.HELD),
+        ("MaxJobCount limit reached", State.HELD),
         ("System submissions disabled", State.HELD),
         ("Invalid authentication credential", State.HELD),
         ("Name an account and try again", State.ENDED),
