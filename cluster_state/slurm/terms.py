@@ -140,7 +140,7 @@ def _terms(
         for key, most in (association.limits if association else {}).items()
     }
     limits |= _absolute(second) | _absolute(first)
-    unknowable = ("MaxTRESMins", "GrpTRESRunMins") if "UsageFactorSafe" in qos.flags else ()
+    unknowable = ("MaxWall", "MaxTRESMins", "GrpTRESRunMins") if "UsageFactorSafe" in qos.flags else ()
     counted = {
         (name, tres): amount
         for (name, tres), amount in limits.items()

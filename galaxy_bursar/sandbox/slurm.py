@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from galaxy_bursar.sandbox import host
@@ -169,10 +169,12 @@ class SlurmCluster:
         settings = {**self._settings(), **self._extra_conf}
         lines = [f"{key}={value}" for key, value in settings.items() if value is not None]
         gres_lines = []
+        # Unless it was built for several on a host, Slurm 26.05 loses nodes that share a host name.
+        host_name = "" if self._version >= "26.05" else " NodeHostname=localhost"
         for node in self._nodes:
             host.make_directory(spool / node.name)
             lines.append(
-                f"NodeName={node.name} NodeHostname=localhost NodeAddr={host.LOOPBACK}"
+                f"NodeName={node.name}{host_name} NodeAddr={host.LOOPBACK}"
                 f" Port={host.free_port()} CPUs={node.cpus} RealMemory={node.memory_mb}"
                 + (f" Gres=gpu:{node.gpus}" if node.gpus else "")
                 + (f",{node.gpu_parts}" if node.gpu_parts else "")
@@ -193,8 +195,11 @@ class SlurmCluster:
 
         Before `disabled` existed, the v1 plugin served: it does nothing until it is used.
         """
-        version = self.run("sinfo", "--version").stdout.split()[-1]
-        return "disabled" if version >= "24.05" else "cgroup/v1"
+        return "disabled" if self._version >= "24.05" else "cgroup/v1"
+
+    @cached_property
+    def _version(self) -> str:
+        return self.run("slurmctld", "-V").stdout.split()[-1]
 
     def _settings(self) -> dict[str, object]:
         settings: dict[str, object] = {

@@ -127,8 +127,12 @@ def request_for_elsewhere(site: Site, rejected: Attempt) -> Request | None:
     # An observed job is sent as it was written, and a pilot's owner has placed it.
     if rejected.billing is Billing.OBSERVED or rejected.galaxy_job_id is None or not rejected.partitions:
         return None
-    request = request_of(rejected)
-    request = replace(request, rejected_in=[*request.rejected_in, *rejected.partitions])
+    if rejected.has_learned_size:
+        return None  # That may be what Slurm objects to, so it first runs again at the site's size.
+    request, pool = request_of(rejected), site.config.cluster.pool
+    # Slurm does not say which of several objects. The pool is only offered, so it goes first.
+    culprits = [pool.name] if pool and pool.name in rejected.partitions else rejected.partitions
+    request = replace(request, rejected_in=[*request.rejected_in, *culprits])
     decision = assess(request, site.config, site.cluster.view()).decision
     partitions = decision.spec.partitions if decision else ()
     return request if partitions and set(partitions).isdisjoint(request.rejected_in) else None
@@ -148,7 +152,8 @@ def _rejections_so_far(last: Attempt, job: Job) -> list[str]:
 
 def request_of(attempt: Attempt) -> Request:
     """The request that an attempt keeps. Release 0.1.0 kept some of it in other fields."""
-    request = Request(**attempt.request | {"tool": attempt.tool, "destination": attempt.destination})
+    kept = {"as_real_user": attempt.unix_uid != os.getuid()} | attempt.request
+    request = Request(**kept | {"tool": attempt.tool, "destination": attempt.destination})
     return (
         replace(request, free_because=request.free_because or "destination") if attempt.is_free else request
     )

@@ -79,8 +79,10 @@ class Hardware:
 
     def _over(self, summary: QueueSummary) -> list[Excess]:
         queue, terms = summary.queue, self.terms(summary.queue)
+        # A plugin may replace even the account, QoS or partition that the job names.
+        may_be_rewritten = self.snapshot.rules.has_submit_plugin
         if terms.bar:
-            return [barred(terms.bar)]
+            return [barred(terms.bar, may_be_rewritten)]
         is_first_with_shards = self.snapshot.version.startswith("22.05")
         if (
             is_first_with_shards
@@ -99,9 +101,11 @@ class Hardware:
         if not terms.limits:
             return over
         kinds = self._capacity(queue.name).kinds if fits_nodes else ()
-        return over + over_slurm_limits(
-            self._spec, self.needs, queue, terms, nodes, kinds, self.node_size(queue.name)
-        )
+        node = self.node_size(queue.name)
+        return over + [
+            replace(each, is_doubtful=each.is_doubtful or may_be_rewritten)
+            for each in over_slurm_limits(self._spec, self.needs, queue, terms, nodes, kinds, node)
+        ]
 
     def _over_nodes(self, queue: Queue, terms: Terms) -> list[Excess]:
         capacity, needs = self._capacity(queue.name), self.needs

@@ -30,7 +30,7 @@ class Excess:
     # Empty where the place has no such nodes at all.
     allowed: str
     most: int = 0
-    # A QoS that could not be read may lift the limit.
+    # A QoS that could not be read, or a plugin of Slurm's, may lift the limit.
     is_doubtful: bool = False
 
 

@@ -202,7 +202,7 @@ def _in_doubt(fit: Fit, names: Sequence[str], reasons: list[str]) -> tuple[str]:
     """For a job that fits none of these: one that Slurm may yet let it use. Raises Refusal."""
     for name in names:
         if all(excess.is_doubtful for excess in fit.excesses(name)):
-            reasons.append(f"partition {name} is left to Slurm, as the job's QoS may lift its limits")
+            reasons.append(f"partition {name} is left to Slurm, as a QoS or a plugin may let the job in")
             return (name,)
     raise fit.refusal(names)
 

@@ -87,7 +87,7 @@ class JobDirectory:
     def is_fenced(self) -> bool:
         return self._files.read_link(_MARKER) == _FENCE
 
-    def fence(self, chown: Chown | None = None) -> bool:
+    def fence(self, chown: Chown | None = None, has_ended: bool = False) -> bool:
         """Keep this submission from ever starting. False if it has started already, or may yet."""
         try:
             # A directory that is gone cannot be started in.
@@ -95,7 +95,10 @@ class JobDirectory:
             return self.started_job_id is None
         except PermissionError:
             return chown is not None and self._fence_real_users(chown)
-        except (NoAnswer, OSError):
+        except OSError as error:
+            # A marker would have been reported first. What has ended cannot arrive once there is room.
+            return has_ended and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+        except NoAnswer:
             return False
 
     def _fence_real_users(self, chown: Chown) -> bool:

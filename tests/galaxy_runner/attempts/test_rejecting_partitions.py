@@ -1,9 +1,12 @@
 """A job that a real Slurm rejects in one partition is tried in the next, and pays once."""
 
+from dataclasses import replace
+
 import pytest
 
 from accounting.bank import BookingState, Unreachable
 from galaxy_runner.attempts.attempt import Billing, Outcome
+from galaxy_runner.attempts.opening import request_for_elsewhere, request_of
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.tables import attempts
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL
@@ -81,6 +84,26 @@ def test_a_job_that_every_partition_rejects_fails_with_slurms_words(portal, slur
 def test_other_rejections_are_final(portal, spec, billing):
     portal.start(spec=spec, billing=billing)
     assert [outcome for _, outcome in history(portal)] == [Outcome.REJECTED]
+
+
+def test_a_job_with_a_learned_size_is_left_to_its_rerun(portal):
+    attempt = portal.open(portal.create()).attempt
+    assert request_for_elsewhere(portal.site, attempt).rejected_in == ["left"]
+    assert request_for_elsewhere(portal.site, replace(attempt, site_seconds=9 * HOUR)) is None
+
+
+def test_of_the_pool_and_its_ordinary_partition_the_pool_is_given_up_first(portal):
+    pool = {"name": "left", "ordinary": "right", "candidates": [{"hosts": "node1"}]}
+    with_partitions(portal, [{"name": "right"}], cluster={"pool": pool})
+    attempt = replace(portal.open(portal.create()).attempt, partitions=("left", "right"))
+    assert request_for_elsewhere(portal.site, attempt).rejected_in == ["left"]
+
+
+def test_an_attempt_of_0_1_0_is_known_for_a_real_users_by_its_unix_id(portal):
+    attempt = portal.open(portal.create()).attempt
+    old = {name: value for name, value in attempt.request.items() if name != "as_real_user"}
+    assert not request_of(replace(attempt, request=old)).as_real_user
+    assert request_of(replace(attempt, request=old, unix_uid=attempt.unix_uid + 1)).as_real_user
 
 
 def test_a_handler_asks_sacctmgr_seldom_and_keeps_its_answer_through_an_outage(

@@ -148,8 +148,7 @@ class DrawnCluster(SlurmCluster):
         super()._write_configuration()
         conf, gres_path = self.conf_path.read_text(), self.directory / "gres.conf"
         for node, more in NODES.items():
-            # Unless it was built for several on a host, Slurm 26.05 loses nodes that share a host name.
-            conf = conf.replace(f"={node.name} NodeHostname=localhost", f"={node.name} {more}")
+            conf = conf.replace(f"NodeName={node.name} ", f"NodeName={node.name} {more} ")
         conf = re.sub(r"(NodeName=(\w+) .*Gres=gpu)", r"\1:\2", conf)
         gres_path.write_text(re.sub(r"(NodeName=(\w+) Name=gpu)", r"\1 Type=\2", gres_path.read_text()))
         self.conf_path.write_text(conf)

@@ -85,6 +85,20 @@ def test_a_limit_that_may_not_count_rules_nothing_out(listed, rules, standing, a
     assert decide(Request("", as_real_user=as_real_user), listed, view).spec.partition == "first"
 
 
+@pytest.mark.parametrize("rule", [{"allowed_qos": ("day",)}, {"qos": "hour"}, {"qos": "gpus"}])
+def test_what_a_plugin_may_rewrite_steers_a_job_but_does_not_refuse_it(listed, rule):
+    request, with_plugin = Request("--qos=normal"), ENFORCED._replace(has_submit_plugin=True)
+    assert decide(request, listed, view_of(rule, with_plugin)).spec.partition == "second"
+    assert decide(request, listed, view_of(rule, with_plugin, **rule)).spec.partition == "first"
+    with pytest.raises(Refusal):
+        decide(request, listed, view_of(rule, **rule))
+
+
+def test_a_time_limit_that_a_usage_factor_scales_is_left_to_slurm(listed):
+    standing = replace(GALAXY, qos=QOS | {"normal": Qos(frozenset({"UsageFactorSafe"}))})
+    assert decide(Request(""), listed, view_of({"qos": "hour"}, standing=standing)).spec.partition == "first"
+
+
 def test_a_limit_that_no_qos_overrides_counts_for_a_real_user_too(listed):
     assert decide(Request("", as_real_user=True), listed, view_of({"qos": "hour"})).spec.partition == "second"
 

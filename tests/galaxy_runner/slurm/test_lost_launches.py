@@ -1,5 +1,6 @@
 """A job that Slurm shows as running, and that no node ever began, costs nothing."""
 
+import errno
 import time
 from dataclasses import replace
 
@@ -192,6 +193,14 @@ def test_a_job_that_fails_before_its_launcher_begins_runs_again_but_not_for_ever
         portal.round()
         endings.append((job.attempt.outcome, job.attempt.cost))
     assert endings == [(Outcome.NODE_FAIL, 1)] * (MOST_ATTEMPTS_AT_A_LAUNCH - 1) + [(Outcome.FAILED, 1)]
+
+
+def test_one_that_failed_for_a_full_disk_does_not_keep_its_hold(portal, slurm_says, mocker):
+    job = portal.start()
+    slurm_says(job, "FAILED", "0:01", ["1:0"])
+    mocker.patch("pathlib.Path.symlink_to", side_effect=OSError(errno.EDQUOT, "Disk quota exceeded"))
+    portal.round()
+    assert (job.attempt.outcome, portal.balance().reserved) == (Outcome.NODE_FAIL, 0)
 
 
 def test_a_failed_job_whose_marker_shows_late_does_not_run_twice(portal, slurm_says, mocker):
