@@ -36,12 +36,13 @@ class Spool:
         with replacing(self.directory / f"{ended.key}.json", mode=0o600) as file:
             file.write(_ATTEMPT.dump_json(ended))
 
-    def note_verdict(self, store: AttemptStore, ended: Attempt, has_succeeded: bool) -> None:
+    def note_verdict(self, store: AttemptStore, ended: Attempt, has_succeeded: bool) -> Attempt:
         """Give an attempt the portal's verdict on its tool: at once if the database allows, else later."""
         judged = replace(ended, outcome=Outcome.COMPLETED if has_succeeded else Outcome.FAILED)
         if ended.outcome not in _VERDICTS or ended.outcome is judged.outcome:
-            return
+            return ended
         self._store_or_keep(store, judged)
+        return judged
 
     def note_waiver(self, store: AttemptStore, ended: Attempt, outcome: Outcome) -> None:
         """Likewise make it free, as its job is to run again."""

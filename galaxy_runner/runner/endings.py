@@ -173,7 +173,10 @@ def _note_verdict(runner: "PayingJobRunner", wrapper: MinimalJobWrapper, attempt
         endings = [entry.state for entry in entries if ends_generation(entry)]
         verdict = next(iter(endings[attempt.generation :]), None)
     if verdict in ENDING_STATES:
-        runner._site.spool.note_verdict(runner._site.store, attempt, has_succeeded=verdict == _STATES.OK)
+        site = runner._site
+        judged = site.spool.note_verdict(site.store, attempt, has_succeeded=verdict == _STATES.OK)
+        if judged.outcome is not attempt.outcome:
+            site.past_runs.learn_from(judged)
 
 
 def _refined_outcome(watch: WatchedJob, attempt: Attempt) -> Outcome:

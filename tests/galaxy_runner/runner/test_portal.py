@@ -89,7 +89,7 @@ def test_two_users_in_chromium(portal):
         with tab.page.expect_download() as download:
             tab.hours.locator(".hours-jobs").get_by_text("Download CSV").click()
         line = Path(download.value.path()).read_text(encoding="utf-8-sig").splitlines()[1]
-        assert line.endswith(f",work,reads,completed,3.0000,10800,{cost / HOUR:.4f},{cost},")
+        assert f",work,reads,completed,3.0000,10800,{cost / HOUR:.4f},{cost},," in line
 
         tab.card("images").click()
         tab.hours.get_by_text("Make this my default").click()
