@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, Select, bindparam, func, select
 
 from accounting.database import Database
-from galaxy_runner.attempts.attempt import Attempt, Outcome
+from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.tables import TELLS_OF_SIZE, are_numbers, attempts, imported_jobs
 from galaxy_runner.sizing.past_job import PastJob
 
@@ -32,7 +32,7 @@ def _latest(columns: Any, condition: ColumnElement[bool] | Any, *names: str) -> 
     )
 
 
-_LATEST_ATTEMPTS = _latest(attempts.c, TELLS_OF_SIZE, "key", *_OF_ATTEMPTS)
+_LATEST_ATTEMPTS = _latest(attempts.c, TELLS_OF_SIZE, "key", "usage_source", *_OF_ATTEMPTS)
 _LATEST_IMPORTED = _latest(
     imported_jobs.c,
     imported_jobs.c.has_succeeded,
@@ -87,6 +87,8 @@ def _of_attempt(row: Row[Any] | Attempt) -> EndedJob | None:
     if not (asked and row.ended_at is not None and (runs or row.too_small)):
         return None
     site_mb, site_seconds = row.site_memory_mb, row.site_seconds
+    # A job can write its own metrics, and must not raise the holds of others by them.
+    is_timed = not row.too_small and row.usage_source != UsageSource.METRICS
     job = PastJob(
         0,
         sys.intern(row.tool),
@@ -96,7 +98,7 @@ def _of_attempt(row: Row[Any] | Attempt) -> EndedJob | None:
         site_seconds or row.seconds or None,
         # Of a run that was cut short, these say nothing.
         None if row.too_small else row.peak_mb,
-        runs[-1].seconds if runs and not row.too_small else None,
+        runs[-1].seconds if runs and is_timed else None,
         None if row.too_small else row.cpu_seconds,
         sys.intern(row.tool_version),
         site_mb and asked.memory_mb,

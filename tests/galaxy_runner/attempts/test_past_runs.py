@@ -12,7 +12,7 @@ from sqlalchemy.engine import Engine
 
 from accounting.bank import Resources, Run
 from galaxy_runner.attempts import past_runs
-from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.past_jobs import latest_past_jobs
 from galaxy_runner.attempts.past_runs import PastRuns
 from galaxy_runner.attempts.states import State
@@ -129,6 +129,12 @@ def test_an_import_reaches_a_tool_with_many_jobs_within_the_hour(scene):
     scene.import_jobs(10, ended_at=2)
     scene.now += 3600
     assert scene.memory_mb() == 1030
+
+
+def test_a_run_time_that_the_job_wrote_itself_teaches_no_hold(scene):
+    scene.end(500)
+    scene.runs.learn_from(scene.end(9000, usage_source=UsageSource.METRICS))
+    assert scene.runs.run_times("bwa") == (1, 500, 500)
 
 
 def test_a_damaged_row_is_passed_by(scene):
