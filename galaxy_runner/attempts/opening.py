@@ -128,9 +128,9 @@ def request_for_elsewhere(site: Site, rejected: Attempt) -> Request | None:
     if rejected.billing is Billing.OBSERVED or rejected.galaxy_job_id is None or not rejected.partitions:
         return None
     if rejected.has_learned_size:
-        return None  # That may be what Slurm objects to, so it first runs again at the site's size.
+        return None  # That may be the objection, so it first runs again at the site's size.
     request, pool = request_of(rejected), site.config.cluster.pool
-    # Slurm does not say which of several objects. The pool is only offered, so it goes first.
+    # The backend does not say which of several objects. The pool is only offered, so it goes first.
     culprits = [pool.name] if pool and pool.name in rejected.partitions else rejected.partitions
     request = replace(request, rejected_in=[*request.rejected_in, *culprits])
     decision = assess(request, site.config, site.cluster.view()).decision
