@@ -53,6 +53,11 @@ class Step:
     def is_ending(self) -> bool:
         return self.transition in (Transition.END, Transition.END_UNMEASURED)
 
+    @property
+    def is_failed_launch(self) -> bool:
+        """Whether the backend had the job and has ended it, so that the fence only shows it never began."""
+        return self.needs_fence and self.changes.get("outcome") is Outcome.NODE_FAIL
+
     @staticmethod
     def found(attempt: Attempt, external_id: str | None) -> "Step":
         return Step(attempt, Transition.CONFIRM, {"external_id": external_id, "deadline_at": None})

@@ -323,7 +323,7 @@ class Inspection:
         # A live handler keeps its own deadlines, and may see jobs that this process cannot.
         if source not in _REPORTED_BY_BACKEND and not is_unmeasured and self._has_live_handler(attempt):
             return
-        if step.needs_fence and step.changes.get("outcome") is not Outcome.NODE_FAIL:
+        if step.needs_fence and not step.is_failed_launch:
             message = "It was sent to Slurm, but Slurm does not have it and it never started."
             remedy = _WITHDRAW if os.getuid() in (0, attempt.unix_uid) else f"{_WITHDRAW} {_REAL_USERS}"
             yield self._diagnosis(attempt, _kind_of_unsent(attempt), message, remedy, fix)

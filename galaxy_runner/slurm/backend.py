@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from cluster_state.commands import NoAnswer, run_command
 from cluster_state.slurm.jobs import NoAccounting, cancel_jobs
-from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, split_external_id
+from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import Poll, Rejected, Step, UsageReport
 from galaxy_runner.attempts.states import SENT_STATES
 from galaxy_runner.slurm.job_directory import Chown, JobDirectory
@@ -71,8 +71,7 @@ class SlurmBackend:
 
     def fence_or_close(self, step: Step) -> bool:
         if step.needs_fence:
-            has_ended = step.changes.get("outcome") is Outcome.NODE_FAIL
-            return JobDirectory(step.attempt).fence(self.chown, has_ended)
+            return JobDirectory(step.attempt).fence(self.chown, has_ended=step.is_failed_launch)
         if step.is_ending:
             JobDirectory(step.attempt).close()
         return True
