@@ -20,7 +20,7 @@ PYTHON_PROGRAMS = Path(sysconfig.get_path("scripts"))
 
 # Below the kernel's range for outgoing connections, so that none takes a port while its daemon restarts.
 _PORTS = range(15000, 32000)
-_ports_handed_out: set[int] = set()
+_port_reservations: list[socket.socket] = []
 
 
 def find_program(name: str, debian_package: str, also_in: Iterable[Path] = ()) -> str:
@@ -43,16 +43,16 @@ def find_galaxy_program(name: str) -> str:
 
 
 def free_port() -> int:
-    # SystemRandom, because seeded test runs side by side would all choose the same ports.
+    """A port that no other sandbox is given while this process lives, even while nothing listens at it."""
+    # SystemRandom, because seeded test runs side by side would all try the same ports.
     for port in random.SystemRandom().sample(_PORTS, 200):
-        if port in _ports_handed_out:
-            continue
-        with socket.socket() as probe:
+        with socket.socket() as probe, socket.socket(socket.AF_UNIX) as reservation:
             try:
+                reservation.bind(f"\0galaxy-bursar-port-{port}")  # an abstract name leaves no file behind
                 probe.bind((LOOPBACK, port))
             except OSError:
                 continue
-        _ports_handed_out.add(port)
+            _port_reservations.append(reservation.dup())
         return port
     raise SandboxError(f"No free port on {LOOPBACK} between {_PORTS.start} and {_PORTS.stop}.")
 
