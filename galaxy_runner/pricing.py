@@ -108,7 +108,7 @@ class OtherJobs(Protocol):
     def held_by(self, user_id: int, account_id: int) -> int:
         """What the user's jobs that can draw on the account hold."""
 
-    def room_in(self, purse: Purse, seconds: int) -> int:
+    def room_in(self, purse: Purse, seconds: int, payer: Payer) -> int:
         """The largest hold for so long that passes no job which is owed the same credits first."""
 
 
@@ -189,9 +189,11 @@ def _priced(
     chosen = affordable(decision, available, lambda each: price_of(each, timing.likely_seconds(config.holds)))
     most_credits = most_held(purses) if purses else None
     hold = first_hold(timing, config.holds, partial(price_of, chosen.resources), most_credits)
-    action, message, purse = fit_to_funds(
-        chosen, hold.price, purses, lambda each: others.room_in(each, hold.seconds) if others else hold.price
-    )
+
+    def room_in(purse: Purse) -> int:
+        return others.room_in(purse, hold.seconds, payer) if others and payer else hold.price
+
+    action, message, purse = fit_to_funds(chosen, hold.price, purses, room_in)
     cause = ""
     if action == "refuse" and purse:
         cause = OVER_CAP if purse.cap else OVER_SHARE if purse.is_share else LOW_BALANCE

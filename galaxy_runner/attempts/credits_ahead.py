@@ -9,13 +9,13 @@ from functools import cache, cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from accounting.bank import Bank
+from accounting.bank import Bank, Payer
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.balances import read_accounts
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import AttemptStore, OpenHold
 from galaxy_runner.attempts.tables import attempts
-from galaxy_runner.attempts.waits import awaited_by, credits_names, is_claimant
+from galaxy_runner.attempts.waits import awaited_by, credits_names, is_claimant, member_name
 from galaxy_runner.policy.purses import Claim, Purse, room_in
 
 
@@ -44,11 +44,15 @@ class CreditsAhead:
         )
         return held_on(accounts, self._store.open_holds(attempts.c.key != self.own_key, *conditions))
 
-    def room_in(self, purse: Purse, seconds: int) -> int:
+    def room_in(self, purse: Purse, seconds: int, payer: Payer) -> int:
+        own = [member_name(payer.project, payer.user_id)] if purse.user_id is None else []
         names = credits_names((each.id for each in purse.balance.accounts), purse.user_id)
-        if not (self._at_head or self._store.waits.is_awaited(names)):
+        if not (self._at_head or self._store.waits.is_awaited(names + own)):
             return room_in(purse.balance, [], seconds)
-        claimants = [each for each in self._claimants(purse) if each.key != self.own_key]
+        found = self._claimants(credits_names(purse.accounts, purse.user_id) + own)
+        claimants = [each for each in found if each.key != self.own_key]
+        if any(name in awaited_by(each) for name in own for each in claimants):
+            return 0
         claimants.sort(key=_precedence)
         claims = [*self._payable(purse), *(self._claim(each, purse) for each in claimants)]
         return room_in(purse.balance, claims, seconds)
@@ -56,8 +60,7 @@ class CreditsAhead:
     def forget_holds(self) -> None:
         """Call it on learning that another handler has taken one."""
 
-    def _claimants(self, purse: Purse) -> Iterable[Attempt]:
-        names = credits_names(purse.accounts, purse.user_id)
+    def _claimants(self, names: list[str]) -> Iterable[Attempt]:
         found = self._store.find(is_claimant(names)) if names else []
         return [each for each in found if each.short_since or not self._at_head]
 
@@ -118,11 +121,11 @@ class CreditsOfTheLine(CreditsAhead):
         names = credits_names(purse.accounts, purse.user_id)
         return min((self._holds[name].since(moment)[1] for name in names), default=math.inf)
 
-    def room_in(self, purse: Purse, seconds: int) -> int:
+    def room_in(self, purse: Purse, seconds: int, payer: Payer) -> int:
         # A share has counted them as held.
         names = [] if purse.is_share else credits_names(purse.accounts, purse.user_id)
         earmarks = [self._earmarks[name] for name in names]
-        return max(super().room_in(purse, seconds) - max(earmarks, default=0), 0)
+        return max(super().room_in(purse, seconds, payer) - max(earmarks, default=0), 0)
 
     def note_held(self, attempt: Attempt) -> None:
         self._read_accounts.cache_clear()
@@ -140,9 +143,8 @@ class CreditsOfTheLine(CreditsAhead):
         vars(self).pop("_holds", None)
         self._newly_held.clear()
 
-    def _claimants(self, purse: Purse) -> Iterable[Attempt]:
-        first = self._first_claimants
-        return [first[name] for name in credits_names(purse.accounts, purse.user_id) if name in first]
+    def _claimants(self, names: list[str]) -> Iterable[Attempt]:
+        return [self._first_claimants[name] for name in names if name in self._first_claimants]
 
     @cached_property
     def _first_claimants(self) -> dict[str, Attempt]:

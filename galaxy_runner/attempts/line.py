@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from accounting.bank import Balance, BankError, Denied
+from accounting.bank import Balance, BankError, Denied, Payer
 from galaxy_runner.attempts.admission import Admission
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.balances import KnownBalances
@@ -245,7 +245,8 @@ class _Walk:
             hold = self._hold_now(waiter, most_held(purses))
             if hold.price > most_held(purses):
                 return None
-        purse = short_purse(hold.price, purses, lambda each: self._credits.room_in(each, hold.seconds))
+        payer = Payer(waiter.user_id or 0, waiter.project, machine="")
+        purse = short_purse(hold.price, purses, lambda each: self._credits.room_in(each, hold.seconds, payer))
         return (purse, hold.price) if purse else None
 
     def _purses(self, waiter: _Waiter, balance: Balance) -> list[Purse]:

@@ -42,13 +42,19 @@ def credits_names(accounts: Iterable[int], user_id: int | None = None) -> list[s
     return [f"account {each}{whose}" for each in accounts if each]
 
 
+def member_name(project: str, user_id: int | None) -> str:
+    """For all that the user can draw on in the project, even an account that is opened later."""
+    return f"hours of user {user_id} in {project}"
+
+
 def partition_name(clusters: tuple[str, ...], partition: str) -> str:
     return f"partition {partition} of {','.join(clusters)}"
 
 
 def awaited_by(attempt: Attempt) -> list[str]:
     if attempt.is_short:
-        return credits_names(attempt.short_accounts) + credits_names(attempt.short_cap, attempt.user_id)
+        names = credits_names(attempt.short_accounts) + credits_names(attempt.short_cap, attempt.user_id)
+        return names if attempt.is_at_cap else [*names, member_name(attempt.project, attempt.user_id)]
     if attempt.state is not State.WAITING or not attempt.message:
         return []
     if attempt.awaited_accounts:

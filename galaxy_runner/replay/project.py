@@ -138,7 +138,7 @@ class Project:
     def held_by(self, user_id: int, account_id: int) -> int:
         return self._reserved
 
-    def room_in(self, purse: Purse, seconds: int) -> int:
+    def room_in(self, purse: Purse, seconds: int, payer: Payer) -> int:
         is_claimant = bool(self._turn and self._turn.job is self._asking)
         return room_in(purse.balance, self._claims(is_claimant), seconds)
 

@@ -130,6 +130,7 @@ def _waits_of(attempt):
         price, claimed_at, user_id = 0, 0, attempt["user_id"]
         if attempt["lacks"] != "cap":
             names += [f"account {each}" for each in json.loads(attempt["accounts"])]
+            names.append(f"hours of user {user_id} in {attempt['project']}")
         if attempt["lacks"] != "hours":
             names.append(f"account {cap_id(attempt['project'], user_id)} of user {user_id}")
     return [

@@ -183,7 +183,7 @@ def without_the_margin_before_growth(monkeypatch):
 
 
 def without_running_jobs_coming_first(monkeypatch):
-    monkeypatch.setattr(CreditsAhead, "room_in", lambda self, purse, _: purse.balance.available)
+    monkeypatch.setattr(CreditsAhead, "room_in", lambda self, purse, *_: purse.balance.available)
 
 
 def without_the_share(monkeypatch):

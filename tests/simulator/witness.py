@@ -287,6 +287,12 @@ class Witness:
         is_priced = attempt.price == attempt.held_seconds * attempt.resources.cpus
         if held and not (is_priced and before.price <= attempt.price <= held):
             yield f"wrong hold: {attempt.key} went from {before.price} to {attempt.price}, and holds {held}"
+        # Any job that is about to be stopped may first have its accounts put right.
+        is_only_accounts = (attempt.price, attempt.short_since) == (before.price, None) and self._warned_at(
+            job
+        )
+        if is_only_accounts and attempt.accounts != before.accounts:
+            return
         if not before.short_since:
             yield from self._needless_write(attempt.key, before.held_seconds)
         elif not attempt.short_since:
@@ -338,13 +344,15 @@ class Witness:
             was_short = False
         if _is_short(attempt) and not was_short:
             self._count("shortage")
-            self._warnings[attempt.project][attempt.key, self._world.timeline.now] = math.inf
+            # A stall may come between the decision and its write, and no other handler can know of that.
+            decided_at = min(max(attempt.short_since, self._outset.at), self._world.timeline.now)
+            self._warnings[attempt.project][attempt.key, decided_at] = math.inf
             self._funds.ask_for_more(attempt.project)
             if "more hours" not in attempt.message:
                 self._world.problems.append(f"wrong stop: {attempt.key} is short, and has no warning")
 
     def _warned_at(self, job):
-        """When those warnings in its project were stored that have stood at some time since the outset."""
+        """When those warnings in its project were given that have stood at some time since the outset."""
         return [at for (_, at), until in self._warnings[job.project].items() if until >= self._outset.at]
 
     @property

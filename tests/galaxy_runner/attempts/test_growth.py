@@ -311,6 +311,22 @@ def test_a_job_whose_user_has_got_personal_hours_is_not_stopped_for_another_user
     finish(portal, saved)
 
 
+def test_a_users_first_personal_hours_go_to_their_running_job_before_their_new_ones(make_portal, slurm):
+    portal = short_portal(make_portal, slurm, 3, grace_percent=1000)
+    other_handler = Portal(portal.config_path, "handler1")
+    running = start(portal)
+    portal.run_until(lambda: running.attempt.short_since, "the warning")
+    for user in (1, 2):
+        deposit(portal, HOUR, user)
+    own, anothers = (other_handler.open(other_handler.create(user=user)) for user in (1, 2))
+    other_handler.watch()
+    assert (own.attempt.state, anothers.attempt.state) == (State.WAITING, State.HELD)
+    portal.run_until(lambda: not running.attempt.short_since, "the growth")
+    other_handler.watch()
+    assert own.attempt.state is State.HELD
+    finish(portal, running)
+
+
 def test_short_jobs_whose_payer_the_bank_then_denies_keep_nobody_from_a_deposit(
     make_portal, slurm, monkeypatch
 ):

@@ -12,6 +12,6 @@ def assessed(request, config, balance, run_times=None, own_holds=0):
     others = SimpleNamespace(
         is_full_for=lambda _: False,
         held_by=lambda *_: own_holds,
-        room_in=lambda purse, _: purse.balance.available,
+        room_in=lambda purse, *_: purse.balance.available,
     )
     return assess(request, config, ClusterView(), Payer(1, "", "hpc"), funds, others)
