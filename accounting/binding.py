@@ -8,7 +8,7 @@ address passes on to the user who turns out to own it; history stays.
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, bindparam, func, select
+from sqlalchemy import Connection, Row, Select, func, select
 
 from accounting.bank import Actor
 from accounting.changes import Edit
@@ -32,13 +32,6 @@ from accounting.users import (
 )
 
 GALAXY = Actor("galaxy")
-
-_BY_GALAXY_ID = select(users).where(users.c.galaxy_user_id == bindparam("galaxy_user_id"))
-
-
-def user_with_id_of(connection: Connection, account: GalaxyAccount) -> User | None:
-    row = connection.execute(_BY_GALAXY_ID, {"galaxy_user_id": account.id}).first()
-    return User(*row) if row else None
 
 
 def holder_of(connection: Connection, address: str | None) -> User | None:
@@ -79,7 +72,7 @@ class Binding(Edit):
 
     def bind(self) -> User:
         account = self.account
-        user = user_with_id_of(self.connection, account)
+        user = find_user(self.connection, users.c.galaxy_user_id == account.id)
         if user and not user.is_tied_to(account):
             change_user(self, user.id, "Galaxy account lost", verified=False, **UNTIED)
             user = None

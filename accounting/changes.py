@@ -45,9 +45,13 @@ def without_addresses(connection: Connection, actor: Actor) -> Actor:
         user_id = connection.scalar(select(users.c.id).where(users.c.email == match[0].lower()))
         return f"user {user_id}" if user_id else "[address]"
 
-    if len(actor.reason) > MAX_REASON_LENGTH:
-        raise InvalidRequest(f"A reason can have at most {MAX_REASON_LENGTH} characters.")
+    check_reason(actor.reason)
     return Actor(_ADDRESS.sub(opaque, one_line(actor.name)), _ADDRESS.sub(opaque, one_line(actor.reason)))
+
+
+def check_reason(text: str) -> None:
+    if len(text) > MAX_REASON_LENGTH:
+        raise InvalidRequest(f"A reason can have at most {MAX_REASON_LENGTH} characters.")
 
 
 def one_line(text: str) -> str:

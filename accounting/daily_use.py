@@ -56,15 +56,6 @@ def use_by_day(connection: Connection, project: str, user_id: int | None = None)
     return dict(connection.execute(query).tuples().all())
 
 
-def use_by_user(connection: Connection, project: str, first_day: int) -> dict[int, int]:
-    query = (
-        select(daily_use.c.user_id, func.sum(daily_use.c.credits))
-        .where(daily_use.c.project == project, daily_use.c.user_id > 0, daily_use.c.day >= first_day)
-        .group_by(daily_use.c.user_id)
-    )
-    return {user_id: int(credits) for user_id, credits in connection.execute(query)}
-
-
 def uses_by_day(
     connection: Connection, whose: Collection[tuple[str, int | None]], first_day: int
 ) -> dict[tuple[str, int | None], dict[int, int]]:

@@ -8,12 +8,12 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from accounting.allocations import FOREVER, Period
 from accounting.bank import CREDITS_PER_HOUR
-from accounting.settings import MOST_DECIMALS, Rate
-from accounting.units import SECONDS_PER_DAY, apportion
+from accounting.settings import MOST_DECIMALS, Rate, Section
+from accounting.units import apportion
 
 # A **value** is an exact amount of money, as a whole number of these parts of the currency's unit.
 _PARTS = CREDITS_PER_HOUR * 10**MOST_DECIMALS
@@ -34,10 +34,8 @@ def _read_day(text: object) -> date:
     raise ValueError("write a day from 1970 on, as YYYY-MM-DD")
 
 
-class MoneySettings(BaseModel):
+class MoneySettings(Section):
     """A job is worth its credits at the price of the day on which it was charged, and so are its refunds."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     currency: Annotated[str, AfterValidator(_check_currency)]
     per_hour: Rate
@@ -48,7 +46,7 @@ class MoneySettings(BaseModel):
     @cached_property
     def prices(self) -> list[tuple[Period, Decimal]]:
         """In order, and for all time."""
-        since = {(day - date(1970, 1, 1)).days * SECONDS_PER_DAY: each for day, each in self.changes.items()}
+        since = {Period.of_days(day, None).starts_at: each for day, each in self.changes.items()}
         since = {0: self.per_hour} | since
         starts = sorted(since)
         return [(Period(at, end), since[at]) for at, end in zip(starts, [*starts[1:], FOREVER], strict=True)]

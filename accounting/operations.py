@@ -29,7 +29,7 @@ def claim(connection: Connection, key: str, *request: object) -> bool:
 
 
 def is_done(connection: Connection, key: str, *request: object) -> bool:
-    """What `claim` would find, for a dry run."""
+    """What `claim` would find, without claiming."""
     check_key(key)
     stored = request_of(connection, key)
     if stored not in (None, json.dumps(request)):

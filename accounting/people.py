@@ -32,11 +32,12 @@ from accounting.users import (
     Who,
     change_user,
     create_user,
-    find_user,
+    find_claimant,
     find_users,
     get_user,
     look_up,
     normal_address,
+    users_among,
 )
 
 __all__ = [
@@ -199,8 +200,7 @@ class People:
 
     def by_id(self, user_ids: Collection[int]) -> dict[int, User]:
         with self._database.reading() as connection:
-            found = (find_users(connection, users.c.id.in_(batch)) for batch in in_batches(user_ids))
-            return {user.id: user for batch in found for user in batch}
+            return {user.id: user for user in users_among(connection, users.c.id, user_ids)}
 
     def galaxy_ids(self, user_ids: Collection[int]) -> dict[int, int | None]:
         query = select(users.c.id, users.c.galaxy_user_id)
@@ -227,9 +227,8 @@ class People:
             return find_users(connection, users.c.former_email == normal_address(email))
 
     def claimant_of(self, user: User) -> User | None:
-        """Who shows the address of this invitation, and has not been given it."""
         with self._database.reading() as connection:
-            return find_user(connection, users.c.claimed_email == user.email) if user.email else None
+            return find_claimant(connection, user)
 
     def invitations(self, project: str | None = None) -> list[Invitation]:
         """All of them, or those to one project."""

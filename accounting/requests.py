@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 from accounting.allocations import FOREVER, Period
 from accounting.changes import Edit, without_addresses
 from accounting.database import Database, insert_row
+from accounting.database.sql import redact_column
 from accounting.tables import requests
 
 # A process that dies while it tells of a request keeps the others from it for so long.
@@ -121,12 +122,7 @@ def erase_requests_of(edit: Edit, user_id: int) -> None:
 
 def redact_requests(connection: Connection, redact: Callable[[str], str]) -> None:
     for column in (requests.c.reason, requests.c.answer):
-        for number, text in connection.execute(
-            select(requests.c.id, column).where(column.contains("@"))
-        ).all():
-            if (redacted := redact(text)) != text:
-                this = requests.update().filter_by(id=number)
-                connection.execute(this.values({column.name: redacted, "is_untold": True}))
+        redact_column(connection, column, redact, is_untold=True)
 
 
 def tell_of_requests(database: Database, tell: Callable[[Request], None], clock: Callable[[], float]) -> None:

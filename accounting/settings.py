@@ -37,10 +37,14 @@ Hours = Annotated[
 ]
 
 
-class Rates(BaseModel):
-    """Credits per second for each unit held, times the multipliers of the partition, QoS and destination."""
+class Section(BaseModel):
+    """A part of bursar.yml."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Rates(Section):
+    """Credits per second for each unit held, times the multipliers of the partition, QoS and destination."""
 
     cpu: Rate = Decimal(1)
     memory_gb: Rate = Decimal(0)
@@ -73,9 +77,7 @@ def _dearest(multipliers: dict[str, Decimal], names: str | None) -> Fraction | i
     return Fraction(max(multipliers.get(name, Decimal(1)) for name in names.split(",")))
 
 
-class BankSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
+class BankSettings(Section):
     # What accounts call this cluster when they are open to some machines only.
     machine: MachineName = "cluster"
     # What the default project gives each user, once, in an account of their own.

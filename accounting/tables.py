@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     false,
+    literal_column,
     text,
 )
 
@@ -248,6 +249,8 @@ bookings = Table(
     Index("bursar_bookings_held", "key", sqlite_where=_HELD),
     Index("bursar_bookings_held_by_payer", "project", "user_id", "held_credits", sqlite_where=_HELD),
 )
+# Spelled out, or the indexes of open holds would not be seen to apply.
+IS_HELD = bookings.c.state == literal_column("'held'")
 
 # History is read without the holds, so these indexes leave them out.
 MOVES_CREDITS = text("amount <> 0")

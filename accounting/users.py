@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import Column, ColumnElement, Connection, Row, func, select
 
 from accounting.bank import InvalidRequest, NotFound
 from accounting.changes import Edit
-from accounting.database import insert_row
+from accounting.database import in_batches, insert_row
 from accounting.names import is_email
 from accounting.tables import members, users
 
@@ -135,6 +135,15 @@ def find_user(connection: Connection, condition: ColumnElement[bool]) -> User | 
 
 def find_users(connection: Connection, *conditions: ColumnElement[bool]) -> list[User]:
     return [User(*row) for row in connection.execute(select(users).where(*conditions).order_by(users.c.id))]
+
+
+def users_among(connection: Connection, column: Column[Any], values: Iterable[object]) -> list[User]:
+    return [user for batch in in_batches(values) for user in find_users(connection, column.in_(batch))]
+
+
+def find_claimant(connection: Connection, invited: User) -> User | None:
+    """Who shows the address of this invitation, and has not been given it."""
+    return find_user(connection, users.c.claimed_email == invited.email) if invited.email else None
 
 
 def look_up(connection: Connection, who: Who) -> User | None:

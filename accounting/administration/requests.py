@@ -19,7 +19,7 @@ from accounting.administration.treasury import Movement, post
 from accounting.allocations import FOREVER, Period
 from accounting.allowances import Allowance
 from accounting.bank import Actor, BankError, InvalidRequest, NotAuthorized, NotFound
-from accounting.changes import MAX_REASON_LENGTH, Edit, one_line
+from accounting.changes import Edit, check_reason, one_line
 from accounting.ledger import AccountRef
 from accounting.ledger.accounts import check_person, check_unused
 from accounting.ledger.allowances import read_allowances
@@ -181,8 +181,7 @@ def _count(connection: Connection, *conditions: ColumnElement[bool]) -> int:
 
 
 def _text(text: str) -> str:
-    if len(text) > MAX_REASON_LENGTH:
-        raise InvalidRequest(f"A reason can have at most {MAX_REASON_LENGTH} characters.")
+    check_reason(text)
     return " ".join(one_line(text).split())
 
 

@@ -4,10 +4,9 @@ It has the turn to change people throughout, so it reads in bulk and takes steps
 """
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from accounting.administration.authority import Subject, invited_id
 from accounting.administration.caps import set_cap
@@ -16,10 +15,9 @@ from accounting.administration.sheet_hours import HoursLoader, LoadedHours
 from accounting.administration.spreadsheet import EACH_MEMBER, InvalidSheet, ListedProject, Sheet
 from accounting.bank import Actor, BankError
 from accounting.changes import Edit
-from accounting.database import in_batches
 from accounting.ledger.caps import read_caps
 from accounting.tables import projects, users
-from accounting.users import User, find_users, roles_by_hand_in
+from accounting.users import User, roles_by_hand_in, users_among
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,7 @@ class _Loader:
         self._sheet = sheet
         self._problems: dict[int, str] = {}
         addresses = dict.fromkeys(address for each in sheet.projects for address in each.members)
-        known = {
-            user.email: user.id
-            for batch in in_batches(addresses)
-            for user in find_users(edit.connection, users.c.email.in_(batch))
-        }
+        known = {user.email: user.id for user in users_among(edit.connection, users.c.email, addresses)}
         self._named = addresses.keys() - known.keys()
         self._user_ids = {address: known.get(address) or invited_id(edit, address) for address in addresses}
 
@@ -128,7 +122,7 @@ class _Loader:
                 loaded.joined.append(address)
         if roles and self._options.remove_missing:
             managers = {user_id for user_id, role in roles.items() if role == "manager"}
-            self._remove(project, _users(self._connection, roles), managers, loaded)
+            self._remove(project, users_among(self._connection, users.c.id, roles), managers, loaded)
         return loaded
 
     def _remove(
@@ -162,10 +156,6 @@ class _Loader:
                 set_cap(self._edit, project.name, user_id, credits, every)
                 changed.append(whose)
         return changed
-
-
-def _users(connection: Connection, ids: Collection[int]) -> list[User]:
-    return [user for batch in in_batches(ids) for user in find_users(connection, users.c.id.in_(batch))]
 
 
 def _unpunctuated(name: str) -> str:

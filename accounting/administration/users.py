@@ -23,6 +23,7 @@ from accounting.users import (
     User,
     Who,
     change_user,
+    find_claimant,
     find_user,
     find_users,
     forget_address,
@@ -151,7 +152,7 @@ def _awaiting(connection: Connection, project: str | None) -> list[User]:
 
 
 def _is_confirmed(connection: Connection, invited: User) -> bool:
-    return Invitation(invited, [], find_user(connection, users.c.claimed_email == invited.email)).is_confirmed
+    return Invitation(invited, [], find_claimant(connection, invited)).is_confirmed
 
 
 def _unconfirmed_invitation(edit: Edit, who: Who) -> User | None:

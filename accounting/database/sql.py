@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import (
     BigInteger,
+    Column,
     ColumnElement,
     Connection,
     Integer,
@@ -99,3 +100,14 @@ def _insertion(table: str, columns: tuple[str, ...]) -> TextClause:
     names = ", ".join(f'"{column}"' for column in columns)
     values = ", ".join(f":{column}" for column in columns)
     return text(f"INSERT INTO {table} ({names}) VALUES ({values}) ON CONFLICT DO NOTHING")
+
+
+def redact_column(
+    connection: Connection, column: Column[str], redact: Callable[[str], str], **with_each: object
+) -> None:
+    """Rewrites the texts that may hold an address. `with_each` is set in the rows that change."""
+    [key] = column.table.primary_key
+    for row_key, before in connection.execute(select(key, column).where(column.contains("@"))).all():
+        if (after := redact(before)) != before:
+            row = column.table.update().where(key == row_key)
+            connection.execute(row.values({column.name: after, **with_each}))

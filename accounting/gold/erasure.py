@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, select
 
+from accounting.database.sql import redact_column
 from accounting.gold.tables import addresses, bookings
 
 
@@ -17,7 +18,4 @@ def untie(connection: Connection, user_id: int, address: str | None = None) -> l
 
 def redact_refusals(connection: Connection, redact: Callable[[str], str]) -> None:
     """What Gold said of a charge may name its user."""
-    with_address = select(bookings.c.key, bookings.c.refusal).where(bookings.c.refusal.contains("@"))
-    for key, text in connection.execute(with_address).all():
-        if (redacted := redact(text)) != text:
-            connection.execute(bookings.update().filter_by(key=key).values(refusal=redacted))
+    redact_column(connection, bookings.c.refusal, redact)

@@ -64,7 +64,7 @@ class GoldReports:
         return project in self.project_names()
 
     def find_projects(self, search: str, most: int, user_id: int | None = None) -> dict[str, bool]:
-        found = {row["Name"]: row["Active"] == "True" for row in self._query("Project", ["Name", "Active"])}
+        found = {row["Name"]: row.flag("Active") for row in self._query("Project", ["Name", "Active"])}
         names = sorted(name for name in found.keys() - SPECIAL_NAMES if search.lower() in name.lower())
         return {name: found[name] for name in names[:most]}
 

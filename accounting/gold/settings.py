@@ -4,17 +4,15 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from accounting.gold.wire import SAFE_TEXT_RULE, is_safe
-from accounting.settings import MachineName
+from accounting.settings import MachineName, Section
 
 DEFAULT_PORT = 7112
 
 
-class GoldSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
+class GoldSettings(Section):
     address: str
     key_file: Path
     # The Gold user whose roles apply to our requests.

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, select
 
-from accounting import operations, refusals
+from accounting import operations
 from accounting.bank import Actor, Booking, BookingState, Payer, Unreachable, load_runs
 from accounting.changes import Edit, read_changes, without_addresses
 from accounting.daily_use import add_use
@@ -137,11 +137,8 @@ class GoldStore:
     def is_done(self, operation: list[Any]) -> bool:
         """Whether a refund's key is spent. Raises KeyConflict if that was with other values."""
         with self._database.reading() as connection:
-            request = operations.request_of(connection, operation[0])
-            if request is None:
+            if not operations.is_done(connection, *operation):
                 return False
-            if request != json.dumps(operation[1:]):
-                raise refusals.key_used_otherwise(operation[0])
             # It is claimed together with its step, and freed with it if that fails.
             return not any(step.intent.operation == operation for step in _steps(connection))
 

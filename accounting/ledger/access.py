@@ -158,8 +158,7 @@ class Access:
         """Every project in which the user might spend, and whether as a member."""
         if user_id == ANONYMOUS_USER_ID:
             return {self.anonymous_project: True} if self.anonymous_project else {}
-        granted = select(grants.c.project).where(grants.c.user_id.in_([user_id, ANYONE]), grants.c.allowed)
-        names = set(connection.scalars(granted))
+        names = set(connection.scalars(open_without_membership(user_id)))
         if ANY_PROJECT in names:
             names = set(connection.scalars(select(projects.c.name)))
         if self.default_project:
@@ -170,6 +169,11 @@ class Access:
     def _offers_starter(self, payer: Payer) -> bool:
         is_person = payer.user_id != ANONYMOUS_USER_ID
         return self.starter_credits > 0 and payer.project == self.default_project and is_person
+
+
+def open_without_membership(user_id: int) -> Select[tuple[str]]:
+    """The projects, or the stand-in for all, that have an account for anyone or for this user."""
+    return select(grants.c.project).where(grants.c.user_id.in_([user_id, ANYONE]), grants.c.allowed)
 
 
 def _reach(connection: Connection, rules: Select[Any], payer: Payer, member: bool, key: str = "") -> Reach:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from accounting.bank import BankError, InvalidRequest, NotFound, UnknownProject
 from accounting.changes import Edit
 from accounting.database import insert_if_absent, insert_row
+from accounting.database.sql import redact_column
 from accounting.ledger.allowances import has_free_tier
 from accounting.names import PROJECT_NAME_RULE, is_project_name, personal_account_name
 from accounting.tables import ANY_PROJECT, MEMBERS, accounts, grants, machines, projects
@@ -64,9 +65,7 @@ def resolve(connection: Connection, account: AccountRef, *, create: bool = False
         if create and account.user is not None:
             check_person(int(account.user))
             return open_personal_account(connection, account.project, int(account.user))
-    account_id: int | None = None
-    if name.isprintable():
-        account_id = connection.scalar(select(accounts.c.id).filter_by(name=name))
+    account_id = account_id_of(connection, name) if name.isprintable() else None
     if account_id is None:
         raise NotFound(f"There is no account {name!r}. `bursar balance` lists the accounts.")
     return account_id
@@ -96,10 +95,7 @@ def set_project_active(edit: Edit, name: str, active: bool) -> None:
 
 
 def redact_descriptions(connection: Connection, redact: Callable[[str], str]) -> None:
-    with_address = select(projects.c.name, projects.c.description).where(projects.c.description.contains("@"))
-    for name, text in connection.execute(with_address).all():
-        if (redacted := redact(text)) != text:
-            connection.execute(projects.update().filter_by(name=name).values(description=redacted))
+    redact_column(connection, projects.c.description, redact)
 
 
 def create_account(connection: Connection, name: str) -> int:
@@ -148,9 +144,7 @@ def write_rule(connection: Connection, allowed: bool | None, **rule: object) -> 
 
 def reopen_personal_account(connection: Connection, project: str, user_id: int) -> None:
     """Somebody who comes back gets it back."""
-    if own := connection.scalar(
-        select(accounts.c.id).filter_by(name=personal_account_name(project, user_id))
-    ):
+    if own := account_id_of(connection, personal_account_name(project, user_id)):
         allow(connection, own, project, user_id)
 
 
@@ -185,5 +179,14 @@ def move_rule(connection: Connection, rule: Row[Any], heir_id: int) -> None:
     connection.execute(grants.update().filter_by(user_id=rule.user_id, **on_account).values(user_id=heir_id))
     if rule.name == personal_account_name(rule.project, rule.user_id):
         name = personal_account_name(rule.project, heir_id)
-        if connection.scalar(select(accounts.c.id).filter_by(name=name)) is None:
+        if account_id_of(connection, name) is None:
             connection.execute(accounts.update().filter_by(id=rule.account_id).values(name=name))
+
+
+def account_id_of(connection: Connection, name: str) -> int | None:
+    return connection.scalar(select(accounts.c.id).filter_by(name=name))
+
+
+def is_personal_in(project: str) -> ColumnElement[bool]:
+    # Not LIKE, which ignores case on SQLite.
+    return func.substr(accounts.c.name, 1, len(project) + 1) == f"{project}/"

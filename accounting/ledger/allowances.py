@@ -194,13 +194,13 @@ def offers_to_draw_on(connection: Connection, now: int, project: str, user_id: i
     return offers_to(connection, now, project, user_id) if is_due else offers
 
 
-def offers_by_user(
+def undrawn_by_user(
     connection: Connection, now: int, project: str, user_ids: Collection[int]
-) -> dict[int, list[Offer]]:
-    found = defaultdict(list)
+) -> dict[int, int]:
+    found: dict[int, int] = defaultdict(int)
     for row in connection.execute(_OFFERS_TO_USERS, {"now": now, "project": project, "ids": list(user_ids)}):
-        found[row[-1]].append(_offer(row))
-    return found
+        found[row[-1]] += _offer(row).credits_due(now)
+    return dict(found)
 
 
 def offers_by_payer(connection: Connection, now: int, payers: Subquery) -> dict[tuple[str, int], list[Offer]]:
@@ -222,11 +222,9 @@ def offers_by_account(
     return found
 
 
-def due_renewals(connection: Connection, now: int, among: ColumnElement[bool] | Collection[int]) -> Due:
-    """Of the accounts that meet a condition, or have these ids."""
-    if not isinstance(among, ColumnElement):
-        among = accounts.c.id.in_(bindparam("ids", list(among), expanding=True, literal_execute=True))
-    query = select(*_TERMS, allowances.c.due_at).join(accounts).where(among, allowances.c.due_at <= now)
+def due_renewals(connection: Connection, now: int, which: ColumnElement[bool]) -> Due:
+    """Of the accounts that meet a condition."""
+    query = select(*_TERMS, allowances.c.due_at).join(accounts).where(which, allowances.c.due_at <= now)
     return [(_allowance(row), row.due_at) for row in connection.execute(query)]
 
 

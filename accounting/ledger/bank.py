@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, literal_column, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from accounting import refusals
 from accounting.allocations import balance_of, credit_line, in_spending_order, own_credits, spread
@@ -58,13 +58,12 @@ from accounting.ledger.spending import with_earlier_correction
 from accounting.names import is_key
 from accounting.operations import check_key, claim
 from accounting.settings import BankSettings, Rates
-from accounting.tables import bookings, journal
+from accounting.tables import IS_HELD, bookings, journal
 from accounting.users import NEWCOMER_ID, GalaxyAccount
 
 _UPDATE = bookings.update().where(bookings.c.key == bindparam("booking_key"))
 _BY_KEYS = select(bookings).where(bookings.c.key.in_(bindparam("keys", expanding=True)))
-# Spelled out, or the index of open holds would not be seen to apply.
-_HELD = select(bookings).where(bookings.c.state == literal_column("'held'"))
+_HELD = select(bookings).where(IS_HELD)
 
 
 class Ledger:
@@ -252,7 +251,7 @@ class Ledger:
                 return booking
             if booking.state is not BookingState.CHARGED:
                 raise refusals.cannot_refund_uncharged(booking)
-            left = booking.charged_credits - booking.refunded_credits
+            left = booking.cost or 0
             credits = credits or left
             if not 0 < credits <= left:
                 raise refusals.refund_too_large(booking)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, exists, literal_column, select
+from sqlalchemy import Connection, Row, bindparam, exists, select
 
 from accounting import refusals
 from accounting.bank import (
@@ -26,7 +26,7 @@ from accounting.ledger.caps import has_cap
 from accounting.ledger.posting import Clock
 from accounting.names import is_key
 from accounting.settings import Rates
-from accounting.tables import bookings, members
+from accounting.tables import IS_HELD, bookings, members
 from accounting.units import MAX_CREDITS
 
 _BY_KEY = select(bookings).where(bookings.c.key == bindparam("key"))
@@ -41,9 +41,7 @@ _WITH_MEMBERSHIP = _BY_KEY_LOCKING.add_columns(
 
 # For holds that another process has imported meanwhile.
 _LOOK_AGAIN_SECONDS = 60
-_DATED = select(bookings.c.key, bookings.c.expires_at).where(
-    bookings.c.state == literal_column("'held'"), bookings.c.expires_at.is_not(None)
-)
+_DATED = select(bookings.c.key, bookings.c.expires_at).where(IS_HELD, bookings.c.expires_at.is_not(None))
 
 
 def find_row(connection: Connection, key: str, *, lock: bool = False) -> Row[Any] | None:

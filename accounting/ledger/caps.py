@@ -30,7 +30,7 @@ from accounting.changes import Edit, Values
 from accounting.daily_use import day_of
 from accounting.database import in_batches
 from accounting.periods import Every
-from accounting.tables import AMENDS_CHARGE, ANYONE, bookings, caps, daily_use, journal
+from accounting.tables import AMENDS_CHARGE, ANYONE, IS_HELD, bookings, caps, daily_use, journal
 from accounting.units import SECONDS_PER_DAY
 
 # Two values each, within SQLite's limit.
@@ -99,7 +99,7 @@ def _figures(count: int) -> Select[Any]:
         asked.c.user_id.label("member_id"),
         total(daily_use.c.credits, daily_use.c.day >= first_day).label("spent"),
         total(journal.c.amount, *is_late).label("late_returns"),
-        total(bookings.c.held_credits, bookings.c.state == literal_column("'held'")).label("held"),
+        total(bookings.c.held_credits, IS_HELD).label("held"),
     ).join_from(asked, caps, (caps.c.project == asked.c.project) & applies)
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from accounting import operations
 from accounting.allocations import Allocation, balance_of
 from accounting.allowances import Allowance, Draw, Offer
 from accounting.bank import UNOPENED, Actor, Balance, Payer
-from accounting.ledger.accounts import create_project, open_personal_account
+from accounting.ledger.accounts import account_id_of, create_project, open_personal_account
 from accounting.ledger.allowances import (
     drafts_by_account,
     entered_for,
@@ -23,7 +23,7 @@ from accounting.ledger.allowances import (
 from accounting.ledger.entries import Draft, EntryKind
 from accounting.ledger.posting import Posting, lock_accounts, read_allocations
 from accounting.names import personal_account_name, starter_key
-from accounting.tables import ANYONE, accounts
+from accounting.tables import ANYONE
 from accounting.users import ANONYMOUS_USER_ID
 
 # In place of a starter allowance's account: the user's address has had its allowance.
@@ -202,4 +202,4 @@ def _starter_of(connection: Connection, user_id: int) -> str | None:
 
 
 def _personal_account_id(connection: Connection, project: str, user_id: int) -> int | None:
-    return connection.scalar(select(accounts.c.id).filter_by(name=personal_account_name(project, user_id)))
+    return account_id_of(connection, personal_account_name(project, user_id))

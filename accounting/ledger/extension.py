@@ -4,12 +4,13 @@ An allocation that has not ended gets the new date itself, so that its holds and
 What has expired is moved to a new one, since past statements must not change.
 """
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, select
 
 from accounting.allocations import FOREVER, Allocation, Period
 from accounting.allowances import Allowance
 from accounting.changes import Edit
 from accounting.database import in_batches
+from accounting.ledger.accounts import is_personal_in
 from accounting.ledger.allowances import entered_for
 from accounting.ledger.posting import EntryKind, Posting, lock_accounts
 from accounting.tables import MOVES_CREDITS, accounts, allocations, journal
@@ -84,9 +85,7 @@ def _lock_project(connection: Connection, project: str) -> None:
 
 
 def _accounts_of(project: str) -> Select[tuple[int]]:
-    # Not LIKE, which ignores case on SQLite.
-    is_personal = func.substr(accounts.c.name, 1, len(project) + 1) == f"{project}/"
-    return select(accounts.c.id).where((accounts.c.name == project) | is_personal)
+    return select(accounts.c.id).where((accounts.c.name == project) | is_personal_in(project))
 
 
 def _is_own(project: str) -> ColumnElement[bool]:

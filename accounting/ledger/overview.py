@@ -6,7 +6,9 @@ from typing import Any
 from sqlalchemy import Connection, Select, func, literal_column, select
 
 from accounting.allocations import balance_of
-from accounting.ledger.allowances import offers_by_user
+from accounting.groups import read_rules
+from accounting.ledger.access import open_without_membership
+from accounting.ledger.allowances import undrawn_by_user
 from accounting.ledger.caps import find_cap
 from accounting.ledger.entitlement import read_with_undrawn
 from accounting.names import personal_account_name
@@ -14,13 +16,13 @@ from accounting.reports import AccountUse, ProjectTerms
 from accounting.tables import (
     ANY_PROJECT,
     ANYONE,
+    IS_HELD,
     MEMBERS,
     MOVES_CREDITS,
     accounts,
     allocations,
     bookings,
     grants,
-    group_rules,
     journal,
     members,
     projects,
@@ -38,13 +40,13 @@ def _has_more_than(connection: Connection, count: int, query: Select[Any]) -> bo
 def terms_of(connection: Connection, project: str) -> ProjectTerms:
     here = select(grants.c.account_id).where(grants.c.project.in_([project, ANY_PROJECT]))
     shared = list(connection.scalars(here.where(grants.c.user_id.in_([MEMBERS, ANYONE]), grants.c.allowed)))
-    rules = sorted(connection.execute(select(group_rules).filter_by(project=project)))
+    rules = read_rules(connection, project)
     return ProjectTerms(
         connection.execute(select(func.count()).where(members.c.project == project)).scalar_one(),
         _has_more_than(connection, MOST_ACCOUNTS_TO_ADD_UP, here.where(grants.c.user_id > 0)),
         _are_open_elsewhere(connection, project, shared),
         find_cap(connection, project, None),
-        [(f"{rule.kind} {rule.pattern}", "manager" if rule.manager else "member") for rule in rules],
+        [(str(rule), "manager" if rule.manager else "member") for rule in rules],
     )
 
 
@@ -71,7 +73,7 @@ def account_use(
     by_day = {day: int(credits) for day, credits in connection.execute(spent)}
     if not is_shared:
         return AccountUse(by_day, None)
-    holds = select(bookings.c.key).where(bookings.c.state == literal_column("'held'"))
+    holds = select(bookings.c.key).where(IS_HELD)
     held = select(func.sum(journal.c.reserved)).where(
         journal.c.booking_key.in_(holds.where(bookings.c.project != project)),
         journal.c.allocation_id.in_(own),
@@ -79,13 +81,8 @@ def account_use(
     return AccountUse(by_day, int(connection.scalar(held) or 0))
 
 
-def _open_without_membership(user_id: int) -> Select[tuple[str]]:
-    """The projects, or the stand-in for all, that have an account for anyone or for this user."""
-    return select(grants.c.project).where(grants.c.user_id.in_([user_id, ANYONE]), grants.c.allowed)
-
-
 def own_projects_if_many(connection: Connection, user_id: int, most: int) -> set[str] | None:
-    granted = _open_without_membership(user_id)
+    granted = open_without_membership(user_id)
     is_open_to_any = _has_more_than(connection, 0, granted.where(grants.c.project == ANY_PROJECT))
     if not _has_more_than(connection, most, select(projects.c.name) if is_open_to_any else granted):
         return None
@@ -99,7 +96,7 @@ def find_projects(connection: Connection, search: str, most: int, user_id: int |
     if search:
         query = query.where(projects.c.name.icontains(search, autoescape=True))
     if user_id is not None:
-        granted = _open_without_membership(user_id)
+        granted = open_without_membership(user_id)
         joined = select(members.c.project).filter_by(user_id=user_id)
         is_open = granted.where(grants.c.project == ANY_PROJECT).exists()
         query = query.where(projects.c.active, is_open | projects.c.name.in_(granted.union(joined)))
@@ -112,6 +109,5 @@ def personal_credits(
     owners = {personal_account_name(project, user_id): user_id for user_id in user_ids}
     names = dict(connection.execute(select(accounts).where(accounts.c.name.in_(owners))).tuples().all())
     opened = balance_of(names, read_with_undrawn(connection, names, now), now).accounts
-    offers = offers_by_user(connection, now, project, user_ids)
-    unopened = {user_id: sum(each.credits_due(now) for each in own) for user_id, own in offers.items()}
+    unopened = undrawn_by_user(connection, now, project, user_ids)
     return unopened | {owners[each.name]: each.amount + each.credit_limit for each in opened}

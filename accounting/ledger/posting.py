@@ -15,7 +15,7 @@ from accounting.bank import Actor, InvalidRequest
 from accounting.changes import without_addresses
 from accounting.daily_use import add_use
 from accounting.database import in_batches, insert_row
-from accounting.database.sql import BATCH_SIZE
+from accounting.database.sql import BATCH_SIZE, among
 from accounting.ledger.allowances import Due, due_renewals, note_draws, schedule, with_renewals
 from accounting.ledger.entries import Draft
 from accounting.ledger.entries import EntryKind as EntryKind
@@ -86,7 +86,8 @@ def _stored(
         ]
 
     rows = read(live_at)
-    due = due_renewals(connection, now, account_ids) if any(row[0] is None for row in rows) else []
+    is_due = any(row[0] is None for row in rows)
+    due = due_renewals(connection, now, among(accounts.c.id, account_ids)) if is_due else []
     if due and live_at:
         # A renewal meets the allocations of its own time.
         rows = read(min(due_at for _, due_at in due))

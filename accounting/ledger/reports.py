@@ -24,12 +24,12 @@ from accounting.database import Database
 from accounting.database.sql import unforeseen
 from accounting.ledger import overview
 from accounting.ledger.access import Access
-from accounting.ledger.accounts import AccountRef, check_name, check_project, resolve
+from accounting.ledger.accounts import AccountRef, check_name, check_project, is_personal_in, resolve
 from accounting.ledger.allowances import (
     due_renewals,
     offered_to,
-    offers_by_user,
     read_allowances,
+    undrawn_by_user,
     with_renewals,
 )
 from accounting.ledger.bookings import Expiry
@@ -97,9 +97,7 @@ class LedgerReports:
 
     def undrawn_credits(self, project: str, user_ids: Collection[int]) -> dict[int, int]:
         with self._database.reading() as connection:
-            now = int(self._clock())
-            offers = offers_by_user(connection, now, project, user_ids)
-        return {user_id: sum(each.credits_due(now) for each in own) for user_id, own in offers.items()}
+            return undrawn_by_user(connection, int(self._clock()), project, user_ids)
 
     def usage(
         self,
@@ -253,9 +251,7 @@ class LedgerReports:
                     ids.update(self._access.reach(connection, payer, member).names)
             return accounts.c.id.in_(ids)
         if scope.project and scope.with_former_members:
-            own = f"{scope.project}/"
-            is_personal = func.substr(accounts.c.name, 1, len(own)) == own
-            return _open_to_project(scope.project, without_personal=False) | is_personal
+            return _open_to_project(scope.project, without_personal=False) | is_personal_in(scope.project)
         return and_(
             _open_to_project(scope.project, scope.without_personal) if scope.project else true(),
             _open_on_machine(scope.machine) if scope.machine else true(),

@@ -1,6 +1,6 @@
 """The daily totals against the journal, which is the record."""
 
-from accounting.daily_use import day_of, rebuild_use, use_by_day, use_by_user
+from accounting.daily_use import day_of, rebuild_use, use_by_day
 from tests.accounting.harness import ADMIN, DAY, START, LedgerSite, days, run
 
 
@@ -27,6 +27,7 @@ def test_every_step_that_moves_a_jobs_credits_counts_once_on_its_day(database):
     with database.transaction() as connection:
         for _ in ("as kept", "as rebuilt"):
             assert use_by_day(connection, "alpha") == {first: 180, first + 1: -73}
-            assert use_by_user(connection, "alpha", first) == by_journal
-            assert use_by_user(connection, "alpha", first + 1) == {payer.user_id: -80, other.user_id: 7}
+            own = {user_id: use_by_day(connection, "alpha", user_id) for user_id in by_journal}
+            assert {user_id: sum(use.values()) for user_id, use in own.items()} == by_journal
+            assert [own[each.user_id][first + 1] for each in (payer, other)] == [-80, 7]
             rebuild_use(connection)

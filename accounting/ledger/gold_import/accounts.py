@@ -11,7 +11,7 @@ from accounting.changes import one_line
 from accounting.database import insert_if_absent
 from accounting.gold.funds import SPECIAL_NAMES
 from accounting.gold.tables import addresses
-from accounting.ledger.accounts import create_account, open_shared_account, set_project_active
+from accounting.ledger.accounts import account_id_of, create_account, open_shared_account, set_project_active
 from accounting.ledger.gold_import.source import LIVE, Source
 from accounting.ledger.gold_import.target import Target, unused_name
 from accounting.names import is_email, personal_account_name, starter_key
@@ -332,10 +332,8 @@ class AccountCopier:
         """An unused account of that name, as `bursar init` leaves one, is taken over without its rules."""
         self._given_names.add(name)
         self._name_map.taken_names.add(name.lower())
-        account_id = self._connection.scalar(select(accounts.c.id).filter_by(name=name))
-        if account_id is None:
-            account_id = create_account(self._connection, name)
+        account_id = account_id_of(self._connection, name) or create_account(self._connection, name)
         for rules in (grants, machines):
             self._connection.execute(rules.delete().filter_by(account_id=account_id))
         self._target.record("account imported", after={"name": name}, account_id=account_id)
-        return int(account_id)
+        return account_id

@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from accounting.allocations import ALWAYS
 from accounting.bank import Denied, KeyConflict, Payer, dump_runs
-from accounting.daily_use import use_by_user
+from accounting.daily_use import use_by_day
 from accounting.database import metadata
 from accounting.gold.store import CORRECTION_MARKER, Action, BookingRecord, BooksMoved, GoldStore, Intent
 from accounting.ledger import Ledger, Scope
@@ -142,7 +142,10 @@ def test_the_daily_totals_have_the_imported_jobs(url, sqlite):
     copy(url, sqlite)
     by_journal = {usage.user_id: usage.net for usage in ledger_of(sqlite, NOW).reports.usage("genomics")}
     with sqlite.reading() as connection:
-        assert use_by_user(connection, "genomics", 0) == by_journal != {}
+        assert {
+            id_: sum(use_by_day(connection, "genomics", id_).values()) for id_ in by_journal
+        } == by_journal
+        assert sum(use_by_day(connection, "genomics").values()) == sum(by_journal.values()) > 0
 
 
 def test_imported_jobs_have_golds_processors_times_its_wall_time(url, sqlite):
