@@ -15,7 +15,7 @@ from galaxy_bursar.sandbox.errors import MissingProgram, SandboxError
 
 LOOPBACK = "127.0.0.1"
 _HOSTS_FILE = "hosts"
-UNPRIVILEGED_USER = "nobody"
+UNPRIVILEGED_USER = "daemon"  # Current Slurm takes no job from `nobody`.
 PYTHON_PROGRAMS = Path(sysconfig.get_path("scripts"))
 
 # Below the kernel's range for outgoing connections, so that none takes a port while its daemon restarts.

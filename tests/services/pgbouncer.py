@@ -10,7 +10,7 @@ from tests.services.postgres import PostgresServer
 
 
 class PgBouncer:
-    """Root runs it as `nobody`, who must be able to enter `directory`."""
+    """Root runs it as `daemon`, who must be able to enter `directory`."""
 
     def __init__(self, directory: Path, postgres: PostgresServer, address: str = host.LOOPBACK) -> None:
         self._directory, self._postgres, self._address = directory.absolute(), postgres, address

@@ -15,7 +15,7 @@ _ROLE = "bursar"
 
 
 class PostgresServer:
-    """Root runs it as `nobody`, who must be able to enter `directory`.
+    """Root runs it as `daemon`, who must be able to enter `directory`.
 
     Without `fsync`, a commit survives the server's crash, but not the machine's.
     """

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from galaxy_bursar.sandbox.errors import SandboxError
+from galaxy_bursar.sandbox.host import UNPRIVILEGED_USER
 from galaxy_bursar.sandbox.processes import Daemon, run, wait_until
 from tests.conftest import scratch
 from tests.services.slurm import SlurmCluster
@@ -64,13 +65,13 @@ def test_a_requeued_job_runs_again_soon(slurm):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second user")
 def test_another_user_submits_and_sees_only_their_own_jobs(slurm):
-    ours, theirs = slurm.submit("true"), slurm.submit("true", user="nobody")
-    wait_until(lambda: accounted_states(slurm, theirs, user="nobody") == ["COMPLETED"], "their job")
+    ours, theirs = slurm.submit("true"), slurm.submit("true", user=UNPRIVILEGED_USER)
+    wait_until(lambda: accounted_states(slurm, theirs, user=UNPRIVILEGED_USER) == ["COMPLETED"], "their job")
     wait_until(lambda: accounted_states(slurm, ours) == ["COMPLETED"], "our job")
-    visible = slurm.run("squeue", "-h", "-t", "all", "-o", "%i", user="nobody").stdout.split()
+    visible = slurm.run("squeue", "-h", "-t", "all", "-o", "%i", user=UNPRIVILEGED_USER).stdout.split()
     assert theirs in visible
     assert ours not in visible
-    assert accounted_states(slurm, ours, user="nobody") == []
+    assert accounted_states(slurm, ours, user=UNPRIVILEGED_USER) == []
 
 
 def test_a_sibling_is_reached_with_the_clusters_option(slurm, open_tmp_path):

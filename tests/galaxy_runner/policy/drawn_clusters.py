@@ -31,7 +31,7 @@ SETTINGS = {
 }
 PARTITIONS = ("p1", "p2", "p3", "p4")
 # Root and SlurmUser are let in anywhere.
-USER = "daemon" if host.unprivileged_user() else host.current_user()
+USER = host.unprivileged_user() or host.current_user()
 _PASSING_REASONS = ("None", "Priority", "Prolog", "Cleaning", "WaitingForScheduling")
 
 
@@ -164,7 +164,7 @@ class DrawnCluster(SlurmCluster):
         self.start_controller()
 
     def run_as_user(self, *command):
-        return self.run(*command, user=USER if host.unprivileged_user() else None, check=False)
+        return self.run(*command, user=host.unprivileged_user(), check=False)
 
     def allocate(self, spec):
         """A Grant, or why there is none. It needs no scheduling cycle, so it is quicker than `launch`."""
