@@ -99,6 +99,14 @@ class JobRecord(NamedTuple):
         return self.resize_time != "N/A"
 
     @property
+    def has_lost_its_first_size(self) -> bool:
+        """As a resized job ends, Slurm 26.05 writes its last size over its first. Only the nodes stay."""
+        if not self.earlier_sizes:
+            return False
+        first, last = self.earlier_sizes[0].allocation, self.allocation
+        return (first.cpus, first.memory_mb) == (last.cpus, last.memory_mb)
+
+    @property
     def was_cut_off_by_cold_start(self) -> bool:
         """A controller that starts without its state has `sacct` cancel every job, in nobody's name."""
         return self.state_text == "CANCELLED"

@@ -60,12 +60,18 @@ def has_every_run(rows: Sequence[JobRecord], outcome: Outcome | None, restarts: 
 
 def billable_runs(attempt: Attempt, records: Sequence[JobRecord], nodes: NodeCatalogue) -> tuple[Run, ...]:
     """The runs that are paid for, one for each size that each had. Raises NoAnswer or UnreadableRecord."""
-    return tuple(
-        Run(occupied(attempt, stretch, nodes), stretch.elapsed_seconds)
-        for record in records
-        if _is_paid_for(record)
-        for stretch in (*record.earlier_sizes, record)
-    )
+    return tuple(run for record in filter(_is_paid_for, records) for run in _sizes(attempt, record, nodes))
+
+
+def _sizes(attempt: Attempt, record: JobRecord, nodes: NodeCatalogue) -> list[Run]:
+    stretches = (*record.earlier_sizes, record)
+    runs = [Run(occupied(attempt, each, nodes), each.elapsed_seconds) for each in stretches]
+    if record.has_lost_its_first_size and (held := attempt.resources):
+        first = runs[0].resources
+        if first.nodes > runs[-1].resources.nodes:
+            first = replace(first, cpus=max(first.cpus, held.cpus), gpus=max(first.gpus, held.gpus))
+        runs[0] = replace(runs[0], resources=replace(first, memory_mb=max(first.memory_mb, held.memory_mb)))
+    return runs
 
 
 def _is_paid_for(record: JobRecord) -> bool:

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from functools import partial
 
 import pytest
 
@@ -12,6 +13,7 @@ from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm.job_directory import LocalFiles
 from galaxy_runner.slurm.queries import stuck_reasons
+from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL, wait_for
 from tests.galaxy_runner.attempts.planting import ended_as
 from tests.galaxy_runner.partitions import clear_the_nodes
@@ -62,7 +64,7 @@ def test_a_job_that_shrinks_pays_for_each_size_as_long_as_it_had_it(
     job = portal.start(UNTIL_TOLD, f"{SMALL} --nodes=2 --ntasks-per-node=8")
     portal.run_until_started(job)
     time.sleep(2)
-    cluster.run("scontrol", "update", f"JobId={job.attempt.external_id}", "NumNodes=1")
+    cluster.run("scontrol", "update", f"JobId={job.attempt.external_id}", "NodeList=node1")
     time.sleep(1)
     let_end(cluster, job)
     times = slurms_times(cluster, job)
@@ -85,11 +87,51 @@ def test_a_job_that_shrinks_stops_paying_for_the_gpus_that_it_gave_up(make_porta
         job = portal.start(UNTIL_TOLD, f"{SMALL} --nodes=2 --ntasks-per-node=2 --gpus-per-task=1")
         portal.run_until_started(job)
         time.sleep(1)
-        cluster.run("scontrol", "update", f"JobId={job.attempt.external_id}", "NumNodes=1")
+        cluster.run("scontrol", "update", f"JobId={job.attempt.external_id}", "NodeList=node1")
         let_end(cluster, job)
         portal.run_until_closed()
         assert [run.resources.gpus for run in job.attempt.runs] == [4, 2]
         assert_clean(portal)
+
+
+@pytest.fixture(scope="module")
+def current_slurm(slurm):
+    """One that lets a running job give up memory, and requeues with `--requeue=expedite`."""
+    if slurm.run("sinfo", "--version").stdout.split()[-1] < "26.05":
+        pytest.skip("needs Slurm 26.05")
+    conf = {"PrologFlags": "Contain", "SlurmctldParameters": "enable_expedited_requeue"}
+    with (
+        scratch("slurm") as directory,
+        SlurmCluster(directory, name="current", sibling=slurm, extra_conf=conf) as cluster,
+    ):
+        yield cluster
+
+
+def test_a_job_that_gives_up_memory_pays_for_it_until_then(current_slurm, make_portal):
+    portal = make_portal(current_slurm, rates={"memory_gb": 1})
+    job = portal.start(UNTIL_TOLD, "--time=1:00:00 --mem=8000")
+    portal.run_until_started(job)
+    job_id = job.attempt.external_id
+    for mb in (4000, 1000):
+        time.sleep(1)
+        current_slurm.run("scontrol", "update", f"JobId={job_id}", f"MinMemoryNode={mb}")
+        shown = partial(current_slurm.run, "squeue", "-h", "-j", job_id, "-O", "tres-alloc:99")
+        wait_for(lambda mb=mb, shown=shown: f"mem={mb}M" in shown().stdout, "the smaller size")
+    let_end(current_slurm, job)
+    portal.run_until_closed()
+    assert [run.resources.memory_mb for run in job.attempt.runs] == [8000, 4000, 1000]
+    assert_clean(portal)
+
+
+def test_a_failure_that_an_expedited_requeue_holds_is_reported_and_paid_once(current_slurm, make_portal):
+    portal = make_portal(current_slurm)
+    job = portal.start("sleep 1; exit 3", f"{SMALL} --requeue=expedite")
+    reasons = portal.run_until(lambda: stuck_reasons([job.attempt]), "Slurm to hold it")
+    assert reasons == {job.attempt.key: "job requeued in held state"}
+    job.is_wanted = False
+    portal.run_until_closed()
+    assert (job.starts, job.attempt.cost) == (1, used(current_slurm, job))
+    assert_clean(portal)
 
 
 @pytest.mark.parametrize(("is_cancelled", "restart"), [(True, 0), (False, 7)])
