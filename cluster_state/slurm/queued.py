@@ -38,7 +38,7 @@ _LACK_OF_ROOM = re.compile(
     r"|Required[ _]nodes|.*topology"
 )
 # A job of several partitions shows one of these if any of them cannot hold it, as an empty one cannot.
-_OF_ONE_PARTITION = ("BadConstraints", "PartitionConfig", "PartitionNodeLimit")
+_OF_ONE_PARTITION = re.compile(r"BadConstraints|PartitionConfig|PartitionNodeLimit|.* use this partition ")
 _TOTAL_MEMORY = re.compile(r"(?:^|,)mem=([^,]+)")
 _NOTHING = ("", "(null)", "N/A")
 
@@ -69,7 +69,7 @@ def parse_jobs(text: str) -> list[Job]:
         if exclusions and (excluded := exclusions.get(job_id.partition("_")[0])):
             needs = needs._replace(excluded_hosts=_hosts(excluded))
         state, is_blocked = _state(state_text, reason)
-        if is_blocked and "," in partitions and reason in _OF_ONE_PARTITION:
+        if is_blocked and "," in partitions and _OF_ONE_PARTITION.match(reason):
             is_blocked = priority == "0"
         has_started = state is JobState.RUNNING or state is JobState.SUSPENDED
         jobs.append(

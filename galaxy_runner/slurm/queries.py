@@ -204,7 +204,7 @@ def start_of_search(attempts: Iterable[Attempt]) -> float:
 _LASTING_REASON = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|MaxMemPerLimit|Invalid(Account|QOS)"
     r"|(Account|QOS)NotAllowed|(Assoc|QOS)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+|DependencyNeverSatisfied"
-    r"|Reservation(Deleted|Invalid)|JobHoldMaxRequeue|JobHeld(Admin|User)|SPECIAL_EXIT|.*requeued.*held.*"
+    r"|.* use this partition .*"
 )
 
 
@@ -225,8 +225,10 @@ def stuck_reasons(attempts: Iterable[Attempt]) -> dict[str, str]:
 def _is_stuck(job: Job, attempt: Attempt) -> bool:
     if job.reason == "JobHeldUser" and (spec := submitted_spec(attempt)) and Option("hold") in spec.options:
         return False  # The site submits it held, and releases it itself.
+    # Slurm holds a job by taking its priority away, and has many ways to say why.
+    is_lasting = job.priority == 0 or bool(_LASTING_REASON.fullmatch(job.reason))
     # A job of several partitions can show the reason of one, and yet start in another.
-    return (job.is_blocked or job.state is JobState.HELD) and bool(_LASTING_REASON.fullmatch(job.reason))
+    return is_lasting and (job.is_blocked or job.state is JobState.HELD)
 
 
 def ask_whether_unlaunched(doubted: Collection[Attempt]) -> dict[str, bool | NoAnswer | NoAccounting]:

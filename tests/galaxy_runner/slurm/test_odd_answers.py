@@ -13,7 +13,7 @@ from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm.queries import stuck_reasons
 from tests.galaxy_runner.attempts.harness import HOUR, SMALL
 from tests.galaxy_runner.attempts.planting import overwrite
-from tests.galaxy_runner.slurm.rows import END, queue_row, row
+from tests.galaxy_runner.slurm.rows import END, START, queue_row, row
 
 pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
 
@@ -288,3 +288,38 @@ def test_a_list_of_waiting_jobs_that_cannot_be_read_is_no_answer(portal, answer)
     answer("squeue", FIELD_SEPARATOR.join("?" for _ in queued.FIELDS) + f"{queued.RECORD_END}\n")
     with pytest.raises(NoAnswer, match="cannot be read"):
         stuck_reasons([job.attempt])
+
+
+@pytest.mark.parametrize(
+    ("reason", "priority", "partitions", "is_stuck"),
+    [
+        ("Job's QOS not permitted to use this partition (a denies normal including normal)", 1, "a", True),
+        ("uid 1 not in group permitted to use this partition (a). groups allowed: bin", 1, "a", True),
+        ("uid 1 not in group permitted to use this partition (a). groups allowed: bin", 1, "a,b", False),
+        ("Reservation course was deleted", 0, "a", True),
+        ("Reservation", 1, "a", False),
+    ],
+)
+def test_a_job_is_stuck_also_where_slurm_says_why_in_a_sentence(
+    portal, answer, reason, priority, partitions, is_stuck
+):
+    job = portal.start()
+    values = {"JobArrayID": 77, "State": "PENDING", "Partition": partitions, "PriorityLong": priority}
+    values |= {"Reason": reason, "NumCPUs": 1, "NumNodes": 1, "MinCpus": 1}
+    line = FIELD_SEPARATOR.join(str(values.get(name, "")) for name in queued.FIELDS)
+    answer("squeue", f"{line}{queued.RECORD_END}\n")
+    assert stuck_reasons([job.attempt]) == ({job.attempt.key: reason} if is_stuck else {})
+
+
+@pytest.mark.parametrize(
+    ("first_nodes", "sizes"), [("node[1-2]", [(2, 8, 200), (1, 4, 50)]), ("node1", [(1, 4, 200), (1, 4, 50)])]
+)
+def test_a_job_pays_what_was_held_for_a_first_size_that_sacct_has_overwritten(
+    portal, answer, first_nodes, sizes
+):
+    job = portal.start(spec=f"{SMALL} --nodes=1-2 --ntasks=8")
+    first, last = (row(job, state, cpus=4).replace("100M", "50M") for state in ("RESIZING", "COMPLETED"))
+    answer("sacct", first.replace("node1", first_nodes), last.replace(START, END))
+    portal.round()
+    paid = [run.resources for run in job.attempt.runs]
+    assert [(each.nodes, each.cpus, each.memory_mb) for each in paid] == sizes
