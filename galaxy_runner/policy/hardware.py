@@ -174,6 +174,10 @@ class Hardware:
         fewest = self._usable(partition).fewest_nodes(self.needs)
         return max(self._min_nodes(queue), fewest, self._nodes_for_limits(queue))
 
+    def min_nodes_in(self, partition: str) -> int:
+        queue = self.snapshot.queues_by_name.get(partition)
+        return self._min_nodes(queue) if queue else 1
+
     def is_widened_in(self, partition: str) -> bool:
         """Whether the partition's MinNodes gives it nodes that it has no use for."""
         queue = self.snapshot.queues_by_name.get(partition)

@@ -90,13 +90,20 @@ class Fit:
     def laid_out(self, names: Sequence[str]) -> Spec:
         """On the fewest nodes that can run it there, if it names no count and their size is known."""
         if self.spec.nodes:
-            return self.spec
+            return self._from_min_nodes(names or self.slurms_choice())
         counts = list(filter(None, map(self._node_count, names or self.slurms_choice())))
         return (
             replace(self.spec.on_nodes(max(counts)), nodes=(min(counts), max(counts)))
             if counts
             else self.spec
         )
+
+    def _from_min_nodes(self, names: Sequence[str]) -> Spec:
+        """Under EnforcePartLimits, Slurm rejects a range of nodes that begins below MinNodes."""
+        fewest, most = self.spec.node_range
+        if self._known and names:
+            fewest = max(fewest, *map(self._known.min_nodes_in, names))
+        return replace(self.spec, nodes=(min(fewest, most), most))
 
     def _node_count(self, name: str) -> int | None:
         if self.spec.ntasks == 1:
@@ -255,7 +262,9 @@ def lay_out(
 ) -> Layout:
     """`on_fewest` has no node count either where the nodes' size is not known."""
     fewest = on_fewest.node_range[1]
-    if spec.nodes or spec.ntasks <= fewest:
+    if spec.nodes:
+        return Layout(on_fewest, on_fewest)
+    if spec.ntasks <= fewest:
         return Layout(on_fewest, spec)
 
     def breaks_a_limit(nodes: int) -> bool:

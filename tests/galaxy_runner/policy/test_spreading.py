@@ -73,6 +73,12 @@ def test_min_nodes_raises_the_hold_and_counts_against_limits(configure, unrouted
         decide(Request("-c8"), configure("limits: {max_nodes: 2}", BASE), view)
 
 
+@pytest.mark.parametrize(("asked", "sent"), [("1-3", (2, 3)), ("1-2", (2, 2)), ("3-4", (3, 4))])
+def test_a_range_of_nodes_begins_at_min_nodes(unrouted, asked, sent):
+    view = cluster(FOUR_NODES, queues=[Queue("main", min_nodes_per_job=2)])
+    assert decide(Request(f"-N{asked} -n6"), unrouted, view).spec.nodes == sent
+
+
 def test_on_nodes_of_unknown_size_only_a_limit_keeps_a_job_to_one(configure):
     priced, limited = (configure(more, BASE) for more in ("rates: {node: 1}", "limits: {max_nodes: 1}"))
     sized = configure("rates: {node: 1}\npartitions: [{name: main, node_cpus: 16}]", BASE)
