@@ -59,6 +59,12 @@ def launched(drawn, spec, view):
     return outcome
 
 
+def slips_past_max_memory(spec, grant, view):
+    """Slurm holds only one task of a job with no node count to MaxMemPerNode. We keep to the limit."""
+    most_mb = view.snapshot.queues_by_name[spec.partition].max_memory_mb_per_node
+    return spec.nodes is None and most_mb and grant.memory_mb > most_mb * grant.nodes
+
+
 def disagreements(drawn, text, rules, configs, view, tally):
     unlisted, listed = configs
     runs_in = []
@@ -74,6 +80,9 @@ def disagreements(drawn, text, rules, configs, view, tally):
         if not isinstance(theirs, Grant):
             if not is_refused:
                 yield f"{named}: sent as {spec.render()}, but {theirs}"
+            continue
+        if is_refused and slips_past_max_memory(spec, theirs, view):
+            tally["refused, though it slips past MaxMemPerNode"] += 1
             continue
         runs_in.append(name)
         if is_refused:
