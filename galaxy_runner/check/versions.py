@@ -9,7 +9,7 @@ from galaxy_runner.check.galaxy_setup import GalaxySetup
 from galaxy_runner.check.report import Report, Severity
 
 # The oldest and the newest.
-_SUPPORTED = {"Galaxy": ("26.0", "26.1"), "Slurm": ("22.05", "24.11")}
+_SUPPORTED = {"Galaxy": ("26.0", "26.1"), "Slurm": ("22.05", "26.05")}
 _VERSION_FILES = ("lib/galaxy/version/__init__.py", "lib/galaxy/version.py")
 _MAJOR = re.compile(r"""^VERSION_MAJOR = ["']([^"']+)""", re.MULTILINE)
 

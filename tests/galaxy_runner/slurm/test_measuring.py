@@ -61,7 +61,10 @@ def test_one_sacct_measures_many_jobs_whatever_they_write_and_changes_no_charge(
     scene = Scene(portal := make_portal(slurm))
     plain = portal.start(using(100), ROOMY)
     observed = portal.start(using(50), ROOMY, billing=Billing.OBSERVED)
-    steps = portal.start(f"srun -n2 {using(60)}; srun -N1 -n1 {using(80)}", f"{ROOMY} --nodes=2 --ntasks=2")
+    # Unless Slurm was built for several nodes on a host, the second node takes a step for a replay.
+    nodes = 2 if "MULTIPLE_SLURMD" in slurm.run("scontrol", "show", "config").stdout else 1
+    two_tasks = f"{ROOMY} --nodes={nodes} --ntasks=2"
+    steps = portal.start(f"srun -n2 {using(60)}; srun -N1 -n1 {using(80)}", two_tasks)
     first_run = f"{using(200, 3)}; scontrol requeue $SLURM_JOB_ID; sleep 60"
     requeued = portal.start(f'if [ -z "$SLURM_RESTART_COUNT" ]; then {first_run}; fi; {using(30)}', ROOMY)
     in_docker = portal.start(using(10), ROOMY)
