@@ -293,7 +293,7 @@ class SlurmRules(NamedTuple):
     tracked: frozenset[str] = frozenset()
     # From 23.02, AllowAccounts and DenyAccounts cover the accounts below, and need enforced associations.
     has_account_trees: bool = False
-    # From 26.05, EnforcePartLimits rejects a job of fewer tasks than its partition's MinNodes.
+    # From 26.05, Slurm rejects a job of fewer tasks than its partition's MinNodes.
     needs_task_per_node: bool = False
     # Whether PartitionMinNodes also serves a job that could have MinNodes. It does not in 22.05.
     qos_lifts_default_nodes: bool = False

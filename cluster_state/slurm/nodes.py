@@ -88,7 +88,7 @@ def parse_rules(settings: Mapping[str, str]) -> SlurmRules:
         enforced=words("AccountingStorageEnforce"),
         tracked=words("AccountingStorageTRES"),
         has_account_trees=not "" < version < "23.02",
-        needs_task_per_node=version >= "26.05" and settings.get("EnforcePartLimits", "NO") != "NO",
+        needs_task_per_node=version >= "26.05",
         qos_lifts_default_nodes=version >= "26.05",
         shares_several_gpus="multiple_sharing_gres_pj" in words("SelectTypeParameters"),
         has_submit_plugin=bool((words("JobSubmitPlugins") | words("CliFilterPlugins")) - _HARMLESS_PLUGINS),
