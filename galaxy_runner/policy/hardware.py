@@ -190,9 +190,13 @@ class Hardware:
         queue, tasks = self.snapshot.queues_by_name.get(partition), self._spec.ntasks
         if queue is None:
             return False
-        # Slurm 26.05 takes the number of tasks for the top of a range.
-        is_misread = self.snapshot.version >= "26.05" and tasks > (queue.max_nodes_per_job or tasks)
-        return is_misread or self._nodes_for_limits(queue) > 1
+        if queue.max_nodes_per_job:
+            # A QoS lifts MaxNodes only from a job that names its nodes. And Slurm 26.05 takes the number of
+            # tasks for the top of a range.
+            nodes = tasks if self.snapshot.version >= "26.05" else self.least_nodes(partition)
+            if nodes > queue.max_nodes_per_job:
+                return True
+        return self._nodes_for_limits(queue) > 1
 
     def _nodes_for_limits(self, queue: Queue) -> int:
         if self._spec.nodes or not self.needs.spreads:

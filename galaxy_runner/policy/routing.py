@@ -264,7 +264,7 @@ def lay_out(
     fewest = on_fewest.node_range[1]
     if spec.nodes:
         return Layout(on_fewest, on_fewest)
-    if spec.ntasks <= fewest:
+    if spec.ntasks < fewest or (spec.ntasks == fewest and not must_name_nodes):
         return Layout(on_fewest, spec)
 
     def breaks_a_limit(nodes: int) -> bool:

@@ -174,3 +174,10 @@ def test_a_draft_avoids_a_partition_whose_qos_is_preempted():
         {"is_default": True, "qos": "hour"}, ENFORCED._replace(preempts_by_qos=True), standing, qos="day"
     )
     assert draft_partitions(view.snapshot, standing)[1]["only_when_named"]
+
+
+@pytest.mark.parametrize(("text", "sent"), [("-n40", (3, 3)), ("-n3 -c10", (3, 3)), ("-n20", None)])
+def test_a_job_names_its_nodes_where_only_its_qos_allows_so_many(listed, text, sent):
+    standing = replace(GALAXY, qos={"normal": Qos(frozenset({"PartitionMaxNodes"}))})
+    view = view_of({"max_nodes_per_job": 2}, standing=standing)
+    assert decide(Request(f"-p first {text}"), listed, view).spec.nodes == sent
