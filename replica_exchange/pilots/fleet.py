@@ -262,6 +262,7 @@ class Fleet:
             order.unix_uid,
             user=None,
             user_id=self._user_id,
+            chosen_project=self._site.books.people.get(self._user_id).chosen_project,
             generation=last.generation + bool(last.outcome) if last else 0,
             tool=TOOL,
             destination=order.name,

@@ -133,7 +133,7 @@ def _native_spec(name: str, site: SiteSettings, login: str | None, threads: int)
 
 def quote(site: Site, order: Order, user_id: int) -> Quote:
     """Raises RunFailed for a pilot that would be refused."""
-    request = replace(order.request, user_default_project=site.books.people.get(user_id).default_project)
+    request = replace(order.request, user_default_project=site.books.people.get(user_id).preferred_project)
     with site.frozen_config():
         answer = assess_newcomer(request, site.config, site.cluster.view(), site.books, user_id)
     if answer.action == "refuse":
