@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from accounting.allocations import FOREVER, Period
-from accounting.bank import CREDITS_PER_HOUR
 from accounting.periods import Every
+from accounting.units import as_hours
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Allowance:
     def terms(self) -> str:
         whom = " for each member" if self.is_for_each_member else ""
         every = f" every {self.every.value}" if self.every else ""
-        return f"{self.credits / CREDITS_PER_HOUR:,.2f} hours{whom}{every} {self.dates.in_words}".strip()
+        return f"{as_hours(self.credits)} hours{whom}{every} {self.dates.in_words}".strip()
 
     def period_at(self, moment: int) -> Period | None:
         """The dates of the hours that it gives for this moment."""

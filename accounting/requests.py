@@ -7,11 +7,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 
-from accounting.allocations import FOREVER, Period
+from accounting.allocations import FOREVER
 from accounting.changes import Edit, without_addresses
 from accounting.database import Database, insert_row
 from accounting.database.sql import redact_column
 from accounting.tables import requests
+from accounting.units import last_day
 
 # A process that dies while it tells of a request keeps the others from it for so long.
 _TELLING_SECONDS = 120
@@ -44,8 +45,7 @@ class Terms:
 
     @property
     def last_day(self) -> str | None:
-        day = Period(0, self.ends_at or FOREVER).days[1]
-        return day.isoformat() if day else None
+        return last_day(self.ends_at) if self.ends_at and self.ends_at < FOREVER else None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Credits and days as people read them."""
 
 from collections.abc import Sequence
+from datetime import datetime, timezone
 from decimal import Decimal
 
 from accounting.bank import CREDITS_PER_HOUR
@@ -10,9 +11,22 @@ MAX_CREDITS = 10**15
 SECONDS_PER_DAY = 86_400
 
 
+def as_hours(credits: int) -> str:
+    """Adding zero turns -0.00 into 0.00."""
+    return f"{round(credits / CREDITS_PER_HOUR, 2) + 0.0:,.2f}"
+
+
 def describe_credits(credits: int) -> str:
     """Hours for a feel of the size, and credits because hours are rounded."""
-    return f"{credits / CREDITS_PER_HOUR:,.2f} hours ({credits:,} credits)"
+    return f"{as_hours(credits)} hours ({credits:,} credits)"
+
+
+def date_of(moment: float) -> str:
+    return datetime.fromtimestamp(moment, timezone.utc).date().isoformat()
+
+
+def last_day(ends_at: float) -> str:
+    return date_of(ends_at - 1)
 
 
 def apportion(numerators: Sequence[int], denominator: int, decimals: int) -> list[Decimal]:

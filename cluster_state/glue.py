@@ -9,7 +9,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime, timezone
 from enum import Enum
 from fnmatch import fnmatchcase
 from functools import cache
@@ -21,6 +20,7 @@ from ldif import LDIFParser, LDIFWriter
 from cluster_state.model import BatchSystem, Job, JobState, Queue
 from cluster_state.settings import GlueLimits, GlueQueue, GlueSettings, GlueVo
 from cluster_state.snapshot import JobCounts, QueueSummary, Snapshot, count_jobs
+from cluster_state.times import timestamp
 
 _PREFIX = re.compile(r"^(DENY:)?(VO:|VOMS:|FQAN:)?", re.IGNORECASE)
 
@@ -424,7 +424,7 @@ def _share(figures: Figures, now: float) -> Attributes:
         "MaxVirtualMemory": _limit(limits.virtual_memory_mb),
     }
     return {
-        "GLUE2EntityCreationTime": datetime.fromtimestamp(now, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "GLUE2EntityCreationTime": timestamp(now),
         **{f"GLUE2ComputingShare{name}": value for name, value in values.items()},
     }
 

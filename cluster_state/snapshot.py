@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timezone
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from cluster_state.model import (
     SlotCounts,
     SlurmRules,
 )
+from cluster_state.times import timestamp
 
 _NO_NODES = Capacity(())
 
@@ -339,7 +339,7 @@ def describe(snapshot: Snapshot) -> dict[str, Any]:
     return {
         "batch_system": snapshot.batch_system.value,
         "version": snapshot.version,
-        "taken_at": datetime.fromtimestamp(snapshot.taken_at, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "taken_at": timestamp(snapshot.taken_at),
         "lists_all_jobs": snapshot.lists_all_jobs,
         "slots": snapshot.slots._asdict(),
         "jobs": snapshot.job_counts._asdict()

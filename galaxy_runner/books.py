@@ -10,7 +10,7 @@ from accounting.allowances import Allowance
 from accounting.bank import AccountBalance, Balance, Bank, Denied, Payer, UnknownProject
 from accounting.banks import ledger_has_been_used, open_bank
 from accounting.database import Database, SchemaMismatch
-from accounting.people import People
+from accounting.people import NEWCOMER_ID, People
 from galaxy_runner.config import Config, ConfigError
 
 if TYPE_CHECKING:
@@ -29,11 +29,15 @@ class Books:
 
         return Administration(self.database, self.bank)
 
+    def user_id_of(self, who: str) -> int:
+        """For an address that has not been seen, one by which to ask the bank about it."""
+        known = self.people.look_up(who)
+        return known.id if known else self.bank.newcomer_id(who)
+
     def spendable(self, project: str | None, who: str, machine: str | None) -> tuple[Balance, str | None]:
         """What a hold would find, in one project or in all of the user's. With nothing, there is a reason."""
-        known, machine = self.people.look_up(who), machine or self.bank.machine
-        user_id = known.id if known else self.bank.newcomer_id(who)
-        note = None if known else f"Nobody with the address {who} has been seen yet."
+        user_id, machine = self.user_id_of(who), machine or self.bank.machine
+        note = f"Nobody with the address {who} has been seen yet." if user_id == NEWCOMER_ID else None
         # By name too, since each project may have one that is not opened yet.
         accounts: dict[tuple[int, str], AccountBalance] = {}
         allowances: dict[Allowance, None] = {}

@@ -5,9 +5,10 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cluster_state.remote import LOGIN
+from cluster_state.settings import Section
 from galaxy_runner.settings import Megabytes, ProjectName, Seconds, SlurmName
 
 MOST_REPLICAS = 4096
@@ -47,11 +48,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda text: shlex.split(text))]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Launch(_Section):
+class Launch(Section):
     """How the engine is started in some place."""
 
     executable: str | None = None
@@ -95,7 +92,7 @@ class SiteSettings(Launch):
         return self
 
 
-class RunSettings(_Section):
+class RunSettings(Section):
     replicas: int = Field(ge=2, le=MOST_REPLICAS, alias="total_number_replica")
     temperature_labels: Annotated[tuple[str, ...], BeforeValidator(_temperatures)] = Field(
         alias="temperature"

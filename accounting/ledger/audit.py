@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, timedelta
 from itertools import chain
 from typing import Any
 
@@ -27,7 +26,7 @@ from accounting.tables import (
     draws,
     journal,
 )
-from accounting.units import SECONDS_PER_DAY
+from accounting.units import SECONDS_PER_DAY, date_of
 
 MAX_LISTED_FAULTS = 1000
 
@@ -166,7 +165,7 @@ def _check_caps(connection: Connection, result: Audit) -> None:
         place, excess = entries.c["user_id", "day"], func.sum(entries.c.amount)
         query = select(*place, excess).group_by(*place).having(excess != 0).order_by(*place)
         for user_id, day, credits in connection.execute(query):
-            when = date(1970, 1, 1) + timedelta(day)
+            when = date_of(day * SECONDS_PER_DAY)
             result.fault(
                 f"The cap of user {user_id} in project {project} counts {abs(credits)} credits "
                 f"{'more' if credits > 0 else 'fewer'} for {when} than the journal."

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timezone
 
 from cluster_state.commands import CommandFailed, NoAnswer, run_command
 from cluster_state.model import Job, Node
@@ -26,6 +25,7 @@ from cluster_state.slurm.records import (
     queued_record,
 )
 from cluster_state.slurm.steps import STEP_FIELDS, JobStep, parse_steps, sampling_seconds_in
+from cluster_state.times import timestamp
 
 # Both in the order of JobRecord's fields, but for `sacct`'s times.
 _SQUEUE_FIELDS = (
@@ -291,4 +291,4 @@ def _cluster_option(cluster: str | None) -> list[str]:
 
 
 def _timestamp(epoch_seconds: float) -> str:
-    return datetime.fromtimestamp(epoch_seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S")
+    return timestamp(epoch_seconds).removesuffix("Z")

@@ -101,10 +101,10 @@ def advise(
     if not records and not (call.as_json or call.as_csv):
         say("\n".join(notes))
         return
-    call.show_rows(
+    call.show_records(
         "tools",
         keys,
-        ([record[key] for key in keys] for record in records),
+        records,
         table,
         below="\n".join(["", *_legend(advice), *notes]),
         **advice.totals,

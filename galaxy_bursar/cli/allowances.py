@@ -100,7 +100,7 @@ def report_added(call: Changing, added: "Added", user: str | None) -> None:
 def list_(call: Listing, project: options.Project = None) -> None:
     """List those that have not ended, and how many accounts have drawn on each in this period."""
     found = map(allowance_facts, call.books.admin.allowances.all(project))
-    call.show_rows("allowances", _KEYS, [[each[key] for key in _KEYS] for each in found], ALLOWANCE_TABLE)
+    call.show_records("allowances", _KEYS, found, ALLOWANCE_TABLE)
 
 
 @app.command()

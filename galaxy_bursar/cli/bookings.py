@@ -6,9 +6,9 @@ import typer
 
 from accounting.bank import Booking, BookingState, Resources, Run
 from accounting.units import describe_credits
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import Changing
-from galaxy_bursar.cli.output import timestamp
 
 Key = Annotated[str, typer.Argument(metavar="KEY", help="Names the hold and its charge.")]
 Seconds = Annotated[int, typer.Option(min=0, metavar="S", help="How long.")]

@@ -11,9 +11,9 @@ from cluster_state import readers
 from cluster_state.commands import NoAnswer
 from cluster_state.files import UnreadableFile
 from cluster_state.model import BatchSystem
-from cluster_state.outputs import Outputs, UnreadableOutput
+from cluster_state.outputs import UnreadableOutput
 from cluster_state.snapshot import Snapshot
-from galaxy_bursar.cli.common import CommandError, Invocation, expecting
+from galaxy_bursar.cli.common import CommandError, Invocation, expecting, writing
 from galaxy_runner.parameters import DEFAULT_CONFIG
 
 if TYPE_CHECKING:
@@ -69,7 +69,8 @@ class ClusterSource:
         outputs = readers.fetch_outputs(batch_system, self.scheduler, self.settings.timeout_seconds)
         # Before it is read, since output that cannot be is the most worth keeping.
         if save_in:
-            _save(outputs, taken_at, save_in)
+            with writing(save_in):
+                readers.save_outputs(outputs, taken_at, save_in)
         snapshot = readers.parse_outputs(batch_system, outputs, taken_at)
         return with_sleepers(snapshot, self.settings)
 
@@ -84,13 +85,6 @@ class ClusterSource:
                 str(path) for path in (self.nodes_file, self.jobs_file, *self.queues_files) if path
             )
             raise CommandError(f"{error} (reading {files})") from None
-
-
-def _save(outputs: Outputs, taken_at: float, directory: Path) -> None:
-    try:
-        readers.save_outputs(outputs, taken_at, directory)
-    except OSError as error:
-        raise CommandError(f"{error.filename or directory} cannot be written: {error.strerror}") from None
 
 
 def cluster_view(source: ClusterSource, live: bool | None) -> tuple["ClusterView", list[str]]:

@@ -63,6 +63,14 @@ def expecting(kind: type[Exception], status: ExitStatus = ExitStatus.BAD_USAGE) 
         raise CommandError(str(error), status) from None
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CommandError(f"{path} cannot be written: {error.strerror}.") from None
+
+
 def _choose_config(context: typer.Context, path: Path) -> Path:
     source = context.get_parameter_source("config")
     if source and source.name == "COMMANDLINE":
@@ -143,13 +151,11 @@ class Invocation:
         target = Path(os.path.realpath(path))
         if target in (own.resolve() for own in (self.config, self.books.database.path) if own):
             raise CommandError(f"{path} is bursar's own configuration or database. Name another file.")
-        try:
+        with writing(path):
             if path.exists() and not path.is_file():
                 raise CommandError(f"{path} is not a regular file. Name a file to write.")
             with replacing(target, mode) as file:
                 file.write(text.encode())
-        except OSError as error:
-            raise CommandError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 @dataclass
@@ -169,22 +175,21 @@ class Listing(Invocation):
 
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False
 
-    def show_rows(
+    def show_records(
         self,
         name: str,
         keys: Sequence[str],
-        rows: Iterable[Sequence[object]],
+        records: Iterable[Record],
         table: Sequence[Column | str] = (),
         above: str = "",
         below: str = "",
         **totals: object,
     ) -> None:
-        """JSON has the totals, then the rows under `name`; CSV, the rows; text, a table between two lines."""
-        records = (dict(zip(keys, row, strict=True)) for row in rows)
+        """JSON has the totals, then the records under `name`. Text is a table between two lines."""
         if self.as_json:
-            print_json({**totals, name: list(records)})
+            print_json({**totals, name: [{key: each[key] for key in keys} for each in records]})
         elif self.as_csv:
-            print_csv(keys, rows)
+            print_csv(keys, ([each[key] for key in keys] for each in records))
         else:
             if above:
                 say(above)

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from accounting.bank import Unreachable
+from cluster_state.times import timestamp
 from galaxy_bursar.cli.common import CommandError, CommandGroup, ExitStatus, Invocation
-from galaxy_bursar.cli.output import progress_bar, timestamp
+from galaxy_bursar.cli.output import progress_bar
 
 app = CommandGroup("Back up, restore and move the books.")
 

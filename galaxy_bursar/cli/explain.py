@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from accounting.bank import Unreachable
+from accounting.units import describe_credits
 from cluster_state.model import BatchSystem
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
 from galaxy_bursar.cli.groups import follow_groups
 from galaxy_bursar.cli.named_destination import find_destination
-from galaxy_bursar.cli.output import hours, say
+from galaxy_bursar.cli.output import say
 from galaxy_bursar.cli.project_cap import cap_facts
 
 if TYPE_CHECKING:
@@ -321,7 +322,7 @@ def _print(explanation: Explanation) -> None:
     from galaxy_runner.policy.wording import duration, size
 
     def credit(amount: int | None) -> str | None:
-        return None if amount is None else f"{hours(amount)} hours ({amount:,} credits)"
+        return None if amount is None else describe_credits(amount)
 
     memory_mb, seconds = explanation.memory_mb_per_node, explanation.seconds
     rows = {

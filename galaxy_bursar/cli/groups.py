@@ -100,8 +100,8 @@ def remove(call: Changing, project: Project, names: Names, is_role: IsRole = Fal
 @app.command("list")
 def list_(call: Listing, project: Annotated[str | None, typer.Argument(metavar="[PROJECT]")] = None) -> None:
     """List the rules of one project, or of all."""
-    rows = [list(rule_facts(rule).values()) for rule in call.books.admin.groups.rules(project)]
-    call.show_rows("rules", ["project", "kind", "name", "as"], rows)
+    rules = map(rule_facts, call.books.admin.groups.rules(project))
+    call.show_records("rules", ["project", "kind", "name", "as"], rules)
 
 
 def _rules(project: str, names: list[str], is_role: bool, managers: bool) -> list["GroupRule"]:

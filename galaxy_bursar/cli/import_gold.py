@@ -10,8 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cluster_state.times import timestamp
 from galaxy_bursar.cli.common import CommandError, Invocation, operator
-from galaxy_bursar.cli.output import hours, print_json, print_table, progress_bar, say, timestamp
+from galaxy_bursar.cli.output import (
+    Column,
+    in_hours,
+    print_json,
+    print_records,
+    progress_bar,
+    say,
+)
 
 if TYPE_CHECKING:
     from accounting.database import Database
@@ -21,6 +29,15 @@ if TYPE_CHECKING:
 
 # The ledger's transaction waits while Gold's database sorts its history.
 _TIMEOUT_SECONDS = 3600
+_TABLE = (
+    *("gold_id", Column("gold_name", "In Gold"), Column("name", "Account")),
+    *(
+        in_hours("amount", "Hours"),
+        in_hours("reserved", "Held"),
+        in_hours("credit_limit"),
+        in_hours("available"),
+    ),
+)
 
 
 def import_gold(
@@ -64,9 +81,7 @@ def import_gold(
         print_json(asdict(report) | facts | {"changed": changed, "message": message})
         return
     if report.accounts:
-        rows = (list(vars(account).values()) for account in report.accounts)
-        columns = ["Gold id", "In Gold", "Account", "Hours", "Held", "Credit limit", "Available"]
-        print_table(columns, ([*row[:3], *map(hours, row[3:])] for row in rows))
+        print_records(map(vars, report.accounts), _TABLE)
     if report.notes:
         say("\nNot carried over exactly:")
     for note in report.notes:

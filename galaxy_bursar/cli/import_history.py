@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from accounting.units import date_of
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation
-from galaxy_bursar.cli.output import print_table, progress_bar, say, timestamp, warn
+from galaxy_bursar.cli.output import print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:
     from galaxy_runner.history_import.coverage import Coverage
@@ -79,7 +80,7 @@ def import_history(
         raise
     counts = {fate.value: work.counts[fate] for fate in Fate}
     coverage, first_at = read_coverage(books.database)
-    first_day = None if first_at is None else timestamp(int(first_at))[:10]
+    first_day = None if first_at is None else date_of(first_at)
     notes = list(_notes(coverage, first_day))
     facts = {**counts, "changed": counts["imported"] > 0, "known": coverage._asdict(), "first_day": first_day}
     call.show({**facts, "notes": notes}, lambda: _print(counts, coverage, notes))

@@ -10,7 +10,7 @@ import typer
 
 from cluster_state.commands import DEFAULT_TIMEOUT_SECONDS
 from cluster_state.readers import read_cluster
-from galaxy_bursar.cli.common import CommandError, Invocation, operator
+from galaxy_bursar.cli.common import Invocation, operator, writing
 from galaxy_bursar.cli.output import print_json, say
 from galaxy_bursar.samples import read_sample
 from galaxy_runner.config_file import mark_as_saved
@@ -86,12 +86,10 @@ def _adapted(sample: str, drafted: list[dict[str, object]], most: int | None) ->
 def _write_new(path: Path, text: str) -> bool:
     if os.path.lexists(path):
         return False
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         # It may come to hold the database's password.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb") as file:
             file.write(text.encode())
         mark_as_saved(path)
-    except OSError as error:
-        raise CommandError(f"{path} cannot be written: {error.strerror}") from None
     return True

@@ -138,18 +138,13 @@ class JobFilter(Invocation):
 
     def _on_hosts(self) -> list["ColumnElement[bool]"]:
         """Most jobs have one node. The database cannot read a list of several, and lets them all through."""
-        from sqlalchemy import BindParameter, bindparam
-
+        from accounting.database.sql import among
         from galaxy_runner.attempts.tables import attempts
 
         if not self.hosts:
             return []
-        # Written into the statement, they do not count towards SQLite's limit on values.
-        names: BindParameter[str] = bindparam(
-            "hosts", sorted(self.hosts), expanding=True, literal_execute=True
-        )
         nodes = attempts.c.nodes
-        return [nodes.in_(names) | nodes.contains("[") | nodes.contains(",")]
+        return [among(nodes, sorted(self.hosts)) | nodes.contains("[") | nodes.contains(",")]
 
 
 def _began_at(attempt: "Attempt") -> float:

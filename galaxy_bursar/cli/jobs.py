@@ -9,9 +9,11 @@ import typer
 
 from accounting.bank import NotFound
 from accounting.units import describe_credits
+from cluster_state.times import timestamp
 from galaxy_bursar.cli.common import CommandError, Invocation, Listing, expecting
 from galaxy_bursar.cli.job_filter import LARGEST_ID, JobFilter
-from galaxy_bursar.cli.output import heading, hours, print_csv, print_json, print_table, say, timestamp, warn
+from galaxy_bursar.cli.output import heading, hours, print_csv, print_json, print_table, say, warn
+from galaxy_bursar.reports.names import short_tool_id
 from galaxy_runner.attempts.states import State
 
 if TYPE_CHECKING:
@@ -133,9 +135,9 @@ def _record(attempt: "Attempt", labels: Mapping[int, str], costs: Mapping[str, i
         "memory_mb": (given and given.memory_mb) or None,
         "elapsed_seconds": last_run.seconds if last_run else attempt.waived_seconds,
         **{name: getattr(attempt, name) or None for name in ("tool_version", "measured_by", "too_small")},
-        "short_since": timestamp(int(attempt.short_since or 0)) if attempt.is_short else None,
-        "created": timestamp(int(attempt.created_at)),
-        "ended": attempt.ended_at and timestamp(int(attempt.ended_at)),
+        "short_since": timestamp(attempt.short_since or 0) if attempt.is_short else None,
+        "created": timestamp(attempt.created_at),
+        "ended": attempt.ended_at and timestamp(attempt.ended_at),
         "nodes": attempt.nodes or None,
         "user": labels.get(attempt.user_id or 0),
         "slurm_job_id": None if attempt.runner else attempt.external_id,
@@ -209,11 +211,6 @@ def _warn_of_short_jobs(books: "Books", conditions: list["ColumnElement[bool]"],
             )
 
 
-def short_tool_id(tool_id: str) -> str:
-    """A Tool Shed id is a long path that ends in the tool's name and version."""
-    return "/".join(tool_id.split("/")[-2:]) if "/repos/" in tool_id else tool_id
-
-
 def _cell(record: Mapping[str, Any], name: str) -> object:
     value = record[name]
     if name == "tool":
@@ -243,14 +240,14 @@ def _show(call: Invocation, key: str) -> None:
         "seconds": attempt.seconds if _has_time_limit(attempt) else None,
         "held_seconds": attempt.held_seconds,
         "may_be_stopped": attempt.is_stoppable and not attempt.outcome,
-        "stopped": attempt.stopped_at and timestamp(int(attempt.stopped_at)),
+        "stopped": attempt.stopped_at and timestamp(attempt.stopped_at),
         "reasons": list(attempt.reasons),
         "runs": None if attempt.runs is None else [asdict(run) for run in attempt.runs],
         "usage_source": "pending"
         if attempt.state is State.MEASURING
         else attempt.usage_source and attempt.usage_source.value,
         "timed_by": _WITNESSES.get(attempt.usage_source or "") if attempt.runner else None,
-        "closed": attempt.closed_at and timestamp(int(attempt.closed_at)),
+        "closed": attempt.closed_at and timestamp(attempt.closed_at),
     }
     if call.as_json:
         print_json(record)

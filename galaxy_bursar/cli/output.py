@@ -4,12 +4,11 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 import typer
 
-from accounting.bank import CREDITS_PER_HOUR
+from accounting.units import as_hours
 from galaxy_runner.text_output import NUMBER, plain, write_csv
 
 Record = Mapping[str, Any]
@@ -24,12 +23,8 @@ def warn(text: str) -> None:
 
 
 def hours(credits: int | None) -> str:
-    """A table's cell, empty for no amount. Adding zero turns -0.00 into 0.00."""
-    return "" if credits is None else f"{round(credits / CREDITS_PER_HOUR, 2) + 0.0:,.2f}"
-
-
-def timestamp(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """A table's cell, empty for no amount."""
+    return "" if credits is None else as_hours(credits)
 
 
 def heading(key: str) -> str:

@@ -62,7 +62,7 @@ def describe_sizing(call: Invocation) -> dict[str, Any]:
             return {}
         from galaxy_bursar.reports.reruns import recent_reruns
 
-        return {"sizing": recent_reruns(call.books.database, time.time() - 86_400)}
+        return {"sizing": recent_reruns(call.books.database, time.time())}
     except ConfigError:
         return {}
     except Unreachable as outage:

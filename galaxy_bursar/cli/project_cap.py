@@ -7,10 +7,11 @@ import typer
 
 from accounting.bank import Cap, CapBalance, Payer
 from accounting.periods import Every
-from accounting.units import describe_credits
+from accounting.units import date_of, describe_credits
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import Changing, CommandError
-from galaxy_bursar.cli.output import Column, hours, in_hours, print_section, say, timestamp
+from galaxy_bursar.cli.output import Column, hours, in_hours, print_section, say
 
 if TYPE_CHECKING:
     from galaxy_runner.books import Books
@@ -75,7 +76,7 @@ def cap_facts(balance: CapBalance | None) -> dict[str, Any] | None:
 
 
 def describe_cap(balance: CapBalance) -> str:
-    renews = f" It starts afresh on {timestamp(balance.ends_at)[:10]}." if balance.ends_at else ""
+    renews = f" It starts afresh on {date_of(balance.ends_at)}." if balance.ends_at else ""
     return (
         f"This user's cap is {hours(balance.cap.credits)} hours {balance.cap.how_often}, of which "
         f"{hours(balance.used)} are used, {hours(balance.held)} held and "
@@ -97,8 +98,7 @@ def _terms(cap: Cap) -> dict[str, Any]:
 
 
 def _standing(books: "Books", project: str, who: str) -> CapBalance | None:
-    known = books.people.look_up(who)
-    payer = Payer(known.id if known else books.bank.newcomer_id(who), project, books.bank.machine)
+    payer = Payer(books.user_id_of(who), project, books.bank.machine)
     return books.bank.caps([payer]).get(payer)
 
 

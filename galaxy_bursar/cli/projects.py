@@ -60,12 +60,9 @@ app.command("cap")(cap)
 def list_(call: Listing, galaxy_database: options.GalaxyDatabase = None) -> None:
     """List the projects."""
     groups.follow_groups(call, galaxy_database)
-    projects = call.books.admin.projects.all()
-    columns = ["name", "active", "open", "members", "description"]
-    rows = [
-        (each.name, each.active, each.open_to_all, each.member_count, each.description) for each in projects
-    ]
-    call.show_rows("projects", columns, rows)
+    found = call.books.admin.projects.all()
+    projects = (vars(each) | {"open": each.open_to_all, "members": each.member_count} for each in found)
+    call.show_records("projects", ["name", "active", "open", "members", "description"], projects)
 
 
 @app.command()

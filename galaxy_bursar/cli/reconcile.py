@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cluster_state.times import timestamp
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, operator
 from galaxy_bursar.cli.options import GalaxyDatabase
-from galaxy_bursar.cli.output import progress_bar, say, timestamp, warn
+from galaxy_bursar.cli.output import progress_bar, say, warn
 
 if TYPE_CHECKING:
     from galaxy_runner.reconcile import Difference, Report
@@ -71,7 +72,7 @@ def reconcile(
     status = ExitStatus.REFUSED if report.remaining else ExitStatus.DONE
     if report.unanswered:
         status = ExitStatus.UNREACHABLE
-    facts = {"since": timestamp(int(report.since)), "remaining": len(report.remaining)}
+    facts = {"since": timestamp(report.since), "remaining": len(report.remaining)}
     facts["changed"] = any(difference.fixed for difference in report.differences)
     call.show({**asdict(report), **facts, "exit_status": int(status)}, lambda: _print_report(report))
     raise typer.Exit(status)
@@ -95,7 +96,7 @@ def _print_report(report: "Report") -> None:
         outcome += " in what could be checked. The rest was left as it is"
     say(
         f"Compared {report.open_attempts:,} open attempts, and {report.closed_attempts:,} closed since "
-        f"{timestamp(int(report.since))}. Differences: {outcome}."
+        f"{timestamp(report.since)}. Differences: {outcome}."
     )
 
 

@@ -9,11 +9,13 @@ import typer
 from accounting.allocations import FOREVER
 from accounting.bank import BankError, Booking, BookingState, InvalidRequest, Unreachable
 from accounting.units import describe_credits
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.bookings import report_booking
 from galaxy_bursar.cli.common import Changing, CommandError, ExitStatus
 from galaxy_bursar.cli.job_filter import JobFilter
-from galaxy_bursar.cli.output import Column, in_hours, print_records, progress_bar, timestamp, warn
+from galaxy_bursar.cli.output import Column, in_hours, print_records, progress_bar, warn
+from galaxy_bursar.reports.names import short_tool_id
 
 if TYPE_CHECKING:
     from galaxy_runner.attempts.attempt import Attempt
@@ -25,7 +27,8 @@ _SKIPPED = {
     "paid_for_other_nodes": "charged only for runs on other nodes",
     "refused": "refused by the bank",
 }
-_TABLE = ("key", "tool", "user", "project", "outcome", "nodes", "ended", in_hours("credits", "Hours"))
+_TOOL = Column("tool", cell=short_tool_id)
+_TABLE = ("key", _TOOL, "user", "project", "outcome", "nodes", "ended", in_hours("credits", "Hours"))
 
 
 @dataclass(kw_only=True)
@@ -159,7 +162,7 @@ def _record(attempt: "Attempt", booking: Booking) -> dict[str, Any]:
         "project": booking.payer.project,
         "outcome": attempt.outcome and attempt.outcome.value,
         "nodes": attempt.nodes or None,
-        "ended": attempt.ended_at and timestamp(int(attempt.ended_at)),
+        "ended": attempt.ended_at and timestamp(attempt.ended_at),
         "credits": booking.cost,
     }
 
@@ -180,7 +183,6 @@ def _without_nodes(call: Refunding) -> tuple[int, int]:
 
 
 def _report(call: Refunding, tally: _Tally) -> None:
-    from galaxy_bursar.cli.jobs import short_tool_id
     from galaxy_runner.policy.wording import counted
 
     labels = call.books.people.labels({each["user"] for each in tally.jobs})
@@ -205,9 +207,7 @@ def _report(call: Refunding, tally: _Tally) -> None:
     if unrecorded:
         lines.append(f"Left out {counted(unrecorded, 'job')} whose nodes are not on record.")
     if jobs and not call.as_json:
-        print_records(
-            jobs, [Column("tool", cell=short_tool_id) if each == "tool" else each for each in _TABLE]
-        )
+        print_records(jobs, _TABLE)
     message = "\n".join(lines)
     facts: dict[str, Any] = {
         "dry_run": call.dry_run,

@@ -9,11 +9,12 @@ import typer
 
 from cluster_state.replay.trace import BadReplay
 from galaxy_bursar.cli.cluster_source import cluster_settings
-from galaxy_bursar.cli.common import CommandError, CommandGroup, Invocation, Listing, expecting
+from galaxy_bursar.cli.common import CommandError, CommandGroup, Invocation, Listing, expecting, writing
 from galaxy_bursar.cli.output import (
     Column,
     Record,
     hours,
+    in_hours,
     print_csv,
     print_json,
     print_records,
@@ -55,6 +56,11 @@ IntervalOption = Annotated[
     int, typer.Option("--interval", metavar="SECONDS", min=10, max=86400, help="The time between passes.")
 ]
 
+
+def _figure(value: float) -> str:
+    return f"{value:,.1f}" if isinstance(value, float) and value < 100 else f"{value:,.0f}"
+
+
 _HEADINGS = {
     "mean_wait_s": "Mean wait s",
     "multicore_wait_s": "Multicore wait s",
@@ -67,29 +73,29 @@ _HEADINGS = {
     "energy_kwh": "Energy kWh",
     "wakings": "Wakings",
 }
-_HOLDS_ROWS = {
-    "mean_finish_s": "Mean time to finish, s",
-    "finish_ratio": "Against unlimited",
-    "completed": "Jobs completed",
-    "refused": "Jobs refused",
-    "stopped": "Jobs stopped",
-    "warned": "Jobs warned of a stop",
-    "growths": "Times that a hold grew",
-    "held_credits": "Hours held",
-    "used_credits": "Hours charged",
-    "lost_credits": "Hours lost in stopped jobs",
-    "debt_credits": "Deepest debt, hours",
-    "debt_bound_credits": "Bound on the debt, hours",
-}
+_HOLDS_ROWS = [
+    Column("mean_finish_s", "Mean time to finish, s", _figure),
+    Column("finish_ratio", "Against unlimited", "{:,.2f}".format),
+    Column("completed", "Jobs completed", _figure),
+    Column("refused", "Jobs refused", _figure),
+    Column("stopped", "Jobs stopped", _figure),
+    Column("warned", "Jobs warned of a stop", _figure),
+    Column("growths", "Times that a hold grew", _figure),
+    in_hours("held_credits", "Hours held"),
+    in_hours("used_credits", "Hours charged"),
+    in_hours("lost_credits", "Hours lost in stopped jobs"),
+    in_hours("debt_credits", "Deepest debt, hours"),
+    in_hours("debt_bound_credits", "Bound on the debt, hours"),
+]
 _MEMORY_ROWS = [
-    ("wasted_gb_hours", "Memory wasted, GB-hours", ",.1f"),
-    ("waste_ratio", "Against as asked", ".3f"),
-    ("rerun_share", "Run again for memory", ".1%"),
+    Column("wasted_gb_hours", "Memory wasted, GB-hours", "{:,.1f}".format),
+    Column("waste_ratio", "Against as asked", "{:.3f}".format),
+    Column("rerun_share", "Run again for memory", "{:.1%}".format),
 ]
 _TIME_ROWS = [
-    ("limit_hours", "Time limits, hours", ",.1f"),
-    ("limit_ratio", "Against as asked", ".3f"),
-    ("time_rerun_share", "Run again for time", ".1%"),
+    Column("limit_hours", "Time limits, hours", "{:,.1f}".format),
+    Column("limit_ratio", "Against as asked", "{:.3f}".format),
+    Column("time_rerun_share", "Run again for time", "{:.1%}".format),
 ]
 _MOST_FUNDS_FACTOR = 1_000_000
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
@@ -214,16 +220,9 @@ def holds(
         notes.append("Gold is not asked for its prices.")
     if any(each["refused"] or each["stopped"] for each in policies):
         notes.append("Refused and stopped jobs count as run again after all the others, one at a time.")
-    if call.as_json:
-        jobs = {"jobs": len(replay.scored), "history_jobs": len(replay.history)}
-        credits = {"cost_credits": replay.cost_credits, "funds_credits": replay.funds_credits}
-        print_json({"policies": policies, **jobs, **credits, "notes": notes})
-        return
-    say("\n".join([*notes, ""]))
-    rows = (
-        [title, *(_holds_cell(key, each[key]) for each in policies)] for key, title in _HOLDS_ROWS.items()
-    )
-    print_table(["", *POLICIES], rows)
+    jobs = {"jobs": len(replay.scored), "history_jobs": len(replay.history)}
+    credits = {"cost_credits": replay.cost_credits, "funds_credits": replay.funds_credits}
+    _show_side_by_side(call, policies, _HOLDS_ROWS, notes, **jobs, **credits)
 
 
 @app.command()
@@ -254,16 +253,22 @@ def sizes(call: Listing, trace: JobTraceArgument) -> None:
     ]
     jobs, history_jobs = len(replay.scored), len(replay.history)
     notes = [f"{jobs:,} jobs are scored, and {history_jobs:,} earlier ones are history.", *replay.notes()]
+    rows = _MEMORY_ROWS + (_TIME_ROWS if asked.time_jobs else [])
+    _show_side_by_side(call, policies, rows, notes, jobs=jobs, history_jobs=history_jobs)
+
+
+def _show_side_by_side(
+    call: Invocation, policies: Sequence[Record], rows: Sequence[Column], notes: list[str], **facts: object
+) -> None:
     if call.as_json:
-        print_json({"policies": policies, "jobs": jobs, "history_jobs": history_jobs, "notes": notes})
+        print_json({"policies": policies, **facts, "notes": notes})
         return
     say("\n".join([*notes, ""]))
-    shown = _MEMORY_ROWS + (_TIME_ROWS if asked.time_jobs else [])
-    rows = (
-        [title, *("" if each[key] is None else format(each[key], form) for each in policies)]
-        for key, title, form in shown
+    cells = (
+        [title, *("" if each[key] is None else cell(each[key]) for each in policies)]
+        for key, title, cell in rows
     )
-    print_table(["", *POLICIES], rows)
+    print_table(["", *(each["name"] for each in policies)], cells)
 
 
 def _whole(number: float | None) -> float | None:
@@ -284,12 +289,6 @@ def _site(call: Invocation) -> "Config | None":
 def _with_ratios(results: Sequence["Result"]) -> list[Record]:
     unlimited = next(each.mean_finish_s for each in results if each.name == "unlimited")
     return [each._asdict() | {"finish_ratio": each.mean_finish_s / unlimited} for each in results]
-
-
-def _holds_cell(key: str, value: int) -> str:
-    if key.endswith("_credits"):
-        return hours(value)
-    return f"{value:,.2f}" if key == "finish_ratio" else _figure(value)
 
 
 def _variants(settings: Settings, trials: Sequence[str] | None) -> list[tuple[str, Settings]]:
@@ -348,11 +347,5 @@ def _report(
         from galaxy_bursar.reports.trade_off import draw_trade_off
 
         series = {_HEADINGS[key]: [policy[key] for policy in policies] for key in plotted}
-        try:
+        with writing(plot):
             draw_trade_off(plot, [policy["name"] for policy in policies], series, notes)
-        except OSError as error:
-            raise CommandError(f"{plot} cannot be written: {error.strerror}") from None
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.1f}" if isinstance(value, float) and value < 100 else f"{value:,.0f}"

@@ -7,11 +7,12 @@ import typer
 
 from accounting.bank import AccountBalance, Balance
 from accounting.units import describe_credits
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.allowances import print_terms, terms_facts
 from galaxy_bursar.cli.common import CommandError, ExitStatus, Invocation, Listing
 from galaxy_bursar.cli.groups import follow_groups
-from galaxy_bursar.cli.output import Column, hours, in_hours, print_json, print_table, say, timestamp
+from galaxy_bursar.cli.output import Column, hours, in_hours, print_json, print_table, say
 from galaxy_bursar.cli.project_cap import cap_facts, describe_cap
 
 _STATEMENT = (
@@ -56,9 +57,7 @@ def _share_available(call: Invocation, who: str, balance: Balance) -> int | None
     from galaxy_runner.attempts.store import AttemptStore
 
     books = call.books
-    known = books.people.look_up(who)
-    user_id = known.id if known else books.bank.newcomer_id(who)
-    share = share_of(AttemptStore(books.database), user_id, balance, call.settings.holds)
+    share = share_of(AttemptStore(books.database), books.user_id_of(who), balance, call.settings.holds)
     return None if share is None else max(share.available, 0)
 
 
@@ -133,18 +132,16 @@ def statement(
         return
     found = call.books.bank.reports.statement(Scope(project, user, account=account), dates)
     labels = call.books.people.labels({line.user_id for line in found.lines if line.user_id})
-    columns = ["at", "kind", "account", "credits", "balance", "key", "project", "user", "actor", "reason"]
-    rows = (
-        (
-            *(timestamp(line.at), line.kind, line.account, line.credits, line.balance),
-            *(line.key, line.project, labels.get(line.user_id or 0), line.actor, line.reason),
-        )
+    keys = ["at", "kind", "account", "credits", "balance", "key", "project", "user", "actor", "reason"]
+    lines = (
+        {key: getattr(line, key) for key in keys if key != "user"}
+        | {"at": timestamp(line.at), "user": labels.get(line.user_id or 0)}
         for line in found.lines
     )
     above = f"Opening balance: {describe_credits(found.opening)}"
     below = f"Closing balance: {describe_credits(found.closing)}"
-    call.show_rows(
-        "lines", columns, rows, _STATEMENT, above, below, opening=found.opening, closing=found.closing
+    call.show_records(
+        "lines", keys, lines, _STATEMENT, above, below, opening=found.opening, closing=found.closing
     )
 
 
@@ -161,17 +158,16 @@ def holds(call: Listing, project: options.Project = None, user: options.User = N
     ]
     found.sort(key=lambda hold: hold.held_at)
     labels = books.people.labels([hold.payer.user_id for hold in found])
-    columns = ["key", "project", "user", "machine", "held_at", "credits"]
-    rows = [
-        (
-            *(hold.key, hold.payer.project, labels[hold.payer.user_id], hold.payer.machine),
-            *(timestamp(hold.held_at), hold.held_credits),
-        )
+    keys = ["key", "project", "user", "machine", "held_at", "credits"]
+    records = (
+        vars(hold.payer)
+        | {"key": hold.key, "user": labels[hold.payer.user_id]}
+        | {"held_at": timestamp(hold.held_at), "credits": hold.held_credits}
         for hold in found
-    ]
+    )
     reserved = sum(hold.held_credits for hold in found)
     below = f"Held in all: {describe_credits(reserved)}"
-    call.show_rows("holds", columns, rows, _HOLDS, below=below, reserved=reserved)
+    call.show_records("holds", keys, records, _HOLDS, below=below, reserved=reserved)
 
 
 def audit(call: Invocation) -> None:

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import Changing, CommandGroup, Invocation, Listing, operator
-from galaxy_bursar.cli.output import Column, heading, timestamp
+from galaxy_bursar.cli.output import Column, heading
 
 if TYPE_CHECKING:
     from accounting.requests import Request
@@ -68,7 +69,7 @@ def list_(
     """List the open requests, oldest first."""
     found = call.books.admin.requests.of_site(operator(), only_open=not everything)
     found = [each for each in found if project in (None, (each.granted or each.asked).project)]
-    call.show_rows("requests", _KEYS, [[each[key] for key in _KEYS] for each in _facts(call, found)], _TABLE)
+    call.show_records("requests", _KEYS, _facts(call, found), _TABLE)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from accounting.bank import Unreachable
 from cluster_state.commands import NoAnswer
 from cluster_state.model import Node, NodeState, Power
 from cluster_state.snapshot import QueueSummary, Snapshot, count_slots, describe
+from cluster_state.times import clock
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_settings
 from galaxy_bursar.cli.common import CommandError, Invocation
@@ -100,7 +101,7 @@ def _show_one_round(look: Callable[[], _Look], as_json: bool) -> None:
             typer.echo(json.dumps({"error": "no_answer", "message": str(error)}))
         else:
             typer.clear()
-            say(f"{_clock(time.time())}: {error}")
+            say(f"{_moment(time.time())}: {error}")
         return
     if as_json:
         typer.echo(json.dumps(seen.facts()))
@@ -121,7 +122,7 @@ def _describe(snapshot: Snapshot, source: ClusterSource) -> dict[str, object]:
 
 
 def _print_snapshot(snapshot: Snapshot, source: ClusterSource, show_all: bool) -> None:
-    title = (snapshot.batch_system.value, snapshot.version, "at", _clock(snapshot.taken_at))
+    title = (snapshot.batch_system.value, snapshot.version, "at", _moment(snapshot.taken_at))
     say(" ".join(filter(None, title)))
     print_totals(snapshot)
     if meter := _meter(snapshot, source):
@@ -183,8 +184,7 @@ def _queue_row(summary: QueueSummary, knows_nodes: bool) -> tuple[object, ...]:
     else:
         state = ""
     sizes = (summary.nodes, slots.total, slots.used, slots.free) if knows_nodes else (None,) * 4
-    seconds = queue.max_seconds
-    limit = None if seconds is None else f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    limit = None if queue.max_seconds is None else clock(queue.max_seconds)
     return (queue.name, state, *sizes, jobs.running, jobs.waiting, limit)
 
 
@@ -223,5 +223,5 @@ def _node_state(node: Node) -> str:
     return "mixed" if node.free_slots else "full"
 
 
-def _clock(epoch_seconds: float) -> str:
+def _moment(epoch_seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(epoch_seconds))

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import asdict
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -9,9 +10,10 @@ import typer
 
 from accounting.bank import NotFound, Unreachable
 from accounting.units import describe_credits
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import CommandError, Listing
-from galaxy_bursar.cli.output import Column, in_hours, timestamp, warn
+from galaxy_bursar.cli.output import Column, in_hours, warn
 
 if TYPE_CHECKING:
     from sqlalchemy import ColumnElement
@@ -140,7 +142,7 @@ def usage(
         keys.append("name")
     for record in records:
         if record.get("created"):
-            record["created"] = timestamp(int(record["created"]))
+            record["created"] = timestamp(record["created"])
     total = GroupUse()
     for each in uses.values():
         total.add(each)
@@ -154,8 +156,7 @@ def usage(
         *(each for each in _ONLY_IF_USED if totals[each.key]),
     ]
     keys += totals
-    rows = ([record[key] for key in keys] for record in records)
-    call.show_rows("usage", keys, rows, table, below=_in_all(totals), **totals)
+    call.show_records("usage", keys, records, table, below=_in_all(totals), **totals)
 
 
 def _show_by_project_and_user(call: Listing, found: list["Usage"]) -> None:
@@ -165,13 +166,13 @@ def _show_by_project_and_user(call: Listing, found: list["Usage"]) -> None:
     labels, money = call.books.people.labels([each.user_id for each in found]), call.settings.money
     total, beside = total_of(found), figures(found, money)
     totals = {"used": total.net, **figures([total], money)[0]}
-    columns = ["project", "user", "jobs", "charged", "refunded", *totals]
-    rows = [
-        (each.project, labels[each.user_id], each.jobs, each.charged, each.refunded, each.net, *more.values())
+    keys = ["project", "user", "jobs", "charged", "refunded", *totals]
+    records = (
+        asdict(each) | {"user": labels[each.user_id], "used": each.net} | more
         for each, more in zip(found, beside, strict=True)
-    ]
+    )
     table: list[Column | str] = [*_BY_PROJECT_AND_USER, *_beside_credits(totals, beside)]
-    call.show_rows("usage", columns, rows, table, below=_in_all(totals), **totals)
+    call.show_records("usage", keys, records, table, below=_in_all(totals), **totals)
 
 
 def _figures(uses: list["GroupUse"], money: "MoneySettings | None") -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounting.bank import Payer
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.common import Changing, CommandError, CommandGroup, Invocation, Listing
 from galaxy_bursar.cli.groups import follow_groups
@@ -18,7 +19,6 @@ from galaxy_bursar.cli.output import (
     print_records,
     print_section,
     say,
-    timestamp,
 )
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ def invitation_facts(invitation: "Invitation") -> dict[str, object]:
     return {
         "address": user.email,
         "id": user.id,
-        "since": timestamp(int(user.address_since)),
+        "since": timestamp(user.address_since),
         "projects": invitation.projects,
         "state": "awaits confirmation" if invitation.awaits_confirmation else state,
         "shown_by": claimant and claimant.id,

@@ -10,10 +10,11 @@ import typer
 
 from accounting.bank import Denied
 from cluster_state.model import BatchSystem
+from cluster_state.times import timestamp
 from galaxy_bursar.cli import options
 from galaxy_bursar.cli.cluster_source import ClusterSource, cluster_view
 from galaxy_bursar.cli.common import CommandError, Listing
-from galaxy_bursar.cli.output import heading, hours, print_csv, print_table, progress_bar, say, timestamp
+from galaxy_bursar.cli.output import heading, hours, print_csv, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from galaxy_bursar.reports.comparison import Comparison, Totals
@@ -324,7 +325,7 @@ def _print_changed_requests(
         ((f"imported-{each.galaxy_job_id}", *each[1:]) for each in imported),
     )
     rows = (
-        [key, timestamp(int(created_at)), tool, user, kinds]
+        [key, timestamp(created_at), tool, user, kinds]
         + [_compared(side, name) for name in _COMPARED for side in (before, after)]
         + [after.message]
         for key, created_at, tool, user, (before, after) in jobs

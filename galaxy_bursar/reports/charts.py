@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
+from galaxy_runner.text_output import plain
+
 # One for each series. They differ in lightness too, for print and for the colour-blind.
 _COLOURS = ("#25537b", "#f0b45a")
 _LONGEST_LABEL = 26
@@ -117,7 +119,7 @@ def _address(axes: Axes) -> str:
 
 def _shortened(label: str, labels: Sequence[str]) -> str:
     """Keeps its start, and the place at which it differs from the label that is most like it."""
-    text = "".join(character if character.isprintable() else "?" for character in label)
+    text = plain(label).replace("\n", "?")
     if len(text) <= _LONGEST_LABEL:
         return text
     others = [each for each in labels if each != label]

@@ -139,7 +139,7 @@ def sizing(sources: Sources) -> Iterator[Metric]:
         "bursar_reruns", "Jobs ever run again at the site's size.", sum(counts.values())
     )
     yield CounterMetricFamily("bursar_waived_seconds", "For how long they had run, free of charge.", seconds)
-    day = recent_reruns(sources.books.database, sources.now - 86_400)
+    day = recent_reruns(sources.books.database, sources.now)
     yield GaugeMetricFamily(
         "bursar_sized_jobs_last_day", "Ended with a learned size in 24 hours.", day["sized_jobs"]
     )

@@ -10,3 +10,8 @@ def tool_name(tool_id: str | None) -> str:
     if not tool_id:
         return NO_TOOL
     return tool_id.split("/")[-2] if "/repos/" in tool_id else tool_id
+
+
+def short_tool_id(tool_id: str) -> str:
+    """With its version."""
+    return "/".join(tool_id.split("/")[-2:]) if "/repos/" in tool_id else tool_id

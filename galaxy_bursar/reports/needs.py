@@ -1,6 +1,5 @@
 """What the imported jobs would have needed under a configuration, by user and by Galaxy's group."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from sqlalchemy import Select, select
 from accounting.allocations import Period
 from accounting.bank import Bank, Resources, Run
 from accounting.database import Database
-from accounting.units import SECONDS_PER_DAY
+from accounting.units import SECONDS_PER_DAY, date_of
 from accounting.users import GalaxyGroup
 from galaxy_bursar.reports.names import NO_GROUP
 from galaxy_bursar.reports.verdicts import Verdict
@@ -182,7 +181,7 @@ def read_needs(
 ) -> dict[str, Any] | None:
     """As plain values, the largest first. Each side's figures end in its key. None if no job matches."""
     kept, query = ImportedJobs(database), _query(period, account_ids, "ended_at")
-    month_of = cache(lambda day: time.strftime("%Y-%m", time.gmtime(day * SECONDS_PER_DAY)))
+    month_of = cache(lambda day: date_of(day * SECONDS_PER_DAY)[:7])
     adders, parts = [side.add for side in sides.values()], kept.parts()
     days: set[int] = set()
     jobs = untimed = 0
@@ -197,7 +196,7 @@ def read_needs(
                 add(account_id, month_of(day), seconds or 0, asked)
     if not jobs:
         return None
-    first, last = (time.strftime("%Y-%m-%d", time.gmtime(end(days) * SECONDS_PER_DAY)) for end in (min, max))
+    first, last = (date_of(end(days) * SECONDS_PER_DAY) for end in (min, max))
     return {"first_day": first, "last_day": last, "all_jobs": jobs, "untimed_jobs": untimed} | _facts(
         kept, sides
     )

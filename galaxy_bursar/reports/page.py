@@ -7,6 +7,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from accounting.bank import CREDITS_PER_HOUR
+from accounting.units import as_hours
+from cluster_state.times import clock
 from galaxy_bursar.reports.advice import Advice
 from galaxy_bursar.reports.advice_section import advice_section
 from galaxy_bursar.reports.charts import Series, ranking, timeline
@@ -31,12 +33,12 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "hours": lambda credits: f"{round(credits / CREDITS_PER_HOUR, 2) + 0.0:,.2f}",
+        "hours": as_hours,
         "number": "{:,}".format,
         "decimal": "{:,.2f}".format,
         "exact": "{:,f}".format,
         "share": _share,
-        "clock": lambda seconds: f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}",
+        "clock": clock,
         "cause": cause_in_words,
         "percent": percent,
     }
@@ -44,7 +46,7 @@ def template(name: str) -> Template:
     return environment.get_template(name)
 
 
-def render_page(summary: Record, machine: str, is_gold: bool, advice: Advice | None = None) -> str:
+def render_page(summary: Record, machine: str, is_gold: bool, advice: Advice | None) -> str:
     rows = summary["by_day"]
     return template("report.html").render(
         {**summary, **(advice_section(advice, _PLOTTED_TOOLS) if advice else {})},

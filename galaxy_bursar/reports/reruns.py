@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from accounting.database import Database
+from accounting.units import SECONDS_PER_DAY
 from galaxy_runner.attempts.tables import WAS_WAIVED, attempts
 
 # What a rerun is put down to. It is `other` if the job failed at the site's size too.
@@ -21,9 +22,9 @@ def reruns_by_cause(database: Database) -> tuple[dict[str, int], int]:
     return counts, int(sum(seconds for *_, seconds in rows))
 
 
-def recent_reruns(database: Database, since: float) -> dict[str, Any]:
-    """Of the attempts with a learned size that have closed since then."""
-    column = attempts.c
+def recent_reruns(database: Database, now: float) -> dict[str, Any]:
+    """Of the attempts with a learned size that have closed in the last 24 hours."""
+    column, since = attempts.c, now - SECONDS_PER_DAY
     is_learned = column.site_memory_mb.is_not(None) | column.site_seconds.is_not(None)
     query = select(column.tool_family, func.count(), func.count(column.waived_seconds))
     rows = database.rows(query.where(column.closed_at >= since, is_learned).group_by(column.tool_family))

@@ -10,13 +10,12 @@ from accounting.bank import CREDITS_PER_HOUR
 from accounting.money import MoneySettings
 from accounting.reports import Line, Scope, Statement
 from accounting.spending import Spent, total_of
-from accounting.units import SECONDS_PER_DAY, apportion
+from accounting.units import SECONDS_PER_DAY, apportion, date_of, last_day
 from galaxy_bursar.reports.page import template
 from galaxy_bursar.reports.spending import HEADINGS, RESOURCE_HOURS, figures, spending
 from galaxy_runner.attempts.costs import Selection
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.books import Books
-from galaxy_runner.portal.wording import date_of, last_day
 
 # In the statement's order.
 _MOVEMENTS = {

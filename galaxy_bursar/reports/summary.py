@@ -5,10 +5,10 @@ from typing import Any
 
 from accounting.allocations import Period
 from accounting.money import MoneySettings
+from accounting.units import date_of, last_day
 from galaxy_bursar.reports.activity import Use, read_activity
 from galaxy_bursar.reports.spending import UNCHARGED, figures, resource_hours
 from galaxy_runner.books import Books
-from galaxy_runner.portal.wording import date_of, last_day
 from galaxy_runner.reconcile.shares import Shares
 
 _TOOLS_PER_CAUSE = 3
@@ -16,11 +16,7 @@ _USERS_PER_CAUSE = 5
 
 
 def summarise(
-    books: Books,
-    period: Period,
-    project: str | None,
-    money: MoneySettings | None,
-    shares: Shares | None = None,
+    books: Books, period: Period, project: str | None, money: MoneySettings | None, shares: Shares | None
 ) -> dict[str, Any]:
     activity = read_activity(books, period, project, money)
     refused_ids = (user_id for found in activity.refusals.values() for user_id in found.users)

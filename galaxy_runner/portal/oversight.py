@@ -12,11 +12,11 @@ from accounting.bank import Payer
 from accounting.daily_use import use_by_day
 from accounting.member_list import ListedMember, MemberOrder, MemberQuery, unconfirmed_addresses
 from accounting.reports import Scope
-from accounting.units import SECONDS_PER_DAY
+from accounting.units import SECONDS_PER_DAY, date_of, last_day
 from galaxy_runner.portal.page_parameters import BadRequest, Params, days_of, number_of, search_of
 from galaxy_runner.portal.project_figures import account_use, cap_figures, cap_terms, figures
 from galaxy_runner.portal.user_view import NotYours, UserView
-from galaxy_runner.portal.wording import Facts, amount, csv_cells, csv_file, date_of, last_day
+from galaxy_runner.portal.wording import Facts, amount, csv_cells, csv_file
 
 MEMBERS_PER_PAGE = 25
 MOST_MEMBERS_TO_ADD_UP = 500

@@ -7,7 +7,7 @@ from accounting.allowances import Allowance
 from accounting.bank import Balance, Cap, CapBalance
 from accounting.daily_use import day_of, use_by_day
 from accounting.reports import AccountUse
-from accounting.units import SECONDS_PER_DAY
+from accounting.units import SECONDS_PER_DAY, date_of, last_day
 from galaxy_runner.portal.forecast import (
     PACE_DAYS,
     coming_lots,
@@ -18,7 +18,7 @@ from galaxy_runner.portal.forecast import (
     run_out,
 )
 from galaxy_runner.portal.user_view import ProjectBalance, UserView
-from galaxy_runner.portal.wording import Facts, amount, date_of, last_day
+from galaxy_runner.portal.wording import Facts, amount
 
 
 def own_figures(user_view: UserView, own: ProjectBalance, days: range, now: int) -> Facts:

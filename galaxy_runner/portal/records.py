@@ -6,12 +6,13 @@ from accounting.bank import Actor
 from accounting.changes import Change
 from accounting.people import NEWCOMER_ID
 from accounting.requests import Request, RequestState
+from accounting.units import last_day
 from galaxy_runner.books import Books
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.page_parameters import BadRequest
 from galaxy_runner.portal.request_wording import summary
-from galaxy_runner.portal.wording import Facts, amount, last_day, time_of
+from galaxy_runner.portal.wording import Facts, amount, time_of
 
 MOST_REQUESTS = 50
 CHANGES_PER_PAGE = 25

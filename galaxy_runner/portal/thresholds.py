@@ -7,11 +7,10 @@ from accounting.allocations import Period
 from accounting.bank import Balance, CapBalance
 from accounting.daily_use import day_of
 from accounting.reports import Holding
-from accounting.units import SECONDS_PER_DAY
+from accounting.units import SECONDS_PER_DAY, date_of, last_day
 from galaxy_runner.policy.purses import Purse
 from galaxy_runner.policy.wording import credit_hours
 from galaxy_runner.portal.forecast import lost_at_their_end, lots_of
-from galaxy_runner.portal.wording import date_of, last_day
 from galaxy_runner.settings import WarningSettings
 
 FIRST_SIGHT_DAYS = 365

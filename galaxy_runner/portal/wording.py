@@ -16,14 +16,6 @@ def amount(credits: int) -> Facts:
     return {"credits": credits, "text": credit_hours(credits)}
 
 
-def date_of(moment: float) -> str:
-    return datetime.fromtimestamp(moment, timezone.utc).date().isoformat()
-
-
-def last_day(ends_at: float) -> str:
-    return date_of(ends_at - 1)
-
-
 def time_of(moment: float) -> str:
     return datetime.fromtimestamp(moment, timezone.utc).isoformat(timespec="seconds")
 

@@ -1,6 +1,5 @@
 """Which of the portal's jobs were charged, observed, free, or outside the books."""
 
-import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,6 +8,7 @@ from typing import Any
 from sqlalchemy import Row, Text, case, select, type_coerce
 
 from accounting.database import Database, in_batches
+from cluster_state.times import timestamp
 from galaxy_runner.attempts.attempt import NEVER_SUBMITTED, Billing, make_job_key
 from galaxy_runner.attempts.tables import attempts, installation
 from galaxy_runner.config import Config
@@ -84,7 +84,7 @@ class Shares:
         )
 
     def facts(self) -> dict[str, Any]:
-        since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.since))
+        since = timestamp(self.since)
         places = [
             {"destination": destination, "runner": runner, **tally.facts()}
             for (destination, runner), tally in self.ranked()

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 
 from sqlalchemy import Connection, select
 
@@ -19,6 +18,7 @@ from accounting.ledger.gold_import.source import LIVE, Source, open_source, read
 from accounting.ledger.gold_import.target import ComparedAccount, ImportRefused, ImportReport, Target
 from accounting.ledger.posting import Clock, read_allocations
 from accounting.settings import Rates
+from accounting.units import date_of
 
 __all__ = ["ImportOptions", "ImportRefused", "ImportReport", "import_gold", "open_source"]
 
@@ -73,7 +73,7 @@ def _earlier_import(connection: Connection, fingerprint: str) -> int:
     earlier = connection.execute(select(imports)).one()
     if earlier.fingerprint != fingerprint:
         raise ImportRefused(
-            f"Gold was imported on {datetime.fromtimestamp(earlier.at, timezone.utc):%Y-%m-%d}, and "
+            f"Gold was imported on {date_of(earlier.at)}, and "
             "credits have moved in it since, or this is another Gold. Nothing was imported again. Import "
             "into a new database, or enter the difference with `bursar deposit` and `bursar withdraw`."
         )

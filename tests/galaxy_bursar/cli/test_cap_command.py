@@ -5,7 +5,7 @@ import time
 import pytest
 
 from accounting.periods import Every
-from galaxy_bursar.cli.output import timestamp
+from cluster_state.times import timestamp
 from tests.galaxy_bursar.cli.test_bank_commands import MEMBER, bursar, database, facts  # noqa: F401
 
 HOUR = 3600
