@@ -80,7 +80,7 @@ def read_jobs(connection: Connection, job_ids: Collection[int]) -> dict[int, Gal
 
 def ends_generation(entry: Any) -> bool:
     """Of an entry in a job's history of states."""
-    return bool(entry.state in ENDING_STATES or entry.info == REWOUND or _is_of_free_run(entry))
+    return entry.state in ENDING_STATES or is_note(entry, REWOUND, RUNS_AGAIN)
 
 
 def note_of(free_run: FreeRun) -> str:
@@ -88,15 +88,28 @@ def note_of(free_run: FreeRun) -> str:
 
 
 def free_run_in(history: Iterable[Any]) -> FreeRun | None:
-    for entry in filter(_is_of_free_run, history):
-        key, _, project = entry.info.removeprefix(RUNS_AGAIN).partition(" ")
-        return FreeRun(key, project)
+    for entry in history:
+        if is_note(entry, RUNS_AGAIN):
+            key, _, project = entry.info.removeprefix(RUNS_AGAIN).partition(" ")
+            return FreeRun(key, project)
     return None
 
 
-def _is_of_free_run(entry: Any) -> bool:
-    """Galaxy copies a job's message, which a tool may word, into entries of other states."""
-    return bool(entry.state == "waiting" and entry.info and entry.info.startswith(RUNS_AGAIN))
+def is_note(entry: Any, *starts: str) -> bool:
+    """Galaxy copies a job's message, which a tool may word, into entries of other states than our notes'."""
+    return bool(entry.state == "waiting" and entry.info and entry.info.startswith(starts))
+
+
+def read_noted_keys(connection: Connection, job_ids: Collection[int], start: str) -> list[tuple[int, str]]:
+    """For each note of these jobs that starts so, the job's id and the key that follows."""
+    entry = state_history_table.c
+    query = select(entry.job_id, entry.state, entry.info).where(entry.info.startswith(start))
+    return [
+        (row.job_id, row.info.removeprefix(start).partition(" ")[0])
+        for batch in in_batches(job_ids)
+        for row in connection.execute(query.where(entry.job_id.in_(batch)))
+        if is_note(row, start)
+    ]
 
 
 def hand_back(connection: Connection, *which: ColumnElement[bool]) -> None:
@@ -127,14 +140,18 @@ def galaxy_now() -> datetime:
     return datetime.now(timezone.utc).replace(tzinfo=None)
 
 
+def galaxy_time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, timezone.utc).replace(tzinfo=None)
+
+
 def handler_name(server_name: str, runner_id: str) -> str:
     """As attempts have it. One Galaxy process may load the runner under several ids."""
     return f"{server_name}/{runner_id}"
 
 
-def epoch_seconds(galaxy_time: datetime) -> float:
+def epoch_seconds(stored: datetime) -> float:
     """Galaxy stores UTC, with no zone."""
-    return galaxy_time.replace(tzinfo=timezone.utc).timestamp()
+    return stored.replace(tzinfo=timezone.utc).timestamp()
 
 
 def is_unwanted(attempt: Attempt, job: GalaxyJob, our_runner_ids: Collection[str] | None = None) -> bool:
@@ -215,5 +232,5 @@ def _account(row: Row[Any], vouching: Vouching) -> GalaxyAccount:
     )
 
 
-def _seconds(galaxy_time: datetime | None) -> float:
-    return epoch_seconds(galaxy_time) if galaxy_time else 0
+def _seconds(stored: datetime | None) -> float:
+    return epoch_seconds(stored) if stored else 0

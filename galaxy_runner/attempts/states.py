@@ -37,10 +37,12 @@ class State(str, Enum):
 LINE_STATES = (State.WAITING, State.HOLDING)
 UNSENT_STATES = (*LINE_STATES, State.HELD)
 SENT_STATES = (State.SUBMITTING, State.SUBMITTED, State.MISSING)
+# Those in which the backend's news is awaited.
+POLLED_STATES = (*SENT_STATES, State.MEASURING)
 # Those that `settle` can close.
 OWING_STATES = (State.ENDED, State.UNRESOLVED)
 CLOSED_STATES = (State.SETTLED, State.RELEASED)
-OPEN_STATES = (*UNSENT_STATES, *SENT_STATES, State.MEASURING, *OWING_STATES)
+OPEN_STATES = (*UNSENT_STATES, *POLLED_STATES, *OWING_STATES)
 # Those in which a paying attempt may have a hold.
 HOLDING_STATES = OPEN_STATES[1:]
 _ALL = (*OPEN_STATES, *CLOSED_STATES)
@@ -109,7 +111,7 @@ class Transition(Enum):
     LEAVE_UNRESOLVED = (State.ENDED,), State.UNRESOLVED, ""
 
     # A run that our size may have failed is free
-    WAIVE = (*SENT_STATES, State.MEASURING, *OWING_STATES), None, f"{_WAIVER} too_small closed_at"
+    WAIVE = (*POLLED_STATES, *OWING_STATES), None, f"{_WAIVER} too_small closed_at"
     WAIVE_CHARGE = CLOSED_STATES, State.ENDED, f"{_WAIVER} too_small closed_at"
     BLAME = _ALL, None, "too_small"
 

@@ -5,7 +5,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ from accounting.bank import Unreachable
 from accounting.database import in_batches
 from accounting.requests import Request, tell_of_requests
 from galaxy_runner.attempts.site import Site
-from galaxy_runner.galaxy_tables import epoch_seconds
+from galaxy_runner.galaxy_tables import epoch_seconds, galaxy_time
 from galaxy_runner.portal.context import Viewer, viewer_of
 from galaxy_runner.portal.request_notices import News, news_of, whom_to_tell
 from galaxy_runner.portal.shortages import QUIET_SECONDS, Shortage, news_in, shortages_since, tell
@@ -106,14 +105,14 @@ class Notifier:
             ids := whom_to_tell(request, books, self._viewers, admins, time.time())
         ):
             notice = Notice(latest.subject, latest.message)
-            self._notify(ids, notice, variant="info", publication_time=_galaxy_time(latest.at))
+            self._notify(ids, notice, variant="info", publication_time=galaxy_time(latest.at))
 
     def _reword(self, news: News) -> bool:
         """Make Galaxy's copy say no more than the books do after an erasure. Whether anybody has one.
 
         They may, from a handler that died before it could note that. Galaxy adds recipients in a second step.
         """
-        stored = select(model.Notification).filter_by(source=_SOURCE, publication_time=_galaxy_time(news.at))
+        stored = select(model.Notification).filter_by(source=_SOURCE, publication_time=galaxy_time(news.at))
         with self._app.model.new_session() as session:
             copies = [each for each in session.scalars(stored) if each.content["subject"] == news.subject]
             was_sent = any(each.user_notification_associations for each in copies)
@@ -194,7 +193,3 @@ class Notifier:
             self._app[NotificationManager].send_notification_to_recipients(request)
         finally:
             self._app.model.context.remove()
-
-
-def _galaxy_time(moment: int) -> datetime:
-    return datetime.fromtimestamp(moment, timezone.utc).replace(tzinfo=None)

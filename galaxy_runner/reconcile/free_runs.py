@@ -1,20 +1,17 @@
 """Runs that Galaxy has noted as free, since their jobs ran again, and that restored books would charge."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
-from typing import Any
 
 from sqlalchemy import select
 
-from accounting.database import in_batches
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import OPEN_STATES, UNSENT_STATES
 from galaxy_runner.attempts.store import in_states
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waivers import waive
-from galaxy_runner.galaxy_tables import RUNS_AGAIN, free_run_in, state_history_table
+from galaxy_runner.galaxy_tables import RUNS_AGAIN, read_noted_keys
 from galaxy_runner.reconcile.context import Context
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 from galaxy_runner.reconcile.report import DifferenceKind, difference_of
@@ -50,14 +47,8 @@ def _jobs_in_doubt(context: Context) -> set[int]:
 
 
 def _noted_keys(galaxy: GalaxyDatabase, job_ids: Collection[int]) -> list[str]:
-    entry = state_history_table.c
-    query = select(entry.job_id, entry.state, entry.info).where(entry.info.startswith(RUNS_AGAIN))
-    notes: dict[int, list[Any]] = defaultdict(list)
-    for batch in in_batches(job_ids):
-        with galaxy.reading() as connection:
-            for row in connection.execute(query.where(entry.job_id.in_(batch))):
-                notes[row.job_id].append(row)
-    return [free_run.key for free_run in map(free_run_in, notes.values()) if free_run]
+    with galaxy.reading() as connection:
+        return [key for _, key in read_noted_keys(connection, job_ids, RUNS_AGAIN)]
 
 
 def _make_free(context: Context, attempt: Attempt) -> None:

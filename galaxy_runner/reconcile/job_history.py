@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Select, case, select
@@ -10,12 +9,14 @@ from sqlalchemy import Connection, Row, Select, case, select
 from accounting.database import in_batches, in_pages
 from galaxy_runner.galaxy_tables import (
     epoch_seconds,
+    galaxy_time,
     job_table,
     metric_table,
+    read_noted_keys,
     state_history_table,
     task_table,
 )
-from galaxy_runner.wrapped.hand_overs import read_noted_keys
+from galaxy_runner.wrapped.hand_overs import SENT
 
 Connect = Callable[[], AbstractContextManager[Connection]]
 
@@ -50,7 +51,7 @@ def read_ended_jobs(
     """Those that a runner really ran, and that last changed in the period."""
     named = (_job.id, _job.create_time, _job.job_runner_name, _job.destination_id, _job.tool_id)
     query = select(*named, _job.state, _job.update_time, _HAS_RUN.label("has_run")).where(
-        _job.update_time < _galaxy_time(until), _WENT_TO_A_RUNNER, _IS_ORIGINAL
+        _job.update_time < galaxy_time(until), _WENT_TO_A_RUNNER, _IS_ORIGINAL
     )
     for page in _pages(connect, query, max(since, made_since)):
         # Here, or the database might go by its index of states.
@@ -68,7 +69,7 @@ def read_keys_since(connect: Connect, since: float) -> Iterator[list[tuple[int, 
     """The job's id and the key, for each noted hand-over of the jobs that have changed since then."""
     for page in _pages(connect, select(_job.id, _job.update_time), since):
         with connect() as connection:
-            noted = list(read_noted_keys(connection, [row.id for row in page]))
+            noted = read_noted_keys(connection, [row.id for row in page], SENT)
         yield noted
 
 
@@ -87,7 +88,7 @@ def _pages(connect: Connect, query: Select[Any], since: float) -> Iterator[Seque
         with connect() as connection:
             return connection.execute(page).all()
 
-    recent = query.where(_job.update_time >= _galaxy_time(since))
+    recent = query.where(_job.update_time >= galaxy_time(since))
     return in_pages(read, recent, _job.update_time, _JOBS_PER_PAGE)
 
 
@@ -102,7 +103,3 @@ def _cpu_seconds(connection: Connection, job_ids: Sequence[int]) -> dict[int, in
             figures[name][job_id] = int(value)
     slots = figures["galaxy_slots"]
     return {job_id: each * slots.get(job_id, 1) for job_id, each in figures["runtime_seconds"].items()}
-
-
-def _galaxy_time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, timezone.utc).replace(tzinfo=None)

@@ -14,7 +14,14 @@ from accounting.bank import Booking, BookingState
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.backend import Poll, Step
 from galaxy_runner.attempts.settlement import end_unsent, settle
-from galaxy_runner.attempts.states import LINE_STATES, SENT_STATES, UNSENT_STATES, State, Transition
+from galaxy_runner.attempts.states import (
+    LINE_STATES,
+    POLLED_STATES,
+    SENT_STATES,
+    UNSENT_STATES,
+    State,
+    Transition,
+)
 from galaxy_runner.galaxy_tables import is_unwanted
 from galaxy_runner.reconcile.context import OWN_HANDLER, Context
 from galaxy_runner.reconcile.report import (
@@ -176,7 +183,7 @@ class Inspection:
         job_ids = {each.galaxy_job_id for each in attempts if each.galaxy_job_id and not each.outcome}
         self._galaxy_jobs = context.ask_galaxy(lambda galaxy: galaxy.jobs(job_ids))
         self._poll = context.backend.poll(in_slurm, context.config.dispatch.accounting_lag_seconds)
-        wrapped = [each for each in attempts if each.runner and each.state in (*SENT_STATES, State.MEASURING)]
+        wrapped = [each for each in attempts if each.runner and each.state in POLLED_STATES]
         self._records = context.poll_galaxy(wrapped, context.store.last_watched()) or Poll()
         self._strays = context.store.confirmed_strays(self._poll, in_slurm)
         self._history = context.backend.usage([each for each in in_slurm if each.state is State.UNRESOLVED])

@@ -12,7 +12,7 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, is_key_of
 from galaxy_runner.attempts.backend import NO_HANDLER
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.store import Summary
-from galaxy_runner.galaxy_tables import ends_generation
+from galaxy_runner.galaxy_tables import ends_generation, is_note
 from galaxy_runner.reconcile.context import Context
 from galaxy_runner.reconcile.galaxy_database import GalaxyDatabase
 from galaxy_runner.reconcile.unmatched_jobs import record_unknown
@@ -74,9 +74,7 @@ def _noted_attempts(
     context: Context, job_id: int, history: Sequence[Entry]
 ) -> Iterator[tuple[Attempt, bool]]:
     """Each with whether its run has ended."""
-    noted = {
-        index: each.info for index, each in enumerate(history) if each.info and each.info.startswith(SENT)
-    }
+    noted = {index: each.info or "" for index, each in enumerate(history) if is_note(each, SENT)}
     for index, text in noted.items():
         try:
             note = parse_note(text)

@@ -11,7 +11,7 @@ from cluster_state.commands import NoAnswer, run_command
 from cluster_state.slurm.jobs import NoAccounting, cancel_jobs
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
 from galaxy_runner.attempts.backend import Poll, Rejected, Step, UsageReport
-from galaxy_runner.attempts.states import SENT_STATES
+from galaxy_runner.attempts.states import POLLED_STATES
 from galaxy_runner.slurm.job_directory import Chown, JobDirectory
 from galaxy_runner.slurm.queries import ask_accounting
 from galaxy_runner.slurm.submitters import Submission, Submitter
@@ -60,7 +60,7 @@ class SlurmBackend:
             raise
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
-        foreign = {each.key for each in attempts if each.runner and each.state in SENT_STATES}
+        foreign = {each.key for each in attempts if each.runner and each.state in POLLED_STATES}
         attempts = [each for each in attempts if not each.runner]
         if not at_once:
             return replace(track(attempts, lag_seconds), foreign=foreign)

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from accounting.bank import Run, Unreachable
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.backend import NO_HANDLER, Poll, Step, UsageReport
-from galaxy_runner.attempts.states import SENT_STATES, State
+from galaxy_runner.attempts.states import POLLED_STATES, SENT_STATES, State
 from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.wrapped.job_run import RELEASE_SECONDS, End, JobRun, is_own
 from galaxy_runner.wrapped.records import JobRow, Records, read_logged_seconds
@@ -24,7 +24,6 @@ from galaxy_runner.wrapped.timing import end_of_run, run_seconds, seen_seconds
 
 # How long a silent schedd or an absent handler is waited for, if the job may still be running.
 _UNCONFIRMED_SECONDS = 24 * 3600
-_IN_BACKEND = (*SENT_STATES, State.MEASURING)
 # Gives the job to the runner.
 HandOver = Callable[[], None]
 
@@ -58,9 +57,11 @@ class WrappedBackend:
         script()
 
     def poll(self, attempts: Collection[Attempt], lag_seconds: int, at_once: bool = False) -> Poll:
-        poll = Poll(foreign={each.key for each in attempts if not each.runner and each.state in _IN_BACKEND})
+        poll = Poll(
+            foreign={each.key for each in attempts if not each.runner and each.state in POLLED_STATES}
+        )
         self.watched_until, self.overdue_keys = None, set()
-        own = [each for each in attempts if each.runner and each.state in _IN_BACKEND]
+        own = [each for each in attempts if each.runner and each.state in POLLED_STATES]
         if own:
             try:
                 self._poll(own, poll, lag_seconds)

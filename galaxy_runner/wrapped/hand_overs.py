@@ -3,15 +3,11 @@
 Like a job's name in Slurm, it says who pays, since books restored from a backup have nothing else to go by.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
-
 from accounting.bank import Resources
-from accounting.database import in_batches
 from galaxy_runner.attempts.attempt import Attempt, Billing
-from galaxy_runner.galaxy_tables import state_history_table
 from galaxy_runner.wrapped.records import Entry, first_note
 
 # It is stored, as is the order of the words after it, so neither may change.
@@ -52,12 +48,3 @@ def may_have_been_launched(entries: Sequence[Entry]) -> bool:
     queued = [index for index, each in enumerate(entries) if each.state == "queued"]
     # The stock runner, which may have launched it before ours replaced it, writes no note.
     return len(queued) < 2 or bool(first_note(entries[queued[-1] :], SENT, UNBOOKED))
-
-
-def read_noted_keys(connection: Connection, job_ids: Collection[int]) -> Iterator[tuple[int, str]]:
-    """For each note of these jobs, the job's id and the key."""
-    history = state_history_table.c
-    query = select(history.job_id, history.info).where(history.info.like(f"{SENT}%"))
-    for batch in in_batches(job_ids):
-        for job_id, text in connection.execute(query.where(history.job_id.in_(batch))):
-            yield job_id, text.removeprefix(SENT).partition(" ")[0]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from galaxy_runner.attempts.attempt import Attempt, Outcome
-from galaxy_runner.galaxy_tables import ends_generation
+from galaxy_runner.galaxy_tables import ends_generation, is_note
 from galaxy_runner.wrapped.records import (
     FINISHING,
     STOPPING_AT_LIMIT,
@@ -46,8 +46,7 @@ def is_own(sighting: Sighting | None) -> bool:
 
 def _is_taken_back(entry: Entry) -> bool:
     """After a crash before the runner had stored its id, or by parking, when the books' answer was lost."""
-    is_note = (entry.info or "").startswith(_NOTE_PREFIX)
-    return entry.state == "new" or (entry.state == "waiting" and not is_note)
+    return entry.state == "new" or (entry.state == "waiting" and not is_note(entry, _NOTE_PREFIX))
 
 
 class JobRun:

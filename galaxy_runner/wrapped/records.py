@@ -14,6 +14,7 @@ from galaxy_runner.galaxy_tables import (
     ends_generation,
     epoch_seconds,
     galaxy_now,
+    is_note,
     job_table,
     metric_table,
     state_history_table,
@@ -138,7 +139,7 @@ def is_taken_from_runner(state: str, entries: Iterable[Entry]) -> bool:
     """
     is_stopped = False
     for entry in entries:
-        is_stopped = entry.info in STOPPING_NOTES or (is_stopped and entry.state != "queued")
+        is_stopped = is_note(entry, *STOPPING_NOTES) or (is_stopped and entry.state != "queued")
     return is_stopped or state in ("new", "waiting", "deleting")
 
 
@@ -159,4 +160,4 @@ def entries_since_sent(entries: Iterable[Entry], attempt: Attempt) -> list[Entry
 
 
 def first_note(entries: Iterable[Entry], *notes: str) -> Entry | None:
-    return next((each for each in entries if (each.info or "").startswith(notes)), None)
+    return next((each for each in entries if is_note(each, *notes)), None)

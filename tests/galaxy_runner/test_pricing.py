@@ -287,6 +287,7 @@ def test_behind_a_rule_the_calculator_goes_by_the_users_last_job_of_the_tool(mak
     opened(2, tool="other")
     opened(3, user=2)
     opened(16, generation=1)
+    overwrite(portal.site, opened(32), request={})  # As `reconcile` enters one that only Slurm had.
     form = {"cores": "4", "time": "2"}
     found, attempt = calculate(portal, 1, "alpha", blank, form), opened(8, form=form)
     assert found["price"]["credits"] == attempt.price == 16 * HOUR

@@ -8,7 +8,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -17,9 +17,10 @@ import psutil
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import AsynchronousJobState
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from galaxy_runner.attempts.attempt import Outcome
+from galaxy_runner.galaxy_tables import galaxy_time, is_note
 from galaxy_runner.runner.job_description import add_to_history, generation_of
 from galaxy_runner.runner.witnesses.base import Witness
 from galaxy_runner.wrapped.records import (
@@ -53,8 +54,8 @@ _UUID_LENGTH = 32
 _PAUSE_SECONDS = 3
 # Pulsar misses a job that it is asked to kill while it starts the process, which then runs on.
 _SPAWNING_SECONDS = 3
-# After this long, a handler that was fetching the results of another's job may be gone for good.
-_FETCHING_SECONDS = 600
+# Silent for this long, a handler that was fetching the results of another's job may be gone for good.
+_SILENT_SECONDS = 600
 
 
 class _PulsarWitness(Witness):
@@ -125,7 +126,7 @@ class PolledPulsarWitness(_PulsarWitness):
         """Pulsar may still have an earlier run, whose result would be taken for this one's."""
         if is_wanted := super().bursar_is_wanted(wrapper):
             history = read_histories(self.sa_session.connection(), [wrapper.job_id])[wrapper.job_id][1:]
-            if any(each.state in _ANEW_STATES or each.info in STOPPING_NOTES for each in history):
+            if any(each.state in _ANEW_STATES or is_note(each, *STOPPING_NOTES) for each in history):
                 self.bursar_discard(wrapper)
         return is_wanted
 
@@ -227,7 +228,8 @@ class QueuePulsarWitness(_PulsarWitness):
         with self.app.model.session() as session:
             for job in session.scalars(unfinished).all():
                 session.refresh(job, ["state"], with_for_update=True)
-                if _is_left_to(handler, job, read_histories(session.connection(), [job.id])[job.id]):
+                history = read_histories(session.connection(), [job.id])[job.id]
+                if _is_left_to(handler, job, history, _live_handlers(session.connection())):
                     write_note(session.connection(), job.id, _finishing_note(job, handler))
                     remote_ids.append(job.job_runner_external_id)
                 session.commit()
@@ -256,7 +258,7 @@ class QueuePulsarWitness(_PulsarWitness):
         if stored and stored.lstrip("0") == str(job_id):
             return str(stored)
         entries = read_histories(self.sa_session.connection(), [job_id])[job_id]
-        remote_id = "0" * sum(each.info in (*STOPPING_NOTES, ABANDONED) for each in entries) + str(job_id)
+        remote_id = "0" * sum(is_note(each, *STOPPING_NOTES, ABANDONED) for each in entries) + str(job_id)
         return remote_id if len(remote_id) < _UUID_LENGTH else f"0{remote_id}"
 
     def get_client_from_wrapper(self, job_wrapper: MinimalJobWrapper) -> Any:
@@ -302,15 +304,22 @@ def _finishing_note(job: model.Job, handler: str) -> str:
     return FINISHING if job.handler == handler else f"{FINISHING_IN}{handler}"
 
 
-def _is_left_to(handler: str, job: model.Job, history: list[Entry]) -> bool:
+def _live_handlers(connection: Connection) -> set[str | None]:
+    """Every process of Galaxy's reports to this table once a minute, whether or not the books answer."""
+    process, since = model.WorkerProcess, galaxy_time(time.time() - _SILENT_SECONDS)
+    return set(connection.scalars(select(process.server_name).where(process.update_time > since)))
+
+
+def _is_left_to(handler: str, job: model.Job, history: list[Entry], live: Container[str | None]) -> bool:
     """Whether it is for this handler, which is starting, to get the job's results fetched."""
     last = first_note(reversed(entries_of(history, generation_of(job))), FINISHING)
     if last is None:
         return False
-    is_stale = time.time() > last.at + _FETCHING_SECONDS
+    fetcher = (last.info or "").removeprefix(FINISHING_IN)
+    is_gone = time.time() > last.at + _SILENT_SECONDS and fetcher not in live
     # By name too, since the job may have been moved to this handler since.
     is_own = last.info in (_finishing_note(job, handler), f"{FINISHING_IN}{handler}")
-    return is_own or (is_stale and job.handler == handler)
+    return is_own or (is_gone and job.handler == handler)
 
 
 def _note(sighting: Sighting, status: str | None, asked_at: float) -> None:

@@ -13,6 +13,7 @@ from galaxy_runner.attempts.life_cycle import LifeCycle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.slurm.backend import SlurmBackend
+from galaxy_runner.wrapped.hand_overs import note_of
 from galaxy_runner.wrapped.schedd_ads import KEY_ATTRIBUTE
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
 from tests.galaxy_runner.reconcile.scene import (
@@ -124,8 +125,14 @@ def test_a_job_that_an_administrator_failed_in_the_table_is_settled(portal, gala
     assert (spent(portal), portal.balance().reserved) == (60, 0)
 
 
-def test_a_handler_whose_runner_is_now_slurms_leaves_the_old_attempts_to_reconcile(portal, galaxy, scene):
+@pytest.mark.parametrize("awaits_usage", [False, True])
+def test_a_handler_whose_runner_is_now_slurms_leaves_the_old_attempts_to_reconcile(
+    portal, galaxy, scene, awaits_usage
+):
     job = scene.ran(100)
+    if awaits_usage:
+        step = Step.ended_unmeasured(job.attempt, Outcome.COMPLETED, (job.attempt.run_of(100),), 0)
+        job.attempt = portal.site.store.take(step)
     portal.life_cycle = LifeCycle(portal.site, portal.handler, portal, SlurmBackend())
     portal.watch()
     assert portal.handler in portal.site.store.live_handlers(time.time())
@@ -308,6 +315,14 @@ def test_a_damaged_note_stops_no_other(portal, galaxy, scene):
     )
     assert [each.kind.value for each in run(portal, galaxy, fix=True).remaining] == ["bad_record"]
     assert spent(portal) == 200
+
+
+def test_a_message_that_a_tool_worded_like_a_note_is_none(portal, galaxy, scene):
+    job = scene.ran(100)
+    lose(portal, job)
+    scene.note(job, "deleted", 200, note_of(replace(job.attempt, number=2)))
+    assert_mends(portal, [("unknown_job", job)], galaxy=galaxy)
+    assert (spent(portal), portal.balance().reserved) == (200, 0)
 
 
 def test_an_end_that_the_handler_saw_while_the_books_were_down_outranks_the_records(portal, galaxy, scene):

@@ -7,7 +7,10 @@ from unittest.mock import Mock
 import pytest
 from galaxy.jobs.runners import JobState
 from galaxy.jobs.runners.local import LocalJobRunner
+from galaxy.model import WorkerProcess
+from sqlalchemy import create_engine, insert
 
+from galaxy_runner.galaxy_tables import galaxy_time
 from galaxy_runner.runner.witnesses import base, pulsar
 from galaxy_runner.runner.witnesses.local import LocalWitness
 from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness, QueuePulsarWitness
@@ -88,14 +91,26 @@ def test_one_handler_asks_again_for_results_that_a_crash_left_unfetched(finisher
     notes = [pulsar._finishing_note(job, each) for each in finishers]
     history = [Entry("waiting", each, time.time() - age_seconds) for each in notes]
     assert all(each.startswith(FINISHING) for each in notes)
-    assert [each for each in ("own", "other", "third") if pulsar._is_left_to(each, job, history)] == askers
+    starting = ("own", "other", "third")
+    assert [each for each in starting if pulsar._is_left_to(each, job, history, live=())] == askers
+
+
+@pytest.mark.parametrize(("silent_seconds", "asks"), [(90, False), (700, True)])
+def test_results_that_take_long_are_left_to_the_handler_that_fetches_them(silent_seconds, asks):
+    job = SimpleNamespace(handler="own", state_history=[])
+    history = [Entry("waiting", pulsar._finishing_note(job, "other"), time.time() - 3600)]
+    with create_engine("sqlite://").connect() as connection:
+        WorkerProcess.__table__.create(connection)
+        beat = {"server_name": "other", "update_time": galaxy_time(time.time() - silent_seconds)}
+        connection.execute(insert(WorkerProcess), beat)
+        assert pulsar._is_left_to("own", job, history, pulsar._live_handlers(connection)) is asks
 
 
 def test_so_does_one_that_was_given_the_job_after_it_had_begun_to_fetch_them():
     job = SimpleNamespace(handler="own", state_history=[])
     history = [Entry("waiting", pulsar._finishing_note(job, "other"), time.time())]
     job.handler = "other"
-    assert pulsar._is_left_to("other", job, history)
+    assert pulsar._is_left_to("other", job, history, live=())
 
 
 @pytest.mark.parametrize("was_stopped", [False, True])
