@@ -264,6 +264,10 @@ class Attempt(Analysis):
         return self.outcome is Outcome.OUT_OF_FUNDS and self.runs == ()
 
     @property
+    def run_seconds(self) -> int:
+        return sum(run.seconds for run in self.runs or ())
+
+    @property
     def payer(self) -> Payer:
         assert self.user_id is not None
         return Payer(self.user_id, self.project, self.machine)

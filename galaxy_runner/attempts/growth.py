@@ -303,7 +303,7 @@ def _past_accounts(
 def _holder(attempt: Attempt, booking: Booking, poll: Poll, now: float, polled_at: float | None) -> Holder:
     """`polled_at` is when its handler last saw it. None if that is dead."""
     if attempt.runs is not None:
-        used = sum(run.seconds for run in attempt.runs)
+        used = attempt.run_seconds
     else:
         # It may have ended since, and the outage of its handler must stop no other job.
         used = poll.used_seconds.get(attempt.key, _noted_seconds(attempt, polled_at or 0))

@@ -23,7 +23,7 @@ from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSourc
 from galaxy_runner.attempts.backend import ending
 from galaxy_runner.attempts.states import OWING_STATES, State, Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded
-from galaxy_runner.attempts.waivers import is_our_fault, review_blame, run_seconds, waive
+from galaxy_runner.attempts.waivers import is_our_fault, review_blame, waive
 
 _LATE_USAGE = Actor("bursar", RAN_WITHOUT_HOLD)
 _WAIVER = Actor("bursar", RUNS_AGAIN)
@@ -72,7 +72,7 @@ def _settle_waived(store: AttemptStore, bank: Bank, attempt: Attempt) -> Attempt
         ran=booking is not None and booking.state is BookingState.CHARGED,
         cost=booking.charged_credits if booking else 0,
         runs=(),
-        waived_seconds=run_seconds(attempt) or attempt.waived_seconds,
+        waived_seconds=attempt.run_seconds or attempt.waived_seconds,
         outcome=Outcome.FAILED if attempt.outcome is Outcome.COMPLETED else attempt.outcome,
     )
 

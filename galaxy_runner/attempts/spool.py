@@ -14,7 +14,7 @@ from cluster_state.files import replacing
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.states import SENT_STATES, State, Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded, UnreadableAttempt
-from galaxy_runner.attempts.waivers import run_seconds, waive
+from galaxy_runner.attempts.waivers import waive
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Spool:
 
     def note_waiver(self, store: AttemptStore, ended: Attempt, outcome: Outcome) -> None:
         """Likewise make it free, as its job is to run again."""
-        self._store_or_keep(store, replace(ended, outcome=outcome, waived_seconds=run_seconds(ended)))
+        self._store_or_keep(store, replace(ended, outcome=outcome, waived_seconds=ended.run_seconds))
 
     def _store_or_keep(self, store: AttemptStore, judged: Attempt) -> None:
         # An entry that is still here would bring the backend's verdict back.

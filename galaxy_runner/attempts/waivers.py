@@ -57,19 +57,10 @@ def waive(store: AttemptStore, attempt: Attempt, outcome: Outcome | None = None)
         transition = Transition.WAIVE_CHARGE if attempt.state in CLOSED_STATES else Transition.WAIVE
         ended_as = attempt.outcome and (outcome or attempt.outcome)
         with suppress(Superseded):
-            return store.move(
-                attempt, transition, outcome=ended_as, **_waived_fields(attempt, ended_as), closed_at=None
-            )
+            waiver = {"waived_seconds": attempt.run_seconds, "too_small": _suspect(attempt, ended_as)}
+            return store.move(attempt, transition, outcome=ended_as, closed_at=None, **waiver)
         attempt = store.get(attempt.key)
     return attempt
-
-
-def _waived_fields(attempt: Attempt, outcome: Outcome | None) -> dict[str, object]:
-    return {"waived_seconds": run_seconds(attempt), "too_small": _suspect(attempt, outcome)}
-
-
-def run_seconds(attempt: Attempt) -> int:
-    return sum(run.seconds for run in attempt.runs or ())
 
 
 def _suspect(attempt: Attempt, outcome: Outcome | None) -> str:

@@ -1,7 +1,6 @@
 """A handler's threads that deliver warnings, and news of requests, as Galaxy's notifications."""
 
 import logging
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -17,6 +16,7 @@ from accounting.bank import Unreachable
 from accounting.database import in_batches
 from accounting.requests import Request, tell_of_requests
 from galaxy_runner.attempts.site import Site
+from galaxy_runner.chores import Chores
 from galaxy_runner.galaxy_tables import epoch_seconds, galaxy_time
 from galaxy_runner.portal.context import Viewer, viewer_of
 from galaxy_runner.portal.request_notices import News, news_of, whom_to_tell
@@ -33,68 +33,44 @@ _REQUEST_CHECK_SECONDS = 5
 _SOURCE = "Compute hours"
 
 
-class Notifier:
+class Notifier(Chores):
     """One thread checks everyone's balances, in its turn. That takes long, so others tell the news."""
 
     def __init__(self, app: Any, site: Site) -> None:
+        super().__init__()
         self._app = app
         self._site = site
-        self._stopping = threading.Event()
+        self._balances_tried_at = time.monotonic()
+        self._shortages_since = time.time() - QUIET_SECONDS
+        self._told: set[Shortage] = set()
 
     def start(self) -> None:
         if self._app.config.enable_notification_system:
-            threading.Thread(target=self._watch_balances, name="BursarRunner.warnings", daemon=True).start()
-            threading.Thread(target=self._watch_jobs, name="BursarRunner.shortages", daemon=True).start()
-            threading.Thread(target=self._watch_requests, name="BursarRunner.requests", daemon=True).start()
+            self._repeat("warnings", "Checking balances", self._check_balances, lambda: _CONFIG_CHECK_SECONDS)
+            self._repeat("shortages", "News of shortages", self._check_jobs, self._round_seconds)
+            self._repeat("requests", "News of requests", self._check_requests, lambda: _REQUEST_CHECK_SECONDS)
 
-    def stop(self) -> None:
-        self._stopping.set()
+    def _round_seconds(self) -> float:
+        return max(self._site.settings.poll_seconds, _CONFIG_CHECK_SECONDS)
 
-    def _watch_balances(self) -> None:
-        tried_at = time.monotonic()
-        while not self._stopping.wait(_CONFIG_CHECK_SECONDS):
-            settings = self._site.config.warnings
-            is_on = settings.percent_left or settings.days_left
-            if not is_on or time.monotonic() < tried_at + settings.check_seconds:
-                continue
+    def _check_balances(self) -> None:
+        settings = self._site.config.warnings
+        is_on = settings.percent_left or settings.days_left
+        if is_on and time.monotonic() >= self._balances_tried_at + settings.check_seconds:
             try:
                 if take_turn(self._site, time.time()):
                     self._warn_everyone()
-            except Exception as error:
-                log.warning("Warnings are put off: %s", error, exc_info=not isinstance(error, Unreachable))
-            tried_at = time.monotonic()
+            finally:
+                self._balances_tried_at = time.monotonic()
 
-    def _watch_jobs(self) -> None:
-        since = time.time() - QUIET_SECONDS
-        told: set[Shortage] = set()
-        was_put_off = False
-        while not self._stopping.wait(max(self._site.settings.poll_seconds, _CONFIG_CHECK_SECONDS)):
-            began_at = time.time()
-            try:
-                found = shortages_since(self._site, since)
-                self._tell_of(news_in(self._site, found, told))
-            except Exception as error:
-                if not was_put_off:
-                    log.warning(
-                        "News of shortages is put off: %s", error, exc_info=not isinstance(error, Unreachable)
-                    )
-                was_put_off = True
-            else:
-                since, told, was_put_off = began_at - _OVERLAP_SECONDS, found, False
+    def _check_jobs(self) -> None:
+        began_at = time.time()
+        found = shortages_since(self._site, self._shortages_since)
+        self._tell_of(news_in(self._site, found, self._told))
+        self._shortages_since, self._told = began_at - _OVERLAP_SECONDS, found
 
-    def _watch_requests(self) -> None:
-        was_put_off = False
-        while not self._stopping.wait(_REQUEST_CHECK_SECONDS):
-            try:
-                tell_of_requests(self._site.books.database, self._tell_of_request, time.time)
-            except Exception as error:
-                if not was_put_off:
-                    log.warning(
-                        "News of requests is put off: %s", error, exc_info=not isinstance(error, Unreachable)
-                    )
-                was_put_off = True
-            else:
-                was_put_off = False
+    def _check_requests(self) -> None:
+        tell_of_requests(self._site.books.database, self._tell_of_request, time.time)
 
     def _tell_of_request(self, request: Request) -> None:
         books, admins = self._site.books, [address.lower() for address in self._app.config.admin_users_list]

@@ -13,7 +13,7 @@ from sqlalchemy.exc import IntegrityError
 from accounting.bank import RECONCILING, Actor, BankError, Booking, InsufficientFunds, Unreachable
 from cluster_state.commands import NoAnswer
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.attempts.backend import NO_HANDLER, Backend, JobSearch, Poll
+from galaxy_runner.attempts.backend import Backend, JobSearch, Poll
 from galaxy_runner.attempts.site import spool_of
 from galaxy_runner.attempts.store import AttemptStore, Superseded
 from galaxy_runner.attempts.tables import IS_WRAPPED
@@ -26,7 +26,6 @@ from galaxy_runner.wrapped.backend import WrappedBackend
 
 log = logging.getLogger(__name__)
 
-OWN_HANDLER = NO_HANDLER
 _LONGEST_PAUSE_SECONDS = 5
 _Answer = TypeVar("_Answer")
 

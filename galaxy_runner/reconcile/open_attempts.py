@@ -12,7 +12,7 @@ from functools import partial
 
 from accounting.bank import Booking, BookingState
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, UsageSource
-from galaxy_runner.attempts.backend import Poll, Step
+from galaxy_runner.attempts.backend import NO_HANDLER, Poll, Step
 from galaxy_runner.attempts.settlement import end_unsent, settle
 from galaxy_runner.attempts.states import (
     LINE_STATES,
@@ -23,7 +23,7 @@ from galaxy_runner.attempts.states import (
     Transition,
 )
 from galaxy_runner.galaxy_tables import is_unwanted
-from galaxy_runner.reconcile.context import OWN_HANDLER, Context
+from galaxy_runner.reconcile.context import Context
 from galaxy_runner.reconcile.report import (
     CANCEL_REMEDY,
     Difference,
@@ -233,7 +233,7 @@ class Inspection:
 
     def _is_live(self, attempt: Attempt) -> bool:
         poll = self._records if attempt.runner else self._poll
-        return attempt.key in poll.live_jobs and attempt.handler != OWN_HANDLER
+        return attempt.key in poll.live_jobs and attempt.handler != NO_HANDLER
 
     def _check_by_galaxy(self, attempt: Attempt) -> Iterator[Diagnosis]:
         if self._galaxy_jobs is None or not attempt.galaxy_job_id or attempt.outcome:

@@ -13,10 +13,10 @@ from typing import Any
 
 from cluster_state.commands import CommandMissing, NoAnswer
 from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
-from galaxy_runner.attempts.backend import FoundJob, FoundJobs, Scope, Token
+from galaxy_runner.attempts.backend import NO_HANDLER, FoundJob, FoundJobs, Scope, Token
 from galaxy_runner.attempts.states import State, Transition
 from galaxy_runner.attempts.store import Summary
-from galaxy_runner.reconcile.context import OWN_HANDLER, Context
+from galaxy_runner.reconcile.context import Context
 from galaxy_runner.reconcile.galaxy_database import Origin
 from galaxy_runner.reconcile.report import CANCEL_REMEDY, DifferenceKind, difference_of
 
@@ -195,7 +195,7 @@ def _attempt_from(context: Context, job: FoundJob) -> Attempt:
         number=int(number),
         state=State.SUBMITTED,
         billing=Billing.CHARGED if job.project else Billing.FREE,
-        handler=OWN_HANDLER,
+        handler=NO_HANDLER,
         created_at=int(stamp, 16) / 1000,
         directory=job.directory,
         unix_uid=job.unix_uid,
@@ -250,7 +250,7 @@ def _reopen(context: Context, known: Attempt, found: Attempt, **changes: Any) ->
     context.store.move(
         known,
         Transition.REOPEN,
-        handler=OWN_HANDLER if known.outcome else known.handler,
+        handler=NO_HANDLER if known.outcome else known.handler,
         submissions=found.submissions,
         external_id=found.external_id,
         native_spec=known.native_spec or found.native_spec,

@@ -7,12 +7,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from accounting.bank import Run
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.states import State
-from galaxy_runner.galaxy_tables import ends_generation
 from galaxy_runner.reconcile.context import Context
-from galaxy_runner.wrapped.records import Entry, entries_of
+from galaxy_runner.wrapped.records import Entry, ending_of
 
 # For the clocks of two handlers, and for rounding.
 _MARGIN_SECONDS = 60
@@ -40,16 +38,16 @@ def contradicted(context: Context, closed: Sequence[Attempt]) -> dict[str, Attem
         **{
             now.key: now
             for then, now in _ended_anew(context, unseen, {})
-            if _seconds(now.runs) > _seconds(then.runs) + _MARGIN_SECONDS
+            if now.run_seconds > then.run_seconds + _MARGIN_SECONDS
         },
         **{now.key: now for _, now in _ended_anew(context, too_long, to_their_ends)},
     }
 
 
 def _outlasts_its_job(attempt: Attempt, history: Sequence[Entry]) -> bool:
-    last = next(filter(ends_generation, entries_of(history, attempt.generation)), None)
+    last = ending_of(history, attempt.generation)
     sent_at = attempt.sent_at or attempt.created_at
-    return last is not None and _seconds(attempt.runs) > last.at - sent_at + _MARGIN_SECONDS
+    return last is not None and attempt.run_seconds > last.at - sent_at + _MARGIN_SECONDS
 
 
 def _ended_anew(
@@ -58,7 +56,3 @@ def _ended_anew(
     poll = context.poll_galaxy([replace(each, state=State.SUBMITTED) for each in closed], watched_until)
     pairs = [(each, poll.steps[each.key].result) for each in closed if poll and each.key in poll.steps]
     return [(then, now) for then, now in pairs if now.outcome in _RAN_ITS_COURSE and now.runs is not None]
-
-
-def _seconds(runs: Sequence[Run] | None) -> int:
-    return sum(run.seconds for run in runs or ())

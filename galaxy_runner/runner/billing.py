@@ -37,7 +37,7 @@ from galaxy_runner.wrapped.records import (
     entries_since_sent,
     first_note,
     is_taken_from_runner,
-    read_histories,
+    read_history,
     write_note,
 )
 from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS, Sighting
@@ -148,7 +148,7 @@ class BillingJobRunner(PayingJobRunner):
         return self._wrapped.bursar_find(wrapper) if may_run else None
 
     def _history_of(self, job_id: int) -> list[Entry]:
-        return read_histories(self.sa_session.connection(), [job_id])[job_id]
+        return read_history(self.sa_session.connection(), job_id)
 
     def _wrapper_of(self, job: model.Job) -> MinimalJobWrapper:
         queue: Any = self.app.job_manager.job_handler.job_queue
@@ -298,15 +298,15 @@ class BillingJobRunner(PayingJobRunner):
     def _stop_leftover(self, job_id: int) -> None:
         """Galaxy gave it up, and the last process may have died before it could stop what it had launched."""
         try:
-            with noticing_outage(self.sa_session):
+            with self._connect():
                 job = self.sa_session.get_one(model.Job, job_id, populate_existing=True)
                 wrapper = self._wrapper_of(job)
                 may_run = job.job_runner_name == self._runner_id and wrapper.working_directory_exists()
                 if may_run and (external_id := self._find(wrapper)):
                     wrapper.set_external_id(external_id)
                     self.stop_job(wrapper)
-        except GalaxyDatabaseDown as outage:
-            raise Unreachable(f"Galaxy's database is unreachable: {outage}") from outage
+        except Unreachable:
+            raise
         except Exception:
             log.exception("(%s) Could not be looked for and stopped, and may still be running", job_id)
             roll_back(self.sa_session)

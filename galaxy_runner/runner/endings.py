@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import slurm
-from galaxy.util import asbool
-from sqlalchemy import select
 
 from galaxy_runner.attempts.attempt import GIVEN_UP, NEVER_SUBMITTED, Attempt, Billing, Outcome, UsageSource
 from galaxy_runner.attempts.waivers import FreeRun, could_be_our_fault, is_our_fault
-from galaxy_runner.galaxy_tables import ENDING_STATES, REWOUND, ends_generation, note_of
+from galaxy_runner.galaxy_tables import ENDING_STATES, REWOUND, note_of
 from galaxy_runner.runner.job_description import generation_of
 from galaxy_runner.runner.parking import unpark
 from galaxy_runner.runner.rewinding import ACTIVE_STATES, has_gone_on, send_back
 from galaxy_runner.runner.short_of_funds import pause
 from galaxy_runner.runner.too_small import tools_outcome
-from galaxy_runner.runner.watched_job import WatchedJob
+from galaxy_runner.runner.watched_job import WatchedJob, embeds_metadata
+from galaxy_runner.wrapped.records import ending_of, read_history
 
 if TYPE_CHECKING:
     from galaxy_runner.runner.paying import PayingJobRunner
@@ -140,7 +139,7 @@ def _end_after_its_run(
     if watch.is_over_limit:
         runner.fail_job(watch)
     elif was_stopped or outcome is Outcome.COMPLETED:
-        if not asbool(wrapper.job_destination.params.get("embed_metadata_in_job", True)):
+        if not embeds_metadata(wrapper):
             runner._handle_metadata_externally(wrapper, resolve_requirements=True)
         runner.finish_job(watch)
     elif outcome is Outcome.NODE_FAIL:
@@ -166,12 +165,8 @@ def _note_verdict(runner: "PayingJobRunner", wrapper: MinimalJobWrapper, attempt
     if wrapper.is_task:
         verdict = wrapper.get_state()
     else:
-        history = model.JobStateHistory
-        entries = wrapper.sa_session.scalars(
-            select(history).filter_by(job_id=wrapper.job_id).order_by(history.id)
-        )
-        endings = [entry.state for entry in entries if ends_generation(entry)]
-        verdict = next(iter(endings[attempt.generation :]), None)
+        ending = ending_of(read_history(wrapper.sa_session.connection(), wrapper.job_id), attempt.generation)
+        verdict = ending.state if ending else None
     if verdict in ENDING_STATES:
         site = runner._site
         judged = site.spool.note_verdict(site.store, attempt, has_succeeded=verdict == _STATES.OK)

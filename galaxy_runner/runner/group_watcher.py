@@ -3,18 +3,14 @@
 No job depends on it, since each looks its own user up. It is for lists and notifications.
 """
 
-import logging
-import threading
 import time
 from typing import Any
 
-from accounting.bank import Unreachable
 from galaxy_runner.attempts import turns
 from galaxy_runner.attempts.site import Site
+from galaxy_runner.chores import Chores
 from galaxy_runner.galaxy_groups import follow_everyone
 from galaxy_runner.galaxy_tables import vouching_of
-
-log = logging.getLogger(__name__)
 
 _TASK = "groups"
 _LEAST_PAUSE_SECONDS = 10
@@ -23,35 +19,21 @@ _MOST_PAUSE_SECONDS = 600
 _PAUSE_FACTOR = 100
 
 
-class GroupWatcher:
+class GroupWatcher(Chores):
     def __init__(self, app: Any, site: Site) -> None:
+        super().__init__()
         self._app = app
         self._site = site
-        self._stopping = threading.Event()
+        self._cpu_seconds = 0.0
 
     def start(self) -> None:
-        threading.Thread(target=self._watch, name="BursarRunner.groups", daemon=True).start()
+        self._repeat("groups", "Reading groups", self._follow, self._pause_seconds)
 
-    def stop(self) -> None:
-        self._stopping.set()
-
-    def _watch(self) -> None:
-        pause_seconds: float = _LEAST_PAUSE_SECONDS
-        was_put_off = False
-        while not self._stopping.wait(pause_seconds):
-            began_at = time.thread_time()
-            try:
-                self._follow()
-            except Exception as error:
-                if not was_put_off:
-                    log.warning(
-                        "Reading groups is put off: %s", error, exc_info=not isinstance(error, Unreachable)
-                    )
-                was_put_off = True
-            else:
-                was_put_off = False
-            pause_seconds = _PAUSE_FACTOR * (time.thread_time() - began_at)
-            pause_seconds = min(max(pause_seconds, _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)
+    def _pause_seconds(self) -> float:
+        before, self._cpu_seconds = self._cpu_seconds, time.thread_time()
+        return min(
+            max(_PAUSE_FACTOR * (self._cpu_seconds - before), _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS
+        )
 
     def _follow(self) -> None:
         books = self._site.books

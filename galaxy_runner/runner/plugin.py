@@ -32,7 +32,7 @@ from galaxy_runner.runner.too_small import (
     with_facts_for_sizing,
 )
 from galaxy_runner.runner.unwanted_jobs import delete_jobs_without_outputs
-from galaxy_runner.runner.watched_job import WatchedJob
+from galaxy_runner.runner.watched_job import WatchedJob, embeds_metadata
 from galaxy_runner.slurm.backend import JobScript, SlurmBackend
 from galaxy_runner.slurm.measuring import SacctUse
 from galaxy_runner.slurm.queries import stuck_reasons
@@ -150,8 +150,7 @@ class BursarJobRunner(PayingJobRunner, SlurmJobRunner):
 
     def _write_script(self, watch: WatchedJob) -> bool:
         wrapper = watch.job_wrapper
-        embed_metadata = asbool(wrapper.job_destination.params.get("embed_metadata_in_job", True))
-        if self.prepare_job(wrapper, include_metadata=embed_metadata):
+        if self.prepare_job(wrapper, include_metadata=embeds_metadata(wrapper)):
             if self._site.config.sizing.apply:
                 wrapper.environment_variables = [*wrapper.environment_variables, MEMORY_STATEMENT]
             script = self.get_job_file(wrapper, exit_code_path=watch.exit_code_file, shell=wrapper.shell)

@@ -9,7 +9,6 @@ from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners import BaseJobRunner
 from galaxy.model.store import ATTRS_FILENAME_EXPORT
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
-from galaxy.util import asbool
 
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.opening import Job
@@ -17,7 +16,7 @@ from galaxy_runner.config import Config
 from galaxy_runner.galaxy_usage import read_input_bytes
 from galaxy_runner.parameters import GIVEN_PARAM
 from galaxy_runner.portal.destinations import with_what_is_kept
-from galaxy_runner.runner.watched_job import WatchedJob
+from galaxy_runner.runner.watched_job import WatchedJob, embeds_metadata
 from galaxy_runner.slurm.job_directory import LEARNED_MEMORY_VARIABLE
 
 if TYPE_CHECKING:
@@ -83,8 +82,7 @@ def _has_results(wrapper: MinimalJobWrapper) -> bool:
             return False
     except Exception:
         return False  # The tool did not write it to the end, say. Galaxy fails the job for any error here.
-    is_embedded = asbool(wrapper.job_destination.params.get("embed_metadata_in_job", True))
-    if not (is_embedded and wrapper.external_output_metadata.extended):
+    if not (embeds_metadata(wrapper) and wrapper.external_output_metadata.extended):
         return True
     # The job collects its own outputs then, in our memory. Its exit code does not say whether that worked.
     collected = Path(wrapper.working_directory, "metadata", "outputs_populated")

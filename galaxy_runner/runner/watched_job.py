@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.runners.drmaa import DRMAAJobState
+from galaxy.util import asbool
 
 from galaxy_runner.attempts.attempt import Attempt
 
@@ -17,6 +18,10 @@ def is_outdated(
     A task needs its `id_tag`. The wrapper is not asked for that, since it would ask Galaxy's database.
     """
     return offered.get(id_tag or str(wrapper.job_id)) is not wrapper
+
+
+def embeds_metadata(wrapper: MinimalJobWrapper) -> bool:
+    return bool(asbool(wrapper.job_destination.params.get("embed_metadata_in_job", True)))
 
 
 class WatchedJob(DRMAAJobState):

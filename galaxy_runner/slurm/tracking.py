@@ -393,9 +393,8 @@ def _seems_unlaunched(ended: Attempt) -> bool:
     A controller that is stopping can drop a launch, and a prolog can hang. The job's directory raises the
     doubt. Only Slurm can settle it, since a job could remove its own marker.
     """
-    seconds = sum(run.seconds for run in ended.runs or ())
     # The controller does not say how long the earlier runs of a requeued job took.
-    may_have_waited = seconds > PROLOG_SECONDS or ended.restarts > 0
+    may_have_waited = ended.run_seconds > PROLOG_SECONDS or ended.restarts > 0
     if not (ended.outcome is Outcome.TIMEOUT or (ended.outcome in CANCELLATIONS and may_have_waited)):
         return False
     return _has_left_no_trace(ended)

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Engine, bindparam, column, select, table
+from sqlalchemy import Engine, bindparam, select
 
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.measuring import JobFacts, Use
-from galaxy_runner.galaxy_tables import ends_generation, read_jobs
+from galaxy_runner.galaxy_tables import job_table, read_jobs
 from galaxy_runner.galaxy_usage import Metrics, read_input_bytes, read_metrics
-from galaxy_runner.wrapped.records import read_histories
+from galaxy_runner.wrapped.records import ending_of, read_histories
 from galaxy_runner.wrapped.sizes import KUBERNETES, LOCAL
 
-_JOB = table("job", column("id"), column("tool_version"), column("dynamic_tool_id"))
-_TOOLS = select(_JOB).where(_JOB.c.id.in_(bindparam("ids")))
+_TOOLS = select(*job_table.c["id", "tool_version", "dynamic_tool_id"]).where(
+    job_table.c.id.in_(bindparam("ids"))
+)
 _UNFINISHED_STATES = ("queued", "running", "finishing")
 
 
@@ -30,11 +31,11 @@ def read_job_facts(engine: Engine, attempts: Sequence[Attempt]) -> dict[str, Job
         job = jobs.get(attempt.galaxy_job_id or 0)
         if job is None or not job.is_job_of(attempt):
             continue
-        endings = [entry.state for entry in histories[job.id] if ends_generation(entry)][attempt.generation :]
+        ending = ending_of(histories[job.id], attempt.generation)
         use: Use | None = Use()
-        if attempt.runs != () and endings[:1] in (["ok"], ["error"]):
+        if attempt.runs != () and ending and ending.state in ("ok", "error"):
             use = _own_use(attempt, metrics[job.id])
-        elif attempt.runs != () and not endings and job.state in _UNFINISHED_STATES:
+        elif attempt.runs != () and not ending and job.state in _UNFINISHED_STATES:
             use = None
         tool = tools[job.id]
         facts[attempt.key] = JobFacts(

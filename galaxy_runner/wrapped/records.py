@@ -113,6 +113,10 @@ def read_histories(connection: Connection, job_ids: Collection[int]) -> dict[int
     return entries
 
 
+def read_history(connection: Connection, job_id: int) -> list[Entry]:
+    return read_histories(connection, [job_id])[job_id]
+
+
 def write_note(connection: Connection, job_id: int, note: str) -> None:
     """Under a state that no resubmission rule counts."""
     now = galaxy_now()
@@ -151,6 +155,10 @@ def entries_of(entries: Iterable[Entry], generation: int) -> list[Entry]:
             own.append(entry)
         endings += ends_generation(entry)
     return own
+
+
+def ending_of(entries: Iterable[Entry], generation: int) -> Entry | None:
+    return next(filter(ends_generation, entries_of(entries, generation)), None)
 
 
 def entries_since_sent(entries: Iterable[Entry], attempt: Attempt) -> list[Entry]:

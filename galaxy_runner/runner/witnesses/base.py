@@ -17,7 +17,12 @@ from galaxy_runner.galaxy_tables import read_jobs
 from galaxy_runner.policy import Request
 from galaxy_runner.policy.wording import first_line
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
-from galaxy_runner.wrapped.records import FINISHING, is_taken_from_runner, read_histories, write_note
+from galaxy_runner.wrapped.records import (
+    FINISHING,
+    is_taken_from_runner,
+    read_history,
+    write_note,
+)
 from galaxy_runner.wrapped.sightings import Sighting
 
 log = logging.getLogger(__name__)
@@ -96,7 +101,7 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
             return True
         connection = self.sa_session.connection()
         state = connection.scalar(select(model.Job.state).filter_by(id=wrapper.job_id))
-        if is_taken_from_runner(state, read_histories(connection, [wrapper.job_id])[wrapper.job_id]):
+        if is_taken_from_runner(state, read_history(connection, wrapper.job_id)):
             sighting.is_released = True
             return False
         return True
@@ -163,7 +168,7 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
         is_ours = job.runner_id == wrapper.job_destination.runner
         if wrapper.job_id not in self.bursar_sightings:
             # The attempt of a job that we have stopped ends before the job leaves `queued`.
-            history = read_histories(self.sa_session.connection(), [wrapper.job_id])[wrapper.job_id]
+            history = read_history(self.sa_session.connection(), wrapper.job_id)
             is_ours &= not is_taken_from_runner(job.state, history)
         return job.state == _STATES.QUEUED and is_ours and not self.bursar_is_outdated(wrapper)
 

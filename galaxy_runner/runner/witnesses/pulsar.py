@@ -30,7 +30,7 @@ from galaxy_runner.wrapped.records import (
     Entry,
     entries_of,
     first_note,
-    read_histories,
+    read_history,
     write_note,
 )
 from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS, Sighting
@@ -125,7 +125,7 @@ class PolledPulsarWitness(_PulsarWitness):
     def bursar_is_wanted(self, wrapper: MinimalJobWrapper) -> bool:
         """Pulsar may still have an earlier run, whose result would be taken for this one's."""
         if is_wanted := super().bursar_is_wanted(wrapper):
-            history = read_histories(self.sa_session.connection(), [wrapper.job_id])[wrapper.job_id][1:]
+            history = read_history(self.sa_session.connection(), wrapper.job_id)[1:]
             if any(each.state in _ANEW_STATES or is_note(each, *STOPPING_NOTES) for each in history):
                 self.bursar_discard(wrapper)
         return is_wanted
@@ -228,7 +228,7 @@ class QueuePulsarWitness(_PulsarWitness):
         with self.app.model.session() as session:
             for job in session.scalars(unfinished).all():
                 session.refresh(job, ["state"], with_for_update=True)
-                history = read_histories(session.connection(), [job.id])[job.id]
+                history = read_history(session.connection(), job.id)
                 if _is_left_to(handler, job, history, _live_handlers(session.connection())):
                     write_note(session.connection(), job.id, _finishing_note(job, handler))
                     remote_ids.append(job.job_runner_external_id)
@@ -257,7 +257,7 @@ class QueuePulsarWitness(_PulsarWitness):
         job_id, stored = wrapper.job_id, wrapper.get_job().job_runner_external_id
         if stored and stored.lstrip("0") == str(job_id):
             return str(stored)
-        entries = read_histories(self.sa_session.connection(), [job_id])[job_id]
+        entries = read_history(self.sa_session.connection(), job_id)
         remote_id = "0" * sum(is_note(each, *STOPPING_NOTES, ABANDONED) for each in entries) + str(job_id)
         return remote_id if len(remote_id) < _UUID_LENGTH else f"0{remote_id}"
 

@@ -116,7 +116,7 @@ def test_so_does_one_that_was_given_the_job_after_it_had_begun_to_fetch_them():
 @pytest.mark.parametrize("was_stopped", [False, True])
 def test_a_job_that_was_stopped_as_it_waited_for_a_worker_is_not_launched_later(monkeypatch, was_stopped):
     history = [Entry("queued", None, 0), *[Entry("waiting", STOPPING_FOR_FUNDS, 1)] * was_stopped]
-    monkeypatch.setattr(base, "read_histories", lambda *_: {1: history})
+    monkeypatch.setattr(base, "read_history", lambda *_: history)
     monkeypatch.setattr(base, "read_jobs", lambda *_: {1: Mock(state="queued", runner_id="local")})
     launched = []
     runner = type("Local", (base.Witness, type("Stock", (), {"queue_job": launched.append})), {})()
