@@ -1,6 +1,5 @@
-"""bursar.yml as checked settings: loading it, wording its mistakes, and following its edits."""
+"""bursar.yml as checked settings: loading it, and following its edits."""
 
-import difflib
 import logging
 import os
 import re
@@ -10,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
@@ -20,6 +19,7 @@ from accounting.settings import BankSettings, Rates
 from cluster_state.settings import ClusterSettings, Section
 from galaxy_runner.config_file import ConfigError as ConfigError
 from galaxy_runner.config_file import FileVersion, read_settled, read_version
+from galaxy_runner.config_mistakes import first_mistake
 from galaxy_runner.settings import (
     BUILT_IN_FIELDS,
     Defaults,
@@ -34,7 +34,7 @@ from galaxy_runner.settings import (
     SlurmName,
     WarningSettings,
 )
-from galaxy_runner.yaml_file import YamlError, read_yaml, shown_key
+from galaxy_runner.yaml_file import YamlError, read_yaml
 
 log = logging.getLogger(__name__)
 
@@ -43,20 +43,6 @@ DEFAULT_DATABASE = "bursar.sqlite"
 _WITH_PASSWORD = re.compile(r"postgresql[^:]*://(?:[^:/]*:.+@|.*[?&](?:ssl)?password=)")
 _Model = TypeVar("_Model", bound=BaseModel)
 
-_WHOLE_NUMBER = "it should be a whole number, without quotes or a leading zero"
-_NUMBER = "it should be a number, such as 1.5"
-_PLAIN_MESSAGES = {
-    "missing": "this key is required",
-    "model_type": "expected keys with values",
-    "dict_type": "expected keys with values",
-    "tuple_type": "expected a list",
-    "string_type": "it should be text: put it in quotes",
-    "path_type": "it should be a path",
-    "int_type": _WHOLE_NUMBER,
-    "int_parsing": _WHOLE_NUMBER,
-    "decimal_type": _NUMBER,
-    "decimal_parsing": _NUMBER,
-}
 
 _NO_MORE_CUTS = (
     "it has no effect, so remove it. Time limits are no longer cut: a job holds what it is likely to cost, "
@@ -261,7 +247,7 @@ def _validated(model: type[_Model], sections: object, path: Path) -> _Model:
     try:
         return model.model_validate(sections, context={"directory": path.parent})
     except ValidationError as error:
-        problem = _first_mistake(error, model)
+        problem = first_mistake(error, model)
     raise ConfigError(f"{path}: {problem}")
 
 
@@ -285,37 +271,6 @@ def _sqlite_url(path: Path) -> str:
     if "?" in str(path):
         raise ValueError("the path of an SQLite file cannot hold a question mark")
     return f"sqlite:///{path}"
-
-
-def _first_mistake(error: ValidationError, model: type[BaseModel]) -> str:
-    """In our words: pydantic's own would quote the value."""
-    # A misspelt key also leaves the right one missing, and is the better clue.
-    mistake = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-    location = [part for part in mistake["loc"] if part != "[key]"]
-    if mistake["type"] == "extra_forbidden":
-        known, written = _keys_at(model, location[:-1]), str(location[-1])
-        close = [key for key in known if key.startswith(written)] or difflib.get_close_matches(written, known)
-        message = "unknown key; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(known)}")
-    elif mistake["input"] is None and mistake["type"].endswith("_type"):
-        message = "it has no value: give one, or remove the key"
-    else:
-        message = _PLAIN_MESSAGES.get(mistake["type"]) or mistake["msg"].removeprefix("Value error, ")
-        message = message.replace("Input should", "it should")
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{shown_key(part)}" for part in location)
-    return f"{key.removeprefix('.')}: {message}" if key else message
-
-
-def _keys_at(model: type[BaseModel], location: list[int | str]) -> list[str]:
-    for part in location:
-        if field := model.model_fields.get(str(part)):
-            model = _section_in(field.annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
-
-
-def _section_in(annotation: object) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and hasattr(annotation, "model_fields"):
-        return annotation
-    return next(filter(None, map(_section_in, get_args(annotation))), None)
 
 
 def _changes_between(old: BaseModel, new: BaseModel) -> list[str]:

@@ -23,36 +23,34 @@ from accounting.database import in_batches
 from accounting.groups import GroupRule, RuleBook
 from accounting.people import People, Vouching
 from accounting.users import GalaxyGroup
-from galaxy_runner.galaxy_tables import read_accounts
+from galaxy_runner.galaxy_tables import read_accounts, role_table, user_role_table, user_table
 
-_users = table("galaxy_user", column("id"), column("deleted", Boolean))
 _groups = table("galaxy_group", column("id"), column("name"), column("deleted", Boolean))
-_roles = table("role", column("id"), column("name"), column("type"), column("deleted", Boolean))
 _in_group = table("user_group_association", column("user_id"), column("group_id"))
-_has_role = table("user_role_association", column("user_id"), column("role_id"))
 _group_has_role = table("group_role_association", column("group_id"), column("role_id"))
-
 _IS_GROUP = _groups.c.deleted.is_not(True) & _groups.c.name.is_not(None)
 # Only administrators make these. Private and sharing roles are named after addresses, which users choose.
 _ROLE_TYPES = ("admin", "system", "user_tool_create", "user_tool_execute")
-_IS_ROLE = _roles.c.deleted.is_not(True) & _roles.c.type.in_(_ROLE_TYPES) & _roles.c.name.is_not(None)
+_IS_ROLE = (
+    role_table.c.deleted.is_not(True) & role_table.c.type.in_(_ROLE_TYPES) & role_table.c.name.is_not(None)
+)
 _GROUP = literal_column("'group'", Text), _groups.c.name
-_ROLE = literal_column("'role'", Text), _roles.c.name
+_ROLE = literal_column("'role'", Text), role_table.c.name
 _ALL = union(select(*_GROUP).where(_IS_GROUP), select(*_ROLE).where(_IS_ROLE))
 
-_IN_GROUP = (_in_group.c.user_id == _users.c.id, _in_group.c.group_id == _groups.c.id, _IS_GROUP)
-_THROUGH_GROUP = (_group_has_role.c.group_id == _groups.c.id, _group_has_role.c.role_id == _roles.c.id)
-_DIRECTLY = (_has_role.c.user_id == _users.c.id, _has_role.c.role_id == _roles.c.id)
+_IN_GROUP = (_in_group.c.user_id == user_table.c.id, _in_group.c.group_id == _groups.c.id, _IS_GROUP)
+_THROUGH_GROUP = (_group_has_role.c.group_id == _groups.c.id, _group_has_role.c.role_id == role_table.c.id)
+_DIRECTLY = (user_role_table.c.user_id == user_table.c.id, user_role_table.c.role_id == role_table.c.id)
 # Each gives a user's id, a kind and a name.
 _WAYS: list[Select[Any]] = [
-    way.where(_users.c.deleted.is_not(True))
+    way.where(user_table.c.deleted.is_not(True))
     for way in (
-        select(_users.c.id, *_GROUP).where(*_IN_GROUP),
-        select(_users.c.id, *_ROLE).where(*_DIRECTLY, _IS_ROLE),
-        select(_users.c.id, *_ROLE).where(*_IN_GROUP, *_THROUGH_GROUP, _IS_ROLE),
+        select(user_table.c.id, *_GROUP).where(*_IN_GROUP),
+        select(user_table.c.id, *_ROLE).where(*_DIRECTLY, _IS_ROLE),
+        select(user_table.c.id, *_ROLE).where(*_IN_GROUP, *_THROUGH_GROUP, _IS_ROLE),
     )
 ]
-_OF_USERS = union(*(way.where(_users.c.id.in_(bindparam("values"))) for way in _WAYS))
+_OF_USERS = union(*(way.where(user_table.c.id.in_(bindparam("values"))) for way in _WAYS))
 _OF_NAMES = union(*(way.where(way.selected_columns.name.in_(bindparam("values"))) for way in _WAYS))
 # Each value stands in a statement once for each way.
 _BATCH_SIZE = 300
@@ -60,7 +58,7 @@ _ACCOUNTS_COMPARED = 20
 
 
 def read_groups(connection: Connection, galaxy_user_id: int) -> set[GalaxyGroup]:
-    return _read(connection, _OF_USERS, [galaxy_user_id])[galaxy_user_id]
+    return read_groups_of(connection, [galaxy_user_id])[galaxy_user_id]
 
 
 def read_groups_of(connection: Connection, galaxy_user_ids: Collection[int]) -> dict[int, set[GalaxyGroup]]:
@@ -77,7 +75,7 @@ def unmatched(connection: Connection, rules: Collection[GroupRule]) -> list[Grou
 def follow_users(people: People, connection: Connection, user_ids: Collection[int]) -> None:
     """Bring these users of the books up to date, in a few statements however many they are."""
     galaxy_ids = people.galaxy_ids(user_ids)
-    held = _read(connection, _OF_USERS, set(filter(None, galaxy_ids.values())))
+    held = read_groups_of(connection, set(filter(None, galaxy_ids.values())))
     rules, known = people.rules_for(set().union(*held.values())), people.places_by_groups(user_ids)
     for user_id, galaxy_id in galaxy_ids.items():
         if galaxy_id and rules.places(held[galaxy_id]) != known[user_id]:

@@ -168,27 +168,34 @@ def is_unwanted(attempt: Attempt, job: GalaxyJob, our_runner_ids: Collection[str
 user_table = table(
     "galaxy_user",
     *map(column, ("id", "email", "activation_token")),
-    *(column(name, Boolean) for name in ("active", "purged")),
+    *(column(name, Boolean) for name in ("active", "purged", "deleted")),
     *(column(name, DateTime) for name in ("create_time", "update_time")),
 )
-_roles = table(
+role_table = table(
     "role",
-    *map(column, ("id", "type", "description")),
+    *map(column, ("id", "name", "type", "description")),
+    column("deleted", Boolean),
     *(column(name, DateTime) for name in ("create_time", "update_time")),
 )
-_user_roles = table("user_role_association", column("user_id"), column("role_id"))
+user_role_table = table("user_role_association", column("user_id"), column("role_id"))
 # Galaxy renames the private role when the address changes. The user's own row changes with each upload too.
 _ACCOUNTS = (
-    select(user_table, _roles.c.create_time.label("role_made"), _roles.c.update_time.label("role_changed"))
-    .add_columns(_roles.c.description.label("role_description"))
+    select(
+        user_table,
+        role_table.c.create_time.label("role_made"),
+        role_table.c.update_time.label("role_changed"),
+    )
+    .add_columns(role_table.c.description.label("role_description"))
     .outerjoin_from(
         user_table,
-        _user_roles.join(_roles, (_roles.c.id == _user_roles.c.role_id) & (_roles.c.type == "private")),
-        _user_roles.c.user_id == user_table.c.id,
+        user_role_table.join(
+            role_table, (role_table.c.id == user_role_table.c.role_id) & (role_table.c.type == "private")
+        ),
+        user_role_table.c.user_id == user_table.c.id,
     )
     .where(user_table.c.id.in_(bindparam("ids")))
     # Some old accounts have two such roles, and the later change counts.
-    .order_by(_roles.c.update_time)
+    .order_by(role_table.c.update_time)
 )
 # A new row's two times come from two readings of the clock.
 _SAME_MOMENT_SECONDS = 0.1

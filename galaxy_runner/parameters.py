@@ -1,6 +1,7 @@
 """The names of the runner's parameters in a job configuration, which `check` must know without Galaxy."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 SLURM_RUNNER = "galaxy_runner.runner:BursarJobRunner"
@@ -42,3 +43,15 @@ SPEC_PARAMS = ("nativeSpecification", "native_specification")
 def config_path(named: str | Path | None) -> Path:
     """Of a runner, the page or a command, by what its `config` names."""
     return Path(named or os.environ.get("BURSAR_CONFIG") or DEFAULT_CONFIG)
+
+
+def native_spec_in(params: Mapping[str, object]) -> str:
+    return next((str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None), "")
+
+
+def as_bool(value: object) -> bool | None:
+    """None for what Galaxy would take for neither."""
+    text = str(value).strip().lower()
+    if text in ("true", "yes", "on", "y", "t", "1"):
+        return True
+    return False if text in ("false", "no", "off", "n", "f", "0") else None

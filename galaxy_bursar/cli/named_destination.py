@@ -24,8 +24,8 @@ def find_destination(
     name: str, job_conf: Path | None, wrapped_kind: str, spec: str, params: dict[str, str]
 ) -> NamedDestination:
     """`spec` and `params` replace what the file has."""
-    from galaxy_runner.check.files import as_bool
     from galaxy_runner.check.job_conf import Destination
+    from galaxy_runner.parameters import as_bool
     from galaxy_runner.wrapped.sizes import KINDS
 
     if not name.isprintable():

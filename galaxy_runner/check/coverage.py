@@ -4,7 +4,6 @@ import difflib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from galaxy_runner.check.files import as_bool
 from galaxy_runner.check.galaxy_setup import GalaxySetup
 from galaxy_runner.check.job_conf import Destination, JobConf, Runner
 from galaxy_runner.check.report import Coverage, Report, named
@@ -16,6 +15,7 @@ from galaxy_runner.parameters import (
     OBSERVE_PARAM,
     SLURM_RUNNER,
     WRAPS_PARAM,
+    as_bool,
 )
 from galaxy_runner.wrapped.sizes import size_of
 

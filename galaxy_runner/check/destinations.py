@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from galaxy_runner.check.files import as_bool
 from galaxy_runner.check.galaxy_setup import GalaxySetup
 from galaxy_runner.check.job_conf import Destination
 from galaxy_runner.check.report import Report, Severity
@@ -23,6 +22,7 @@ from galaxy_runner.parameters import (
     SLURM_RUNNER,
     SPEC_PARAMS,
     TIME_PARAM,
+    as_bool,
 )
 from galaxy_runner.policy import ClusterView, Refusal, Request, decide
 from galaxy_runner.policy.pool import off_the_pool
@@ -125,7 +125,7 @@ def check_that_jobs_fit(config: Config, galaxy: GalaxySetup, view: ClusterView, 
     """Reports the destinations that only the real nodes rule out."""
     for destination in galaxy.destinations:
         try:
-            _decide_blank(config, destination, _BEFORE_ANY_SNAPSHOT)
+            decide(destination.blank_request(), config, _BEFORE_ANY_SNAPSHOT)
         except Refusal:
             continue
         try:
@@ -138,10 +138,6 @@ def check_that_jobs_fit(config: Config, galaxy: GalaxySetup, view: ClusterView, 
             severity = Severity.WARNING if destination.is_template else Severity.FAULT
             message = f"on this cluster, a job with a blank form is refused: {refusal}"
             report.add(severity, "does_not_fit", destination.label, message)
-
-
-def _decide_blank(config: Config, destination: Destination, view: ClusterView) -> Spec:
-    return decide(destination.blank_request(), config, view).spec
 
 
 def _check_starter_hours(config: Config, blank: Request, where: str, report: Report) -> None:
@@ -205,7 +201,7 @@ def _check_spec(config: Config, galaxy: GalaxySetup, destination: Destination, r
         report.warn("ambiguous_specification", where, warning)
     _check_for_drmaa(spec, galaxy.uses_drmaa(destination), where, report)
     try:
-        decided = _decide_blank(config, destination, _BEFORE_ANY_SNAPSHOT)
+        decided = decide(destination.blank_request(), config, _BEFORE_ANY_SNAPSHOT).spec
     except Refusal as refusal:
         severity = Severity.WARNING if destination.is_template else Severity.FAULT
         report.add(severity, refusal.cause, where, f"a job with a blank form is refused: {refusal}")

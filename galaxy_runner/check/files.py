@@ -60,11 +60,3 @@ def listed(value: object) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
-
-
-def as_bool(value: object) -> bool | None:
-    """None for what Galaxy would take for neither."""
-    text = str(value).strip().lower()
-    if text in ("true", "yes", "on", "y", "t", "1"):
-        return True
-    return False if text in ("false", "no", "off", "n", "f", "0") else None

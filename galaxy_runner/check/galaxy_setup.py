@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from galaxy_runner.check.files import as_bool, is_xml, mapping, read_mapping, read_xml
+from galaxy_runner.check.files import is_xml, mapping, read_mapping, read_xml
 from galaxy_runner.check.job_conf import Destination, JobConf, Runner, from_mapping, from_xml
 from galaxy_runner.check.tpv import Tpv, read_tpv
 from galaxy_runner.config import ConfigError
-from galaxy_runner.parameters import BILLING_RUNNER, SLURM_RUNNER
+from galaxy_runner.parameters import BILLING_RUNNER, SLURM_RUNNER, as_bool
 
 _STOCK_RUNNERS = ("galaxy.jobs.runners.slurm", "galaxy.jobs.runners.drmaa")
 

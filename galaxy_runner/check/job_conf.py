@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from galaxy_runner.check.files import as_bool, mapping
+from galaxy_runner.check.files import mapping
 from galaxy_runner.config import ConfigError
 from galaxy_runner.parameters import (
     BILLING_RUNNER,
@@ -19,6 +19,8 @@ from galaxy_runner.parameters import (
     TIME_PARAM,
     WHOLE_HOLDS_PARAM,
     WRAPS_PARAM,
+    as_bool,
+    native_spec_in,
 )
 from galaxy_runner.policy import Request
 from galaxy_runner.policy.learned import fixed_memory
@@ -89,7 +91,7 @@ class Destination:
 
     @property
     def native_spec(self) -> str:
-        return next((str(self.params[name]) for name in SPEC_PARAMS if self.params.get(name) is not None), "")
+        return native_spec_in(self.params)
 
     @property
     def is_template(self) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from galaxy_runner.check.files import as_bool, listed, read_mapping, read_xml
+from galaxy_runner.check.files import listed, read_mapping, read_xml
 from galaxy_runner.check.galaxy_setup import Form, GalaxySetup, setting_path
 from galaxy_runner.check.report import Report
 from galaxy_runner.config import Config, ConfigError
+from galaxy_runner.parameters import as_bool
 from galaxy_runner.policy import Refusal, Request, decide
 from galaxy_runner.policy.wording import counted
 from galaxy_runner.portal import hooks

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from galaxy_runner.parameters import FREE_PARAM, SPEC_PARAMS
+from galaxy_runner.parameters import FREE_PARAM, SPEC_PARAMS, as_bool
 from galaxy_runner.policy.request import Size
 from galaxy_runner.spec import Option, SpecError, parse_spec
 from galaxy_runner.spec.options import INTERPRETED, split_options
@@ -54,7 +54,7 @@ def asked_by(stored: bytes | memoryview | str | None) -> Asked:
         size.memory_mb or None,
         size.seconds or seconds,
         native_spec,
-        texts.get(FREE_PARAM, "").lower() in ("true", "yes", "on", "y", "t", "1"),
+        bool(as_bool(texts.get(FREE_PARAM))),
     )
 
 

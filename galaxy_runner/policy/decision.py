@@ -7,20 +7,13 @@ from dataclasses import dataclass, replace
 from accounting.bank import Resources
 from accounting.names import PROJECT_NAME_RULE, is_project_name
 from galaxy_runner.config import Config
+from galaxy_runner.policy.applying import apply_answers, apply_defaults
 from galaxy_runner.policy.choice import Choice, choose
 from galaxy_runner.policy.learned import is_sized, lowered, what_is_kept
 from galaxy_runner.policy.limits import enforce_site_limits, spread_within
 from galaxy_runner.policy.pool import off_the_pool, with_lent_nodes, with_pool, without_dearer_pool
 from galaxy_runner.policy.refusals import Refusal
-from galaxy_runner.policy.request import (
-    Answers,
-    Given,
-    Learned,
-    Request,
-    Size,
-    apply_answers,
-    apply_defaults,
-)
+from galaxy_runner.policy.request import Answers, Given, Learned, Request, Size
 from galaxy_runner.policy.routing import Fit, lay_out, route
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.policy.wording import counted, duration, size

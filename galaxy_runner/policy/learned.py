@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from galaxy_runner.config import Config
+from galaxy_runner.parameters import as_bool
 from galaxy_runner.policy.request import Answers, Learned, Request
 from galaxy_runner.spec import Memory, Spec
 from galaxy_runner.spec.model import ALL_MEMORY
@@ -17,7 +18,7 @@ _CONTAINER_LIMIT = re.compile(r"--memory\b")
 
 def fixed_memory(params: Mapping[str, Any], environment: Iterable[object] = ()) -> str:
     """What of a destination counts on the site's memory, in words. Empty if nothing does."""
-    if str(params.get("docker_enabled")).lower() in ("true", "yes", "on", "y", "t", "1"):
+    if as_bool(params.get("docker_enabled")):
         return "Docker runs its tool where Slurm neither measures nor limits it"
     settings = " ".join(map(str, [*params.values(), *environment]))
     if _HEAP.search(settings):

@@ -11,9 +11,9 @@ from galaxy_runner.parameters import (
     FREE_PARAM,
     OBSERVE_PARAM,
     RESOURCES_FINAL_PARAM,
-    SPEC_PARAMS,
     WHOLE_HOLDS_PARAM,
     WRAPS_PARAM,
+    native_spec_in,
 )
 from galaxy_runner.policy import Request
 from galaxy_runner.policy.learned import fixed_memory
@@ -24,9 +24,8 @@ from galaxy_runner.wrapped.sizes import kind_named, size_of
 
 def blank_request(params: Mapping[str, Any], is_sized_by_tpv: bool = False, runner: str = "") -> Request:
     """The request of a job at a destination with these parameters, before its user enters anything."""
-    specs = (str(params[name]) for name in SPEC_PARAMS if params.get(name) is not None)
     return Request(
-        native_spec="" if runner else next(specs, ""),
+        native_spec="" if runner else native_spec_in(params),
         runner=runner,
         size=size_of(runner, params) if runner else None,
         free_because="destination" if asbool(params.get(FREE_PARAM, False)) else "",

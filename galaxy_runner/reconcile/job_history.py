@@ -11,12 +11,12 @@ from galaxy_runner.galaxy_tables import (
     epoch_seconds,
     galaxy_time,
     job_table,
-    metric_table,
     read_noted_keys,
     state_history_table,
     task_table,
 )
 from galaxy_runner.wrapped.hand_overs import SENT
+from galaxy_runner.wrapped.records import read_logged
 
 Connect = Callable[[], AbstractContextManager[Connection]]
 
@@ -93,13 +93,5 @@ def _pages(connect: Connect, query: Select[Any], since: float) -> Iterator[Seque
 
 
 def _cpu_seconds(connection: Connection, job_ids: Sequence[int]) -> dict[int, int]:
-    metric = metric_table.c
-    figures: dict[str, dict[int, int]] = {"runtime_seconds": {}, "galaxy_slots": {}}
-    query = select(metric.job_id, metric.metric_name, metric.metric_value).where(
-        metric.plugin == "core", metric.metric_name.in_(figures), metric.metric_value > 0
-    )
-    for batch in in_batches(job_ids):
-        for job_id, name, value in connection.execute(query.where(metric.job_id.in_(batch))):
-            figures[name][job_id] = int(value)
-    slots = figures["galaxy_slots"]
-    return {job_id: each * slots.get(job_id, 1) for job_id, each in figures["runtime_seconds"].items()}
+    seconds, slots = read_logged(connection, job_ids, "runtime_seconds", "galaxy_slots")
+    return {job_id: max(each, 0) * max(slots.get(job_id, 1), 1) for job_id, each in seconds.items()}

@@ -110,9 +110,6 @@ class Evidence:
             samples.forget_before(latest - JOBS_REMEMBERED + 1)
         return lineage.samples
 
-    def own_runs(self, variant: Variant) -> int:
-        return len(self._lineages[variant].own) if variant in self._lineages else 0
-
     def differs(self, variant: Variant) -> bool:
         return variant in self._lineages and self._lineages[variant].differs
 

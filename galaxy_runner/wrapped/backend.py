@@ -17,7 +17,7 @@ from galaxy_runner.attempts.backend import NO_HANDLER, Poll, Step, UsageReport
 from galaxy_runner.attempts.states import POLLED_STATES, SENT_STATES, State
 from galaxy_runner.galaxy_tables import epoch_seconds
 from galaxy_runner.wrapped.job_run import RELEASE_SECONDS, End, JobRun, is_own
-from galaxy_runner.wrapped.records import JobRow, Records, read_logged_seconds
+from galaxy_runner.wrapped.records import JobRow, Records, read_logged
 from galaxy_runner.wrapped.schedd_records import ScheddRecords
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import end_of_run, run_seconds, seen_seconds
@@ -106,9 +106,8 @@ class WrappedBackend:
                 self.watched_until = min(self.watched_until or job.running_until, job.running_until)
         if ends:
             with self._connect() as connection:
-                logged = read_logged_seconds(
-                    connection, [job.row.id for _, job, end in ends if end.is_last_run]
-                )
+                last_runs = [job.row.id for _, job, end in ends if end.is_last_run]
+                [logged] = read_logged(connection, last_runs, "runtime_seconds")
             for attempt, job, end in ends:
                 poll.steps[attempt.key] = self._end(attempt, job, end, logged, lag_seconds)
         for attempt in own:

@@ -72,9 +72,9 @@ _HISTORIES = (
     .where(_HISTORY.job_id.in_(bindparam("ids")))
     .order_by(_HISTORY.id)
 )
-_LOGGED_SECONDS = (
-    select(_METRIC.job_id, _METRIC.metric_value)
-    .where(_METRIC.plugin == "core", _METRIC.metric_name == "runtime_seconds")
+_LOGGED = (
+    select(_METRIC.job_id, _METRIC.metric_name, _METRIC.metric_value)
+    .where(_METRIC.plugin == "core", _METRIC.metric_name.in_(bindparam("names")))
     .where(_METRIC.job_id.in_(bindparam("ids")))
     .order_by(_METRIC.id)
 )
@@ -126,14 +126,14 @@ def write_note(connection: Connection, job_id: int, note: str) -> None:
     connection.execute(_ADD_ENTRY, {"job_id": job_id, "state": "waiting", "info": note, "create_time": now})
 
 
-def read_logged_seconds(connection: Connection, job_ids: Collection[int]) -> dict[int, int]:
-    """What the jobs themselves wrote, through Galaxy's `core` metrics. A killed job has written nothing."""
-    return {
-        job_id: int(seconds)
-        for batch in in_batches(job_ids)
-        for job_id, seconds in connection.execute(_LOGGED_SECONDS, {"ids": batch})
-        if seconds is not None
-    }
+def read_logged(connection: Connection, job_ids: Collection[int], *names: str) -> list[dict[int, int]]:
+    """For each of these `core` metrics, what the jobs themselves wrote. A killed job has written nothing."""
+    figures: dict[str, dict[int, int]] = {name: {} for name in names}
+    for batch in in_batches(job_ids):
+        for job_id, name, value in connection.execute(_LOGGED, {"ids": batch, "names": names}):
+            if value is not None:
+                figures[name][job_id] = int(value)
+    return list(figures.values())
 
 
 def is_taken_from_runner(state: str, entries: Iterable[Entry]) -> bool:
