@@ -1,7 +1,8 @@
 """Galaxy's tables of jobs and accounts, for the runner, the page and `reconcile`, without Galaxy's code."""
 
+import time
 from collections.abc import Collection, Iterable
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -56,6 +57,7 @@ ENDING_STATES = ("ok", "error", "resubmitted")
 REWOUND = "bursar: stopped for funds"
 # And one that starts with this. A FreeRun's fields follow.
 RUNS_AGAIN = "bursar: runs again at the site's size: "
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _GIVEN_UP_STATES = ("deleted", "deleting", "error", "failed", "ok", "skipped", "stop", "stopped")
 
 
@@ -137,11 +139,11 @@ def clear_waiting_messages(connection: Connection, job_ids: Collection[int]) -> 
 
 
 def galaxy_now() -> datetime:
-    return datetime.now(timezone.utc).replace(tzinfo=None)
+    return galaxy_time(time.time())
 
 
 def galaxy_time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, timezone.utc).replace(tzinfo=None)
+    return (_EPOCH + timedelta(seconds=seconds)).replace(tzinfo=None)
 
 
 def handler_name(server_name: str, runner_id: str) -> str:

@@ -36,6 +36,8 @@ class Outcome(str, Enum):
 
 # What the backend knows as a cancellation.
 CANCELLATIONS = (Outcome.CANCELLED, Outcome.OUT_OF_FUNDS)
+# Such a run is free, and may be requeued.
+CLUSTERS_FAULTS = (Outcome.NODE_FAIL, Outcome.PREEMPTED)
 GIVEN_UP = (Outcome.WITHDRAWN, Outcome.HANDED_BACK)
 NEVER_SUBMITTED = (Outcome.REFUSED, Outcome.UNFUNDED, Outcome.REJECTED, *GIVEN_UP)
 

@@ -9,6 +9,7 @@ from galaxy_runner.check.galaxy_setup import GalaxySetup
 from galaxy_runner.check.report import Report
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView
+from galaxy_runner.policy.hardware import applicant_of
 from galaxy_runner.policy.wording import duration
 from galaxy_runner.spec import SpecError, parse_spec
 
@@ -53,8 +54,7 @@ def _applicants(config: Config, galaxy: GalaxySetup) -> Iterator[Applicant]:
     own = [] if galaxy.job_conf else [Applicant()]
     for destination in galaxy.destinations:
         with suppress(SpecError):
-            spec, as_real_user = parse_spec(destination.sample_spec), galaxy.hides_identity(destination)
-            own.append(Applicant(spec.account, spec.qos, bool(spec.value_of("reservation")), as_real_user))
+            own.append(applicant_of(parse_spec(destination.sample_spec), galaxy.hides_identity(destination)))
     for applicant in own:
         yield applicant
         yield from (applicant._replace(account=account) for account in config.slurm_accounts.values())

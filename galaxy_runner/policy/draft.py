@@ -16,19 +16,9 @@ from cluster_state.slurm.terms import (
     usual_identity,
 )
 from cluster_state.snapshot import QueueSummary, Snapshot
-from galaxy_runner.spec import NodeSize
+from galaxy_runner.policy.hardware import largest_node
 
 SAMPLE_DEFAULT_SECONDS = 24 * 3600
-
-
-def largest_node(summary: QueueSummary) -> NodeSize:
-    """The most that any of its nodes has of each measure."""
-    shapes = [count.shape for count in summary.shapes]
-    return NodeSize(
-        max((shape.slots for shape in shapes), default=None),
-        max((shape.memory_mb for shape in shapes if shape.memory_mb), default=None),
-        max((shape.gpus for shape in shapes), default=None),
-    )
 
 
 def draft_partitions(snapshot: Snapshot, standing: Standing = UNKNOWN) -> list[dict[str, object]]:
@@ -47,7 +37,11 @@ def draft_partitions(snapshot: Snapshot, standing: Standing = UNKNOWN) -> list[d
     entries: list[dict[str, object]] = []
     routed: list[_Offer] = []
     for summary in sorted(stocked, key=rank):
-        queue, node, memory_mb = summary.queue, largest_node(summary), _memory_mb(summary)
+        queue, node, memory_mb = (
+            summary.queue,
+            largest_node([count.shape for count in summary.shapes]),
+            _memory_mb(summary),
+        )
         terms = _blank_terms(queue, snapshot, standing)
         offers = _offers(queue, snapshot.nodes_in(queue.name), terms, seconds[queue.name])
         adds_something = not all(any(other.covers(offer) for other in routed) for offer in offers)
@@ -80,7 +74,14 @@ def written_time(seconds: int) -> str:
 
 def _memory_mb(summary: QueueSummary) -> int:
     return min(
-        filter(None, (largest_node(summary).memory_mb, summary.queue.max_memory_mb_per_node)), default=0
+        filter(
+            None,
+            (
+                largest_node([count.shape for count in summary.shapes]).memory_mb,
+                summary.queue.max_memory_mb_per_node,
+            ),
+        ),
+        default=0,
     )
 
 

@@ -1,7 +1,7 @@
 """One job against the cluster's real nodes: whether they could ever run it, and how large they are."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,8 +9,7 @@ from functools import partial
 from cluster_state.capacity import Capacity
 from cluster_state.hostlists import expand_hosts
 from cluster_state.model import Needs, Queue, Shape
-from cluster_state.slurm.nodes import GPU_SHARING, OF_ONE_GPU, count_gres
-from cluster_state.slurm.queued import parse_constraint
+from cluster_state.slurm.nodes import GPU_SHARING, OF_ONE_GPU
 from cluster_state.slurm.standing import UNKNOWN, Standing
 from cluster_state.slurm.terms import (
     LIFTS_MAX_NODES,
@@ -24,6 +23,7 @@ from cluster_state.slurm.terms import (
 )
 from cluster_state.snapshot import QueueSummary, Snapshot
 from galaxy_runner.policy.limits import Excess, barred, excesses
+from galaxy_runner.policy.needs import needs_of
 from galaxy_runner.policy.slurm_limits import (
     is_of_gpus,
     memory_of_whole,
@@ -36,7 +36,6 @@ from galaxy_runner.policy.slurm_limits import (
 from galaxy_runner.policy.wording import counted, size
 from galaxy_runner.settings import Limits
 from galaxy_runner.spec import Footprint, NodeSize, Spec
-from galaxy_runner.spec.model import ALL_MEMORY
 
 # With one of these, Slurm may start a job that is beyond its partition's time or node limit.
 _LIFTING_OPTIONS = ("reservation", "time-min")
@@ -50,7 +49,7 @@ class Hardware:
     ) -> None:
         self.snapshot, self._spec, self._standing = snapshot, spec, standing
         self.needs = _as_far_as_known(needs_of(spec), snapshot)
-        self._applicant = Applicant(spec.account, spec.qos, bool(spec.value_of("reservation")), as_real_user)
+        self._applicant = applicant_of(spec, as_real_user)
         self._kinds_of_gpu_parts = dict(spec.gpu_parts).keys()
         self._excluded: frozenset[str] = frozenset()
         with suppress(ValueError):
@@ -142,21 +141,18 @@ class Hardware:
         usable = [shape for shape in shapes if self.needs.slots_within(shape)] or shapes
         if not usable:
             return None
-        slots, memories, gpus = zip(*usable, strict=True)
-        queue = self.snapshot.queues_by_name[partition]
-        memory_mb = max(filter(None, memories), default=None)
+        queue, node = self.snapshot.queues_by_name[partition], largest_node(usable)
         gets_all_memory = queue.gives_all_memory and not queue.default_memory_mb_per_slot
-        return NodeSize(
-            cpus=max(slots),
-            memory_mb=memory_mb,
-            gpus=max(gpus),
+        return replace(
+            node,
             always_whole=queue.whole_nodes,
             max_memory_mb_per_cpu=queue.max_memory_mb_per_slot,
             cpus_per_core=queue.slots_per_core,
             one_task_per_core=queue.one_task_per_core,
             cpus_per_socket=queue.slots_per_socket,
             default_memory_mb_per_cpu=queue.default_memory_mb_per_slot or 0,
-            default_memory_mb_per_node=queue.default_memory_mb_per_node or (memory_mb or 0) * gets_all_memory,
+            default_memory_mb_per_node=queue.default_memory_mb_per_node
+            or (node.memory_mb or 0) * gets_all_memory,
             default_memory_mb_per_gpu=queue.default_memory_mb_per_gpu or 0,
             default_cpus_per_gpu=queue.default_slots_per_gpu or 0,
             parts_per_gpu=self._fewest_parts_per_gpu(partition),
@@ -267,54 +263,22 @@ class Hardware:
         return over
 
 
-def fewest_of_each(parts_per_gpu: Iterable[tuple[tuple[str, int], ...]]) -> tuple[tuple[str, int], ...]:
-    """Where a GPU has the fewest parts, each is the largest share."""
-    return tuple(dict(sorted((pair for pairs in set(parts_per_gpu) for pair in pairs), reverse=True)).items())
-
-
-def needs_of(spec: Spec) -> Needs:
-    """The least that Slurm must find for the job, where a footprint is the most that it may occupy."""
-    fewest, most = spec.node_range
-    spreads = most > fewest or (spec.nodes is None and spec.ntasks_per_node is None and spec.ntasks > 1)
-    overcommits = any(option.name == "overcommit" for option in spec.options)
-    tasks = fewest if overcommits else spec.ntasks
-    tasks_per_node = max(min(spec.ntasks_per_node or 1, tasks // most), 1)
-    cpus_per_task = spec.cpus_per_task or 1
-    gpus = _gpus_on_every_node(spec, is_one_node=most == 1 and not spreads)
-    cpus_for_gpus = gpus * int(spec.value_of("cpus-per-gpu") or 0)
-    cpus_per_node = max(tasks_per_node * cpus_per_task, spec.mincpus or 0, cpus_for_gpus)
-    memory = spec.memory or ALL_MEMORY
-    return Needs(
-        slots=max(tasks * cpus_per_task, cpus_per_node * fewest),
-        nodes=fewest,
-        spreads=spreads,
-        min_slots_per_node=cpus_per_node,
-        memory_mb_per_node=memory.mb * {"node": 1, "gpu": gpus, "cpu": 0}[memory.per],
-        memory_mb_per_slot=memory.mb if memory.per == "cpu" else 0,
-        gpus_per_node=gpus,
-        seconds=spec.seconds,
-        whole_nodes=spec.whole_nodes or spec.memory == ALL_MEMORY,
-        features=parse_constraint(spec.value_of("constraint") or ""),
-        hosts=_hosts(spec, fewest),
-        slots_per_task=1 if cpus_per_node % cpus_per_task else cpus_per_task,
-        gres=_gres_on_every_node(spec, is_one_node=most == 1 and not spreads),
+def largest_node(shapes: Collection[Shape]) -> NodeSize:
+    """The most that any of them has of each measure."""
+    return NodeSize(
+        max((shape.slots for shape in shapes), default=None),
+        max((shape.memory_mb for shape in shapes if shape.memory_mb), default=None),
+        max((shape.gpus for shape in shapes), default=None),
     )
 
 
-def _gres_on_every_node(spec: Spec, is_one_node: bool) -> tuple[tuple[str, int], ...]:
-    """Types of GPU and their parts by count. Other amounts vary too much to index the nodes by each."""
-    if not spec.options:
-        return ()
-    counts = dict(count_gres(spec.value_of("gres") or ""))
-    for option, times in (("gpus-per-node", 1), ("gpus-per-task", spec.ntasks), ("gpus", 1)):
-        entries = (f"gpu:{entry}" for entry in (spec.value_of(option) or "0").split(","))
-        asked = dict(count_gres(",".join(entries)))
-        if is_one_node or option == "gpus-per-node":
-            counts |= {name: count * times for name, count in asked.items() if count}
-        elif len(asked) == 2:  # Of two types, a node may have either.
-            counts |= {name: 1 if option == "gpus" else count for name, count in asked.items()}
-    counts.pop("gpu", None)
-    return tuple((name, count if is_of_gpus(name) else 1) for name, count in sorted(counts.items()) if count)
+def applicant_of(spec: Spec, as_real_user: bool) -> Applicant:
+    return Applicant(spec.account, spec.qos, bool(spec.value_of("reservation")), as_real_user)
+
+
+def fewest_of_each(parts_per_gpu: Iterable[tuple[tuple[str, int], ...]]) -> tuple[tuple[str, int], ...]:
+    """Where a GPU has the fewest parts, each is the largest share."""
+    return tuple(dict(sorted((pair for pairs in set(parts_per_gpu) for pair in pairs), reverse=True)).items())
 
 
 def _as_far_as_known(needs: Needs, snapshot: Snapshot) -> Needs:
@@ -337,24 +301,6 @@ def _as_far_as_known(needs: Needs, snapshot: Snapshot) -> Needs:
 
 def _wants_gpu_type(needs: Needs) -> bool:
     return not (needs.features or needs.hosts) and any(is_of_gpus(name) for name, _ in needs.gres)
-
-
-def _gpus_on_every_node(spec: Spec, is_one_node: bool) -> int:
-    gpus = spec.known_footprint().gpus_per_node
-    if is_one_node or not gpus:
-        return gpus
-    one_task = replace(spec.without("gpus"), ntasks=1, ntasks_per_node=None, nodes=None)
-    return max(one_task.known_footprint().gpus_per_node, 1)
-
-
-def _hosts(spec: Spec, nodes: int) -> frozenset[str]:
-    """Slurm adds other nodes to a list that is too short, or too small for the tasks."""
-    if (hostlist := spec.value_of("nodelist")) and (spec.nodes or spec.ntasks == 1):
-        with suppress(ValueError):
-            hosts = frozenset(expand_hosts(hostlist))
-            if len(hosts) >= max(nodes, spec.node_range[1]):
-                return hosts
-    return frozenset()
 
 
 def _largest_that_fits(asked: Needs, capacity: Capacity) -> list[Excess]:

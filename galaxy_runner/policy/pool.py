@@ -7,7 +7,7 @@ from cluster_state.settings import PoolSettings
 from cluster_state.snapshot import Snapshot
 from galaxy_runner.config import Config
 from galaxy_runner.policy.choice import Choice
-from galaxy_runner.policy.hardware import needs_of
+from galaxy_runner.policy.needs import needs_of
 from galaxy_runner.policy.routing import Fit
 from galaxy_runner.policy.view import ClusterView
 from galaxy_runner.spec import Spec

@@ -10,7 +10,7 @@ from functools import partial
 
 from accounting.bank import Resources, Run
 from cluster_state.slurm.records import JobRecord
-from galaxy_runner.attempts.attempt import CANCELLATIONS, Attempt, Outcome, UsageSource
+from galaxy_runner.attempts.attempt import CANCELLATIONS, CLUSTERS_FAULTS, Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.backend import Usage
 from galaxy_runner.slurm.job_directory import JobDirectory, LoggedRun, rated_destination
 from galaxy_runner.slurm.queries import Answers, NodeCatalogue, key_in, slurm_id_of, submitted_spec
@@ -29,7 +29,6 @@ _OUTCOME_BY_STATE = {
     "PREEMPTED": Outcome.PREEMPTED,
     "TIMEOUT": Outcome.TIMEOUT,
 }
-_CLUSTERS_FAULT = (Outcome.NODE_FAIL, Outcome.PREEMPTED)
 
 
 def outcome_of(record: JobRecord) -> Outcome:
@@ -75,7 +74,7 @@ def _sizes(attempt: Attempt, record: JobRecord, nodes: NodeCatalogue) -> list[Ru
 
 
 def _is_paid_for(record: JobRecord) -> bool:
-    return record.was_allocated and _OUTCOME_BY_STATE.get(record.state) not in _CLUSTERS_FAULT
+    return record.was_allocated and _OUTCOME_BY_STATE.get(record.state) not in CLUSTERS_FAULTS
 
 
 def places(attempt: Attempt, records: Sequence[JobRecord]) -> dict[str, str]:
@@ -92,7 +91,7 @@ def places(attempt: Attempt, records: Sequence[JobRecord]) -> dict[str, str]:
 
 
 def billable_logged_runs(logged: Sequence[LoggedRun]) -> tuple[Run, ...]:
-    return tuple(entry.run for entry in logged if entry.outcome not in (None, *_CLUSTERS_FAULT))
+    return tuple(entry.run for entry in logged if entry.outcome not in (None, *CLUSTERS_FAULTS))
 
 
 def completed_from_log(reported: Sequence[Run], logged: Sequence[Run]) -> tuple[Run, ...]:
@@ -164,7 +163,6 @@ def _memory_mb(attempt: Attempt, spec: Spec, run: Resources) -> int:
 
 # The launcher turns a fenced or repeated job away at once. This allows for a slow node.
 _TURNED_AWAY_WITHIN_SECONDS = 15
-_MAY_BE_REQUEUED = (Outcome.NODE_FAIL, Outcome.PREEMPTED)
 _RAN_ITS_COURSE = (Outcome.COMPLETED, Outcome.FAILED, Outcome.TIMEOUT, Outcome.OUT_OF_MEMORY)
 
 
@@ -211,7 +209,7 @@ def _lacks_runs(attempt: Attempt, rows: list[JobRecord], runs: tuple[Run, ...]) 
 
 
 def _has_lost_its_end(attempt: Attempt, rows: list[JobRecord]) -> bool:
-    if outcome_of(rows[-1]) in _MAY_BE_REQUEUED and attempt.outcome in _RAN_ITS_COURSE:
+    if outcome_of(rows[-1]) in CLUSTERS_FAULTS and attempt.outcome in _RAN_ITS_COURSE:
         return True
     # The controller lost its state after the job had finished, and `sacct` counts on until its return.
     has_finished = attempt.outcome in (Outcome.COMPLETED, Outcome.FAILED)
@@ -232,7 +230,7 @@ def _usage_without_the_gap(
 ) -> Usage:
     """A requeue overwrites the ended run's state in `sacct`, so up to there the attempt knows better."""
     ended = attempt.restarts + 1
-    paid_rows = rows[: attempt.restarts if attempt.outcome in _MAY_BE_REQUEUED else ended]
+    paid_rows = rows[: attempt.restarts if attempt.outcome in CLUSTERS_FAULTS else ended]
     known = (attempt.runs or ())[: len(runs_of(paid_rows))]
     return Usage(known + runs_of(rows[ended:]), attempt.restarts)
 

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from sqlalchemy import Connection
 
 from accounting.bank import Run, Unreachable
-from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
+from galaxy_runner.attempts.attempt import CLUSTERS_FAULTS, Attempt, Outcome, UsageSource
 from galaxy_runner.attempts.backend import NO_HANDLER, Poll, Step, UsageReport
 from galaxy_runner.attempts.states import POLLED_STATES, SENT_STATES, State
 from galaxy_runner.galaxy_tables import epoch_seconds
@@ -212,7 +212,7 @@ def _priced(
 ) -> tuple[UsageSource, tuple[Run, ...] | None]:
     if seconds is None:
         return source, None
-    if seconds == 0 or outcome in (Outcome.NODE_FAIL, Outcome.PREEMPTED):
+    if seconds == 0 or outcome in CLUSTERS_FAULTS:
         return source, ()
     if attempt.resources is None:
         return UsageSource.UNKNOWN, None
