@@ -1,4 +1,4 @@
-"""The seams at which the product is put into a world: time, chance, one lock, the database and the log."""
+"""The seams at which the product is put into a world: time, chance, locks, the database and the log."""
 
 import logging
 import random
@@ -15,6 +15,7 @@ from accounting.people import People
 from galaxy_runner import books, galaxy_tables, pricing
 from galaxy_runner.attempts import line, site, store
 from galaxy_runner.attempts.states import Transition
+from galaxy_runner.wrapped import watched_until
 from tests.simulator.billing import runner_patches
 from tests.simulator.database import CommitUnconfirmed
 from tests.simulator.galaxy_objects import GalaxyIsDown
@@ -28,6 +29,7 @@ _OPENINGS = {each.target: each for each in Transition if not each.sources}
 @contextmanager
 def product_in(world):
     timeline = world.timeline
+    locks = SimpleNamespace(Lock=lambda: Lock(timeline))
 
     def now():
         return timeline.now
@@ -40,7 +42,7 @@ def product_in(world):
             _in_this_thread(time, "sleep", timeline.sleep),
             # For the jitter of retries.
             _in_this_thread(random, "uniform", world.chance.uniform),
-            patch.object(line, "threading", SimpleNamespace(Lock=lambda: Lock(timeline))),
+            *(patch.object(module, "threading", locks) for module in (line, watched_until)),
             patch.object(books, "Database", lambda url: world.database),
             # Nobody edits the file, so reading it again would only take time.
             patch.object(site, "LiveConfig", lambda path: SimpleNamespace(current=lambda: world.config)),
