@@ -30,11 +30,11 @@ WARM_UP = 30
 class BareTransaction:
     """Two reads, an update and two inserts, prebuilt, on a plain engine with the same durability."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, owner: str = "bare") -> None:
         tables = MetaData()
         total, *logs = (
             Table(name, tables, Column("id", Integer, primary_key=True), Column("credits", Integer))
-            for name in ("bare_total", "bare_holds", "bare_journal")
+            for name in (f"{owner}_total", f"{owner}_holds", f"{owner}_journal")
         )
         self._is_sqlite = database.is_sqlite
         self._engine = create_engine(database.url)

@@ -37,7 +37,7 @@ _SIZES = ((32, 128_000), (48, 192_000), (64, 256_000), (128, 512_000))
 _TRAFFIC = Traffic(just_sent={"old": Demand(2, 2, 7200), "new": Demand(1, 1, 3600)})
 
 
-def _cluster(node_count: int, waiting_per_node: int) -> ClusterView:
+def generated_cluster(node_count: int, waiting_per_node: int) -> ClusterView:
     chance = random.Random(node_count)
     nodes, jobs = [], []
     for number in range(node_count):
@@ -100,10 +100,11 @@ def figures() -> Iterator[Figure]:
         path.write_text(_SITE + _POOL)
         pooled = load_config(path)
     for what, waiting_per_node, expected in (("with room", 0, "has room"), ("when busy", 5, "is busy")):
-        views = {"small": _cluster(3, waiting_per_node), "large": _cluster(10_000, waiting_per_node)}
+        nodes = {"small": 3, "large": 10_000}
+        views = {size: generated_cluster(count, waiting_per_node) for size, count in nodes.items()}
         yield _ratio(f"routing {what}", partial(_route, config, expected), views)
     yield _ratio("refusal", partial(_refuse, config), views)
-    views["small"] = _cluster(9, 5)
+    views["small"] = generated_cluster(9, 5)
     for view in views.values():
         assert view.snapshot
         index_for_decisions(view.snapshot, pooled)
