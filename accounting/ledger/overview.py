@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, func, literal_column, select
 
+from accounting import groups
 from accounting.allocations import balance_of
-from accounting.groups import read_rules
 from accounting.ledger.access import open_without_membership
 from accounting.ledger.allowances import undrawn_by_user
 from accounting.ledger.caps import find_cap
@@ -40,7 +40,7 @@ def _has_more_than(connection: Connection, count: int, query: Select[Any]) -> bo
 def terms_of(connection: Connection, project: str) -> ProjectTerms:
     here = select(grants.c.account_id).where(grants.c.project.in_([project, ANY_PROJECT]))
     shared = list(connection.scalars(here.where(grants.c.user_id.in_([MEMBERS, ANYONE]), grants.c.allowed)))
-    rules = read_rules(connection, project)
+    rules = groups.read_rules(connection, project)
     return ProjectTerms(
         connection.execute(select(func.count()).where(members.c.project == project)).scalar_one(),
         _has_more_than(connection, MOST_ACCOUNTS_TO_ADD_UP, here.where(grants.c.user_id > 0)),

@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -128,6 +130,11 @@ def looks_at_gold_section(tree):
         if not (isinstance(parent, ast.Call) and getattr(parent.func, "id", None) == "open_bank")
         for node in ast.iter_child_nodes(parent)
     )
+
+
+def test_people_can_be_imported_before_the_ledger():
+    """Groups and the ledger import each other."""
+    assert subprocess.run([sys.executable, "-c", "import accounting.people"], cwd=ROOT).returncode == 0
 
 
 def test_every_table_has_an_owner():
