@@ -233,16 +233,17 @@ def _check_for_drmaa(spec: Spec, uses_drmaa: bool, where: str, report: Report) -
 
 
 def _check_form_counts(config: Config, galaxy: GalaxySetup, destination: Destination, report: Report) -> None:
+    # A time still says how much the job holds.
     sizing = [
         name
-        for name in (galaxy.form.presets if galaxy.form else ())
-        if name in config.form and config.form[name].means not in ("project", "ignore")
+        for name in dict.fromkeys(galaxy.offered_fields)
+        if name in config.form and config.form[name].means not in ("project", "time", "ignore")
     ]
     if sizing and not galaxy.tpv.reads_form and RESOURCES_FINAL_PARAM not in destination.params:
         report.warn(
             "form_without_effect",
             destination.label,
             "TPV's sizing is final and its rules do not read the form, so what users enter "
-            f"({', '.join(sizing)}) sizes no job: set `{RESOURCES_FINAL_PARAM}` to false to let it "
-            "override TPV, or to true if that is meant",
+            f"({', '.join(sizing)}) sizes no job: take that out of the resource groups, or set "
+            f"`{RESOURCES_FINAL_PARAM}` to false to let it override TPV, or to true if that is meant",
         )

@@ -52,6 +52,12 @@ class GalaxySetup:
         return {runner.id: runner for runner in (ours if ours or self.billing_runners else stock)}
 
     @property
+    def offered_fields(self) -> list[str]:
+        """Those of the form that some resource group shows."""
+        groups = self.job_conf.resource_groups.values() if self.job_conf else ()
+        return [name.strip() for fields in groups for name in fields if name.strip()]
+
+    @property
     def billing_runners(self) -> dict[str, Runner]:
         runners = self.job_conf.runners if self.job_conf else []
         return {runner.id: runner for runner in runners if runner.load == BILLING_RUNNER}

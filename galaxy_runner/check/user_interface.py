@@ -21,7 +21,7 @@ def check_form(config: Config, galaxy: GalaxySetup, report: Report) -> None:
         if any(name != name.strip() for name in fields):
             message = "Galaxy takes spaces and line breaks for part of a name, and loads no tool that uses it"
             report.fault("bad_group", f"resource group {group}", f"{message}: remove them")
-    grouped = [name.strip() for fields in groups.values() for name in fields if name.strip()]
+    grouped = galaxy.offered_fields
     for name in [*(galaxy.form.presets if galaxy.form else ()), *grouped]:
         if name not in config.form:
             report.fault(

@@ -180,15 +180,16 @@ def test_addresses_with_the_job_configuration_inside_galaxy_yml(settings, warned
 
 
 @pytest.mark.parametrize(
-    ("params", "tools", "expected"),
+    ("offered", "params", "tools", "expected"),
     [
-        ({}, {}, ["warning form_without_effect"]),
-        ({}, {"bwa": {"cores": "job.get_param_values(app)['__job_resource']"}}, []),
-        ({"bursar_resources_final": True}, {}, []),
-        ({"bursar_resources_final": False}, {}, []),
+        ("memory", {}, {}, ["warning form_without_effect"]),
+        ("time", {}, {}, []),
+        ("memory", {}, {"bwa": {"cores": "job.get_param_values(app)['__job_resource']"}}, []),
+        ("memory", {"bursar_resources_final": True}, {}, []),
+        ("memory", {"bursar_resources_final": False}, {}, []),
     ],
 )
-def test_tpv_destinations(params, tools, expected):
+def test_tpv_destinations(offered, params, tools, expected):
     shutil.copy(ROOT / "job_resource_params_conf.xml.sample", "job_resource_params_conf.xml")
     template = "-n {cores}  --mem={round(mem*1024)} -p {queue} {'--gres=gpu:' + str(gpus) if gpus else ''}\n"
     destinations = {
@@ -201,7 +202,7 @@ def test_tpv_destinations(params, tools, expected):
     ]
     conf = job_conf() | {
         "execution": {"environments": [{"id": "tpv", "runner": "dynamic_tpv", "tpv_config_files": sources}]},
-        "resources": {"groups": {"all": ["memory", "project"]}},
+        "resources": {"groups": {"all": [offered, "project"]}},
     }
     assert lint(conf)[1] == expected
     assert "https://example.org/tools.yml" in " ".join(check("--offline", "job_conf.yml")[1]["not_checked"])
