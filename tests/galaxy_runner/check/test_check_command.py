@@ -343,12 +343,12 @@ def test_default_time_against_what_jobs_get_today(live, limits, expected):
 
 def test_real_user_jobs_hidden_by_private_data(live):
     write("job_conf.yml", job_conf(native_specification="-t 60", drmaa_external_runjob_script="run"))
-    assert findings("job_conf.yml", "--galaxy-user", "daemon") == (1, ["fault hidden_jobs"])
-    live.run("sacctmgr", "-i", "add", "user", "daemon", "account=galaxy", "adminlevel=operator")
+    assert findings("job_conf.yml", "--galaxy-user", "bin") == (1, ["fault hidden_jobs"])
+    live.run("sacctmgr", "-i", "add", "user", "bin", "account=galaxy", "adminlevel=operator")
     try:
-        assert findings("job_conf.yml", "--galaxy-user", "daemon") == (0, [])
+        assert findings("job_conf.yml", "--galaxy-user", "bin") == (0, [])
     finally:
-        live.run("sacctmgr", "-i", "delete", "user", "daemon")
+        live.run("sacctmgr", "-i", "delete", "user", "bin")
 
 
 def test_a_partition_that_keeps_galaxys_user_out(live):
