@@ -14,18 +14,20 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = sorted(path.parent.name for path in ROOT.glob("*/py.typed"))
 
 
-def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
-    # From a copy, since a build takes leftovers of an earlier one along.
+def test_the_wheel_holds_every_file_of_the_packages_and_none_of_an_earlier_build(tmp_path):
     for package in PACKAGES:
         litter = shutil.ignore_patterns("__pycache__", ".*", "*~")
         shutil.copytree(ROOT / package, tmp_path / package, symlinks=True, ignore=litter)
-    for path in [ROOT / "setup.cfg", ROOT / "pyproject.toml", ROOT / "README.md", *ROOT.glob("*.sample")]:
+    for path in [*ROOT.glob("setup.*"), ROOT / "pyproject.toml", ROOT / "README.md", *ROOT.glob("*.sample")]:
         shutil.copy(path, tmp_path)
     expected = {
         str(path.relative_to(tmp_path)): path.read_bytes()
         for path in tmp_path.glob("*/**/*")
         if not path.is_dir()
     }
+    leftover = tmp_path / "build/lib/cluster_state/glue"
+    leftover.mkdir(parents=True)
+    (leftover / "__init__.py").touch()
 
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True)
