@@ -10,13 +10,14 @@ from typing import Literal, NamedTuple, Protocol
 
 from accounting.bank import Balance, CapBalance, Denied, InvalidRequest, Payer, Resources, Run
 from galaxy_runner.config import Config
-from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, decide, refusal_for
+from galaxy_runner.policy import ClusterView, Decision, Refusal, Request, Traffic, refusal_for
 from galaxy_runner.policy.decision import paying_project
 from galaxy_runner.policy.funds import BEHIND_OTHERS as BEHIND_OTHERS
 from galaxy_runner.policy.funds import affordable, fit_to_funds
 from galaxy_runner.policy.holds import Hold, Timing, first_hold
 from galaxy_runner.policy.learned import what_is_kept
 from galaxy_runner.policy.purses import Purse, most_held, purses_of
+from galaxy_runner.policy.recent import RecentDecisions
 from galaxy_runner.policy.request import Learned
 from galaxy_runner.sizing.run_times import RunTimes
 from galaxy_runner.sizing.sizes import ToolHistory, learned_size
@@ -26,6 +27,7 @@ PORTAL_IS_FULL = "Waiting: the portal has as many jobs on the cluster as it may.
 LOW_BALANCE = "low_balance"
 OVER_SHARE = "over_share"
 OVER_CAP = "over_cap"
+_decide = RecentDecisions()
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def with_learned_size(
 ) -> Request:
     """The request with what its tool's past says of it. From then on, `assess` sizes it by that alone."""
     try:
-        site = decide(replace(request, learned=None), config, view)
+        site = _decide(replace(request, learned=None), config, view)
     except Refusal:
         return request
     kept = what_is_kept(request, config, site.spec, site.resources.nodes, site.memory_mb_per_node)
@@ -141,7 +143,7 @@ def assess(
     payer: Payer | None = None,
     funds: Funds | None = None,
     others: OtherJobs | None = None,
-    decide: Callable[[Request, Config, ClusterView], Decision] = decide,
+    decide: Callable[[Request, Config, ClusterView], Decision] = _decide,
 ) -> Assessment:
     """Size and route the job, price it, and see what keeps it back. Raises Unreachable.
 

@@ -91,7 +91,11 @@ def decide(request: Request, config: Config, view: ClusterView = _NO_CLUSTER) ->
 
     The site's size is decided first, so that no job is let in whose rerun would be refused.
     """
-    site = _decide(request, config, view)
+    return with_what_was_learned(_decide(request, config, view), request, config, view)
+
+
+def with_what_was_learned(site: Decision, request: Request, config: Config, view: ClusterView) -> Decision:
+    """The decision on a request, given the one at the site's size."""
     if not (request.learned and is_sized(request, config)):
         return site
     kept = what_is_kept(request, config, site.spec, site.resources.nodes, site.memory_mb_per_node)
