@@ -1,5 +1,6 @@
 """Waivers: a run that our size may have failed is free, since its job runs again at the site's size."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from accounting.database import Database
+from accounting.database import Database, in_batches
 from galaxy_runner.attempts.attempt import Attempt, Outcome
 from galaxy_runner.attempts.states import CLOSED_STATES, Transition
 from galaxy_runner.attempts.store import AttemptStore, Superseded
@@ -20,6 +21,9 @@ FAILURES = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMEOUT, Outcome.REJE
 _MOST_UNREPEATED_SECONDS = 3600
 _PERIOD_SECONDS = 7 * 86_400
 _FRESH_SECONDS = 60
+# A waiver is usually stored within this time of its run's end. A later one counts once all are read again.
+_LATE_SECONDS = 600
+_WHOLE_SECONDS = 3600
 
 
 class FreeRun(NamedTuple):
@@ -84,6 +88,8 @@ class UnrepeatedRuns:
         self._database = database
         self._seconds_by_user = Counter[int | None]()
         self._stale_at = 0.0
+        # When all were last read, when the news was, and the jobs that had not been repeated by then.
+        self._last_reading: tuple[float, float, list[str]] = -math.inf, 0, []
 
     def applied_to(self, request: Request, user_id: int | None) -> Request:
         """Kept at the site's size, if its user has had too many."""
@@ -97,18 +103,31 @@ class UnrepeatedRuns:
         )
 
     def _read(self) -> Counter[int | None]:
-        column = attempts.c
-        jobs = select(column.job_key).where(WAS_WAIVED, column.ended_at >= time.time() - _PERIOD_SECONDS)
+        """A large portal has thousands in a week, and nearly all are soon repeated, which is for good."""
+        now, column = time.time(), attempts.c
+        whole_at, read_at, unrepeated = self._last_reading
+        since = read_at - _LATE_SECONDS
+        if not 0 <= now - whole_at < _WHOLE_SECONDS:
+            whole_at, since, unrepeated = now, now - _PERIOD_SECONDS, []
         query = select(column.job_key, column.user_id, column.waived_seconds, column.runs, column.outcome)
-        rows_by_job = defaultdict(list)
-        for row in self._database.rows(query.where(column.job_key.in_(jobs))):
-            if are_numbers(row.waived_seconds):
-                rows_by_job[row.job_key].append(row)
-        seconds_by_user = Counter[int | None]()
-        for rows in rows_by_job.values():
+        rows_by_job = {}
+        for jobs in (
+            select(column.job_key).where(WAS_WAIVED, column.ended_at >= since),
+            *in_batches(unrepeated),
+        ):
+            found = defaultdict(list)
+            for row in self._database.rows(query.where(column.job_key.in_(jobs))):
+                if are_numbers(row.waived_seconds):
+                    found[row.job_key].append(row)
+            rows_by_job.update(found)
+        seconds_by_user, unrepeated = Counter[int | None](), []
+        for job_key, rows in rows_by_job.items():
             free = sum(row.waived_seconds or 0 for row in rows)
             paid = sum(run.seconds for row in rows if row.waived_seconds is None for run in row.runs or ())
             # A faster node and more memory may well halve a run.
-            if 2 * paid < free and all(row.outcome for row in rows):
-                seconds_by_user[rows[0].user_id] += free
+            if 2 * paid < free:
+                unrepeated.append(job_key)
+                if all(row.outcome for row in rows):
+                    seconds_by_user[rows[0].user_id] += free
+        self._last_reading = whole_at, now, unrepeated
         return seconds_by_user
