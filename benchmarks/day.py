@@ -26,20 +26,27 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 
 from accounting.database import Database
 from accounting.ledger import Ledger
 from accounting.tables import ANYONE, bookings, draws, journal, users
 from benchmarks.bank import BareTransaction
 from benchmarks.day_handler import Handler
-from benchmarks.day_plan import JOBS_PER_DAY, NEW_MONTH_AT, SETTINGS, TIGHT_CAP_CREDITS, Plan, has_tight_cap
+from benchmarks.day_plan import (
+    JOBS_PER_DAY,
+    NEW_MONTH_AT,
+    SETTINGS,
+    TIGHT_CAP_CREDITS,
+    Plan,
+    account_of,
+    has_tight_cap,
+)
 from benchmarks.figures import Figure, ratio_at_most, report
 from galaxy_bursar.sandbox.host import scratch_directory, write_secret
 from galaxy_runner.attempts.tables import attempts
@@ -54,7 +61,7 @@ HANDLERS = 4
 _TURN_SECONDS = 60
 _BARE_PER_TURN = 20
 # For the last jobs, and their reruns.
-_MOST_OVERTIME_SECONDS = 13 * 3600
+_MOST_OVERTIME_SECONDS = 3600
 
 
 class Turn(NamedTuple):
@@ -70,8 +77,8 @@ class _Worker:
 
     own: "_Worker"
 
-    def __init__(self, number: int, config_path: Path, plan: Plan) -> None:
-        self._handler = Handler(f"handler{number}", config_path, plan, plan.jobs[number::HANDLERS])
+    def __init__(self, number: int, handlers: int, config_path: Path, plan: Plan) -> None:
+        self._handler = Handler(f"handler{number}", config_path, plan, plan.jobs[number::handlers])
         self._bare = BareTransaction(self._handler.site.books.database, f"bare{number}")
         self._bare_numbers = count()
         _Worker.own = self
@@ -109,15 +116,19 @@ def _set_up(config_path: Path, plan: Plan) -> None:
         plan.open_books(books)
 
 
-def play(directory: Path, url: str, plan: Plan) -> tuple[list[Turn], dict[int, tuple[str, int]]]:
+def play(
+    directory: Path, url: str, plan: Plan, handlers: int
+) -> tuple[list[Turn], dict[int, tuple[str, int]]]:
     """The turns, and by job the key and the price of the run that it should have paid for."""
     config_path = write_secret(directory / "bursar.yml", yaml.safe_dump({"database": url, **SETTINGS}))
     _set_up(mark_as_saved(config_path), plan)
     with ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
         workers = [
-            stack.enter_context(ProcessPoolExecutor(1, context, _Worker, (number, config_path, plan)))
-            for number in range(HANDLERS)
+            stack.enter_context(
+                ProcessPoolExecutor(1, context, _Worker, (number, handlers, config_path, plan))
+            )
+            for number in range(handlers)
         ]
 
         def at_once(method: Callable[..., Any], *arguments: object) -> list[Any]:
@@ -131,7 +142,7 @@ def play(directory: Path, url: str, plan: Plan) -> tuple[list[Turn], dict[int, t
 
         database = stack.enter_context(closing(Database(url)))
         at_once(_Worker.bare)
-        turns, now, closes_at = [], plan.starts_at, plan.starts_at + plan.seconds
+        turns, now, closes_at = [], plan.starts_at, plan.closes_at
         # A whole number of them makes a tenth.
         turn_seconds = plan.seconds / 10 / math.ceil(plan.seconds / 10 / _TURN_SECONDS)
         while (
@@ -143,7 +154,7 @@ def play(directory: Path, url: str, plan: Plan) -> tuple[list[Turn], dict[int, t
                 raise RuntimeError("Some jobs never ended, or were never measured.")
             now += turn_seconds
             work_seconds = seconds_of(_Worker.work, now)
-            turns.append(Turn(now, work_seconds, seconds_of(_Worker.bare) / (HANDLERS * _BARE_PER_TURN)))
+            turns.append(Turn(now, work_seconds, seconds_of(_Worker.bare) / (handlers * _BARE_PER_TURN)))
         return turns, {job: due for each in at_once(_Worker.charges_due) for job, due in each.items()}
 
 
@@ -154,11 +165,10 @@ def _count(database: Database, table: Any, *conditions: Any) -> int:
 def events_in(database: Database, plan: Plan) -> dict[str, int]:
     """How often each thing happened that the day must have."""
     row, is_new = attempts.c, draws.c.starts_at == NEW_MONTH_AT
-    tight = select(users.c.id).where(users.c.galaxy_user_id.in_(_with_tight_caps(plan)))
     has_waited = row.admitted_at > row.created_at + 30
     return {
         "holds under a cap": _count(database, attempts, row.cap_budget.is_not(None)),
-        "waits at a cap": _count(database, attempts, row.user_id.in_(tight), has_waited),
+        "waits at a cap": _count(database, attempts, row.user_id.in_(_with_tight_caps(plan)), has_waited),
         "renewals for projects": _count(database, draws, is_new, draws.c.user_id == ANYONE),
         "renewals for members": _count(database, draws, is_new, draws.c.user_id != ANYONE),
         "grown holds": _count(database, bookings, bookings.c.grown_seconds.is_not(None)),
@@ -167,9 +177,9 @@ def events_in(database: Database, plan: Plan) -> dict[str, int]:
     }
 
 
-def _with_tight_caps(plan: Plan) -> list[int]:
-    """By Galaxy's id."""
-    return [user + 1 for user in range(plan.users) if has_tight_cap(user)]
+def _with_tight_caps(plan: Plan) -> Select[Any]:
+    galaxy_ids = [account_of(user).id for user in range(plan.users) if has_tight_cap(user)]
+    return select(users.c.id).where(users.c.galaxy_user_id.in_(galaxy_ids))
 
 
 def faults_in(database: Database, plan: Plan, due: dict[int, tuple[str, int]]) -> Iterator[str]:
@@ -185,12 +195,9 @@ def faults_in(database: Database, plan: Plan, due: dict[int, tuple[str, int]]) -
         yield f"The journal and the scheduler differ on {credits} credits for {key}."
     if left := _count(database, bookings, bookings.c.state == "held"):
         yield f"{left} holds are left."
-    tight = select(users.c.id).where(users.c.galaxy_user_id.in_(_with_tight_caps(plan)))
     held = func.sum(journal.c.reserved).over(partition_by=journal.c.user_id, order_by=journal.c.id)
-    if any(
-        each > TIGHT_CAP_CREDITS
-        for (each,) in database.rows(select(held).where(journal.c.user_id.in_(tight)))
-    ):
+    totals = database.rows(select(held).where(journal.c.user_id.in_(_with_tight_caps(plan))))
+    if any(each > TIGHT_CAP_CREDITS for (each,) in totals):
         yield "A user held more than their cap."
 
 
@@ -212,17 +219,18 @@ def figures(jobs: int = JOBS_PER_DAY) -> Iterator[Figure]:
     try:
         with PostgresServer(directory / "postgres") as server:
             url = server.create_database()
-            turns, due = play(directory, url, plan)
+            turns, due = play(directory, url, plan, HANDLERS)
             with closing(Database(url, timeout_seconds=600)) as database:
-                if faults := list(faults_in(database, plan, due)):
-                    raise RuntimeError("\n".join(faults[:20]))
+                faults = list(faults_in(database, plan, due))
                 events = ", ".join(f"{times:,} {name}" for name, times in events_in(database, plan).items())
                 tenths = [_tenth(database, plan, turns, number) for number in range(10)]
     finally:
         shutil.rmtree(directory)
+    yield Figure.at_most(
+        f"faults after {jobs:,} jobs", len(faults), 0, "faults", " ".join(faults[:20]) or events
+    )
     work, bare = _seconds_in(turns)
-    whole_way = ratio_at_most(f"a job's whole way, of {jobs:,} / bare transaction", work / jobs, bare, 25)
-    yield replace(whole_way, detail=f"{whole_way.detail}; {events}")
+    yield ratio_at_most("a job's whole way / bare transaction", work / jobs, bare, 25)
     costs = [seconds / bare for seconds, bare in tenths]
     detail = f"by the clock alone {tenths[0][0] / tenths[-1][0]:.2f} x; bare transactions to an attempt: "
     detail += " ".join(f"{each:.1f}" for each in costs)

@@ -152,6 +152,8 @@ class Handler:
         job.set_state("new")
 
     def _play(self, sent: scheduler.Submission, seconds: int, outcome: Outcome) -> tuple[float, Outcome]:
+        # Whatever is running as the day closes ends soon after.
+        seconds = min(seconds, int(max(self._plan.closes_at - self.timeline.now, 0)) + 60)
         is_too_small = sent.resources.memory_mb < self.galaxy.rows[sent.script.job_id].planned.peak_mb
         return (min(seconds, 60), Outcome.OUT_OF_MEMORY) if is_too_small else (seconds, outcome)
 

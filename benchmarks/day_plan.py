@@ -29,6 +29,7 @@ SETTINGS = {
     "sizing": {"apply": "all"},
 }
 _USERS_PER_PROJECT = 10
+_PAST_JOBS_PER_TOOL = 500
 _LONGEST_SECONDS = 12 * 3600
 _ADMINISTRATOR = Actor.administrator("benchmark")
 
@@ -55,11 +56,14 @@ class PlannedJob(NamedTuple):
 class Plan:
     """Fewer jobs make a shorter day, at the same pace. The month turns in its middle."""
 
-    def __init__(self, jobs: int, projects: int = 200, tools: int = 200) -> None:
+    def __init__(
+        self, jobs: int, projects: int = 200, tools: int = 200, jobs_per_day: int = JOBS_PER_DAY
+    ) -> None:
         self._chance = chance = random.Random(0)
         self.projects, self.users = projects, projects * _USERS_PER_PROJECT
-        self.seconds = jobs * SECONDS_PER_DAY / JOBS_PER_DAY
+        self.seconds = jobs * SECONDS_PER_DAY / jobs_per_day
         self.starts_at = NEW_MONTH_AT - self.seconds / 2
+        self.closes_at = self.starts_at + self.seconds
         self.tools = [
             Tool(
                 f"toolshed.example.org/repos/someone/tool{rank}/tool{rank}/1.0",
@@ -101,9 +105,7 @@ class Plan:
             job = self._job(number + 1, self.starts_at + self.seconds * number / count, user)
             if has_tight_cap(user):
                 job = job._replace(tool=self.tools[0], seconds=60, peak_mb=500, has_chosen_time=True)
-            # Whatever is running as the day closes ends within a minute or so.
-            left = int(self.starts_at + self.seconds - job.arrives_at) + 60
-            yield job._replace(seconds=min(job.seconds, left))
+            yield job
 
     def _job(self, job_id: int, arrives_at: float, user: int) -> PlannedJob:
         chance = self._chance
@@ -124,7 +126,7 @@ class Plan:
         )
 
     def _day_before(self) -> Iterator[dict[str, object]]:
-        for number in range(JOBS_PER_DAY * len(self.tools) // 200):
+        for number in range(_PAST_JOBS_PER_TOOL * len(self.tools)):
             job = self._job(-number, self.starts_at - 3600 - number, 0)
             yield {
                 "galaxy_job_id": job.id,
