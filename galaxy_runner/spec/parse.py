@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from galaxy_runner.spec import values
@@ -42,6 +42,8 @@ def clusters_named_in(text: str) -> tuple[str, ...]:
     return tuple(named[-1].split(",")) if named else ()
 
 
+# A site has few, and each job needs its own several times.
+@lru_cache(maxsize=1024)
 def parse_spec(text: str) -> Spec:
     """Read the spellings of sbatch and of slurm-drmaa; where they differ, slurm-drmaa's meaning holds."""
     options = list(split_options(text))
