@@ -5,9 +5,10 @@ import math
 import os
 import sqlite3
 import stat
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,11 @@ class SchemaMismatch(Unreachable):
     """The tables are missing or belong to another release. Only `bursar init` changes them."""
 
 
+class _Sharing(threading.local):
+    # None unless the thread's readings share a snapshot. Between two of them, it has their connection.
+    idle: list[Connection] | None = None
+
+
 class Database:
     """The database of the books. It connects at first use, and is safe across threads and forks."""
 
@@ -72,6 +78,7 @@ class Database:
         self._files = FileIdentity(self.path) if self.path else None
         self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
         self._pid = os.getpid()
+        self._sharing = _Sharing()
         # Whether this object has committed a migration, or a transaction marked with `mark_as_change`.
         self.was_changed = False
         _databases.add(self)
@@ -84,11 +91,29 @@ class Database:
 
     def transaction(self, *, dry_run: bool = False) -> AbstractContextManager[Connection]:
         """Commits durably, unless it is a dry run. One at a time on SQLite; READ COMMITTED on PostgreSQL."""
-        return self._session(write=True, commit=not dry_run)
+        self._stop_sharing()
+        return self._writing(commit=not dry_run)
 
-    def reading(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
         """One consistent snapshot, which blocks no writer."""
-        return self._session(write=False, commit=False)
+        idle = self._sharing.idle
+        with self._translating_errors(), ExitStack() as closer:
+            connection = closer.enter_context(idle.pop() if idle else self._begin(write=False))
+            yield connection
+            if idle == [] and idle is self._sharing.idle:
+                idle.append(connection)
+                closer.pop_all()
+
+    @contextmanager
+    def reading_together(self) -> Iterator[None]:
+        """Until it writes, the thread's readings share a snapshot. To begin one costs more than a query."""
+        self._stop_sharing()
+        self._sharing.idle = []
+        try:
+            yield
+        finally:
+            self._stop_sharing()
 
     def rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
         """The answer to one query, from a snapshot of its own."""
@@ -157,9 +182,15 @@ class Database:
         # through must go, though: while it is open, SQLite believes that this process has the file's locks.
         self._engine.dispose(close=self.is_sqlite or self._pid == os.getpid())
 
+    def _stop_sharing(self) -> None:
+        idle, self._sharing.idle = self._sharing.idle, None
+        if idle:
+            with self._translating_errors():
+                idle.pop().close()
+
     @contextmanager
-    def _session(self, write: bool, commit: bool) -> Iterator[Connection]:
-        with self._translating_errors(), self._begin(write) as connection:
+    def _writing(self, commit: bool) -> Iterator[Connection]:
+        with self._translating_errors(), self._begin(write=True) as connection:
             yield connection
             if commit:
                 connection.commit()

@@ -62,7 +62,8 @@ class Admission:
         return self._hold(attempt) if attempt.state is State.HOLDING else attempt
 
     def _assess(self, attempt: Attempt, funds: Funds | None) -> Assessment:
-        return assess(request_of(attempt), self._config, self._view, attempt.payer, funds, self.ahead)
+        with self._store.database.reading_together():
+            return assess(request_of(attempt), self._config, self._view, attempt.payer, funds, self.ahead)
 
     def _act_on(self, attempt: Attempt, answer: Assessment) -> Attempt:
         attempt = self._store_changes(attempt, answer)

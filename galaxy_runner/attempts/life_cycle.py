@@ -53,7 +53,8 @@ class LifeCycle(Generic[Script]):
         """The job's attempt, adopted or new, and held if it need not wait."""
         with self.site.frozen_config():
             try:
-                attempt = open_attempt(self.site, self._handler, job)
+                with self.site.store.database.reading_together():
+                    attempt = open_attempt(self.site, self._handler, job)
             except UnreadableAttempt as damage:
                 # The job may be running, so it must neither fail nor start anew. The round logs the row.
                 raise Superseded(str(damage)) from None

@@ -16,7 +16,7 @@ from sqlalchemy.exc import IntegrityError
 from accounting.bank import Resources, cap_id
 from accounting.database import Database, in_batches, in_pages
 from cluster_state.remote import login_of
-from galaxy_runner.attempts.attempt import Attempt, Billing, split_external_id
+from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome, split_external_id
 from galaxy_runner.attempts.backend import Poll, Step
 from galaxy_runner.attempts.states import (
     FIRST_STATES,
@@ -55,6 +55,9 @@ _LAST_OF_JOB = _ALL.filter_by(job_key=bindparam("job_key")).order_by(attempts.c.
 # And every round these.
 _BY_KEYS = _ALL.where(attempts.c.key.in_(bindparam("keys")))
 _SHORT = _ALL.where(IS_SHORT)
+_SHORT_OR_STOPPED = _SHORT.union_all(
+    _ALL.where(attempts.c.closed_at >= bindparam("since"), attempts.c.outcome == Outcome.OUT_OF_FUNDS.value)
+)
 _OPEN_VERSIONS = select(attempts.c.key, attempts.c.version).where(
     attempts.c.state.in_([state.value for state in OPEN_STATES]), attempts.c.handler == bindparam("handler")
 )
@@ -283,6 +286,11 @@ class AttemptStore:
         """The running attempts of live handlers whose holds cannot grow."""
         with self._database.reading() as connection:
             return self._readable(connection.execute(_SHORT, {"now": time.time()}))
+
+    def short_or_stopped(self, since: float) -> list[Attempt]:
+        """Those, and the ones that were stopped for funds and have closed since then."""
+        with self._database.reading() as connection:
+            return self._readable(connection.execute(_SHORT_OR_STOPPED, {"now": time.time(), "since": since}))
 
     def pages(self, *conditions: ColumnElement[bool], by: ColumnElement[Any]) -> Iterator[list[Attempt]]:
         """All matches in order of an indexed column, a page at a time, with no transaction left open."""

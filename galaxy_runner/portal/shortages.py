@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from galaxy_runner.attempts import turns
-from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.portal.context import Viewer
@@ -31,16 +30,14 @@ class Shortage(NamedTuple):
 
 
 def shortages_since(site: Site, moment: float) -> set[Shortage]:
-    """Two reads by index. A shortage that is over is left out, as is a job that had not started."""
-    short = [each for each in site.store.short_of_funds() if (each.short_since or 0) >= moment]
-    stopped = site.store.find(
-        attempts.c.closed_at >= moment, attempts.c.outcome == Outcome.OUT_OF_FUNDS.value
-    )
+    """One read by index. A shortage that is over is left out, as is a job that had not started."""
+    found = site.store.short_or_stopped(moment)
     return {
         Shortage(
             each.project, bool(each.outcome), at, each.payer.user_id, each.short_accounts, each.is_at_cap
         )
-        for each in (*short, *stopped)
+        for each in found
+        if each.closed_at or (each.short_since or 0) >= moment
         if (at := each.stopped_at or each.short_since) and not each.was_stopped_unstarted
     }
 

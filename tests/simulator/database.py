@@ -2,7 +2,7 @@
 
 import sqlite3
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -39,6 +39,10 @@ class SimulatedDatabase(Database):
 
     def reading(self):
         return self._session(commit=False)
+
+    def reading_together(self):
+        """Each reading stays a step. To share a snapshot is one of the ways in which they can fall."""
+        return nullcontext()
 
     def query(self, text):
         """For the simulator itself, which no fault reaches."""
