@@ -87,7 +87,7 @@ class BarePortal:
 
 def never_fence():
     """Breaks a guard: a submission that is given up can still start."""
-    JobDirectory.fence = lambda trace, chown=None: True
+    JobDirectory.fence = lambda *_, **__: True
     # Else it is a race whether the late job starts before the monitor cancels it.
     SlurmBackend.cancel = lambda self, jobs: None
 

@@ -2,13 +2,14 @@
 
 import copy
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
 from tests.conftest import scratch
 from tests.faults.bare_portal import BarePortal, never_fence
-from tests.faults.campaign import run_campaign
+from tests.faults.campaign import Campaign, run_campaign
 from tests.faults.checks import faults_left_out, problems_in
 from tests.faults.plan import JOB_FAULTS, OUTAGES, SHORT, Size, make_plan
 from tests.faults.scenes import make_scenes
@@ -44,9 +45,28 @@ def test_so_is_a_cut_between_hosts_that_never_bit():
     assert [name for name in (*cuts, "node_lost", "lock_left_behind") if name not in problems] == []
 
 
+class UntilAJobStartsTwice(Campaign):
+    """Keeps the jobs running until then, since a late submission that finds its job over does no harm."""
+
+    GATE = "twice"
+
+    def _troubles(self):
+        return [*super()._troubles(), self._open_the_gate]
+
+    def _open_the_gate(self):
+        while not any(len(self._stage.starts(job)) > 1 for job in self._plan.jobs):
+            self._pause(0.2)
+        self._stage.open_gate(self.GATE)
+
+    def _reconcile(self):
+        """It has all its guards, and might cancel the late jobs before they start."""
+
+
 def test_without_the_fence_late_submissions_run_twice_and_are_caught(slurm, postgres, open_tmp_path):
     plan = make_plan(Size(jobs=4, handlers=2, seconds=0, jobs_by_fault={"late_request": 4}), seed=1)
-    result = run_campaign(plan, partial(BarePortal, tamper=never_fence), open_tmp_path, slurm, postgres)
+    plan = replace(plan, jobs=[replace(job, runs_until=UntilAJobStartsTwice.GATE) for job in plan.jobs])
+    portal = partial(BarePortal, tamper=never_fence)
+    result = run_campaign(plan, portal, open_tmp_path, slurm, postgres, UntilAJobStartsTwice)
     assert "duplicate job" in kinds_of(result.problems)
 
 
