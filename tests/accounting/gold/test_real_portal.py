@@ -6,8 +6,8 @@ import pytest
 
 from accounting.bank import Actor
 from accounting.gold.wire import Request, Where
+from accounting.units import last_day
 from galaxy_bursar.sandbox.client import GalaxyRefused
-from galaxy_runner.portal.wording import last_day
 from tests.accounting.gold.commands import facts
 from tests.accounting.gold.real import NEEDS_GOLD
 from tests.galaxy_runner.attempts.harness import HOUR, wait_for, write_config

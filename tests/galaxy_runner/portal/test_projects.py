@@ -10,6 +10,7 @@ from accounting.bank import Resources, Run, Unreachable
 from accounting.ledger import AccountRef, Ledger, Period
 from accounting.periods import Every
 from accounting.tables import ANYONE
+from accounting.units import date_of, last_day
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.portal.actions import act
 from galaxy_runner.portal.context import Viewer
@@ -17,7 +18,6 @@ from galaxy_runner.portal.oversight import MEMBERS_PER_PAGE
 from galaxy_runner.portal.page_parameters import BadRequest
 from galaxy_runner.portal.records import changes_view
 from galaxy_runner.portal.user_view import NotYours
-from galaxy_runner.portal.wording import date_of, last_day
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, fund
 from tests.galaxy_runner.portal.people import ADMIN, ANN, BOB, ask, payer, projects, spend

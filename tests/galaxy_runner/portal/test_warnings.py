@@ -6,9 +6,9 @@ from accounting.administration import Administration
 from accounting.bank import Resources, Run, cap_id
 from accounting.ledger import AccountRef, Period
 from accounting.periods import Every
+from accounting.units import last_day
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.warnings import take_turn, warn
-from galaxy_runner.portal.wording import last_day
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER
 from tests.galaxy_runner.portal.people import ANN, BOB, payer, spend
