@@ -41,7 +41,7 @@ demo: setup
 
 test: setup
 	@# libatomic1 is for Playwright's Node.js.
-	@scripts/install-packages chromium libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync rabbitmq-server pgbouncer
+	@scripts/install-packages chromium-headless-shell libatomic1 libnss-wrapper slapd glue-schema openssh-client openssh-server rsync rabbitmq-server pgbouncer
 	BURSAR_REQUIRE_SERVICES=1 $(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 test-older-galaxy: system-packages .venv-older/installed

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,6 +20,10 @@ from tests.services.postgres import PostgresServer
 from tests.services.slurm import SlurmCluster
 
 pytest_plugins = ["tests.schedule"]
+
+pytest.register_assert_rewrite("tests.galaxy_runner.wrapped_runners")
+
+DAY_SECONDS = 86_400
 
 
 def services_are_required() -> bool:
@@ -74,6 +79,24 @@ def edits_count_at_once(session_mocker):
 @pytest.fixture(scope="session", autouse=True)
 def galaxy_imported_once(session_mocker):
     session_mocker.patch.object(GalaxyServer, "daemon_class", ForkedDaemon)
+
+
+@pytest.fixture(autouse=True)
+def nodes_left_free(request):
+    """What a test leaves in a cluster that outlives it would be in the next one's way."""
+    clusters = {"slurm", "slurm_without_accounting"}.intersection(request.fixturenames)
+    running = [request.getfixturevalue(name) for name in clusters if "open_tmp_path" in request.fixturenames]
+    yield
+    for cluster in running:
+        cluster.cancel_abandoned_jobs()
+
+
+@pytest.fixture(autouse=True)
+def clear_of_midnight(request):
+    """Days, months and years turn then, and most tests count on their staying the same."""
+    seconds_left = DAY_SECONDS - time.time() % DAY_SECONDS
+    if seconds_left < (300 if request.node.get_closest_marker("service") else 30):
+        time.sleep(seconds_left + 1)
 
 
 @pytest.fixture

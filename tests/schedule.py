@@ -9,7 +9,12 @@ SERVICE_FIXTURES = {"slurm", "slurm_without_accounting", "postgres"}
 # So many workers each have a `shared_galaxy`, or its tests would outlast all the others.
 SHARED_GALAXIES = 2
 # These compare charges with the jobs' own clocks, so the others make way for them.
-CLOCKED = "tests/galaxy_runner/wrapped_runners/"
+CLOCKED = ("tests/galaxy_runner/wrapped_runners/", "tests/galaxy_runner/reconcile/test_through_galaxy.py")
+# Each worker that forks a Galaxy first imports it once more, so these files follow others that do.
+FOLLOWING = {
+    CLOCKED[1]: "tests/galaxy_runner/wrapped_runners/test_local_and_pulsar.py",
+    "tests/galaxy_runner/runner/test_rollout.py": "tests/galaxy_runner/runner/test_people.py",
+}
 NICENESS_OF_THE_OTHERS = 5
 SIMULATOR = "tests/simulator/test_simulator.py"
 
@@ -34,9 +39,10 @@ def pytest_collection_modifyitems(items):
         if SERVICE_FIXTURES.intersection(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.service)
         # Files stay whole, for their own fixtures' sake.
-        group = _file_of(item)
+        file = _file_of(item)
+        group = FOLLOWING.get(file, file)
         if _shares_galaxy(item):
-            group = f"galaxy{sharing.index(group) * SHARED_GALAXIES // len(sharing)}"
+            group = f"galaxy{sharing.index(file) * SHARED_GALAXIES // len(sharing)}"
         elif "gridengine" in group:
             group = "gridengine"  # there is only one cell
         item.add_marker(pytest.mark.xdist_group(group))

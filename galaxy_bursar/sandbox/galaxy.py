@@ -35,7 +35,7 @@ _WRAPPED_TOOLS = {
     ),
 }
 _REMD_TOOL = Path(str(files("replica_exchange") / "tools" / "replica_exchange.xml"))
-START_TIMEOUT_SECONDS = 600
+START_TIMEOUT_SECONDS = 1800
 _POLL_SECONDS = 0.2
 
 

@@ -390,13 +390,13 @@ def test_a_key_as_release_0_1_0_stored_it_is_a_repeat(site, stored, method, argu
 
 @pytest.mark.parametrize("empty_url", [pytest.param("postgresql", marks=pytest.mark.service)], indirect=True)
 def test_a_deposit_that_waits_for_its_account_keeps_no_newcomer_waiting(site, empty_url):
-    impatient = Database(empty_url, timeout_seconds=5)
+    other = Database(empty_url)
     is_waiting = text("SELECT count(*) FROM pg_locks WHERE NOT granted")
-    with closing(impatient), ThreadPoolExecutor() as pool, site.database.transaction() as handler:
+    with closing(other), ThreadPoolExecutor() as pool, site.database.transaction() as handler:
         lock_accounts(handler, [resolve(handler, ALPHA)])
         deposit = pool.submit(site.deposit, "alpha", 5)
         while not (handler.scalar(is_waiting) or deposit.done()):
             time.sleep(0.01)
-        assert People(impatient).identify(account(21, "newcomer@example.org")).galaxy_user_id == 21
+        assert People(other).identify(account(21, "newcomer@example.org")).galaxy_user_id == 21
         assert not deposit.done()
     deposit.result()

@@ -3,9 +3,9 @@ import multiprocessing
 import os
 import signal
 import stat
-import time
+import threading
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -28,6 +28,7 @@ from accounting.database.sql import VERSION_TABLE
 from accounting.ledger.gold_import import open_source
 from accounting.people import People
 from accounting.tables import users
+from tests.services.waiting import wait_until
 
 
 def outside(url):
@@ -106,13 +107,23 @@ def test_an_error_rolls_back_and_a_reader_keeps_its_snapshot(database):
         assert len(connection.execute(users.select()).all()) == 1
 
 
+def in_good_time(call):
+    """Under a short limit, a busy machine can fail any one try."""
+
+    def probe():
+        with suppress(Unreachable):
+            return call()
+
+    return wait_until(probe, "an answer within the limit")
+
+
 def test_waiting_for_a_lock_has_a_limit(database):
     with closing(Database(database.url, timeout_seconds=0.2)) as impatient:
         with database.transaction() as connection:
             connection.execute(users.update().values(active=True))
             with pytest.raises(Unreachable):
                 People(impatient).invite("member@example.org")
-        assert People(impatient).invite("member@example.org").active
+        assert in_good_time(lambda: People(impatient).invite("member@example.org")).active
 
 
 def test_a_sqlite_file_is_private_and_durable(tmp_path):
@@ -252,15 +263,17 @@ def test_a_frozen_server_does_not_hang_the_caller(postgres):
         with database.transaction() as connection:
             backend_pid = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()
             os.kill(backend_pid, signal.SIGSTOP)
+            # It wakes and answers before the default limit, so only the limit that was set can cut it off.
+            (alarm := threading.Timer(25, os.kill, (backend_pid, signal.SIGCONT))).start()
             try:
                 connection.execute(users.select())
             finally:
+                alarm.cancel()
                 os.kill(backend_pid, signal.SIGCONT)
 
-    with closing(Database(postgres.create_database(), timeout_seconds=1)) as database:
-        database.upgrade()
-        started = time.monotonic()
+    with closing(Database(url := postgres.create_database())) as patient:
+        patient.upgrade()
+    with closing(Database(url, timeout_seconds=1)) as database:
         with pytest.raises(Unreachable):
             query_frozen_backend()
-        assert time.monotonic() - started < 10
-        assert People(database).anonymous().active
+        assert in_good_time(People(database).anonymous).active

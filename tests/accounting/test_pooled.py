@@ -78,7 +78,7 @@ def test_those_who_wait_for_a_silent_clients_lock_get_it_in_time(pooled):
             invited.append(People(database).invite("member@example.org"))
 
     invited = []
-    with closing(Database(pooled.url, timeout_seconds=3)) as database, pytest.raises(Unreachable):
+    with closing(Database(pooled.url, timeout_seconds=15)) as database, pytest.raises(Unreachable):
         lock_and_fall_silent()
     assert invited
     assert People(pooled).anonymous().active

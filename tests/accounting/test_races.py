@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from accounting.bank import InsufficientFunds
 from accounting.ledger import AccountRef
 from tests.accounting.harness import ADMIN, HOUR, account, run
+from tests.services.waiting import PATIENCE_SECONDS
 
 
 def race_processes(count, work):
@@ -17,7 +18,7 @@ def race_processes(count, work):
     barrier, results = context.Barrier(count), context.Queue()
 
     def child(number):
-        barrier.wait(60)
+        barrier.wait(PATIENCE_SECONDS)
         try:
             results.put(work(number))
         except Exception as error:
@@ -26,9 +27,9 @@ def race_processes(count, work):
     processes = [context.Process(target=child, args=(number,), daemon=True) for number in range(count)]
     for process in processes:
         process.start()
-    outcomes = Counter(results.get(timeout=60) for _ in processes)
+    outcomes = Counter(results.get(timeout=PATIENCE_SECONDS) for _ in processes)
     for process in processes:
-        process.join(60)
+        process.join(PATIENCE_SECONDS)
     return outcomes
 
 
@@ -36,7 +37,7 @@ def race_threads(count, work):
     barrier = threading.Barrier(count)
 
     def racer(number):
-        barrier.wait(60)
+        barrier.wait(PATIENCE_SECONDS)
         return work(number)
 
     with ThreadPoolExecutor(count) as pool:

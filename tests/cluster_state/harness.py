@@ -11,6 +11,7 @@ from cluster_state.outputs import Outputs
 from cluster_state.readers import parse_outputs, read_cluster, read_saved
 from tests.conftest import scratch
 from tests.services.slurm import SlurmCluster
+from tests.services.waiting import PATIENCE_SECONDS
 
 RECORDINGS = Path(__file__).parents[3] / "shared" / "data" / "schedulers"
 
@@ -47,7 +48,7 @@ def slurm_set_up_with(settings):
 
 
 def snapshot_when(condition, batch_system=BatchSystem.SLURM):
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition(snapshot := read_cluster(batch_system)):
         assert time.monotonic() < deadline, (snapshot.nodes, snapshot.jobs)
         time.sleep(0.1)

@@ -11,10 +11,10 @@ from cluster_state.commands import CommandFailed, CommandInterrupted, run_comman
 from cluster_state.hostlists import expand_hosts, fold_hosts
 from cluster_state.slurm import jobs
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.processes import wait_until
 from tests.conftest import scratch
 from tests.services.slurm import SlurmCluster
 from tests.services.sshd import SshServer
+from tests.services.waiting import wait_until
 
 
 @pytest.mark.parametrize(

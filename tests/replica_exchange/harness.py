@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from galaxy_bursar.cli import app
 from tests.galaxy_runner.attempts.harness import wait_for
+from tests.services.waiting import PATIENCE_SECONDS
 
 NAMD = Path(__file__).with_name("namd_stand_in.sh")
 NPT_CONF = """\
@@ -123,7 +124,7 @@ class Background:
         wait_for(has_said, f"the manager to say {text!r}")
 
     def report(self, status=0):
-        assert self.process.wait(180) == status, self.said + self._output.read_text()
+        assert self.process.wait(PATIENCE_SECONDS) == status, self.said + self._output.read_text()
         return json.loads(self._output.read_text())
 
     def kill(self):

@@ -147,7 +147,7 @@ def test_adaptive_sampling_runs_as_many_as_fit(tmp_path):
 
 
 def test_a_hung_replica_is_stopped_and_retried_and_the_others_work_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("replica_exchange.pilots.placement.LEAST_SECONDS", 3)
+    monkeypatch.setattr("replica_exchange.pilots.placement.LEAST_SECONDS", 10)
     script = (
         f"echo $replica >>{tmp_path}/starts\n[ $replica != 2 ] || ! mkdir {tmp_path}/once || exec sleep 600"
     )

@@ -151,7 +151,7 @@ def test_eight_replicas_on_two_sites_outlive_the_manager_and_a_pilot(scene, open
 def test_a_killed_managers_pilots_end_themselves_and_reconcile_settles_them(scene):
     gate = Gate(scene.directory, allowed=1)
     sites = {"far": scene.there(2), "near": scene.here(2)}
-    path = scene.namd_run(sites, rounds=2, executable=gate.executable, idle_seconds=8)
+    path = scene.namd_run(sites, rounds=2, executable=gate.executable, idle_seconds=20)
     with in_background(path) as manager:
         manager.wait_to_say("is running", times=2)
         gate.wait_for_starts(2)
@@ -173,7 +173,7 @@ def test_a_killed_managers_pilots_end_themselves_and_reconcile_settles_them(scen
         (pilots[0].key, "uncharged", True)
     ]
     first_cost = scene.assert_charged_exactly()
-    assert first_cost >= 2 * 2 * 5
+    assert first_cost >= 2 * 2 * 15
 
     gate.allow(2)
     report = remd(scene.namd_run(sites, rounds=2, executable=gate.executable))
@@ -205,7 +205,8 @@ def test_an_expired_pilots_work_moves_to_another_and_uses_no_retry(scene):
         manager.wait_to_say("is running", times=2)
         long, short = map(slurm_id, scene.pilots())
         # Slurm then refuses steps, and lists the job as running until it next looks at time limits.
-        scene.slurm.run("scontrol", "update", f"JobId={short}", "EndTime=now+2")
+        end_soon = ("scontrol", "update", f"JobId={short}", "EndTime=now+2")
+        wait_for(lambda: not scene.slurm.run(*end_soon, check=False).returncode, "a new end time")
         step = ("srun", f"--jobid={short}", "--overlap", "true")
         wait_for(lambda: scene.slurm.run(*step, check=False).returncode, "the pilot's time to run out")
         gate.allow(2)
@@ -227,7 +228,7 @@ def test_a_failing_replica_ends_the_run_and_its_pilots(scene):
 
 @pytest.mark.parametrize("where", [Scene.here, Scene.there])
 def test_a_hung_step_gives_its_core_back_for_the_retry(scene, monkeypatch, where):
-    monkeypatch.setattr("replica_exchange.pilots.placement.LEAST_SECONDS", 5)
+    monkeypatch.setattr("replica_exchange.pilots.placement.LEAST_SECONDS", 10)
     monkeypatch.setattr("replica_exchange.pilots.placement._SLOWDOWN", 3)
     script = f"[ $replica != 1 ] || ! mkdir {scene.directory}/once || exec sleep 600"
     executable = wrapper(scene.directory / "n", script)

@@ -12,8 +12,12 @@ from galaxy_bursar.samples import read_sample
 from galaxy_bursar.sandbox import client, galaxy, host
 from galaxy_bursar.sandbox.client import Values
 from galaxy_bursar.sandbox.errors import SandboxError
-from galaxy_bursar.sandbox.processes import Daemon, wait_until
+from galaxy_bursar.sandbox.processes import Daemon
 from galaxy_runner.config_file import mark_as_saved
+from tests.services.waiting import PATIENCE_SECONDS, wait_until
+
+# For a Galaxy that runs no workflow, whose handler would look for one five times a second.
+NO_WORKFLOWS = {"workflow_monitor_sleep": 60}
 
 
 def merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,6 +45,9 @@ def write_bursar_config(path: Path, extra: Mapping[str, Any] | None = None) -> P
 
 
 class GalaxyClient(client.GalaxyClient):
+    def wait(self, job_id: str, *states: str, timeout_seconds: float = PATIENCE_SECONDS) -> str:
+        return super().wait(job_id, *states, timeout_seconds=timeout_seconds)
+
     def map_over(
         self, tool_id: str, collection_id: str, inputs: Values | None = None, resources: Values | None = None
     ) -> list[str]:
@@ -58,7 +65,7 @@ class GalaxyClient(client.GalaxyClient):
             "/api/tools/fetch", {"history_id": self.history_id, "targets": [{**target, "elements": elements}]}
         )
         job_id = answer["jobs"][0]["id"]
-        if self.wait(job_id, timeout_seconds=300) != "ok":
+        if self.wait(job_id) != "ok":
             raise SandboxError(f"The upload failed: {self.job(job_id)['stderr']}")
         return str(answer["output_collections"][0]["id"])
 

@@ -17,9 +17,8 @@ from pathlib import Path
 
 from galaxy_bursar.sandbox import keeper
 from galaxy_bursar.sandbox.errors import SandboxError
+from galaxy_bursar.sandbox.galaxy import START_TIMEOUT_SECONDS
 from galaxy_bursar.sandbox.processes import Daemon, wait_until
-
-_IMPORT_TIMEOUT_SECONDS = 600
 
 
 class ForkedDaemon(Daemon):
@@ -28,7 +27,7 @@ class ForkedDaemon(Daemon):
         request = [str(self._record), str(self.log_path), command, environment]
         print(json.dumps(request), file=server.stdin, flush=True)
         wait_until(
-            lambda: self._record.exists() or server.poll() is not None, self.name, _IMPORT_TIMEOUT_SECONDS
+            lambda: self._record.exists() or server.poll() is not None, self.name, START_TIMEOUT_SECONDS
         )
         if not self._record.exists():
             raise SandboxError(f"The process that forks Galaxy ended with status {server.returncode}.")
@@ -66,6 +65,7 @@ def _import_galaxy():
     api = import_module("galaxy.webapps.galaxy.api")
     for module in pkgutil.iter_modules(api.__path__):
         import_module(f"{api.__name__}.{module.name}")
+    import_module("sqlalchemy.orm").configure_mappers()
     # The description of the API takes a fifth of a start. FastAPI writes one anyway if it is asked for.
     import_module("galaxy.webapps.galaxy.fast_app").include_legacy_openapi = lambda *_: None
 

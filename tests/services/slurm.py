@@ -1,5 +1,6 @@
 """The sandbox's Slurm, with ways to submit to it and to break it."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,6 +58,12 @@ class SlurmCluster(slurm.SlurmCluster):
     def job_state(self, job_id: str) -> str:
         """The controller's word for the job's state; empty if it does not know the job."""
         return self.run("squeue", "-h", "-t", "all", "-j", job_id, "-o", "%T", check=False).stdout.strip()
+
+    def cancel_abandoned_jobs(self) -> None:
+        """Those whose directories are gone."""
+        jobs = [line.split(" ", 1) for line in self.run("squeue", "-h", "-o", "%i %Z").stdout.splitlines()]
+        if job_ids := [job_id for job_id, directory in jobs if not os.path.exists(directory)]:
+            self.run("scancel", *job_ids, check=False)
 
     def time_out(self, job_id: str) -> None:
         """Cuts a running job's limit to nothing. The controller checks limits every 30 s."""

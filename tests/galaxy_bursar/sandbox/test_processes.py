@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from galaxy_bursar.sandbox.errors import SandboxError
-from galaxy_bursar.sandbox.processes import Daemon, wait_until
+from galaxy_bursar.sandbox.processes import Daemon
+from tests.services.waiting import wait_until
 
 # Leaves a process behind in a session of its own, as slurmd does with slurmstepd.
 ESCAPING = ["sh", "-c", "(setsid sleep 600 & echo $! > escaped); exec sleep 600"]
@@ -42,7 +43,7 @@ def test_a_daemon_ends_with_the_process_that_started_it(tmp_path):
     with start_from_another_process(tmp_path, then="") as owner:
         escaped = escaped_process(tmp_path)
         owner.kill()
-    assert wait_until(lambda: not escaped.is_running(), "the keeper to notice", 10)
+    assert wait_until(lambda: not escaped.is_running(), "the keeper to notice")
 
 
 def test_a_detached_daemon_lives_until_another_process_stops_it(tmp_path):

@@ -8,9 +8,10 @@ import pytest
 
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.host import UNPRIVILEGED_USER
-from galaxy_bursar.sandbox.processes import Daemon, run, wait_until
+from galaxy_bursar.sandbox.processes import Daemon, run
 from tests.conftest import scratch
 from tests.services.slurm import SlurmCluster
+from tests.services.waiting import wait_until
 
 
 def wait_for(cluster, job_id, state):
@@ -41,9 +42,9 @@ def test_where_the_machines_name_has_another_address_slurm_stays_on_loopback_and
 
 def test_a_job_over_its_memory_is_killed(slurm, open_tmp_path):
     output = open_tmp_path / "out"
-    script = f"{sys.executable} -c 'import time; held = b\"x\" * 200_000_000; time.sleep(60)'"
+    script = f"{sys.executable} -c 'import time; held = b\"x\" * 200_000_000; time.sleep(600)'"
     job_id = slurm.submit(script, "--mem=50", f"--output={output}")
-    wait_until(lambda: slurm.job_state(job_id) not in {"PENDING", "RUNNING", "COMPLETING"}, "the kill", 30)
+    wait_until(lambda: slurm.job_state(job_id) not in {"PENDING", "RUNNING", "COMPLETING"}, "the kill")
     assert slurm.job_state(job_id) == "FAILED"  # OUT_OF_MEMORY needs cgroups
     assert "exceeded memory limit" in output.read_text().lower()
 
@@ -59,7 +60,7 @@ def test_a_requeued_job_runs_again_soon(slurm):
     job_id = slurm.submit('[ "$SLURM_RESTART_COUNT" ] || sleep 600', "--requeue")
     wait_for(slurm, job_id, "RUNNING")
     slurm.run("scontrol", "requeue", job_id)
-    wait_until(lambda: "COMPLETED" in accounted_states(slurm, job_id), "the second run", 45)
+    wait_until(lambda: "COMPLETED" in accounted_states(slurm, job_id), "the second run")
     assert accounted_states(slurm, job_id) == ["REQUEUED", "COMPLETED"]
 
 

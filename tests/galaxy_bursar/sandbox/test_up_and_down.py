@@ -7,11 +7,12 @@ import psutil
 import pytest
 
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.client import GalaxyClient
 from galaxy_bursar.sandbox.errors import SandboxError
 from galaxy_bursar.sandbox.galaxy import GalaxyServer
-from galaxy_bursar.sandbox.processes import recorded_daemons, wait_until
+from galaxy_bursar.sandbox.processes import recorded_daemons
 from galaxy_bursar.sandbox.site import start
+from tests.services.galaxy import GalaxyClient
+from tests.services.waiting import wait_until
 
 
 def sandbox(command, directory, *options):

@@ -24,10 +24,13 @@ from galaxy_runner.slurm.submitters import Sbatch
 from tests.accounting.harness import account
 from tests.accounting.new_books import create_books
 from tests.services.galaxy import write_bursar_config
+from tests.services.waiting import PATIENCE_SECONDS
 
 HOUR = 3600
 TESTER = Actor.administrator("tests")
 SMALL = "--time=1:00:00 --mem=100"
+# A script that runs until the file `go` is in its directory.
+UNTIL_TOLD = "until [ -e go ]; do sleep 0.2; done"
 QUICK_DISPATCH = {"poll_seconds": 0.2, "submit_deadline_seconds": 30, "accounting_lag_seconds": 30}
 # The sample's, unless a test has the fixture `first_slice_of_an_hour`.
 HOLDS = {}
@@ -64,7 +67,7 @@ def fund(books, project, hours, emails):
         books.admin.treasury.deposit(AccountRef(project), round(hours * HOUR), TESTER)
 
 
-def wait_for(condition, what, timeout_seconds=120, between=lambda: None):
+def wait_for(condition, what, timeout_seconds=PATIENCE_SECONDS, between=lambda: None):
     deadline = time.monotonic() + timeout_seconds
     while True:
         between()
@@ -227,7 +230,7 @@ class Portal:
 def race(first, arrive):
     """A job arrives at each of five handlers. All find room under the caps before any takes of it."""
     portals = [first, *(Portal(first.config_path, f"handler{number}") for number in range(1, 5))]
-    everyone = Barrier(len(portals), timeout=60)
+    everyone = Barrier(len(portals), timeout=PATIENCE_SECONDS)
 
     def together(move, *arguments, **changes):
         everyone.wait()

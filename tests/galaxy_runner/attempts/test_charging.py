@@ -11,12 +11,19 @@ from accounting.bank import BookingState, Resources, Run
 from galaxy_bursar.sandbox import host
 from galaxy_runner.attempts.attempt import Billing, Outcome, UsageSource
 from galaxy_runner.attempts.states import State
-from tests.galaxy_runner.attempts.harness import HOUR, SMALL, TESTER, accounted_cpu_seconds, wait_for
+from tests.galaxy_runner.attempts.harness import (
+    HOUR,
+    SMALL,
+    TESTER,
+    UNTIL_TOLD,
+    accounted_cpu_seconds,
+    wait_for,
+)
 
 pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
 
 TWO_CPUS = f"{SMALL} --ntasks=2"
-SLEEPS_ONCE_RESTARTED = '[ -z "$SLURM_RESTART_COUNT" ] && sleep 100 || sleep 2'
+SLEEPS_ONCE_RESTARTED = '[ -z "$SLURM_RESTART_COUNT" ] && sleep 3000 || sleep 2'
 
 
 def controller_cpu_seconds(cluster, job):
@@ -36,8 +43,8 @@ def test_every_ending_is_charged_what_slurm_counted(request, make_portal, cluste
     portal = make_portal(cluster)
     ok = portal.start("sleep 2", TWO_CPUS)
     failed = portal.start("sleep 1; exit 3", TWO_CPUS)
-    by_user = portal.start("sleep 100", TWO_CPUS)
-    by_administrator = portal.start("sleep 100", TWO_CPUS)
+    by_user = portal.start("sleep 3000", TWO_CPUS)
+    by_administrator = portal.start("sleep 3000", TWO_CPUS)
     in_the_queue = portal.start("true", f"{TWO_CPUS} --hold")
     assert portal.balance().reserved == 5 * 2 * HOUR
 
@@ -66,7 +73,7 @@ def test_every_ending_is_charged_what_slurm_counted(request, make_portal, cluste
 def test_requeued_runs_count_and_suspension_does_not(slurm, make_portal):
     portal = make_portal(slurm)
     requeued = portal.start(SLEEPS_ONCE_RESTARTED, TWO_CPUS)
-    suspended = portal.start("sleep 100", TWO_CPUS)
+    suspended = portal.start("sleep 3000", TWO_CPUS)
     portal.run_until_started(requeued, suspended)
     time.sleep(2)
     requeue(slurm, requeued)
@@ -102,7 +109,7 @@ def test_a_run_lost_with_its_node_is_free(slurm, make_portal):
     portal = make_portal(slurm)
     on_huge = f"{TWO_CPUS} --partition=hugemem"
     rerun = portal.start(SLEEPS_ONCE_RESTARTED, on_huge)
-    lost = portal.start("sleep 100", f"{on_huge} --no-requeue")
+    lost = portal.start("sleep 3000", f"{on_huge} --no-requeue")
     portal.run_until_started(rerun, lost)
     time.sleep(2)
     slurm.run("scontrol", "update", "nodename=huge1", "state=down", "reason=test")
@@ -129,7 +136,7 @@ def test_rates_price_what_was_allocated_as_they_stood_at_the_hold(slurm, make_po
 
 def test_cancelling_finishing_and_a_second_monitor_charge_once(slurm, make_portal):
     portal = make_portal(slurm)
-    job = portal.start("sleep 100", f"{SMALL} --ntasks=4")
+    job = portal.start("sleep 3000", f"{SMALL} --ntasks=4")
     submitted = job.attempt
     portal.run_until_started(job)
     time.sleep(1)
@@ -222,20 +229,22 @@ def test_an_unprivileged_slurm_user_under_private_data(slurm, make_portal, inter
     mask = os.umask(0)
     try:
         cancelled, forgotten = (
-            portal.start(f"sleep {seconds}", unix_uid=account.pw_uid) for seconds in (100, 9)
+            portal.start(f"sleep 1; {UNTIL_TOLD}", unix_uid=account.pw_uid) for _ in range(2)
         )
     finally:
         os.umask(mask)
-    portal.run_until_started(cancelled)
+    portal.run_until_started(cancelled, forgotten)
     cancelled.is_wanted = False
     portal.run_until_closed(cancelled)
     intercept("squeue", "true")
+    portal.round()
+    (forgotten.directory / "go").touch()
     portal.run_until_closed()
     intercept("sacct", None)
 
     assert (cancelled.attempt.outcome, forgotten.attempt.outcome) == (Outcome.CANCELLED, Outcome.COMPLETED)
     assert forgotten.attempt.usage_source is UsageSource.ACCOUNTING
-    assert forgotten.attempt.cost == accounted_cpu_seconds(slurm, forgotten.attempt.external_id) >= 9
+    assert forgotten.attempt.cost == accounted_cpu_seconds(slurm, forgotten.attempt.external_id) > 0
 
 
 def test_a_long_job_name_keeps_its_key_in_sacct(slurm, make_portal):
@@ -256,7 +265,7 @@ def test_a_job_cancelled_while_it_is_being_requeued_pays_for_its_run_once(
 ):
     cluster = request.getfixturevalue(cluster_fixture)
     portal = make_portal(cluster, dispatch={"accounting_lag_seconds": 600})
-    job = portal.start("trap 'sleep 1; exit' TERM; sleep 100 & wait")
+    job = portal.start("trap 'sleep 1; exit' TERM; sleep 3000 & wait")
     portal.run_until_started(job)
     time.sleep(2)
     slurm_job_id = job.attempt.external_id

@@ -17,12 +17,19 @@ from galaxy_runner.reconcile import Options, reconcile
 from galaxy_runner.slurm.backend import SlurmBackend
 from galaxy_runner.slurm.search import SlurmSearch
 from galaxy_runner.slurm.submitters import Sbatch
-from tests.galaxy_runner.attempts.harness import HOUR, SMALL, Portal, accounted_cpu_seconds, wait_for
+from tests.galaxy_runner.attempts.harness import (
+    HOUR,
+    SMALL,
+    UNTIL_TOLD,
+    Portal,
+    accounted_cpu_seconds,
+    wait_for,
+)
 from tests.galaxy_runner.attempts.planting import overwrite
 
 pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
 
-SHORT_DEADLINE = {"submit_deadline_seconds": 4}
+SHORT_DEADLINE = {"submit_deadline_seconds": 10}
 # Opening, marking the hold, holding, admitting, marking the submission, submitting, storing the id,
 # storing the end, charging and closing.
 EFFECTS_OF_AN_ATTEMPT = 10
@@ -111,16 +118,18 @@ def test_a_submission_that_arrives_after_it_was_given_up_does_not_run(slurm, mak
             self.submission = submission
             raise OutcomeUnknown("no reply")
 
-    portal = make_portal(slurm, dispatch=SHORT_DEADLINE)
+    portal = make_portal(slurm, dispatch={"submit_deadline_seconds": 600})
     portal.submitter = delayed = Delayed()
-    job = portal.start("sleep 2")
+    job = portal.start(UNTIL_TOLD)
     portal.submitter = Sbatch()
     portal.round()
     assert job.attempt.state is State.SUBMITTING, "nothing is sent again before the deadline"
+    job.attempt = overwrite(portal.site, job.attempt, deadline_at=time.time())
     portal.run_until(lambda: job.attempt.state is State.SUBMITTED)
 
     late = Sbatch().submit(delayed.submission)
     wait_for(lambda: slurm.job_state(late) == "FAILED", "the late arrival to give up")
+    (job.directory / "go").touch()
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
     assert job.attempt.cost == accounted_cpu_seconds(slurm, job.attempt.external_id)
@@ -321,12 +330,13 @@ def test_it_names_one_that_it_cannot_fence_and_goes_on(in_doubt, intercept, mock
 def test_of_two_copies_of_one_submission_the_one_that_ran_counts(slurm, make_portal, intercept):
     portal = make_portal(slurm)
     intercept("sbatch", '$REAL "$@" >/dev/null; exec $REAL --hold "$@"')
-    job = portal.start("sleep 3")
+    job = portal.start(UNTIL_TOLD)
     held_twin = job.attempt.external_id
+    portal.run_until(lambda: slurm.job_state(held_twin) == "CANCELLED", "the other copy to be cancelled")
+    (job.directory / "go").touch()
     portal.run_until_closed()
     assert (job.attempt.outcome, job.starts) == (Outcome.COMPLETED, 1)
     assert job.attempt.external_id != held_twin
-    assert slurm.job_state(held_twin) == "CANCELLED"
 
 
 def test_an_error_that_is_misread_as_a_rejection_cannot_run_a_job_for_free(slurm, make_portal, intercept):

@@ -15,6 +15,7 @@ from galaxy_runner.slurm.backend import SlurmBackend
 from tests.galaxy_runner.attempts.harness import (
     HOUR,
     TESTER,
+    UNTIL_TOLD,
     Portal,
     accounted_cpu_seconds,
     email_of,
@@ -25,7 +26,6 @@ from tests.galaxy_runner.attempts.planting import overwrite
 
 DAYS = "--time=148:00:00 --mem=100"
 SHED_TOOL = "toolshed.example.org/repos/owner/repository/tool"
-UNTIL_TOLD = "while [ ! -e finish ]; do sleep 0.2; done"
 
 
 def start(portal, spec=DAYS, **options):
@@ -34,7 +34,7 @@ def start(portal, spec=DAYS, **options):
 
 def finish(portal, *jobs):
     for job in jobs:
-        (job.directory / "finish").touch()
+        (job.directory / "go").touch()
     portal.run_until_closed(*jobs)
 
 
@@ -148,13 +148,13 @@ def test_a_deposit_in_time_goes_to_the_running_job_first_and_saves_it(make_porta
 
 @pytest.mark.parametrize("handlers", [1, 2])
 def test_past_the_grace_the_newest_job_is_stopped_so_that_an_older_one_goes_on(make_portal, slurm, handlers):
-    portal = short_portal(make_portal, slurm, 3 + 900 + 900 + 60, grace_percent=0)
+    portal = short_portal(make_portal, slurm, 3 + 900 + 900 + 1800, grace_percent=0)
     other = portal if handlers == 1 else Portal(portal.config_path, "handler1")
     other.watch()
     oldest = start(portal)
     write_config(portal.config_path.parent, holds={"grace_percent": 0})
     run_all_until([], lambda: other.site.config.holds.first_seconds == 900, "the edit to count")
-    newer, newest, chosen = start(other), start(other), start(other, form={"time": "0.01"})
+    newer, newest, chosen = start(other), start(other), start(other, form={"time": "0.5"})
     assert portal.balance().available == 0
     run_all_until([portal, other], lambda: newest.attempt.closed_at, "a job to be stopped")
     run_all_until([portal, other], lambda: oldest.attempt.held_seconds > 3, "the oldest to get its hours")
@@ -172,7 +172,7 @@ def test_a_job_that_ended_while_its_handler_was_away_costs_no_other_job_its_grac
     away.watch()
     large, small = start(away, f"{DAYS} --ntasks=8"), start(portal)
     run_all_until([away, portal], lambda: large.attempt.short_since and small.attempt.short_since, "warnings")
-    (large.directory / "finish").touch()
+    (large.directory / "go").touch()
     # Had it run on, it would by now have used more than the grace.
     overwrite(away.site, large.attempt, running_since=time.time() - 100)
     away.site.store.report_polled(away.handler, time.time() - 97)
@@ -215,9 +215,10 @@ def test_jobs_that_have_not_started_give_way_before_any_that_runs(make_portal, s
 def test_no_job_is_stopped_while_the_bank_is_down_and_the_debt_blocks_new_ones(
     make_portal, slurm, monkeypatch
 ):
-    portal = short_portal(make_portal, slurm, 4)
+    portal = short_portal(make_portal, slurm, 4, grace_percent=1000)
     job = start(portal)
     portal.run_until(lambda: job.attempt.short_since, "the warning")
+    write_config(portal.config_path.parent, holds={"first_seconds": 3})
 
     def fail(*_):
         raise Unreachable("injected")
@@ -245,7 +246,7 @@ def test_after_an_outage_no_job_is_stopped_for_another_handlers_that_has_ended_m
     newer = start(portal)
     portal.run_until_started(newer)
     run_all_until([portal, other], lambda: older.attempt.short_since, "the warning")
-    (older.directory / "finish").touch()
+    (older.directory / "go").touch()
     wait_for(lambda: slurm.job_state(older.attempt.external_id) == "COMPLETED", "the older job to end")
     intercept("squeue", "exit 1")
     portal.run_until(lambda: not newer.is_running and time.time() > older.attempt.short_since + 1)

@@ -18,6 +18,7 @@ from tests.galaxy_runner.attempts.harness import (
     HOUR,
     SMALL,
     TESTER,
+    UNTIL_TOLD,
     Portal,
     accounted_cpu_seconds,
     wait_for,
@@ -28,7 +29,6 @@ from tests.services.slurm import SlurmCluster
 pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
 
 NO_LAG = {"accounting_lag_seconds": 0}
-UNTIL_TOLD = "until [ -e go ]; do sleep 0.1; done"
 
 
 def finish(cluster, job):
@@ -81,12 +81,14 @@ def test_a_job_that_the_controller_forgot_is_no_success(slurm_without_accounting
     portal = make_portal(cluster, dispatch=NO_LAG)
     finished = portal.start(UNTIL_TOLD)
     queued = portal.start(spec=f"{SMALL} --hold")
-    vanished, wiped = (portal.start("echo $PPID > launcher; sleep 20") for _ in range(2))
+    vanished, wiped = (portal.start("echo $PPID > launcher; sleep 3000") for _ in range(2))
     portal.run_until_started(finished, vanished, wiped)
     finish(cluster, finished)
+    pid_files = [job.directory / "launcher" for job in (vanished, wiped)]
+    wait_for(lambda: all(each.exists() and each.read_text() for each in pid_files), "the launchers' ids")
     cluster.stop_controller()
-    for job in (vanished, wiped):
-        os.kill(int((job.directory / "launcher").read_text()), signal.SIGKILL)  # as if with its node
+    for pid_file in pid_files:
+        os.kill(int(pid_file.read_text()), signal.SIGKILL)  # as if with its node
     shutil.rmtree(wiped.directory)
     cluster.start_controller(clear_state=True)
     portal.run_until(lambda: all(job.attempt.outcome for job in portal.jobs))
@@ -173,10 +175,12 @@ def test_the_spooled_end_of_an_earlier_submission_does_not_end_a_later_one(make_
 def test_at_slurms_submit_limit_jobs_wait_but_one_over_a_size_limit_fails(limited_slurm, make_portal):
     portal = make_portal(limited_slurm)
     too_wide = portal.start(spec=f"{SMALL} --ntasks=8")
-    jobs = [portal.start("sleep 1") for _ in range(4)]
+    jobs = [portal.start(UNTIL_TOLD) for _ in range(4)]
     assert [job.attempt.state for job in jobs] == [State.SUBMITTED] * 2 + [State.HELD] * 2
     assert "MaxSubmit" in portal.life_cycle.throttle.obstacle(jobs[-1].attempt)
     assert jobs[-1].attempt.submissions == 0, "a backlog does not try job by job"
+    for job in jobs:
+        (job.directory / "go").touch()
     portal.run_until_closed()
     assert [(job.attempt.outcome, job.starts) for job in jobs] == [(Outcome.COMPLETED, 1)] * 4
     assert too_wide.attempt.outcome is Outcome.REJECTED
@@ -271,7 +275,7 @@ def test_a_round_reads_no_row_of_an_unchanged_job(slurm, make_portal, mocker):
 
 def test_a_cancellation_is_repeated_until_slurm_confirms_it(slurm, make_portal, intercept):
     portal = make_portal(slurm)
-    job = portal.start("sleep 100")
+    job = portal.start("sleep 3000")
     job.is_wanted = False
     intercept("scancel", "echo 'Socket timed out' >&2; exit 1")
     portal.run_until_started(job)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import combinations, product
 
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.processes import wait_until
 from galaxy_bursar.sandbox.slurm import Node
 from galaxy_runner.spec import Option
 from galaxy_runner.spec.values import read_memory_mb
 from tests.services.slurm import SlurmCluster
+from tests.services.waiting import PATIENCE_SECONDS, wait_until
 
 NODES = {
     Node("n1", "normal", 8, 16_000): "Features=old",
@@ -190,7 +190,7 @@ class DrawnCluster(SlurmCluster):
         return done.stderr.strip() if done.returncode else self._outcome(done.stdout.strip())
 
     def _outcome(self, job_id):
-        deadline, waits_since = time.monotonic() + 60, None
+        deadline, waits_since = time.monotonic() + PATIENCE_SECONDS, None
         try:
             while True:
                 record = self.run("scontrol", "--oneliner", "show", "job", job_id).stdout

@@ -5,6 +5,8 @@ import json
 
 import requests
 
+from tests.services.waiting import PATIENCE_SECONDS
+
 PATH = "/api/webhooks/compute_hours/data"
 
 
@@ -28,14 +30,14 @@ class Visitor:
         return cls(client.url, client.api_key)
 
     def log_in(self, email, password):
-        self.session.get(self.url + "/history/current_history_json", timeout=60)
-        token = self.session.get(self.url + "/context", timeout=60).json()["session_csrf_token"]
+        self.session.get(self.url + "/history/current_history_json", timeout=PATIENCE_SECONDS)
+        token = self.session.get(self.url + "/context", timeout=PATIENCE_SECONDS).json()["session_csrf_token"]
         login = {"login": email, "password": password, "session_csrf_token": token}
-        self.session.post(self.url + "/user/login", json=login, timeout=60).raise_for_status()
+        self.session.post(self.url + "/user/login", json=login, timeout=PATIENCE_SECONDS).raise_for_status()
         return self
 
     def get(self, headers=None, **params):
-        return self.session.get(self.url + PATH, params=params, headers=headers, timeout=60)
+        return self.session.get(self.url + PATH, params=params, headers=headers, timeout=PATIENCE_SECONDS)
 
     def view(self, view, **params):
         return _answer(self.get(view=view, **params))

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 from galaxy_bursar.sandbox.host import LOOPBACK, find_program
+from tests.services.waiting import PATIENCE_SECONDS
 
-PATIENCE_MS = 180_000
+PATIENCE_MS = 1000 * PATIENCE_SECONDS
 DESKTOP = {"viewport": {"width": 1280, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 
@@ -25,7 +26,8 @@ _OFF_THE_NETWORK = [
 
 @contextmanager
 def chromium():
-    path = find_program("chromium", "chromium")
+    # The whole browser would build a window for each tab, at a second of CPU.
+    path = find_program("chromium-headless-shell", "chromium-headless-shell")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_OFF_THE_NETWORK, timeout=PATIENCE_MS)

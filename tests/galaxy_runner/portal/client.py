@@ -2,6 +2,8 @@
 
 import json
 
+from tests.services.waiting import wait_until
+
 
 def page_data(client, **params):
     return client.get("/api/webhooks/compute_hours/data", **params)
@@ -11,9 +13,18 @@ def own_projects(client):
     return {project["name"]: project for project in page_data(client)["projects"]}
 
 
-def drop_down(client, tool="resources"):
-    """The labels on a tool's form."""
-    inputs = client.get(f"/api/tools/{tool}/build", history_id=client.history_id)["inputs"]
+def drop_down(client):
+    """The labels on a tool's form, which waits only a few seconds for the bank."""
+
+    def probe():
+        labels = drop_down_at_once(client)
+        return not any("just now" in label or " left on " in label for label in labels) and labels
+
+    return wait_until(probe, "the bank to answer the form")
+
+
+def drop_down_at_once(client):
+    inputs = client.get("/api/tools/resources/build", history_id=client.history_id)["inputs"]
     [group] = [each for each in inputs if each["name"] == "__job_resource"]
     [field] = [each for case in group["cases"] for each in case["inputs"] if each["name"] == "project"]
     return [label for label, *_ in field["options"]]

@@ -17,8 +17,6 @@ from galaxy_runner.slurm.search import SlurmSearch
 from tests.galaxy_runner.attempts.harness import accounted_cpu_seconds, email_of, wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
 
-UNTIL_TOLD = "while [ ! -e go ]; do sleep 0.1; done"
-
 
 def bursar(portal, *arguments, **options):
     return CliRunner().invoke(app, [*map(str, arguments), "--config", str(portal.config_path)], **options)

@@ -5,8 +5,8 @@ from datetime import datetime, timezone
 
 import pytest
 
-from tests.galaxy_runner.attempts.harness import HOUR, SMALL
-from tests.galaxy_runner.reconcile.scene import UNTIL_TOLD, assert_clean, bursar_json, used
+from tests.galaxy_runner.attempts.harness import HOUR, SMALL, UNTIL_TOLD
+from tests.galaxy_runner.reconcile.scene import assert_clean, bursar_json, used
 
 
 def test_a_bad_nodes_jobs_are_listed_and_refunded_once(slurm, portal, intercept):

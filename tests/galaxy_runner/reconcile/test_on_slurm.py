@@ -14,10 +14,9 @@ from galaxy_runner.attempts.backend import OutcomeUnknown
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm.submitters import Sbatch
-from tests.galaxy_runner.attempts.harness import HOUR, SMALL, TESTER, wait_for, write_config
+from tests.galaxy_runner.attempts.harness import HOUR, SMALL, TESTER, UNTIL_TOLD, wait_for, write_config
 from tests.galaxy_runner.attempts.planting import ended_as, overwrite
 from tests.galaxy_runner.reconcile.scene import (
-    UNTIL_TOLD,
     alter,
     assert_clean,
     assert_listed_once,
@@ -311,7 +310,7 @@ def test_jobs_parked_by_a_dead_handler_are_handed_back_to_galaxy(portal, galaxy)
     job = portal.create()
     galaxy.add(job, "waiting", handler="main", job_runner_name="slurm")
     variables = {"BURSAR_GALAXY_DATABASE": galaxy.url}
-    portal.site.store.report_alive("main/slurm", time.time() + 60)
+    portal.site.store.report_alive("main/slurm", time.time() + HOUR)
     assert bursar(portal, "reconcile", env=variables).exit_code == 0
 
     portal.site.store.report_alive("main/slurm", 0)

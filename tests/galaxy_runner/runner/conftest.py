@@ -16,6 +16,8 @@ from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, writ
 from tests.services.galaxy import GalaxyServer
 
 SCRIPTS = f"{sys.executable} {Path(__file__).with_name('real_user_scripts.py')}"
+# Each round starts an `squeue`.
+DISPATCH = {"poll_seconds": 0.4, "accounting_lag_seconds": 3}
 MOST_JOBS_ON_CAPPED = 25
 NEEDS_16_GB = ("sleep $seconds", r"sleep 1 && { [ \$SLURM_MEM_PER_NODE -ge 16384 ] || exit 42; }")
 EXIT_42_IS_MEMORY = ('detect_errors="exit_code"', 'detect_errors="exit_code" oom_exit_code="42"')
@@ -26,10 +28,12 @@ COMPLAINS_OF_AN_ERROR = [
 ]
 MOST_OUTPUT_MB = 100
 OUTGROWS_THE_LIMIT = ("python -I", f"truncate --size={2 * MOST_OUTPUT_MB}M '$output' && python -I")
-COPIES_WHEN_TOLD = [
+ENDS_WHEN_TOLD = [
     ("<inputs>", '<inputs><param name="gate" type="text"/>'),
     ("sleep $seconds", "until [ -e '$gate' ]; do sleep 1; done"),
 ]
+# Slurm only looks at a job's memory now and then.
+AWAITS_ITS_KILL = ("($seconds)", r"(3000 if $memory_mb > '\$SLURM_MEM_PER_NODE' else $seconds)")
 WRITES_A_COLLECTION = (
     '<data name="output" format="txt"/>',
     '<collection name="parts" type="list"><discover_datasets pattern="__designation__"/></collection>',
@@ -57,6 +61,7 @@ LEAVES_TRACES = [
 
 # Says what it was told of its memory. With too little it fails by itself, by its exit code or in words.
 KNOWS_ITS_MEMORY = [
+    AWAITS_ITS_KILL,
     (
         "<inputs>",
         '<inputs><param name="needs_mb" type="integer" value="0"/><param name="complains" type="boolean"/>'
@@ -234,7 +239,7 @@ def tpv_that_sets_the_clock(directory):
         "bursar_resources_final": False,
     }
     rules = {
-        "tools": {"work_by_a_set_clock": {"rules": [rule]}},
+        "tools": {"by_a_set_clock_.*": {"rules": [rule]}},
         "destinations": {"by_a_set_clock": {"runner": "slurm", "params": params}},
     }
     return {"runner": "dynamic_tpv", "tpv_configs": [rules]}
@@ -251,7 +256,7 @@ def tools_and_destinations(directory):
         "resources_final": ("resources", destination("--ntasks=2 --mem=500", bursar_resources_final=True)),
         "resources_observed": ("resources", destination("--mem=500 --time=05:00", bursar_observe=True)),
         "resources_rejected": ("resources", destination("--constraint=nonesuch")),
-        "resources_elsewhere": ("resources", destination("--clusters=limited --mem=100")),
+        "resources_elsewhere": ("resources", destination("--clusters=limited --mem=100"), *ENDS_WHEN_TOLD),
         "resources_too_wide": ("resources", destination("--clusters=limited --ntasks=8 --mem=100")),
         "resources_by_tpv": ("resources", tpv_rules(directory), NEEDS_16_GB, EXIT_42_IS_MEMORY),
         "resources_by_role": ("resources", tpv_with_a_role()),
@@ -265,7 +270,7 @@ def tools_and_destinations(directory):
         "work_failed_for_output": ("work", destination(), *COMPLAINS_OF_AN_ERROR),
         "work_into_a_collection": ("work", destination(), WRITES_A_COLLECTION, ("'$output'", "part")),
         "work_without_output": ("work", destination(), (WRITES_A_COLLECTION[0], ""), ("'$output'", "part")),
-        "work_in_200_mb": ("work", destination("--mem=200")),
+        "work_in_200_mb": ("work", destination("--mem=200"), AWAITS_ITS_KILL),
         "work_free_at_first": (
             "work",
             {
@@ -274,18 +279,35 @@ def tools_and_destinations(directory):
                 "bursar_free": True,
                 "resubmit": on_failure("memory_limit_reached", "roomy"),
             },
+            AWAITS_ITS_KILL,
         ),
         "work_retried_for_time": ("work", destination(resubmit=on_failure("walltime_reached", "roomy"))),
-        "work_on_one_node": ("work", destination("--mem=100 --partition=hugemem --no-requeue")),
+        "work_on_one_node": (
+            "work",
+            destination("--mem=100 --partition=hugemem --no-requeue"),
+            *WAITS_FOR_A_FILE,
+        ),
         "work_with_a_huge_output": ("work", destination(), OUTGROWS_THE_LIMIT),
         "work_until_told": ("work", destination(), *WAITS_FOR_A_FILE),
         "work_two_at_a_time": ("work", tpv_for_jobs_that_wait(), *WAITS_FOR_A_FILE),
-        "work_by_a_set_clock": ("work", tpv_that_sets_the_clock(directory), *WAITS_FOR_A_FILE),
         "resources_mapped_anew": ("resources", tpv_for_jobs_that_wait()),
         # A tool's first hold follows from its past jobs, so tests that depend on it have tools of their own.
         **{
             f"long_{name}": ("work", tpv_with_a_long_limit(), *WAITS_FOR_A_FILE, *LEAVES_TRACES)
-            for name in ("on_1_core", "on_8_cores", "growing", "stopped", "saved", "paused", "queued")
+            for name in (
+                "on_1_core",
+                "on_8_cores",
+                "growing",
+                "stopped",
+                "saved",
+                "paused",
+                "capped",
+                "queued",
+            )
+        },
+        **{
+            f"by_a_set_clock_{name}": ("work", tpv_that_sets_the_clock(directory), *WAITS_FOR_A_FILE)
+            for name in ("waiting", "growing")
         },
         **{
             f"sized_{name}": ("work", tpv_that_is_generous(), *LEAVES_TRACES, *KNOWS_ITS_MEMORY)
@@ -311,14 +333,19 @@ def tools_and_destinations(directory):
             destination("--mem=100 --time=148:00:00", bursar_whole_holds=True),
             *WAITS_FOR_A_FILE,
         ),
-        "work_slow_to_stop": ("work", destination(drmaa_external_killjob_script="true"), *WAITS_FOR_A_FILE),
+        "work_slow_to_stop": (
+            "work",
+            destination("--mem=100 --hold", drmaa_external_killjob_script="true"),
+            *WAITS_FOR_A_FILE,
+        ),
         "work_then_queued": (
             "work",
             destination(
                 "--mem=200", bursar_free=True, resubmit=on_failure("memory_limit_reached", "on_hugemem")
             ),
+            AWAITS_ITS_KILL,
         ),
-        "copy_capped": ("copy", destination(), *COPIES_WHEN_TOLD),
+        "copy_capped": ("copy", destination(), *ENDS_WHEN_TOLD),
     }
 
 
@@ -341,7 +368,8 @@ def shared_galaxy(slurm, limited_slurm, postgres):
                     "resources": "none" if "without_form" in tool_id else "all",
                 }
                 for tool_id in tools
-            ],
+            ]
+            + [{"id": "list_words", "environment": "local"}],
             "resources": {"groups": {"none": []}},
             "limits": [
                 {
@@ -357,18 +385,23 @@ def shared_galaxy(slurm, limited_slurm, postgres):
         database_url = postgres.create_database()
         galaxy = GalaxyServer(
             directory / "galaxy",
-            write_config(directory, database_url, dispatch={"accounting_lag_seconds": 3}),
+            write_config(
+                directory, database_url, dispatch={"poll_seconds": 0.4, "accounting_lag_seconds": 3}
+            ),
             slurm.environment,
             database_url=database_url,
             job_conf=job_conf,
             settings={
                 "interactivetools_enable": True,
                 "database_engine_option_pool_pre_ping": True,
-                # At the sandbox's pace, this query is half of what an idle handler does.
+                "use_pbkdf2": False,
+                # At the sandbox's pace, these queries are most of what an idle handler does.
                 "job_handler_monitor_sleep": 0.5,
+                "workflow_monitor_sleep": 1,
             },
             extra_tools=[
-                write_tool(directory, name, like, *edits) for name, (like, _, *edits) in tools.items()
+                Path(__file__).with_name("list_words.xml"),
+                *(write_tool(directory, name, like, *edits) for name, (like, _, *edits) in tools.items()),
             ],
             handlers=1,
         )

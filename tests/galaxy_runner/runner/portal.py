@@ -2,24 +2,26 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 
 from sqlalchemy import create_engine, text
-from sqlalchemy.pool import NullPool
 
 from accounting.bank import Payer
 from accounting.ledger import AccountRef
-from galaxy_bursar.sandbox.client import GalaxyClient
+from galaxy_bursar.sandbox.client import END_STATES
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import CLOSED_STATES
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.reconcile import GalaxyDatabase
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, fund, wait_for
+from tests.services.galaxy import GalaxyClient
 
 WAITS_FOR_A_FILE = [
     ("<inputs>", '<inputs><param name="gate" type="text"/>'),
     ("python -I", r"echo \$SLURM_TASK_PID > '${gate}.pid' && python -I"),
-    ("echo done", "until [ -e '$gate' ]; do sleep 0.2; done && sleep 1 && echo done"),
+    # A test that ends at once takes the gate away again, with all that is beside it.
+    ("echo done", "until [ -e '$gate' -o ! -e '${gate}.pid' ]; do sleep 0.3; done && sleep 1 && echo done"),
 ]
 
 _numbers = itertools.count(1)
@@ -34,6 +36,13 @@ def write_tool(directory, tool_id, like, *replacements):
     path = directory / f"{tool_id}.xml"
     path.write_text(source)
     return path
+
+
+def make_list(client, *words):
+    """A collection's id. It needs the tool in list_words.xml, which costs nothing."""
+    job_id = client.run_tool("list_words", {"words": " ".join(map(str, words))})
+    assert client.wait(job_id) == "ok", client.job(job_id)["stderr"]
+    return client.job(job_id)["output_collections"]["texts"]["id"]
 
 
 @dataclass
@@ -87,11 +96,31 @@ class Member:
         return site.bank.balance(Payer(user.id, self.project, site.config.bank.machine))
 
 
+def _client_class(portal):
+    class QuietClient(GalaxyClient):
+        def wait(self, job_id, *states, **options):
+            """First in the database, since asking the API four times a second takes a tenth of a core."""
+
+            def has_come():
+                rows = portal.sql("SELECT state FROM job WHERE id = :id", id=portal.number_of(job_id))
+                return rows[0].state in (*states, *END_STATES)
+
+            wait_for(has_come, f"job {job_id} to be {' or '.join(states or END_STATES)}", **options)
+            return super().wait(job_id, *states, **options)
+
+    return QuietClient
+
+
 class RealPortal:
     def __init__(self, galaxy, slurm):
         self.galaxy = galaxy
         self.slurm = slurm
         self.site = Site(galaxy.bursar_config)
+        self._engine = create_engine(galaxy.database_url, pool_pre_ping=True)
+        self.number_of = cache(self._decode)
+        # In SQLite, one more reader would be in the way of Galaxy's writers.
+        if self._engine.name == "postgresql":
+            galaxy.client_class = _client_class(self)
 
     def member(self, hours=1000, password=None):
         number = next(_numbers)
@@ -107,11 +136,11 @@ class RealPortal:
 
     def sql(self, statement, **values):
         """On Galaxy's database."""
-        with create_engine(self.galaxy.database_url, poolclass=NullPool).begin() as connection:
+        with self._engine.begin() as connection:
             result = connection.execute(text(statement), values)
             return result.all() if result.returns_rows else None
 
-    def number_of(self, job_id):
+    def _decode(self, job_id):
         return self.galaxy.admin().get(f"/api/configuration/decode/{job_id}")["decoded_id"]
 
     def attempts(self, job_id):

@@ -6,7 +6,7 @@ def test_a_rule_lowers_a_job_and_one_that_it_fails_runs_again_at_the_sites_size(
     usual = member.run("work_advised", {})
     assert client.wait(usual) == "ok"
     with_input = member.run("work_advised", {"input": {"src": "hda", "id": client.dataset(usual)["id"]}})
-    killed = member.run("work_advised", {"memory_mb": 1200, "seconds": 3})
+    killed = member.run("work_advised", {"memory_mb": 1200})
     short_of_heap = member.run("work_advised", {"needs_mb": 2000})
     broken = member.run("work_advised", {"exit_code": 1})
     jobs = [usual, with_input, killed, short_of_heap, broken]

@@ -31,7 +31,7 @@ def test_tpvs_limit_holds_for_jobs_that_have_waited_and_those_that_it_defers_hol
         return [portal.attempts(job_id)[-1].outcome for job_id in job_ids]
 
     try:
-        wait_for(lambda: outcomes().count(Outcome.HANDED_BACK) == 3, "three holds to be given back", 60)
+        wait_for(lambda: outcomes().count(Outcome.HANDED_BACK) == 3, "three holds to be given back")
         wait_for(lambda: member.balance().reserved == 4 * HOUR, "only two jobs to hold hours")
         wait_for(lambda: [*map(member.client.state, job_ids)].count("running") == 2, "two jobs to run")
         assert sorted(map(member.client.state, job_ids)) == ["new"] * 3 + ["running"] * 2
@@ -59,7 +59,7 @@ def test_a_job_that_is_mapped_anew_after_its_wait_keeps_its_turn_and_is_no_retry
 def test_a_resubmitted_job_that_has_waited_keeps_its_second_destination(portal, gate):
     member = portal.member(hours=10)
     member.take_hours(10, gate("go"))
-    job_id = member.run("work_free_at_first", {"seconds": 5, "memory_mb": 400})
+    job_id = member.run("work_free_at_first", {"seconds": 1, "memory_mb": 400})
     wait_for(lambda: "Waiting" in member.client.message(job_id), "the resubmission to wait")
     gate("go").touch()
     assert member.client.wait(job_id) == "ok"

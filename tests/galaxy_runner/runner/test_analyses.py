@@ -18,6 +18,7 @@ from tests.galaxy_runner.attempts.harness import TESTER, wait_for
 from tests.galaxy_runner.attempts.planting import overwrite
 from tests.galaxy_runner.portal.browser import PHONE, Tab, chromium
 from tests.galaxy_runner.portal.client import page_data, save_preferences
+from tests.galaxy_runner.runner.portal import make_list
 
 NAME = "Reads <b>&amp; more"
 LIST = {"texts": {"type": "collection", "collection_type": "list"}}
@@ -96,7 +97,7 @@ class Analyst:
 def analyst(shared_galaxy):
     """Has run the nested workflow on a list of two, and one job by hand in the same history."""
     analyst = Analyst(shared_galaxy)
-    inputs = {"0": {"src": "hdca", "id": analyst.client.upload_collection(["one", "two"])}}
+    inputs = {"0": {"src": "hdca", "id": make_list(analyst.client, "one", "two")}}
     analyst.workflow = analyst.store(NESTED)
     analyst.by_hand = analyst.member.run("work", {"seconds": 1})
     analyst.run = analyst.finish(analyst.start(analyst.workflow, inputs=inputs), jobs=8)

@@ -20,6 +20,7 @@ from tests.conftest import scratch
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_seconds, set_up_books, wait_for
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
 from tests.services.galaxy import GalaxyServer
+from tests.services.waiting import PATIENCE_SECONDS
 
 pytestmark = pytest.mark.own_galaxy
 
@@ -47,7 +48,6 @@ EXPRESSION_TOOL = """<tool id="pass_on" name="Pass on" version="1" tool_type="ex
     <inputs/><outputs><output type="integer" name="output" from="output"/></outputs>
 </tool>"""
 TABLE = "a,b\n1,2\n"
-SLOW_SECONDS = 600
 
 
 class PlainGalaxy(GalaxyServer):
@@ -99,7 +99,7 @@ def table(penniless):
     target = {"destination": {"type": "hdas"}, "elements": [element]}
     answer = client.post("/api/tools/fetch", {"history_id": client.history_id, "targets": [target]})
     job_id = answer["jobs"][0]["id"]
-    assert client.wait(job_id, timeout_seconds=SLOW_SECONDS) == "ok", client.job(job_id)["stderr"]
+    assert client.wait(job_id) == "ok", client.job(job_id)["stderr"]
     return answer["outputs"][0]["id"]
 
 
@@ -107,7 +107,7 @@ def assert_ran_free(member, *tool_ids):
     portal = member.portal
     for tool_id in tool_ids:
         (job,) = wait_for(lambda: member.client.get("/api/jobs", tool_id=tool_id), tool_id)  # noqa: B023
-        state = member.client.wait(job["id"], timeout_seconds=SLOW_SECONDS)
+        state = member.client.wait(job["id"])
         assert state == "ok", (tool_id, member.client.job(job["id"])["stderr"])
         (attempt,) = portal.closed_attempts(job["id"])
         assert (attempt.billing, attempt.outcome, attempt.cost) == (Billing.FREE, Outcome.COMPLETED, 0)
@@ -142,7 +142,7 @@ def test_jobs_wait_run_and_pay_what_slurm_counted(portal, gate):
     wait_for(lambda: client.message(failing).startswith("Waiting"), "the second job to wait")
     drop_the_handlers_connections(portal)
     gate("open").touch()
-    assert [client.wait(job_id, timeout_seconds=SLOW_SECONDS) for job_id in (first, failing)] == [
+    assert [client.wait(job_id) for job_id in (first, failing)] == [
         "ok",
         "error",
     ]
@@ -184,7 +184,7 @@ def test_other_books_can_import_what_this_galaxy_ran(portal, penniless, table, o
 
     member = member_with(portal, hours=10)
     job_id = member.client.run_tool("work", {"seconds": 2})
-    assert member.client.wait(job_id, timeout_seconds=SLOW_SECONDS) == "ok"
+    assert member.client.wait(job_id) == "ok"
     (attempt,) = portal.closed_attempts(job_id)
     assert import_into(portal.galaxy.bursar_config)["imported"] == 0
     found = import_into(config := set_up_books(open_tmp_path))
@@ -194,7 +194,7 @@ def test_other_books_can_import_what_this_galaxy_ran(portal, penniless, table, o
     job = jobs[attempt.galaxy_job_id]
     assert (job.tool, job.cpus, job.asked_seconds, job.timed_by) == ("work", 2, HOUR, "metrics")
     assert 2 <= job.elapsed_seconds <= attempt.runs[-1].seconds + 1
-    assert abs(job.ended_at - attempt.ended_at) < SLOW_SECONDS
+    assert abs(job.ended_at - attempt.ended_at) < PATIENCE_SECONDS
     # All but the work was an upload, a conversion, an expression or the like.
     assert {each.free_because for each in jobs.values() if "work" not in each.tool} == {"housekeeping"}
     assert job.free_because == ""

@@ -10,7 +10,7 @@ from galaxy_runner.attempts.states import State
 from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.portal.client import page_data
 
-LONG = {"seconds": 200}
+LONG = {"seconds": 3000}
 
 
 def charged_outcomes(portal, member, *job_ids):
@@ -24,7 +24,7 @@ def charged_outcomes(portal, member, *job_ids):
 
 
 def assert_shown_as(portal, member, job_id, word):
-    wait_for(lambda: portal.closed_attempts(job_id)[0].outcome.value == word, f"the outcome {word}", 20)
+    wait_for(lambda: portal.closed_attempts(job_id)[0].outcome.value == word, f"the outcome {word}")
     assert page_data(member.client)["jobs"][0]["status"] == word
 
 
@@ -88,7 +88,7 @@ def test_at_the_time_limit_a_job_fails_or_is_resubmitted_with_more(portal, membe
 
 
 def test_out_of_memory_a_job_fails_or_is_resubmitted_and_is_not_free_for_having_been(portal, member):
-    hungry = {"memory_mb": 400, "seconds": 4}
+    hungry = {"memory_mb": 400, "seconds": 1}
     failed, retried = member.run("work_in_200_mb", hungry), member.run("work_free_at_first", hungry)
     assert member.client.wait(failed) == "error"
     assert "more memory than it was allocated" in member.client.message(failed)
@@ -115,11 +115,13 @@ def test_tpv_resubmits_at_4_8_and_16_gb_whatever_the_form_says(portal, member):
     ] * len(sizes_mb)
 
 
-def test_after_a_node_failure_the_job_runs_again_and_pays_once(portal, member):
-    job_id = member.run("work_on_one_node", {"seconds": 4})
+def test_after_a_node_failure_the_job_runs_again_and_pays_once(portal, member, gate):
+    job_id = member.run("work_on_one_node", {"gate": str(gate("go"))})
     portal.slurm_id_once_running(member, job_id)
     portal.slurm.run("scontrol", "update", "nodename=huge1", "state=down", "reason=test")
     portal.slurm.run("scontrol", "update", "nodename=huge1", "state=resume", check=False)  # it may be back
+    wait_for(lambda: portal.attempts(job_id)[0].outcome, "the first run to end")
+    gate("go").touch()
     assert member.client.wait(job_id) == "ok"
     assert charged_outcomes(portal, member, job_id) == [[Outcome.NODE_FAIL, Outcome.COMPLETED]]
 

@@ -19,7 +19,7 @@ from tests.galaxy_runner.runner.books_clock import FILE_NAME
 from tests.galaxy_runner.runner.portal import Member
 from tests.galaxy_runner.runner.test_running_dry import PATIENT, wait_for_warning
 
-TOOL = "work_by_a_set_clock"
+TOOL = "by_a_set_clock_waiting"
 
 
 class FreeTier:
@@ -95,7 +95,7 @@ def test_a_job_that_has_run_dry_grows_into_the_new_month(portal, free_tier, edit
     edit_config(holds=PATIENT)
     free_tier.give(12)
     user = free_tier.newcomer()
-    job_id = user.run(TOOL, {"gate": str(gate("go"))})
+    job_id = user.run("by_a_set_clock_growing", {"gate": str(gate("go"))})
     wait_for_warning(user, job_id)
     assert portal.attempts(job_id)[0].price == 12
     free_tier.end_the_month()

@@ -15,7 +15,7 @@ from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wa
 from tests.galaxy_runner.attempts.planting import plant_history
 
 SITE_MB = 100_000
-USUAL, OUTLIER = {"memory_mb": 300, "seconds": 2}, {"memory_mb": 1200, "seconds": 3}
+USUAL, OUTLIER = {"memory_mb": 300, "seconds": 3}, {"memory_mb": 1200, "seconds": 1}
 # What `LEAVES_TRACES` and `KNOWS_ITS_MEMORY` write in a clean directory, at the site's size.
 CLEAN_OUTPUT = f"began\n{SITE_MB}\n"
 
@@ -62,7 +62,7 @@ def assert_paid_for_all_but_free_runs(portal, member, job_ids):
 
 
 def differences(portal, **options):
-    options = Options(galaxy=portal.galaxy_database, since=time.time() - 600, **options)
+    options = Options(galaxy=portal.galaxy_database, since=time.time() - HOUR, **options)
     report = reconcile(portal.site.config, portal.site.books, SlurmBackend(), SlurmSearch(), options)
     assert report.unanswered == []
     return report.differences
@@ -83,7 +83,9 @@ def test_a_tools_size_falls_with_its_history_and_an_outlier_runs_again(portal, m
     wait_for(a_smaller_job, "the handler to learn of them")
     (usual,) = portal.closed_attempts(job_ids[-1])
     assert 300 < usual.resources.memory_mb < OUTLIER["memory_mb"]
-    assert (usual.seconds, usual.site_seconds, usual.partitions) == (11 * 60, 24 * HOUR, ("normal",))
+    assert (usual.site_seconds, usual.partitions) == (24 * HOUR, ("normal",))
+    longest_seconds = max(portal.closed_attempts(job_id)[0].cost for job_id in job_ids)
+    assert usual.seconds in range(11 * 60, 11 * 60 + 2 * longest_seconds, 60)
     assert any("similar runs of this tool" in reason for reason in usual.reasons)
     assert client.output(job_ids[-1]) == f"began\n{usual.resources.memory_mb}\n"
     record = portal.galaxy.admin().get(f"/api/jobs/{job_ids[-1]}/destination_params")

@@ -46,7 +46,7 @@ def test_a_job_that_outruns_its_users_cap_is_paused_while_a_colleagues_goes_on(p
     member = portal.member(hours=100)
     client, manager, colleague = member.client, member.colleague(manager=True), member.colleague()
     cap(member, f"-u {member.email} --credits 6")
-    job_id, others = (each.run("long_paused", {"gate": str(gate("go"))}) for each in (member, colleague))
+    job_id, others = (each.run("long_capped", {"gate": str(gate("go"))}) for each in (member, colleague))
     assert client.wait(job_id) == "paused"
     assert client.message(job_id).startswith("Paused; resume it once your cap allows. Ask for a higher cap")
     for person, whose in ((member, "your"), (manager, "a member's")):

@@ -11,10 +11,10 @@ from sqlalchemy import NullPool, create_engine
 from accounting.people import Vouching
 from galaxy_runner.galaxy_tables import read_accounts
 from tests.accounting.gold.commands import facts
-from tests.galaxy_runner.attempts.harness import TESTER, fund, set_up_books
+from tests.galaxy_runner.attempts.harness import TESTER, fund, set_up_books, wait_for
 from tests.galaxy_runner.portal.client import drop_down, own_projects, page_data
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
-from tests.services.galaxy import GalaxyServer
+from tests.services.galaxy import NO_WORKFLOWS, GalaxyServer
 
 _numbers = itertools.count(1)
 
@@ -39,7 +39,12 @@ def change_address(client, email):
 def outcome(client, project):
     """Of a job, which the page and the form must have foretold."""
     listed = project in own_projects(client)
-    assert any(label.startswith(f"{project}:") for label in drop_down(client)) == listed
+
+    def form_agrees():
+        """It may reuse the bank's last answer for some seconds."""
+        return any(label.startswith(f"{project}:") for label in drop_down(client)) == listed
+
+    wait_for(form_agrees, "the form to agree with the page")
     job_id = client.run_tool("resources", None, {"project": project, "time": 1})
     state = client.wait(job_id)
     assert (state == "ok") == listed, client.message(job_id)
@@ -131,7 +136,7 @@ def test_a_jobs_name_has_the_address_only_if_the_site_asks(portal, member, edit_
 @pytest.mark.own_galaxy
 def test_a_site_that_activates_and_purges_accounts(slurm, open_tmp_path, monkeypatch):
     mailbox, gate = open_tmp_path / "mail.json", open_tmp_path / "gate"
-    settings = {
+    settings = NO_WORKFLOWS | {
         "user_activation_on": True,
         "smtp_server": f"mock_emails_to_path://{mailbox}",
         "email_from": "portal@example.org",

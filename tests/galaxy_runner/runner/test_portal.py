@@ -22,6 +22,7 @@ from tests.galaxy_runner.attempts.harness import HOUR, TESTER, accounted_cpu_sec
 from tests.galaxy_runner.portal.browser import PHONE, Tab, chromium
 from tests.galaxy_runner.portal.client import (
     drop_down,
+    drop_down_at_once,
     notifications,
     own_projects,
     page_data,
@@ -52,6 +53,7 @@ def test_two_users_in_chromium(portal):
     client.request("PUT", information, {f"address_0|{name}": value for name, value in address.items()})
 
     def projects_on_the_form(tab, email):
+        drop_down(portal.galaxy.user(email))  # The first answer of the bank may be too slow for a form.
         tab.log_in(email, password, then="/?tool_id=work")
         tab.specify_resources()
         return [text for text in tab.options(PROJECT_FIELD)[1:] if not text.startswith("gx_default")]
@@ -196,9 +198,12 @@ def test_a_silent_bank_neither_hangs_the_form_nor_moves_a_job(portal, member):
     assert f"{seen.project}: 1,000 hours left" in drop_down(seen.client)
     with closing(psycopg2.connect(portal.galaxy.database_url.replace("+psycopg2", ""))) as connection:
         connection.cursor().execute("LOCK TABLE bursar_grants")
-        assert drop_down(client) == ["Your projects cannot be listed just now"]
+        assert drop_down_at_once(client) == ["Your projects cannot be listed just now"]
         stale = f"{seen.project}: 1,000 hours left on "
-        wait_for(lambda: any(label.startswith(stale) for label in drop_down(seen.client)), "the last figure")
+        wait_for(
+            lambda: any(label.startswith(stale) for label in drop_down_at_once(seen.client)),
+            "the last figure",
+        )
         jobs = [
             member.run(),
             client.run_workflow("resources", step_resources={"project": member.project}),

@@ -17,7 +17,7 @@ def test_the_tool_runs_in_its_own_job_and_is_charged_like_any_other(portal, memb
     }
 
     job_id = member.run("replica_exchange", inputs, ntasks_per_node=2)
-    assert client.wait(job_id, timeout_seconds=300) == "ok", client.job(job_id)["stderr"]
+    assert client.wait(job_id) == "ok", client.job(job_id)["stderr"]
 
     job = client.job(job_id)
     outputs = {

@@ -5,11 +5,11 @@ import os
 import pytest
 
 from galaxy_bursar.sandbox import host
-from galaxy_bursar.sandbox.processes import wait_until
 from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.states import State
 from galaxy_runner.config_file import mark_as_saved
 from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, fund
+from tests.services.waiting import wait_until
 
 
 def granted(member, job_id, *names):
@@ -172,8 +172,18 @@ def test_the_user_sees_why_slurm_rejected_the_job(portal, member, tool, reason):
     assert member.balance().available == 1000 * HOUR
 
 
-def test_jobs_on_another_cluster_wait_at_its_submit_limit(portal, member):
-    job_ids = [member.run("resources_elsewhere", {"seconds": 3}) for _ in range(3)]
+def test_jobs_on_another_cluster_wait_at_its_submit_limit(portal, member, gate):
+    def one_was_turned_away():
+        attempts = [attempt for job_id in job_ids for attempt in portal.attempts(job_id)]
+        return any(
+            each.submissions > 1 or (each.submissions and each.state is State.HELD) for each in attempts
+        )
+
+    job_ids = [member.run("resources_elsewhere", {"gate": str(gate("go"))}) for _ in range(3)]
+    try:
+        wait_until(one_was_turned_away, "the third job to meet the limit")
+    finally:
+        gate("go").touch()
     assert [granted(member, job_id, "cluster") for job_id in job_ids] == [["limited"]] * 3
     attempts = [portal.closed_attempts(job_id)[0] for job_id in job_ids]
     assert max(attempt.submissions for attempt in attempts) > 1
@@ -184,7 +194,7 @@ def test_jobs_on_another_cluster_wait_at_its_submit_limit(portal, member):
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can act as a second user")
 def test_submission_as_the_real_user(portal, member):
-    finished, cancelled = (member.run("resources_as_real_user", {"seconds": seconds}) for seconds in (1, 100))
+    finished, cancelled = (member.run("resources_as_real_user", {"seconds": each}) for each in (1, 3000))
     assert granted(member, finished, "user") == [host.unprivileged_user()]
     portal.slurm_id_once_running(member, cancelled)
     member.client.cancel(cancelled)

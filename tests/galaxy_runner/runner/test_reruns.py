@@ -10,7 +10,7 @@ from galaxy_bursar.sandbox.client import GalaxyClient, GalaxyRefused
 from tests.galaxy_runner.attempts.harness import TESTER, fund, wait_for
 from tests.galaxy_runner.portal.browser import PHONE, Tab, chromium
 from tests.galaxy_runner.portal.client import choose_for_history, drop_down, page_data, save_preferences
-from tests.galaxy_runner.runner.portal import RealPortal
+from tests.galaxy_runner.runner.portal import RealPortal, make_list
 
 SWITCHED_OFF = {"__job_resource": {"__job_resource__select": "no"}, "seconds": 0}
 COPIES_A_LIST = {
@@ -87,10 +87,10 @@ def browser():
 
 def test_rerunning_a_workflow_or_one_of_its_jobs_keeps_the_inputs_and_the_project_named(user, browser):
     client, workflow_id = user.client, user.store(COPIES_A_LIST)
-    right = client.upload_collection(["right"])
+    right = make_list(client, "right")
     first = user.invoke(workflow_id, right, resource_params={"project": user.lab})
     [invocation] = client.get("/api/invocations")
-    newest = client.upload_collection(["wrong"])
+    newest = make_list(client, "wrong")
 
     with user.tab(browser) as tab:
         rerun = user.new_job(lambda: tab.rerun_workflow(invocation["id"]))
@@ -121,7 +121,7 @@ def test_a_historys_project_is_chosen_on_the_page_and_pays_ahead_of_the_default(
     client, name = user.client, "<b>Reads</b> of " + "x" * 60
     client.request("PUT", f"/api/histories/{client.history_id}", {"name": name})
     name = client.get(f"/api/histories/{client.history_id}")["name"]
-    workflow_id, texts = user.store(COPIES_A_LIST), client.upload_collection(["text"])
+    workflow_id, texts = user.store(COPIES_A_LIST), make_list(client, "text")
 
     with user.tab(browser) as tab:
         tab.open_hours()

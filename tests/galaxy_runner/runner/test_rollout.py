@@ -12,7 +12,7 @@ from galaxy_runner.attempts.attempt import Billing
 from galaxy_runner.attempts.states import CLOSED_STATES, State
 from tests.galaxy_runner.attempts.harness import HOUR, set_up_books, wait_for
 from tests.galaxy_runner.runner.portal import WAITS_FOR_A_FILE, RealPortal, write_tool
-from tests.services.galaxy import GalaxyServer
+from tests.services.galaxy import NO_WORKFLOWS, GalaxyServer
 
 # Without slurm-drmaa, the command-line runner is the one that Galaxy has for Slurm.
 STOCK_CLASS = "slurm:SlurmJobRunner" if os.environ.get("DRMAA_LIBRARY_PATH") else "cli:ShellJobRunner"
@@ -32,7 +32,7 @@ def small_site(slurm_without_accounting, open_tmp_path):
         set_up_books(open_tmp_path, dispatch={"accounting_lag_seconds": 2}),
         slurm_without_accounting.environment,
         job_conf=job_conf(STOCK_RUNNER),
-        settings={"redact_email_in_job_name": True},
+        settings=NO_WORKFLOWS | {"redact_email_in_job_name": True, "job_handler_monitor_sleep": 0.5},
         extra_tools=[write_tool(open_tmp_path, "work_until_told", "work", *WAITS_FOR_A_FILE)],
         handlers=1,
     )

@@ -39,7 +39,7 @@ def news(member, count):
         of_jobs = sorted(each for each in subjects if "jobs" in each.lower())
         return len(of_jobs) >= count and of_jobs
 
-    return wait_for(probe, f"{count} notifications", 30)
+    return wait_for(probe, f"{count} notifications")
 
 
 def resume(member, job_id):
@@ -108,13 +108,14 @@ def test_a_deposit_in_time_saves_the_job_and_clears_the_warning_from_copies_too(
 
 
 def test_a_paused_job_and_its_dependant_run_afresh_after_a_deposit(portal, edit_config, gate):
-    edit_config(holds=STRICT, dispatch=PAUSING)
+    edit_config(holds=PATIENT, dispatch=PAUSING)
     member = with_seconds(portal, 6)
     client, job_id = member.client, member.run("long_paused", {"gate": str(gate("go"))})
     dependant = member.run("copy", {"input": {"src": "hda", "id": client.dataset(job_id)["id"]}})
+    wait_for(gate("go.pid").exists, "the tool to start")
+    edit_config(holds=STRICT, dispatch=PAUSING)
     assert [client.wait(each) for each in (job_id, dependant)] == ["paused"] * 2
     assert "starts from the beginning when resumed" in client.message(job_id)
-    assert gate("go.pid").exists()
     portal.closed_attempts(job_id)
     if (left := member.balance().amount) > 0:
         member.withdraw(hours=left / HOUR)
@@ -137,7 +138,7 @@ def test_a_paused_job_and_its_dependant_run_afresh_after_a_deposit(portal, edit_
     ("tool", "inputs", "resubmissions", "memory_mb", "destination"),
     [
         ("long_queued", {}, 0, 70_000, "for_days"),
-        ("work_then_queued", {"seconds": 4, "memory_mb": 400}, 1, 2048, "on_hugemem"),
+        ("work_then_queued", {"seconds": 1, "memory_mb": 400}, 1, 2048, "on_hugemem"),
     ],
     ids=["by its rules", "resubmitted"],
 )
@@ -187,6 +188,15 @@ def test_jobs_that_finish_as_they_are_being_stopped_keep_their_results(portal, e
     edit_config(holds=STRICT)
     member = with_seconds(portal, 6)
     job_ids = [member.run("work_slow_to_stop", {"gate": str(gate(name))}) for name in ("first", "second")]
+
+    def slurm_ids():
+        found = [
+            each.external_id for job_id in job_ids for each in portal.attempts(job_id) if each.external_id
+        ]
+        return len(found) == 2 and ",".join(found)
+
+    # Together, or the first one's hold could grow by the hours that the second needs.
+    portal.slurm.run("scontrol", "release", wait_for(slurm_ids, "both jobs to be queued"))
     for job_id in job_ids:
         portal.slurm_id_once_running(member, job_id)
     wait_for(

@@ -8,6 +8,7 @@ from galaxy_runner.attempts.attempt import Outcome
 from galaxy_runner.attempts.states import State
 from tests.galaxy_runner.attempts.harness import HOUR, accounted_cpu_seconds, wait_for
 from tests.galaxy_runner.portal.browser import Tab, chromium
+from tests.galaxy_runner.runner.portal import make_list
 
 
 def assert_withdrawn(portal, member, job_id):
@@ -34,7 +35,7 @@ def short_member(portal, gate):
 
 def test_waiting_jobs_go_with_a_selection_a_collection_or_a_history_in_chromium(portal, short_member):
     member, client = short_member, short_member.client
-    texts = client.upload_collection(["one\n", "two\n"])
+    texts = make_list(client, "one", "two")
     mapped = client.map_over("copy", texts, resources={"project": member.project, "time": 2})
     selected, last = member.run_and_wait(time=2), member.run_and_wait("work", time=2)
     with chromium() as browser:

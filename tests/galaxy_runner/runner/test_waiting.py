@@ -7,6 +7,7 @@ from galaxy_runner.attempts.states import State
 from galaxy_runner.attempts.tables import attempts
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, wait_for
 from tests.galaxy_runner.runner.conftest import MOST_JOBS_ON_CAPPED
+from tests.galaxy_runner.runner.portal import make_list
 
 # `make faults` runs the full size.
 COLLECTION_SIZE, HELD_AT_A_TIME = (500, 20) if os.environ.get("BURSAR_FULL_SIZE") else (40, 4)
@@ -15,8 +16,8 @@ COLLECTION_SIZE, HELD_AT_A_TIME = (500, 20) if os.environ.get("BURSAR_FULL_SIZE"
 def test_a_collection_larger_than_the_balance_completes_and_shuts_nobody_out(portal, gate):
     owner, other = portal.member(hours=HELD_AT_A_TIME * 100 + 50), portal.member()
     assert COLLECTION_SIZE > MOST_JOBS_ON_CAPPED + HELD_AT_A_TIME
-    texts = owner.client.upload_collection([f"{number}\n" for number in range(COLLECTION_SIZE)])
-    one_text = other.client.upload_collection(["other\n"])
+    texts = make_list(owner.client, *range(COLLECTION_SIZE))
+    one_text = make_list(other.client, "other")
 
     def copy_each(member, collection_id, told):
         form = {"project": member.project, "time": 100}
@@ -34,7 +35,7 @@ def test_a_collection_larger_than_the_balance_completes_and_shuts_nobody_out(por
         wait_for(all_others_wait, "the rest of the collection to wait", timeout_seconds=900)
         gate("other").touch()
         (others_job,) = copy_each(other, one_text, gate("other"))
-        assert other.client.wait(others_job, timeout_seconds=600) == "ok"
+        assert other.client.wait(others_job) == "ok"
         assert all_others_wait()
         assert "Waiting" in owner.client.message(job_ids[-1])
     finally:
@@ -56,7 +57,7 @@ def test_a_collection_larger_than_the_balance_completes_and_shuts_nobody_out(por
 
 def test_a_waiting_job_shows_why_and_can_be_cancelled(portal):
     member = portal.member(hours=3)
-    running = member.run("work", {"seconds": 200}, time=2)
+    running = member.run("work", {"seconds": 3000}, time=2)
     portal.slurm_id_once_running(member, running)
     waiting = member.run(time=2)
     assert member.client.wait(waiting, "waiting") == "waiting"

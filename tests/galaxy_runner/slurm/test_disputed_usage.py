@@ -14,11 +14,10 @@ from galaxy_runner.attempts.states import State
 from galaxy_runner.slurm.job_directory import LocalFiles
 from galaxy_runner.slurm.queries import stuck_reasons
 from tests.conftest import scratch
-from tests.galaxy_runner.attempts.harness import HOUR, SMALL, wait_for
+from tests.galaxy_runner.attempts.harness import HOUR, SMALL, UNTIL_TOLD, wait_for
 from tests.galaxy_runner.attempts.planting import ended_as
 from tests.galaxy_runner.partitions import clear_the_nodes
 from tests.galaxy_runner.reconcile.scene import (
-    UNTIL_TOLD,
     alter,
     assert_clean,
     assert_mends,
@@ -193,7 +192,7 @@ def test_without_accounting_a_log_that_the_job_has_overwritten_is_not_believed(
 @pytest.mark.parametrize("restarts", [0, 7])
 def test_reconcile_raises_a_charge_that_rested_on_a_rewritten_log(slurm, make_portal, restarts):
     portal = make_portal(slurm)
-    job = portal.start("sleep 100")
+    job = portal.start("sleep 3000")
     portal.run_until_started(job)
     time.sleep(1)
     slurm.run("scancel", job.attempt.external_id)
@@ -222,7 +221,7 @@ def test_the_wait_between_a_jobs_end_and_a_requeue_by_hand_is_free(slurm, make_p
 
 def test_a_job_that_is_held_until_someone_releases_it_is_reported_as_stuck(slurm, make_portal):
     portal = make_portal(slurm)
-    requeued, exited = (portal.start("sleep 100") for _ in range(2))
+    requeued, exited = (portal.start("sleep 3000") for _ in range(2))
     by_administrator, by_user = (portal.start(spec=f"{SMALL} --begin=now+1hour") for _ in range(2))
     portal.start(spec=f"{SMALL} --hold")
     portal.run_until_started(requeued, exited)

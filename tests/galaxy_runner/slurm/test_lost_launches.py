@@ -21,13 +21,13 @@ from tests.services.slurm import SlurmCluster
 pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
 
 ON_HUGE = f"{SMALL} --partition=hugemem"
-REMOVES_ITS_TRACES = "rm bursar/*/owner bursar/*/runs; sleep 300"
+REMOVES_ITS_TRACES = "rm bursar/*/owner bursar/*/runs; sleep 3000"
 
 
 @pytest.fixture
 def cluster(open_tmp_path):
     prolog = open_tmp_path / "prolog"
-    host.write_file(prolog, '#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != hangs ] || exec /bin/sleep 300\n', 0o755)
+    host.write_file(prolog, '#!/bin/sh\n[ "$SLURM_JOB_COMMENT" != hangs ] || exec /bin/sleep 3000\n', 0o755)
     # The controller must not give up on a launch before it is stopped.
     conf = {"MessageTimeout": "60", "PrologSlurmctld": str(prolog)}
     with SlurmCluster(open_tmp_path / "slurm", extra_conf=conf) as cluster:

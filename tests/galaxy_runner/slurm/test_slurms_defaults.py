@@ -9,7 +9,7 @@ from galaxy_runner.attempts.measuring import Use
 from galaxy_runner.attempts.settlement import settle
 from galaxy_runner.slurm.measuring import SacctUse
 from tests.conftest import scratch
-from tests.galaxy_runner.attempts.harness import HOUR, SMALL, accounted_cpu_seconds
+from tests.galaxy_runner.attempts.harness import HOUR, SMALL, UNTIL_TOLD, accounted_cpu_seconds
 from tests.galaxy_runner.attempts.planting import ended_as
 from tests.galaxy_runner.partitions import clear_the_nodes
 from tests.galaxy_runner.reconcile.scene import alter, assert_clean, assert_mends, forget, run, stored, used
@@ -59,7 +59,7 @@ def test_a_slurm_with_default_settings_charges_what_was_held(make_portal, open_t
         portal.site.cluster.refresh()
         specs = ["--gres=gpu:1 --mem=1G", "--nodelist=node2 --mem-per-cpu=1G", "--nodelist=node3"]
         jobs = [portal.start("sleep 2", f"--time=1:00:00 {spec}") for spec in specs]
-        cancelled = portal.start("sleep 100", "--time=1:00:00 --nodelist=node4 --mem=2G")
+        cancelled = portal.start("sleep 3000", "--time=1:00:00 --nodelist=node4 --mem=2G")
         portal.run_until_closed(*jobs)
         portal.run_until_started(cancelled)
         cancelled.is_wanted = False
@@ -188,9 +188,13 @@ def test_a_busy_cluster_does_not_spread_a_job_beyond_its_hold(slurm, make_portal
     clear_the_nodes(slurm)
     portal = make_portal(slurm, hours=10_000, rates={"node": 10})
     portal.site.cluster.refresh()
-    fillers = [portal.start("sleep 3", f"{SMALL} -c14 --nodelist={node}") for node in ("node1", "node2")]
+    fillers = [portal.start(UNTIL_TOLD, f"{SMALL} -c14 --nodelist={node}") for node in ("node1", "node2")]
     portal.run_until_started(*fillers)
     job = portal.start("sleep 1", f"{SMALL} --ntasks=4")
+    reason = ("squeue", "-h", "-j", job.attempt.external_id, "-o", "%r")
+    portal.run_until(lambda: job.starts or "Resources" in slurm.run(*reason).stdout, "Slurm to try the job")
+    for filler in fillers:
+        (filler.directory / "go").touch()
     portal.run_until_closed()
     assert job.attempt.price == 14 * HOUR
     assert 4 * job.attempt.cost == 14 * accounted_cpu_seconds(slurm, job.attempt.external_id)

@@ -4,20 +4,19 @@ import os
 import re
 import subprocess
 import sys
-import time
 from dataclasses import astuple
 
 import pytest
 
 from cluster_state.hostlists import expand_hosts
 from cluster_state.readers import read_cluster
-from galaxy_bursar.sandbox.processes import wait_until
 from galaxy_runner.config import load_config
 from galaxy_runner.policy import ClusterView, Request, decide
 from galaxy_runner.policy.hardware import Hardware
 from galaxy_runner.spec import NodeSize, drmaa_problems, parse_spec
 from galaxy_runner.spec.values import read_memory_mb, read_seconds
 from tests.cluster_state.harness import slurm_set_up_with
+from tests.services.waiting import wait_until
 
 CONFIG = """
 defaults: {time: 24h, memory_per_cpu: 300M}
@@ -83,10 +82,7 @@ def submit_through_drmaa(slurm, spec):
 
 
 def granted(slurm, job_id):
-    deadline = time.monotonic() + 30
-    while slurm.job_state(job_id) != "RUNNING":
-        assert time.monotonic() < deadline, "the job did not start"
-        time.sleep(0.05)
+    wait_until(lambda: slurm.job_state(job_id) == "RUNNING", "the job to start")
     listing = slurm.run("squeue", "-h", "-j", job_id, "-O", "tres-alloc:200,TimeLimit:30,Partition:30")
     tres, limit, partition = listing.stdout.split()
     amounts = dict(item.split("=") for item in tres.split(","))
@@ -111,7 +107,7 @@ def test_slurm_grants_what_was_priced(slurm, tmp_path, text, form, way):
     (tmp_path / "bursar.yml").write_text(CONFIG)
     decision = decide(Request(text, form), load_config(tmp_path / "bursar.yml"))
     if way == "sbatch":
-        job_id = slurm.submit("sleep 60", *decision.spec.arguments())
+        job_id = slurm.submit("sleep 600", *decision.spec.arguments())
     elif not (job_id := submit_through_drmaa(slurm, decision.spec)):
         return
     try:
@@ -129,7 +125,7 @@ def test_slurm_grants_what_was_priced(slurm, tmp_path, text, form, way):
 def test_slurm_keeps_each_node_within_the_limit(slurm, tmp_path):
     (tmp_path / "bursar.yml").write_text(CONFIG + "limits: {max_cpus_per_node: 5}")
     decision = decide(Request("", {"nodes": 2, "cores": 10}), load_config(tmp_path / "bursar.yml"))
-    job_id = slurm.submit("sleep 60", *decision.spec.arguments())
+    job_id = slurm.submit("sleep 600", *decision.spec.arguments())
     try:
         granted(slurm, job_id)
         details = slurm.run("scontrol", "--details", "show", "job", job_id).stdout
@@ -148,7 +144,7 @@ def test_the_cpus_that_slurm_adds_for_memory_were_priced(slurm, tmp_path, monkey
         view = ClusterView(read_cluster())
         for text, cpus in (("--mem=20001", 6), ("-N2 --mem=9000", 6), ("-n2 --mem-per-cpu=9000", 6)):
             decision = decide(Request(f"-p lean {text}"), load_config(tmp_path / "bursar.yml"), view)
-            job_id = slurm.submit("sleep 60", *decision.spec.arguments())
+            job_id = slurm.submit("sleep 600", *decision.spec.arguments())
             actual = granted(slurm, job_id)
             slurm.run("scancel", job_id)
             assert actual["cpus"] == decision.resources.cpus == cpus
@@ -178,7 +174,7 @@ def test_whole_cores_were_priced_where_a_core_has_two_threads(flag):
         priced, allocated = {}, {}
         for text in texts:
             spec = parse_spec(f"-t10 {text}")
-            job_id = slurm.submit("sleep 60", *spec.arguments())
+            job_id = slurm.submit("sleep 600", *spec.arguments())
             priced[text], allocated[text] = spec.resources(node).cpus, granted(slurm, job_id)["cpus"]
             slurm.run("scancel", job_id)
             wait_until(lambda: not slurm.run("squeue", "-h").stdout, "the job to end")
@@ -218,7 +214,7 @@ def test_what_slurm_adds_by_its_own_settings_was_priced(tmp_path, settings, part
         view = ClusterView(read_cluster())
         for text in texts:
             decision = decide(Request(text), load_config(tmp_path / "bursar.yml"), view)
-            job_id = slurm.submit("sleep 60", *decision.spec.arguments())
+            job_id = slurm.submit("sleep 600", *decision.spec.arguments())
             actual = granted(slurm, job_id)
             allocated[text] = [actual[name] for name in ("cpus", "nodes", "memory_mb", "gpus")]
             priced[text] = list(astuple(decision.resources)[:4])

@@ -23,9 +23,11 @@ from galaxy_runner.attempts.states import CLOSED_STATES
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.config_file import mark_as_saved
 from galaxy_runner.parameters import BILLING_RUNNER
+from galaxy_runner.wrapped.records import FINISHING
 from tests.galaxy_runner.attempts.harness import HOUR, wait_for, write_config
 from tests.galaxy_runner.runner.portal import RealPortal
-from tests.services.galaxy import GalaxyServer, merged
+from tests.services.galaxy import NO_WORKFLOWS, GalaxyServer, merged
+from tests.services.waiting import PATIENCE_SECONDS
 
 CPUS = 2
 MOST_CPUS = 8
@@ -33,7 +35,13 @@ MOST_CPUS = 8
 LIMIT_SECONDS = 60
 # How far a charge may be from the time that the job logged.
 WITHIN_SECONDS = 10
-PATIENCE_SECONDS = 180
+# Given more at once, a handler on a busy machine falls many seconds behind in looking at its running jobs.
+MOST_IN_HAND = 4
+# Jobs that are being launched, stopped or finished. One that stays in a scheduler's queue soon drops out.
+_IN_HAND = """
+    SELECT count(*) FROM job WHERE update_time > timezone('UTC', now()) - interval '20 s' AND (
+        state IN ('new', 'queued', 'resubmitted', 'deleting') OR state = 'running' AND id IN (
+            SELECT job_id FROM job_state_history WHERE info = :finishing))"""
 _SLURM_COMMANDS = {"sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "sprio", "squeue", "srun"}
 _TOOL = Path(__file__).with_name("timed.xml")
 # For Pulsar, Galaxy starts a Python to set the metadata, for seconds. The handler does it faster.
@@ -138,12 +146,12 @@ def running_portal(directory, postgres, runners, environment=None):
     path = [programs, host.PYTHON_PROGRAMS, environment.get("PATH")]
     path.append(path_without_slurm(directory / "programs"))
     environment["PATH"] = os.pathsep.join(str(each) for each in path if each)
-    settings = {
+    settings = NO_WORKFLOWS | {
         "use_pbkdf2": False,
         "amqp_internal_connection": None,
         "job_handler_monitor_sleep": 0.5,
         "job_runner_monitor_sleep": 1,
-        "database_engine_option_max_overflow": 40,
+        "database_engine_option_pool_size": 40,
     }
     galaxy = GalaxyServer(
         directory / "galaxy",
@@ -173,6 +181,8 @@ class WrappedPortal(RealPortal):
         self.past_handlers = []
         # Galaxy's web process is slower when it is asked many things at once.
         self.web_lock = threading.RLock()
+        self._new_jobs_line, self._old_jobs_line = threading.Lock(), threading.Lock()
+        self._is_handler_up = True
         self._states_lock = threading.Lock()
         self._states_at = lru_cache(1)(lambda _: dict(self.rows("SELECT id, state FROM job")))
 
@@ -189,16 +199,32 @@ class WrappedPortal(RealPortal):
         with self._states_lock:
             return self._states_at(int(time.monotonic() * 3)).get(number)
 
+    @contextmanager
+    def turn(self, is_new=False):
+        """To give the handler more work, once it has caught up. Ends do not wait behind all new jobs."""
+
+        def has_caught_up():
+            return not self._is_handler_up or self.rows(_IN_HAND, finishing=FINISHING)[0][0] < MOST_IN_HAND
+
+        with self._new_jobs_line if is_new else self._old_jobs_line:
+            wait_for(has_caught_up, "the handler to catch up")
+            yield
+
     def log(self):
         return "".join(each.log() for each in self.past_handlers) + self.galaxy.log()
 
     def kill_handler(self):
+        self._is_handler_up = False
         self.galaxy.kill_handler()
 
+    def tell_handler_to_stop(self):
+        if self._is_handler_up:
+            self._is_handler_up = False
+            self.galaxy.handlers[0].process.send(signal.SIGTERM)
+
     def stop_handler(self):
-        process = self.galaxy.handlers[0].process
-        process.send(signal.SIGTERM)
-        process.wait_for_end(PATIENCE_SECONDS)
+        self.tell_handler_to_stop()
+        self.galaxy.handlers[0].process.wait_for_end(PATIENCE_SECONDS)
 
     def start_handler(self):
         """Under a new keeper, since the old one would end the jobs that have outlived their handler."""
@@ -207,6 +233,7 @@ class WrappedPortal(RealPortal):
         directory = host.make_directory(self.galaxy.directory / f"restart{len(self.past_handlers)}")
         self.galaxy.handlers[0] = self.galaxy.daemon_class(directory, last.name)
         self.galaxy.start_handler()
+        self._is_handler_up = True
 
     @contextmanager
     def on_stock_runners(self):
@@ -258,7 +285,7 @@ class Job:
         self.member, self.portal = member, member.portal
         self._log = self.portal.log_directory / str(next(_numbers))
         inputs = {"log": str(self._log), **inputs}
-        with self.portal.web_lock:
+        with self.portal.turn(is_new=True), self.portal.web_lock:
             self.id = member.run(f"{runner.name}_{variant}", inputs, project=project or member.project)
             self.number = self.portal.number_of(self.id)
 
@@ -292,7 +319,7 @@ class Job:
         return int(self._log.with_suffix(".pid").read_text())
 
     def wait_until(self, condition, what):
-        return wait_for(condition, f"job {self.number} {what}", PATIENCE_SECONDS)
+        return wait_for(condition, f"job {self.number} {what}")
 
     def reaches(self, state):
         self.wait_until(lambda: self.state in (state, *END_STATES), f"to be {state}")
@@ -308,12 +335,17 @@ class Job:
         self.wait_until(probe, f"to run for {seconds} s")
         return self
 
+    def runs_on(self, seconds):
+        return self.has_run(self.has_run(0).logged_seconds[0] + seconds)
+
     def end(self):
-        self._log.with_suffix(".end").touch()
+        with self.portal.turn():
+            self._log.with_suffix(".end").touch()
         return self
 
     def delete(self):
-        self.member.client.cancel(self.id)
+        with self.portal.turn():
+            self.member.client.cancel(self.id)
         return self
 
     def forget_its_launch(self):
@@ -325,7 +357,8 @@ class Job:
         )
 
     def resume(self):
-        self.member.client.request("PUT", f"/api/jobs/{self.id}/resume")
+        with self.portal.turn():
+            self.member.client.request("PUT", f"/api/jobs/{self.id}/resume")
         self.wait_until(lambda: self.state != "paused", "to be resumed")
         return self
 

@@ -61,7 +61,7 @@ def an_upload_is_free(portal, runner):
         request = {"history_id": member.client.history_id, "targets": [target]}
         job_id = member.client.post("/api/tools/fetch", request)["jobs"][0]["id"]
     yield
-    assert member.client.wait(job_id, timeout_seconds=300) == "ok"
+    assert member.client.wait(job_id) == "ok"
     assert [(each.is_free, each.cost or 0) for each in portal.closed_attempts(job_id)] == [(True, 0)]
 
 

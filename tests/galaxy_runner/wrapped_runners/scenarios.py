@@ -20,10 +20,11 @@ ONE_RUN = "began\ndone\n"
 
 @Act
 def steady(portal):
-    """Steps: while a job that runs dry fails, and while it is paused. Long scenarios span both."""
+    """Steps: while a job that runs dry fails, while it is paused, and when the handler has little to do."""
     yield
     with portal.configured(dispatch={"when_short_of_funds": "pause"}):
         yield
+    yield
 
 
 @Act
@@ -42,8 +43,11 @@ def crash(portal):
 
 @Act
 def restart(portal):
+    """Steps: before, as the handler stops, and after it is back."""
     yield
     try:
+        portal.tell_handler_to_stop()
+        yield
         portal.stop_handler()
     finally:
         portal.start_handler()
@@ -52,7 +56,9 @@ def restart(portal):
 
 @Act
 def way_back(portal):
-    """Steps: on the billing runner, on the stock runners, and after `reconcile --fix`."""
+    """Steps: on the billing runner, as it stops, on the stock runners, and after `reconcile --fix`."""
+    yield
+    portal.tell_handler_to_stop()
     yield
     with portal.on_stock_runners():
         yield
@@ -70,11 +76,13 @@ def cases(runner_names):
 @steady.scenario
 def ok_with_a_growing_hold(portal, runner):
     member = portal.member(hours=1)
-    job = Job(member, runner, "growing", seconds=SECONDS).reaches("ok")
-    assert job.paid_outcomes() == [Outcome.COMPLETED]
+    yield
+    yield
+    job = Job(member, runner, "growing").has_run(SECONDS)
+    job.wait_until(lambda: job.entries(job.attempts[0], "growth"), "to have its hold grown")
+    assert job.end().reaches("ok").paid_outcomes() == [Outcome.COMPLETED]
     (attempt,) = job.attempts
     assert (job.output, attempt.usage_source) == (ONE_RUN, UsageSource.RUNNER)
-    assert job.entries(attempt, "growth")
     assert (member.balance().amount, member.balance().reserved) == (HOUR - attempt.cost, 0)
 
 
@@ -207,7 +215,9 @@ def free_and_observed(portal, runner):
 
 @steady.scenario
 def forging_its_metrics(portal, runner):
-    job = Job(portal.member(), runner, seconds=SECONDS, forge=SECONDS - 1).reaches("ok")
+    yield
+    yield
+    job = Job(portal.member(), runner, seconds=2 * SECONDS, forge=2 * SECONDS - 1).reaches("ok")
     query = "SELECT metric_value FROM job_metric_numeric WHERE job_id = :id AND metric_name = :name"
     ((claimed,),) = portal.rows(query, id=job.number, name="runtime_seconds")
     assert claimed < job.logged_seconds[0] - WITHIN_SECONDS
@@ -262,7 +272,7 @@ def outlives_the_outage(portal, runner):
     yield
     yield
     yield
-    job.has_run(job.logged_seconds[0] + 5).end().reaches("ok")
+    job.runs_on(5).end().reaches("ok")
     assert (job.paid_outcomes(), job.output) == ([Outcome.COMPLETED], ONE_RUN)
 
 
@@ -382,14 +392,17 @@ def has_no_id_and_was_deleted_before_the_crash(portal, runner):
     yield from _is_stopped_without_an_id(portal, runner, "deleted")
 
 
-def _seconds_over_a_restart(runner):
+def _outlast_the_stop(job, runner):
     """Galaxy kills a local job as it shuts down. Any other must end by itself."""
-    return 600 if runner.name == "local" else 2 * SECONDS
+    if runner.name != "local":
+        job.runs_on(SECONDS).end()
 
 
 @restart.scenario
 def runs_at_a_restart(portal, runner):
-    job = Job(portal.member(), runner, seconds=_seconds_over_a_restart(runner)).reaches("running")
+    job = Job(portal.member(), runner).reaches("running")
+    yield
+    _outlast_the_stop(job, runner)
     yield
     if runner.name == "local":
         assert job.reaches("error").unpaid_outcomes() == [Outcome.NODE_FAIL]
@@ -400,8 +413,10 @@ def runs_at_a_restart(portal, runner):
 @way_back.scenario
 def runs_and_waits_on_the_way_back(portal, runner):
     member = portal.member(seconds=1.5 * HOUR)
-    running = Job(member, runner, "whole", seconds=_seconds_over_a_restart(runner)).reaches("running")
+    running = Job(member, runner, "whole").reaches("running")
     waiting = Job(member, runner, "whole", seconds=2).reaches("waiting")
+    yield
+    _outlast_the_stop(running, runner)
     yield
     running.reaches("error" if runner.name == "local" else "ok")
     waiting.reaches("ok")

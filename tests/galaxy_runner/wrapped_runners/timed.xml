@@ -18,7 +18,7 @@ echo done >> '$output';
     ]]></command>
     <inputs>
         <param name="log" type="text"/>
-        <param name="seconds" type="integer" value="600" label="Seconds to run, unless LOG.end appears"/>
+        <param name="seconds" type="integer" value="3000" label="Seconds to run, unless LOG.end appears"/>
         <param name="failing_runs" type="integer" value="0" label="How many runs fail before one succeeds"/>
         <param name="forge" type="integer" value="0" label="Seconds to add to the start in the job's metrics"/>
     </inputs>
