@@ -341,6 +341,16 @@ def test_in_an_open_project_pilots_hold_their_whole_limits_within_the_share(scen
     assert scene.pilots() == []
 
 
+def test_the_default_project_that_a_user_chose_pays_for_a_site_that_names_none(scene):
+    people = scene.site.books.people
+    fund(scene.site.books, "beta", HOURS, [ADA])
+    assert bursar("user", "default-project", ADA, "beta").exit_code == 0
+    people.note_chosen_project(people.find(ADA), "alpha")
+    result = remd(scene.namd_run({"first": scene.here(allocation="")}))
+    assert [each["project"] for each in (*result["quote"], *result["pilots"])] == ["alpha", "alpha"]
+    scene.assert_charged_exactly()
+
+
 def test_pilots_pay_under_their_users_cap(scene):
     assert bursar("project", "cap", "alpha", "--credits", "3000").exit_code == 0
     two = scene.namd_run({name: scene.here() for name in ("first", "second")})
