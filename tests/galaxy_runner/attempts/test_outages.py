@@ -194,7 +194,8 @@ def test_at_the_controllers_max_job_count_jobs_wait_and_keep_no_thread(make_port
         jobs = [portal.start(spec=f"{SMALL} --hold") for _ in range(4)]
     assert (jobs[0].attempt.state, jobs[-1].attempt.state) == (State.SUBMITTED, State.HELD)
     assert State.SUBMITTING not in [job.attempt.state for job in jobs], "none counts as lost on the way"
-    assert "unable to accept job" in portal.life_cycle.throttle.obstacle(jobs[-1].attempt)
+    obstacle = portal.life_cycle.throttle.obstacle(jobs[-1].attempt)
+    assert "unable to accept job" in obstacle or "job queue full" in obstacle  # as Slurm 26.05 says
 
 
 def test_one_slurm_accounts_submit_limit_keeps_no_other_waiting(make_portal, intercept):
