@@ -1,16 +1,12 @@
 """What release 0.1.0 stored still opens. The files in 0.1.0/ were written by it, and must not change."""
 
 import json
-import shutil
 import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from alembic import command
-from alembic.config import Config
-from sqlalchemy import MetaData, NullPool, create_engine, select
 
 from accounting.database import Database
 from accounting.people import People
@@ -23,6 +19,7 @@ from galaxy_runner.attempts.store import AttemptStore
 from tests.accounting.gold.commands import bursar, configure, facts
 from tests.accounting.harness import account
 from tests.galaxy_runner.attempts.harness import Portal
+from tests.released.samples import SERVERS, unpack, upgrade_on_postgresql, upgrade_on_sqlite, upgraded
 
 HOUR = 3600
 SPOOLED_KEY = "d50f63b3-2-1a2cb644ddc-1"
@@ -30,20 +27,15 @@ SPOOLED_KEY = "d50f63b3-2-1a2cb644ddc-1"
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).with_name("0.1.0"), tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(unpack("0.1.0", tmp_path))
 
 
 @pytest.fixture
 def books(monkeypatch):
     """100 hours; a job that cost 4 credits and one in Slurm; by hand, a hold and a part-refunded charge."""
-    with closing(sqlite3.connect("bursar.sqlite")) as database:
-        database.executescript(Path("books.sql").read_text())
-    configure()
     # As at a site that has left Gold, whose ledger must not be taken for an empty one.
     monkeypatch.setenv("GOLDDB", "postgresql:///gold")
-    bursar("database claim")
-    bursar("init")
+    upgrade_on_sqlite()
 
 
 def test_a_backup_is_restored_and_brought_up_to_date():
@@ -55,53 +47,14 @@ def test_a_backup_is_restored_and_brought_up_to_date():
     assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
 
 
-def upgraded_on_postgresql(postgres, edit=""):
-    url = postgres.create_database()
-    with closing(sqlite3.connect("old.sqlite")) as old:
-        old.executescript(Path("books.sql").read_text() + edit)
-    sample, server = create_engine("sqlite:///old.sqlite"), create_engine(url, poolclass=NullPool)
-    with sample.connect() as reading, server.begin() as writing:
-        migrations, tables = Config(), MetaData()
-        migrations.set_main_option("script_location", "accounting:migrations")
-        migrations.attributes["connection"] = writing
-        command.upgrade(migrations, "0001")
-        tables.reflect(writing)
-        for table in tables.sorted_tables:
-            writing.execute(table.delete())
-            for row in reading.execute(select(table)):
-                writing.execute(table.insert().values(row._asdict()))
-        writing.execute(tables.tables["bursar_custody"].update().values(host=None))
-    sample.dispose()
-    configure(database=url)
-    Path("bursar.yml").chmod(0o600)
-    with closing(Database(url)) as database:
-        database.upgrade()
-    return url
-
-
 def test_the_books_are_upgraded_on_postgresql(postgres):
-    upgraded_on_postgresql(postgres)
+    upgrade_on_postgresql(postgres)
     assert balance() == (100 * HOUR - 4 - 500 + 100, 4 * HOUR + HOUR)
     assert sorted(job["state"] for job in facts("jobs")["jobs"]) == ["settled", "submitted"]
     bursar("audit")
 
 
-def upgraded_on_sqlite(edit):
-    with closing(sqlite3.connect("bursar.sqlite")) as database:
-        database.executescript(Path("books.sql").read_text() + edit)
-    configure()
-    bursar("database claim")
-    bursar("init")
-    return Path("bursar.sqlite")
-
-
-def upgraded(request, server, edit):
-    if server == "sqlite":
-        return closing(Database(upgraded_on_sqlite(edit)))
-    return closing(Database(upgraded_on_postgresql(request.getfixturevalue("postgres"), edit)))
-
-
-@pytest.mark.parametrize("server", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
+@pytest.mark.parametrize("server", SERVERS)
 @pytest.mark.parametrize(
     ("flags", "state"),
     [
@@ -115,16 +68,16 @@ def upgraded(request, server, edit):
 )
 def test_an_attempt_keeps_its_place_in_the_life_cycle(request, server, flags, state):
     edit = f"UPDATE bursar_attempts SET {flags} WHERE key = '{SPOOLED_KEY}';"
-    with upgraded(request, server, edit) as database:
+    with upgraded(request, server, edit=edit) as database:
         attempt = AttemptStore(database).get(SPOOLED_KEY)
     assert (attempt.state, attempt.external_id) == (state, "2")
 
 
-@pytest.mark.parametrize("server", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
+@pytest.mark.parametrize("server", SERVERS)
 def test_a_running_job_keeps_its_whole_hold_and_a_past_one_counts_for_its_tool(request, server):
     tool = "toolshed.example.org/repos/owner/repository/tool"
     edit = f"UPDATE bursar_attempts SET tool = '{tool}/1.0';"
-    with upgraded(request, server, edit) as database:
+    with upgraded(request, server, edit=edit) as database:
         running, past = AttemptStore(database).get(SPOOLED_KEY), PastRuns(AttemptStore(database))
         assert (past.run_times(f"{tool}/2.0").runs, past.run_times(f"{tool}2/1.0")) == (1, None)
     assert (running.is_stoppable, running.held_run.seconds) == (False, running.seconds)
