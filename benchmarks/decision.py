@@ -5,7 +5,7 @@ A decision is timed in three ways, on both books in turn, and set against a hold
 
 - cached: a job of the tool has just ended in this handler, and joins the history;
 - refreshed: the history is a minute old, so the database is asked for news. At most once a minute for a tool;
-- cold: the handler has no history of the tool. That is so for the first job of a tool in each hour.
+- cold: the handler has no history of the tool. That is so once a day, or if its older jobs have changed.
 
 The target against a hold is for the first. The other two are given beside it.
 """

@@ -1,9 +1,10 @@
 """Reads a tool's past jobs, from its attempts and from the imported jobs alike."""
 
 import sys
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Row, Select, bindparam, case, func, select
 
 from accounting.database import Database
 from galaxy_runner.attempts.attempt import Attempt, Outcome, UsageSource
@@ -40,6 +41,21 @@ _LATEST_IMPORTED = _latest(
 )
 
 
+def _counts(columns: Any, condition: ColumnElement[bool] | Any, *kinds: ColumnElement[bool]) -> Select[Any]:
+    return select(func.count(), *(func.count(case((each, 1))) for each in kinds)).where(
+        columns.tool_family == bindparam("family"),
+        columns.ended_at > bindparam("after"),
+        columns.ended_at < bindparam("before"),
+        condition,
+    )
+
+
+_COUNT_ATTEMPTS = _counts(attempts.c, TELLS_OF_SIZE, attempts.c.too_small != "", attempts.c.measured_by == "")
+_COUNT_IMPORTED = _counts(
+    imported_jobs.c, imported_jobs.c.has_succeeded, imported_jobs.c.imported_at >= bindparam("read_at")
+)
+
+
 def latest_past_jobs(database: Database, family: str, count: int) -> list[PastJob]:
     """Those that succeeded, and the runs that our size failed, oldest first."""
     ended = latest_ended_jobs(database, family, count)
@@ -73,6 +89,25 @@ def latest_ended_jobs(database: Database, family: str, count: int, since: float 
         imported = connection.execute(_LATEST_IMPORTED, values).all()
     jobs = filter(None, [*map(_of_imported, imported), *map(_of_attempt, own)])
     return sorted(jobs, key=lambda each: each[:2])[-count:]
+
+
+def are_all_there_are(
+    database: Database, family: str, jobs: Collection[EndedJob], after: float, before: float, read_at: float
+) -> bool:
+    """Whether no job that ended in that time has since been added, measured, cleared of blame or imported.
+
+    It only counts them, which takes a small part of the time to read them.
+    """
+    values = {"family": family, "after": after, "before": before, "read_at": read_at}
+    with database.reading() as connection:
+        own, too_small, unmeasured = connection.execute(_COUNT_ATTEMPTS, values).one()
+        imported, newly_imported = connection.execute(_COUNT_IMPORTED, values).one()
+    known = [each for each in jobs if after < each.ended_at < before]
+    return not newly_imported and (own + imported, too_small, unmeasured) == (
+        len(known),
+        sum(bool(each.job.too_small) for each in known),
+        sum(not each.is_measured for each in known),
+    )
 
 
 def ended_job_of(attempt: Attempt) -> EndedJob | None:

@@ -9,7 +9,7 @@ from itertools import islice
 from cachetools import LRUCache
 
 from galaxy_runner.attempts.attempt import Attempt
-from galaxy_runner.attempts.past_jobs import EndedJob, ended_job_of, latest_ended_jobs
+from galaxy_runner.attempts.past_jobs import EndedJob, are_all_there_are, ended_job_of, latest_ended_jobs
 from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.sizing.evidence import JOBS_REMEMBERED
 from galaxy_runner.sizing.run_times import RUNS_REMEMBERED, RunTimes, run_times_of, tool_family
@@ -20,7 +20,9 @@ _FRESH_SECONDS = 60
 # The same for a measure that is awaited, while a tool has so few jobs that each matters.
 _EAGER_SECONDS = 2
 # How soon imported jobs count, and endings that were stored long after the job's end.
-_WHOLE_SECONDS = 3600
+_CHECK_SECONDS = 3600
+# A check only counts the jobs, and misses changes that cancel out.
+_WHOLE_SECONDS = 86_400
 # An ending and its measure are usually stored within this time.
 _LATE_SECONDS = 120
 # Of all tools together. A job takes about 1 kB.
@@ -33,7 +35,9 @@ class _Tool:
     def __init__(self, depth: int, jobs: Iterable[EndedJob], read_at: float) -> None:
         self.depth = depth
         self.jobs = {each.key: each for each in jobs}
-        self.read_at = self.read_whole_at = read_at
+        self.read_at = self.checked_at = self.read_whole_at = read_at
+        # It has all the jobs that ended later.
+        self.complete_after = next(iter(self.jobs.values())).ended_at if len(self.jobs) == depth else -1.0
         self._run_times: RunTimes | None = None
         self._history: ToolHistory | None = None
         # The keys of the jobs that the history has not been given.
@@ -56,7 +60,7 @@ class _Tool:
             self._untold[key] = None
         if len(self.jobs) > self.depth:
             oldest = next(iter(self.jobs))
-            del self.jobs[oldest]
+            self.complete_after = max(self.complete_after, self.jobs.pop(oldest).ended_at)
             self._untold.pop(oldest, None)
 
     def recent_since(self) -> float:
@@ -124,7 +128,7 @@ class PastRuns:
             depth = max(depth, known.depth if known else 0)
             since = known.recent_since() if known and _lacks_only_news(known, depth, now) else math.inf
             recent = [key for key, each in known.jobs.items() if each.ended_at >= since] if known else []
-        if known and since < math.inf:
+        if known and since < math.inf and self._is_right_before(family, known, since, now):
             news = {each.key: each for each in latest_ended_jobs(self._database, family, depth, since)}
             if len(news) < depth:
                 with self._lock:
@@ -137,6 +141,16 @@ class PastRuns:
         with self._lock:
             self._tools[family] = known
         return known
+
+    def _is_right_before(self, family: str, known: _Tool, moment: float, now: float) -> bool:
+        if now - known.checked_at < _CHECK_SECONDS:
+            return True
+        with self._lock:
+            jobs, after = list(known.jobs.values()), known.complete_after
+        if not are_all_there_are(self._database, family, jobs, after, moment, known.read_whole_at):
+            return False
+        known.checked_at = now
+        return True
 
 
 def _lacks_only_news(known: _Tool, depth: int, now: float) -> bool:

@@ -131,6 +131,31 @@ def test_an_import_reaches_a_tool_with_many_jobs_within_the_hour(scene):
     assert scene.memory_mb() == 1030
 
 
+@pytest.mark.parametrize("jobs", [100, 1100])
+def test_a_history_is_read_anew_only_once_its_older_jobs_have_changed(scene, jobs):
+    def is_read_anew():
+        before = scene.runs.history("bwa")
+        scene.now += 3600
+        return scene.runs.history("bwa") is not before
+
+    scene.import_jobs(jobs, ended_at=1)
+    blamed, unmeasured = scene.end(ended_at=2, **TOO_SMALL), scene.end(ended_at=3, measured_by="")
+    assert not is_read_anew()
+    scene.runs.learn_from(scene.end())
+    assert not (is_read_anew() or is_read_anew())
+    for change in (
+        lambda: overwrite(scene.site, blamed, too_small=""),
+        lambda: overwrite(scene.site, unmeasured, measured_by="sacct"),
+        lambda: scene.end(ended_at=4),
+        lambda: scene.import_jobs(1, ended_at=5),
+    ):
+        change()
+        assert (is_read_anew(), is_read_anew()) == (True, False)
+    with scene.site.books.database.transaction() as connection:
+        connection.execute(imported_jobs.update().values(imported_at=scene.now))
+    assert is_read_anew()
+
+
 def test_a_run_time_that_the_job_wrote_itself_teaches_no_hold(scene):
     scene.end(500)
     scene.runs.learn_from(scene.end(9000, usage_source=UsageSource.METRICS))
