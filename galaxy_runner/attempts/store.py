@@ -34,6 +34,7 @@ from galaxy_runner.attempts.tables import (
     attempts,
     handlers,
     installation,
+    waits,
 )
 from galaxy_runner.attempts.waits import IS_SHORT, Waits, index_waits, live_handlers
 from galaxy_runner.sizing.run_times import tool_family
@@ -52,7 +53,10 @@ _MOVE = update(attempts).filter_by(
     **{name: bindparam(f"read_{name}") for name in ("key", "version", "state")}
 )
 _LAST_OF_JOB = _ALL.filter_by(job_key=bindparam("job_key")).order_by(attempts.c.number.desc()).limit(1)
+# Mostly there is none, which is quicker to learn without all the columns.
+_ANY_OF_JOB = select(attempts.c.key).filter_by(job_key=bindparam("job_key"))
 # And every round these.
+_ANY_SHORT = select(waits.c.key).where(waits.c.claimed_at == 0).limit(1)
 _BY_KEYS = _ALL.where(attempts.c.key.in_(bindparam("keys")))
 _SHORT = _ALL.where(IS_SHORT)
 _SHORT_OR_STOPPED = _SHORT.union_all(
@@ -271,7 +275,8 @@ class AttemptStore:
 
     def last_of(self, job_key: str) -> Attempt | None:
         with self._database.reading() as connection:
-            row = connection.execute(_LAST_OF_JOB, {"job_key": job_key}).first()
+            values = {"job_key": job_key}
+            row = connection.scalar(_ANY_OF_JOB, values) and connection.execute(_LAST_OF_JOB, values).first()
         return _to_attempt(row) if row else None
 
     def find(
@@ -285,6 +290,8 @@ class AttemptStore:
     def short_of_funds(self) -> list[Attempt]:
         """The running attempts of live handlers whose holds cannot grow."""
         with self._database.reading() as connection:
+            if not connection.scalar(_ANY_SHORT):
+                return []
             return self._readable(connection.execute(_SHORT, {"now": time.time()}))
 
     def short_or_stopped(self, since: float) -> list[Attempt]:
