@@ -142,7 +142,7 @@ def test_a_history_is_read_anew_only_once_its_older_jobs_have_changed(scene, job
     blamed, unmeasured = scene.end(ended_at=2, **TOO_SMALL), scene.end(ended_at=3, measured_by="")
     assert not is_read_anew()
     scene.runs.learn_from(scene.end())
-    assert not (is_read_anew() or is_read_anew())
+    assert (is_read_anew(), is_read_anew()) == (False, False)
     for change in (
         lambda: overwrite(scene.site, blamed, too_small=""),
         lambda: overwrite(scene.site, unmeasured, measured_by="sacct"),
