@@ -5,9 +5,9 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Row, select
 
 from accounting.database import Database, in_batches
 from galaxy_runner.attempts.attempt import Attempt, Outcome
@@ -110,13 +110,11 @@ class UnrepeatedRuns:
         if not 0 <= now - whole_at < _WHOLE_SECONDS:
             whole_at, since, unrepeated = now, now - _PERIOD_SECONDS, []
         query = select(column.job_key, column.user_id, column.waived_seconds, column.runs, column.outcome)
-        rows_by_job = {}
-        for jobs in (
-            select(column.job_key).where(WAS_WAIVED, column.ended_at >= since),
-            *in_batches(unrepeated),
-        ):
+        latest = select(column.job_key).where(WAS_WAIVED, column.ended_at >= since)
+        rows_by_job: dict[str, list[Row[Any]]] = {}
+        for which in (column.job_key.in_(latest), *map(column.job_key.in_, in_batches(unrepeated))):
             found = defaultdict(list)
-            for row in self._database.rows(query.where(column.job_key.in_(jobs))):
+            for row in self._database.rows(query.where(which)):
                 if are_numbers(row.waived_seconds):
                     found[row.job_key].append(row)
             rows_by_job.update(found)
