@@ -210,6 +210,13 @@ class WrappedPortal(RealPortal):
             wait_for(has_caught_up, "the handler to catch up")
             yield
 
+    def let_others_go_first(self):
+        def none_waits():
+            with self.web_lock:
+                return not self._new_jobs_line.locked()
+
+        wait_for(none_waits, "the other scenarios to submit their jobs")
+
     def log(self):
         return "".join(each.log() for each in self.past_handlers) + self.galaxy.log()
 

@@ -311,7 +311,9 @@ def runs_dry_during_the_outage(portal, runner):
 
 @crash.scenario
 def resubmitted_after_the_outage(portal, runner):
-    job = Job(portal.member(), runner, "retried").reaches("running")
+    member = portal.member()
+    portal.let_others_go_first()  # or it would reach its limit before the outage
+    job = Job(member, runner, "retried").reaches("running")
     yield
     yield
     yield
