@@ -174,7 +174,7 @@ class BillingJobRunner(PayingJobRunner):
         if watch.recovered_generation is not None:
             store, created_at = self._site.store, epoch_seconds(watch.job_wrapper.get_job().create_time)
             last = store.last_of(make_job_key(store.installation, watch.id_tag, created_at))
-            if last and last.handler != self._handler:
+            if last and last.handler != self._handler and last.generation == watch.recovered_generation:
                 with self._watched_until.adopting(last) as until:
                     self._wrapped.bursar_sighting(watch.job_wrapper).watched_until = until
                     super()._open(watch)

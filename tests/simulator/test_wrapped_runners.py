@@ -26,7 +26,7 @@ from tests.simulator.funds import AMPLE
 from tests.simulator.galaxy_objects import Wrapper
 from tests.simulator.runners import MessagedRunner, PollingRunner
 from tests.simulator.summary import describe_failure
-from tests.simulator.timeline import Process
+from tests.simulator.timeline import START, Process
 from tests.simulator.world import World
 
 
@@ -249,6 +249,54 @@ def test_a_job_does_not_pay_while_its_end_waits_for_a_worker(monkeypatch):
     monkeypatch.setattr(base.Witness, "finish_job", finish_job)
     monkeypatch.setattr(PollingRunner, "_take_end", as_drmaa_does)
     assert Scene("polling", seconds=20).run()[0]["cost"] == pytest.approx(20, abs=1)
+
+
+@pytest.mark.parametrize("ending", ["finish_job", "fail_job"])
+def test_the_end_of_a_killed_run_that_waited_for_a_worker_is_not_taken_for_the_next_ones(monkeypatch, ending):
+    scene = Scene("polling", [("job_resubmitted", "ends as cancelled")], seconds=500, has_remote_limit=False)
+
+    def take_end(self, wrapper, run):
+        self._hear_end(run)
+        state = JobState(wrapper, wrapper.job_destination)
+        state.fail_message = "It was ended from outside."
+        self.work_queue.put((getattr(self, ending), state))
+
+    def in_thread(self, work, *arguments):
+        wait_seconds = 110 if getattr(work, "__name__", "") == ending else 0
+        self.process.in_galaxys_thread(lambda: (time.sleep(wait_seconds), work(*arguments)))
+
+    monkeypatch.setattr(PollingRunner, "_take_end", take_end)
+    monkeypatch.setattr(PollingRunner, "in_thread", in_thread)
+    assert outcomes(scene.run()) == ["timeout", "timeout"]
+
+
+def test_a_job_that_has_gone_on_to_another_runner_does_not_pay_for_its_handlers_absence(monkeypatch):
+    faults = [("crash", "Galaxy: running"), ("job_resubmitted", "handler0 starts")]
+    scene = Scene("messaged", faults, away_seconds=200, seconds=40, fails=True)
+    resubmit = scene.galaxy.resubmit
+
+    def begin():
+        scene.runner_names.append("polling")
+        Scene.begin(scene)
+
+    def to_the_other(job):
+        job.destination = "polling"
+        resubmit(job, may_move=False)
+
+    def late_after_the_restart(method, seconds):
+        def delayed(self, *arguments):
+            if self._runner_id == "messaged" and self.process.started_at > START + 100:
+                time.sleep(seconds)
+            method(self, *arguments)
+
+        return delayed
+
+    scene.begin, scene.galaxy.resubmit = begin, to_the_other
+    # The job is opened after its second run has begun, and before a round has ended its first.
+    for name, seconds in {"_open": 50, "_report_watched": 60}.items():
+        delayed = late_after_the_restart(getattr(BillingJobRunner, name), seconds)
+        monkeypatch.setattr(BillingJobRunner, name, delayed)
+    assert scene.run()[0]["cost"] <= 40
 
 
 def raising(error):

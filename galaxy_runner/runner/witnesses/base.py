@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from galaxy import model
 from galaxy.jobs import MinimalJobWrapper
@@ -82,6 +82,12 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
     def bursar_sighting(self, wrapper: MinimalJobWrapper) -> Sighting:
         return self.bursar_sightings.get(wrapper.job_id) or Sighting()
 
+    def bursar_bound_sighting(self, state: Any) -> Sighting:
+        """Of the run that the state was first seen with, since the job may be running again by now."""
+        if not hasattr(state, "bursar_sighting"):
+            state.bursar_sighting = self.bursar_sighting(state.job_wrapper)
+        return cast(Sighting, state.bursar_sighting)
+
     def bursar_try_to_note(self, wrapper: MinimalJobWrapper, note: str) -> bool:
         """Whether the note was stored."""
         try:
@@ -93,15 +99,20 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
             return False
         return True
 
-    def bursar_may_end(self, wrapper: MinimalJobWrapper, outcome: Outcome | None = None) -> bool:
+    def bursar_may_end(
+        self, wrapper: MinimalJobWrapper, outcome: Outcome | None = None, job_state: JobState | None = None
+    ) -> bool:
         """Note that the job is over. If we had it killed, its runner might take it for a success."""
-        sighting = self.bursar_sighting(wrapper)
+        sighting = self.bursar_bound_sighting(job_state) if job_state else self.bursar_sighting(wrapper)
         sighting.note_end(outcome)
         if sighting.key and not sighting.recovered_at and not sighting.is_doomed:
             return True
         connection = self.sa_session.connection()
         state = connection.scalar(select(model.Job.state).filter_by(id=wrapper.job_id))
-        if is_taken_from_runner(state, read_history(connection, wrapper.job_id)):
+        history = read_history(connection, wrapper.job_id)
+        # It may have been queued anew while its end waited for a worker.
+        at_its_end = [each for each in history if each.at <= (sighting.ended_at or 0)]
+        if is_taken_from_runner(state, history) or is_taken_from_runner(state, at_its_end):
             sighting.is_released = True
             return False
         return True
@@ -120,7 +131,7 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
         def note_and_put(item: tuple[object, Any], *args: Any, **kwargs: Any) -> None:
             work, state = item
             if self.bursar_tells_of_end(work, state):
-                sighting = self.bursar_sighting(state.job_wrapper)
+                sighting = self.bursar_bound_sighting(state)
                 sighting.note_end()
                 sighting.is_being_finished |= work == self.finish_job
                 # A message is read once, so after a crash nothing else would show that our kill had worked.
@@ -188,20 +199,20 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
             super()._handle_metadata_externally(job_wrapper, *args, **kwargs)
 
     def finish_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
-        if self.bursar_may_end(job_state.job_wrapper):
+        if self.bursar_may_end(job_state.job_wrapper, job_state=job_state):
             super().finish_job(job_state, *args, **kwargs)
 
     def _finish_or_resubmit_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
-        if self.bursar_may_end(job_state.job_wrapper):
+        if self.bursar_may_end(job_state.job_wrapper, job_state=job_state):
             _keep_files_until_stored(job_state)
             super()._finish_or_resubmit_job(job_state, *args, **kwargs)
 
     def fail_job(self, job_state: JobState, *args: Any, **kwargs: Any) -> None:
-        if self.bursar_may_end(job_state.job_wrapper, _outcome_of(job_state)):
+        if self.bursar_may_end(job_state.job_wrapper, _outcome_of(job_state), job_state):
             super().fail_job(job_state, *args, **kwargs)
 
     def _handle_runner_state(self, runner_state: str, job_state: JobState) -> None:
-        self.bursar_sighting(job_state.job_wrapper).note_end(_outcome_of(job_state))
+        self.bursar_bound_sighting(job_state).note_end(_outcome_of(job_state))
         super()._handle_runner_state(runner_state, job_state)
 
 
