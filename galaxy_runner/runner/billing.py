@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, cast
@@ -41,7 +41,6 @@ from galaxy_runner.wrapped.records import (
     write_note,
 )
 from galaxy_runner.wrapped.sightings import CATCH_UP_SECONDS, Sighting
-from galaxy_runner.wrapped.watched_until import WatchedUntil
 
 log = logging.getLogger(__name__)
 
@@ -103,13 +102,9 @@ class BillingJobRunner(PayingJobRunner):
         self._wrapped.bursar_runner_id = self._runner_id
         self._record_ids_of_found_jobs()
         self._wrapped.start()
-        self._watched_until = WatchedUntil(self._site.store, self._handler)
+        self._last_watched = cache(self._site.store.last_watched)
         self._backend = WrappedBackend(
-            self._connect,
-            self._watched_until.inherited,
-            self._sightings,
-            self._kill_soon,
-            self._stop_leftover,
+            self._connect, self._last_watched, self._sightings, self._kill_soon, self._stop_leftover
         )
         return self._backend
 
@@ -175,10 +170,13 @@ class BillingJobRunner(PayingJobRunner):
             store, created_at = self._site.store, epoch_seconds(watch.job_wrapper.get_job().create_time)
             last = store.last_of(make_job_key(store.installation, watch.id_tag, created_at))
             if last and last.handler != self._handler and last.generation == watch.recovered_generation:
-                with self._watched_until.adopting(last) as until:
-                    self._wrapped.bursar_sighting(watch.job_wrapper).watched_until = until
-                    super()._open(watch)
-                return
+                self._last_watched()  # read for our other jobs, before it is set back
+                watched = store.last_watched()
+                until = watched.get(last.handler, 0)
+                self._wrapped.bursar_sighting(watch.job_wrapper).watched_until = until
+                # After a crash, our own moment would count for this job too.
+                if until < watched.get(self._handler, 0):
+                    store.report_watched(self._handler, until)
         super()._open(watch)
 
     def _describe(self, watch: WatchedJob) -> Job:
@@ -314,7 +312,9 @@ class BillingJobRunner(PayingJobRunner):
             roll_back(self.sa_session)
 
     def _look_at_jobs(self, news: Round) -> None:
-        self._report_watched()
+        # Otherwise the round may have missed a job that was just adopted.
+        if news.database_is_up:
+            self._report_watched()
         keys, self._keys_to_kill = self._keys_to_kill | self._backend.overdue_keys, set()
         for watch in self._watches:
             job_id = watch.job_wrapper.job_id
@@ -323,12 +323,12 @@ class BillingJobRunner(PayingJobRunner):
                 self.work_queue.put((self._kill, watch))
         if news.database_is_up:
             self._forget_sightings(news)
-            self._watched_until.note_round(began_after=self._last_round_at)
         self._last_round_at = time.time()
 
     def _report_watched(self) -> None:
         if until := self._backend.watched_until:
-            self._watched_until.report(until)
+            with suppress(Unreachable):
+                self._site.store.report_watched(self._handler, until)
 
     def _forget_sightings(self, news: Round) -> None:
         """Of jobs whose attempts have ended. One that was handed over since the round is not known to it."""

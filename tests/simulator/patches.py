@@ -1,4 +1,4 @@
-"""The seams at which the product is put into a world: time, chance, locks, the database and the log."""
+"""The seams at which the product is put into a world: time, chance, one lock, the database and the log."""
 
 import logging
 import random
@@ -10,7 +10,6 @@ from unittest.mock import patch
 from galaxy_runner import books, pricing
 from galaxy_runner.attempts import line, site, store
 from galaxy_runner.attempts.states import Transition
-from galaxy_runner.wrapped import watched_until
 from tests.simulator.billing import runner_patches
 from tests.simulator.clock import clock_patches, in_this_thread
 from tests.simulator.database import CommitUnconfirmed
@@ -24,13 +23,12 @@ _OPENINGS = {each.target: each for each in Transition if not each.sources}
 @contextmanager
 def product_in(world):
     timeline = world.timeline
-    locks = SimpleNamespace(Lock=lambda: Lock(timeline))
     with ExitStack() as stack:
         for each in (
             *clock_patches(timeline),
             # For the jitter of retries.
             in_this_thread(random, "uniform", world.chance.uniform),
-            *(patch.object(module, "threading", locks) for module in (line, watched_until)),
+            patch.object(line, "threading", SimpleNamespace(Lock=lambda: Lock(timeline))),
             patch.object(books, "Database", lambda url: world.database),
             # Nobody edits the file, so reading it again would only take time.
             patch.object(site, "LiveConfig", lambda path: SimpleNamespace(current=lambda: world.config)),

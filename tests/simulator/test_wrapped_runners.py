@@ -225,6 +225,40 @@ def test_a_job_that_is_moved_does_not_pay_for_as_long_as_its_new_handler_was_up(
     assert scene.run() == [{"outcome": "completed", "cost": 40}]
 
 
+def test_a_round_that_missed_a_moved_job_does_not_vouch_for_it():
+    class Moving(Scene):
+        def begin(self):
+            super().begin()
+            self.timeline.after(300, self._start_another_job)
+            self.timeline.after(400, self._faults_left.append, ("crash", ""))
+
+        def _away_seconds(self):
+            if 2 in self.galaxy.rows and self.galaxy.rows[1].handler == "handler0":
+                self._move()
+            return self.away_seconds
+
+        def _start_another_job(self):
+            self.galaxy.create_job(AMPLE)
+            job, self.away_seconds = self.galaxy.rows[2], 10
+            job.handler, job.timing, job.seconds, job.is_free = "handler1", "site's", 170, False
+            self.timeline.start_thread(Process(""), self._keep_running, "handler1")
+
+        def _move(self):
+            self.galaxy.move(self.galaxy.rows[1], "handler1")
+            self._faults_left += [("commit_reply_lost", "ADOPT"), ("transaction_refused", "")]
+            self.timeline.after(0, self._crash_after_that_round)
+
+        def _crash_after_that_round(self):
+            if self._faults_left:
+                self.timeline.after(1, self._crash_after_that_round)
+            else:
+                self.timeline.after(2, self._faults_left.append, ("crash", ""))
+
+    scene = Moving("polling", [("crash", "Galaxy: running")], away_seconds=10_000, seconds=40)
+    scene.run()
+    assert scene.database.query("SELECT cost FROM bursar_attempts WHERE galaxy_job_id = 1") == [{"cost": 40}]
+
+
 def test_a_job_that_is_stopped_again_after_a_crash_in_its_first_stop_is_no_success():
     class StoppedBefore(Scene):
         def begin(self):
