@@ -5,7 +5,6 @@ from typing import get_args
 
 from pydantic import BaseModel, ValidationError
 
-from galaxy_runner.config_file import ConfigError as ConfigError
 from galaxy_runner.yaml_file import shown_key
 
 _WHOLE_NUMBER = "it should be a whole number, without quotes or a leading zero"

@@ -22,7 +22,7 @@ from galaxy_runner.check.report import Report, Severity
 from galaxy_runner.check.versions import check_version
 from galaxy_runner.config import Config
 from galaxy_runner.policy import ClusterView
-from galaxy_runner.policy.hardware import largest_node
+from galaxy_runner.policy.hardware import largest_node_in
 from galaxy_runner.policy.wording import counted, duration, size
 from galaxy_runner.settings import Limits, Partition
 from galaxy_runner.slurm import presence
@@ -242,7 +242,7 @@ def check_groups(config: Config, report: Report) -> None:
 
 def _real_limits(summary: QueueSummary) -> dict[str, int]:
     """By the name of the limit. Nodes that Slurm does not list may be of any size."""
-    queue, node = summary.queue, largest_node([count.shape for count in summary.shapes])
+    queue, node = summary.queue, largest_node_in(summary)
     bounds = [
         ("max_memory_mb_per_node", queue.max_memory_mb_per_node),
         ("max_cpus_per_node", queue.max_slots_per_node),
@@ -278,7 +278,7 @@ def _contradictions(limits: Limits, most: dict[str, int]) -> Iterator[str]:
 
 
 def _check_node_size(partition: Partition, summary: QueueSummary, where: str, report: Report) -> None:
-    node = largest_node([count.shape for count in summary.shapes])
+    node = largest_node_in(summary)
     for key, written, real, words in (
         ("node_cpus", partition.node_cpus, node.cpus, _CPUS),
         ("node_memory", partition.node_memory_mb, node.memory_mb, size),

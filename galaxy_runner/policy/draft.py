@@ -16,7 +16,7 @@ from cluster_state.slurm.terms import (
     usual_identity,
 )
 from cluster_state.snapshot import QueueSummary, Snapshot
-from galaxy_runner.policy.hardware import largest_node
+from galaxy_runner.policy.hardware import largest_node_in
 
 SAMPLE_DEFAULT_SECONDS = 24 * 3600
 
@@ -37,11 +37,7 @@ def draft_partitions(snapshot: Snapshot, standing: Standing = UNKNOWN) -> list[d
     entries: list[dict[str, object]] = []
     routed: list[_Offer] = []
     for summary in sorted(stocked, key=rank):
-        queue, node, memory_mb = (
-            summary.queue,
-            largest_node([count.shape for count in summary.shapes]),
-            _memory_mb(summary),
-        )
+        queue, node, memory_mb = summary.queue, largest_node_in(summary), _memory_mb(summary)
         terms = _blank_terms(queue, snapshot, standing)
         offers = _offers(queue, snapshot.nodes_in(queue.name), terms, seconds[queue.name])
         adds_something = not all(any(other.covers(offer) for other in routed) for offer in offers)
@@ -73,16 +69,8 @@ def written_time(seconds: int) -> str:
 
 
 def _memory_mb(summary: QueueSummary) -> int:
-    return min(
-        filter(
-            None,
-            (
-                largest_node([count.shape for count in summary.shapes]).memory_mb,
-                summary.queue.max_memory_mb_per_node,
-            ),
-        ),
-        default=0,
-    )
+    bounds = largest_node_in(summary).memory_mb, summary.queue.max_memory_mb_per_node
+    return min(filter(None, bounds), default=0)
 
 
 def most_seconds(queue: Queue, snapshot: Snapshot, standing: Standing) -> int | None:

@@ -141,7 +141,7 @@ class Hardware:
         usable = [shape for shape in shapes if self.needs.slots_within(shape)] or shapes
         if not usable:
             return None
-        queue, node = self.snapshot.queues_by_name[partition], largest_node(usable)
+        queue, node = self.snapshot.queues_by_name[partition], _largest_node(usable)
         gets_all_memory = queue.gives_all_memory and not queue.default_memory_mb_per_slot
         return replace(
             node,
@@ -263,7 +263,11 @@ class Hardware:
         return over
 
 
-def largest_node(shapes: Collection[Shape]) -> NodeSize:
+def largest_node_in(summary: QueueSummary) -> NodeSize:
+    return _largest_node([count.shape for count in summary.shapes])
+
+
+def _largest_node(shapes: Collection[Shape]) -> NodeSize:
     """The most that any of them has of each measure."""
     return NodeSize(
         max((shape.slots for shape in shapes), default=None),

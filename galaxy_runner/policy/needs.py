@@ -7,9 +7,7 @@ from cluster_state.hostlists import expand_hosts
 from cluster_state.model import Needs
 from cluster_state.slurm.nodes import count_gres
 from cluster_state.slurm.queued import parse_constraint
-from galaxy_runner.policy.slurm_limits import (
-    is_of_gpus,
-)
+from galaxy_runner.policy.slurm_limits import is_of_gpus
 from galaxy_runner.spec import Spec
 from galaxy_runner.spec.model import ALL_MEMORY
 

@@ -2,14 +2,11 @@
 
 import threading
 import time
-from datetime import datetime
-from types import SimpleNamespace
 from unittest.mock import patch
 
 from accounting.administration import Administration
 from accounting.ledger import Ledger
 from accounting.people import People
-from galaxy_runner import galaxy_tables
 
 _REAL_TIME = time.time
 
@@ -23,7 +20,6 @@ def clock_patches(timeline):
         in_this_thread(time, "time", now),
         in_this_thread(time, "monotonic", now),
         in_this_thread(time, "sleep", timeline.sleep),
-        *_with_calendar(now),
     ]
 
 
@@ -33,12 +29,6 @@ def in_this_thread(module, name, simulated):
     return patch.object(
         module, name, lambda *given: (simulated if threading.get_ident() == own else real)(*given)
     )
-
-
-def _with_calendar(clock):
-    """For what is written into Galaxy's tables."""
-    calendar = SimpleNamespace(now=lambda zone: datetime.fromtimestamp(clock(), zone))
-    return [patch.object(galaxy_tables, "datetime", calendar)]
 
 
 def _with_default_clock(constructor, clock):

@@ -17,12 +17,7 @@ from galaxy_runner.galaxy_tables import read_jobs
 from galaxy_runner.policy import Request
 from galaxy_runner.policy.wording import first_line
 from galaxy_runner.runner.outages import GalaxyDatabaseDown, noticing_outage, roll_back
-from galaxy_runner.wrapped.records import (
-    FINISHING,
-    is_taken_from_runner,
-    read_history,
-    write_note,
-)
+from galaxy_runner.wrapped.records import FINISHING, is_taken_from_runner, read_history, write_note
 from galaxy_runner.wrapped.sightings import Sighting
 
 log = logging.getLogger(__name__)

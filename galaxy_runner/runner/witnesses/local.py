@@ -96,11 +96,6 @@ class LocalWitness(Witness):
                 return self._job_io_for_db(stream)
         return ""
 
-    def _prepare_job_local(self, job_wrapper: MinimalJobWrapper) -> Any:
-        # While it is referred to, the session does not load it again for each of the runner's questions.
-        _job = job_wrapper.get_job()
-        return super()._prepare_job_local(job_wrapper)
-
     def _fail_job_local(self, job_wrapper: MinimalJobWrapper, message: str) -> None:
         """The runner fails a job so only for a fault of its own, such as Galaxy's shutdown."""
         self.bursar_sighting(job_wrapper).note_end(Outcome.NODE_FAIL)
