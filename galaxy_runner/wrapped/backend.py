@@ -16,10 +16,10 @@ from galaxy_runner.attempts.attempt import CLUSTERS_FAULTS, Attempt, Outcome, Us
 from galaxy_runner.attempts.backend import NO_HANDLER, Poll, Step, UsageReport
 from galaxy_runner.attempts.states import POLLED_STATES, SENT_STATES, State
 from galaxy_runner.galaxy_tables import epoch_seconds
-from galaxy_runner.wrapped.job_run import RELEASE_SECONDS, End, JobRun, is_own
+from galaxy_runner.wrapped.job_run import End, JobRun, is_own
 from galaxy_runner.wrapped.records import JobRow, Records, read_logged
 from galaxy_runner.wrapped.schedd_records import ScheddRecords
-from galaxy_runner.wrapped.sightings import Sighting
+from galaxy_runner.wrapped.sightings import RELEASE_SECONDS, Sighting
 from galaxy_runner.wrapped.timing import end_of_run, run_seconds, seen_seconds
 
 # How long a silent schedd or an absent handler is waited for, if the job may still be running.

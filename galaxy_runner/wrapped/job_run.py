@@ -16,8 +16,6 @@ from galaxy_runner.wrapped.records import (
 from galaxy_runner.wrapped.sightings import Sighting
 from galaxy_runner.wrapped.timing import Evidence
 
-# How long a runner gets to notice that we have killed its job. Some never do.
-RELEASE_SECONDS = 30
 _OUTCOMES = {
     "ok": Outcome.COMPLETED,
     "error": Outcome.FAILED,
@@ -110,8 +108,7 @@ class JobRun:
         """After a restart it is killed again, so that its end does not rest on a lost memory."""
         if self._sighting is None:
             return False
-        killed_at = self._sighting.killed_at
-        return self._sighting.is_released or bool(killed_at and self._now > killed_at + RELEASE_SECONDS)
+        return self._sighting.is_released or self._sighting.is_given_up(self._now)
 
     def _outcome_by(self, entry: Entry) -> Outcome:
         if self._stopping and entry.state != "ok":

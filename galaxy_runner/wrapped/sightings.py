@@ -7,6 +7,8 @@ from galaxy_runner.attempts.attempt import Outcome
 
 # After a restart, a runner takes up to this long to learn which jobs ended while it was away.
 CATCH_UP_SECONDS = 60
+# How long a runner gets to notice that we have killed its job. Some never do.
+RELEASE_SECONDS = 30
 
 
 @dataclass
@@ -49,6 +51,10 @@ class Sighting:
         if self.key in (key, None):
             return self
         return self.earlier.of_attempt(key) if self.earlier else None
+
+    def is_given_up(self, now: float) -> bool:
+        """Whether we have killed it, and no longer wait for its runner. The job may then be running again."""
+        return bool(self.killed_at and now > self.killed_at + RELEASE_SECONDS)
 
     def note_running(self, asked_at: float | None = None) -> None:
         """An answer that took long may be as old as its question."""

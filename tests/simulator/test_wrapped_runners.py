@@ -17,6 +17,7 @@ from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.runner import billing, endings, paying
 from galaxy_runner.runner.billing import BillingJobRunner
 from galaxy_runner.runner.witnesses import base
+from galaxy_runner.runner.witnesses.local import LocalWitness
 from galaxy_runner.wrapped import backend, hand_overs
 from galaxy_runner.wrapped.records import STOPPING_FOR_FUNDS, write_note
 from galaxy_runner.wrapped.sightings import Sighting
@@ -302,6 +303,39 @@ def test_the_end_of_a_killed_run_that_waited_for_a_worker_is_not_taken_for_the_n
     monkeypatch.setattr(PollingRunner, "_take_end", take_end)
     monkeypatch.setattr(PollingRunner, "in_thread", in_thread)
     assert outcomes(scene.run()) == ["timeout", "timeout"]
+
+
+@pytest.mark.parametrize("ending", ["finish_job", "fail_job"])
+def test_nor_is_one_that_its_runners_monitor_comes_to_late(monkeypatch, ending):
+    scene = Scene("polling", [("job_resubmitted", "ends as cancelled")], seconds=500, has_remote_limit=False)
+    follow, states = PollingRunner._follow, {}
+
+    def watch_and_follow(self, wrapper, run):
+        states[run] = JobState(wrapper, wrapper.job_destination)
+        states[run].fail_message = "It was ended from outside."
+        self.monitor_queue.put(states[run])
+        follow(self, wrapper, run)
+
+    def take_end(self, _, run):
+        self._hear_end(run)
+        self.in_thread(lambda: (time.sleep(110), self.work_queue.put((getattr(self, ending), states[run]))))
+
+    monkeypatch.setattr(PollingRunner, "monitor_queue", SimpleNamespace(put=nothing), raising=False)
+    monkeypatch.setattr(PollingRunner, "_follow", watch_and_follow)
+    monkeypatch.setattr(PollingRunner, "_take_end", take_end)
+    assert outcomes(scene.run()) == ["timeout", "timeout"]
+
+
+def test_nor_that_of_a_local_job_which_had_outlived_its_handler(monkeypatch):
+    faults = [("crash", "Galaxy: running"), ("job_resubmitted", "ends as cancelled")]
+    finish = LocalWitness.bursar_finish_orphan
+
+    def finish_late(self, state):
+        time.sleep(110)
+        finish(self, state)
+
+    monkeypatch.setattr(LocalWitness, "bursar_finish_orphan", finish_late)
+    assert outcomes(Scene("blocking", faults, away_seconds=10, seconds=500).run()) == ["timeout", "timeout"]
 
 
 def test_a_job_that_has_gone_on_to_another_runner_does_not_pay_for_its_handlers_absence(monkeypatch):

@@ -130,12 +130,21 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
                 sighting.note_end()
                 sighting.is_being_finished |= work == self.finish_job
                 # A message is read once, so after a crash nothing else would show that our kill had worked.
-                if work == self.finish_job or sighting.is_doomed:
+                if (work == self.finish_job or sighting.is_doomed) and not sighting.is_given_up(time.time()):
                     note = self.bursar_finishing_note(state.job_wrapper)
                     self.bursar_try_to_note(state.job_wrapper, note)
             put(item, *args, **kwargs)
 
         self.work_queue.put = note_and_put
+        if queue := getattr(self, "monitor_queue", None):
+            watch = queue.put
+
+            def bind_and_watch(state: Any, *args: Any, **kwargs: Any) -> None:
+                if isinstance(state, JobState):
+                    self.bursar_bound_sighting(state)
+                watch(state, *args, **kwargs)
+
+            queue.put = bind_and_watch
 
     def queue_job(self, job_wrapper: MinimalJobWrapper) -> None:
         sighting = self.bursar_sighting(job_wrapper)

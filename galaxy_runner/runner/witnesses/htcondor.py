@@ -55,7 +55,7 @@ class HTCondorWitness(Witness):
         super().check_watched_items()
         for state in self.watched:
             if state.running:
-                self.bursar_sighting(state.job_wrapper).note_running()
+                self.bursar_bound_sighting(state).note_running()
 
 
 def _last_change(wrapper: MinimalJobWrapper) -> tuple[str | None, str | None]:

@@ -60,7 +60,7 @@ class LocalWitness(Witness):
         state.stop_job = False
         job_wrapper.command_line = job.command_line
         if process := _process_of(job_wrapper):
-            sighting = self.bursar_sighting(job_wrapper)
+            sighting = self.bursar_bound_sighting(state)
             sighting.note_running()
             job_wrapper.change_state(model.Job.states.RUNNING if job.state == "queued" else job.state)
             threading.Thread(target=self.bursar_await, args=(process, state, sighting), daemon=True).start()
@@ -75,12 +75,12 @@ class LocalWitness(Witness):
         self.bursar_mark_as_over(state)
 
     def bursar_mark_as_over(self, state: JobState) -> None:
-        self.bursar_sighting(state.job_wrapper).note_end()
+        self.bursar_bound_sighting(state).note_end()
         self.work_queue.put((self.bursar_finish_orphan, state))
 
     def bursar_finish_orphan(self, state: JobState) -> None:
         wrapper = state.job_wrapper
-        if not self.bursar_may_end(wrapper):
+        if not self.bursar_may_end(wrapper, job_state=state):
             return
         job = wrapper.get_job()
         if job.state == model.Job.states.STOPPED or os.path.exists(state.exit_code_file):
