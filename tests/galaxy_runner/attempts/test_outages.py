@@ -268,7 +268,7 @@ def test_a_round_reads_no_row_of_an_unchanged_job(slurm, make_portal, mocker):
         for _ in range(9):
             portal.start(spec=f"{SMALL} --hold")
         assert statements_in_a_round() == with_one
-        assert len(with_one) == 2, "one for the versions, and one for jobs that are short of hours"
+        assert len(with_one) == 1, "for the versions"
     finally:
         event.remove(Engine, "before_cursor_execute", listener)
         slurm.run("scancel", *(job.attempt.external_id for job in portal.jobs))

@@ -9,6 +9,7 @@ import pytest
 
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Ledger, Period
+from accounting.units import date_of
 from cluster_state.readers import read_cluster
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.growth import STOPPED
@@ -19,7 +20,6 @@ from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.job_list import JOBS_PER_PAGE
 from galaxy_runner.portal.page_parameters import BadRequest
 from galaxy_runner.portal.user_view import NotYours
-from galaxy_runner.portal.wording import date_of
 from tests.accounting.harness import account
 from tests.cluster_state.harness import slurm_set_up_with
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, fund, write_config
