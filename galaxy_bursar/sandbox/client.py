@@ -120,7 +120,9 @@ class GalaxyClient:
         self.request("DELETE", f"/api/jobs/{job_id}", {"message": message} if message else None)
 
     def _output_id(self, job_id: str) -> str:
-        return str(next(iter(self.get(f"/api/jobs/{job_id}")["outputs"].values()))["id"])
+        outputs = self.get(f"/api/jobs/{job_id}")["outputs"]
+        # Datasets that the job discovered are among them, in no fixed order.
+        return str(outputs[min(outputs, key=lambda name: name.startswith("__"))]["id"])
 
     def _run(self, tool_id: str, inputs: Values, resources: Values | None) -> list[str]:
         values = dict(inputs)

@@ -41,6 +41,8 @@ WRITES_A_COLLECTION = (
 PORT_MAP = '{"80": {"host": "localhost", "port": 8, "protocol": "tcp"}}'
 SERVES_A_PORT = [
     ('profile="24.0"', 'profile="24.0" tool_type="interactive"'),
+    # Slurm signals a job's processes in turn, so its script may live to note that the tool was killed.
+    ('<command detect_errors="exit_code"', '<stdio><exit_code range="1:127"/></stdio><command'),
     (
         "<command",
         '<entry_points><entry_point name="page"><port>80</port></entry_point></entry_points><command',

@@ -147,5 +147,5 @@ def test_an_interactive_tool_gets_its_entry_point_and_ends_well_when_stopped(por
         "the port",
     )
     client.request("DELETE", f"/api/entry_points/{entry_point['id']}")
-    assert client.wait(job_id) == "ok"
+    assert client.wait(job_id) == "ok", client.job(job_id)
     assert portal.closed_attempts(job_id)[0].outcome is Outcome.CANCELLED
