@@ -202,7 +202,8 @@ def _continued(store: AttemptStore, last: Attempt, job: Job) -> Attempt | None:
     if last.submissions or not job.external_id:
         return None
     # A runner that woke from a stall may have opened the last one, after the job had been sent by another.
-    sent = store.find(attempts.c.job_key == last.job_key, in_states(*SENT_STATES))
+    was_sent = in_states(*SENT_STATES) | (attempts.c.external_id == job.external_id)
+    sent = store.find(attempts.c.job_key == last.job_key, was_sent)
     return next((each for each in sent if _continues(each, job)), None)
 
 

@@ -17,6 +17,7 @@ from galaxy_runner.reconcile import Options, reconcile
 from galaxy_runner.slurm.backend import SlurmBackend
 from galaxy_runner.slurm.search import SlurmSearch
 from galaxy_runner.slurm.submitters import Sbatch
+from galaxy_runner.wrapped.sizes import LOCAL, size_of
 from tests.galaxy_runner.attempts.harness import (
     HOUR,
     SMALL,
@@ -366,3 +367,17 @@ def test_a_rebuilt_galaxy_does_not_adopt_the_old_job_with_the_same_id(make_porta
     new = portal.open(portal.create(id_tag=old.job.id_tag, created_at=old.job.created_at + 86400))
     assert new.attempt.key != old.attempt.key
     assert portal.balance().reserved == 2 * HOUR
+
+
+def test_a_job_that_was_settled_meanwhile_keeps_its_outcome_despite_a_stray_later_attempt(make_portal, slurm):
+    portal = make_portal(slurm)
+    job = portal.start()
+    portal.run_until_closed(job)
+    settled = job.attempt
+    # As from a runner that woke from a stall, and still took the job for its own.
+    request = replace(job.job.request, native_spec="", runner=LOCAL, size=size_of(LOCAL, {}))
+    stray = portal.life_cycle.open(replace(job.job, request=request))
+    assert portal.life_cycle.withdraw(stray, Outcome.HANDED_BACK).number == 2
+    portal.restart()
+    recovered = portal.life_cycle.open(replace(job.job, external_id=settled.external_id))
+    assert (recovered.key, recovered.outcome) == (settled.key, Outcome.COMPLETED)
