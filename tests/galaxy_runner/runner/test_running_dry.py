@@ -234,6 +234,7 @@ def test_growing_warning_pausing_and_resuming_outlast_a_killed_handler(portal, e
         assert resumed.client.wait(resumed_job) == "paused"
         assert portal.closed_attempts(unpaused_job)[0].outcome is Outcome.OUT_OF_FUNDS
         wait_for_warning(warned, warned_job)
+        news(resumed, 2)  # A notice goes at most once, so a kill as it is being sent would lose it.
         portal.galaxy.kill_handler()
     try:
         grown_before = growths(portal, growing)
