@@ -23,7 +23,7 @@ from accounting.database import in_batches
 from accounting.groups import GroupRule, RuleBook
 from accounting.people import People, Vouching
 from accounting.users import GalaxyGroup
-from galaxy_runner.galaxy_tables import read_accounts, role_table, user_role_table, user_table
+from galaxy_runner.galaxy_accounts import read_accounts, role_table, user_role_table, user_table
 
 _groups = table("galaxy_group", column("id"), column("name"), column("deleted", Boolean))
 _in_group = table("user_group_association", column("user_id"), column("group_id"))

@@ -83,6 +83,15 @@ def read_portals_standing(snapshot: Snapshot, timeout_seconds: float, user: str 
     return _with_accounting(UNKNOWN, snapshot, None, timeout_seconds)
 
 
+def is_operator(user: str, timeout_seconds: float) -> bool:
+    """Whether slurmdbd has them as an operator or an administrator. Raises NoAnswer."""
+    return _has_operators_rights(_ask(timeout_seconds, ["user", f"name={user}"], "AdminLevel"))
+
+
+def _has_operators_rights(users: list[dict[str, str]]) -> bool:
+    return any(row["AdminLevel"].startswith(("Operator", "Admin")) for row in users)
+
+
 def _with_accounting(
     standing: Standing, snapshot: Snapshot, user: str | None, timeout_seconds: float
 ) -> Standing:
@@ -121,7 +130,7 @@ def _with_associations(standing: Standing, snapshot: Snapshot, user: str, timeou
         standing,
         associations=tuple(_association(row, accounts) for row in rows),
         default_account=users[0]["DefaultAccount"] if users else "",
-        is_operator=any(row["AdminLevel"].startswith(("Operator", "Admin")) for row in users),
+        is_operator=_has_operators_rights(users),
     )
 
 

@@ -11,7 +11,7 @@ from cluster_state.commands import NoAnswer, run_command
 from cluster_state.model import Queue
 from cluster_state.readers import read_cluster
 from cluster_state.slurm.nodes import parse_settings
-from cluster_state.slurm.standing import read_portals_standing
+from cluster_state.slurm.standing import is_operator, read_portals_standing
 from cluster_state.snapshot import QueueSummary, Snapshot
 from galaxy_runner.attempts.store import AttemptStore
 from galaxy_runner.books import open_books
@@ -179,7 +179,7 @@ def _check_visibility(
     if user == "root" and not galaxy_user:
         severity, user = Severity.WARNING, "the account that runs Galaxy (name it with --galaxy-user)"
     elif user in ("root", settings.get("SlurmUser", "").partition("(")[0]) or (
-        has_accounting and _is_operator(user)
+        has_accounting and is_operator(user, _TIMEOUT_SECONDS)
     ):
         return
     else:
@@ -192,11 +192,6 @@ def _check_visibility(
             f"it submits as the real user, and Slurm's PrivateData hides those jobs from {user}, so they "
             "cannot be watched or charged: give that account AdminLevel=Operator with sacctmgr",
         )
-
-
-def _is_operator(user: str) -> bool:
-    level = _ask("sacctmgr", "--noheader", "--parsable2", "show", "user", f"name={user}", "format=adminlevel")
-    return level.strip().lower().startswith(("operator", "admin"))
 
 
 def _check_limits(config: Config, snapshot: Snapshot, elsewhere: Collection[str], report: Report) -> None:

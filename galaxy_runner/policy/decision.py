@@ -36,7 +36,7 @@ class Decision:
     spec: Spec
     # Empty for a free destination.
     project: str
-    # Unlike `spec.resources()`, these know the size of a whole node.
+    # Unlike `spec`, these know the size of a whole node.
     resources: Resources
     reasons: tuple[str, ...]
     time_chosen_by_user: bool

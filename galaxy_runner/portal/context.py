@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session, object_session
 from accounting.people import GalaxyAccount
 from accounting.users import GalaxyGroup
 from galaxy_runner.attempts.site import Site
+from galaxy_runner.galaxy_accounts import read_accounts, vouching_of
 from galaxy_runner.galaxy_groups import read_groups
-from galaxy_runner.galaxy_tables import read_accounts, vouching_of
 from galaxy_runner.parameters import CONFIG_PARAM, config_path
 from galaxy_runner.portal.hooks import PREFERENCE
 

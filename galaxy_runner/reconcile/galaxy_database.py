@@ -12,6 +12,7 @@ from accounting.bank import Unreachable
 from accounting.database import InvalidDatabaseUrl, error_cause, in_batches, parse_url, without_password
 from accounting.database.postgresql import connect_arguments, settings_for_reading, settings_for_writing
 from accounting.people import GalaxyAccount, Vouching
+from galaxy_runner.galaxy_accounts import read_accounts, user_table
 from galaxy_runner.galaxy_tables import (
     IS_PARKED,
     JOBS,
@@ -19,9 +20,7 @@ from galaxy_runner.galaxy_tables import (
     hand_back,
     handler_name,
     job_table,
-    read_accounts,
     read_jobs,
-    user_table,
 )
 from galaxy_runner.reconcile.job_history import EndedJob, read_ended_jobs, read_first_tasks, read_keys_since
 from galaxy_runner.wrapped.records import Entry, read_histories

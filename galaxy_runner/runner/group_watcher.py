@@ -9,8 +9,8 @@ from typing import Any
 from galaxy_runner.attempts import turns
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.chores import Chores
+from galaxy_runner.galaxy_accounts import vouching_of
 from galaxy_runner.galaxy_groups import follow_everyone
-from galaxy_runner.galaxy_tables import vouching_of
 
 _TASK = "groups"
 _LEAST_PAUSE_SECONDS = 10

@@ -20,8 +20,9 @@ from galaxy_runner.attempts.opening import Job
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import LINE_STATES, State
 from galaxy_runner.attempts.store import Superseded
+from galaxy_runner.galaxy_accounts import vouching_of
 from galaxy_runner.galaxy_groups import follow_users
-from galaxy_runner.galaxy_tables import handler_name, read_jobs, vouching_of
+from galaxy_runner.galaxy_tables import handler_name, read_jobs
 from galaxy_runner.parameters import CONFIG_PARAM, config_path
 from galaxy_runner.policy import INTERNAL_ERROR_MESSAGE
 from galaxy_runner.portal.notifier import Notifier

@@ -19,6 +19,7 @@ from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.monitor import Round
 from galaxy_runner.attempts.opening import Job
 from galaxy_runner.parameters import STOCK_PARAMS
+from galaxy_runner.runner.deleted_outputs import delete_jobs_without_outputs
 from galaxy_runner.runner.measuring import MeasuringThread
 from galaxy_runner.runner.parking import (
     record_slurm_ids,
@@ -31,7 +32,6 @@ from galaxy_runner.runner.too_small import (
     note_size_given,
     with_facts_for_sizing,
 )
-from galaxy_runner.runner.unwanted_jobs import delete_jobs_without_outputs
 from galaxy_runner.runner.watched_job import WatchedJob, embeds_metadata
 from galaxy_runner.slurm.backend import JobScript, SlurmBackend
 from galaxy_runner.slurm.measuring import SacctUse

@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 from accounting.bank import Resources, Run
-from cluster_state.commands import NoAnswer, run_command
+from cluster_state.commands import DEFAULT_TIMEOUT_SECONDS, NoAnswer, run_command
 from cluster_state.slurm.jobs import NoAccounting, list_history, list_history_names, list_queue, submit_line
 from cluster_state.slurm.records import JobRecord, Listing, UnreadableRecord
+from cluster_state.slurm.standing import is_operator
 from galaxy_runner.attempts.attempt import Attempt, is_key_of, join_external_id, split_external_id
 from galaxy_runner.attempts.backend import FoundJob, FoundJobs, Poll, Scope, Token
 from galaxy_runner.slurm.queries import ask_accounting, ask_controllers, key_in, slurm_id_of, stuck_reasons
@@ -79,11 +80,9 @@ class SlurmSearch:
                 return True
             if re.search(rf"^SlurmUser\s*=.*\({os.getuid()}\)", settings, re.MULTILINE):
                 return True
-            name = pwd.getpwuid(os.getuid()).pw_name
-            level = run_command(["sacctmgr", "-nP", "show", "user", f"names={name}", "format=AdminLevel"])
+            return is_operator(pwd.getpwuid(os.getuid()).pw_name, DEFAULT_TIMEOUT_SECONDS)
         except (NoAnswer, KeyError):
             return False
-        return level.strip() in ("Operator", "Administrator")
 
 
 def _token_in(job_name: str) -> Token:

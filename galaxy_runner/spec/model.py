@@ -259,11 +259,8 @@ class Spec:
             max(divide_up(per_job, fewest), per_node, per_task * tasks_per_node),
         )
 
-    def resources(self, node: NodeSize | None = None) -> Resources:
-        """What to price. Raises UnknownNodeSize as `footprint` does."""
-        return self.resources_of(self.footprint(node))
-
     def resources_of(self, footprint: Footprint) -> Resources:
+        """What to price."""
         gpus = as_gpu_count(footprint.gpus + footprint.shared_gpus)
         return Resources(footprint.cpus, footprint.nodes, footprint.memory_mb, gpus, self.partition, self.qos)
 

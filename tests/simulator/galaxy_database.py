@@ -138,7 +138,7 @@ def _connection():
 @cache
 def _empty_tables():
     columns = {}
-    for name in ("galaxy_tables", "wrapped.records", "reconcile.galaxy_database"):
+    for name in ("galaxy_tables", "galaxy_accounts", "wrapped.records", "reconcile.galaxy_database"):
         for each in vars(import_module(f"galaxy_runner.{name}")).values():
             if isinstance(each, TableClause):
                 columns.setdefault(each.name, set()).update(each.c.keys())

@@ -9,7 +9,7 @@ import requests
 from sqlalchemy import NullPool, create_engine
 
 from accounting.people import Vouching
-from galaxy_runner.galaxy_tables import read_accounts
+from galaxy_runner.galaxy_accounts import read_accounts
 from tests.accounting.gold.commands import facts
 from tests.galaxy_runner.attempts.harness import TESTER, fund, set_up_books, wait_for
 from tests.galaxy_runner.portal.client import drop_down, own_projects, page_data

@@ -175,7 +175,7 @@ def test_whole_cores_were_priced_where_a_core_has_two_threads(flag):
         for text in texts:
             spec = parse_spec(f"-t10 {text}")
             job_id = slurm.submit("sleep 600", *spec.arguments())
-            priced[text], allocated[text] = spec.resources(node).cpus, granted(slurm, job_id)["cpus"]
+            priced[text], allocated[text] = spec.footprint(node).cpus, granted(slurm, job_id)["cpus"]
             slurm.run("scancel", job_id)
             wait_until(lambda: not slurm.run("squeue", "-h").stdout, "the job to end")
     assert priced == allocated

@@ -123,7 +123,8 @@ def test_no_abbreviation_passes_uninterpreted(name):
     ],
 )
 def test_priced_at_the_most(text, resources):
-    assert parse_spec(text).resources(NodeSize(16, 64_000, 4)) == resources
+    spec = parse_spec(text)
+    assert spec.resources_of(spec.footprint(NodeSize(16, 64_000, 4))) == resources
 
 
 def test_name_and_project_are_kept_from_slurm():
@@ -189,13 +190,13 @@ def test_half_a_minute_rounds_up_and_never_to_zero():
 def test_tasks_per_node_also_sends_the_total():
     spec = parse_spec("--nodes=2 --ntasks-per-node=8")
     assert "--ntasks=16" in spec.arguments()
-    assert spec.resources().cpus == 16
+    assert spec.footprint().cpus == 16
 
 
 @pytest.mark.parametrize("gres", ["gpu:1", "gres:gpu:1", "gres/gpu:1"])
 def test_gpu_spellings_count_as_one_and_pass_unchanged(gres):
     spec = parse_spec(f"--gres={gres}")
-    assert spec.resources().gpus == 1
+    assert spec.footprint().gpus == 1
     assert spec.render() == f"--ntasks=1 --gres={gres}"
 
 

@@ -68,4 +68,4 @@ def test_line_without_figures(text, reading):
 )
 def test_whole_nodes_have_no_price_without_a_size(text, key):
     with pytest.raises(UnknownNodeSize, match=key):
-        parse_spec(text).resources()
+        parse_spec(text).footprint()
