@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime, timezone
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -101,8 +102,8 @@ class JobFilter(Invocation):
         store = AttemptStore(database)
         for page in in_pages(database.rows, query, attempts.c.created_at, _ROWS_PER_PAGE, descending=True):
             keys = [row.key for row in page if not self.hosts or self.has_host_in(row.nodes)]
-            found = store.get_readable(keys)
-            yield [found[key] for key in keys if key in found and _began_at(found[key]) < self.window.ends_at]
+            found = sorted(store.get_readable(keys).values(), key=attrgetter("creation_order"), reverse=True)
+            yield [each for each in found if _began_at(each) < self.window.ends_at]
 
     @cached_property
     def conditions(self) -> list["ColumnElement[bool]"]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -90,7 +91,10 @@ def what_if(
     def replayed(pages: Iterable[list["Attempt"]]) -> Iterator[Replayed]:
         return ((each, before(each), after(each)) for page in pages for each in page if can_be_replayed(each))
 
-    pages = (as_booked(books.bank, page) for page in store.pages(*conditions, by=attempts.c.created_at))
+    pages = (
+        as_booked(books.bank, sorted(page, key=attrgetter("creation_order")))
+        for page in store.pages(*conditions, by=attempts.c.created_at)
+    )
     sides = {"_before": Needs(current, books.bank, view), "_after": Needs(proposed, proposed_bank, view)}
     if project:
         account_ids = []  # Imported jobs have no project.

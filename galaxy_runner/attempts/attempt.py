@@ -195,6 +195,11 @@ class Attempt(Analysis):
         return f"{self.job_key}-{self.number}"
 
     @property
+    def creation_order(self) -> tuple[float, str, int]:
+        """For listings. An attempt that takes another's place in the line has that one's time."""
+        return self.created_at, self.job_key, self.number
+
+    @property
     def token(self) -> str:
         """The name of its latest submission, which tells it from a late arrival of an abandoned one."""
         return self.key if self.submissions <= 1 else f"{self.key}.{self.submissions}"

@@ -287,6 +287,11 @@ class AttemptStore:
     ) -> list[Attempt]:
         return self._readable(self._rows(*conditions, order=order, limit=limit))
 
+    def newest(self, *conditions: ColumnElement[bool], limit: int) -> list[Attempt]:
+        """In the reverse of `Attempt.creation_order`."""
+        order = (each.desc() for each in attempts.c["created_at", "job_key", "number"])
+        return self._readable(self._database.rows(_ALL.where(*conditions).order_by(*order).limit(limit)))
+
     def short_of_funds(self) -> list[Attempt]:
         """The running attempts of live handlers whose holds cannot grow."""
         with self._database.reading() as connection:

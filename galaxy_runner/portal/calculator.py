@@ -112,9 +112,7 @@ def _as_last_time(user_view: UserView, tool: str) -> Request | None:
         return None
     own = attempts.c.user_id == user_view.user_id, attempts.c.tool == tool, attempts.c.generation == 0
     # One that `reconcile` found in Slurm has no request.
-    found = user_view.site.store.find(
-        *own, attempts.c.request != {}, order=attempts.c.created_at.desc(), limit=1
-    )
+    found = user_view.site.store.newest(*own, attempts.c.request != {}, limit=1)
     if not found:
         return None
     last = request_of(found[0])

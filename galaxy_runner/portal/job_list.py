@@ -64,7 +64,11 @@ def short_of_hours(user_view: UserView) -> list[Facts]:
 def jobs_view(user_view: UserView, params: Params) -> Facts:
     older = [attempts.c.created_at < moment_of(params["before"])] if "before" in params else []
     jobs = _newest_jobs(user_view, JOBS_PER_PAGE + 1, *older)
-    return {"jobs": jobs[:JOBS_PER_PAGE], "has_older_jobs": len(jobs) > JOBS_PER_PAGE}
+    shown, left = jobs[:JOBS_PER_PAGE], jobs[JOBS_PER_PAGE:]
+    if left:
+        # The next page begins before this one's last moment, so the jobs of one moment stay together.
+        shown = [job for job in shown if job["created_at"] != left[0]["created_at"]] or shown
+    return {"jobs": shown, "has_older_jobs": bool(left)}
 
 
 def jobs_csv(user_view: UserView, params: Params) -> Facts:
@@ -98,7 +102,7 @@ def _newest_jobs(user_view: UserView, most: int, *conditions: ColumnElement[bool
         ()
     )
     own &= ~_WAS_RUN_AGAIN
-    found = user_view.site.store.find(own, *conditions, order=attempts.c.created_at.desc(), limit=most)
+    found = user_view.site.store.newest(own, *conditions, limit=most)
     bookings = user_view.books.bank.bookings([attempt.key for attempt in found])
     if user_view.config.dispatch.when_short_of_funds == "pause":
         found = [as_paused(attempt) for attempt in found]

@@ -107,6 +107,15 @@ def test_other_limits_reroute_refuse_and_admit(make_history):
     assert not Path("elsewhere.sqlite").exists()
 
 
+def test_attempts_that_share_their_time_are_listed_by_number(history):
+    first = history.ask("--ntasks=4")
+    for number in (10, 2, 9):
+        plant(history.site, replace(first, number=number))
+    propose(limits={"max_cpus_per_job": 2})
+    rows = csv.DictReader(io.StringIO(bursar("what-if new.yml --offline --csv")))
+    assert [row["key"] for row in rows] == [f"{first.job_key}-{number}" for number in (1, 2, 9, 10)]
+
+
 def test_other_rates_are_judged_by_the_balance_that_each_request_met(history):
     history.ask(project="beta", time=20)
     history.run(6, project="beta", time=10)

@@ -49,6 +49,17 @@ def ann(site):
     return payer(site, ANN, "alpha")
 
 
+def test_attempts_that_share_their_time_are_listed_by_number_and_on_one_page(site, ann, monkeypatch):
+    monkeypatch.setattr("galaxy_runner.portal.job_list.JOBS_PER_PAGE", 3)
+    for number in (10, 2, 9):
+        ran(site, ann, job_key="resubmitted", number=number, created_at=1000, tool=f"try{number}")
+    ran(site, ann, tool="later")
+    first = jobs_view(UserView(site, ANN), {})
+    second = jobs_view(UserView(site, ANN), {"before": str(first["jobs"][-1]["created_at"])})
+    assert [job["tool"] for job in first["jobs"] + second["jobs"]] == ["later", "try10", "try9", "try2"]
+    assert (first["has_older_jobs"], second["has_older_jobs"]) == (True, False)
+
+
 def advice(site):
     saving = ask(site, ANN, "jobs")["jobs"][0]["saving"]
     return saving and saving["advice"].removeprefix("Asking for ").split(" would have saved ")

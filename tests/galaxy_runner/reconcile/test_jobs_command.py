@@ -1,12 +1,14 @@
 import csv
 import io
 import re
+from dataclasses import replace
 
 import pytest
 
 from accounting.bank import Resources, Run
 from galaxy_runner.attempts.attempt import Billing
 from tests.galaxy_runner.attempts.harness import HOUR, email_of
+from tests.galaxy_runner.attempts.planting import plant
 from tests.galaxy_runner.reconcile.scene import alter, bursar, bursar_json
 
 pytestmark = pytest.mark.usefixtures("first_slice_of_an_hour")
@@ -46,6 +48,16 @@ def test_the_list_is_bounded_and_says_so(portal, monkeypatch):
     assert bursar_json(portal, "jobs", "-n", 2)[1]["more"]
     assert "newest 2" in bursar(portal, "jobs", "-n", 2).stderr
     assert sorted(listed(portal, "-n", 1, "--all")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("rows_per_page", [2, 500])
+def test_attempts_that_share_their_time_are_listed_by_number(portal, monkeypatch, rows_per_page):
+    monkeypatch.setattr("galaxy_bursar.cli.job_filter._ROWS_PER_PAGE", rows_per_page)
+    first = portal.jobs[2].attempt
+    for number in (10, 2, 9):
+        plant(portal.site, replace(first, number=number))
+    keys = [each["key"] for each in bursar_json(portal, "jobs", "-n", 4)[1]["jobs"]]
+    assert keys == [f"{first.job_key}-{number}" for number in (10, 9, 2, 1)]
 
 
 def test_table_and_csv_give_the_messages_and_keep_text_inert(portal):
