@@ -127,6 +127,7 @@ def _as_last_time(user_view: UserView, tool: str) -> Request | None:
         size=last.size,
         keeps_size=last.keeps_size,
         keeps_memory=last.keeps_memory,
+        as_real_user=last.as_real_user,
     )
 
 

@@ -99,6 +99,17 @@ def test_of_the_pool_and_its_ordinary_partition_the_pool_is_given_up_first(porta
     assert request_for_elsewhere(portal.site, attempt).rejected_in == ["left"]
 
 
+def test_a_job_that_the_pool_rejects_goes_to_slurms_default_where_none_is_listed(portal, intercept):
+    rejection = "echo 'Requested node configuration is not available' >&2; exit 1"
+    intercept("sbatch", f'case "$*" in *--partition=left*) {rejection};; esac; exec $REAL "$@"')
+    pool = {"name": "left", "ordinary": "normal", "candidates": [{"hosts": "node1"}]}
+    with_partitions(portal, [], cluster={"pool": pool}).site.cluster.refresh()
+    job = portal.start(spec=f"{SMALL} --nodelist=node1")
+    portal.run_until_closed()
+    assert history(portal) == [(("left", "normal"), Outcome.HANDED_BACK), ((), Outcome.COMPLETED)]
+    assert (job.starts, portal.balance().reserved) == (1, 0)
+
+
 def test_an_attempt_of_0_1_0_is_known_for_a_real_users_by_its_unix_id(portal):
     attempt = portal.open(portal.create()).attempt
     old = {name: value for name, value in attempt.request.items() if name != "as_real_user"}

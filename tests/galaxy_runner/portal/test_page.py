@@ -3,27 +3,32 @@ import io
 import sqlite3
 import time
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
 from accounting.bank import Resources, Run
 from accounting.ledger import AccountRef, Ledger, Period
 from accounting.units import date_of
+from cluster_state.model import Queue
 from cluster_state.readers import read_cluster
+from cluster_state.slurm.standing import Standing
 from galaxy_runner.attempts.attempt import Attempt, Billing, Outcome
 from galaxy_runner.attempts.growth import STOPPED
 from galaxy_runner.attempts.site import Site
 from galaxy_runner.attempts.states import State
+from galaxy_runner.policy import Request
 from galaxy_runner.policy.decision import NO_TIME_LIMIT
+from galaxy_runner.portal.calculator import BlankJob, quote
 from galaxy_runner.portal.context import Viewer
 from galaxy_runner.portal.job_list import JOBS_PER_PAGE
 from galaxy_runner.portal.page_parameters import BadRequest
-from galaxy_runner.portal.user_view import NotYours
+from galaxy_runner.portal.user_view import NotYours, UserView
 from tests.accounting.harness import account
 from tests.cluster_state.harness import slurm_set_up_with
 from tests.galaxy_runner.attempts.harness import HOUR, TESTER, fund, write_config
 from tests.galaxy_runner.attempts.planting import plant
+from tests.galaxy_runner.policy.clusters import cluster, nodes
 from tests.galaxy_runner.portal.people import ADMIN, ANN, BOB, ask, payer, projects, spend
 
 DAY = 24 * HOUR
@@ -234,6 +239,16 @@ def test_the_calculator_routes_prices_and_refuses_as_the_runner_does(site, tmp_p
     assert "100 hours available" in price(cpus="11", hours="10")["message"]
     assert "900 GB" in price(memory="1024")["message"]
     assert "whole number" in price(cpus="many")["message"]
+
+
+@pytest.mark.parametrize(("as_real_user", "decision"), [(True, "submit"), (False, "refuse")])
+def test_behind_a_rule_the_calculator_knows_whose_rights_the_job_has(site, mocker, as_real_user, decision):
+    outsider = Standing(is_superuser=False, groups={"lab": False})
+    view = cluster(nodes("lab"), queues=[Queue("lab", allowed_groups=("lab",))], standing=outsider)
+    mocker.patch.object(site.cluster, "view_on_demand", return_value=view)
+    add_job(site, "bwa", request=asdict(Request("-p lab", as_real_user=as_real_user)))
+    answer = quote(UserView(site, ANN), {"project": "alpha"}, BlankJob(Request("", tool="bwa")))
+    assert answer["decision"] == decision
 
 
 @pytest.mark.service
