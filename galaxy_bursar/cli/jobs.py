@@ -70,6 +70,7 @@ _WITNESSES = {
     "last_seen": "the runner, until it last saw the job running",
 }
 _AMOUNTS = ("price", "most_price", "cost")
+_AS_IN_THE_LIST = (*_AMOUNTS, "cpus", "memory_mb", "cpu_seconds", "peak_mb")
 
 KeyArgument = Annotated[str | None, typer.Argument(metavar="[KEY]", help="Show this attempt in full.")]
 LimitOption = Annotated[
@@ -261,7 +262,7 @@ def _show(call: Invocation, key: str) -> None:
     record["reasons"] = [each for each in attempt.reasons if each not in record["size_sources"]]
     record |= dict.fromkeys(_needless_ids([record]))
     for name, value in record.items():
-        label = heading(name)
+        label = _COLUMNS[name] if name in _AS_IN_THE_LIST else heading(name)
         for line in value if isinstance(value, list) else [value] if value else []:
             say(f"{label:<16}{line}")
             label = ""

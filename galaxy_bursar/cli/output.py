@@ -95,6 +95,8 @@ def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
+    # Even a disabled bar ends with an empty line, which cron would mail.
+    console.quiet = not console.is_terminal
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=None)
         yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)

@@ -136,15 +136,14 @@ def _check_default_time(
     report: Report,
 ) -> None:
     """Without a job configuration, as for a destination that names nothing."""
-    untimed = (
-        [Spec()] if specs is None else [spec for _, spec in specs if not spec.seconds and not spec.clusters]
-    )
+    known = [(False, Spec())] if specs is None else [(each.is_template, spec) for each, spec in specs]
+    untimed = [(is_template, spec) for is_template, spec in known if not spec.seconds and not spec.clusters]
     slurm_default = [name for name, partition in partitions.items() if partition.is_default]
     routed = [partition.name for partition in config.partitions if not partition.only_when_named]
     ours = config.defaults.seconds
     # Where bursar.yml knows the limit, jobs are routed past the partition and not left to pend in it.
     guarded = {entry.name for entry in config.partitions if (entry.max_seconds or math.inf) < ours}
-    for spec in untimed:
+    for is_template, spec in untimed:
         for name in spec.partitions or slurm_default:
             if name in partitions and (today := _default_seconds(partitions[name])) > ours:
                 report.warn(
@@ -155,7 +154,9 @@ def _check_default_time(
                 )
         for name in spec.partitions or routed or slurm_default:
             if name in partitions.keys() - guarded and (most := _most_seconds(partitions[name])) < ours:
-                report.fault(
+                report.add(
+                    # A template's code may yet add a time, or a partition.
+                    Severity.WARNING if is_template else Severity.FAULT,
                     "long_default_time",
                     "defaults.time",
                     f"{duration(ours)} is more than the {duration(int(most))} that partition {name} allows, "

@@ -34,6 +34,11 @@ def config(tmp_path):
     return path
 
 
+def test_a_progress_bar_leaves_nothing_for_cron_to_mail(config):
+    result = CliRunner().invoke(app, ["--config", str(config), "what-if", str(config)])
+    assert (result.exit_code, result.stderr) == (0, "")
+
+
 def test_the_help_imports_nothing_heavy():
     output, imported = output_and_imports("--help")
     assert "Spend project allocations" in output

@@ -341,6 +341,19 @@ def test_default_time_against_what_jobs_get_today(live, limits, expected):
         live.run("scontrol", "delete", "PartitionName=timed")
 
 
+def test_a_time_that_tpv_may_add_is_no_fault(live):
+    template = "-p brief -n {cores} {'--time=' + walltime if walltime else ''}"
+    rules = {"destinations": {"quick": {"runner": "slurm", "params": {"native_specification": template}}}}
+    conf = job_conf()
+    conf["execution"]["environments"] = {"tpv": {"runner": "dynamic_tpv", "tpv_configs": [rules]}}
+    live.run("scontrol", "create", "PartitionName=brief", "MaxTime=30")
+    try:
+        found = findings(write("job_conf.yml", conf))
+    finally:
+        live.run("scontrol", "delete", "PartitionName=brief")
+    assert found == (0, ["warning long_default_time", "warning does_not_fit"])
+
+
 def test_real_user_jobs_hidden_by_private_data(live):
     write("job_conf.yml", job_conf(native_specification="-t 60", drmaa_external_runjob_script="run"))
     assert findings("job_conf.yml", "--galaxy-user", "bin") == (1, ["fault hidden_jobs"])

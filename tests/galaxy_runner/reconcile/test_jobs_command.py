@@ -71,7 +71,9 @@ def test_one_attempt_in_full(portal):
     attempt = portal.jobs[0].attempt
     shown = bursar_json(portal, "jobs", attempt.key)[1]
     assert (shown["request"]["form"], shown["reasons"]) == ({"project": "alpha"}, list(attempt.reasons))
-    assert attempt.native_spec in bursar(portal, "jobs", attempt.key).stdout
+    in_full = bursar(portal, "jobs", attempt.key).stdout
+    assert attempt.native_spec in in_full
+    assert {"Hold", "At most"} <= {line[:16].strip() for line in in_full.splitlines()}
     assert bursar(portal, "jobs", "nothing").exit_code == 1
 
 
