@@ -134,7 +134,7 @@ def request_for_elsewhere(site: Site, rejected: Attempt) -> Request | None:
     culprits = [pool.name] if pool and pool.name in rejected.partitions else rejected.partitions
     request = replace(request, rejected_in=[*request.rejected_in, *culprits])
     decision = assess(request, site.config, site.cluster.view()).decision
-    # Without the pool it may name no partition, and go to Slurm's default. A rejection there is final.
+    # Without the pool it may name no partition, and go to the default one. A rejection there is final.
     return request if decision and set(decision.spec.partitions).isdisjoint(request.rejected_in) else None
 
 
