@@ -100,6 +100,15 @@ class _Settings(Section):
             raise ValueError("its machine differs from bank.machine, which can be removed")
         return gold
 
+    @field_validator("rates")
+    @classmethod
+    def _name_qos_as_slurm_does(cls, rates: Rates) -> Rates:
+        """Not in `Rates`, since a stored hold keeps the rates that it was taken at."""
+        for name, count in Counter(map(str.lower, rates.qos)).items():
+            if count > 1:
+                raise ValueError(f"the QoS {name} is listed twice, as Slurm ignores capitals")
+        return rates.model_copy(update={"qos": {name.lower(): each for name, each in rates.qos.items()}})
+
     @field_validator("partitions")
     @classmethod
     def _check_names(cls, partitions: tuple[Partition, ...]) -> tuple[Partition, ...]:

@@ -113,6 +113,7 @@ def test_sizes(path, size, memory_mb):
         (MINIMAL + "form: {x: speed}", "form.x.means: it should be"),
         (MINIMAL + "slurm_accounts: {alpha: a b}", "slurm_accounts.alpha: write one name"),
         (MINIMAL + "rates: {cpu: -1}", "rates.cpu: it should be"),
+        (MINIMAL + "rates: {qos: {High: 2, high: 3}}", "rates: the QoS high is listed twice"),
         (MINIMAL + "dispatch: {poll_seconds: 1:30}", "dispatch.poll_seconds: it should be"),
         (MINIMAL + "database:", "database: it has no value"),
         (MINIMAL + "database: 'sqlite://'", "database: write the path"),

@@ -148,8 +148,9 @@ def test_the_hold_has_the_rate_of_the_associations_default_qos(configure):
     assert decide(Request(""), config, view_of(standing=standing)).resources.qos == "day"
 
 
-def test_the_hold_has_the_rate_of_a_qos_however_the_job_spells_it(configure):
-    config = configure("rates: {qos: {day: 2}}", LISTED)
+@pytest.mark.parametrize("rated", ["day", "DAY"])
+def test_the_hold_has_the_rate_of_a_qos_however_it_is_spelled(configure, rated):
+    config = configure(f"rates: {{qos: {{{rated}: 2}}}}", LISTED)
     assert config.rates.per_second(decide(Request("--qos=Day"), config, view_of()).resources) == 2
 
 
