@@ -13,16 +13,20 @@ if [ -e "$trace/closed" ]; then
     exit 1
 fi
 
+# Slurm says that it stops a job, and why, only in the job's own error stream, before it signals anything.
+notices() {
+    grep -a "JOB $SLURM_JOB_ID ON .* CANCELLED AT" "$stderr_file" 2>/dev/null
+}
+earlier_notices=0
+[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || earlier_notices=$(notices | wc -l)
+
 # With a trap, this shell outlives Slurm's SIGTERM for long enough to log the end.
-signalled=no
-trap 'signalled=yes' TERM
+trap : TERM
 echo "start|$(date +%s)|$SLURM_JOB_CPUS_PER_NODE|$SLURM_MEM_PER_NODE|$SLURM_MEM_PER_CPU|$SLURM_JOB_PARTITION|$SLURM_JOB_QOS|${SLURM_RESTART_COUNT:-0}" >>"$trace/runs"
 "$job_script"
 status=$?
-# Slurm says why it stopped a job only in the job's own error stream.
-notice=
-if [ "$signalled" = yes ] || [ "$status" -eq 143 ]; then
-    notice=$(grep -a "JOB $SLURM_JOB_ID ON .* CANCELLED AT" "$stderr_file" 2>/dev/null | tail -n 1)
-fi
+trap '' TERM # Nor may it end the commands below.
+# Whatever the status: Slurm signals one process after another, so a script can outlive its tool and exit with 0.
+notice=$(notices | tail -n "+$((earlier_notices + 1))" | tail -n 1)
 echo "end|$(date +%s)|$status|$notice" >>"$trace/runs"
 exit "$status"
