@@ -134,7 +134,8 @@ class Witness:
                 if held != attempt.price and world.runs_of(key).is_running(key):
                     world.problems.append(f"wrong hold: {key} has {attempt.price}, and the journal {held}")
                 used = min(world.runs_of(key).paid_seconds(key), attempt.seconds) * attempt.resources.cpus
-                if used > held and world.runs_of(key).is_running(key) and not attempt.short_since:
+                is_told = attempt.short_since or attempt.stopped_at
+                if used > held and world.runs_of(key).is_running(key) and not is_told:
                     world.problems.append(f"unheld run: {key} has used {used} of {held}, with no warning")
 
     def see_watch(self, handler_name):
