@@ -337,7 +337,7 @@ def tools_and_destinations(directory):
         ),
         "work_slow_to_stop": (
             "work",
-            destination("--mem=100 --hold", drmaa_external_killjob_script="true"),
+            destination("--mem=100", drmaa_external_killjob_script="true"),
             *WAITS_FOR_A_FILE,
         ),
         "work_then_queued": (

@@ -187,16 +187,16 @@ def unheard_of(launcher_pid):
 def test_jobs_that_finish_as_they_are_being_stopped_keep_their_results(portal, edit_config, gate):
     edit_config(holds=STRICT)
     member = with_seconds(portal, 6)
-    job_ids = [member.run("work_slow_to_stop", {"gate": str(gate(name))}) for name in ("first", "second")]
-
-    def slurm_ids():
-        found = [
-            each.external_id for job_id in job_ids for each in portal.attempts(job_id) if each.external_id
-        ]
-        return len(found) == 2 and ",".join(found)
-
-    # Together, or the first one's hold could grow by the hours that the second needs.
-    portal.slurm.run("scontrol", "release", wait_for(slurm_ids, "both jobs to be queued"))
+    # They start together, or the first one's hold could grow by the hours that the second needs.
+    portal.slurm.run("scontrol", "update", "PartitionName=normal", "State=DOWN")
+    try:
+        job_ids = [member.run("work_slow_to_stop", {"gate": str(gate(name))}) for name in ("first", "second")]
+        wait_for(
+            lambda: all(any(each.external_id for each in portal.attempts(job_id)) for job_id in job_ids),
+            "both jobs to be queued",
+        )
+    finally:
+        portal.slurm.run("scontrol", "update", "PartitionName=normal", "State=UP")
     for job_id in job_ids:
         portal.slurm_id_once_running(member, job_id)
     wait_for(
