@@ -197,15 +197,17 @@ class QueuePulsarWitness(_PulsarWitness):
             add_to_history(job, ABANDONED)
         return None
 
-    def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
+    def bursar_look(self, wrapper: MinimalJobWrapper) -> None:
         """Messages that waited for the handler come first, as they tell whether the job ran on meanwhile."""
         sighting, deadline_at = self.bursar_sighting(wrapper), self.bursar_started_at + CATCH_UP_SECONDS
         while sighting.recovered_at and self.bursar_is_catching_up() and time.time() < deadline_at:
             time.sleep(0.1)
+
+    def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
         super().bursar_kill(wrapper)
         # The broker is there, and had no word of the job's end.
         if not self.bursar_is_catching_up():
-            sighting.note_running()
+            self.bursar_sighting(wrapper).note_running()
 
     def bursar_is_catching_up(self) -> bool:
         return bool(time.time() < self.bursar_heard_at + _PAUSE_SECONDS)

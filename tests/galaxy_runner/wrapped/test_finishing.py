@@ -14,6 +14,7 @@ from galaxy_runner.galaxy_tables import galaxy_time
 from galaxy_runner.runner.witnesses import base, pulsar
 from galaxy_runner.runner.witnesses.local import LocalWitness
 from galaxy_runner.runner.witnesses.pulsar import PolledPulsarWitness, QueuePulsarWitness
+from galaxy_runner.wrapped import sightings
 from galaxy_runner.wrapped.records import FINISHING, STOPPING_FOR_FUNDS, Entry
 from galaxy_runner.wrapped.sightings import Sighting
 
@@ -73,6 +74,19 @@ def test_a_slow_message_is_not_taken_for_the_last_of_those_that_waited(monkeypat
         clock.time = lambda now=now: now
         was_catching_up.append(runner.bursar_is_catching_up())
     assert was_catching_up == [True, True, False]
+
+
+def test_a_job_runs_on_while_its_kill_waits_for_the_messages(monkeypatch):
+    now, killed_at = [100], []
+    clock = SimpleNamespace(time=lambda: now[-1], sleep=lambda _: now.append(now[-1] + 1))
+    for module in (base, pulsar, sightings):
+        monkeypatch.setattr(module, "time", clock)
+    runner, sighting = QueuePulsarWitness(), Sighting(recovered_at=100, awaits_answer=True)
+    runner.bursar_sightings = {1: sighting}
+    runner.bursar_started_at, runner.bursar_heard_at = 100, 120
+    runner.get_client = lambda *_: SimpleNamespace(kill=lambda: killed_at.append(now[-1]))
+    runner.stop_job(Mock(job_id=1))
+    assert killed_at == [sighting.running_at] == [sighting.ended_at] == [123]
 
 
 @pytest.mark.parametrize(
