@@ -4,12 +4,11 @@ Those accounts are no users of the books, so an import can neither accept an inv
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from importlib import import_module
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from sqlalchemy import ColumnElement, func, select
 
-from accounting.database import Database, in_batches
+from accounting.database import Database, in_batches, insert_absent
 from accounting.users import GalaxyAccount, GalaxyGroup, User, normal_address
 from galaxy_runner.attempts.tables import imported_accounts, imported_jobs
 
@@ -92,7 +91,7 @@ class ImportedJobs:
         kept = select(imported_accounts).where(is_among, ~_ACCOUNT.is_erased).order_by(_ACCOUNT.id)
         numbers = {}
         with self._database.transaction() as connection:
-            _insert_absent(connection, imported_accounts, rows)
+            insert_absent(connection, imported_accounts, rows)
             for known in [ImportedAccount(*row) for row in connection.execute(kept.with_for_update())]:
                 if values := latest.get(known.identity):
                     numbers[known.galaxy_user_id] = known.id
@@ -117,7 +116,7 @@ class ImportedJobs:
                 allowed.update(connection.scalars(kept.order_by(_ACCOUNT.id).with_for_update()))
             for job_id, made_at in outdated:
                 connection.execute(imported_jobs.delete().filter_by(galaxy_job_id=job_id, created_at=made_at))
-            _insert_absent(connection, imported_jobs, [row for row in rows if row["account_id"] in allowed])
+            insert_absent(connection, imported_jobs, [row for row in rows if row["account_id"] in allowed])
 
     def erase_user(self, user: User) -> None:
         identities = {each.identity for each in self.accounts_of(user)}
@@ -132,7 +131,7 @@ class ImportedJobs:
         which = {"galaxy_user_id": account.galaxy_id, "created_at": account.created_at}
         blank = {"address": None, "galaxy_groups": (), "is_erased": True}
         with self._database.transaction() as connection:
-            _insert_absent(connection, imported_accounts, [{**which, **blank}])
+            insert_absent(connection, imported_accounts, [{**which, **blank}])
             connection.execute(imported_accounts.update().filter_by(**which).values(blank))
             number = connection.execute(select(_ACCOUNT.id).filter_by(**which)).scalar_one()
             connection.execute(imported_jobs.delete().filter_by(account_id=number))
@@ -140,10 +139,3 @@ class ImportedJobs:
     def _accounts(self, condition: Any) -> list[ImportedAccount]:
         rows = self._database.rows(select(imported_accounts).where(condition))
         return [ImportedAccount(*row) for row in rows]
-
-
-def _insert_absent(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Another import may have been first."""
-    if rows:
-        dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
-        connection.execute(dialect.insert(table).on_conflict_do_nothing(), rows)

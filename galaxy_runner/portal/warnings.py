@@ -8,11 +8,10 @@ from functools import cache, partial
 
 from pydantic import TypeAdapter
 from sqlalchemy import select, tuple_
-from sqlalchemy.dialects import postgresql, sqlite
 
 from accounting.bank import Balance, Payer, cap_id
 from accounting.daily_use import day_of, projects_used, spenders_since, use_by_day, uses_by_day
-from accounting.database import in_batches, insert_if_absent
+from accounting.database import in_batches, insert_absent, insert_if_absent
 from accounting.reports import Holding
 from galaxy_runner.attempts import turns
 from galaxy_runner.attempts.attempt import Billing
@@ -126,11 +125,10 @@ def _swap_states(site: Site, changes: Sequence[tuple[Payer, str | None, str]]) -
     old = [(payer.user_id, payer.project, text) for payer, text, _ in changes if text]
     new = [{"user_id": payer.user_id, "project": payer.project, "state": text} for payer, _, text in changes]
     is_old = warnings.c.user_id.in_([each[0] for each in old]) & tuple_(*warnings.c).in_(old)
-    insert = sqlite.insert if site.books.database.is_sqlite else postgresql.insert
     with site.books.database.transaction() as connection:
         if old:
             connection.execute(warnings.delete().where(is_old))
-        connection.execute(insert(warnings).values(new).on_conflict_do_nothing())
+        insert_absent(connection, warnings, new)
 
 
 def warn(site: Site, viewer: Viewer, send: Callable[[Notice], None], now: int, running: RunningCosts) -> None:
