@@ -88,7 +88,11 @@ class _PulsarWitness(Witness):
     def bursar_follow(self, job_state: AsynchronousJobState, status: str | None, full_status: Any) -> Any:
         """The runner would finish a cancelled job as a success, if it has no exit code."""
         wrapper = job_state.job_wrapper
-        if status == _CANCELLED and wrapper.get_state() in _ACTIVE_STATES:
+        state = wrapper.get_state() if status == _CANCELLED else None
+        if state in (_STATES.DELETING, _STATES.STOPPING):
+            # Galaxy commits the new state only after its last kill, and a finish would overwrite it.
+            return job_state
+        if state in _ACTIVE_STATES:
             self.bursar_sighting(wrapper).note_end(Outcome.CANCELLED)
             job_state.fail_message = _WAS_CANCELLED
             self.mark_as_failed(job_state)

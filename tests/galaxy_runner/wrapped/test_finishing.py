@@ -55,6 +55,19 @@ def test_a_job_is_removed_from_pulsar_only_once_its_end_is_stored(ways, steps):
     assert runner.steps == steps
 
 
+@pytest.mark.parametrize(
+    ("state", "is_finished"), [("deleting", False), ("stop", False), ("deleted", True), ("stopped", True)]
+)
+def test_a_job_that_galaxy_has_killed_is_finished_only_once_its_new_state_is_stored(state, is_finished):
+    finish = Mock(return_value=None)
+    stock = type("Stock", (), {"_update_job_state_for_status": finish})
+    job_state = Mock(bursar_sighting=Sighting("key"), **{"job_wrapper.get_state.return_value": state})
+    kept = type("Polled", (PolledPulsarWitness, stock), {})()._update_job_state_for_status(
+        job_state, "cancelled"
+    )
+    assert (finish.called, kept) == (is_finished, None if is_finished else job_state)
+
+
 def test_a_slow_message_is_not_taken_for_the_last_of_those_that_waited(monkeypatch):
     clock, was_catching_up = SimpleNamespace(time=lambda: 0), []
     monkeypatch.setattr(pulsar, "time", clock)
