@@ -30,7 +30,7 @@ from tests.services.galaxy import GalaxyServer, write_bursar_config
 from tests.services.postgres import PostgresServer
 
 # By who sets the metadata.
-JOBS = {"handler": 100, "job": 10}
+JOBS = {"handler": 100, "job": 30}
 WARM_UP_JOBS = 2
 IDLE_SECONDS = 30
 LOCAL_RUNNER = "galaxy.jobs.runners.local:LocalJobRunner"
