@@ -92,6 +92,8 @@ class BillingJobRunner(PayingJobRunner):
     def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
         """Galaxy's call for a job that was deleted or stopped, perhaps while no handler ran."""
         self._take_up(job_wrapper.job_id)
+        # Galaxy read it before it stopped the jobs ahead of it, and it may have been launched since.
+        self.sa_session.expire(job_wrapper.get_job(), ["job_runner_external_id", "destination_params"])
         self._wrapped.stop_job(job_wrapper)
 
     def _take_up(self, job_id: int, may_be_killed: bool = False) -> None:

@@ -60,7 +60,9 @@ def _jobs_without_outputs() -> Select[tuple[Job]]:
         _is_kept(DatasetCollection),
     )
     fills_library = exists().where(JobToOutputLibraryDatasetAssociation.job_id == Job.id)
-    return select(Job).where(Job.id.in_(bindparam("ids")), ~keeps_dataset, ~keeps_collection, ~fills_library)
+    # Galaxy keeps the rows of the jobs that it is deleting locked until the last of them is killed.
+    unfinished = select(Job).where(Job.id.in_(bindparam("ids")), Job.state.not_in(Job.finished_states))
+    return unfinished.where(~keeps_dataset, ~keeps_collection, ~fills_library)
 
 
 def _is_kept(item: type[Dataset] | type[DatasetCollection]) -> ColumnElement[bool]:

@@ -66,7 +66,7 @@ class Witness(_Runner):  # type: ignore[misc,valid-type]
         """Note whether the job is still running, if the runner can be asked. It is about to be killed."""
 
     def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
-        """The job pays until this is called, so any wait belongs in `bursar_look`."""
+        """The job pays until this is called, so a long wait belongs in `bursar_look`."""
         super().stop_job(wrapper)
 
     def bursar_discard(self, wrapper: MinimalJobWrapper) -> None:

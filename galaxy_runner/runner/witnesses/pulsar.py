@@ -187,8 +187,9 @@ class QueuePulsarWitness(_PulsarWitness):
 
     def start(self) -> None:
         dropped_ids = self.bursar_claim_dropped_results()
-        self.bursar_started_at = self.bursar_heard_at = time.time()
+        self.bursar_reading_since, self.bursar_heard_at = math.inf, 0.0
         super().start()
+        threading.Thread(target=self.bursar_await_recovery, daemon=True).start()
         for remote_id in dropped_ids:
             # The broker may be away, which must not hold up Galaxy's start.
             threading.Thread(target=self.bursar_ask_again, args=(remote_id,), daemon=True).start()
@@ -203,8 +204,9 @@ class QueuePulsarWitness(_PulsarWitness):
 
     def bursar_look(self, wrapper: MinimalJobWrapper) -> None:
         """Messages that waited for the handler come first, as they tell whether the job ran on meanwhile."""
-        sighting, deadline_at = self.bursar_sighting(wrapper), self.bursar_started_at + CATCH_UP_SECONDS
-        while sighting.recovered_at and self.bursar_is_catching_up() and time.time() < deadline_at:
+        while self.bursar_sighting(wrapper).recovered_at and self.bursar_is_catching_up():
+            if time.time() > self.bursar_reading_since + CATCH_UP_SECONDS:
+                return
             time.sleep(0.1)
 
     def bursar_kill(self, wrapper: MinimalJobWrapper) -> None:
@@ -214,7 +216,7 @@ class QueuePulsarWitness(_PulsarWitness):
             self.bursar_sighting(wrapper).note_running()
 
     def bursar_is_catching_up(self) -> bool:
-        return bool(time.time() < self.bursar_heard_at + _PAUSE_SECONDS)
+        return time.time() < max(self.bursar_reading_since, self.bursar_heard_at) + _PAUSE_SECONDS
 
     def bursar_finishing_note(self, wrapper: MinimalJobWrapper) -> str:
         return _finishing_note(wrapper.get_job(), self.app.config.server_name)
@@ -258,6 +260,7 @@ class QueuePulsarWitness(_PulsarWitness):
         taker = self.app.job_manager.job_handler.job_queue.monitor_thread
         while taker.ident is None and not self._should_stop:
             time.sleep(0.1)
+        self.bursar_reading_since = min(self.bursar_reading_since, time.time())
 
     def bursar_remote_id(self, wrapper: MinimalJobWrapper) -> str:
         job_id, stored = wrapper.job_id, wrapper.get_job().job_runner_external_id

@@ -80,10 +80,28 @@ def test_a_slow_message_is_not_taken_for_the_last_of_those_that_waited(monkeypat
             was_catching_up.append(runner.bursar_is_catching_up())
 
     runner = type("Queue", (QueuePulsarWitness, Slow), {})()
-    runner.bursar_heard_at = 0
+    runner.bursar_reading_since = runner.bursar_heard_at = 0
     wrapper = Mock(job_id=1, get_job=lambda: Mock(job_runner_external_id="1"))
     runner._update_job_state_for_status(Mock(job_wrapper=wrapper), "failed", {"job_id": "1"})
     for now in (11, 20):
+        clock.time = lambda now=now: now
+        was_catching_up.append(runner.bursar_is_catching_up())
+    assert was_catching_up == [True, True, False]
+
+
+def test_the_messages_that_waited_are_not_taken_for_read_while_galaxy_recovers_its_jobs(monkeypatch):
+    clock = SimpleNamespace(time=lambda: 0, sleep=time.sleep)
+    monkeypatch.setattr(pulsar, "time", clock)
+    stock = type("Stock", (), {"app": Mock(), "start": Mock(), "_should_stop": False})
+    runner = type("Queue", (QueuePulsarWitness, stock), {"bursar_claim_dropped_results": list})()
+    taker = runner.app.job_manager.job_handler.job_queue.monitor_thread
+    taker.ident = None
+    runner.start()
+    clock.time = lambda: 500
+    was_catching_up = [runner.bursar_is_catching_up()]
+    taker.ident = 1
+    runner.bursar_await_recovery()
+    for now in (502, 504):
         clock.time = lambda now=now: now
         was_catching_up.append(runner.bursar_is_catching_up())
     assert was_catching_up == [True, True, False]
@@ -96,7 +114,7 @@ def test_a_job_runs_on_while_its_kill_waits_for_the_messages(monkeypatch):
         monkeypatch.setattr(module, "time", clock)
     runner, sighting = QueuePulsarWitness(), Sighting(recovered_at=100, awaits_answer=True)
     runner.bursar_sightings = {1: sighting}
-    runner.bursar_started_at, runner.bursar_heard_at = 100, 120
+    runner.bursar_reading_since, runner.bursar_heard_at = 100, 120
     runner.get_client = lambda *_: SimpleNamespace(kill=lambda: killed_at.append(now[-1]))
     runner.stop_job(Mock(job_id=1))
     assert killed_at == [sighting.running_at] == [sighting.ended_at] == [123]

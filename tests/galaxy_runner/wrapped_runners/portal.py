@@ -389,7 +389,8 @@ class Job:
     def paid_outcomes(self, cpus=CPUS, free_runs=0):
         """Checks that each run is over and has paid once, for about the time that it logged."""
         found = self.closed_attempts()
-        assert self.is_dead(), f"job {self.number} runs on"
+        # A queue's kill is read some time after it was sent. The job's log shows how long.
+        self.wait_until(self.is_dead, "to be dead")
         charges = [-sum(self.entries(each, "charge")) for each in found]
         assert charges == [each.cost or 0 for each in found]
         paid = [each / cpus for each in charges if each]
