@@ -13,7 +13,6 @@ from sqlalchemy import make_url
 from galaxy_bursar.sandbox import host
 from galaxy_bursar.sandbox.processes import run
 from tests.services.galaxy import GalaxyServer, merged
-from tests.services.galaxy_forks import ForkedDaemon
 
 RELEASE_COMMIT = "75b2b90"
 
@@ -24,11 +23,6 @@ _FORM = "job_resource_params_conf.xml"
 _PATIENCE_SECONDS = 300
 # Each has a tool of the same name.
 _DESTINATIONS = {"charged": {}, "free": {"bursar_free": True}, "observed": {"bursar_observe": True}}
-
-
-class _Galaxy(GalaxyServer):
-    # The process that forks has not imported the runner, so it serves both releases.
-    daemon_class = ForkedDaemon
 
 
 class Portal:
@@ -43,7 +37,8 @@ class Portal:
         self._write_configuration()
         environment = slurm.environment | {"PYTHONPATH": str(self._installed)}
         hooks = self._installed / "galaxy_runner" / "portal"
-        self.galaxy = _Galaxy(
+        # Not forked, since the process that forks has imported parts of the new version.
+        self.galaxy = GalaxyServer(
             directory / "galaxy",
             self._config,
             environment,

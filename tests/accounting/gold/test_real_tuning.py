@@ -29,7 +29,8 @@ def test_the_reports_follow_golds_prices_and_balances(site, gold, mocker):
     assert found["by_project"][0]["available"] == 84 * HOUR
     bursar(f"refund {charged.key} --hours 1")
     found = facts("report")
-    assert found["by_tool"] == [{"tool": "bwa", "jobs": 1, "used": 5 * HOUR, "observed": 0}]
+    resources = {"cpu_hours": 5, "gpu_hours": 0, "memory_gb_hours": 0}
+    assert found["by_tool"] == [{"tool": "bwa", "jobs": 1, "used": 5 * HOUR, "observed": 0, **resources}]
     assert (found["held"], found["refused"]) == (2 * HoldSettings().first_seconds, 1)
     values = {each["name"]: each["value"] for each in facts("metrics")["metrics"]}
     assert (values["bursar_account_available_credits"], values["bursar_held_credits"]) == (
