@@ -62,9 +62,9 @@ class Evidence:
             attempt["sent_at"] < at < attempt["closed_at"]
             and all(abs(at - each) < _SILENCE_SECONDS for each in last_logged)
             for attempt in own
-            # If Galaxy never had its id, it may be deleted before any handler has looked for it.
+            # If it died before it was seen to run, it may be deleted before any handler has looked for it.
             if attempt["outcome"] == "node_fail"
-            or (attempt["outcome"] == "cancelled" and not attempt["external_id"])
+            or (attempt["outcome"], attempt["usage_source"]) == ("cancelled", "not_run")
             for at in self.restarts[job.number]
         )
 

@@ -146,6 +146,10 @@ def _host_patch(world):
         run = remote.run_in_directory_of(world.galaxy.rows[int(path.split("/")[3])])
         return bool(run and (path.endswith(".sh") or run.outcome in (Outcome.COMPLETED, Outcome.FAILED)))
 
+    def was_started(wrapper):
+        run = remote.run_in_directory_of(wrapper.get_job())
+        return bool(run and isinstance(run.launcher, BlockingRunner))
+
     def thread(target, args, daemon):
         return SimpleNamespace(start=lambda: world.timeline.process.in_galaxys_thread(target, *args))
 
@@ -165,4 +169,5 @@ def _host_patch(world):
             killpg=lambda pid, _: remote.end(remote.runs[str(pid)], Outcome.CANCELLED),
         ),
         threading=SimpleNamespace(Thread=thread),
+        _was_started=was_started,
     )

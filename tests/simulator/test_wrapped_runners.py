@@ -626,12 +626,9 @@ def test_and_so_is_that_of_an_observed_job_that_went_without_the_books(monkeypat
     assert (len(scene.remote.runs), scene._faults_left) == (2, [])
 
 
-def test_nor_a_run_that_died_at_another_runner():
-    faults = [("crash", "#1 starts"), ("local_job_dies", "crash"), ("crash", "-2: waiting")]
-    scene = Scene("blocking", faults, seconds=100, destination="blocking")
-    scene.runner_names = ["blocking", "messaged"]
-    scene.timeline.after(50, lambda: setattr(scene.galaxy.rows[1], "destination", "messaged"))
-    assert outcomes(scene.run()) == ["handed_back", "completed"]
+def test_a_local_job_that_died_before_its_id_was_stored_is_not_run_again():
+    scene = Scene("blocking", [("crash", "#1 starts"), ("local_job_dies", "crash")], seconds=100)
+    assert (scene.run(), len(scene.remote.runs)) == ([{"outcome": "node_fail", "cost": 0}], 1)
 
 
 def test_a_job_whose_start_was_heard_of_before_its_id_was_stored_is_not_run_again():

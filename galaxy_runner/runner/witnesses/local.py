@@ -34,8 +34,8 @@ class LocalWitness(Witness):
         leaders = (each for each in psutil.process_iter() if _runs_script(each, _script_of(wrapper)))
         if leader := next(leaders, None):
             return str(leader.pid)
-        has_finished = os.path.exists(default_exit_code_file(wrapper.working_directory, wrapper.get_id_tag()))
-        return _NO_PROCESS if has_finished else None
+        # One that has died must fail. Without an id it would run again, on top of what it has written.
+        return _NO_PROCESS if _was_started(wrapper) else None
 
     def bursar_look(self, wrapper: MinimalJobWrapper) -> None:
         sighting = self.bursar_sighting(wrapper)
@@ -104,6 +104,13 @@ class LocalWitness(Witness):
 
 def _script_of(wrapper: MinimalJobWrapper) -> str:
     return str(JobState.default_job_file(wrapper.working_directory, wrapper.get_id_tag()))
+
+
+def _was_started(wrapper: MinimalJobWrapper) -> bool:
+    """The runner has files for its streams from just before its start until its end."""
+    directory = wrapper.working_directory
+    has_streams = any(Path(directory).glob(f"tmp*{_STREAMS[0]}"))
+    return has_streams or os.path.exists(default_exit_code_file(directory, wrapper.get_id_tag()))
 
 
 def _process_of(wrapper: MinimalJobWrapper) -> psutil.Process | None:

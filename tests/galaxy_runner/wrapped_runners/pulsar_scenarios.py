@@ -100,6 +100,18 @@ def dies_with_the_handler(portal, runner):
     assert job.reaches("error").unpaid_outcomes() == [Outcome.NODE_FAIL]
 
 
+@crash.scenario(only=["local"])
+def dies_with_the_handler_before_its_id_is_stored(portal, runner):
+    job = Job(portal.member(), runner).reaches("running").has_run(1)
+    yield
+    os.killpg(os.getpgid(job.pid), signal.SIGKILL)
+    job.forget_its_launch()
+    yield
+    yield
+    assert job.reaches("error").unpaid_outcomes() == [Outcome.NODE_FAIL]
+    assert len(job.logged_seconds) == 1
+
+
 @crash.scenario(only=["mq"])
 def runs_anew_without_an_id(portal, runner):
     """Nothing tells that it was submitted, so the first run is killed, and is free."""
