@@ -155,11 +155,11 @@ def epoch_seconds(stored: datetime) -> float:
 
 
 def is_unwanted(attempt: Attempt, job: GalaxyJob, our_runner_ids: Collection[str] | None = None) -> bool:
-    if not job.is_job_of(attempt):
-        return False
     if job.state == "paused":
         # One that is in Slurm runs on, and is adopted when the job is resumed.
-        return attempt.state in UNSENT_STATES
-    if job.state in ("queued", "running") and our_runner_ids is not None:
-        return job.runner_id not in our_runner_ids
-    return job.state in _GIVEN_UP_STATES
+        is_given_up = attempt.state in UNSENT_STATES
+    elif job.state in ("queued", "running") and our_runner_ids is not None:
+        is_given_up = job.runner_id not in our_runner_ids
+    else:
+        is_given_up = job.state in _GIVEN_UP_STATES
+    return is_given_up and job.is_job_of(attempt)

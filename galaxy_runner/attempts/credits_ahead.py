@@ -9,7 +9,7 @@ from functools import cache, cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from accounting.bank import Bank, Payer
+from accounting.bank import UNOPENED, Bank, Payer
 from galaxy_runner.attempts.attempt import Attempt
 from galaxy_runner.attempts.balances import read_accounts
 from galaxy_runner.attempts.states import State
@@ -17,6 +17,9 @@ from galaxy_runner.attempts.store import AttemptStore, OpenHold
 from galaxy_runner.attempts.tables import attempts
 from galaxy_runner.attempts.waits import awaited_by, credits_names, is_claimant, member_name
 from galaxy_runner.policy.purses import Claim, Purse, room_in
+
+# An account or a cap, and the user whose part of it is meant, if not the whole.
+_Source = tuple[int, int | None]
 
 
 class CreditsAhead:
@@ -106,41 +109,44 @@ class CreditsOfTheLine(CreditsAhead):
     def __init__(self, store: AttemptStore, bank: Bank) -> None:
         super().__init__(store, bank, at_head=True)
         # Set aside for other handlers' jobs that are about to hold them.
-        self._earmarks: Counter[str] = Counter()
-        self._newly_held: Counter[str] = Counter()
+        self._earmarks: Counter[_Source] = Counter()
+        self._newly_held: Counter[_Source] = Counter()
+        # Only those that were asked for, as a few jobs may wait beside thousands of holds.
+        self._holds: dict[_Source, _Holds] = {}
 
     def held_since(self, moment: float, accounts: tuple[int, ...], user_id: int | None) -> int:
-        def held(name: str) -> int:
-            return self._holds[name].since(moment)[0] + self._newly_held[name] + self._earmarks[name]
+        def held(source: _Source) -> int:
+            return self._holds_on(source).since(moment)[0] + self._newly_held[source] + self._earmarks[source]
 
         # Most jobs on a personal account can draw on the shared one too, so to add up would count them twice.
-        return max(map(held, credits_names(accounts, user_id)), default=0)
+        return max(map(held, _sources(accounts, user_id)), default=0)
 
     def least_since(self, moment: float, purse: Purse) -> float:
         """The smallest of the holds taken since then."""
-        names = credits_names(purse.accounts, purse.user_id)
-        return min((self._holds[name].since(moment)[1] for name in names), default=math.inf)
+        sources = _sources(purse.accounts, purse.user_id)
+        return min((self._holds_on(each).since(moment)[1] for each in sources), default=math.inf)
 
     def room_in(self, purse: Purse, seconds: int, payer: Payer) -> int:
         # A share has counted them as held.
-        names = [] if purse.is_share else credits_names(purse.accounts, purse.user_id)
-        earmarks = [self._earmarks[name] for name in names]
+        sources = [] if purse.is_share else _sources(purse.accounts, purse.user_id)
+        earmarks = [self._earmarks[each] for each in sources]
         return max(super().room_in(purse, seconds, payer) - max(earmarks, default=0), 0)
 
     def note_held(self, attempt: Attempt) -> None:
         self._read_accounts.cache_clear()
         if "_open_holds" in vars(self):
-            names = _names_of(OpenHold.of(attempt).accounts_and_cap, attempt.user_id)
-            self._newly_held.update(dict.fromkeys(names, attempt.price))
+            sources = _sources(OpenHold.of(attempt).accounts_and_cap, None, attempt.user_id)
+            self._newly_held.update(dict.fromkeys(sources, attempt.price))
         if attempt.claimed_at:
             vars(self).pop("_first_claimants", None)
 
     def earmark(self, price: int, accounts: tuple[int, ...], user_id: int | None) -> None:
-        self._earmarks.update(dict.fromkeys(_names_of(accounts, user_id), price))
+        self._earmarks.update(dict.fromkeys(_sources(accounts, None, user_id), price))
 
     def forget_holds(self) -> None:
-        vars(self).pop("_open_holds", None)
-        vars(self).pop("_holds", None)
+        for name in ("_open_holds", "_holds_by_user", "_holds_by_account"):
+            vars(self).pop(name, None)
+        self._holds.clear()
         self._newly_held.clear()
 
     def _claimants(self, names: list[str]) -> Iterable[Attempt]:
@@ -151,13 +157,27 @@ class CreditsOfTheLine(CreditsAhead):
         last_first = sorted(self._store.find(is_claimant()), key=_precedence, reverse=True)
         return {name: claimant for claimant in last_first for name in awaited_by(claimant)}
 
+    def _holds_on(self, source: _Source) -> "_Holds":
+        if source not in self._holds:
+            account, user_id = source
+            near = self._holds_by_account[account] if user_id is None else self._holds_by_user[user_id]
+            self._holds[source] = _Holds.of(each for each in near if account in each.accounts_and_cap)
+        return self._holds[source]
+
     @cached_property
-    def _holds(self) -> dict[str, "_Holds"]:
-        by_name: dict[str, list[OpenHold]] = defaultdict(list)
-        for hold in sorted(self._open_holds, key=_admitted_at, reverse=True):
-            for name in _names_of(hold.accounts_and_cap, hold.user_id):
-                by_name[name].append(hold)
-        return defaultdict(lambda: _Holds.of([]), {name: _Holds.of(holds) for name, holds in by_name.items()})
+    def _holds_by_user(self) -> dict[int, list[OpenHold]]:
+        found = defaultdict(list)
+        for hold in self._open_holds:
+            found[hold.user_id].append(hold)
+        return found
+
+    @cached_property
+    def _holds_by_account(self) -> dict[int, list[OpenHold]]:
+        found = defaultdict(list)
+        for hold in self._open_holds:
+            for account in hold.accounts_and_cap:
+                found[account].append(hold)
+        return found
 
 
 class _Holds(NamedTuple):
@@ -168,7 +188,8 @@ class _Holds(NamedTuple):
     least: list[float]
 
     @staticmethod
-    def of(newest_first: list[OpenHold]) -> "_Holds":
+    def of(holds: Iterable[OpenHold]) -> "_Holds":
+        newest_first = sorted(holds, key=_admitted_at, reverse=True)
         prices = [each.price for each in newest_first]
         return _Holds(
             [-_admitted_at(each) for each in newest_first],
@@ -186,8 +207,8 @@ def held_on(accounts: Iterable[int], holds: Iterable[OpenHold]) -> int:
     return sum(hold.price for hold in holds if not wanted.isdisjoint(hold.accounts_and_cap))
 
 
-def _names_of(accounts: tuple[int, ...], user_id: int | None) -> list[str]:
-    return credits_names(accounts) + credits_names(accounts, user_id)
+def _sources(accounts: tuple[int, ...], *user_ids: int | None) -> list[_Source]:
+    return [(account, user_id) for user_id in user_ids for account in accounts if account != UNOPENED]
 
 
 def _admitted_at(hold: OpenHold) -> float:

@@ -158,16 +158,16 @@ def stop_past_grace(
     A job is stopped only if the earlier polls had it too. After an outage, that gives the other handlers
     time to charge their ended jobs, and so to free hours.
     """
-    mine = {each.key: each for each in own if each.is_stoppable and each.accounts and not each.outcome}
-    if not mine:
+    if not any(map(_follows_funds, own)):
         return
     now, lookahead = time.time(), lookahead_seconds(site.settings.poll_seconds)
-    short = site.store.short_of_funds()
+    if not (short := site.store.short_of_funds()):
+        return
     dry_accounts = {account for each in short for account in each.short_accounts}
     at_caps = {_member(each) for each in short if each.short_cap}
     mine = {
-        key: each
-        for key, each in mine.items()
+        each.key: each
+        for each in filter(_follows_funds, own)
         if not dry_accounts.isdisjoint(each.accounts) or _member(each) in at_caps
     }
     for key, attempt in mine.items():
@@ -331,6 +331,10 @@ def _member(job: Attempt | OpenHold) -> tuple[str, int | None]:
 def _noted_seconds(attempt: Attempt, seen_at: float) -> int:
     until = min(attempt.ended_at or attempt.stopped_at or seen_at, seen_at)
     return max(round(until - attempt.running_since), 0) if attempt.running_since else 0
+
+
+def _follows_funds(attempt: Attempt) -> bool:
+    return attempt.is_stoppable and bool(attempt.accounts) and not attempt.outcome
 
 
 def _can_be_stopped(attempt: Attempt) -> bool:
