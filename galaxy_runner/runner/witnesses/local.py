@@ -22,7 +22,7 @@ _LOOK_SECONDS = 1
 _GRACE_SECONDS = 1
 # The id of a job that was over before its own was stored. It is above any that Linux gives out.
 _NO_PROCESS = str(2**22)
-_STREAMS = ("_stdout", "_stderr")
+_STREAMS = ("tmp*_stdout", "tmp*_stderr")
 
 
 class LocalWitness(Witness):
@@ -85,13 +85,13 @@ class LocalWitness(Witness):
         job = wrapper.get_job()
         if job.state == model.Job.states.STOPPED or os.path.exists(state.exit_code_file):
             self._handle_metadata_if_needed(wrapper)
-            self._finish_or_resubmit_job(state, *(self.bursar_stream(wrapper, name) for name in _STREAMS))
+            self._finish_or_resubmit_job(state, *(self.bursar_stream(wrapper, each) for each in _STREAMS))
         elif job.state in (model.Job.states.QUEUED, model.Job.states.RUNNING):
             self.bursar_sighting(wrapper).note_end(Outcome.NODE_FAIL)
             super().recover(job, wrapper)
 
-    def bursar_stream(self, wrapper: MinimalJobWrapper, suffix: str) -> Any:
-        for path in Path(wrapper.working_directory).glob(f"tmp*{suffix}"):
+    def bursar_stream(self, wrapper: MinimalJobWrapper, pattern: str) -> Any:
+        for path in Path(wrapper.working_directory).glob(pattern):
             with path.open("rb") as stream:
                 return self._job_io_for_db(stream)
         return ""
@@ -109,7 +109,7 @@ def _script_of(wrapper: MinimalJobWrapper) -> str:
 def _was_started(wrapper: MinimalJobWrapper) -> bool:
     """The runner has files for its streams from just before its start until its end."""
     directory = wrapper.working_directory
-    has_streams = any(Path(directory).glob(f"tmp*{_STREAMS[0]}"))
+    has_streams = any(Path(directory).glob(_STREAMS[0]))
     return has_streams or os.path.exists(default_exit_code_file(directory, wrapper.get_id_tag()))
 
 

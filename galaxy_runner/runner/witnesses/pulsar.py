@@ -134,18 +134,6 @@ class PolledPulsarWitness(_PulsarWitness):
                 self.bursar_discard(wrapper)
         return is_wanted
 
-    def _job_state(self, job: model.Job, job_wrapper: MinimalJobWrapper) -> Any:
-        return self.bursar_bound(super()._job_state(job, job_wrapper))
-
-    def monitor_job(self, job_state: AsynchronousJobState) -> None:
-        super().monitor_job(self.bursar_bound(job_state))
-
-    def bursar_bound(self, job_state: Any) -> Any:
-        """To this run's sighting, since the job may run again before the monitor comes round to it."""
-        job_state.bursar_sighting = self.bursar_sighting(job_state.job_wrapper)
-        job_state.bursar_asked_at = time.time()
-        return job_state
-
     def finish_job(self, job_state: Any, *args: Any, **kwargs: Any) -> None:
         """The runner would remove the job from Pulsar before its end is stored, and lose it in a crash."""
         job_state.bursar_clean_ups = []
@@ -161,18 +149,20 @@ class PolledPulsarWitness(_PulsarWitness):
         return client
 
     def check_watched_item(self, job_state: Any) -> Any:
-        if job_state.bursar_sighting.recovered_at and self.pulsar_app:
-            _reap_orphan(self.get_client_from_state(job_state), job_state.bursar_sighting)
+        sighting = self.bursar_bound_sighting(job_state)
+        if sighting.recovered_at and self.pulsar_app:
+            _reap_orphan(self.get_client_from_state(job_state), sighting)
         job_state.bursar_asked_at = time.time()
-        return None if job_state.bursar_sighting.is_doomed else super().check_watched_item(job_state)
+        return None if sighting.is_doomed else super().check_watched_item(job_state)
 
     def _update_job_state_for_status(
         self, job_state: Any, status: str | None, full_status: Any = None
     ) -> Any:
-        if job_state.bursar_sighting.is_doomed:
+        sighting = self.bursar_bound_sighting(job_state)
+        if sighting.is_doomed:
             return None
         kept = self.bursar_follow(job_state, status, full_status)
-        _note(job_state.bursar_sighting, status, job_state.bursar_asked_at)
+        _note(sighting, status, job_state.bursar_asked_at)
         return kept
 
 
