@@ -54,6 +54,11 @@ class Rates(Section):
     qos: dict[str, Rate] = Field(default_factory=dict)
     destinations: dict[str, Rate] = Field(default_factory=dict)
 
+    def with_lower_case_qos(self) -> "Rates":
+        """Slurm reports a QoS so. The names as written stay, for bookings by hand and from Gold."""
+        lowered = {name.lower(): each for name, each in self.qos.items()}
+        return self.model_copy(update={"qos": lowered | self.qos})
+
     def per_second(self, resources: Resources) -> Fraction:
         units = (
             (self.cpu, resources.cpus),

@@ -107,7 +107,7 @@ class _Settings(Section):
         for name, count in Counter(map(str.lower, rates.qos)).items():
             if count > 1:
                 raise ValueError(f"the QoS {name} is listed twice, as Slurm ignores capitals")
-        return rates.model_copy(update={"qos": {name.lower(): each for name, each in rates.qos.items()}})
+        return rates.with_lower_case_qos()
 
     @field_validator("partitions")
     @classmethod

@@ -135,7 +135,7 @@ def _follow_up(report: "ImportReport", settings: "Config", dry_run: bool) -> Ite
 
     if report.rates is None:
         return
-    if report.rates != settings.rates:
+    if report.rates.with_lower_case_qos() != settings.rates:
         section = yaml.safe_dump(_as_section(report.rates), default_flow_style=True, width=2**20)
         line = f"rates: {section.strip()}"
         if not dry_run and _append_rates(settings, line):

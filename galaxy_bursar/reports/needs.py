@@ -139,7 +139,13 @@ class Needs:
         if answer.action == "refuse" or not answer.decision:
             spec = parse_spec(asked.native_spec)
             had = Resources(
-                cpus, asked.nodes, memory_mb, asked.gpus, spec.partition, spec.qos, asked.destination or None
+                cpus,
+                asked.nodes,
+                memory_mb,
+                asked.gpus,
+                spec.partition,
+                spec.reported_qos,
+                asked.destination or None,
             )
             # The job's own metrics have told the size of its node.
             cause = "" if answer.refusal_cause == "unknown_node_size" else answer.refusal_cause

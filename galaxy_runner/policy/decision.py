@@ -266,10 +266,7 @@ def _to_price(resources: Resources, request: Request, fit: Fit, config: Config) 
     """The charge has the multipliers of the partition and QoS that Slurm fills in, so the hold needs them."""
     if resources.partition is None and (config.bank_sets_prices or config.rates.partitions):
         resources = replace(resources, partition=",".join(fit.slurms_choice()) or None)
-    if resources.qos:
-        # Slurm takes the name in any case, and reports it in lower case.
-        resources = replace(resources, qos=resources.qos.lower())
-    elif config.bank_sets_prices or config.rates.qos:
+    if not resources.qos and (config.bank_sets_prices or config.rates.qos):
         usual = fit.usual_qos(resources.partition.split(",") if resources.partition else ()) or {None}
         names = sorted(name or _SLURMS_DEFAULT_QOS for name in usual)
         dearest = max(names, key=lambda name: config.rates.qos.get(name, 1))

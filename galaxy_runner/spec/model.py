@@ -259,10 +259,17 @@ class Spec:
             max(divide_up(per_job, fewest), per_node, per_task * tasks_per_node),
         )
 
+    @property
+    def reported_qos(self) -> str | None:
+        """Slurm takes the name in any case, and reports it in lower case."""
+        return self.qos and self.qos.lower()
+
     def resources_of(self, footprint: Footprint) -> Resources:
         """What to price."""
         gpus = as_gpu_count(footprint.gpus + footprint.shared_gpus)
-        return Resources(footprint.cpus, footprint.nodes, footprint.memory_mb, gpus, self.partition, self.qos)
+        return Resources(
+            footprint.cpus, footprint.nodes, footprint.memory_mb, gpus, self.partition, self.reported_qos
+        )
 
     def canonical_options(self) -> list[Option]:
         values = {

@@ -320,6 +320,17 @@ def test_rates_that_were_left_out_make_no_job_free(url, sqlite, rates):
     assert ledger_of(sqlite).charge("gold-hold:63:42301", [run(1000)]).charged_credits == 1000
 
 
+def test_golds_rates_are_recognised_though_a_qos_has_capitals(url):
+    change(url, "UPDATE g_charge_rate SET g_instance = 'Premium' WHERE g_instance = 'premium'")
+    configure()
+    advice = bursar(f"import-gold {url} --dry-run")
+    (rates,) = (line.strip() for line in advice.splitlines() if line.strip().startswith("rates: "))
+    assert "Premium" in rates
+    with Path("bursar.yml").open("a") as file:
+        print(rates, file=file)
+    assert "Gold's rates are not" not in bursar(f"import-gold {url} --dry-run")
+
+
 def test_a_dry_run_a_failure_and_a_second_run_change_nothing(url, database):
     def interrupt(done, total):
         if done == total:

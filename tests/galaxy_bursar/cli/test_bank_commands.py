@@ -366,3 +366,12 @@ def test_help_loads_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "deposit" in result.stdout
     assert not imported & {"sqlalchemy", "pydantic", "alembic", "galaxy"}
+
+
+@pytest.mark.parametrize("qos", ["High", "high"])
+def test_a_qos_has_its_rate_as_the_settings_spell_it_and_as_slurm_does(tmp_path, qos):
+    (tmp_path / "bursar.yml").write_text(CONFIG.replace("gpu: 10", "qos: {High: 2}"))
+    bursar(f"reserve job -p alpha -u {MEMBER} --cpus 1 --seconds 3600 --qos {qos}")
+    assert available_hours() == 98
+    bursar(f"charge job --seconds 1800 --qos {qos}")
+    assert available_hours() == 99
