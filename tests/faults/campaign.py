@@ -17,7 +17,7 @@ from galaxy_runner.books import open_books
 from galaxy_runner.config import load_config
 from tests.faults.checks import MISTAKES_OF_HANDLERS, faults_left_out, problems_in
 from tests.faults.evidence import Evidence, gather, open_attempts
-from tests.faults.plan import FIRST_SECONDS, HANDLER_KILLED, HOUR, LOCAL, RUNNING_FAULTS, USERS
+from tests.faults.plan import FIRST_SECONDS, HANDLER_KILLED, HOUR, RUNNING_FAULTS, USERS
 from tests.faults.stage import Stage
 from tests.galaxy_runner.attempts.harness import email_of, fund, set_up_books, write_config
 
@@ -81,8 +81,7 @@ def run_campaign(plan, make_portal, directory, slurm, postgres, make_campaign=No
         campaign = (make_campaign or Campaign)(plan, stage, portal, slurm, postgres, database_url)
         campaign.play()
         endings, errors = portal.endings(), portal.errors()
-        local_jobs = (job for job in plan.jobs if job.runner == LOCAL)
-        restarts = {job.number: campaign.restarts[portal.handler_of(job)] for job in local_jobs}
+        restarts = {job.number: campaign.restarts[portal.handler_of(job)] for job in plan.jobs if job.runner}
     evidence = gather(plan, stage, endings, restarts, slurm, database_url)
     problems = [*problems_in(evidence), *campaign.problems, *(f"handler error: {line}" for line in errors)]
     if (audit := _bursar(stage, slurm, "audit")).returncode:

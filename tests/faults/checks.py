@@ -202,7 +202,7 @@ def _differences_from_logs(evidence):
         elif job.runner:
             seconds, logged = evidence.charge_of(job) / job.cpus, evidence.logged_seconds(job)
             is_unpaid = evidence.starts[job.number] and not seconds and job.fault != "deleted_at_random"
-            if is_unpaid or abs(seconds - logged) > WITHIN_SECONDS:
+            if is_unpaid or max(evidence.witnessed_seconds(job) - seconds, seconds - logged) > WITHIN_SECONDS:
                 yield f"difference: job {job.number} paid for {seconds} s, and logged {logged:.0f} s"
 
 

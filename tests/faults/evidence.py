@@ -40,7 +40,7 @@ class Evidence:
     logged_times: dict[int, list[float]]
     # By job number: whether its script came to its end.
     finished: dict[int, bool]
-    # By the number of a local job: the moments at which its handler was started again.
+    # By the number of a wrapped runner's job: the moments at which its handler was started again.
     restarts: dict[int, list[float]]
     # Rows of the books' tables.
     attempts: list[dict]
@@ -51,6 +51,15 @@ class Evidence:
     def logged_seconds(self, job):
         times = self.logged_times[job.number]
         return times[-1] - times[0] if times else 0
+
+    def witnessed_seconds(self, job):
+        """Nothing tells how long it ran on if it came to its end in its handler's outage, and was deleted."""
+        if self.endings.get(job.number) != "deleted" or not self.finished[job.number]:
+            return self.logged_seconds(job)
+        start = self.logged_times[job.number][0]
+        return min(
+            [self.logged_seconds(job), *(at - start for at in self.restarts[job.number] if at > start)]
+        )
 
     def died_with_handler(self, job):
         """Starting a handler ends what the last one left running, as a service manager does."""

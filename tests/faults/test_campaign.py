@@ -10,8 +10,9 @@ import pytest
 from tests.conftest import scratch
 from tests.faults.bare_portal import BarePortal, never_fence
 from tests.faults.campaign import Campaign, run_campaign
-from tests.faults.checks import faults_left_out, problems_in
-from tests.faults.plan import JOB_FAULTS, OUTAGES, SHORT, Size, make_plan
+from tests.faults.checks import _differences_from_logs, faults_left_out, problems_in
+from tests.faults.evidence import Evidence
+from tests.faults.plan import JOB_FAULTS, OUTAGES, PULSAR, SHORT, Size, make_plan
 from tests.faults.scenes import make_scenes
 
 
@@ -97,3 +98,35 @@ def test_each_check_notices_one_false_record(result, kind):
     evidence = copy.deepcopy(result.evidence)
     FALSIFICATIONS[kind](evidence)
     assert kind in kinds_of(problems_in(evidence))
+
+
+@pytest.mark.parametrize(
+    ("ending", "has_finished", "restarts", "paid_seconds", "is_problem"),
+    [
+        ("deleted", True, [120], 20, False),
+        ("deleted", True, [120], 5, True),
+        ("deleted", True, [120], 75, True),
+        ("deleted", True, [90, 170], 20, True),
+        ("deleted", False, [120], 20, True),
+        ("ok", True, [120], 20, True),
+    ],
+)
+def test_only_a_deleted_job_that_ended_unwatched_may_pay_less_than_it_logged(
+    ending, has_finished, restarts, paid_seconds, is_problem
+):
+    job = replace(make_plan(SHORT, seed=1).jobs[0], runner=PULSAR, cpus=1)
+    evidence = Evidence(
+        jobs=[job],
+        credits_by_project={},
+        endings={job.number: ending},
+        starts={job.number: [("1", "0")]},
+        slurm_runs=[],
+        logged_times={job.number: [100, 160]},
+        finished={job.number: has_finished},
+        restarts={job.number: restarts},
+        attempts=[{"key": "key", "galaxy_job_id": job.number}],
+        bookings=[],
+        journal=[{"booking_key": "key", "project": job.project, "amount": -paid_seconds}],
+        allocations=[],
+    )
+    assert bool(list(_differences_from_logs(evidence))) == is_problem
